@@ -1,0 +1,3 @@
+from etscope.cli.main import main
+
+main()

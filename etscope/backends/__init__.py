@@ -1,0 +1,1 @@
+"""One folder per delegate, holding all that is particular to it."""

@@ -1,0 +1,97 @@
+"""The FlatBuffer tables of an XNNPACK payload. Fields named `in_*` and `out*` hold value ids."""
+
+import struct
+
+from etscope.flatbuffer.layout import Bytes, Layout, Union, Vector
+
+# Magic, header length, start and size of the FlatBuffer, start and size of the constants.
+HEADER = struct.Struct("<4x4sHIIIQ")
+
+DTYPES = dict(
+    enumerate("fp32 fp16 qint8 quint8 qint32 qcint8 qcint32 qcint4 qdint8 qbint4 qpint8 int32 pfp32 bf16".split(), 1)
+)
+
+
+def _words(names: str) -> dict[str, str]:
+    return dict.fromkeys(names.split(), "u32")
+
+
+_PADDING = "pad_top pad_right pad_bottom pad_left"
+_WINDOW = f"{_PADDING} kernel_h kernel_w stride_h stride_w dilation_h dilation_w"
+_THROUGH = _words("in_x out flags")
+_UNARY = Layout(**_THROUGH)
+_BINARY = Layout(**_words("in_a in_b out flags"))
+_POOL = Layout(**_words(_WINDOW), **_THROUGH)
+_CONV = Layout(**_words(f"{_WINDOW} group_in group_out groups adjust_h adjust_w in_x in_weight in_bias out flags"))
+_CAT = Layout(**_words("axis in_1 in_2 in_3 in_4 out flags in_5"))
+
+_NODE = Union(
+    Add=_BINARY,
+    FullyConnected=Layout(**_words("in_x in_weight in_bias out flags")),
+    Softmax=_UNARY,
+    Sigmoid=_UNARY,
+    StaticTranspose=Layout(rank="u32", order=Vector("u32"), **_THROUGH),
+    Clamp=_UNARY,
+    Conv2d=_CONV,
+    Div=_BINARY,
+    StaticResizeBilinear2D=Layout(**_words("height width"), **_THROUGH),
+    StaticConstantPad=Layout(before=Vector("u32"), after=Vector("u32"), fill="f32", **_THROUGH),
+    AvgPooling2d=_POOL,
+    Minimum=_BINARY,
+    DepthwiseConv2d=_CONV,
+    MaxPooling2d=_POOL,
+    Multiply=_BINARY,
+    Subtract=_BINARY,
+    Floor=_UNARY,
+    Convert=_UNARY,
+    GlobalAvgPooling2d=_UNARY,
+    StaticReshape=Layout(rank="u32", shape=Vector("u32"), **_THROUGH),
+    ArgMaxPooling2d=Layout(**_words(f"{_PADDING} kernel_h kernel_w in_x out out_index flags")),
+    SquareRoot=_UNARY,
+    Ceiling=_UNARY,
+    Hardswish=_UNARY,
+    LeakyReLU=Layout(slope="f32", **_THROUGH),
+    Maximum=_BINARY,
+    Negate=_UNARY,
+    Square=_UNARY,
+    ELU=Layout(alpha="f32", **_THROUGH),
+    Abs=_UNARY,
+    PReLU=_BINARY,
+    Concatenate2=_CAT,
+    Concatenate3=_CAT,
+    Concatenate4=_CAT,
+    StaticSlice=Layout(rank="u32", offsets=Vector("u32"), sizes=Vector("u32"), **_THROUGH),
+    ScaledDotProductAttention=Layout(**_words("in_query in_key in_value in_scale in_mask out flags")),
+    BatchMatrixMultiply=_BINARY,
+    Concatenate5=_CAT,
+    ConvTranspose2d=_CONV,
+    ReciprocalSquareRoot=_UNARY,
+    Log=_UNARY,
+    Gelu=_UNARY,
+    Tanh=_UNARY,
+    Exp=_UNARY,
+    Sin=_UNARY,
+    Copy=_UNARY,
+    Cos=_UNARY,
+)
+_TENSOR = Layout(dtype="i16", rank="u32", shape=Vector("u32"), **_words("constant external flags id"))
+_QUANTIZATION = Union(
+    channel=Layout(scales=Vector("f32"), axis="i32", **_words("scale_constant scale_count")),
+    tensor=Layout(scale="f32", zero_point="i32"),
+    dynamic=Layout(row_dimensions="i32"),
+    group=Layout(
+        scales=Vector("f32"), axis="i32", group_size="i32", unused=None, **_words("scale_constant scale_count")
+    ),
+)
+
+GRAPH = Layout(
+    version="str",
+    nodes=Vector(Layout(node=_NODE, handle="u32", clamp=Layout(low="f32", high="f32"))),
+    values=Vector(Layout(value=Union(plain=_TENSOR, quantized=Layout(tensor=_TENSOR, quantization=_QUANTIZATION)))),
+    external_count=None,
+    input_ids=None,
+    output_ids=None,
+    inline_constants=Vector(Layout(data=Bytes(16))),  # Before the header existed.
+    buffer_sizes=None,
+    constants=Vector(Layout(offset="u64", size="u64", key="str")),
+)

@@ -1,0 +1,79 @@
+"""Three names for one piece of work: the graph's op, the payload's node, and the kernel in the trace."""
+
+import re
+
+# Payload node: (kernel families that it can run as, graph ops that it can come from).
+_NODES = {
+    "Add": ("add", "add"),
+    "Subtract": ("subtract", "sub rsub"),
+    "Multiply": ("multiply square", "mul"),
+    "Div": ("divide multiply", "div"),
+    "Minimum": ("minimum clamp", "minimum"),
+    "Maximum": ("maximum clamp", "maximum"),
+    "FullyConnected": ("fullyconnected dynamicfullyconnected", "linear addmm mm"),
+    "BatchMatrixMultiply": ("batchmatrixmultiply fullyconnected dynamicfullyconnected", "bmm matmul"),
+    "Conv2d": ("convolution fullyconnected", "convolution"),
+    "DepthwiseConv2d": ("convolution", "convolution _native_batch_norm_legit_no_training"),
+    "ConvTranspose2d": ("deconvolution", "convolution"),
+    "Softmax": ("softmax", "_softmax"),
+    "Sigmoid": ("sigmoid", "sigmoid"),
+    "StaticTranspose": ("transpose", "permute_copy t_copy transpose_copy"),
+    "Clamp": ("clamp", "relu hardtanh clamp"),
+    "StaticResizeBilinear2D": ("resizebilinear", "upsample_bilinear2d"),
+    "StaticConstantPad": ("constantpad", "constant_pad_nd"),
+    "AvgPooling2d": ("averagepooling", "avg_pool2d"),
+    "MaxPooling2d": ("maxpooling", "max_pool2d max_pool2d_with_indices amax"),
+    "ArgMaxPooling2d": ("argmaxpooling", "max max_pool2d_with_indices"),
+    "GlobalAvgPooling2d": ("mean globalaveragepooling", "mean"),
+    "Convert": ("convert", "_to_copy _to_dim_order_copy"),
+    "StaticReshape": ("staticreshape copy", "view_copy squeeze_copy unsqueeze_copy"),
+    "StaticSlice": ("slice", "slice_copy"),
+    "Copy": ("copy", "clone _clone_dim_order _to_copy _to_dim_order_copy"),
+    "ScaledDotProductAttention": ("scaleddotproductattention", "scaled_dot_product_attention"),
+    "Floor": ("floor", "floor"),
+    "Ceiling": ("ceiling", "ceil"),
+    "SquareRoot": ("squareroot square", "sqrt"),
+    "ReciprocalSquareRoot": ("reciprocalsquareroot", "rsqrt"),
+    "Square": ("square", "pow"),
+    "Hardswish": ("hardswish", "hardswish"),
+    "LeakyReLU": ("leakyrelu", "leaky_relu"),
+    "PReLU": ("prelu", "prelu _prelu_kernel"),
+    "ELU": ("elu", "elu"),
+    "Gelu": ("gelu approxgelu", "gelu"),
+    "Negate": ("negate", "neg"),
+    "Abs": ("abs", "abs"),
+    "Log": ("log", "log"),
+    "Exp": ("exp", "exp"),
+    "Tanh": ("tanh", "tanh"),
+    "Sin": ("sine", "sin"),
+    "Cos": ("cosine", "cos"),
+} | {f"Concatenate{count}": ("copy", "cat") for count in range(2, 6)}
+
+FAMILIES_OF_NODE = {kind: frozenset(families.split()) for kind, (families, _) in _NODES.items()}
+OPS_OF_NODE = {kind: tuple(ops.split()) for kind, (_, ops) in _NODES.items()}
+FAMILIES_OF_OP = {
+    op: frozenset().union(*(FAMILIES_OF_NODE[kind] for kind in _NODES if op in OPS_OF_NODE[kind]))
+    for ops in OPS_OF_NODE.values()
+    for op in ops
+}
+
+# Kernels with weights, which XNNPACK neither adds nor drops.
+HEAVY = frozenset(["fullyconnected", "dynamicfullyconnected", "batchmatrixmultiply", "convolution", "deconvolution"])
+# Kernels that the compiler or XNNPACK adds on its own account.
+ADDED_ROLES = {"transpose": "layout", "packlh": "layout", "convert": "conversion"}
+KNOWN_FAMILIES = frozenset(ADDED_ROLES).union(*FAMILIES_OF_NODE.values())
+
+_KERNEL_NAME = re.compile(r"[A-Z][\w ]{1,60} \(N[A-Z2]+(, \w+){0,6}\)( [\w ]{1,40})? #\d+")
+
+
+def looks_like_kernel(name: str) -> bool:
+    return _KERNEL_NAME.fullmatch(name) is not None
+
+
+def is_quantized(kernel_name: str) -> bool:
+    return re.search(r", P?Q[A-Z]+\d", kernel_name) is not None
+
+
+def family(kernel_name: str) -> str:
+    """`Fully Connected (NC, F32) GEMM #2` is of the family `fullyconnected`."""
+    return re.split(r"[(#]", kernel_name, maxsplit=1)[0].replace(" ", "").lower()

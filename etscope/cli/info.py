@@ -1,0 +1,20 @@
+from typing import Annotated
+
+import typer
+
+from etscope.cli.options import with_option_groups
+from etscope.cli.output import Output
+
+
+@with_option_groups
+def info(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A trace, ETRecord, program, weights file or bundle.")],
+    *,
+    out: Output,
+) -> None:
+    """What is in this file, and why is it so large?"""
+    from etscope.inspector.info import file_info
+    from etscope.visualization.terminal import info_text
+
+    table = file_info(file)
+    out.table(table, text=lambda: info_text(table, out.width))

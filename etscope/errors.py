@@ -1,0 +1,36 @@
+"""The errors that etscope raises on purpose."""
+
+
+class EtscopeError(Exception):
+    """Bad input or usage. The message names the subject (usually a file), the cause and the remedy."""
+
+    def __init__(self, subject: object, cause: str, remedy: str) -> None:
+        super().__init__(str(subject), cause, remedy)
+        self.subject, self.cause, self.remedy = str(subject), cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.cause.rstrip('.')}. {self.remedy}"
+
+
+class FormatError(EtscopeError):
+    """A file is missing, damaged, of the wrong kind or over a limit."""
+
+
+class MismatchError(EtscopeError):
+    """Files that are each sound do not belong together."""
+
+
+class UsageError(EtscopeError):
+    """An argument or option is wrong, or something that the job needs was not given."""
+
+
+class ExportError(EtscopeError):
+    """A model cannot be turned into a program."""
+
+
+class ExecutionError(EtscopeError):
+    """A program cannot be loaded or run."""
+
+
+class Damage(ValueError):
+    """Raised deep inside a decoder, which does not know the file's name; its caller makes a FormatError of it."""

@@ -1,0 +1,1 @@
+"""ETDump, the runtime's trace, and its debug buffer."""

@@ -1,0 +1,140 @@
+"""A trace as columns. Text is held as codes into `Trace.strings`, with -1 for none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import numpy as np
+
+from etscope import dtypes
+from etscope.tensors import TensorType
+
+# The names that the runtime gives its own blocks and events.
+RUN_BLOCK, LOAD_BLOCK = "Execute", "Default"
+WHOLE_RUN, LOAD_METHOD, INIT_METHOD = "Method::execute", "Program::load_method", "Method::init"
+OPERATOR_CALL, DELEGATE_CALL = "OPERATOR_CALL", "DELEGATE_CALL"
+JUMP_CALL, MOVE_CALL, FREE_CALL = "JF_CALL", "MOVE_CALL", "FREE_CALL"
+INSTRUCTION_CALLS = (OPERATOR_CALL, DELEGATE_CALL, JUMP_CALL, MOVE_CALL, FREE_CALL)
+NATIVE_PREFIX = "native_call_"
+
+
+class Origin(IntEnum):
+    """Who logged an event. A delegate's numeric id is held in `name` as its digits."""
+
+    RUNTIME = 0
+    DELEGATE_BY_NAME = 1
+    DELEGATE_BY_NUMBER = 2
+
+
+class ValueKind(IntEnum):
+    NULL = 0
+    INT = 1
+    BOOL = 2
+    FLOAT = 3
+    DOUBLE = 4
+    TENSOR = 5
+    TENSOR_LIST = 6
+    STRING = 7
+
+
+def _column(dtype: str) -> Any:
+    return field(default_factory=lambda: np.zeros(0, dtype), metadata={"dtype": dtype})
+
+
+@dataclass
+class ProfileEvents:
+    block: np.ndarray = _column("i4")
+    name: np.ndarray = _column("i4")
+    origin: np.ndarray = _column("i1")
+    chain: np.ndarray = _column("i4")
+    instruction: np.ndarray = _column("i4")
+    metadata: np.ndarray = _column("i4")
+    start: np.ndarray = _column("i8")
+    end: np.ndarray = _column("i8")
+
+
+@dataclass
+class DebugValues:
+    """One row per logged value. A tensor list has a row per tensor, with `item` counting from 0."""
+
+    block: np.ndarray = _column("i4")
+    before: np.ndarray = _column("i8")  # The profile event that was written next.
+    name: np.ndarray = _column("i4")
+    origin: np.ndarray = _column("i1")
+    instruction: np.ndarray = _column("i4")
+    kind: np.ndarray = _column("i1")
+    is_output: np.ndarray = _column("?")
+    item: np.ndarray = _column("i4")
+    integer: np.ndarray = _column("i8")  # An int or a bool, or a tensor's offset in the debug buffer.
+    real: np.ndarray = _column("f8")
+    dtype: np.ndarray = _column("i1")
+    sizes: np.ndarray = _column("i4")  # Codes into `Trace.shapes`, like `strides`; -1 for a scalar.
+    strides: np.ndarray = _column("i4")
+
+
+@dataclass
+class Allocations:
+    block: np.ndarray = _column("i4")
+    allocator: np.ndarray = _column("i4")  # Counts the block's allocators from 1.
+    size: np.ndarray = _column("i8")
+
+
+@dataclass
+class Allocators:
+    block: np.ndarray = _column("i4")
+    name: np.ndarray = _column("i4")
+
+
+@dataclass
+class Blocks:
+    name: np.ndarray = _column("i4")
+    bundled_input: np.ndarray = _column("i4")
+
+
+@dataclass
+class Trace:
+    name: str
+    strings: list[bytes] = field(default_factory=list)
+    shapes: list[tuple[int, ...]] = field(default_factory=list)
+    blocks: Blocks = field(default_factory=Blocks)
+    profile: ProfileEvents = field(default_factory=ProfileEvents)
+    debug: DebugValues = field(default_factory=DebugValues)
+    allocations: Allocations = field(default_factory=Allocations)
+    allocators: Allocators = field(default_factory=Allocators)
+    lost_blocks: int | None = 0  # What salvage dropped; None if even their number is lost.
+
+    def text(self, code: int) -> str:
+        return self.strings[code].decode("utf-8", "replace") if code >= 0 else ""
+
+    def is_tensor(self) -> np.ndarray:
+        return self.debug.kind >= ValueKind.TENSOR
+
+    def tensor_type(self, row: int) -> TensorType:
+        return TensorType(dtypes.from_code(int(self.debug.dtype[row])).name, self.shape(self.debug.sizes[row]))
+
+    def shape(self, code: int) -> tuple[int, ...]:
+        return self.shapes[code] if code >= 0 else ()
+
+
+Columns = TypeVar("Columns", ProfileEvents, DebugValues, Allocations, Allocators, Blocks)
+
+
+def concatenate(kind: type[Columns], parts: Sequence[Columns]) -> Columns:
+    joined = kind()
+    for column in fields(kind) if parts else ():
+        pieces = [getattr(part, column.name) for part in parts]
+        setattr(joined, column.name, np.concatenate(pieces, dtype=column.metadata["dtype"], casting="unsafe"))
+    return joined
+
+
+def from_rows(kind: type[Columns], rows: Sequence[tuple[Any, ...]]) -> Columns:
+    """Columns from tuples that follow the order of `kind`'s fields."""
+    table = np.array(rows, dtype=[(column.name, column.metadata["dtype"]) for column in fields(kind)])
+    return kind(*(np.ascontiguousarray(table[column.name]) for column in fields(kind)))
+
+
+def rows_of(block_column: np.ndarray, block: int) -> range:
+    """The rows that belong to one block."""
+    first, last = np.searchsorted(block_column, np.array([block, block + 1], block_column.dtype))
+    return range(first, last)

@@ -1,0 +1,129 @@
+"""An exported graph as plain data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from etscope.etrecord.provenance import module_of, source_of
+from etscope.tensors import TensorType
+
+NOT_DELEGATED_KEY = "etscope_not_delegated"  # Node metadata: why the partitioners left the node out.
+UNRECORDED_KEY = "etscope_unrecorded"  # Node metadata: why its arguments could not be written.
+
+
+@dataclass(frozen=True)
+class Ref:
+    """The value with this name: a graph input, or an output of a node."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A torch constant, such as ("dtype", "float32") or ("memory_format", "channels_last")."""
+
+    kind: Literal["dtype", "memory_format", "layout", "device", "unknown"]
+    name: str
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    target: str  # "aten.add.Tensor", "higher_order.cond", "_operator.mul"
+    arguments: list[tuple[str, Any]]  # A value is a literal, Ref, Constant, Graph, or a list of those.
+    outputs: tuple[str, ...]
+    handle: int | None
+    metadata: dict[str, str]
+
+    @cached_property
+    def op(self) -> str:
+        """The operator without its namespace and overload."""
+        parts = self.target.split(".")
+        return parts[min(1, len(parts) - 1)]
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(ref.name for ref in _flatten([value for _, value in self.arguments]) if isinstance(ref, Ref))
+
+    @property
+    def subgraphs(self) -> list["Graph"]:
+        return [value for _, value in self.arguments if isinstance(value, Graph)]
+
+    @property
+    def is_quantization(self) -> bool:
+        return is_quantization_op(self.op)
+
+    @property
+    def module(self) -> str | None:
+        return module_of(self.metadata.get("nn_module_stack", ""))
+
+    @property
+    def source(self) -> str | None:
+        return source_of(self.stack_trace)
+
+    @property
+    def stack_trace(self) -> str:
+        return self.metadata.get("stack_trace", "")
+
+    def argument(self, name: str, default: Any = None) -> Any:
+        return next((value for key, value in self.arguments if key == name), default)
+
+
+@dataclass(frozen=True)
+class Port:
+    """A graph input or output. `target` names the parameter, buffer or constant behind it."""
+
+    kind: str  # "user_input", "parameter", "buffer", "tensor_constant", "user_output", "buffer_mutation", ...
+    value: Any
+    target: str = ""
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Port]
+    outputs: list[Port]
+    nodes: list[Node]
+    types: dict[str, TensorType] = field(default_factory=dict)
+
+    def walk(self) -> Iterator[tuple["Graph", Node]]:
+        """Every node in program order, those inside branches and loops too, with the graph that holds it."""
+        for node in self.nodes:
+            yield self, node
+            for subgraph in node.subgraphs:
+                yield from subgraph.walk()
+
+    @cached_property
+    def producers(self) -> dict[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for name in dict.fromkeys(node.inputs):
+                found.setdefault(name, []).append(node)
+        return found
+
+    @cached_property
+    def weights(self) -> dict[str, str]:
+        """The stored tensor behind each input that the caller does not pass."""
+        return {port.value.name: port.target for port in self.inputs if port.target and isinstance(port.value, Ref)}
+
+    def users(self, node: Node) -> list[Node]:
+        return list(dict.fromkeys(user for name in node.outputs for user in self.consumers.get(name, ())))
+
+    def types_of(self, names: tuple[str, ...]) -> tuple[TensorType, ...]:
+        return tuple(self.types[name] for name in names if name in self.types)
+
+
+def is_quantization_op(op: str) -> bool:
+    return op.startswith(("quantize_", "dequantize_", "choose_qparams"))
+
+
+def _flatten(values: list[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list):
+            yield from _flatten(value)
+        else:
+            yield value

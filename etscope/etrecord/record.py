@@ -1,0 +1,146 @@
+"""Open an ETRecord. Only its small maps are read at once; graphs and weights wait until they are asked for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from etscope.errors import Damage, FormatError
+from etscope.etrecord.graph import Graph
+from etscope.etrecord.graph_reader import parse_json, read_graph
+from etscope.etrecord.saved_tensors import load_saved
+from etscope.files.archive import Archive
+from etscope.files.blob import Source, open_blob
+from etscope.files.kinds import RECORD_MARKER, Kind, require
+from etscope.tensors import TensorData
+
+EDGE_GRAPH = "edge_dialect_exported_program"
+ATEN_GRAPH = "exported_program"
+HANDLE_MAP, DELEGATE_MAP, OUTPUT_COUNTS = "debug_handle_map", "delegate_map", "instruction_id_to_num_outs_map"
+REPRESENTATIVE_INPUTS, REFERENCE_OUTPUTS = "representative_inputs", "reference_outputs"
+STATE_DICT, CONSTANTS, EXAMPLE_INPUTS = "_state_dict", "_constants", "_example_inputs"
+MAX_JSON_BYTES = 1 << 30
+_REMEDY = "Copy it again, or export again with generate_etrecord=True."
+
+
+@dataclass
+class DelegateMap:
+    backend: str
+    handles_by_id: dict[str, tuple[int, ...]] = field(default_factory=dict)  # For the ids in the delegate's events.
+
+
+@dataclass
+class MethodMap:
+    """By instruction number."""
+
+    handles: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    delegates: dict[int, DelegateMap] = field(default_factory=dict)
+    output_counts: dict[int, int] = field(default_factory=dict)
+
+
+class Record:
+    def __init__(self, source: Source) -> None:
+        self._blob = open_blob(source)
+        self.name = self._blob.name
+        require(self._blob, Kind.RECORD)
+        with self._decoding():
+            self._archive = Archive(self._blob)
+            marker = min((name for name in self._archive.members if name.endswith(RECORD_MARKER)), key=len)
+            self._folder = marker.removesuffix(RECORD_MARKER)
+            self.members = {
+                name.removeprefix(self._folder): entry.file_size
+                for name, entry in self._archive.members.items()
+                if name.startswith(self._folder)
+            }
+            self.graph_names = [name for name in self.members if name + STATE_DICT in self.members or _is_edge(name)]
+            if not self.graph_names:
+                cause = "this ETRecord has its marker but no graph, so saving it failed part-way"
+                remedy = "Look for the error that the export printed (torch.cond is a known cause), or go without it."
+                raise FormatError(self.name, cause, remedy)
+            self.methods = self._read_maps()
+        self._graphs: dict[str, Graph] = {}
+
+    def graph_name(self, method: str) -> str | None:
+        """The member that holds a method's graph. A lone method's is filed under `forward`, or with no name."""
+        candidates = [f"{EDGE_GRAPH}/{method}"]
+        if method == "forward" or len(self.methods) == 1:
+            candidates += [f"{EDGE_GRAPH}/forward", EDGE_GRAPH]
+        return next((name for name in candidates if name in self.graph_names), None)
+
+    def graph(self, name: str) -> Graph:
+        if name not in self._graphs:
+            with self._decoding():
+                self._graphs[name] = read_graph(self._json_member(name), name)
+        return self._graphs[name]
+
+    def method_graph(self, method: str) -> Graph | None:
+        name = self.graph_name(method)
+        return self.graph(name) if name else None
+
+    def weights(self, graph_name: str) -> dict[str, TensorData]:
+        """A graph's parameters, buffers and constants. One that it lacks may be stored once, with an earlier graph."""
+        wanted, found = set(self.graph(graph_name).weights.values()), dict[str, TensorData]()
+        earlier = self.graph_names[: self.graph_names.index(graph_name)]
+        for name in (graph_name, *reversed(earlier)):
+            for suffix in (STATE_DICT, CONSTANTS):
+                saved = self.saved(name + suffix) if wanted - found.keys() else None
+                if isinstance(saved, dict):
+                    found = {key: value for key, value in saved.items() if isinstance(value, TensorData)} | found
+        return {key: value for key, value in found.items() if key in wanted}
+
+    def saved(self, member: str) -> Any:
+        """A member that `torch.save` or `pickle` wrote, with TensorData for tensors; None if it is absent or empty."""
+        if not self.members.get(member):
+            return None
+        with self._decoding():
+            return load_saved(self.member(member), f"{self.name}/{member}")
+
+    def json(self, member: str) -> Any:
+        """One of the maps; empty if it is absent."""
+        with self._decoding():
+            return parse_json(self._json_member(member), member) if member in self.members else {}
+
+    def member(self, name: str) -> memoryview:
+        with self._decoding():
+            return self._archive.read(self._folder + name)
+
+    def stored_sizes(self) -> dict[str, int]:
+        """The bytes that each member takes in the file."""
+        return {name: self._archive.members[self._folder + name].compress_size for name in self.members}
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        with self._blob.decoding("ETRecord", _REMEDY):
+            yield
+
+    def _json_member(self, name: str) -> memoryview:
+        if self.members[name] > MAX_JSON_BYTES:
+            raise Damage(f"{name} has {self.members[name]:,} bytes; the limit is {MAX_JSON_BYTES:,}")
+        return self._archive.read(self._folder + name, verify=True)
+
+    def _read_maps(self) -> dict[str, MethodMap]:
+        handles, delegates, counts = map(self.json, (HANDLE_MAP, DELEGATE_MAP, OUTPUT_COUNTS))
+        try:
+            return {
+                method: MethodMap(
+                    {int(key): _numbers(value) for key, value in entries.items()},
+                    {int(key): _delegate(value) for key, value in delegates.get(method, {}).items()},
+                    {int(key): _numbers(value)[0] for key, value in counts.get(method, {}).items()},
+                )
+                for method, entries in handles.items()
+            }
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise Damage(f"its instruction maps are not valid ({type(error).__name__}: {error})") from None
+
+
+def _is_edge(name: str) -> bool:
+    return name.partition("/")[0] == EDGE_GRAPH and not name.endswith((STATE_DICT, CONSTANTS, EXAMPLE_INPUTS))
+
+
+def _numbers(entry: Any) -> tuple[int, ...]:
+    return tuple(int(item) for item in (entry if isinstance(entry, list) else [entry]) if item is not None)
+
+
+def _delegate(entry: dict[str, Any]) -> DelegateMap:
+    handles = entry.get("delegate_map") or {}
+    return DelegateMap(str(entry["name"]), {key: _numbers(value) for key, value in handles.items()})

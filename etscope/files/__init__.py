@@ -1,0 +1,1 @@
+"""Bytes in and out: mapping, unpacking, recognising and atomically writing files."""

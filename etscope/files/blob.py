@@ -1,0 +1,154 @@
+"""A named run of bytes, memory-mapped where it comes from a file."""
+
+import gzip
+import io
+import mmap
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+from etscope.errors import Damage, FormatError
+
+# Real traces shrink about 10 times and graphs about 40. Zero-filled buffers shrink 1,000 times, hence the floor.
+MAX_EXPANSION = 200
+ALWAYS_ALLOWED_BYTES = 256 << 20
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Blob:
+    name: str
+    data: memoryview
+
+    @contextmanager
+    def decoding(self, kind: str, remedy: str) -> Iterator[None]:
+        """Report damage found inside the block as an error about this file."""
+        try:
+            yield
+        except Damage as damage:
+            raise FormatError(self.name, f"this {kind} is damaged: {damage}", remedy) from None
+
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Blob
+
+
+def open_blob(source: Source) -> Blob:
+    """Map a file (`-` is standard input) or wrap bytes. Gzip is unpacked."""
+    if isinstance(source, Blob):
+        return source
+    if isinstance(source, bytes | bytearray | memoryview):
+        blob = Blob("<bytes>", memoryview(source).cast("B"))
+    elif os.fspath(source) == "-":
+        blob = Blob("standard input", _spool(sys.stdin.buffer))
+    else:
+        blob = Blob(os.fspath(source), _map_path(os.fspath(source)))
+    return gunzip(blob)
+
+
+def gunzip(blob: Blob) -> Blob:
+    # A raw debug buffer can begin with any three bytes, so the flags must be sound too.
+    if len(blob.data) < 18 or blob.data[:3] != b"\x1f\x8b\x08" or blob.data[3] > 31:
+        return blob
+    try:
+        with gzip.GzipFile(fileobj=BlobReader(blob.data)) as stream:
+            return Blob(blob.name, unpack(stream, blob.name, expansion_limit(len(blob.data))))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FormatError(blob.name, f"this gzip file is damaged ({error})", "Compress or copy it again.") from None
+
+
+def expansion_limit(packed_bytes: int) -> int:
+    return max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed_bytes)
+
+
+def too_large(name: str, limit: int) -> FormatError:
+    cause = f"it unpacks to over {limit:,} bytes, more than {MAX_EXPANSION} times its size"
+    return FormatError(name, cause, "If you trust it, unpack it yourself and pass the result.")
+
+
+def unpack(stream: io.BufferedIOBase | IO[bytes], name: str, limit: int) -> memoryview:
+    """Drain a decompressing stream. Anything large goes to disk, so memory does not grow with the file."""
+    first = stream.read(_CHUNK)
+    if len(first) < _CHUNK:
+        return memoryview(first)
+    with _scratch_file(name) as file:
+        chunk = first
+        while chunk:
+            if file.tell() + len(chunk) > limit:
+                raise too_large(name, limit)
+            file.write(chunk)
+            chunk = stream.read(_CHUNK)
+        return _map(file)
+
+
+@contextmanager
+def _scratch_file(name: str) -> Iterator[IO[bytes]]:
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        if error.errno is None:
+            raise
+        remedy = "Free some space, or point TMPDIR at another disk."
+        raise FormatError(name, f"cannot make a temporary copy ({error.strerror})", remedy) from None
+
+
+def _spool(stream: IO[bytes]) -> memoryview:
+    with _scratch_file("standard input") as file:
+        shutil.copyfileobj(stream, file)
+        return _map(file)
+
+
+def _map_path(path: str) -> memoryview:
+    try:
+        with open(path, "rb") as file:
+            return _spool(file) if stat.S_ISFIFO(os.fstat(file.fileno()).st_mode) else _map(file)
+    except FileNotFoundError:
+        raise FormatError(path, "no such file", "Check the path.") from None
+    except IsADirectoryError:
+        raise FormatError(path, "this is a folder, and a file is needed here", "Name a file inside it.") from None
+    except OSError as error:
+        raise FormatError(path, f"cannot be read ({error.strerror})", "Check the path and its permissions.") from None
+
+
+def _map(file: IO[bytes]) -> memoryview:
+    file.flush()
+    if os.fstat(file.fileno()).st_size == 0:
+        return memoryview(b"")
+    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+class BlobReader(io.RawIOBase):
+    """A seekable file over bytes that, unlike BytesIO, does not copy them."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data, self._position = data, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = offset + (0, self._position, len(self._data))[whence]
+        if position < 0:
+            raise OSError("seek before the start")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        chunk = self._data[self._position : None if size < 0 else self._position + size]
+        self._position += len(chunk)
+        return bytes(chunk)
+
+    def readinto(self, target: Any) -> int:
+        chunk = self.read(len(target))
+        target[: len(chunk)] = chunk
+        return len(chunk)

@@ -1,0 +1,96 @@
+"""Tell what a file is from its content."""
+
+import re
+from enum import Enum
+
+from etscope.errors import Damage, FormatError
+from etscope.files.archive import Archive, is_zip
+from etscope.files.blob import Blob
+
+RECORD_MARKER = "ETRECORD_V0"
+_LOG_MARK = re.compile(rb"base64 -d *> *etdump\.bin")
+
+
+class Kind(Enum):
+    TRACE = "an ETDump trace"
+    RECORD = "an ETRecord"
+    PROGRAM = "a program (.pte)"
+    DATA = "a weights file (.ptd)"
+    BUNDLE = "a bundled program (.bpte)"
+    LOG = "a console log with a trace in it"
+    ZIP = "a zip archive"
+
+
+_OPTIONS = {
+    Kind.TRACE: "the capture argument",
+    Kind.LOG: "the capture argument",
+    Kind.RECORD: "--etrecord",
+    Kind.PROGRAM: "--pte",
+    Kind.DATA: "--data",
+    Kind.BUNDLE: "--bundle",
+}
+_IDENTIFIERS = {b"ED": Kind.TRACE, b"ET": Kind.PROGRAM, b"FT": Kind.DATA, b"BP": Kind.BUNDLE}
+
+
+def recognise(blob: Blob) -> Kind | None:
+    head = bytes(blob.data[:12])
+    if is_zip(blob.data):
+        return Kind.RECORD if _is_record(blob) else Kind.ZIP
+    # Text has no zero byte, and a FlatBuffer's root offset nearly always has.
+    if head[4:6] in _IDENTIFIERS and head[6:8].isdigit() and not _is_text(blob):
+        return _IDENTIFIERS[head[4:6]]
+    if head[8:12] == b"ED00":
+        return Kind.TRACE
+    return Kind.LOG if _is_log(blob) else None
+
+
+def require(blob: Blob, wanted: Kind) -> None:
+    found = recognise(blob)
+    if found is not wanted:
+        raise wrong_kind(blob, found, wanted.value)
+
+
+def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
+    """Explain why `blob` is not what was `wanted`."""
+    if found in _OPTIONS:
+        remedy = f"Check the order of the arguments: this file belongs in {_OPTIONS[found]}."
+        return FormatError(blob.name, f"this is {found.value}, not {wanted}", remedy)
+    if not blob.data:
+        remedy = "Copy or write it again; an interrupted transfer or a full disk leaves files like this."
+        return FormatError(blob.name, f"the file is empty, so it is not {wanted}", remedy)
+    if is_lfs_pointer(blob):
+        return FormatError(blob.name, "this is a Git LFS pointer, not the file itself", "Run `git lfs pull`.")
+    if found is Kind.ZIP:
+        cause = f"this zip archive has no {RECORD_MARKER} marker and is not {wanted}"
+        return FormatError(blob.name, cause, "Unzip it and pass the file that you mean.")
+    begins = "it is text" if _is_text(blob) else f"it begins with {bytes(blob.data[:12]).hex(' ')}"
+    remedy = "Check the path, and that the file was copied in binary mode (`adb pull`, not `adb shell cat`)."
+    return FormatError(blob.name, f"this is not {wanted}: {begins}", remedy)
+
+
+def is_lfs_pointer(blob: Blob) -> bool:
+    return bytes(blob.data[:40]).removeprefix(b"\xef\xbb\xbf").startswith(b"version https://git-lfs")
+
+
+def as_log_text(blob: Blob) -> memoryview:
+    """A log's bytes in an ASCII-compatible encoding; PowerShell redirects to UTF-16."""
+    if blob.data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return memoryview(bytes(blob.data).decode("utf-16", "replace").encode())
+    return blob.data
+
+
+def _is_record(blob: Blob) -> bool:
+    try:
+        return any(name.rpartition("/")[2] == RECORD_MARKER for name in Archive(blob).members)
+    except Damage:
+        # A cut zip has lost its index, but the marker is the first member.
+        return RECORD_MARKER.encode() in bytes(blob.data[:512])
+
+
+def _is_text(blob: Blob) -> bool:
+    head = bytes(blob.data[:256])
+    return head[:2] in (b"\xff\xfe", b"\xfe\xff") or sum(byte < 9 for byte in head) * 16 < len(head)
+
+
+def _is_log(blob: Blob) -> bool:
+    return _is_text(blob) and _LOG_MARK.search(as_log_text(blob)) is not None

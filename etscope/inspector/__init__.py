@@ -1,0 +1,1 @@
+"""The join of trace, record and program, and every analysis as a pandas table."""

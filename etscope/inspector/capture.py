@@ -1,0 +1,122 @@
+"""A capture, opened: its traces as one, and whichever of the other files it has."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from etscope.errors import FormatError, UsageError
+from etscope.etdump.merge import merge
+from etscope.etdump.reader import read_trace
+from etscope.etdump.salvage import salvage_trace
+from etscope.etdump.trace import Trace
+from etscope.etrecord.record import Record
+from etscope.files.blob import Blob, Source, open_blob
+from etscope.files.kinds import Kind, require
+from etscope.inspector.capture_files import CaptureFiles, find_files
+from etscope.inspector.manifest import Manifest, read_manifest
+from etscope.program.model import Program
+from etscope.program.reader import read_external_data, read_program
+
+NO_EVENTS_REMEDY = (
+    "Build the runtime with -DEXECUTORCH_ENABLE_EVENT_TRACER=ON (Android: EXECUTORCH_ANDROID_PROFILING=ON), "
+    "give it an ETDumpGen, and write the trace after the method has run."
+)
+
+
+@dataclass
+class Capture:
+    name: str
+    trace: Trace | None
+    process_of_block: np.ndarray  # Which trace file each block came from.
+    record: Record | None = None
+    program: Program | None = None
+    external_data: dict[str, memoryview] = field(default_factory=dict)
+    debug_buffer: Blob | None = None
+    bundle: Blob | None = None
+    manifest: Manifest | None = None
+    ticks: str = "ns"  # What its kind of file suggests that the clock counts.
+    notes: list[str] = field(default_factory=list)
+    files: dict[str, Blob] = field(default_factory=dict)  # Under the names that `Inspector.save` gives them.
+
+    def require_trace(self) -> Trace:
+        if self.trace is None:
+            cause = (
+                "this is a program, with no trace"
+                if self.program and self.program.name == self.name
+                else "there is no trace here"
+            )
+            remedy = (
+                "Pass an ETDump or the folder that holds one, and a program with --pte; `etscope run` makes a trace."
+            )
+            raise FormatError(self.name, cause, remedy)
+        return self.trace
+
+    def require_program(self, purpose: str) -> Program:
+        if self.program is None:
+            raise UsageError(self.name, f"{purpose} needs the program", "Pass it with --pte, or put it in the folder.")
+        return self.program
+
+    def require_record(self, purpose: str) -> Record:
+        if self.record is None:
+            remedy = "Export with generate_etrecord=True; pass the record with --etrecord, or put it in the folder."
+            raise UsageError(self.name, f"{purpose} needs the ETRecord", remedy)
+        return self.record
+
+    @property
+    def named_data(self) -> dict[str, memoryview]:
+        return (self.program.named_data if self.program else {}) | self.external_data
+
+
+def open_capture(
+    source: Source | CaptureFiles,
+    *,
+    etrecord: Source | None = None,
+    pte: Source | None = None,
+    data: Source | None = None,
+    bundle: Source | None = None,
+    debug_buffer: Source | None = None,
+    salvage: bool = False,
+) -> Capture:
+    found = source if isinstance(source, CaptureFiles) else find_files(source)
+    if "trace" in found.unreadable:
+        raise found.unreadable["trace"]
+    traces = [salvage_trace(blob) if salvage else read_trace(blob) for blob in found.traces]
+    capture = Capture(
+        found.name,
+        merge(found.name, traces) if traces else None,
+        np.repeat(np.arange(len(traces)), [len(trace.blocks.name) for trace in traces]),
+        ticks="cycles" if found.from_console_log else "ns",
+        notes=[_salvage_note(trace) for trace in traces if trace.lost_blocks != 0],
+    )
+    if bundle is not None:
+        capture.bundle = open_blob(bundle)
+        require(capture.bundle, Kind.BUNDLE)
+    files = {
+        "model.etrecord": found.only("record", etrecord),
+        "model.pte": found.only("program", pte),
+        "model.ptd": found.only("data", data),
+        "debug.bin": found.only("debug buffer", debug_buffer),
+        "capture.json": found.only("manifest"),
+    }
+    if blob := files["model.etrecord"]:
+        capture.record = Record(blob)
+    if blob := files["model.pte"]:
+        capture.program = read_program(blob)
+    if blob := files["model.ptd"]:
+        capture.external_data = read_external_data(blob)
+    if blob := files["capture.json"]:
+        capture.manifest = read_manifest(blob)
+    capture.debug_buffer = files["debug.bin"]
+    if capture.debug_buffer and sum(trace.is_tensor().any() for trace in traces) > 1:
+        capture.debug_buffer = None
+        capture.notes.append(
+            "Several traces captured tensors, so the debug buffer's owner is unknown; pass one trace to use it."
+        )
+    capture.files = {name: blob for name, blob in files.items() if blob}
+    capture.files |= {f"trace{index or ''}.etdp": blob for index, blob in enumerate(found.traces)}
+    return capture
+
+
+def _salvage_note(trace: Trace) -> str:
+    lost = "an unknown number" if trace.lost_blocks is None else trace.lost_blocks
+    return f"{trace.name} is damaged: {len(trace.blocks.name)} blocks (runs and loads) were salvaged, and {lost} lost."

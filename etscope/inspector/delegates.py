@@ -1,0 +1,37 @@
+"""Ask each delegate's backend what its events stand for."""
+
+from collections.abc import Sequence
+
+from etscope import registry
+from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent
+from etscope.errors import Damage, FormatError
+from etscope.inspector.model import MethodModel
+
+
+def event_reader(backend: str | None) -> EventReader:
+    return ((registry.find("events", backend) if backend else None) or EventReader)()
+
+
+def backend_of(model: MethodModel, instruction: int, event_names: Sequence[str]) -> str | None:
+    """From the program or the record; failing both, from what the events look like."""
+    if model.listing and instruction in model.listing:
+        return model.listing[instruction].backend
+    if instruction in model.maps.delegates:
+        return model.maps.delegates[instruction].backend
+    return next((name for name in registry.names("events") if event_reader(name).recognises(event_names)), None)
+
+
+def explain(
+    model: MethodModel, instruction: int, events: Sequence[LoggedEvent], *, with_record: bool = True, program: str = ""
+) -> list[Kernel]:
+    """Raises Unexplained if the events cannot be this model's."""
+    backend = backend_of(model, instruction, [event.name for event in events])
+    site = DelegateSite(events, model.payload(instruction))
+    if with_record and instruction in model.maps.delegates:
+        site.graph, site.handles = model.graph, model.maps.handles.get(instruction, ())
+        site.handles_by_id = model.maps.delegates[instruction].handles_by_id
+    try:
+        return event_reader(backend).explain(site)
+    except Damage as damage:
+        cause = f"the {backend} payload of instruction {instruction} in {model.name} is damaged: {damage}"
+        raise FormatError(program, cause, "Copy or export the program again.") from None

@@ -1,0 +1,130 @@
+"""The Inspector: one capture, and every question that can be asked of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import pandas as pd
+
+from etscope.errors import UsageError
+from etscope.files import atomic
+from etscope.files.atomic import PathLike
+from etscope.files.blob import Source
+from etscope.inspector import time_tables
+from etscope.inspector.capture import Capture, open_capture
+from etscope.inspector.captured import tensor_table
+from etscope.inspector.frames import with_notes
+from etscope.inspector.model import method_models
+from etscope.inspector.notes import timing_notes
+from etscope.inspector.summary import Summary, summarise
+from etscope.inspector.timings import Timings
+from etscope.inspector.units import Units
+
+GROUPINGS = ("event", "op", "module", "source", "backend", "method", "run", "span")
+
+
+class Inspector:
+    """Make one with `Inspector.open` or `etscope.profile`. Each table has its notes in `table.attrs["notes"]`."""
+
+    def __init__(self, capture: Capture, units: Units, run_methods: str | Sequence[str] | None = None) -> None:
+        self._capture, self._units, self._run_methods = capture, units, run_methods
+        self._models = method_models(capture)
+
+    @classmethod
+    def open(
+        cls,
+        capture: Source,
+        *,
+        etrecord: Source | None = None,
+        pte: Source | None = None,
+        data: Source | None = None,
+        bundle: Source | None = None,
+        debug_buffer: Source | None = None,
+        run_methods: str | Sequence[str] | None = None,
+        ticks: str | None = None,
+        clock_hz: float | None = None,
+        salvage: bool = False,
+    ) -> "Inspector":
+        """Open a capture: a folder, a zip, a trace, a console log, or a program alone.
+
+        Files that are named win over the folder's. `run_methods` names each run's method where the instructions
+        cannot. `ticks` is what the trace's clock counts, and `clock_hz` turns cycles into time. `salvage` keeps the
+        intact runs of a damaged trace.
+        """
+        opened = open_capture(
+            capture, etrecord=etrecord, pte=pte, data=data, bundle=bundle, debug_buffer=debug_buffer, salvage=salvage
+        )
+        if opened.program is None:
+            opened.require_trace()
+        inspector = cls(opened, Units(ticks or opened.ticks, clock_hz), run_methods)
+        if opened.trace is not None:
+            _ = inspector._timings  # Files that do not belong together are refused here, not at first use.
+        return inspector
+
+    @cached_property
+    def _timings(self) -> Timings:
+        return Timings(self._capture, self._models, self._run_methods)
+
+    @property
+    def methods(self) -> list[str]:
+        """The methods that ran, in order of first appearance."""
+        return list(self._timings.methods)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(timing_notes(self._timings, self._units)))
+
+    def table(
+        self,
+        by: str = "event",
+        *,
+        method: str | None = None,
+        warmup: int = 0,
+        top: int | None = None,
+        unit: str = "ms",
+        group: str | Sequence[str] = (),
+    ) -> pd.DataFrame:
+        """Where the time goes, costliest first. `group` merges the modules that fit a pattern, such as `layers.*`."""
+        if by not in GROUPINGS:
+            raise UsageError("--by", f"{by} is not a grouping", f"Choose one of {', '.join(GROUPINGS)}.")
+        if top is not None and top < 1:
+            raise UsageError("--top", f"{top} rows is too few", "Give 1 or more.")
+        if group and by != "module":
+            raise UsageError("--group", "it merges modules", "Use it with --by module.")
+        arguments = self._timings, self._timings.select(method, warmup), replace(self._units, wanted=unit)
+        if by in ("method", "run", "span"):
+            table = {"method": time_tables.by_method, "run": time_tables.by_run, "span": time_tables.by_span}[by](
+                *arguments
+            )
+            if top is not None:
+                table = table.nlargest(top, "mean_time" if by == "span" else "total_time").reset_index(drop=True)
+            return with_notes(table, self.notes)
+        table = time_tables.by_event(*arguments)
+        if by == "module":
+            table = time_tables.by_module(table, [group] if isinstance(group, str) else group)
+        elif by != "event":
+            table = time_tables.by_column(table, by)
+        return with_notes(time_tables.costliest_first(table, top), self.notes)
+
+    def tensors(self, run: int | None = None) -> pd.DataFrame:
+        """The values that a run captured; by default the first run that captured any.
+
+        A tensor in the `value` column is a TensorData: its bytes are read only when `.numpy()` is used.
+        """
+        return tensor_table(self._timings, self._first_captured_run() if run is None else run)
+
+    def save(self, folder: PathLike) -> None:
+        """Write the capture's files into a folder."""
+        with atomic.filling(folder) as staging:
+            for name, blob in self._capture.files.items():
+                atomic.write(staging / name, [blob.data])
+
+    def _first_captured_run(self) -> int:
+        runs = self._timings.runs
+        return next((run for run in range(len(runs)) if runs.values(run)), 0)
+
+    def _summary(self, *, method: str | None = None, warmup: int = 0, top: int = 10, unit: str = "ms") -> Summary:
+        arguments = self._timings, self._timings.select(method, warmup), replace(self._units, wanted=unit)
+        return summarise(
+            self._capture.name, time_tables.by_method(*arguments), time_tables.by_event(*arguments), top, self.notes
+        )

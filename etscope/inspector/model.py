@@ -1,0 +1,72 @@
+"""What the program and the record, together, say about each method."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from etscope.errors import MismatchError
+from etscope.etrecord.layers import GraphIndex
+from etscope.etrecord.record import MethodMap, Record
+from etscope.inspector.capture import Capture
+from etscope.inspector.links import Links, link
+from etscope.inspector.listing import Listing, has_jumps, list_program
+from etscope.program.model import DelegateCall, Method
+
+WRONG_FILE_REMEDY = "Use the file from the export that made the program that ran, or leave it out."
+
+
+@dataclass
+class MethodModel:
+    name: str
+    method: Method | None = None
+    record: Record | None = None
+
+    @cached_property
+    def maps(self) -> MethodMap:
+        return self.record.methods.get(self.name, MethodMap()) if self.record else MethodMap()
+
+    @cached_property
+    def graph(self) -> GraphIndex | None:
+        graph = self.record.method_graph(self.name) if self.record and self.name in self.record.methods else None
+        return GraphIndex(graph) if graph else None
+
+    @cached_property
+    def listing(self) -> Listing | None:
+        return list_program(self.method) if self.method else None
+
+    def links(self, seen: Listing) -> Links:
+        """`seen` stands in for the program when there is none."""
+        if self.listing is not None:
+            return self._program_links
+        if self.graph is None:
+            return Links()
+        complete = any(entry.was_timed for entry in seen.values())
+        return link(seen, self.maps, self.graph, complete=complete and not has_jumps(seen))
+
+    def payload(self, instruction: int) -> memoryview | None:
+        if self.method is None or not 0 <= instruction < len(self.method.instructions):
+            return None
+        call = self.method.instructions[instruction]
+        return self.method.delegates[call.delegate].payload if isinstance(call, DelegateCall) else None
+
+    @cached_property
+    def _program_links(self) -> Links:
+        if self.graph is None or self.record is None or self.listing is None:
+            return Links()
+        links = link(self.listing, self.maps, self.graph, complete=True)
+        if links.refusal:
+            cause = f"this ETRecord is not the program's: in {self.name}, {links.refusal}"
+            raise MismatchError(self.record.name, cause, WRONG_FILE_REMEDY)
+        return links
+
+
+def method_models(capture: Capture) -> dict[str, MethodModel]:
+    program, record = capture.program, capture.record
+    if program is None:
+        return {name: MethodModel(name, None, record) for name in (record.methods if record else ())}
+    if record and (strangers := record.methods.keys() - program.methods.keys()):
+        cause = (
+            f"this ETRecord is not the program's: it has a method {min(strangers)}, "
+            f"and {program.name} has {', '.join(program.methods)}"
+        )
+        raise MismatchError(record.name, cause, WRONG_FILE_REMEDY)
+    return {name: MethodModel(name, method, record) for name, method in program.methods.items()}

@@ -1,0 +1,1 @@
+"""The program (.pte) and its external weights (.ptd)."""

@@ -1,0 +1,79 @@
+"""The FlatBuffer tables of .pte and .ptd files, and the headers in front of them."""
+
+import struct
+
+from etscope.flatbuffer.layout import Bytes, Layout, Union, Vector
+
+# After the root offset and the identifier: magic, header length, FlatBuffer size, start of the segments.
+PROGRAM_HEADER = struct.Struct("<4sIQQ")
+# Magic, header length, FlatBuffer start and size, start and size of the segments.
+DATA_HEADER = struct.Struct("<4sIQQQQ")
+
+_TENSOR = Layout(
+    dtype="i8",
+    storage_offset="i32",
+    shape=Vector("i32"),
+    dim_order=Vector("u8"),
+    requires_grad="bool",
+    data_index="u32",
+    placement=Layout(arena="u32", offset_low="u32", offset_high="u32"),
+    memory_layout="i8",
+    dynamism="i8",
+    extra=Layout(mutable_segment="u64", name="str", external="i8"),
+)
+_VALUE = Layout(
+    value=Union(
+        none=Layout(),
+        int=Layout(value="i64"),
+        bool=Layout(value="bool"),
+        float=Layout(value="f64"),
+        tensor=_TENSOR,
+        str=Layout(value="str"),
+        ints=Layout(items=Vector("i64")),
+        floats=Layout(items=Vector("f64")),
+        bools=Layout(items=Vector("bool")),
+        tensors=Layout(items=Vector("i32")),
+        optional_tensors=Layout(items=Vector("i32")),
+    )
+)
+_CALL = Layout(index="i32", args=Vector("i32"))
+_INSTRUCTION = Layout(
+    call=Union(
+        kernel=_CALL,
+        delegate=_CALL,
+        move=Layout(source="i32", target="i32"),
+        jump=Layout(condition="i32", destination="i32"),
+        free=Layout(value="i32"),
+    )
+)
+_DELEGATE = Layout(
+    backend="str",
+    payload=Layout(in_segment="i8", index="u32"),
+    compile_specs=Vector(Layout(key="str", value=Bytes())),
+)
+_METHOD = Layout(
+    name="str",
+    structure=Layout(inputs="str", outputs="str"),
+    values=Vector(_VALUE),
+    inputs=Vector("i32"),
+    outputs=Vector("i32"),
+    chains=Vector(Layout(inputs=Vector("i32"), outputs=Vector("i32"), instructions=Vector(_INSTRUCTION))),
+    operators=Vector(Layout(name="str", overload="str")),
+    delegates=Vector(_DELEGATE),
+    arena_sizes=Vector("i64"),
+)
+_SEGMENT = Layout(offset="u64", size="u64")
+_SUBDIVIDED_SEGMENT = Layout(segment="u32", offsets=Vector("u64"))
+_INLINE = Layout(data=Bytes(16))
+
+PROGRAM = Layout(
+    version="u32",
+    methods=Vector(_METHOD),
+    inline_constants=Vector(_INLINE),
+    inline_payloads=Vector(_INLINE),
+    segments=Vector(_SEGMENT),
+    constants=_SUBDIVIDED_SEGMENT,
+    mutable_data=Vector(_SUBDIVIDED_SEGMENT),
+    named_data=Vector(Layout(key="str", segment="u32")),
+)
+DATA = Layout(version="u32", segments=Vector(_SEGMENT), named_data=Vector(Layout(key="str", segment="u32")))

@@ -1,0 +1,137 @@
+"""A program as plain data. Instructions refer to values by their index in the method's table."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from etscope.dtypes import DType
+from etscope.tensors import TensorData, TensorType, dense_strides
+
+
+@dataclass(frozen=True)
+class Placement:
+    arena: int
+    offset: int
+
+
+@dataclass(eq=False)
+class Tensor:
+    dtype: DType
+    shape: tuple[int, ...]  # Upper bounds if dynamic.
+    dim_order: tuple[int, ...]
+    dynamic: bool = False
+    placement: Placement | None = None
+    data: memoryview | None = None  # A constant, or with a placement the first contents of a mutable buffer.
+    name: str = ""
+    external: bool = False  # Its data is in a .ptd file, under `name`.
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype.name, self.shape, self.dynamic)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.placement is None and (self.data is not None or self.external)
+
+    def over(self, data: memoryview) -> TensorData:
+        return TensorData(self.dtype, self.shape, dense_strides(self.shape, self.dim_order), data)
+
+
+@dataclass(frozen=True)
+class ValueList:
+    """A list of other values. -1 stands for None among optional tensors."""
+
+    kind: Literal["ints", "tensors", "optional_tensors"]
+    items: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class LiteralList:
+    kind: Literal["floats", "bools"]
+    items: tuple[float, ...]
+
+
+Value = Tensor | ValueList | LiteralList | int | float | bool | str | None
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """`args` follows the operator's schema and ends with what it returns."""
+
+    name: str  # "aten::add"
+    overload: str  # "out"
+    args: tuple[int, ...]
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}.{self.overload}" if self.overload else self.name
+
+    @property
+    def op(self) -> str:
+        return self.name.rpartition("::")[2]
+
+    @property
+    def is_primitive(self) -> bool:
+        """Bookkeeping on sizes and views, which the runtime does itself."""
+        return self.name.startswith(("executorch_prim::", "aten::sym_")) or self.op == "_local_scalar_dense"
+
+
+@dataclass(frozen=True)
+class DelegateCall:
+    """`args` is the inputs followed by the outputs."""
+
+    delegate: int
+    args: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Move:
+    source: int
+    target: int
+
+
+@dataclass(frozen=True)
+class JumpIfFalse:
+    condition: int
+    destination: int
+
+
+@dataclass(frozen=True)
+class Free:
+    value: int
+
+
+Instruction = KernelCall | DelegateCall | Move | JumpIfFalse | Free
+
+
+@dataclass(eq=False)
+class Delegate:
+    backend: str
+    payload: memoryview
+    compile_specs: dict[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Method:
+    name: str
+    values: list[Value] = field(default_factory=list)
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    instructions: list[Instruction] = field(default_factory=list)
+    delegates: list[Delegate] = field(default_factory=list)
+    arena_sizes: tuple[int, ...] = (0,)  # Arena 0 is reserved and empty.
+    input_structure: str = ""  # Serialised pytree specs.
+    output_structure: str = ""
+
+    def describe(self, index: int) -> str:
+        value = self.values[index]
+        if isinstance(value, Tensor):
+            return str(value.type)
+        return value.kind if isinstance(value, ValueList | LiteralList) else type(value).__name__
+
+
+@dataclass(eq=False)
+class Program:
+    name: str
+    methods: dict[str, Method]
+    named_data: dict[str, memoryview] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)  # The parts of the file that it was read from, in bytes.

@@ -1,0 +1,36 @@
+"""Backends by name. Each part of a backend is imported only when something asks for it."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any, Literal
+
+Part = Literal["events", "execution", "lowering"]
+
+# Events and execution go by the id that programs store; lowering by the name that users type.
+_BUILT_IN: dict[Part, dict[str, str]] = {
+    "events": {
+        "XnnpackBackend": "etscope.backends.xnnpack.events:XnnpackEvents",
+    },
+    "execution": {},
+    "lowering": {},
+}
+
+
+def find(part: Part, name: str) -> Any | None:
+    """The class that implements one part of a backend, or None. `name` may come from an untrusted file."""
+    target = _BUILT_IN[part].get(name) or _installed(part).get(name)
+    if target is None:
+        return None
+    module, _, attribute = target.partition(":")
+    return getattr(import_module(module), attribute)
+
+
+def names(part: Part) -> list[str]:
+    return list(_BUILT_IN[part] | _installed(part))
+
+
+@cache
+def _installed(part: Part) -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry.value for entry in entry_points(group=f"etscope.backends.{part}")}

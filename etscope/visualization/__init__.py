@@ -1,0 +1,1 @@
+"""Tables in; text, figures, HTML and trace files out."""
