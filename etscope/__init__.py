@@ -8,6 +8,7 @@ from etscope.errors import EtscopeError, ExecutionError, ExportError, FormatErro
 if TYPE_CHECKING:
     from etscope.inspector.inspector import Inspector
     from etscope.tensors import TensorData
+    from etscope.workflows.profiling import profile
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,13 +20,15 @@ __all__ = [
     "MismatchError",
     "TensorData",
     "UsageError",
+    "profile",
 ]
 
 _HOMES = {
     "Inspector": "etscope.inspector.inspector",
     "TensorData": "etscope.tensors",
+    "profile": "etscope.workflows.profiling",
 }
-_SUBPACKAGES = ("visualization",)
+_SUBPACKAGES = ("export", "runtime", "visualization")
 
 
 def __getattr__(name: str) -> Any:

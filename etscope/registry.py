@@ -10,9 +10,18 @@ Part = Literal["events", "execution", "lowering"]
 _BUILT_IN: dict[Part, dict[str, str]] = {
     "events": {
         "XnnpackBackend": "etscope.backends.xnnpack.events:XnnpackEvents",
+        "EtscopeFused": "etscope.backends.fused.events:FusedEvents",
+        "EtscopeLowbit": "etscope.backends.lowbit.events:LowbitEvents",
     },
-    "execution": {},
-    "lowering": {},
+    "execution": {
+        "XnnpackBackend": "etscope.backends.xnnpack.execution:XnnpackBackend",
+        "EtscopeFused": "etscope.backends.fused.execution:FusedBackend",
+        "EtscopeLowbit": "etscope.backends.lowbit.execution:LowbitBackend",
+    },
+    "lowering": {
+        "fused": "etscope.backends.fused.lowering:FusedLowering",
+        "lowbit": "etscope.backends.lowbit.lowering:LowbitLowering",
+    },
 }
 
 

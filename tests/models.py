@@ -116,3 +116,12 @@ def encoder(**sizes):
 
 def chain(*widths, batch=2):
     return Chain(widths).eval(), (torch.randn(batch, widths[0]),)
+
+
+def int4_chain():
+    """Groupwise int4 weights with dynamic int8 activations, as language models ship."""
+    from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup, quantize_
+
+    model, inputs = chain(64, 64, 32)
+    quantize_(model, Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4, weight_granularity=PerGroup(32)))
+    return model, inputs

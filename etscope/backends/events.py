@@ -74,12 +74,19 @@ class EventReader:
 
 
 def mapped_kernel(site: DelegateSite, name: str, debug_id: str) -> Kernel:
-    """A kernel linked through the delegate map, if `debug_id` is in it."""
+    """A kernel linked through the delegate map, if `debug_id` is in it.
+
+    A handle can cover many nodes. An id made of node names joined by `+` says which of them are meant.
+    """
     nodes = site.graph.nodes(site.handles_by_id.get(debug_id, ())) if site.graph else []
     main = principal(nodes)
     if main is None or site.graph is None:
         return Kernel(name)
-    fused = [node for node in nodes if node.handle != main.handle]
+    by_name = {node.name: node for node in nodes}
+    if by_name.keys() >= set(debug_id.split("+")):
+        main, *fused = (by_name[part] for part in debug_id.split("+"))
+    else:
+        fused = [node for node in nodes if node.handle != main.handle]
     return Kernel(
         name,
         main.op,

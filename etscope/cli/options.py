@@ -4,17 +4,12 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
     from etscope.inspector.inspector import Inspector
-
-
-def choices(name: str, values: str) -> Any:
-    return Enum(name, {value: value for value in values.split()}, type=str)
 
 
 def _file(flag: str, text: str) -> Any:

@@ -16,6 +16,8 @@ from etscope.files import atomic
 if TYPE_CHECKING:
     import pandas as pd
 
+    from etscope.inspector.inspector import Inspector
+
 FORMATS = ("table", "json", "csv", "tsv", "markdown", "parquet")
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".tsv": "tsv", ".md": "markdown", ".parquet": "parquet", ".xml": "junit"}
 
@@ -84,6 +86,14 @@ class Output:
             raise UsageError("--format", "Parquet cannot be shown in a terminal", "Add -o FILE.parquet.")
         else:
             _print(content)
+
+
+def show_new_capture(inspector: "Inspector", folder: str) -> None:
+    from etscope.visualization.terminal import summary_text
+
+    out = Output()
+    out.write(summary_text(inspector._summary(), out.width))
+    say(f"Saved the capture in {folder}")
 
 
 def say(text: str) -> None:

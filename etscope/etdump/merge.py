@@ -1,8 +1,8 @@
-"""Several traces as one, with their blocks in order."""
+"""Make one trace of several, or of a part of one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -49,6 +49,26 @@ def merge(name: str, traces: Sequence[Trace]) -> Trace:
         concatenate(DebugValues, [trace.debug for trace in moved]),
         concatenate(Allocations, [trace.allocations for trace in moved]),
         concatenate(Allocators, [trace.allocators for trace in moved]),
+    )
+
+
+def select_blocks(trace: Trace, kept: np.ndarray) -> Trace:
+    """The blocks for which the mask `kept` is true."""
+
+    def rows(columns: Any) -> Any:
+        chosen = type(columns)(*(column[kept[columns.block]] for column in vars(columns).values()))
+        return replace(chosen, block=(np.cumsum(kept) - 1)[chosen.block])
+
+    debug = rows(trace.debug)
+    debug.before = np.concatenate([[0], np.cumsum(kept[trace.profile.block])])[debug.before]
+    blocks = Blocks(trace.blocks.name[kept], trace.blocks.bundled_input[kept])
+    return replace(
+        trace,
+        blocks=blocks,
+        profile=rows(trace.profile),
+        debug=debug,
+        allocations=rows(trace.allocations),
+        allocators=rows(trace.allocators),
     )
 
 

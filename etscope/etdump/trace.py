@@ -17,6 +17,7 @@ OPERATOR_CALL, DELEGATE_CALL = "OPERATOR_CALL", "DELEGATE_CALL"
 JUMP_CALL, MOVE_CALL, FREE_CALL = "JF_CALL", "MOVE_CALL", "FREE_CALL"
 INSTRUCTION_CALLS = (OPERATOR_CALL, DELEGATE_CALL, JUMP_CALL, MOVE_CALL, FREE_CALL)
 NATIVE_PREFIX = "native_call_"
+FOLDED_SUFFIX = " (folded)"  # The reference runtime computed this instruction once, at load.
 
 
 class Origin(IntEnum):

@@ -85,6 +85,9 @@ class Graph:
     outputs: list[Port]
     nodes: list[Node]
     types: dict[str, TensorType] = field(default_factory=dict)
+    # Known only at export: each dynamic tensor's sizes as (expression, example), and each scalar's type and expression.
+    symbolic_sizes: dict[str, list[tuple[str, int | None]]] = field(default_factory=dict)
+    scalars: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     def walk(self) -> Iterator[tuple["Graph", Node]]:
         """Every node in program order, those inside branches and loops too, with the graph that holds it."""
@@ -110,6 +113,20 @@ class Graph:
         """The stored tensor behind each input that the caller does not pass."""
         return {port.value.name: port.target for port in self.inputs if port.target and isinstance(port.value, Ref)}
 
+    @cached_property
+    def constants(self) -> set[str]:
+        """The values that are the same in every run: weights that nothing mutates, and what comes of them alone."""
+        mutated = {port.target for port in self.outputs if port.kind == "buffer_mutation"}
+        names = {name for name, target in self.weights.items() if target not in mutated}
+        for node in self.nodes:
+            if names.issuperset(node.inputs) and not node.subgraphs and not is_random_op(node.op):
+                names.update(node.outputs)
+        return names
+
+    @property
+    def output_names(self) -> list[str]:
+        return [port.value.name for port in self.outputs if isinstance(port.value, Ref)]
+
     def users(self, node: Node) -> list[Node]:
         return list(dict.fromkeys(user for name in node.outputs for user in self.consumers.get(name, ())))
 
@@ -119,6 +136,10 @@ class Graph:
 
 def is_quantization_op(op: str) -> bool:
     return op.startswith(("quantize_", "dequantize_", "choose_qparams"))
+
+
+def is_random_op(op: str) -> bool:
+    return op.startswith(("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential"))
 
 
 def _flatten(values: list[Any]) -> Iterator[Any]:

@@ -121,7 +121,10 @@ def _map(file: IO[bytes]) -> memoryview:
     file.flush()
     if os.fstat(file.fileno()).st_size == 0:
         return memoryview(b"")
-    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    try:  # Copy-on-write, so that a kernel that updates a weight in place neither crashes nor alters the file.
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    except OSError:  # Larger than the memory that the system would have to promise.
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 class BlobReader(io.RawIOBase):

@@ -97,6 +97,7 @@ def open_capture(
         "model.ptd": found.only("data", data),
         "debug.bin": found.only("debug buffer", debug_buffer),
         "capture.json": found.only("manifest"),
+        "calls.npz": found.only("calls"),
     }
     if blob := files["model.etrecord"]:
         capture.record = Record(blob)

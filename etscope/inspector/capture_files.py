@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
+from etscope import calls
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.console_log import extract
 from etscope.files.archive import Archive
@@ -51,6 +52,8 @@ class CaptureFiles:
             self.candidates.setdefault(_ROLES[kind], []).append(blob)
         elif fnmatch(leaf, "debug*.bin") and not is_lfs_pointer(blob):
             self.candidates.setdefault("debug buffer", []).append(blob)
+        elif leaf == calls.FILE_NAME:
+            self.candidates.setdefault("calls", []).append(blob)
         elif is_manifest(blob) or leaf == "capture.json":
             self.candidates.setdefault("manifest", []).append(blob)
         elif kind is not Kind.BUNDLE and (leaf.endswith(_OUR_SUFFIXES) or fnmatch(leaf, "debug*.bin")):

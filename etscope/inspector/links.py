@@ -64,11 +64,19 @@ def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool
         if has_bodies and len(candidates) == len(numbers):
             for number, node in zip(sorted(numbers), candidates, strict=True):
                 links.by_instruction[number] = Link(graph.layer(node).inferred(), [node], node)
-        elif op not in _ADDED_LATER and not any(node.op == op for node in graph.owner):
+        elif not _may_lack_a_node(op, graph, has_bodies):
             links.conflicts += [f"instruction {number} is {op}, which the record does not have" for number in numbers]
     if not links.refusal and len(links.conflicts) > _TOLERATED_CONFLICTS * len(operators):
         links.refusal = links.conflicts[0]
     return links
+
+
+def _may_lack_a_node(op: str, graph: GraphIndex, has_bodies: bool) -> bool:
+    if op in _ADDED_LATER:
+        return True
+    if any(node.op == op for node in graph.owner):
+        return has_bodies
+    return any(node.is_quantization for node in graph.owner)  # A late fusion, such as embedding_byte.
 
 
 def _structure_conflict(listing: Listing, maps: MethodMap, complete: bool) -> str | None:

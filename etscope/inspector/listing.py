@@ -65,7 +65,12 @@ def list_events(keys: Iterable[Key]) -> Listing:
 
 
 def native_op(event_name: str) -> str:
-    return event_name.removeprefix(names.NATIVE_PREFIX).rpartition("::")[2].partition(".")[0]
+    return (
+        event_name.removeprefix(names.NATIVE_PREFIX)
+        .removesuffix(names.FOLDED_SUFFIX)
+        .rpartition("::")[2]
+        .partition(".")[0]
+    )
 
 
 def has_jumps(listing: Listing) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from etscope.backends.events import HOST_CLOCK, Kernel, LoggedEvent, Unexplained
 from etscope.errors import MismatchError
-from etscope.etdump.trace import DELEGATE_CALL, OPERATOR_CALL, WHOLE_RUN, Origin
+from etscope.etdump.trace import DELEGATE_CALL, FOLDED_SUFFIX, OPERATOR_CALL, WHOLE_RUN, Origin
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import Layer
 from etscope.etrecord.provenance import common_ancestor
@@ -107,6 +107,7 @@ class _Describer:
         )
         site = Site(self._label, key.instruction, key.name, "operator", UNDELEGATED, entry.op)
         site.inputs, site.outputs = entry.inputs, entry.outputs
+        site.role = "folded" if key.name.endswith(FOLDED_SUFFIX) else None
         unnamed_view = False
         if link and graph:
             site.layer, site.nodes = link.layer, (link.node,) if link.node else ()

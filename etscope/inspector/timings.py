@@ -141,7 +141,7 @@ class Timings:
         np.subtract.at(self.event_self, parent[sound], runs.event_duration[children[sound]])
 
     def _load_times(self) -> dict[str, float]:
-        """A load does not name its method: it is taken to be that of the first run to follow it, if no other load does."""
+        """A load does not name its method: it is taken for that of the next run, if no other load is beside it."""
         runs, block = self.runs, self.runs.trace.profile.block
         loads: dict[int, int] = {}
         for wanted in (INIT_METHOD, LOAD_METHOD):  # The second includes the first.
@@ -158,6 +158,8 @@ class Timings:
         timed_processes = set(self.process[self.timed].tolist())
         loads = {at: time for at, time in loads.items() if self.capture.process_of_block[at] in timed_processes}
         alone = len(self.methods) == 1 and len(self.capture.program.methods if self.capture.program else "1") == 1
+        if self.capture.manifest and len(loads) == len(self.methods):  # etscope loads each method as it first runs it.
+            return {method: float(loads[at]) for method, at in zip(self.methods, sorted(loads), strict=True)}
         first_of_method = self.ordinal() == 0
         times: dict[str, list[int]] = {}
         for at, time in loads.items():

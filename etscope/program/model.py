@@ -119,8 +119,6 @@ class Method:
     instructions: list[Instruction] = field(default_factory=list)
     delegates: list[Delegate] = field(default_factory=list)
     arena_sizes: tuple[int, ...] = (0,)  # Arena 0 is reserved and empty.
-    input_structure: str = ""  # Serialised pytree specs.
-    output_structure: str = ""
 
     def describe(self, index: int) -> str:
         value = self.values[index]

@@ -98,7 +98,6 @@ class _ProgramReader:
             raise Damage(f"method {table['name']} has several instruction chains, which no exporter writes")
         if min(table["arena_sizes"], default=0) < 0:
             raise Damage("a memory arena has a negative size")
-        structure = table["structure"] or {}
         method = Method(
             table["name"],
             values=[self._value(len(table["values"]), *value["value"]) for value in table["values"]],
@@ -106,8 +105,6 @@ class _ProgramReader:
             outputs=table["outputs"],
             delegates=[self._delegate(delegate) for delegate in table["delegates"]],
             arena_sizes=table["arena_sizes"],
-            input_structure=structure.get("inputs", ""),
-            output_structure=structure.get("outputs", ""),
         )
         calls = table["chains"][0]["instructions"] if table["chains"] else ()
         method.instructions = [_instruction(table, len(calls), *call["call"]) for call in calls]

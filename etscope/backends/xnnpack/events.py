@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from etscope.backends.events import DelegateSite, EventReader, Kernel, Unexplained
 from etscope.backends.xnnpack.alignment import align
-from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload
-from etscope.backends.xnnpack.payload import read_payload
+from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, graph_node, node_kernels
+from etscope.backends.xnnpack.payload import PayloadNode, read_payload
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
     FAMILIES_OF_OP,
@@ -15,14 +15,17 @@ from etscope.backends.xnnpack.vocabulary import (
     family,
     is_quantized,
     looks_like_kernel,
+    parse_node_event,
 )
 
 
 class XnnpackEvents(EventReader):
     def recognises(self, names: Sequence[str]) -> bool:
-        return any(map(looks_like_kernel, names))
+        return any(looks_like_kernel(name) or parse_node_event(name) for name in names)
 
     def explain(self, site: DelegateSite) -> list[Kernel]:
+        if all(parse_node_event(event.name) for event in site.events):
+            return _from_reference_runtime(site)
         families = tuple(family(event.name) for event in site.events)
         if site.payload is not None:
             expected = from_payload(read_payload(site.payload), site)
@@ -57,6 +60,24 @@ class XnnpackEvents(EventReader):
                     key = stored if isinstance(stored, str) else f"{id(payload)}/{index}"
                     found.append((node.handle, key, value.type.nbytes if data is None else len(data)))
         return found
+
+
+def _from_reference_runtime(site: DelegateSite) -> list[Kernel]:
+    """Each event names its node, and carries the node's debug handle."""
+    payload = read_payload(site.payload) if site.payload is not None else None
+    known, kernels = node_kernels(payload, site) if payload else [], []
+    for event in site.events:
+        kind, index = parse_node_event(event.name) or ("", 0)
+        if payload and [node.kind for node in payload.nodes[index : index + 1]] != [kind]:
+            raise Unexplained(f"the payload has no {event.name}")
+        kernel = replace(known[index], name=event.name) if payload else Kernel(event.name)
+        if not payload and site.graph and event.metadata[:9].isdigit() and kind != "Convert":
+            origin = graph_node(PayloadNode(kind, (), (), int(event.metadata[:9]), None, {}), site.graph)
+            kernel = Kernel(event.name, origin.op, site.graph.layer(origin), (origin,)) if origin else kernel
+        elif site.graph and kernel.nodes:
+            kernel.layer = site.graph.layer(kernel.nodes[0])
+        kernels.append(kernel)
+    return kernels
 
 
 def _added(kind: str) -> Kernel:

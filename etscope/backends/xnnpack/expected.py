@@ -25,8 +25,26 @@ class Expected:
 
 
 def from_payload(payload: Payload, site: DelegateSite) -> list[Expected]:
-    graph, own_kernel = site.graph, {node.handle for node in payload.nodes if node.kind != "Convert"}
     expected = []
+    for node, kernel in zip(payload.nodes, node_kernels(payload, site), strict=True):
+        families = FAMILIES_OF_NODE.get(node.kind, frozenset())
+        dynamic = node.kind == "Convert" and payload.values[node.outputs[0]].scheme == "dynamic"
+        weight = payload.values[node.inputs[1]] if node.kind in _WEIGHTED and len(node.inputs) > 1 else None
+        # A dynamic Convert usually moves into its GEMM; a concatenation is logged once, or once per input.
+        expected.append(
+            Expected(Step(families, optional=dynamic), kernel, quantized=bool(weight.scheme) if weight else None)
+        )
+        if node.kind.startswith("Concatenate"):
+            expected += [Expected(Step(families, optional=True), kernel)] * (len(node.inputs) - 1)
+        if node.clamp and node.kind != "Clamp":
+            expected.append(_split_activation(kernel, site.graph))
+    return expected
+
+
+def node_kernels(payload: Payload, site: DelegateSite) -> list[Kernel]:
+    """What each of the payload's nodes stands for."""
+    graph, kernels = site.graph, []
+    absorbed = set(site.handles) - {node.handle for node in payload.nodes if node.kind != "Convert"}
     for node in payload.nodes:
         families = FAMILIES_OF_NODE.get(node.kind, frozenset())
         kernel = Kernel(
@@ -43,17 +61,9 @@ def from_payload(payload: Payload, site: DelegateSite) -> list[Expected]:
                 kernel.layer = graph.layer(origin).inferred()
         elif graph and origin:
             _require_same_weight(node, payload, origin, graph, site)
-            _link(kernel, origin, graph, set(site.handles) - own_kernel)
-        copies = len(node.inputs) if node.kind.startswith("Concatenate") else 0
-        # A concatenation is logged once, or once per input; a dynamic Convert usually moves into its GEMM.
-        weight = payload.values[node.inputs[1]] if node.kind in _WEIGHTED and len(node.inputs) > 1 else None
-        expected.append(
-            Expected(Step(families, optional=dynamic), kernel, quantized=bool(weight.scheme) if weight else None)
-        )
-        expected += [Expected(Step(families, optional=True), kernel)] * (copies - 1)
-        if node.clamp and node.kind != "Clamp":
-            expected.append(_split_activation(kernel, graph))
-    return expected
+            _link(kernel, origin, graph, absorbed)
+        kernels.append(kernel)
+    return kernels
 
 
 def from_graph(graph: GraphIndex, site: DelegateSite) -> list[Expected]:
@@ -92,7 +102,7 @@ def graph_node(node: PayloadNode, graph: GraphIndex) -> Node | None:
     return next((each for each in nodes if each.op in OPS_OF_NODE.get(node.kind, ())), principal(nodes))
 
 
-def fused_into(origin: Node, graph: GraphIndex, absorbed: set[int | None] | set[int]) -> list[Node]:
+def fused_into(origin: Node, graph: GraphIndex, absorbed: set[int]) -> list[Node]:
     """The batch norm and activation that follow `origin` and have no node of their own."""
     fused, last = list[Node](), origin
     while len(users := graph.owner[last].users(last)) == 1 and len(fused) < 4:
@@ -105,7 +115,7 @@ def fused_into(origin: Node, graph: GraphIndex, absorbed: set[int | None] | set[
     return fused
 
 
-def _link(kernel: Kernel, origin: Node, graph: GraphIndex, absorbed: set[int | None] | set[int]) -> None:
+def _link(kernel: Kernel, origin: Node, graph: GraphIndex, absorbed: set[int]) -> None:
     takes_activation = origin.op in ("convolution", "linear", "addmm", "add", "sub", "mul") or "norm" in origin.op
     kernel.op, kernel.layer = origin.op, graph.layer(origin).inferred()
     kernel.nodes = (origin, *(fused_into(origin, graph, absorbed) if takes_activation else ()))

@@ -66,6 +66,16 @@ KNOWN_FAMILIES = frozenset(ADDED_ROLES).union(*FAMILIES_OF_NODE.values())
 _KERNEL_NAME = re.compile(r"[A-Z][\w ]{1,60} \(N[A-Z2]+(, \w+){0,6}\)( [\w ]{1,40})? #\d+")
 
 
+def node_event(kind: str, index: int) -> str:
+    """The reference runtime names its events after the payload's nodes, so they need no alignment."""
+    return f"{kind} (node {index})"
+
+
+def parse_node_event(name: str) -> tuple[str, int] | None:
+    match = re.fullmatch(r"(\w+) \(node (\d{1,9})\)", name)
+    return (match[1], int(match[2])) if match else None
+
+
 def looks_like_kernel(name: str) -> bool:
     return _KERNEL_NAME.fullmatch(name) is not None
 

@@ -1,0 +1,53 @@
+"""The payload: a graph as the record would hold it, its weights, and its nodes grouped into steps."""
+
+from dataclasses import dataclass
+
+from etscope.backends import container
+from etscope.dtypes import BY_NAME
+from etscope.errors import Damage
+from etscope.etrecord.graph import Graph, Node
+from etscope.etrecord.graph_reader import read_graph
+from etscope.etrecord.graph_writer import encode_graph
+from etscope.tensors import TensorData, dense_strides
+
+_MAGIC = b"ETFU"
+
+
+@dataclass(eq=False)
+class Step:
+    id: str  # The names of the recorded nodes that it computes, joined by `+`.
+    nodes: list[Node]  # Each feeds only the next.
+    compiled: bool = False
+
+
+@dataclass
+class Plan:
+    graph: Graph
+    steps: list[Step]
+    weights: dict[str, TensorData]
+
+
+def write_plan(plan: Plan) -> bytes:
+    steps = [
+        {"id": step.id, "nodes": [node.name for node in step.nodes], "compiled": step.compiled} for step in plan.steps
+    ]
+    blobs = [encode_graph(plan.graph), *(weight.data for weight in plan.weights.values())]
+    return container.pack(_MAGIC, {"steps": steps, "weights": list(plan.weights)}, blobs)  # type: ignore[arg-type]
+
+
+def read_plan(payload: memoryview) -> Plan:
+    """Raises Damage."""
+    description, blobs = container.unpack(_MAGIC, payload)
+    try:
+        graph = read_graph(blobs[0], "its graph")
+        nodes, weights = {node.name: node for node in graph.nodes}, {}
+        steps = [
+            Step(str(step["id"]), [nodes[name] for name in step["nodes"]], bool(step["compiled"]))
+            for step in description["steps"]
+        ]
+        for name, data in zip(description["weights"], blobs[1:], strict=True):
+            kind = graph.types[name]
+            weights[name] = TensorData(BY_NAME[kind.dtype], kind.shape, dense_strides(kind.shape), data)
+    except (LookupError, TypeError, ValueError) as error:
+        raise Damage(f"its plan is not valid ({error})") from None
+    return Plan(graph, steps, weights)

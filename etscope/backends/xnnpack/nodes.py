@@ -1,0 +1,156 @@
+"""Each XNNPACK node on torch's kernels. A function takes the node's fields, then its inputs. Images are NHWC."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_Fields = dict[str, Any]
+_TRANSPOSE_WEIGHTS, _ALIGN_CORNERS, _KEEP_DIMENSIONS = 0x1, 0x8, 0x40
+
+
+def _nchw(image: Tensor) -> Tensor:
+    return image.permute(0, 3, 1, 2)
+
+
+def _nhwc(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1)
+
+
+def _pair(fields: _Fields, name: str) -> tuple[int, int]:
+    return fields[f"{name}_h"], fields[f"{name}_w"]
+
+
+def _padded(fields: _Fields, image: Tensor, fill: float) -> Tensor:
+    sides = [fields[f"pad_{side}"] for side in ("left", "right", "top", "bottom")]
+    return functional.pad(_nchw(image), sides, value=fill) if any(sides) else _nchw(image)
+
+
+def _fully_connected(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return functional.linear(x, weight.T if fields["flags"] & _TRANSPOSE_WEIGHTS else weight, bias)
+
+
+def _convolve(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Tensor:
+    even = (fields["pad_top"], fields["pad_left"]) == (fields["pad_bottom"], fields["pad_right"])
+    image, padding = (_nchw(x), (fields["pad_top"], fields["pad_left"])) if even else (_padded(fields, x, 0), (0, 0))
+    return _nhwc(
+        functional.conv2d(image, weight, bias, _pair(fields, "stride"), padding, _pair(fields, "dilation"), groups)
+    )
+
+
+def _convolution(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _convolve(fields, x, _nchw(weight), bias, fields["groups"])
+
+
+def _depthwise(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _convolve(fields, x, weight.permute(3, 0, 1, 2), bias, x.shape[3])
+
+
+def _transposed_convolution(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    groups = fields["groups"]
+    kernel = _nchw(weight).unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    padding = fields["pad_top"], fields["pad_left"]
+    return _nhwc(
+        functional.conv_transpose2d(
+            _nchw(x),
+            kernel,
+            bias,
+            _pair(fields, "stride"),
+            padding,
+            _pair(fields, "adjust"),
+            groups,
+            _pair(fields, "dilation"),
+        )
+    )
+
+
+def _max_pool(fields: _Fields, x: Tensor) -> Tensor:
+    return _nhwc(
+        functional.max_pool2d(
+            _padded(fields, x, -torch.inf),
+            _pair(fields, "kernel"),
+            _pair(fields, "stride"),
+            0,
+            _pair(fields, "dilation"),
+        )
+    )
+
+
+def _average_pool(fields: _Fields, x: Tensor) -> Tensor:
+    """Padding does not count towards the average."""
+    total, count = (
+        functional.avg_pool2d(_padded(fields, each, 0), _pair(fields, "kernel"), _pair(fields, "stride"))
+        for each in (x, torch.ones_like(x[:1, :, :, :1]))
+    )
+    return _nhwc(total / count)
+
+
+def _argmax_pool(fields: _Fields, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The index counts within the window, column by column."""
+    height, width = _pair(fields, "kernel")
+    windows = _padded(fields, x, -torch.inf).unfold(2, height, height).unfold(3, width, width)
+    values, indices = windows.transpose(-1, -2).flatten(-2).max(-1)
+    return _nhwc(values), _nhwc(indices)
+
+
+def _resize(fields: _Fields, x: Tensor) -> Tensor:
+    size, aligned = (fields["height"], fields["width"]), bool(fields["flags"] & _ALIGN_CORNERS)
+    return _nhwc(functional.interpolate(_nchw(x), size, mode="bilinear", align_corners=aligned))
+
+
+def _pad(fields: _Fields, x: Tensor) -> Tensor:
+    sides = [side for pair in zip(fields["before"][::-1], fields["after"][::-1], strict=True) for side in pair]
+    return functional.pad(x, sides, value=fields["fill"])
+
+
+def _slice(fields: _Fields, x: Tensor) -> Tensor:
+    return x[
+        tuple(
+            slice(start, start + size if size else None)
+            for start, size in zip(fields["offsets"], fields["sizes"], strict=True)
+        )
+    ]
+
+
+def _matrix_multiply(fields: _Fields, a: Tensor, b: Tensor) -> Tensor:
+    return a @ (b.mT if fields["flags"] & _TRANSPOSE_WEIGHTS else b)
+
+
+def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda _, *inputs: function(*inputs)
+
+
+_ELEMENTWISE: dict[str, Any] = {
+    "Add": torch.add, "Subtract": torch.sub, "Multiply": torch.mul, "Div": torch.div, "Minimum": torch.minimum,
+    "Maximum": torch.maximum, "Sigmoid": torch.sigmoid, "Floor": torch.floor, "Ceiling": torch.ceil,
+    "SquareRoot": torch.sqrt, "ReciprocalSquareRoot": torch.rsqrt, "Square": torch.square, "Negate": torch.neg,
+    "Abs": torch.abs, "Log": torch.log, "Exp": torch.exp, "Tanh": torch.tanh, "Sin": torch.sin, "Cos": torch.cos,
+    "Gelu": functional.gelu, "Hardswish": functional.hardswish,
+}  # fmt: skip
+
+FUNCTIONS: dict[str, Any] = {
+    **{kind: _plain(function) for kind, function in _ELEMENTWISE.items()},
+    # Clamping and rounding are done for every node, and are all that these do.
+    **dict.fromkeys(("Clamp", "Convert", "Copy"), _plain(lambda x: x)),
+    **{f"Concatenate{count}": lambda fields, *parts: torch.cat(parts, fields["axis"]) for count in range(2, 6)},
+    "FullyConnected": _fully_connected,
+    "BatchMatrixMultiply": _matrix_multiply,
+    "Conv2d": _convolution,
+    "DepthwiseConv2d": _depthwise,
+    "ConvTranspose2d": _transposed_convolution,
+    "MaxPooling2d": _max_pool,
+    "AvgPooling2d": _average_pool,
+    "ArgMaxPooling2d": _argmax_pool,
+    "GlobalAvgPooling2d": lambda fields, x: x.mean((-3, -2), keepdim=bool(fields["flags"] & _KEEP_DIMENSIONS)),
+    "StaticResizeBilinear2D": _resize,
+    "StaticConstantPad": _pad,
+    "StaticSlice": _slice,
+    "StaticTranspose": lambda fields, x: x.permute(fields["order"]),
+    "StaticReshape": lambda fields, x: x.reshape([size or -1 for size in fields["shape"]]),
+    "Softmax": lambda _, x: x.softmax(-1),
+    "LeakyReLU": lambda fields, x: functional.leaky_relu(x, fields["slope"]),
+    "ELU": lambda fields, x: functional.elu(x, fields["alpha"]),
+    "PReLU": lambda _, x, slope: torch.where(x < 0, x * slope.reshape(-1), x),
+}

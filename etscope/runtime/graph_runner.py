@@ -1,0 +1,132 @@
+"""Run the nodes of a recorded graph on torch's kernels."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from etscope.dtypes import BY_NAME
+from etscope.etrecord.graph import UNRECORDED_KEY, Constant, Graph, Node, Ref
+from etscope.runtime.operators import UserOperators, python_operator, torch_operator
+from etscope.runtime.scalars import scalar_function
+from etscope.torch_tensors import torch_dtype
+
+_Key = TypeVar("_Key")
+Values = dict[str, Any]
+NodeFunction = Callable[[Values], Sequence[Any]]  # From the values by name to the node's outputs.
+
+
+class Unsupported(ValueError):
+    """A node that cannot be run here."""
+
+
+def _converted(self: torch.Tensor, dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:
+    return self.to(dtype or self.dtype)
+
+
+_DIM_ORDER_OPS: dict[str, Any] = {
+    "dim_order_ops._to_dim_order_copy": _converted,
+    "dim_order_ops._clone_dim_order": _converted,
+    "dim_order_ops._empty_dim_order": lambda size, dtype=None, **_: torch.zeros(size, dtype=dtype),
+}
+
+
+def compile_node(node: Node, operators: UserOperators | None = None) -> NodeFunction:
+    if UNRECORDED_KEY in node.metadata:
+        raise Unsupported(f"{node.target} was not recorded whole: {node.metadata[UNRECORDED_KEY]}")
+    namespace, _, rest = node.target.partition(".")
+    name, _, overload = rest.partition(".")
+    by_position = namespace in ("higher_order", "_operator", "math", "torch", "builtins") or name.startswith("sym_size")
+    if namespace == "higher_order":
+        function = _CONTROL_FLOW.get(name)
+    elif by_position:
+        function = scalar_function(name)
+    else:
+        function = python_operator(namespace, name, overload, operators or {}) or _DIM_ORDER_OPS.get(
+            f"{namespace}.{name}"
+        )
+        if function is None and (found := torch_operator(namespace, name, overload)) and not found._schema.is_mutable:
+            function = found
+    if function is None:
+        raise Unsupported(f"there is no operator {node.target}")
+    fixed = {
+        key: _resolve(value, {}, operators) for key, value in node.arguments if not by_position and not _varies(value)
+    }
+    varying = [(key, value) for key, value in node.arguments if by_position or _varies(value)]
+    varying = [(key, _resolve(value, {}, operators) if isinstance(value, Graph) else value) for key, value in varying]
+
+    def run(values: Values) -> Sequence[Any]:
+        if by_position:
+            result = function(*[_resolve(value, values) for _, value in varying])
+        else:
+            result = function(
+                **fixed,
+                **{
+                    key: values[value.name] if type(value) is Ref else _resolve(value, values) for key, value in varying
+                },
+            )
+        return result if isinstance(result, list | tuple) else (result,)
+
+    return run
+
+
+def last_uses(steps: Iterable[tuple[Sequence[_Key], Sequence[_Key]]], kept: Iterable[_Key]) -> list[list[_Key]]:
+    """For each (inputs, outputs) step, the values that nothing needs after it."""
+    last, count = dict[_Key, int](), 0
+    for count, (inputs, outputs) in enumerate(steps, 1):
+        last |= dict.fromkeys([*inputs, *outputs], count - 1)
+    dead: list[list[_Key]] = [[] for _ in range(count)]
+    for name in last.keys() - set(kept):
+        dead[last[name]].append(name)
+    return dead
+
+
+def compile_graph(graph: Graph, operators: UserOperators | None = None) -> Callable[..., list[Any]]:
+    """A function of all the graph's inputs, weights included."""
+    functions = [compile_node(node, operators) for node in graph.nodes]
+    dead = last_uses(((node.inputs, node.outputs) for node in graph.nodes), graph.output_names)
+
+    def run(*inputs: Any) -> list[Any]:
+        values = {
+            port.value.name: value
+            for port, value in zip(graph.inputs, inputs, strict=True)
+            if isinstance(port.value, Ref)
+        }
+        for node, function, finished in zip(graph.nodes, functions, dead, strict=True):
+            values.update(zip(node.outputs, function(values), strict=False))
+            for name in finished:
+                values.pop(name, None)
+        return [_resolve(port.value, values) for port in graph.outputs]
+
+    return run
+
+
+def _varies(value: Any) -> bool:
+    return isinstance(value, Ref) or (isinstance(value, list) and any(map(_varies, value)))
+
+
+def _resolve(value: Any, values: Values, operators: UserOperators | None = None) -> Any:
+    if isinstance(value, Ref):
+        return values[value.name]
+    if isinstance(value, list):
+        return [_resolve(item, values) for item in value]
+    if isinstance(value, Graph):
+        return compile_graph(value, operators)
+    if not isinstance(value, Constant):
+        return value
+    if value.kind == "dtype" and value.name in BY_NAME:
+        return torch_dtype(value.name)
+    if "unknown" in (value.kind, value.name):
+        raise Unsupported(f"an argument is of an unknown kind ({value.name})")
+    return torch.device("cpu") if value.kind == "device" else getattr(torch, value.name)
+
+
+def _map(body: Callable[..., list[Any]], mapped: list[Any], shared: list[Any]) -> list[Any]:
+    results = [body(*rows, *shared) for rows in zip(*mapped, strict=True)]
+    return [torch.stack(column) for column in zip(*results, strict=True)]
+
+
+_CONTROL_FLOW: dict[str, Callable[..., Any]] = {
+    "cond": lambda condition, if_true, if_false, operands: (if_true if condition else if_false)(*operands),
+    "map_impl": _map,
+}

@@ -1,0 +1,69 @@
+"""Open a program for the reference runtime."""
+
+from collections.abc import Iterable
+
+from etscope.backend_rules import OptionValues
+from etscope.errors import UsageError
+from etscope.files.blob import Source
+from etscope.program import model
+from etscope.program.reader import read_external_data, read_program
+from etscope.runtime.delegates import Backend
+from etscope.runtime.method import Method
+from etscope.runtime.operators import UserOperators
+from etscope.runtime.preparation import Resources
+from etscope.runtime.tracer import Tracer
+
+
+class Program:
+    def __init__(self, program: model.Program, resources: Resources) -> None:
+        self._program, self._resources = program, resources
+
+    @property
+    def method_names(self) -> list[str]:
+        return list(self._program.methods)
+
+    def load_method(
+        self,
+        name: str = "forward",
+        *,
+        backend_options: OptionValues | None = None,
+        tracer: Tracer | None = None,
+        fold_constants: bool = True,
+    ) -> Method:
+        """A new instance of a method. `fold_constants` does work on constants alone once, now."""
+        return Method(method_named(self._program, name), self._resources, backend_options or {}, tracer, fold_constants)
+
+    def _options_for(self, name: str, options: OptionValues) -> OptionValues:
+        """Of options for the whole program, all but those for backends that only other methods use."""
+
+        def names(method: model.Method) -> set[str]:
+            found = filter(None, (self._resources.backend(delegate.backend) for delegate in method.delegates))
+            return {key for backend in found for key in (backend.id, backend.name)}
+
+        others = set().union(*map(names, self._program.methods.values())) - names(method_named(self._program, name))
+        return {key: values for key, values in options.items() if key not in others}
+
+
+def method_named(program: model.Program, name: str) -> model.Method:
+    if name not in program.methods:
+        raise UsageError(program.name, f"there is no method {name}", f"Its methods: {', '.join(program.methods)}.")
+    return program.methods[name]
+
+
+def load(
+    program: Source,
+    *,
+    data: Source | None = None,
+    operators: UserOperators | None = None,
+    backends: Iterable[type[Backend]] = (),
+) -> Program:
+    """Open a .pte file, with its external weights if it has any.
+
+    `operators` maps names such as "mylib::scale" to functions from inputs to outputs; those registered with
+    `torch.library` are found without it. `backends` adds backends that no entry point names.
+    """
+    parsed = read_program(program)
+    named_data = parsed.named_data | (read_external_data(data) if data is not None else {})
+    return Program(
+        parsed, Resources(parsed.name, named_data, dict(operators or {}), {each.id: each for each in backends})
+    )

@@ -1,0 +1,87 @@
+"""A loaded method's values, with every planned tensor at its own offset in an arena."""
+
+import mmap
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from etscope.program.model import LiteralList, Method, Tensor, ValueList
+from etscope.tensors import dense_strides
+from etscope.torch_tensors import over_bytes, to_torch, torch_dtype
+
+
+class Memory:
+    """`values[i]` is value i as it is now. Raises ValueError for a plan or weights that do not fit."""
+
+    def __init__(self, method: Method, external: Mapping[str, memoryview]) -> None:
+        self._specs, self._external = method.values, external
+        self._arenas = [_allocate(size) for size in method.arena_sizes]
+        self._slots: dict[int, torch.Tensor] = {}
+        self.values: list[Any] = [self._create(index, spec) for index, spec in enumerate(method.values)]
+
+    def read(self, index: int) -> Any:
+        spec = self._specs[index]
+        return (
+            [None if item < 0 else self.values[item] for item in spec.items]
+            if isinstance(spec, ValueList)
+            else self.values[index]
+        )
+
+    def is_pinned(self, index: int) -> bool:
+        """Whether the tensor is always the same object: planned, and of one shape."""
+        spec = self._specs[index]
+        return isinstance(spec, Tensor) and index in self._slots and not spec.dynamic
+
+    def store(self, index: int, result: Any) -> None:
+        """Put a result where the plan says, in the planned dtype and dimension order."""
+        spec = self._specs[index]
+        if not isinstance(spec, Tensor):
+            if isinstance(result, torch.Tensor) or isinstance(spec, ValueList):
+                raise ValueError("the program has no tensor where this result is one")
+            self.values[index] = result
+        elif index not in self._slots:
+            self.values[index] = result.to(torch_dtype(spec.dtype), copy=True)
+        elif result.shape == self.values[index].shape and self.values[index]._base is self._slots[index]:
+            self.values[index].copy_(result)
+        else:
+            self.values[index] = self.resized(index, tuple(result.shape)).copy_(result)
+
+    def hold(self, index: int, result: Any) -> None:
+        """Keep a result outside the plan, whose slot for it is reused in every run."""
+        self._slots.pop(index, None)
+        self.values[index] = result
+
+    def resized(self, index: int, shape: tuple[int, ...]) -> torch.Tensor:
+        spec, slot = self._specs[index], self._slots[index]
+        assert isinstance(spec, Tensor)
+        size = torch.Size(shape).numel()
+        if size > slot.numel() or not (spec.dynamic or shape == spec.shape or size == 0):
+            raise ValueError(f"the result has shape {list(shape)}, and the program planned {spec.type}")
+        return slot.as_strided(shape, dense_strides(shape, spec.dim_order if len(shape) == len(spec.shape) else None))
+
+    def _create(self, index: int, spec: Any) -> Any:
+        if not isinstance(spec, Tensor):
+            return list(spec.items) if isinstance(spec, LiteralList) else spec
+        data, size = spec.data, spec.type.nbytes
+        if spec.external:
+            data = self._external[spec.name]
+        if spec.placement is None:
+            if data is not None:
+                return to_torch(spec.over(data))
+            return torch.empty(spec.shape, dtype=torch_dtype(spec.dtype)) if size == 0 else None
+        arena, offset = spec.placement.arena, spec.placement.offset
+        if arena >= len(self._arenas) or offset + size > len(self._arenas[arena]):
+            raise ValueError(f"the memory plan puts a {spec.type} at offset {offset} of arena {arena}, past its end")
+        # A storage of its own, which cannot grow, keeps every kernel inside the slot.
+        self._slots[index] = over_bytes(self._arenas[arena][offset : offset + size], torch_dtype(spec.dtype))
+        tensor = self.resized(index, spec.shape)
+        return tensor if data is None else tensor.copy_(to_torch(spec.over(data)))
+
+
+def _allocate(size: int) -> memoryview:
+    """Zeroed pages that cost nothing until they are touched."""
+    try:
+        return memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size else bytearray())
+    except (OSError, OverflowError):
+        raise ValueError(f"its memory plan needs an arena of {size:,} bytes, more than this computer has") from None

@@ -1,0 +1,41 @@
+"""Arithmetic on sizes, which programs call primitive ops and graphs spell as Python functions."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+_OPERATORS = "add sub mul truediv floordiv mod neg eq ne lt le gt ge and_ or_ not_".split()
+
+SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in _OPERATORS},
+    "pow": math.pow,
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "trunc": math.trunc,
+    "round": round,
+    "sym_float": float,
+    "sym_int": int,
+    "sym_max": max,
+    "sym_min": min,
+    "sym_not": operator.not_,
+    "sym_ite": lambda condition, a, b: a if condition else b,
+}
+_OF_TENSORS: dict[str, Callable[..., Any]] = {
+    "sym_size": lambda self, dim: self.shape[dim],
+    "sym_numel": lambda self: self.numel(),
+    "_local_scalar_dense": lambda self: self.item(),
+}
+
+
+def scalar_function(name: str) -> Callable[..., Any] | None:
+    if name not in SCALAR_FUNCTIONS:
+        return _OF_TENSORS.get(name)
+
+    def on_numbers(*values: Any) -> Any:
+        # Left unchecked, a file could multiply a list, or square a number until memory runs out.
+        if not all(isinstance(value, float) or (isinstance(value, int) and abs(value) < 1 << 63) for value in values):
+            raise TypeError(f"{name} takes 64-bit numbers")
+        return SCALAR_FUNCTIONS[name](*values)
+
+    return on_numbers
