@@ -7,11 +7,15 @@ from etscope.errors import EtscopeError, ExecutionError, ExportError, FormatErro
 
 if TYPE_CHECKING:
     from etscope.inspector.inspector import Inspector
+    from etscope.inspector.many import load_many
+    from etscope.inspector.regression.diff import Diff, diff
+    from etscope.inspector.regression.sides import save_baseline
     from etscope.tensors import TensorData
     from etscope.workflows.profiling import profile
 
 __version__ = "0.1.0"
 __all__ = [
+    "Diff",
     "EtscopeError",
     "ExecutionError",
     "ExportError",
@@ -20,15 +24,22 @@ __all__ = [
     "MismatchError",
     "TensorData",
     "UsageError",
+    "diff",
+    "load_many",
     "profile",
+    "save_baseline",
 ]
 
 _HOMES = {
     "Inspector": "etscope.inspector.inspector",
+    "Diff": "etscope.inspector.regression.diff",
+    "diff": "etscope.inspector.regression.diff",
+    "load_many": "etscope.inspector.many",
+    "save_baseline": "etscope.inspector.regression.sides",
     "TensorData": "etscope.tensors",
     "profile": "etscope.workflows.profiling",
 }
-_SUBPACKAGES = ("export", "runtime", "visualization")
+_SUBPACKAGES = ("bundled_program", "export", "runtime", "visualization")
 
 
 def __getattr__(name: str) -> Any:

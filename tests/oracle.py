@@ -23,6 +23,18 @@ def quantize(model, inputs, *, dynamic=False, per_channel=True, **ranges):
     return quantize_pt2e.convert_pt2e(observed)
 
 
+def leaving_out(module):
+    """An XNNPACK partitioner that keeps one module's ops out of the delegate."""
+
+    def unless_inside(check):
+        return lambda node, program: check(node, program) and all(path != module for path, _ in node.meta.get("nn_module_stack", {}).values())
+
+    partitioner = XnnpackPartitioner()
+    for config in partitioner.target_partitioner_configs.values():
+        config.check_constraints = unless_inside(config.check_constraints)
+    return partitioner
+
+
 def export(folder, methods, *, xnnpack=False, record=True, dynamic_shapes=None, constant_methods=None, **backend):
     """Write the program and record of {name: (module, inputs)}. `xnnpack` may be a partitioner."""
     folder = Path(folder)

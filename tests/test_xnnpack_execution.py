@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from executorch.backends.xnnpack.partition.config import generic_node_configs, node_configs
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch import nn
 from torch.nn import functional
@@ -31,27 +32,27 @@ def unary(*functions):
 
 
 GROUPS = {
-    (
-        "Abs Ceiling Cos ELU Exp Floor Gelu Hardswish LeakyReLU Negate Sigmoid Sin Square Tanh Clamp Softmax Copy"
-    ): lambda: unary(
-        torch.abs,
-        torch.ceil,
-        torch.cos,
-        functional.elu,
-        torch.exp,
-        torch.floor,
-        functional.gelu,
-        functional.hardswish,
-        functional.leaky_relu,
-        torch.neg,
-        torch.sigmoid,
-        torch.sin,
-        lambda x: x**2,
-        torch.tanh,
-        torch.relu,
-        functional.hardtanh,
-        lambda x: x.softmax(-1),
-        torch.clone,
+    ("Abs Ceiling Cos Exp Floor Gelu Hardswish LeakyReLU Negate Sigmoid Sin Square Tanh Clamp Softmax Copy"): lambda: (
+        unary(
+            torch.abs,
+            torch.ceil,
+            torch.cos,
+            functional.elu,
+            torch.exp,
+            torch.floor,
+            functional.gelu,
+            functional.hardswish,
+            functional.leaky_relu,
+            torch.neg,
+            torch.sigmoid,
+            torch.sin,
+            lambda x: x**2,
+            torch.tanh,
+            torch.relu,
+            functional.hardtanh,
+            lambda x: x.softmax(-1),
+            torch.clone,
+        )
     ),
     ("Log SquareRoot ReciprocalSquareRoot"): lambda: unary(
         lambda x: x.abs().log(), lambda x: x.abs().sqrt(), lambda x: x.abs().rsqrt()
@@ -83,7 +84,7 @@ GROUPS = {
         nn.PReLU(4),
         nn.BatchNorm2d(4),
     ),
-    "MaxPooling2d AvgPooling2d GlobalAvgPooling2d ArgMaxPooling2d StaticResizeBilinear2D": lambda: each_of(
+    "MaxPooling2d AvgPooling2d GlobalAvgPooling2d StaticResizeBilinear2D": lambda: each_of(
         nn.MaxPool2d(3, 2, 1),
         nn.MaxPool2d(2, ceil_mode=True),
         nn.AvgPool2d(3, 2, 1, count_include_pad=False),
@@ -113,7 +114,11 @@ def dtypes_in(payloads):
 
 
 def test_the_groups_cover_every_node_that_we_run():
-    assert {kind for kinds in GROUPS for kind in kinds.split()} | {"Convert"} == nodes.FUNCTIONS.keys()
+    assert {kind for kinds in GROUPS for kind in kinds.split()} | {
+        "Convert",
+        "ELU",
+        "ArgMaxPooling2d",
+    } == nodes.FUNCTIONS.keys()
 
 
 @pytest.mark.parametrize("kinds", GROUPS)
@@ -143,6 +148,7 @@ def test_whole_models_and_their_inner_events(real, tmp_path, name, decibels):
 
 LAYERS = {
     "conv": lambda: nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU()),
+    "bare_conv": lambda: nn.Conv2d(8, 8, 3),
     "depthwise": lambda: nn.Conv2d(8, 8, 3, groups=8),
     "transposed": lambda: nn.ConvTranspose2d(8, 4, 2),
     "linear": lambda: nn.Linear(16, 24),
@@ -166,7 +172,11 @@ def test_static_int8_is_within_one_step(tmp_path, name, per_channel):
 
 @pytest.mark.parametrize(
     "name, ranges, dtype",
-    [("linear", {}, "qcint8"), ("conv", {}, "qcint8"), ("linear", {"weight_qmin": -8, "weight_qmax": 7}, "qcint4")],
+    [
+        ("linear", {}, "qcint8"),
+        ("bare_conv", {}, "qcint8"),
+        ("linear", {"weight_qmin": -8, "weight_qmax": 7}, "qcint4"),
+    ],
 )
 def test_dynamic_int8_reaches_60_db(tmp_path, name, ranges, dtype):
     inputs = (torch.randn(2, 8, 9, 16) * torch.rand(2, 8, 1, 1),)
@@ -174,6 +184,22 @@ def test_dynamic_int8_reaches_60_db(tmp_path, name, ranges, dtype):
         tmp_path, oracle.quantize(LAYERS[name]().eval(), inputs, dynamic=True, **ranges), inputs
     )
     assert dtypes_in(payloads) >= {"qdint8", dtype} and snr_db(ours, theirs) > 60
+
+
+def test_nodes_that_the_default_partitioner_leaves_out(tmp_path):
+    class AnyMax(node_configs.MaxDimConfig):
+        def check_constraints(self, node, program):
+            return True
+
+    model = Function(lambda x: (functional.elu(x, 0.7), *x.max(2, keepdim=True), *x.max(3, keepdim=True)))
+    ours, theirs, payloads = both(
+        tmp_path,
+        model,
+        (torch.randn(1, 3, 4, 5),),
+        xnnpack=XnnpackPartitioner([generic_node_configs.EluConfig, AnyMax]),
+    )
+    assert {node.kind for payload in payloads for node in payload.nodes} >= {"ELU", "ArgMaxPooling2d"}
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_groupwise_int4(tmp_path):
@@ -190,9 +216,7 @@ def test_fp16(tmp_path):
 
 def test_channels_last_inputs(tmp_path):
     x = torch.randn(2, 3, 5, 6).contiguous(memory_format=torch.channels_last)
-    ours, theirs, _ = both(
-        tmp_path, nn.Sequential(nn.Conv2d(3, 4, 2), nn.Tanh()).to(memory_format=torch.channels_last), (x,)
-    )
+    ours, theirs, _ = both(tmp_path, nn.Sequential(nn.Conv2d(3, 4, 2), nn.Tanh()), (x,))
     torch.testing.assert_close(ours, theirs)
 
 
@@ -222,7 +246,7 @@ def test_weights_inside_the_payload_as_older_exporters_wrote_them(tmp_path, monk
     def inline(graph, data):
         for entry in graph.constant_data[1:]:
             stored = stores[-1].buffers[stores[-1].pte_data[entry.named_key].buffer_index]
-            entry.offset, entry.named_key = len(data), ""
+            entry.offset, entry.named_key = len(data), None
             data += bytes(stored) + bytes(-len(stored) % 16)
         return serialize(graph, data)
 

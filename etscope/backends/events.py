@@ -49,6 +49,16 @@ class Kernel:
     details: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass
+class InnerValue:
+    """What a tensor that a delegate logs may be."""
+
+    # Pairs of the node that does the work and the node whose output the tensor then is.
+    candidates: list[tuple[Node, Node]]
+    orders: tuple[tuple[int, ...], ...] = ()  # Permutations that it may need, to be laid out as in the graph.
+    precision: str | None = None  # "bfloat16" or "quantized", if the backend rounds more coarsely than the graph.
+
+
 class Unexplained(Exception):
     """The events cannot have come from this payload or graph."""
 
@@ -67,6 +77,13 @@ class EventReader:
             kernel.clock = HOST_CLOCK if event.inside_call else "delegate"
         nest_by_time(site.events, kernels)
         return kernels
+
+    def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
+        """For those of `ids` that can be placed in the graph."""
+        kernels = {debug_id: mapped_kernel(site, debug_id, debug_id) for debug_id in ids}
+        return {
+            debug_id: InnerValue([(each.nodes[0], each.nodes[-1])]) for debug_id, each in kernels.items() if each.nodes
+        }
 
     def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[tuple[int | None, str, int]]:
         """(debug handle, key that is equal for shared data, bytes) for each weight; empty if the payload is opaque."""

@@ -11,7 +11,20 @@ import typer
 from etscope import __version__, progress
 from etscope.errors import EtscopeError
 
-COMMANDS = ("demo", "inspect", "info", "profile", "run", "bench")
+COMMANDS = (
+    "demo",
+    "inspect",
+    "info",
+    "numerics",
+    "diff",
+    "check",
+    "baseline",
+    "bundle",
+    "verify",
+    "profile",
+    "run",
+    "bench",
+)
 
 app = typer.Typer(
     help="Profile and debug ExecuTorch models. Start with `etscope demo`.",

@@ -26,6 +26,9 @@ CaptureArgument = Annotated[
 ]
 MethodOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this method.")]
 WarmupOption = Annotated[int, typer.Option(min=0, metavar="N", help="Drop each method's first N runs in each process.")]
+AutoWarmupOption = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Runs to drop per process; by default an eighth, from 1 to 5.")
+]
 TopOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N rows.")]
 UnitOption = Annotated[str, typer.Option(metavar="ns|us|ms|s", help="The unit of times.")]
 EtrecordOption = Annotated[str | None, _file("--etrecord", "The ETRecord.")]

@@ -55,6 +55,7 @@ class Output:
         junit: Callable[[], str] | None = None,
     ) -> None:
         """`text` and `markdown` replace the plain rendering. `optional` columns give way in a narrow terminal."""
+        from etscope.frames import to_parquet
         from etscope.visualization import formats, terminal
 
         notes = table.attrs.get("notes", ())
@@ -69,7 +70,7 @@ class Output:
             "csv": lambda: formats.to_delimited(table, ","),
             "tsv": lambda: formats.to_delimited(table, "\t"),
             "markdown": markdown or (lambda: formats.to_markdown(table)),
-            "parquet": lambda: formats.to_parquet(table),
+            "parquet": lambda: to_parquet(table),
             "junit": junit,
         }
         render = renderers[self.format]

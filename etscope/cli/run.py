@@ -21,8 +21,8 @@ def run(
     running: RunOptions,
 ) -> None:
     """Run a program and save a capture."""
+    from etscope.runtime.session import RunSettings
     from etscope.workflows.profiling import run_program
-    from etscope.workflows.running import RunSettings
 
     settings = RunSettings(**running.settings())
     show_new_capture(

@@ -123,7 +123,7 @@ class Graph:
                 names.update(node.outputs)
         return names
 
-    @property
+    @cached_property
     def output_names(self) -> list[str]:
         return [port.value.name for port in self.outputs if isinstance(port.value, Ref)]
 

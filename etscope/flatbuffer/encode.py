@@ -13,15 +13,43 @@ _SLOT_WRITERS = {
 }  # fmt: skip
 
 
+_LARGE = 1 << 12
+
+
+class _Builder(flatbuffers.Builder):
+    def __init__(self, large: int | None) -> None:
+        super().__init__(1 << 16)
+        self.large = large
+        self.deferred: list[tuple[int, Bytes, Any]] = []  # Each with its reference's distance from the end.
+
+
 def encode(root: Layout, table: dict[str, Any], identifier: bytes) -> bytearray:
-    builder = flatbuffers.Builder(1 << 16)
+    return _finish(_Builder(None), root, table, identifier)
+
+
+def encode_chunks(root: Layout, table: dict[str, Any], identifier: bytes) -> list[Any]:
+    """Pieces to write in order. Large byte vectors follow the tables as they are, so they are never copied."""
+    builder = _Builder(_LARGE)
+    head = _finish(builder, root, table, identifier)
+    chunks, size = list[Any]([head]), len(head)
+    for from_end, field, data in builder.deferred:
+        padding, reference = -(size + 4) % max(field.alignment, 4), len(head) - from_end
+        if size + padding + 4 + len(data) >= 1 << 31:
+            raise OverflowError("a FlatBuffer ends at 2 GB")
+        SCALARS["u32"].pack_into(head, reference, size + padding - reference)
+        chunks += [bytes(padding) + SCALARS["u32"].pack(len(data)), data]
+        size += padding + 4 + len(data)
+    return chunks
+
+
+def _finish(builder: _Builder, root: Layout, table: dict[str, Any], identifier: bytes) -> bytearray:
     builder.ForceDefaults(True)  # Or -0.0 would be taken for the default.
     builder.Finish(_table(builder, root, table), file_identifier=identifier)
     return builder.Output()
 
 
-def _table(builder: flatbuffers.Builder, layout: Layout, table: dict[str, Any]) -> int:
-    scalars, references = [], []
+def _table(builder: _Builder, layout: Layout, table: dict[str, Any]) -> int:
+    scalars, references, deferred = [], [], []
     for name, slot, field in layout.fields:
         if (value := table.get(name)) is None:
             continue
@@ -29,6 +57,8 @@ def _table(builder: flatbuffers.Builder, layout: Layout, table: dict[str, Any]) 
             tag = [member for member, _ in field.members].index(value[0])
             scalars.append(("u8", slot, tag + 1))
             references.append((slot + 1, _table(builder, field.members[tag][1], value[1])))
+        elif isinstance(field, Bytes) and builder.large and len(value) > builder.large:
+            deferred.append((slot, field, value))
         elif field in SCALARS:
             scalars.append((str(field), slot, value))
         else:
@@ -38,10 +68,13 @@ def _table(builder: flatbuffers.Builder, layout: Layout, table: dict[str, Any]) 
         getattr(builder, f"Prepend{_SLOT_WRITERS[kind]}Slot")(slot, value, 0)
     for slot, offset in references:
         builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+    for slot, field, value in deferred:
+        builder.PrependUint32Slot(slot, 0, 0)
+        builder.deferred.append((builder.Offset(), field, value))
     return builder.EndObject()
 
 
-def _referenced(builder: flatbuffers.Builder, field: Field, value: Any) -> int:
+def _referenced(builder: _Builder, field: Field, value: Any) -> int:
     if isinstance(field, Layout):
         return _table(builder, field, value)
     if isinstance(field, Bytes):

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from etscope.bundled_program.bundle import Bundle
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.merge import merge
 from etscope.etdump.reader import read_trace
 from etscope.etdump.salvage import salvage_trace
 from etscope.etdump.trace import Trace
 from etscope.etrecord.record import Record
-from etscope.files.blob import Blob, Source, open_blob
-from etscope.files.kinds import Kind, require
+from etscope.files.blob import Blob, Source
 from etscope.inspector.capture_files import CaptureFiles, find_files
 from etscope.inspector.manifest import Manifest, read_manifest
 from etscope.program.model import Program
@@ -32,7 +32,7 @@ class Capture:
     program: Program | None = None
     external_data: dict[str, memoryview] = field(default_factory=dict)
     debug_buffer: Blob | None = None
-    bundle: Blob | None = None
+    bundle: Bundle | None = None
     manifest: Manifest | None = None
     ticks: str = "ns"  # What its kind of file suggests that the clock counts.
     notes: list[str] = field(default_factory=list)
@@ -88,9 +88,8 @@ def open_capture(
         ticks="cycles" if found.from_console_log else "ns",
         notes=[_salvage_note(trace) for trace in traces if trace.lost_blocks != 0],
     )
-    if bundle is not None:
-        capture.bundle = open_blob(bundle)
-        require(capture.bundle, Kind.BUNDLE)
+    if named := found.only("bundle", bundle):
+        capture.bundle = Bundle(named)
     files = {
         "model.etrecord": found.only("record", etrecord),
         "model.pte": found.only("program", pte),
@@ -99,6 +98,8 @@ def open_capture(
         "capture.json": found.only("manifest"),
         "calls.npz": found.only("calls"),
     }
+    if capture.bundle and pte is None:
+        files["model.pte"] = capture.bundle._program
     if blob := files["model.etrecord"]:
         capture.record = Record(blob)
     if blob := files["model.pte"]:

@@ -78,6 +78,8 @@ def find_files(capture: Source) -> CaptureFiles:
                 files.add(gunzip(Blob(f"{blob.name}/{name}", archive.read(name))))
     elif kind in (Kind.TRACE, Kind.LOG, Kind.PROGRAM):
         files.add(blob)
+    elif kind is Kind.BUNDLE:
+        files.candidates["bundle"] = [blob]
     else:
         raise wrong_kind(blob, kind, "a trace or a capture")
     return files

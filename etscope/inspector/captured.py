@@ -9,7 +9,7 @@ import pandas as pd
 from etscope.errors import UsageError
 from etscope.etdump.debug_buffer import LoggedValue, logged_value
 from etscope.etdump.trace import DELEGATE_CALL, Origin, ValueKind
-from etscope.inspector.frames import TEXT, WHOLE, make_table
+from etscope.frames import TEXT, WHOLE, make_table
 from etscope.inspector.sites import Site
 from etscope.inspector.timings import Timings
 from etscope.tensors import TensorType

@@ -1,6 +1,7 @@
 """Ask each delegate's backend what its events stand for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from etscope import registry
 from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent
@@ -26,12 +27,24 @@ def explain(
 ) -> list[Kernel]:
     """Raises Unexplained if the events cannot be this model's."""
     backend = backend_of(model, instruction, [event.name for event in events])
+    with reading_payload(program, model, instruction):
+        return event_reader(backend).explain(delegate_site(model, instruction, events, with_record=with_record))
+
+
+def delegate_site(
+    model: MethodModel, instruction: int, events: Sequence[LoggedEvent] = (), *, with_record: bool = True
+) -> DelegateSite:
     site = DelegateSite(events, model.payload(instruction))
     if with_record and instruction in model.maps.delegates:
         site.graph, site.handles = model.graph, model.maps.handles.get(instruction, ())
         site.handles_by_id = model.maps.delegates[instruction].handles_by_id
+    return site
+
+
+@contextmanager
+def reading_payload(program: str, model: MethodModel, instruction: int) -> Iterator[None]:
     try:
-        return event_reader(backend).explain(site)
+        yield
     except Damage as damage:
-        cause = f"the {backend} payload of instruction {instruction} in {model.name} is damaged: {damage}"
+        cause = f"the delegate payload of instruction {instruction} in {model.name} is damaged: {damage}"
         raise FormatError(program, cause, "Copy or export the program again.") from None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from etscope.bundled_program.bundle import Bundle
 from etscope.etdump import trace as names
 from etscope.etdump.console_log import extract
 from etscope.etdump.reader import read_trace
@@ -16,10 +17,11 @@ from etscope.etrecord.graph import Graph, Port, Ref
 from etscope.etrecord.record import Record
 from etscope.files.blob import Blob, Source, open_blob
 from etscope.files.kinds import Kind, recognise, wrong_kind
-from etscope.inspector.frames import REAL, TEXT, WHOLE, make_table
+from etscope.frames import REAL, TEXT, WHOLE, make_table
 from etscope.inspector.listing import native_op
 from etscope.program.model import KernelCall, Program
 from etscope.program.reader import read_external_data, read_program
+from etscope.tensors import TensorData
 
 _Rows = Iterator[dict[str, Any]]
 
@@ -34,6 +36,7 @@ def file_info(source: Source) -> pd.DataFrame:
         Kind.PROGRAM: _program_file,
         Kind.DATA: _data,
         Kind.LOG: _log,
+        Kind.BUNDLE: _bundle,
     }
     if kind not in describers:
         raise wrong_kind(blob, kind, "a trace, record, program, weights file or bundle")
@@ -86,6 +89,30 @@ def _program(program: Program) -> _Rows:
         yield from _counts(
             "operator", name, Counter(call.full_name for call in method.instructions if isinstance(call, KernelCall))
         )
+
+
+def _bundle(blob: Blob) -> _Rows:
+    def describe(values: list[Any]) -> str:
+        return ", ".join(str(value.type) if isinstance(value, TensorData) else repr(value) for value in values)
+
+    bundle = Bundle(blob)
+    program, parts = read_program(bundle._program), Counter[str]()
+    for suite in bundle.suites:
+        cases = suite.test_cases
+        detail = f"({describe(cases[0].inputs)}) -> ({describe(cases[0].expected_outputs)}); " if cases else ""
+        yield {
+            "section": "suite",
+            "name": suite.method_name,
+            "detail": f"{detail}{len(cases)} cases",
+            "count": len(cases),
+        }
+        for case in cases:
+            for part, values in (("test inputs", case.inputs), ("expected outputs", case.expected_outputs)):
+                parts[part] += sum(len(value.data) for value in values if isinstance(value, TensorData))
+    yield from _program(program)
+    yield from _sizes(
+        {f"program: {part}": size for part, size in program.sizes.items()} | parts, len(blob.data), "tables and padding"
+    )
 
 
 def _data(blob: Blob) -> _Rows:

@@ -1,8 +1,9 @@
 """The Inspector: one capture, and every question that can be asked of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
@@ -10,10 +11,10 @@ from etscope.errors import UsageError
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Source
+from etscope.frames import with_notes
 from etscope.inspector import time_tables
 from etscope.inspector.capture import Capture, open_capture
 from etscope.inspector.captured import tensor_table
-from etscope.inspector.frames import with_notes
 from etscope.inspector.model import method_models
 from etscope.inspector.notes import timing_notes
 from etscope.inspector.summary import Summary, summarise
@@ -112,6 +113,46 @@ class Inspector:
         A tensor in the `value` column is a TensorData: its bytes are read only when `.numpy()` is used.
         """
         return tensor_table(self._timings, self._first_captured_run() if run is None else run)
+
+    def numerics(
+        self,
+        *,
+        run: int | None = None,
+        method: str | None = None,
+        inputs: Source | None = None,
+        outputs: Source | None = None,
+        min_snr_db: float | Mapping[str, float] | None = None,
+        metrics: Mapping[str, Callable[[Any, Any], float]] | None = None,
+    ) -> pd.DataFrame:
+        """Compare the runtime's tensors with the record's graph, in running order; by default each method's first run.
+
+        `attrs` has `verdict`, `coverage`, `first_divergence` and `first_non_finite`. `inputs` and `outputs` are .npz
+        files. `min_snr_db` is one threshold, or one for each of "float", "half", "bfloat16" and "quantized". Each of
+        `metrics` takes (runtime, reference) torch tensors and adds a column.
+        """
+        from etscope.inspector.numerics.analysis import Request, numerics
+
+        timings = self._timings if self._capture.trace is not None else None
+        return numerics(
+            self._capture, self._models, timings, Request(run, method, inputs, outputs, min_snr_db, metrics or {})
+        )
+
+    def quantization_error(
+        self, *, method: str | None = None, inputs: Source | None = None, float_etrecord: Source | None = None
+    ) -> pd.DataFrame:
+        """The layers of a quantized graph, by the harm that quantizing each does to the output."""
+        from etscope.inspector.numerics.quantization import quantization_error
+
+        return quantization_error(self._capture, self._models, method, inputs, float_etrecord)
+
+    def check(self, budgets: Any = "pyproject.toml") -> pd.DataFrame:
+        """Each limit and what was measured; `attrs["verdict"]` is "passed" or "failed".
+
+        `budgets` is a TOML file or dicts.
+        """
+        from etscope.inspector.regression.budgets import check_budgets
+
+        return check_budgets(self, budgets)
 
     def save(self, folder: PathLike) -> None:
         """Write the capture's files into a folder."""

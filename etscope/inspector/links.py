@@ -52,7 +52,7 @@ def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool
         elif conflict := _conflict(entry, nodes, graph):
             links.conflicts.append(f"instruction {number} {conflict}")
         else:
-            same = _same_op(entry, nodes)
+            same = same_op(entry, nodes)
             main = same[0] if same else principal(nodes)
             assert main is not None
             links.by_instruction[number] = Link(graph.layer(main), nodes, same[0] if len(same) == 1 else None)
@@ -91,7 +91,7 @@ def _structure_conflict(listing: Listing, maps: MethodMap, complete: bool) -> st
     return None
 
 
-def _same_op(entry: Entry, nodes: list[Node]) -> list[Node]:
+def same_op(entry: Entry, nodes: list[Node]) -> list[Node]:
     op = "view_copy" if entry.op == "et_view" else (entry.op or "").removesuffix("_")
     same = [node for node in nodes if node.op == op]
     return same if same or entry.op else nodes[: len(nodes) == 1]
@@ -102,7 +102,7 @@ def _conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | None:
         return None
     if any(node.op in _DECOMPOSED_LATER or node.subgraphs for node in nodes):
         return None
-    same = _same_op(entry, nodes)
+    same = same_op(entry, nodes)
     if not same:
         # Quantized patterns are fused late, under names such as embedding_byte and quantized_add.
         fused = any(node.is_quantization or node.op.strip("_") in entry.op for node in nodes)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.frames import REAL, TEXT, make_table, records
+from etscope.frames import REAL, TEXT, make_table, records
 from etscope.inspector.time_tables import additive_rows
 
 

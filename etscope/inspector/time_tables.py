@@ -10,7 +10,7 @@ import pandas as pd
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
 from etscope.etrecord.provenance import ancestors
-from etscope.inspector.frames import REAL, TEXT, WHOLE, column, make_table, records
+from etscope.frames import REAL, TEXT, WHOLE, column, make_table, records
 from etscope.inspector.runs import Role
 from etscope.inspector.timings import Timings
 from etscope.inspector.units import Units

@@ -3,13 +3,12 @@
 import csv
 import io
 import json
-import math
 import re
 from typing import Any
 
 import pandas as pd
 
-from etscope.inspector.frames import records
+from etscope.frames import records, strict
 from etscope.visualization.text import cell, printable
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -18,17 +17,6 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~!#$@:]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\
 
 def to_json(table: pd.DataFrame) -> str:
     return json.dumps(strict({"rows": records(table), "notes": []} | table.attrs), indent=1, allow_nan=False) + "\n"
-
-
-def strict(value: Any) -> Any:
-    """JSON has no NaN or infinity: NaN becomes null, and infinity the largest number."""
-    if isinstance(value, dict):
-        return {key: strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else math.copysign(1e308, value)
-    return value
 
 
 def to_delimited(table: pd.DataFrame, delimiter: str) -> str:
@@ -71,12 +59,3 @@ def to_markdown(table: pd.DataFrame) -> str:
 
 def markdown_notes(notes: Any) -> str:
     return "\n" * bool(notes) + "".join(f"- {markdown_text(note)}\n" for note in notes)
-
-
-def to_parquet(table: pd.DataFrame) -> bytes:
-    """Text columns are typed as text even when they are all null, so that files can be read together."""
-    typed = table.copy()
-    for name in table.select_dtypes(object):
-        typed[name] = pd.array([value and value.encode("utf-8", "replace").decode() for value in table[name]], "string")
-    typed.attrs = strict(table.attrs)
-    return typed.to_parquet(index=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 from rich.cells import cell_len
 
-from etscope.inspector.frames import records
+from etscope.frames import records
 from etscope.inspector.summary import Summary, short_op
 from etscope.visualization.text import cell, clip, number, printable, short_path
 

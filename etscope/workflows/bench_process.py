@@ -13,8 +13,9 @@ from etscope.files.blob import open_blob
 from etscope.inspector.numerics.metrics import snr_db
 from etscope.program.lifetimes import lifetimes
 from etscope.program.reader import read_program
+from etscope.runtime.session import RunSettings, Session
 from etscope.runtime.signature import flatten, from_saved
-from etscope.workflows.running import RunSettings, Session, drop_warmup
+from etscope.workflows.running import drop_warmup
 
 
 def measure(folder: Path, calls_path: str, trace_name: str, settings: RunSettings) -> dict[str, Any]:

@@ -24,12 +24,13 @@ from etscope.calls import FILE_NAME, SavedCall, write_calls
 from etscope.errors import ExecutionError, UsageError
 from etscope.export.lowering import export_methods, find_lowering
 from etscope.files import atomic
+from etscope.frames import FLAG, REAL, TEXT, make_table, with_notes
 from etscope.inspector import manifest
-from etscope.inspector.frames import FLAG, REAL, TEXT, make_table, with_notes
+from etscope.runtime.session import RunSettings
 from etscope.workflows import machine
 from etscope.workflows.factory import load_model
 from etscope.workflows.profiling import split_options, write_model
-from etscope.workflows.running import RunSettings, as_data, capture_folder
+from etscope.workflows.running import as_data, capture_folder
 
 _EXACT_DB, _LOWBIT_DB = 60.0, 15.0
 

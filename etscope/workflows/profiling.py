@@ -19,9 +19,10 @@ from etscope.inspector.capture import open_capture
 from etscope.inspector.capture_files import find_files
 from etscope.inspector.inspector import Inspector
 from etscope.runtime.loading import method_named
+from etscope.runtime.session import RunSettings
 from etscope.runtime.signature import from_saved, placeholder_inputs
 from etscope.workflows.executorch_lowering import lower_with_executorch
-from etscope.workflows.running import Call, RunSettings, capture_folder, record_runs
+from etscope.workflows.running import Call, capture_folder, record_runs
 
 
 def profile(

@@ -1,8 +1,9 @@
 """The events of `lowbit`. Each carries its kernel's name and the reason for that choice, on two lines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from etscope.backends.events import DelegateSite, EventReader, Kernel
+from etscope.backends.events import DelegateSite, EventReader, InnerValue, Kernel
 from etscope.backends.lowbit.payload import read_plan
 
 
@@ -13,6 +14,9 @@ class LowbitEvents(EventReader):
             name, _, reason = event.metadata.decode("utf-8", "replace").partition("\n")
             kernel.details = {"kernel": name, "kernel_reason": reason}
         return kernels
+
+    def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
+        return {debug_id: replace(value, precision="quantized") for debug_id, value in super().inner_values(site, ids).items()}
 
     def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[tuple[int | None, str, int]]:
         sizes = (

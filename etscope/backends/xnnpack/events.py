@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from etscope.backends.events import DelegateSite, EventReader, Kernel, Unexplained
+from etscope.backends.events import DelegateSite, EventReader, InnerValue, Kernel, Unexplained
 from etscope.backends.xnnpack.alignment import align
 from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, graph_node, node_kernels
+from etscope.backends.xnnpack.inner_values import inner_values
 from etscope.backends.xnnpack.payload import PayloadNode, read_payload
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
@@ -50,6 +51,9 @@ class XnnpackEvents(EventReader):
                 kernel.op = next((node.op for node in siblings if kind in FAMILIES_OF_OP.get(node.op, ())), None)
             kernels.append(replace(kernel, name=event.name))
         return kernels
+
+    def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
+        return inner_values(read_payload(site.payload), site) if site.payload is not None else {}
 
     def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[tuple[int | None, str, int]]:
         graph, found = read_payload(payload), []

@@ -102,9 +102,11 @@ def graph_node(node: PayloadNode, graph: GraphIndex) -> Node | None:
     return next((each for each in nodes if each.op in OPS_OF_NODE.get(node.kind, ())), principal(nodes))
 
 
-def fused_into(origin: Node, graph: GraphIndex, absorbed: set[int]) -> list[Node]:
+def fused_after(origin: Node, graph: GraphIndex, absorbed: set[int]) -> list[Node]:
     """The batch norm and activation that follow `origin` and have no node of their own."""
     fused, last = list[Node](), origin
+    if origin.op not in ("convolution", "linear", "addmm", "add", "sub", "mul") and "norm" not in origin.op:
+        return fused
     while len(users := graph.owner[last].users(last)) == 1 and len(fused) < 4:
         last = users[0]
         if last.op not in _FUSABLE or last.handle not in absorbed:
@@ -116,9 +118,8 @@ def fused_into(origin: Node, graph: GraphIndex, absorbed: set[int]) -> list[Node
 
 
 def _link(kernel: Kernel, origin: Node, graph: GraphIndex, absorbed: set[int]) -> None:
-    takes_activation = origin.op in ("convolution", "linear", "addmm", "add", "sub", "mul") or "norm" in origin.op
     kernel.op, kernel.layer = origin.op, graph.layer(origin).inferred()
-    kernel.nodes = (origin, *(fused_into(origin, graph, absorbed) if takes_activation else ()))
+    kernel.nodes = (origin, *fused_after(origin, graph, absorbed))
 
 
 def _has_quantized_weight(node: Node, graph: GraphIndex) -> bool | None:

@@ -1,5 +1,6 @@
-"""What all tables share: notes in `attrs`, and nullable columns."""
+"""What all tables share: notes in `attrs`, nullable columns, and their plain forms."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -34,3 +35,23 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
         for _, values in table.items()
     ]
     return [dict(zip(table.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def strict(value: Any) -> Any:
+    """JSON has no NaN or infinity: NaN becomes null, and infinity the largest number."""
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else math.copysign(1e308, value)
+    return value
+
+
+def to_parquet(table: pd.DataFrame) -> bytes:
+    """Text columns are typed as text even when they are all null, so that files can be read together."""
+    typed = table.copy()
+    for name in table.select_dtypes(object):
+        typed[name] = pd.array([value and value.encode("utf-8", "replace").decode() for value in table[name]], "string")
+    typed.attrs = strict(table.attrs)
+    return typed.to_parquet(index=False)

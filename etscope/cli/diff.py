@@ -1,0 +1,48 @@
+from typing import Annotated
+
+import typer
+
+from etscope.cli.options import AutoWarmupOption, CaptureOptions, TopOption, with_option_groups
+from etscope.cli.output import Output
+
+_SIDE = "A trace, a capture, a folder of captures from separate processes, or a baseline."
+
+
+@with_option_groups
+def diff(
+    base: Annotated[str, typer.Argument(metavar="BASE", help=_SIDE)],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The same.")],
+    *,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive result too.")] = False,
+    warmup: AutoWarmupOption = None,
+    threshold: Annotated[float, typer.Option(help="The least change in a method's total that matters.")] = 0.05,
+    layer_threshold: Annotated[float, typer.Option(help="The same for a layer.")] = 0.2,
+    min_share: Annotated[
+        float, typer.Option(help="The least part of the total that a layer's change must be.")
+    ] = 0.0075,
+    noise: Annotated[float, typer.Option(help="The uniform shift that one process a side cannot rule out.")] = 0.35,
+    top: TopOption = None,
+    files: CaptureOptions,
+    out: Output,
+) -> None:
+    """Did it get slower, and where? Exits 1 on a regression."""
+    from etscope.inspector.regression.diff import diff as compare
+    from etscope.visualization.comparisons import diff_junit, diff_markdown, diff_text
+
+    rows = compare(
+        base,
+        new,
+        warmup=warmup,
+        threshold=threshold,
+        layer_threshold=layer_threshold,
+        min_share=min_share,
+        noise=noise,
+        **vars(files),
+    ).rows
+    out.table(
+        rows.head(top) if top else rows,
+        text=lambda: diff_text(rows, out.width, top or 15),
+        markdown=lambda: diff_markdown(rows, top or 15),
+        junit=lambda: diff_junit(rows, strict),
+    )
+    raise typer.Exit(rows.attrs["verdict"] == "regression" or (strict and rows.attrs["verdict"] == "inconclusive"))

@@ -1,0 +1,1 @@
+"""Did a change make it slower, and is it within budget?"""

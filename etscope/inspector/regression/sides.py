@@ -1,0 +1,55 @@
+"""Open whatever was given as a side: a trace, a capture, a folder of captures, a baseline, an Inspector, or a list."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from etscope import progress
+from etscope.errors import UsageError
+from etscope.files import atomic
+from etscope.files.blob import open_blob
+from etscope.inspector.capture_files import find_files, list_folder
+from etscope.inspector.inspector import Inspector
+from etscope.inspector.regression.baseline import baseline_text, is_baseline, read_baseline
+from etscope.inspector.regression.sample import Sample, pooled, sample_of
+
+
+def open_side(side: Any, warmup: int | None, options: dict[str, Any]) -> Sample:
+    """`options` go to `Inspector.open`."""
+    if isinstance(side, Inspector):
+        return sample_of(side._timings, side._units, warmup)
+    if isinstance(side, list | tuple):
+        if not side:
+            raise UsageError("diff", "a side has no captures", "Give at least one.")
+        samples = [open_side(each, warmup, options) for each in progress.track(side, "Reading captures")]
+        return pooled(samples[0].name + (f" and {len(side) - 1} more" if len(side) > 1 else ""), samples)
+    if isinstance(side, str | os.PathLike) and os.path.isdir(side):
+        if members := captures_in(side):
+            shared = find_files(side)  # The program and record may lie once, beside the captures.
+            defaults = {
+                option: shared.only(role, options.get(option))
+                for option, role in (("etrecord", "record"), ("pte", "program"))
+            }
+            return pooled(
+                os.fspath(side),
+                [open_side(each, warmup, options | defaults) for each in progress.track(members, "Reading captures")],
+            )
+    elif is_baseline(side := open_blob(side)):
+        return read_baseline(side)
+    return open_side(Inspector.open(side, **options), warmup, options)
+
+
+def captures_in(folder: str | os.PathLike[str]) -> list[Path]:
+    """The captures inside a folder that is not one itself."""
+    files = find_files(folder)
+    if files.traces or "trace" in files.unreadable:
+        return []
+    inner = (path for path in list_folder(folder) if path.is_dir() or path.suffix == ".zip")
+    return [
+        path for path in inner if not path.is_dir() or (found := find_files(path)).traces or "trace" in found.unreadable
+    ]
+
+
+def save_baseline(captures: Any, path: atomic.PathLike, *, warmup: int | None = None, **options: Any) -> None:
+    """Write the timings of a side of `diff` to a small file with no weights. `options` go to `Inspector.open`."""
+    atomic.write(path, baseline_text(open_side(captures, warmup, options)))
