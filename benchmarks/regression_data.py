@@ -25,7 +25,7 @@ program = Runtime.get().load_program(sys.argv[1], enable_etdump=True)
 method, inputs = program.load_method("forward"), torch.load(sys.argv[2])
 for _ in range(int(sys.argv[4])):
     method.execute(inputs)
-program.write_etdump_result_to_file(sys.argv[3])
+program.write_etdump_result_to_file(sys.argv[3], None)
 """
 
 

@@ -12,6 +12,10 @@ _BUILT_IN: dict[Part, dict[str, str]] = {
         "XnnpackBackend": "etscope.backends.xnnpack.events:XnnpackEvents",
         "EtscopeFused": "etscope.backends.fused.events:FusedEvents",
         "EtscopeLowbit": "etscope.backends.lowbit.events:LowbitEvents",
+        "QnnBackend": "etscope.backends.qnn.events:QnnEvents",
+        "VulkanBackend": "etscope.backends.vulkan.events:VulkanEvents",
+        "CoreMLBackend": "etscope.backends.coreml.events:CoreMlEvents",
+        "EthosUBackend": "etscope.backends.ethos_u.events:EthosUEvents",
     },
     "execution": {
         "XnnpackBackend": "etscope.backends.xnnpack.execution:XnnpackBackend",

@@ -27,7 +27,9 @@ def leaving_out(module):
     """An XNNPACK partitioner that keeps one module's ops out of the delegate."""
 
     def unless_inside(check):
-        return lambda node, program: check(node, program) and all(path != module for path, _ in node.meta.get("nn_module_stack", {}).values())
+        return lambda node, program: (
+            check(node, program) and all(path != module for path, _ in node.meta.get("nn_module_stack", {}).values())
+        )
 
     partitioner = XnnpackPartitioner()
     for config in partitioner.target_partitioner_configs.values():

@@ -21,9 +21,7 @@ def their_verdict(path, method, case):
     data = path.read_bytes()
     bundle = portable_lib._load_bundled_program_from_buffer(data)
     try:
-        bundle.verify_result_with_bundled_expected_output(
-            method, case, 1e-3, 1e-5
-        )
+        bundle.verify_result_with_bundled_expected_output(method, case, 1e-3, 1e-5)
     except RuntimeError:
         return False
     return True

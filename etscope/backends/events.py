@@ -47,6 +47,7 @@ class Kernel:
     unit: str | None = None  # "ns", "us", "cycles", "bytes" or "count"; None for the trace's own ticks.
     parent: int | None = None  # The event whose time includes this one's.
     details: dict[str, str] = field(default_factory=dict)
+    channels_last: bool = False  # `inputs` and `outputs` are the backend's own tensors, with images as NHWC.
 
 
 @dataclass
@@ -66,6 +67,8 @@ class Unexplained(Exception):
 class EventReader:
     """Explains events through the ETRecord's delegate map. Backends that know more override `explain`."""
 
+    host_ticks: str | None = None  # What the clock counts on devices that have this backend, if not nanoseconds.
+
     def recognises(self, names: Sequence[str]) -> bool:
         """Whether these event names can only be this backend's, for a trace that comes alone."""
         return False
@@ -75,8 +78,18 @@ class EventReader:
         kernels = [mapped_kernel(site, event.name, event.name) for event in site.events]
         for kernel, event in zip(kernels, site.events, strict=True):
             kernel.clock = HOST_CLOCK if event.inside_call else "delegate"
+            kernel.unit = (
+                "ticks" if event.start == 0 and not event.inside_call else None
+            )  # A bare count of who knows what.
         nest_by_time(site.events, kernels)
         return kernels
+
+    def fallback_advice(self, op: str) -> str:
+        """What to do about an op that was left out of this backend."""
+        return (
+            f"Replace {op} with ops that the backend supports, "
+            "or add a second partitioner (such as XNNPACK) that takes it."
+        )
 
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
         """For those of `ids` that can be placed in the graph."""

@@ -12,19 +12,8 @@ from etscope import __version__, progress
 from etscope.errors import EtscopeError
 
 COMMANDS = (
-    "demo",
-    "inspect",
-    "info",
-    "numerics",
-    "diff",
-    "check",
-    "baseline",
-    "bundle",
-    "verify",
-    "profile",
-    "run",
-    "bench",
-)
+    "demo inspect triage memory numerics diff check baseline report plot convert info profile run bench bundle verify"
+).split()
 
 app = typer.Typer(
     help="Profile and debug ExecuTorch models. Start with `etscope demo`.",

@@ -32,6 +32,9 @@ AutoWarmupOption = Annotated[
 TopOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N rows.")]
 UnitOption = Annotated[str, typer.Option(metavar="ns|us|ms|s", help="The unit of times.")]
 EtrecordOption = Annotated[str | None, _file("--etrecord", "The ETRecord.")]
+BaselineOption = Annotated[
+    str | None, typer.Option(metavar="BASE", help="Compare with this capture, folder of captures or baseline.")
+]
 DataOption = Annotated[str | None, _file("--data", "The external weights (.ptd).")]
 
 

@@ -45,9 +45,9 @@ def block_tables(buffer: Buffer) -> Tables:
     return Tables(buffer, buffer.follow(np.array([start]))).children(1)[1]
 
 
-def read_blocks(name: str, blocks: Tables) -> Trace:
-    """Raises Damage."""
-    buffer, reader = blocks.buffer, _EventReader()
+def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Trace:
+    """Raises Damage. `skip_unknown` passes over events that are of no kind."""
+    buffer, reader = blocks.buffer, _EventReader(skip_unknown)
     vectors, lengths = blocks.vectors(3, 4)
     if lengths.sum() * _SMALLEST_EVENT > buffer.size:
         raise Damage(f"it claims {lengths.sum():,} events, more than its {buffer.size:,} bytes can hold")
@@ -82,7 +82,8 @@ def _codes(tables: Tables, slot: int, strings: Interner) -> np.ndarray:
 
 
 class _EventReader:
-    def __init__(self) -> None:
+    def __init__(self, skip_unknown: bool) -> None:
+        self._skip_unknown = skip_unknown
         self.strings = Interner()
         self.shapes: dict[tuple[int, ...], int] = {}
         self.profile: list[ProfileEvents] = []
@@ -92,7 +93,7 @@ class _EventReader:
 
     def add(self, events: Tables, block: np.ndarray) -> None:
         (timed, profile), (allocated, allocations), (logged, debug) = (events.child(slot) for slot in range(3))
-        if len(timed) + len(allocated) + len(logged) != len(events):
+        if len(timed) + len(allocated) + len(logged) != len(events) and not self._skip_unknown:
             raise Damage("an event is not exactly one of a timing, an allocation and a value")
         if len(logged):
             self._add_debug(debug, block[logged], self._profile_count + np.searchsorted(timed, logged))
@@ -130,10 +131,10 @@ class _EventReader:
     def _add_debug(self, events: Tables, block: np.ndarray, before: np.ndarray) -> None:
         owners, values = events.child(2)
         if len(owners) != len(events):
-            raise _ValueDamage("a logged value has no content")
+            raise Damage("a logged value has no content")
         kind = values.scalar(0, "i1")
         if ((kind < 0) | (kind > max(ValueKind))).any():
-            raise _ValueDamage("a logged value has a type that does not exist")
+            raise Damage("a logged value has a type that does not exist")
         integer, real, is_output = np.zeros(len(kind), np.int64), np.zeros(len(kind)), np.zeros(len(kind), bool)
         for slot, dtype, wanted, column in (
             (3, "<i8", ValueKind.INT, integer),
@@ -182,7 +183,7 @@ class _EventReader:
     def _shape_codes(self, tensors: Tables, slot: int, *, check: bool) -> np.ndarray:
         vectors, ranks = tensors.vectors(slot, 8)
         if ranks.max(initial=0) > MAX_DIMENSIONS:
-            raise _ValueDamage(f"a tensor has {ranks.max()} dimensions; the limit is {MAX_DIMENSIONS}")
+            raise Damage(f"a tensor has {ranks.max()} dimensions; the limit is {MAX_DIMENSIONS}")
         codes = np.full(len(tensors), -1, np.int32)
         for rank in np.unique(ranks[ranks > 0]).tolist():
             group = np.flatnonzero(ranks == rank)
@@ -199,17 +200,13 @@ def _tensors(values: Tables, kind: np.ndarray) -> tuple[np.ndarray, Tables]:
     owners, alone = values.targets(1)
     wanted = kind[owners] == ValueKind.TENSOR
     if wanted.sum() != (kind == ValueKind.TENSOR).sum():
-        raise _ValueDamage("a logged tensor has no description")
+        raise Damage("a logged tensor has no description")
     list_owners, lists = values.child(2)
     in_list, listed = lists.children(0)
     listed_owners = list_owners[in_list]
     kept = kind[listed_owners] == ValueKind.TENSOR_LIST
     positions = np.concatenate([alone[wanted], listed.positions[kept]])
     return np.concatenate([owners[wanted], listed_owners[kept]]), Tables(values.buffer, positions)
-
-
-class _ValueDamage(Damage):
-    pass
 
 
 def _explain(blob: Blob, damage: Damage) -> FormatError:

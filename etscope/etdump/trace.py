@@ -103,7 +103,8 @@ class Trace:
     debug: DebugValues = field(default_factory=DebugValues)
     allocations: Allocations = field(default_factory=Allocations)
     allocators: Allocators = field(default_factory=Allocators)
-    lost_blocks: int | None = 0  # What salvage dropped; None if even their number is lost.
+    lost_blocks: int = 0  # What salvage dropped.
+    was_cut: bool = False  # Salvage kept only its timings.
 
     def text(self, code: int) -> str:
         return self.strings[code].decode("utf-8", "replace") if code >= 0 else ""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from etscope.etrecord.provenance import module_of, source_of
+from etscope.op_names import is_quantization_op, is_random_op
 from etscope.tensors import TensorType
 
 NOT_DELEGATED_KEY = "etscope_not_delegated"  # Node metadata: why the partitioners left the node out.
@@ -132,14 +133,6 @@ class Graph:
 
     def types_of(self, names: tuple[str, ...]) -> tuple[TensorType, ...]:
         return tuple(self.types[name] for name in names if name in self.types)
-
-
-def is_quantization_op(op: str) -> bool:
-    return op.startswith(("quantize_", "dequantize_", "choose_qparams"))
-
-
-def is_random_op(op: str) -> bool:
-    return op.startswith(("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential"))
 
 
 def _flatten(values: list[Any]) -> Iterator[Any]:

@@ -23,23 +23,19 @@ def source_of(stack_trace: str) -> str | None:
     return None
 
 
+def stack_entries(text: str) -> dict[str, tuple[str, str]]:
+    """`nn_module_stack` as torch has it: {key: (path, class)}."""
+    parts = ((key, *rest.rpartition(",")) for key, _, rest in (entry.partition(",") for entry in text.split(";")))
+    return {key: (path, kind) for key, path, comma, kind in parts if comma}
+
+
 @lru_cache(maxsize=4096)
-def module_stack(text: str) -> tuple[tuple[str, str], ...]:
-    """(name as in `named_modules()`, class) for each module that was running, outermost first."""
-    entries = []
-    for entry in text.split(";"):
-        _, _, rest = entry.partition(",")
-        path, comma, kind = rest.rpartition(",")
-        if comma and not path.startswith("_empty_nn_module_stack"):
-            if _DYNAMO_ROOT.match(path):
-                path = _DYNAMO_ITEM.sub(r".\1", _DYNAMO_ROOT.sub("", path)).removeprefix("_modules").lstrip(".")
-            entries.append((path, kind))
-    return tuple(entries)
-
-
 def module_of(text: str) -> str | None:
-    stack = module_stack(text)
-    return stack[-1][0] if stack else None
+    """The innermost module's name, as in `named_modules()`."""
+    paths = [path for path, _ in stack_entries(text).values() if not path.startswith("_empty_nn_module_stack")]
+    if paths and _DYNAMO_ROOT.match(paths[-1]):
+        return _DYNAMO_ITEM.sub(r".\1", _DYNAMO_ROOT.sub("", paths[-1])).removeprefix("_modules").lstrip(".")
+    return paths[-1] if paths else None
 
 
 def ancestors(module: str) -> list[str]:

@@ -8,6 +8,10 @@ from etscope.files.archive import Archive, is_zip
 from etscope.files.blob import Blob
 
 RECORD_MARKER = "ETRECORD_V0"
+NO_EVENTS_REMEDY = (
+    "Build the runtime with -DEXECUTORCH_ENABLE_EVENT_TRACER=ON (Android: EXECUTORCH_ANDROID_PROFILING=ON), "
+    "give it an ETDumpGen, and write the trace after the method has run."
+)
 _LOG_MARK = re.compile(rb"base64 -d *> *etdump\.bin")
 
 
@@ -57,6 +61,7 @@ def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
         return FormatError(blob.name, f"this is {found.value}, not {wanted}", remedy)
     if not blob.data:
         remedy = "Copy or write it again; an interrupted transfer or a full disk leaves files like this."
+        remedy += f" So does a runtime that traced nothing. {NO_EVENTS_REMEDY}" * ("trace" in wanted)
         return FormatError(blob.name, f"the file is empty, so it is not {wanted}", remedy)
     if is_lfs_pointer(blob):
         return FormatError(blob.name, "this is a Git LFS pointer, not the file itself", "Run `git lfs pull`.")

@@ -12,15 +12,11 @@ from etscope.etdump.salvage import salvage_trace
 from etscope.etdump.trace import Trace
 from etscope.etrecord.record import Record
 from etscope.files.blob import Blob, Source
+from etscope.files.kinds import is_lfs_pointer, recognise, wrong_kind
 from etscope.inspector.capture_files import CaptureFiles, find_files
 from etscope.inspector.manifest import Manifest, read_manifest
 from etscope.program.model import Program
 from etscope.program.reader import read_external_data, read_program
-
-NO_EVENTS_REMEDY = (
-    "Build the runtime with -DEXECUTORCH_ENABLE_EVENT_TRACER=ON (Android: EXECUTORCH_ANDROID_PROFILING=ON), "
-    "give it an ETDumpGen, and write the trace after the method has run."
-)
 
 
 @dataclass
@@ -86,7 +82,7 @@ def open_capture(
         merge(found.name, traces) if traces else None,
         np.repeat(np.arange(len(traces)), [len(trace.blocks.name) for trace in traces]),
         ticks="cycles" if found.from_console_log else "ns",
-        notes=[_salvage_note(trace) for trace in traces if trace.lost_blocks != 0],
+        notes=[_salvage_note(trace) for trace in traces if trace.lost_blocks or trace.was_cut],
     )
     if named := found.only("bundle", bundle):
         capture.bundle = Bundle(named)
@@ -108,7 +104,9 @@ def open_capture(
         capture.external_data = read_external_data(blob)
     if blob := files["capture.json"]:
         capture.manifest = read_manifest(blob)
-    capture.debug_buffer = files["debug.bin"]
+    capture.debug_buffer = blob = files["debug.bin"]
+    if blob and debug_buffer is not None and ((kind := recognise(blob)) or is_lfs_pointer(blob)):
+        raise wrong_kind(blob, kind, "a debug buffer")
     if capture.debug_buffer and sum(trace.is_tensor().any() for trace in traces) > 1:
         capture.debug_buffer = None
         capture.notes.append(
@@ -120,5 +118,8 @@ def open_capture(
 
 
 def _salvage_note(trace: Trace) -> str:
-    lost = "an unknown number" if trace.lost_blocks is None else trace.lost_blocks
-    return f"{trace.name} is damaged: {len(trace.blocks.name)} blocks (runs and loads) were salvaged, and {lost} lost."
+    counts = f"{len(trace.blocks.name)} blocks (runs and loads) were salvaged, and {trace.lost_blocks} lost"
+    return (
+        f"{trace.name} is {'cut short' if trace.was_cut else 'damaged'}: {counts}."
+        + " Only timings were recovered." * trace.was_cut
+    )

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from etscope import registry
 from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent
 from etscope.errors import Damage, FormatError
+from etscope.inspector.capture import Capture
 from etscope.inspector.model import MethodModel
 
 
@@ -20,6 +21,28 @@ def backend_of(model: MethodModel, instruction: int, event_names: Sequence[str])
     if instruction in model.maps.delegates:
         return model.maps.delegates[instruction].backend
     return next((name for name in registry.names("events") if event_reader(name).recognises(event_names)), None)
+
+
+def host_ticks(capture: Capture) -> str | None:
+    """What the trace's clock counts, if one of the capture's backends implies it."""
+    backends = {
+        each.backend
+        for method in (capture.program.methods.values() if capture.program else ())
+        for each in method.delegates
+    }
+    backends |= {
+        each.backend
+        for maps in (capture.record.methods.values() if capture.record else ())
+        for each in maps.delegates.values()
+    }
+    if not backends and capture.trace:
+        names = [capture.trace.text(code) for code in range(min(len(capture.trace.strings), 1000))]
+        backends = {
+            name
+            for name in registry.names("events")
+            if (reader := event_reader(name)).host_ticks and reader.recognises(names)
+        }
+    return next(filter(None, (event_reader(name).host_ticks for name in sorted(backends))), None)
 
 
 def explain(

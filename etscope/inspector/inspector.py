@@ -11,15 +11,21 @@ from etscope.errors import UsageError
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Source
-from etscope.frames import with_notes
+from etscope.frames import records, with_notes
 from etscope.inspector import time_tables
 from etscope.inspector.capture import Capture, open_capture
 from etscope.inspector.captured import tensor_table
+from etscope.inspector.delegates import host_ticks
+from etscope.inspector.graph_table import graph_table
+from etscope.inspector.memory import memory_table
 from etscope.inspector.model import method_models
 from etscope.inspector.notes import timing_notes
 from etscope.inspector.summary import Summary, summarise
+from etscope.inspector.timeline import timeline_table, typical_run
 from etscope.inspector.timings import Timings
+from etscope.inspector.triage.tables import delegation_table, findings_table
 from etscope.inspector.units import Units
+from etscope.inspector.work import roofline_table, steady_state
 
 GROUPINGS = ("event", "op", "module", "source", "backend", "method", "run", "span")
 
@@ -30,6 +36,7 @@ class Inspector:
     def __init__(self, capture: Capture, units: Units, run_methods: str | Sequence[str] | None = None) -> None:
         self._capture, self._units, self._run_methods = capture, units, run_methods
         self._models = method_models(capture)
+        self._last_events: tuple[tuple[str | None, int, str], pd.DataFrame] | None = None
 
     @classmethod
     def open(
@@ -57,7 +64,7 @@ class Inspector:
         )
         if opened.program is None:
             opened.require_trace()
-        inspector = cls(opened, Units(ticks or opened.ticks, clock_hz), run_methods)
+        inspector = cls(opened, Units(ticks or host_ticks(opened) or opened.ticks, clock_hz), run_methods)
         if opened.trace is not None:
             _ = inspector._timings  # Files that do not belong together are refused here, not at first use.
         return inspector
@@ -65,6 +72,10 @@ class Inspector:
     @cached_property
     def _timings(self) -> Timings:
         return Timings(self._capture, self._models, self._run_methods)
+
+    @property
+    def _timings_if_any(self) -> Timings | None:
+        return self._timings if self._capture.trace is not None else None
 
     @property
     def methods(self) -> list[str]:
@@ -100,12 +111,48 @@ class Inspector:
             if top is not None:
                 table = table.nlargest(top, "mean_time" if by == "span" else "total_time").reset_index(drop=True)
             return with_notes(table, self.notes)
-        table = time_tables.by_event(*arguments)
+        table = self._events(method, warmup, unit)
         if by == "module":
             table = time_tables.by_module(table, [group] if isinstance(group, str) else group)
         elif by != "event":
             table = time_tables.by_column(table, by)
         return with_notes(time_tables.costliest_first(table, top), self.notes)
+
+    def triage(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
+        """What to fix, most costly first."""
+        steady = steady_state(self._timings, self._timings.select(method, warmup))
+        delegation = records(delegation_table(self._timings, steady, self._units))
+        return with_notes(findings_table(self._timings, steady), self.notes, delegation=delegation)
+
+    def delegation(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
+        """Each op's count and typical time inside and outside delegates."""
+        steady = steady_state(self._timings, self._timings.select(method, warmup))
+        return with_notes(delegation_table(self._timings, steady, self._units), self.notes)
+
+    def memory(self, by: str = "tensor", *, method: str | None = None) -> pd.DataFrame:
+        """The memory plan by "tensor" or "arena"; "weights" by module; or the trace's "allocation" events."""
+        return memory_table(self._capture, self._models, by, method)
+
+    def roofline(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
+        """Work and speed of each convolution and matrix product."""
+        return roofline_table(self._timings, self._timings.select(method, warmup), self._units)
+
+    def timeline(
+        self, run: int | None = None, *, method: str | None = None, warmup: int = 0, unit: str = "ms"
+    ) -> pd.DataFrame:
+        """Every event of one run, with its start and duration; by default a median run."""
+        return self._timeline(run, method, warmup, unit).reset_index(drop=True)
+
+    def graph(self, *, warmup: int = 0) -> pd.DataFrame:
+        """Each node with the nodes that feed it, its time and its backend."""
+        if self._capture.program is None:
+            self._capture.require_record("the graph")
+        timings = self._timings_if_any
+        return graph_table(
+            list(self._models.values()),
+            self._events(warmup=warmup) if timings else None,
+            timings.sites if timings else [],
+        )
 
     def tensors(self, run: int | None = None) -> pd.DataFrame:
         """The values that a run captured; by default the first run that captured any.
@@ -132,9 +179,28 @@ class Inspector:
         """
         from etscope.inspector.numerics.analysis import Request, numerics
 
-        timings = self._timings if self._capture.trace is not None else None
         return numerics(
-            self._capture, self._models, timings, Request(run, method, inputs, outputs, min_snr_db, metrics or {})
+            self._capture,
+            self._models,
+            self._timings_if_any,
+            Request(run, method, inputs, outputs, min_snr_db, metrics or {}),
+        )
+
+    def compare_values(
+        self,
+        node: str | None = None,
+        *,
+        run: int | None = None,
+        method: str | None = None,
+        inputs: Source | None = None,
+    ) -> pd.DataFrame:
+        """A sample of one tensor's `reference` and `runtime` values: a `node` of `numerics`, else the first divergence
+        or the output.
+        """
+        from etscope.inspector.numerics.analysis import Request, sampled_values
+
+        return sampled_values(
+            self._capture, self._models, self._timings_if_any, Request(run, method, inputs, sampled=node)
         )
 
     def quantization_error(
@@ -160,6 +226,32 @@ class Inspector:
             for name, blob in self._capture.files.items():
                 atomic.write(staging / name, [blob.data])
 
+    def __repr__(self) -> str:
+        if self._capture.trace is None:
+            return f"<Inspector of {self._capture.name}, with no trace: memory(), graph() and numerics() work>"
+        from etscope.visualization.terminal import summary_text
+
+        return summary_text(self._summary(), 120)
+
+    def _repr_html_(self) -> str | None:
+        from etscope.visualization.notebook import summary_html
+
+        return summary_html(self._summary()) if self._capture.trace is not None else None
+
+    def _events(self, method: str | None = None, warmup: int = 0, unit: str = "ms") -> pd.DataFrame:
+        """`by_event`'s table. The last one is kept, since a report asks for it several times."""
+        if self._last_events is None or self._last_events[0] != (method, warmup, unit):
+            table = time_tables.by_event(
+                self._timings, self._timings.select(method, warmup), replace(self._units, wanted=unit)
+            )
+            self._last_events = (method, warmup, unit), table
+        return self._last_events[1]
+
+    def _timeline(self, run: int | None, method: str | None, warmup: int, unit: str) -> pd.DataFrame:
+        """Indexed by site number."""
+        chosen = typical_run(self._timings, self._timings.select(method, warmup)) if run is None else run
+        return timeline_table(self._timings, chosen, replace(self._units, wanted=unit))
+
     def _first_captured_run(self) -> int:
         runs = self._timings.runs
         return next((run for run in range(len(runs)) if runs.values(run)), 0)
@@ -167,5 +259,5 @@ class Inspector:
     def _summary(self, *, method: str | None = None, warmup: int = 0, top: int = 10, unit: str = "ms") -> Summary:
         arguments = self._timings, self._timings.select(method, warmup), replace(self._units, wanted=unit)
         return summarise(
-            self._capture.name, time_tables.by_method(*arguments), time_tables.by_event(*arguments), top, self.notes
+            self._capture.name, time_tables.by_method(*arguments), self._events(method, warmup, unit), top, self.notes
         )

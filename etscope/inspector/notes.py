@@ -38,7 +38,7 @@ def timing_notes(timings: Timings, units: Units) -> Iterator[str]:
             "their share is of their own clock."
         )
     if units.clock_hz is None and "cycles" in {site.unit or units.ticks for site in sites}:
-        yield "Cycles are shown as cycles; --clock-hz converts them."
+        yield "Cycles are shown as cycles; --clock-hz converts them, and --ticks says what the clock counts."
     if any(each.dynamic for site in sites for each in site.outputs):
         yield "Shapes marked * are dynamic: the sizes shown are bounds or examples."
     if any(key.role is Role.SPAN and not key.name.startswith(("Program::", "Method::")) for key in timings.runs.keys):

@@ -9,7 +9,7 @@ from pandas import factorize
 from etscope.errors import FormatError
 from etscope.etdump import trace as names
 from etscope.etdump.trace import Origin, Trace, rows_of
-from etscope.inspector.capture import NO_EVENTS_REMEDY
+from etscope.files.kinds import NO_EVENTS_REMEDY
 
 WRAP = 1 << 32
 

@@ -38,6 +38,7 @@ class Site:
     unit: str | None = None
     details: dict[str, str] = field(default_factory=dict)
     parent_key: int | None = None  # The delegate event that includes this one.
+    channels_last: bool = False
 
     @property
     def is_additive(self) -> bool:
@@ -153,7 +154,7 @@ class _Describer:
                 self._label, instruction, kernel.name, "kernel", backend, kernel.op, kernel.layer, kernel.nodes,
                 tuple(node.op for node in kernel.nodes[1:] if not node.is_quantization), kernel.role, kernel.inputs,
                 kernel.outputs, kernel.clock, kernel.unit, kernel.details,
-                None if kernel.parent is None else numbers[kernel.parent],
+                None if kernel.parent is None else numbers[kernel.parent], kernel.channels_last,
             )  # fmt: skip
 
     def _logged(self, number: int, call_key: int | None) -> LoggedEvent:
@@ -170,8 +171,8 @@ class _Describer:
             later = runs.event_key[event : runs.events(int(runs.event_run[event])).stop] == call_key
             call = event + int(later.argmax())
         offset = start - int(trace.profile.start[call])
-        offset = offset % WRAP if runs.wraps else offset
-        inside = 0 <= offset <= int(runs.event_duration[call]) - duration
+        offset = offset % WRAP if runs.wraps and start else offset
+        inside = start != 0 and 0 <= offset <= int(runs.event_duration[call]) - duration
         return replace(
             logged,
             inside_call=inside,

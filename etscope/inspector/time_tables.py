@@ -13,7 +13,7 @@ from etscope.etrecord.provenance import ancestors
 from etscope.frames import REAL, TEXT, WHOLE, column, make_table, records
 from etscope.inspector.runs import Role
 from etscope.inspector.timings import Timings
-from etscope.inspector.units import Units
+from etscope.inspector.units import NANOSECONDS, Units
 
 _QUANTILES = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "min": 0.0, "max": 1.0}
 
@@ -125,8 +125,11 @@ def by_module(events: pd.DataFrame, groups: Sequence[str] = ()) -> pd.DataFrame:
 def by_method(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:
     divisor, unit = units.of()
     calls, sums, quantiles = _statistics(timings.method_of_run[selected], timings.total[selected], len(timings.methods))
+    per_second = divisor * 1e9 / NANOSECONDS[unit] if unit in NANOSECONDS else np.nan
     rows = [
         {"method": method, "runs": calls[number], "total_time": sums[number] / calls[number] / divisor, "unit": unit}
+        | {"runs_per_second": per_second * calls[number] / sums[number] if sums[number] else None}
+        | {"growth_per_run": _growth(timings, selected & (timings.method_of_run == number)) / divisor}
         | {"load_time": timings.load_time.get(method, np.nan) / divisor}
         | {name: values[number] / divisor for name, values in quantiles.items()}
         for number, method in enumerate(timings.methods)
@@ -141,7 +144,15 @@ def by_method(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFr
         "p50": REAL,
         "p90": REAL,
     }
-    return make_table(rows, columns | {"unit": TEXT, "min": REAL, "max": REAL})
+    return make_table(rows, columns | {"unit": TEXT, "min": REAL, "max": REAL, "runs_per_second": REAL, "growth_per_run": REAL})
+
+
+def _growth(timings: Timings, selected: np.ndarray) -> float:
+    """The slope of latency against a run's place in its process, from the medians of the first and last thirds."""
+    place, total = timings.ordinal()[selected], timings.total[selected]
+    early, _, late = np.array_split(np.argsort(place, kind="stable"), 3)
+    distance = np.median(place[late]) - np.median(place[early]) if len(late) >= 3 else 0
+    return (np.median(total[late]) - np.median(total[early])) / distance if distance else np.nan
 
 
 def by_run(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:

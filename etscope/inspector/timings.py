@@ -130,12 +130,16 @@ class Timings:
         return total
 
     def _subtract_from_parents(self, parent_key: np.ndarray) -> None:
-        """An event's parent is the next event in its run with the parent's key."""
+        """An event's parent is the next event in its run with the parent's key, or the last if parents come first."""
         runs, count = self.runs, len(parent_key)
         children = np.flatnonzero(parent_key >= 0)
         parents = np.flatnonzero(np.isin(runs.event_key, np.unique(parent_key[children])))
         ordered = np.sort(runs.event_key[parents].astype(np.int64) * count + parents)
-        found = ordered.take(np.searchsorted(ordered, parent_key[children] * count + children), mode="clip")
+        # Keys are numbered as they first appear.
+        parent_first = parent_key[children] < runs.event_key[children]
+        found = ordered.take(
+            np.searchsorted(ordered, parent_key[children] * count + children) - parent_first, mode="clip"
+        )
         parent = found % count
         sound = (found // count == parent_key[children]) & (runs.event_run[parent] == runs.event_run[children])
         np.subtract.at(self.event_self, parent[sound], runs.event_duration[children[sound]])

@@ -1,11 +1,14 @@
 """Which values each instruction reads and writes."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+from etscope.op_names import is_random_op
 from etscope.program.model import DelegateCall, Free, JumpIfFalse, KernelCall, Method, Move, Tensor, ValueList
 
 VIEW = "executorch_prim::et_view"
 COPY_INDEX = "executorch_prim::et_copy_index"
+_PURE_NAMESPACES = ("aten::", "quantized_decomposed::", "dim_order_ops::", VIEW)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,33 @@ def accesses(method: Method) -> list[Access]:
             access = Access((), ())
         known.update(access.reads, access.writes)
         found.append(access)
+    return found
+
+
+def constant_instructions(method: Method) -> set[int]:
+    """The operators that read nothing but constants, and what such operators made."""
+    found, all_accesses = set[int](), accesses(method)
+    writes = Counter([*method.inputs, *(index for access in all_accesses for index in access.writes)])
+    fixed = {
+        index
+        for index, value in enumerate(method.values)
+        if index not in writes and (not isinstance(value, Tensor) or value.is_constant)
+    }
+    for number, (call, access) in enumerate(zip(method.instructions, all_accesses, strict=True)):
+        pure = (
+            isinstance(call, KernelCall)
+            and call.name.startswith(_PURE_NAMESPACES)
+            and not call.op.endswith("_")
+            and not is_random_op(call.op)
+        )
+        if (
+            pure
+            and access.writes
+            and all(writes[index] == 1 for index in access.writes)
+            and fixed.issuperset(access.reads)
+        ):
+            found.add(number)
+            fixed.update(access.writes)
     return found
 
 

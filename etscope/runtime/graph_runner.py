@@ -7,7 +7,7 @@ import torch
 
 from etscope.dtypes import BY_NAME
 from etscope.etrecord.graph import UNRECORDED_KEY, Constant, Graph, Node, Ref
-from etscope.runtime.operators import UserOperators, python_operator, torch_operator
+from etscope.runtime.operators import python_operator, torch_operator
 from etscope.runtime.scalars import scalar_function
 from etscope.torch_tensors import torch_dtype
 
@@ -31,7 +31,8 @@ _DIM_ORDER_OPS: dict[str, Any] = {
 }
 
 
-def compile_node(node: Node, operators: UserOperators | None = None) -> NodeFunction:
+def node_function(node: Node) -> tuple[Callable[..., Any], bool]:
+    """What a node calls, and whether it passes its arguments by position."""
     if UNRECORDED_KEY in node.metadata:
         raise Unsupported(f"{node.target} was not recorded whole: {node.metadata[UNRECORDED_KEY]}")
     namespace, _, rest = node.target.partition(".")
@@ -42,18 +43,19 @@ def compile_node(node: Node, operators: UserOperators | None = None) -> NodeFunc
     elif by_position:
         function = scalar_function(name)
     else:
-        function = python_operator(namespace, name, overload, operators or {}) or _DIM_ORDER_OPS.get(
-            f"{namespace}.{name}"
-        )
+        function = python_operator(namespace, name, overload, {}) or _DIM_ORDER_OPS.get(f"{namespace}.{name}")
         if function is None and (found := torch_operator(namespace, name, overload)) and not found._schema.is_mutable:
             function = found
     if function is None:
         raise Unsupported(f"there is no operator {node.target}")
-    fixed = {
-        key: _resolve(value, {}, operators) for key, value in node.arguments if not by_position and not _varies(value)
-    }
+    return function, by_position
+
+
+def compile_node(node: Node) -> NodeFunction:
+    function, by_position = node_function(node)
+    fixed = {key: _resolve(value, {}) for key, value in node.arguments if not by_position and not _varies(value)}
     varying = [(key, value) for key, value in node.arguments if by_position or _varies(value)]
-    varying = [(key, _resolve(value, {}, operators) if isinstance(value, Graph) else value) for key, value in varying]
+    varying = [(key, _resolve(value, {}) if isinstance(value, Graph) else value) for key, value in varying]
 
     def run(values: Values) -> Sequence[Any]:
         if by_position:
@@ -81,9 +83,9 @@ def last_uses(steps: Iterable[tuple[Sequence[_Key], Sequence[_Key]]], kept: Iter
     return dead
 
 
-def compile_graph(graph: Graph, operators: UserOperators | None = None) -> Callable[..., list[Any]]:
+def compile_graph(graph: Graph) -> Callable[..., list[Any]]:
     """A function of all the graph's inputs, weights included."""
-    functions = [compile_node(node, operators) for node in graph.nodes]
+    functions = [compile_node(node) for node in graph.nodes]
     dead = last_uses(((node.inputs, node.outputs) for node in graph.nodes), graph.output_names)
 
     def run(*inputs: Any) -> list[Any]:
@@ -105,13 +107,15 @@ def _varies(value: Any) -> bool:
     return isinstance(value, Ref) or (isinstance(value, list) and any(map(_varies, value)))
 
 
-def _resolve(value: Any, values: Values, operators: UserOperators | None = None) -> Any:
+def _resolve(value: Any, values: Values) -> Any:
     if isinstance(value, Ref):
         return values[value.name]
     if isinstance(value, list):
         return [_resolve(item, values) for item in value]
-    if isinstance(value, Graph):
-        return compile_graph(value, operators)
+    return compile_graph(value) if isinstance(value, Graph) else literal(value)
+
+
+def literal(value: Any) -> Any:
     if not isinstance(value, Constant):
         return value
     if value.kind == "dtype" and value.name in BY_NAME:

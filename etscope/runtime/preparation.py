@@ -13,9 +13,8 @@ from etscope import registry
 from etscope.backend_rules import OptionValues, check_options
 from etscope.errors import EtscopeError, ExecutionError, UsageError
 from etscope.etdump import trace as names
-from etscope.etrecord.graph import is_random_op
 from etscope.program import model
-from etscope.program.dataflow import VIEW, Access, accesses
+from etscope.program.dataflow import VIEW, Access, accesses, constant_instructions
 from etscope.program.model import DelegateCall, Free, JumpIfFalse, KernelCall, Move, Tensor
 from etscope.runtime.delegates import Backend, Context
 from etscope.runtime.kernels import KernelBinder, Step, find_operator
@@ -80,12 +79,8 @@ class Prepared:
         self._writes.update(method.inputs)
         self._rebound = {index for index in self._writes if not self.memory.is_pinned(index)}
         self._rebound |= {each.target for each in method.instructions if isinstance(each, Move)}
-        self._constant = {
-            index
-            for index, value in enumerate(method.values)
-            if index not in self._writes and (not isinstance(value, Tensor) or value.is_constant)
-        }
-        self._fold, self._binder = fold, KernelBinder(method, self.memory, self._rebound)
+        self._folded = constant_instructions(method) if fold else set()
+        self._binder = KernelBinder(method, self.memory, self._rebound)
         self.steps: list[Step | None] = []
         for number, access in enumerate(self.accesses):
             with self.blaming(number):
@@ -173,18 +168,7 @@ class Prepared:
     def _kernel(self, number: int, call: KernelCall, access: Access) -> Step | None:
         kernel = self._binder.bind(call, access, self._operators[call.full_name])
         once = bool(access.writes) and all(self._writes[index] == 1 for index in access.writes)
-        pure = (
-            call.name.startswith(("aten::", "quantized_decomposed::", "dim_order_ops::", VIEW))
-            and not is_random_op(call.op)
-            and not call.op.endswith("_")
-        )
-        folds = (
-            self._fold
-            and once
-            and pure
-            and self._constant.issuperset(access.reads)
-            and call.name not in self._resources.operators
-        )
+        folds = number in self._folded
         if not call.is_primitive:
             self.labels.natives[number] = (
                 names.NATIVE_PREFIX
@@ -198,7 +182,6 @@ class Prepared:
                     result = result.to(torch_dtype(spec.dtype))
                     self.folded_bytes += 0 if result._is_view() else result.nbytes
                 self.memory.hold(index, result)
-            self._constant.update(access.writes)
         elif (
             call.name == VIEW
             and once

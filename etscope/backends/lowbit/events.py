@@ -16,7 +16,10 @@ class LowbitEvents(EventReader):
         return kernels
 
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
-        return {debug_id: replace(value, precision="quantized") for debug_id, value in super().inner_values(site, ids).items()}
+        return {
+            debug_id: replace(value, precision="quantized")
+            for debug_id, value in super().inner_values(site, ids).items()
+        }
 
     def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[tuple[int | None, str, int]]:
         sizes = (

@@ -52,6 +52,23 @@ class XnnpackEvents(EventReader):
             kernels.append(replace(kernel, name=event.name))
         return kernels
 
+    def fallback_advice(self, op: str) -> str:
+        if op == "mean":
+            return (
+                "XNNPACK takes mean only over the last two dimensions of an image with keepdim=True; "
+                "use adaptive_avg_pool2d or avg_pool2d."
+            )
+        if op in FAMILIES_OF_OP:
+            return (
+                f"XNNPACK has {op}, so the partitioner refused this use of it: "
+                "check for weights that are not constants, other dtypes or dynamic sizes. "
+                "Set the logger executorch.backends.xnnpack.partition to DEBUG while exporting for its reason."
+            )
+        return (
+            f"XNNPACK has no {op}. Rewrite it with ops that XNNPACK has, "
+            "or link the optimized kernels (EXECUTORCH_BUILD_KERNELS_OPTIMIZED=ON)."
+        )
+
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
         return inner_values(read_payload(site.payload), site) if site.payload is not None else {}
 
@@ -103,7 +120,7 @@ def _agreed(candidates: list[Kernel]) -> Kernel:
     if len(candidates) == 1:
         return candidates[0]
     kernel = Kernel("")
-    for field in ("op", "layer", "nodes", "role", "inputs", "outputs"):
+    for field in ("op", "layer", "nodes", "role", "inputs", "outputs", "channels_last"):
         if len({getattr(each, field) for each in candidates}) == 1:
             setattr(kernel, field, getattr(candidates[0], field))
     return kernel

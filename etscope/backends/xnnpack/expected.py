@@ -52,6 +52,7 @@ def node_kernels(payload: Payload, site: DelegateSite) -> list[Kernel]:
             OPS_OF_NODE.get(node.kind, (None,))[0],
             inputs=tuple(payload.values[value].type for value in node.inputs),
             outputs=tuple(payload.values[value].type for value in node.outputs),
+            channels_last=True,
         )
         origin = graph_node(node, graph) if graph else None
         dynamic = node.kind == "Convert" and payload.values[node.outputs[0]].scheme == "dynamic"

@@ -34,6 +34,7 @@ class Request:
     min_snr_db: float | Mapping[str, float] | None = None
     metrics: Metrics = field(default_factory=dict)
     reset_state: bool = False  # The run began from the initial state, whatever came before it.
+    sampled: str | None = None
     samples: list[Any] = field(default_factory=list)  # Filled in for plots: (row, reference values, runtime values).
 
 
@@ -50,7 +51,7 @@ def numerics(
         reference = Reference(record, method)
         if request.reset_state or not reference.is_stateful:
             history, ids = history[-1:], ids[-1:]
-        checker, results = RunChecker(capture, models, reference, thresholds, request.metrics), None
+        checker, results = RunChecker(capture, models, reference, thresholds, request.metrics, request.sampled), None
         if outputs is not None:
             results = _saved_outputs(
                 reference, saved_call(outputs, ids[-1], method, str(request.outputs)), str(request.outputs)
@@ -90,6 +91,25 @@ def numerics(
     return with_notes(
         table, notes, verdict=verdict, coverage=coverage, first_divergence=first, first_non_finite=first_non_finite
     )
+
+
+def sampled_values(
+    capture: Capture, models: dict[str, MethodModel], timings: Timings | None, request: Request
+) -> pd.DataFrame:
+    numerics(capture, models, timings, request)
+    wanted = [
+        each
+        for each in request.samples
+        if (each[0]["node"] == request.sampled if request.sampled else each[0]["status"] == "diverged")
+    ]
+    if not (wanted := wanted or (request.samples[-1:] if request.sampled is None else [])):
+        raise UsageError(
+            capture.name,
+            f"no tensor {request.sampled or ''} could be compared",
+            "Take a name from the `node` column of numerics.",
+        )
+    row, reference, runtime = wanted[0]
+    return with_notes(pd.DataFrame({"reference": reference, "runtime": runtime}), [], row=row)
 
 
 def saved_inputs(capture: Capture, inputs: Source | None) -> tuple[dict[int, SavedCall] | None, str]:

@@ -13,12 +13,13 @@ from typing import Any
 
 import torch
 
-from etscope.etrecord.graph import Node, is_random_op
+from etscope.etrecord.graph import Node
 from etscope.inspector.numerics.metrics import Difference, compare
 from etscope.inspector.numerics.observations import Observation
 from etscope.inspector.numerics.reference import Reference, quantization_step
 from etscope.inspector.numerics.scales import affine_of, is_quantizer
 from etscope.inspector.numerics.thresholds import Thresholds, precision_of
+from etscope.op_names import is_random_op
 from etscope.runtime.graph_runner import Unsupported, Values
 
 Metrics = Mapping[str, Callable[[Any, Any], float]]
@@ -54,6 +55,7 @@ class Comparison:
         """`in_order` says that the runtime ran the nodes in the graph's own order."""
         self._reference, self._thresholds, self._metrics, self._in_order = reference, thresholds, metrics, in_order
         self.checks: list[Check] = []
+        self.sampled: str | None = None  # A value to keep a sample of, besides outputs and those that fail.
         self.failures: dict[Node, str] = {}
         self.unclaimed = dict.fromkeys(observations)
         self._offers: dict[str, list[Observation]] = defaultdict(list)
@@ -224,7 +226,7 @@ class Comparison:
         if check.accumulated.non_finite:
             check.non_finite = "nan" if actual.isnan().any() else "inf"
             check.passed = check.passed and (check.accumulated.reference_non_finite or bool(check.fed_by))
-        if not check.passed or check.observation.kind == "result" or check.name in self._reference.graph.output_names:
+        if not check.passed or check.name in self._reference.graph.output_names or check.name == self.sampled:
             stride = max(1, actual.numel() // _SAMPLE_SIZE)
             check.sample = tuple(
                 torch.real(each).reshape(-1)[::stride].double().tolist() for each in (reference, actual)

@@ -195,7 +195,11 @@ class Observer:
                 candidates = {
                     last.outputs[index]: first for first, last in value.candidates if index < len(last.outputs)
                 }
-                self._add(Observation(load, candidates, number, origin, "inner", index, value.orders, precision=value.precision))
+                self._add(
+                    Observation(
+                        load, candidates, number, origin, "inner", index, value.orders, precision=value.precision
+                    )
+                )
         for index, value in enumerate(outputs):
             if isinstance(value, torch.Tensor):
                 twin = self._spool.park(twins[index]) if placed else None

@@ -40,6 +40,7 @@ class RunChecker:
     reference: Reference
     thresholds: Thresholds
     metrics: Metrics
+    sampled: str | None = None
 
     def check(
         self, timings: Timings | None, runs: list[int], choice: InputChoice, saved_outputs: list[Any] | None
@@ -113,6 +114,7 @@ class RunChecker:
             self.metrics if last else {},
             not model.maps.delegates,
         )
+        comparison.sampled = self.sampled
         comparison.run(pure, local, {name for name in local if name not in self.reference.graph.constants})
         return RunCheck(
             comparison, observed, notes=observed.notes + (missing_notes(timings, values) if timings and values else [])

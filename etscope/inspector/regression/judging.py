@@ -211,8 +211,17 @@ class Judge:
             float(np.exp(np.log(np.maximum(track.total[:, 0], 1e-300)).mean())) for track in (self._base, self._new)
         )
         return {
-            "method": self._method, "base_time": base, "new_time": new, "unit": self._new.unit, "ratio": math.exp(total.value[0]), "ratio_low": low,
-            "ratio_high": high, "drift": math.exp(drift), "base_processes": len(self._base.runs), "new_processes": len(self._new.runs), "verdict": verdict,
+            "method": self._method,
+            "base_time": base,
+            "new_time": new,
+            "unit": self._new.unit,
+            "ratio": math.exp(total.value[0]),
+            "ratio_low": low,
+            "ratio_high": high,
+            "drift": math.exp(drift),
+            "base_processes": len(self._base.runs),
+            "new_processes": len(self._new.runs),
+            "verdict": verdict,
         }
 
     def _notes(self, total: Estimate, verdict: str) -> list[str]:

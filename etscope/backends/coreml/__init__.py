@@ -1,0 +1,1 @@
+"""Apple's Core ML delegate."""

@@ -1,0 +1,16 @@
+"""Stored values as the torch objects that scripts expect."""
+
+from typing import Any
+
+from etscope.tensors import TensorData
+
+
+def as_torch(value: Any) -> Any:
+    """Tensors are copied, so that a script may write to them."""
+    if isinstance(value, TensorData):
+        from etscope.torch_tensors import to_torch
+
+        return to_torch(value).clone()
+    if isinstance(value, dict):
+        return {key: as_torch(item) for key, item in value.items()}
+    return type(value)(map(as_torch, value)) if isinstance(value, list | tuple) else value

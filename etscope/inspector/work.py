@@ -1,0 +1,123 @@
+"""How much work each layer is, from its shapes, beside the time that it typically takes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from etscope.backends.events import HOST_CLOCK
+from etscope.frames import REAL, TEXT, WHOLE, make_table
+from etscope.inspector.sites import Site
+from etscope.inspector.timings import Timings
+from etscope.inspector.units import Units
+
+MATRIX_OPS = ("linear", "addmm", "mm", "bmm", "matmul")
+_COLUMNS = {
+    "method": TEXT,
+    "instruction": WHOLE,
+    "module": TEXT,
+    "op": TEXT,
+    "source": TEXT,
+    "self_time": REAL,
+    "unit": TEXT,
+    "share": REAL,
+}
+_COLUMNS |= dict.fromkeys(("flops", "bytes", "flops_per_byte", "gflops", "gb_per_second"), REAL)
+
+
+@dataclass
+class Steady:
+    """A method's typical run on the host's clock, in ticks."""
+
+    method: str
+    sites: list[Site]
+    runs: np.ndarray
+    by_run: np.ndarray  # [run, site], the first run included.
+    time: dict[Site, float]
+    total: float
+
+    def share(self, sites: list[Site]) -> float:
+        return sum(self.time[site] for site in sites) / self.total
+
+
+def steady_state(timings: Timings, selected: np.ndarray) -> list[Steady]:
+    """Medians, so that one cold or disturbed run does not pass for a slow layer."""
+    found = []
+    for number, method in enumerate(timings.methods):
+        runs = np.flatnonzero(selected & (timings.method_of_run == number))
+        own = [
+            index
+            for index, site in enumerate(timings.sites)
+            if site.method == method and site.clock == HOST_CLOCK and site.is_additive
+        ]
+        if len(runs):
+            column = np.full(len(timings.sites), -1)
+            column[own] = np.arange(len(own))
+            matrix, sites = timings.per_run(runs, column, len(own)), [timings.sites[index] for index in own]
+            warm = matrix[len(runs) > 1 :]
+            median = np.median(np.ascontiguousarray(warm.T), axis=1)
+            typical = np.where(median > 0, median, warm.mean(axis=0)).clip(min=0)
+            found.append(
+                Steady(
+                    method,
+                    sites,
+                    runs,
+                    matrix,
+                    dict(zip(sites, typical.tolist(), strict=True)),
+                    float(typical.sum()) or 1.0,
+                )
+            )
+    return found
+
+
+def work_of(site: Site) -> tuple[float, float] | None:
+    """Operations and bytes moved by one call of a convolution or matrix product, if its shapes are known and fixed."""
+    if site.op not in (*MATRIX_OPS, "convolution") or len(site.inputs) < 2 or not site.outputs:
+        return None
+    result, tensors = site.outputs[0], site.inputs + site.outputs
+    if any(each.dynamic for each in tensors) or not result.numel or len(result.shape) < 2:
+        return None
+    if site.op == "convolution":
+        transposed = site.name.startswith(("Deconvolution", "ConvTranspose")) or any(
+            node.argument("transposed") for node in site.nodes[:1]
+        )
+        image = site.inputs[0] if transposed else result
+        if len(image.shape) < 3 or not image.numel:
+            return None
+        multiplies = image.numel * site.inputs[1].numel / image.shape[-1 if site.channels_last else 1]
+    else:
+        multiplies = result.numel * next((each.shape[-1] for each in site.inputs if len(each.shape) > 1), 0)
+    return (2.0 * multiplies, float(sum(each.nbytes for each in tensors))) if multiplies else None
+
+
+def roofline_table(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:
+    (divisor, unit), rows = units.of(), []
+    calls = dict(
+        zip(
+            timings.sites,
+            np.bincount(timings.event_site[timings.counted_events(selected)], minlength=len(timings.sites)),
+            strict=True,
+        )
+    )
+    for steady in steady_state(timings, selected) if unit == "ms" else ():
+        for site in steady.sites:
+            if (work := work_of(site)) and (time := steady.time[site] / divisor) > 0:
+                flops, moved = (each * calls[site] / len(steady.runs) for each in work)
+                row = {
+                    "method": site.method,
+                    "instruction": site.instruction,
+                    "module": site.layer.module,
+                    "op": site.op,
+                    "source": site.layer.source,
+                }
+                row |= {"self_time": time, "unit": unit, "share": steady.share([site]), "flops": flops, "bytes": moved}  # type: ignore[dict-item]
+                rows.append(
+                    row
+                    | {
+                        "flops_per_byte": work[0] / work[1],
+                        "gflops": flops / time / 1e6,
+                        "gb_per_second": moved / time / 1e6,
+                    }
+                )
+    notes = [] if rows else ["No convolution or matrix product has fixed, known shapes and a time in seconds."]
+    return make_table(rows, _COLUMNS, notes)

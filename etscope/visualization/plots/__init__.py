@@ -1,0 +1,1 @@
+"""Each plot takes a table and, optionally, an Axes, and returns the Axes."""
