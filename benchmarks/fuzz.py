@@ -16,6 +16,16 @@ if __name__ == "__main__":
 
         def run(parser):
             # One input in 50 that parses goes on through the Inspector's tables, as every salvaged one does.
-            return subprocess.call([sys.executable, "-m", "tests.fuzzing", folder, parser, str(count // 50 if parser == "salvage" else count), "50"])
+            return subprocess.call(
+                [
+                    sys.executable,
+                    "-m",
+                    "tests.fuzzing",
+                    folder,
+                    parser,
+                    str(count // 50 if parser == "salvage" else count),
+                    "50",
+                ]
+            )
 
         sys.exit(any(list(pool.map(run, PARSERS))))

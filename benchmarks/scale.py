@@ -29,14 +29,25 @@ def jobs(folder, page):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for small, large in ((workloads.captured("minilm", 1000), workloads.captured("minilm", 10_000)), (deep(12), deep(120))):
+        for small, large in (
+            (workloads.captured("minilm", 1000), workloads.captured("minilm", 10_000)),
+            (deep(12), deep(120)),
+        ):
             size, table = (large / "trace.etdp").stat().st_size / 1e6, Inspector.open(large).table()
-            print(f"{large.name}: {table['calls'].sum():,} events, {table['instruction'].max() + 1:,} instructions, {size:.0f} MB; allowed {3 * size + 200:.0f} MB")
+            print(
+                f"{large.name}: {table['calls'].sum():,} events, {table['instruction'].max() + 1:,} instructions, {size:.0f} MB; allowed {3 * size + 200:.0f} MB"
+            )
             few, many = (jobs(folder, Path(scratch, "report.html")) for folder in (small, large))
             for name in few:
                 times = measure.interleaved({"small": few[name][0], "large": many[name][0]}, 3)
-                (short, _), (long, peak) = (measure.command("-m", "etscope", name, *each[name][1], repeats=1) for each in (few, many))
-                print(f"  {name}: in process {times['large']:.2f} s, {times['large'] / times['small']:.1f}x; whole command {long:.1f} s, {long / short:.1f}x, {peak:.0f} MB")
+                (short, _), (long, peak) = (
+                    measure.command("-m", "etscope", name, *each[name][1], repeats=1) for each in (few, many)
+                )
+                print(
+                    f"  {name}: in process {times['large']:.2f} s, {times['large'] / times['small']:.1f}x; whole command {long:.1f} s, {long / short:.1f}x, {peak:.0f} MB"
+                )
         for name in ("resnet", "gpt2"):
-            etscope.visualization.write_report(Inspector.open(workloads.captured(name, 20)), page := Path(scratch, "report.html"))
+            etscope.visualization.write_report(
+                Inspector.open(workloads.captured(name, 20)), page := Path(scratch, "report.html")
+            )
             print(f"{name}: the report is {page.stat().st_size / 1e6:.2f} MB")

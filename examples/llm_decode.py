@@ -44,7 +44,12 @@ class Mlp(nn.Module):
 class Block(nn.Module):
     def __init__(self, width):
         super().__init__()
-        self.ln_1, self.attn, self.ln_2, self.mlp = nn.LayerNorm(width), Attention(width), nn.LayerNorm(width), Mlp(width)
+        self.ln_1, self.attn, self.ln_2, self.mlp = (
+            nn.LayerNorm(width),
+            Attention(width),
+            nn.LayerNorm(width),
+            Mlp(width),
+        )
 
     def forward(self, x, past):
         attended, entry = self.attn(self.ln_1(x), past)
@@ -73,8 +78,15 @@ def distilgpt2():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     model, source = Gpt2(50257, 768, 6), AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").state_dict()
-    model.load_state_dict({name.removeprefix("transformer."): value.T if ".c_" in name and value.dim() == 2 else value for name, value in source.items()})
-    return model, AutoTokenizer.from_pretrained("distilbert/distilgpt2")("The quickest way to make a model run faster on a phone is to").input_ids
+    model.load_state_dict(
+        {
+            name.removeprefix("transformer."): value.T if ".c_" in name and value.dim() == 2 else value
+            for name, value in source.items()
+        }
+    )
+    return model, AutoTokenizer.from_pretrained("distilbert/distilgpt2")(
+        "The quickest way to make a model run faster on a phone is to"
+    ).input_ids
 
 
 def generate(model, prompt, folder):
@@ -83,9 +95,13 @@ def generate(model, prompt, folder):
     step = torch.tensor([0]), torch.tensor([len(prompt)]), model(*start)[1]
     methods = {
         "prefill": torch.export.export(model, start),
-        "decode": torch.export.export(model, step, dynamic_shapes=(None, None, {3: torch.export.Dim("past", min=2, max=CONTEXT)})),
+        "decode": torch.export.export(
+            model, step, dynamic_shapes=(None, None, {3: torch.export.Dim("past", min=2, max=CONTEXT)})
+        ),
     }
-    lowered = to_edge_transform_and_lower(methods, partitioner=[XnnpackPartitioner()], generate_etrecord=True).to_executorch()
+    lowered = to_edge_transform_and_lower(
+        methods, partitioner=[XnnpackPartitioner()], generate_etrecord=True
+    ).to_executorch()
     folder.mkdir(exist_ok=True)
     (folder / "model.pte").write_bytes(lowered.buffer)
     lowered.get_etrecord().save(folder / "model.etrecord")
@@ -110,7 +126,10 @@ def answer(folder):
     shares = inspector.table("module", method="decode", group="h.*").set_index("module")["total_share"]
     print(f"Attention {shares['h.*.attn']:.0%}, MLP {shares['h.*.mlp']:.0%}, head {shares['lm_head']:.0%}")
     fallen = inspector.delegation(method="decode").query("undelegated > 0").nlargest(4, "undelegated_time")
-    print("Fell back:", ", ".join(f"{row.undelegated} x {row.op} ({row.undelegated_time:.2f} ms)" for row in fallen.itertuples()))
+    print(
+        "Fell back:",
+        ", ".join(f"{row.undelegated} x {row.op} ({row.undelegated_time:.2f} ms)" for row in fallen.itertuples()),
+    )
 
 
 if __name__ == "__main__":

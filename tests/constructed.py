@@ -27,7 +27,9 @@ def one_delegate_call(events, start=1_000, end=2_001_000):
 
 def serialized(*runs):
     """By ExecuTorch's own serializer."""
-    return serialize_to_etdump_flatcc(schema.ETDumpFlatCC(0, [schema.RunData("Execute", -1, [], events) for events in runs]))
+    return serialize_to_etdump_flatcc(
+        schema.ETDumpFlatCC(0, [schema.RunData("Execute", -1, [], events) for events in runs])
+    )
 
 
 def record_of_backend(folder, backend, handles_by_id):
@@ -49,10 +51,18 @@ def retimed(capture, folder, *, seed, runs=30, slower=lambda name, instruction, 
     one.debug = type(one.debug)()
     trace, generator = merge("trace", [one] * runs) if runs > 1 else one, np.random.default_rng(seed)
     now = call_start = run_start = 1000
-    for row, (code, instruction, run) in enumerate(zip(trace.profile.name, trace.profile.instruction, trace.profile.block, strict=True)):
+    for row, (code, instruction, run) in enumerate(
+        zip(trace.profile.name, trace.profile.instruction, trace.profile.block, strict=True)
+    ):
         name = trace.text(code)
         start = run_start if name == "Method::execute" else call_start if name.endswith("_CALL") else now
-        cost = 500 if name.endswith("_CALL") or name == "Method::execute" else 400_000 if any(word in name.lower() for word in ("conv", "gemm", "mm")) else 20_000
+        cost = (
+            500
+            if name.endswith("_CALL") or name == "Method::execute"
+            else 400_000
+            if any(word in name.lower() for word in ("conv", "gemm", "mm"))
+            else 20_000
+        )
         now += int(cost * speed * slower(name, instruction, run) * generator.lognormal(0, noise))
         trace.profile.start[row], trace.profile.end[row] = start, now
         call_start = now if name.endswith(("_CALL", "::execute")) else call_start

@@ -36,7 +36,9 @@ def damaged(data, generator):
         if kind < 0.08:
             del data[at:]
         elif kind < 0.45:
-            data[at & ~3 : (at & ~3) + 4] = generator.choice((*_WORDS, generator.randrange(len(data) + 1))).to_bytes(4, "little")
+            data[at & ~3 : (at & ~3) + 4] = generator.choice((*_WORDS, generator.randrange(len(data) + 1))).to_bytes(
+                4, "little"
+            )
         elif kind < 0.9:
             data[at : at + 1] = bytes([generator.randrange(256)])
         else:
@@ -70,7 +72,13 @@ def damaged_zip(data, generator):
         for name in names:
             member = old.read(name)
             if name == victim:
-                member = (damaged_zip if member[:2] == b"PK" else damaged_json if member[:1] == b"{" and generator.random() < 0.8 else damaged)(member, generator)
+                member = (
+                    damaged_zip
+                    if member[:2] == b"PK"
+                    else damaged_json
+                    if member[:1] == b"{" and generator.random() < 0.8
+                    else damaged
+                )(member, generator)
             new.writestr(name, member)
     return result.getvalue()
 
@@ -102,7 +110,10 @@ def read_tensors(trace, buffer):
 def targets(folder):
     """For each parser: its seeds, how to damage one, how to parse it, and what else to do with what parses."""
     seed = {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
-    trace, files = read_trace(seed["trace"]), {"etrecord": seed["record"], "pte": seed["program"], "debug_buffer": seed["buffer"]}
+    trace, files = (
+        read_trace(seed["trace"]),
+        {"etrecord": seed["record"], "pte": seed["program"], "debug_buffer": seed["buffer"]},
+    )
 
     def with_payload(data):
         if len(data) == len(seed["xnnpack"]):
@@ -111,8 +122,18 @@ def targets(folder):
     return {
         "trace": ("trace", damaged, read_trace, lambda data: (file_info(data), analyse(data, **files))),
         "salvage": ("trace", damaged, lambda data: analyse(data, salvage=True), None),
-        "record": ("record", damaged_zip, read_record, lambda data: (file_info(data), analyse(seed["trace"], **files | {"etrecord": data}))),
-        "program": ("program", damaged, read_program, lambda data: (file_info(data), analyse(seed["trace"], **files | {"pte": data}))),
+        "record": (
+            "record",
+            damaged_zip,
+            read_record,
+            lambda data: (file_info(data), analyse(seed["trace"], **files | {"etrecord": data})),
+        ),
+        "program": (
+            "program",
+            damaged,
+            read_program,
+            lambda data: (file_info(data), analyse(seed["trace"], **files | {"pte": data})),
+        ),
         "weights": ("weights", damaged, read_external_data, file_info),
         "bundle": ("bundle", damaged, lambda data: Bundle(data).suites, file_info),
         "xnnpack": ("xnnpack", damaged, lambda data: read_payload(memoryview(data)), with_payload),
@@ -145,7 +166,9 @@ def fuzz(folder, parser, count, *, deep_every=1):
             frame = error.__traceback__
             places = []
             while frame:
-                places += [f"{Path(frame.tb_frame.f_code.co_filename).name}:{frame.tb_lineno}"] * ("etscope" in frame.tb_frame.f_code.co_filename)
+                places += [f"{Path(frame.tb_frame.f_code.co_filename).name}:{frame.tb_lineno}"] * (
+                    "etscope" in frame.tb_frame.f_code.co_filename
+                )
                 frame = frame.tb_next
             escaped.append((number, repr(error)[:120], *places[-1:]))
         slowest = max(slowest, time.perf_counter() - start)
@@ -158,5 +181,9 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
     total = int(sys.argv[3])
     refused, slowest, escaped = fuzz(sys.argv[1], sys.argv[2], total, deep_every=int(sys.argv[4]))
-    print(f"{sys.argv[2]}: {total:,} inputs, {refused:,} refused, slowest {slowest:.2f} s, {len(escaped)} other exceptions", *{each[-1]: each for each in escaped}.values(), sep="\n  ")
+    print(
+        f"{sys.argv[2]}: {total:,} inputs, {refused:,} refused, slowest {slowest:.2f} s, {len(escaped)} other exceptions",
+        *{each[-1]: each for each in escaped}.values(),
+        sep="\n  ",
+    )
     sys.exit(bool(escaped) or slowest > 2)

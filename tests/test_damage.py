@@ -27,17 +27,26 @@ from tests.test_files import rezipped
 
 def write_seeds(folder):
     torch.manual_seed(0)
-    model, inputs = models.Function(lambda conv, x: conv(x).relu().cumsum(1), nn.Conv2d(2, 2, 1)), (torch.randn(1, 2, 2, 2),)
+    model, inputs = (
+        models.Function(lambda conv, x: conv(x).relu().cumsum(1), nn.Conv2d(2, 2, 1)),
+        (torch.randn(1, 2, 2, 2),),
+    )
     oracle.capture(folder / "real", model, inputs, xnnpack=True, runs=2, debug_bytes=1024)
     oracle.export(folder / "external", {"forward": models.chain(2, 2)}, external_constants=True)
     for name, file in {"trace": "trace.etdp", "program": "model.pte", "buffer": "debug.bin"}.items():
         (folder / name).write_bytes((folder / "real" / file).read_bytes())
-    rezipped(folder / "real/model.etrecord", folder / "record", lambda name: None if name.startswith("exported_program") else name)
+    rezipped(
+        folder / "real/model.etrecord",
+        folder / "record",
+        lambda name: None if name.startswith("exported_program") else name,
+    )
     with zipfile.ZipFile(folder / "record", "a") as archive:
         archive.writestr("representative_inputs", pickle.dumps(inputs))
     next((folder / "external").glob("*.ptd")).rename(folder / "weights")
     build(folder / "program", [MethodTestSuite("forward", [MethodTestCase(inputs)])], folder / "bundle", model=model)
-    programs = {"xnnpack": folder / "program"} | {name: lower(*models.chain(2, 2), backends=[name]).buffer for name in ("fused", "lowbit")}
+    programs = {"xnnpack": folder / "program"} | {
+        name: lower(*models.chain(2, 2), backends=[name]).buffer for name in ("fused", "lowbit")
+    }
     for name, program in programs.items():
         (folder / name).write_bytes(read_program(program).methods["forward"].delegates[0].payload)
     return folder
@@ -77,7 +86,9 @@ def test_salvage_keeps_the_whole_runs_of_a_cut_trace(cli, real, tmp_path, name, 
     (tmp_path / "trace.etdp").write_bytes(data[: int(0.65 * len(data))])
     assert "cut short" in cli("inspect", tmp_path, status=2).err
     result = cli("inspect", tmp_path, "--salvage", "--by", "run", "--format", "json").json
-    assert [row["total_time"] for row in result["rows"]] == totals[4:] and "6 blocks (runs and loads) were salvaged, and 5 lost" in result["notes"][0]
+    assert [row["total_time"] for row in result["rows"]] == totals[
+        4:
+    ] and "6 blocks (runs and loads) were salvaged, and 5 lost" in result["notes"][0]
     assert Inspector.open(tmp_path, salvage=True).table().drop(columns="outputs").equals(expected)
 
 
@@ -92,9 +103,14 @@ def test_salvage_drops_only_the_altered_run(real):
 
 def test_a_cut_debug_buffer_keeps_the_whole_tensors(real):
     folder = real("conv").folder
-    whole, cut = (Inspector.open(folder, debug_buffer=(folder / "debug.bin").read_bytes()[:size]).tensors()["value"] for size in (None, 20000))
+    whole, cut = (
+        Inspector.open(folder, debug_buffer=(folder / "debug.bin").read_bytes()[:size]).tensors()["value"]
+        for size in (None, 20000)
+    )
     kept = cut.notna()
-    assert 0 < kept.sum() < len(cut) and all((a.numpy() == b.numpy()).all() for a, b in zip(cut[kept], whole[kept], strict=True))
+    assert 0 < kept.sum() < len(cut) and all(
+        (a.numpy() == b.numpy()).all() for a, b in zip(cut[kept], whole[kept], strict=True)
+    )
 
 
 def fanning_out(identifier, outer_slot, inner_slot, count=20_000):
@@ -102,9 +118,19 @@ def fanning_out(identifier, outer_slot, inner_slot, count=20_000):
 
     def level(slot):
         header = struct.pack("<8H", 16, 8, *(4 * (each == slot) for each in range(6)))
-        return header + struct.pack("<iII", 16, 4, count) + b"".join(struct.pack("<I", 4 * (count - index) + 16) for index in range(count))
+        return (
+            header
+            + struct.pack("<iII", 16, 4, count)
+            + b"".join(struct.pack("<I", 4 * (count - index) + 16) for index in range(count))
+        )
 
-    return struct.pack("<I4s", 24, identifier) + level(outer_slot) + level(inner_slot) + level(5)[:16] + struct.pack("<iII", 16, 4, 0)
+    return (
+        struct.pack("<I4s", 24, identifier)
+        + level(outer_slot)
+        + level(inner_slot)
+        + level(5)[:16]
+        + struct.pack("<iII", 16, 4, 0)
+    )
 
 
 @pytest.mark.parametrize("identifier, outer, inner", [(b"ED00", 1, 3), (b"ET12", 1, 2)])
@@ -123,10 +149,16 @@ def test_bombs_hit_a_limit(monkeypatch):
 
 
 def with_member(real, tmp_path, member, change, name="chain"):
-    return rezipped(real(name).folder / "model.etrecord", tmp_path / "record", change=lambda each, data: change(data) if each.endswith(member) else data)
+    return rezipped(
+        real(name).folder / "model.etrecord",
+        tmp_path / "record",
+        change=lambda each, data: change(data) if each.endswith(member) else data,
+    )
 
 
-@pytest.mark.parametrize("member, content", [("forward", b"[" * 200_000), ("example_inputs", b"\x80\2)" + b"\x85" * 5000 + b".")])
+@pytest.mark.parametrize(
+    "member, content", [("forward", b"[" * 200_000), ("example_inputs", b"\x80\2)" + b"\x85" * 5000 + b".")]
+)
 def test_deep_nesting_hits_a_limit(real, tmp_path, member, content):
     with pytest.raises(FormatError, match="too deeply"):
         Inspector.open(real("chain").folder, etrecord=with_member(real, tmp_path, member, lambda _: content)).numerics()
@@ -138,30 +170,54 @@ def test_a_pickle_is_never_run(real, tmp_path):
             return open, (str(tmp_path / "proof"), "w")
 
     for data in (pickle.dumps([Attack()]), b"cthis\ns\n."):
-        assert Record(with_member(real, tmp_path, "example_inputs", lambda _, data=data: data)).saved("exported_program_example_inputs") in ([None], None)
+        assert Record(with_member(real, tmp_path, "example_inputs", lambda _, data=data: data)).saved(
+            "exported_program_example_inputs"
+        ) in ([None], None)
     assert not (tmp_path / "proof").exists() and "this" not in __import__("sys").modules
 
 
 def test_a_shape_string_is_never_evaluated(real, tmp_path):
     attack = f"\"expr_str\": \"open('{tmp_path}/proof', 'w') or s".encode()
     path = with_member(real, tmp_path, "forward", lambda data: data.replace(b'"expr_str": "s', attack), "dynamic")
-    assert b"proof" in path.read_bytes() and Inspector.open(real("dynamic").folder, etrecord=path).numerics().attrs["verdict"] == "match"
+    assert (
+        b"proof" in path.read_bytes()
+        and Inspector.open(real("dynamic").folder, etrecord=path).numerics().attrs["verdict"] == "match"
+    )
     assert parse_etrecord(path).edge_dialect_program.graph.nodes and not (tmp_path / "proof").exists()
 
 
-@pytest.mark.parametrize("name", ["aten::from_file", "aten::save", "aten::_print", "aten::manual_seed", "aten::set_", "aten::_unsafe_index", "prim::Print", "profiler::_record_function_enter", "debugprims::load_tensor", "os::system"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "aten::from_file",
+        "aten::save",
+        "aten::_print",
+        "aten::manual_seed",
+        "aten::set_",
+        "aten::_unsafe_index",
+        "prim::Print",
+        "profiler::_record_function_enter",
+        "debugprims::load_tensor",
+        "os::system",
+    ],
+)
 def test_operators_that_touch_more_than_tensors_are_not_found(name):
     namespace, op = name.split("::")
     packet = getattr(getattr(torch.ops, namespace), op, None)
     for overload in packet.overloads() if packet else [""]:
         assert torch_operator(namespace, op, overload) is None
-        program = Program("", {"forward": Method("forward", ["file"], instructions=[KernelCall(name, overload, (0, 0))])})
+        program = Program(
+            "", {"forward": Method("forward", ["file"], instructions=[KernelCall(name, overload, (0, 0))])}
+        )
         with pytest.raises(ExecutionError, match="lacks: operators"):
             runtime.load(b"".join(encode_program(program))).load_method()
 
 
 def test_an_endless_loop_and_an_absurd_arena_are_errors(monkeypatch):
     monkeypatch.setattr(interpreter, "MAX_INSTRUCTIONS_PER_RUN", 1000)
-    for method, message in [(Method("forward", [False], instructions=[JumpIfFalse(0, 0)]), "endless loop"), (Method("forward", arena_sizes=(0, 1 << 60)), "more than this computer has")]:
+    for method, message in [
+        (Method("forward", [False], instructions=[JumpIfFalse(0, 0)]), "endless loop"),
+        (Method("forward", arena_sizes=(0, 1 << 60)), "more than this computer has"),
+    ]:
         with pytest.raises(ExecutionError, match=message):
             runtime.load(b"".join(encode_program(Program("", {"forward": method})))).load_method().execute()

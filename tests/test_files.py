@@ -45,9 +45,15 @@ CHANGES = {
     "renamed": renamed,
     "gzipped": gzipped,
     "zipped": lambda folder: shutil.make_archive(folder.with_name("zip"), "zip", folder.parent, folder.name),
-    "padded": lambda folder: (folder / "trace.etdp").write_bytes((folder / "trace.etdp").read_bytes() + bytes(70000)) and None,
-    "no size prefix": lambda folder: (folder / "trace.etdp").write_bytes((folder / "trace.etdp").read_bytes()[4:]) and None,
-    "record in a folder": lambda folder: rezipped(*[folder / "model.etrecord"] * 2, lambda name: f"export/{name}", method=zipfile.ZIP_DEFLATED) and None,
+    "padded": lambda folder: (
+        (folder / "trace.etdp").write_bytes((folder / "trace.etdp").read_bytes() + bytes(70000)) and None
+    ),
+    "no size prefix": lambda folder: (
+        (folder / "trace.etdp").write_bytes((folder / "trace.etdp").read_bytes()[4:]) and None
+    ),
+    "record in a folder": lambda folder: (
+        rezipped(*[folder / "model.etrecord"] * 2, lambda name: f"export/{name}", method=zipfile.ZIP_DEFLATED) and None
+    ),
 }
 
 
@@ -60,7 +66,9 @@ def test_the_result_is_that_of_the_clean_capture(real, tmp_path, change):
 
 def test_a_record_as_executorch_1_0_wrote_it(real, tmp_path):
     capture = real("conv_xnnpack")
-    path = rezipped(capture.folder / "model.etrecord", tmp_path / "old", lambda name: name.replace("program/forward", "program"))
+    path = rezipped(
+        capture.folder / "model.etrecord", tmp_path / "old", lambda name: name.replace("program/forward", "program")
+    )
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("representative_inputs", pickle.dumps(capture.calls[0][1]))
     assert torch.equal(torch.tensor(Record(path).saved("representative_inputs")[0].numpy()), capture.calls[0][1][0])
@@ -70,7 +78,12 @@ def test_a_record_as_executorch_1_0_wrote_it(real, tmp_path):
 
 def test_standard_input(cli, real):
     path = real("conv").folder / "trace.etdp"
-    piped = subprocess.run([sys.executable, "-m", "etscope", "inspect", "-", "--by", "run"], input=gzip.compress(path.read_bytes()), capture_output=True, check=True)
+    piped = subprocess.run(
+        [sys.executable, "-m", "etscope", "inspect", "-", "--by", "run"],
+        input=gzip.compress(path.read_bytes()),
+        capture_output=True,
+        check=True,
+    )
     assert piped.stdout.decode() == cli("inspect", path, "--by", "run").out and piped.stderr == b""
 
 
@@ -90,7 +103,11 @@ def test_several_traces_are_several_processes(real, tmp_path):
         ("trace.etdp", b"", "empty.*EXECUTORCH_ENABLE_EVENT_TRACER"),
         ("trace.etdp", lambda: serialized([]), "no timing events.*EXECUTORCH_ENABLE_EVENT_TRACER"),
         ("trace.etdp", lambda: serialized([own("Method::init", 0, 1, 2)]), "no completed run"),
-        ("model.pte", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n", "Git LFS pointer.*git lfs pull"),
+        (
+            "model.pte",
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n",
+            "Git LFS pointer.*git lfs pull",
+        ),
         ("model.etrecord", b"<html>Sign in</html>", "not an ETRecord: it is text"),
         ("model.etrecord", None, "has its marker but no graph"),
     ],
@@ -113,7 +130,10 @@ def test_arguments_in_the_wrong_order(cli, real):
     assert "no trace" in cli("inspect", real("chain").folder / "model.pte", status=2).err
 
 
-@pytest.mark.parametrize("failure, raised", [(OSError(errno.ENOSPC, "No space left on device"), UsageError), (KeyboardInterrupt(), KeyboardInterrupt)])
+@pytest.mark.parametrize(
+    "failure, raised",
+    [(OSError(errno.ENOSPC, "No space left on device"), UsageError), (KeyboardInterrupt(), KeyboardInterrupt)],
+)
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path, failure, raised):
     def chunks():
         yield b"new"

@@ -60,19 +60,31 @@ def test_model_explorer_and_graphviz_get_the_whole_graph(cli, real, tmp_path, wi
     capture = [folder] if with_record else [folder / "trace.etdp", "--pte", folder / "model.pte"]
     cli("convert", *capture, "--to", "model-explorer", "-o", tmp_path / "graph.json")
     (graph,) = json.loads((tmp_path / "graph.json").read_text())["graphs"]
-    ids, edges = {node["id"] for node in graph["nodes"]}, [edge for node in graph["nodes"] for edge in node["incomingEdges"]]
+    ids, edges = (
+        {node["id"] for node in graph["nodes"]},
+        [edge for node in graph["nodes"] for edge in node["incomingEdges"]],
+    )
     assert len(edges) >= len(ids) - 1 and {edge["sourceNodeId"] for edge in edges} < ids
     assert ("stages/1/spread" in {node["namespace"] for node in graph["nodes"]}) == with_record
     assert set() < json.loads((tmp_path / "graph.node_data.json").read_text())["forward"]["results"].keys() <= ids
     cli("convert", *capture, "--to", "dot", "-o", tmp_path / "graph.dot")
     if not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
-    drawn = subprocess.run(["dot", "-Tplain", tmp_path / "graph.dot"], capture_output=True, text=True, check=True).stdout
+    drawn = subprocess.run(
+        ["dot", "-Tplain", tmp_path / "graph.dot"], capture_output=True, text=True, check=True
+    ).stdout
     assert (drawn.count("\nnode "), drawn.count("\nedge ")) == (len(ids), len(edges))
 
 
-@pytest.mark.parametrize("name, shown", [("triage", "% delegated"), ("numerics", "cases give the expected outputs"), ("regression", "Verdict: regression")])
+@pytest.mark.parametrize(
+    "name, shown",
+    [("triage", "% delegated"), ("numerics", "cases give the expected outputs"), ("regression", "Verdict: regression")],
+)
 def test_the_notebooks_run(tmp_path, name, shown):
-    notebook = NotebookClient(nbformat.read(EXAMPLES / f"{name}.ipynb", 4), timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    notebook = NotebookClient(
+        nbformat.read(EXAMPLES / f"{name}.ipynb", 4), timeout=300, resources={"metadata": {"path": tmp_path}}
+    ).execute()
     outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert any(shown in output.get("text/html", "") for output in outputs) and any("image/png" in output for output in outputs)
+    assert any(shown in output.get("text/html", "") for output in outputs) and any(
+        "image/png" in output for output in outputs
+    )

@@ -15,7 +15,7 @@ import pytest
 
 import etscope
 from etscope import FormatError, Inspector, MismatchError, UsageError
-from tests import constructed, models, oracle
+from tests import models, oracle
 from tests.constructed import retimed
 
 pytest_plugins = ["pytester"]
@@ -29,14 +29,27 @@ def slowing(kernel, factor):
 @pytest.fixture
 def side(real, tmp_path):
     count = iter(range(1000))
-    return lambda name="conv_xnnpack", folder=None, **options: retimed(real(name), tmp_path / (folder or "") / str(seed := next(count)), seed=seed, **options)
+    return lambda name="conv_xnnpack", folder=None, **options: retimed(
+        real(name), tmp_path / (folder or "") / str(seed := next(count)), seed=seed, **options
+    )
 
 
-@pytest.mark.parametrize("speed, verdict, status", [(1, "unchanged", 0), (1.2, "inconclusive", 0), (0.85, "inconclusive", 0), (2, "regression", 1), (0.5, "improvement", 0)])
+@pytest.mark.parametrize(
+    "speed, verdict, status",
+    [
+        (1, "unchanged", 0),
+        (1.2, "inconclusive", 0),
+        (0.85, "inconclusive", 0),
+        (2, "regression", 1),
+        (0.5, "improvement", 0),
+    ],
+)
 def test_a_uniform_shift_with_one_process_a_side(cli, side, speed, verdict, status):
     base, new = side(), side(speed=speed)
     result = cli("diff", base, new, "--format", "json", status=status).json
-    assert result["verdict"] == verdict and any("more captures" in note for note in result["notes"]) == (verdict == "inconclusive")
+    assert result["verdict"] == verdict and any("more captures" in note for note in result["notes"]) == (
+        verdict == "inconclusive"
+    )
     cli("diff", base, new, "--strict", status=int(verdict in ("regression", "inconclusive")))
 
 
@@ -45,8 +58,13 @@ def test_one_slow_layer_is_found_through_the_machines_drift(cli, side, speed):
     base, new = side(), side(speed=speed, slower=slowing("F32) IGEMM #3", 1.5))
     rows = etscope.diff(base, new).rows
     first = rows.iloc[0]
-    assert rows["verdict"].tolist().count("regression") == 1 and (first["module"], first["verdict"]) == ("stages.1.spread", "regression")
-    assert first["ratio_low"] < 1.5 * speed < first["ratio_high"] and first["adjusted_ratio"] == pytest.approx(1.5, rel=0.03)
+    assert rows["verdict"].tolist().count("regression") == 1 and (first["module"], first["verdict"]) == (
+        "stages.1.spread",
+        "regression",
+    )
+    assert first["ratio_low"] < 1.5 * speed < first["ratio_high"] and first["adjusted_ratio"] == pytest.approx(
+        1.5, rel=0.03
+    )
     assert "| stages.1.spread | convolution |" in cli("diff", base, new, "--format", "markdown", status=1).out
     report = ElementTree.fromstring(cli("diff", base, new, "--format", "junit", status=1).out)
     assert sum(case.find("failure") is not None for case in report.iter("testcase")) == 2
@@ -56,7 +74,10 @@ def test_several_processes_settle_a_small_shift(side, tmp_path):
     for luck in (0.98, 1, 1.01, 1.03):
         for folder, speed in (("base", 1), ("same", 1.01), ("slower", 1.15)):
             side(folder=folder, speed=speed * luck)
-    assert [etscope.diff(tmp_path / "base", tmp_path / each).verdict for each in ("same", "slower")] == ["unchanged", "regression"]
+    assert [etscope.diff(tmp_path / "base", tmp_path / each).verdict for each in ("same", "slower")] == [
+        "unchanged",
+        "regression",
+    ]
     assert etscope.diff(tmp_path / "base", tmp_path / "same").methods["base_processes"].item() == 4
 
 
@@ -68,7 +89,9 @@ def test_speeding_most_layers_up_blames_none_of_the_rest(side):
 def test_too_few_runs_and_warmup(side):
     assert etscope.diff(side(runs=3), side(runs=3)).verdict == "inconclusive"
     assert etscope.diff(side(runs=3), side(runs=3, speed=2)).verdict == "regression"
-    assert etscope.diff(side(), side(slower=lambda _, __, run: 50 if run < 2 else 1)).methods["ratio"].item() == pytest.approx(1, abs=0.02)
+    assert etscope.diff(side(), side(slower=lambda _, __, run: 50 if run < 2 else 1)).methods[
+        "ratio"
+    ].item() == pytest.approx(1, abs=0.02)
 
 
 def test_exact_cycle_counts_need_no_repeats(side):
@@ -79,8 +102,12 @@ def test_exact_cycle_counts_need_no_repeats(side):
 def test_layers_pair_across_exports(side):
     rows = etscope.diff(side(), side("conv")).rows
     moved = rows[rows["change"] == "moved out of the delegate"]
-    assert {"entry", "stages.0.squeeze", "classify"} <= set(moved["module"]) and (rows["module"] == "classify").sum() == 1
-    assert rows[rows["module"] == "stages.0.norm"][["verdict", "change"]].values.tolist() == [["added", "no longer fused"]]
+    assert {"entry", "stages.0.squeeze", "classify"} <= set(moved["module"]) and (
+        rows["module"] == "classify"
+    ).sum() == 1
+    assert rows[rows["module"] == "stages.0.norm"][["verdict", "change"]].values.tolist() == [
+        ["added", "no longer fused"]
+    ]
     quantized = etscope.diff(side(), side("conv_int8")).rows
     assert quantized[quantized["op"] == "convolution"]["ratio"].notna().sum() == 6
 
@@ -91,13 +118,19 @@ def test_an_inserted_layer_is_added_and_a_regression(tmp_path, real):
         retimed(type("Capture", (), {"folder": tmp_path / f"real_{name}"}), tmp_path / name, seed=depth)
     result = etscope.diff(tmp_path / "base", tmp_path / "new")
     assert result.verdict == "regression" and result.rows["module"][0].startswith("stages.2.")
-    assert set(result.rows[result.rows["verdict"] == "added"]["module"]) == {"stages.2", "stages.2.squeeze", "stages.2.spread"}
+    assert set(result.rows[result.rows["verdict"] == "added"]["module"]) == {
+        "stages.2",
+        "stages.2.squeeze",
+        "stages.2.spread",
+    }
 
 
 def test_sides_that_cannot_be_compared(side, real):
     def described(**facts):
         folder = side()
-        (folder / "capture.json").write_text(json.dumps({"format": "etscope-capture", "version": 1, "runtime": "executorch"} | facts))
+        (folder / "capture.json").write_text(
+            json.dumps({"format": "etscope-capture", "version": 1, "runtime": "executorch"} | facts)
+        )
         return folder
 
     with pytest.raises(MismatchError, match="captured tensors"):
@@ -120,7 +153,9 @@ def test_a_baseline_stands_in_for_its_captures(cli, side, tmp_path):
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         (tmp_path / "base.json").write_text(text, encoding, newline="\r\n")
         saved = etscope.diff(tmp_path / "base.json", new).rows
-        assert saved["verdict"].tolist() == direct["verdict"].tolist() and saved["ratio"][0] == pytest.approx(direct["ratio"][0], rel=1e-4)
+        assert saved["verdict"].tolist() == direct["verdict"].tolist() and saved["ratio"][0] == pytest.approx(
+            direct["ratio"][0], rel=1e-4
+        )
     (tmp_path / "base.json").write_text(text.replace('"runs":[', '"runs":[1,'))
     assert "baseline is damaged" in cli("diff", tmp_path / "base.json", new, status=2).err
 
@@ -151,8 +186,16 @@ def test_every_kind_of_budget(cli, side, tmp_path, monkeypatch, encoding, newlin
     monkeypatch.chdir(tmp_path)
     folder = side()
     rows = cli("check", folder, "--format", "json", status=1).json["rows"]
-    assert [(row["budget"], row["unit"]) for row in rows if not row["passed"]] == [("no_fallback", "mean ops"), ("max_program_size", "bytes"), ("max_ms", "ms")]
-    assert rows[-1]["actual"] == pytest.approx(0.8, rel=0.03) and rows[-3]["actual"] == (folder / "model.pte").stat().st_size and len(rows) == 9
+    assert [(row["budget"], row["unit"]) for row in rows if not row["passed"]] == [
+        ("no_fallback", "mean ops"),
+        ("max_program_size", "bytes"),
+        ("max_ms", "ms"),
+    ]
+    assert (
+        rows[-1]["actual"] == pytest.approx(0.8, rel=0.03)
+        and rows[-3]["actual"] == (folder / "model.pte").stat().st_size
+        and len(rows) == 9
+    )
 
 
 @pytest.mark.parametrize(
@@ -182,7 +225,9 @@ def test_many_captures_make_one_table_that_duckdb_reads(side, tmp_path):
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         table = etscope.load_many(tmp_path / "farm", executor=pool, parquet=tmp_path / "all.parquet")
     assert [each["capture"] for each in table.attrs["errors"]] == [str(folders[1])]
-    totals = duckdb.sql(f"select sum(self_time), count(module) from '{tmp_path}/all.parquet' group by capture order by capture").fetchall()
+    totals = duckdb.sql(
+        f"select sum(self_time), count(module) from '{tmp_path}/all.parquet' group by capture order by capture"
+    ).fetchall()
     assert totals[1][0] / totals[0][0] == pytest.approx(3, rel=0.02) and totals[0][1] > 0 == totals[1][1]
     assert etscope.load_many({"v1": folders[0]}, by="method")["capture"].tolist() == ["v1"]
 
@@ -221,11 +266,21 @@ def test_the_pytest_plugin(pytester, monkeypatch):
     monkeypatch.setenv("WIDTH", "30000")
     result = pytester.runpytest_subprocess()
     result.assert_outcomes(failed=4)
-    result.stdout.fnmatch_lines(["Verdict: regression", "0 *addmm*regression*", "FAILED  max_ms of forward*most in*", "failed: 0 of 1 cases*", "*argument: 'runtime'*"])
+    result.stdout.fnmatch_lines(
+        [
+            "Verdict: regression",
+            "0 *addmm*regression*",
+            "FAILED  max_ms of forward*most in*",
+            "failed: 0 of 1 cases*",
+            "*argument: 'runtime'*",
+        ]
+    )
 
 
 def test_the_plugin_costs_nothing_when_unused(pytester):
-    pytester.makepyfile("import sys\ndef test_it():\n assert 'etscope.pytest_plugin' in sys.modules and not {'numpy', 'pandas', 'torch', 'typer'} & set(sys.modules)")
+    pytester.makepyfile(
+        "import sys\ndef test_it():\n assert 'etscope.pytest_plugin' in sys.modules and not {'numpy', 'pandas', 'torch', 'typer'} & set(sys.modules)"
+    )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
@@ -233,10 +288,18 @@ def test_the_ci_recipe(tmp_path):
     for name, width in (("base", 8), ("new", 4000)):
         oracle.export(tmp_path / name, {"forward": models.chain(512, width, 8, batch=32)}, xnnpack=True)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run([shutil.which("sh"), ROOT / "examples/compare_in_ci.sh", "base", "new"], cwd=tmp_path, env=os.environ | {"ROUNDS": "2", "PATH": path}, capture_output=True, text=True)
+    done = subprocess.run(
+        [shutil.which("sh"), ROOT / "examples/compare_in_ci.sh", "base", "new"],
+        cwd=tmp_path,
+        env=os.environ | {"ROUNDS": "2", "PATH": path},
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 1, done.stderr
     assert "| steps.0 | linear |" in (tmp_path / "etscope.md").read_text()
-    assert (ROOT / "examples/compare_in_ci.sh").read_text().partition("set -eu\n")[2] in (ROOT / "docs/regression.md").read_text()
+    assert (ROOT / "examples/compare_in_ci.sh").read_text().partition("set -eu\n")[2] in (
+        ROOT / "docs/regression.md"
+    ).read_text()
 
 
 def test_a_trace_alone_pairs_with_a_full_capture(side):

@@ -25,19 +25,25 @@ def test_a_large_op_kept_out_of_the_delegate_is_the_first_finding(cli, tmp_path)
     result = cli("triage", tmp_path, "--format", "json").json
     assert (result["rows"][0]["finding"], result["rows"][0]["module"]) == ("fallback", "1")
     counts = next(row for row in result["delegation"] if row["op"] == "convolution")
-    assert (counts["delegated"], counts["undelegated"]) == (2, 1) and counts["undelegated_time"] > counts["delegated_time"]
+    assert (counts["delegated"], counts["undelegated"]) == (2, 1) and counts["undelegated_time"] > counts[
+        "delegated_time"
+    ]
     assert cli("triage", tmp_path).out.startswith("1. fallback")
 
 
 def test_the_partitioners_reason_is_given():
     model, inputs = models.chain(8, 4096, 8, batch=256)
-    table = etscope.profile(model, inputs, backends=["fused"], backend_options={"fused": {"skip": "tanh"}}, runs=5).triage()
+    table = etscope.profile(
+        model, inputs, backends=["fused"], backend_options={"fused": {"skip": "tanh"}}, runs=5
+    ).triage()
     assert "fused: the `skip` option names it" in table[table["finding"] == "fallback"]["evidence"].iloc[0]
 
 
 def by_work(name, *_):
     """Times for `conv_xnnpack` that follow each layer's work."""
-    return {"Fully Connected (NC, F32) GEMM #1": 0.2, "Fully Connected (NC, F32) GEMM #2": 0.2}.get(name, 0.05 if "DWConv" in name else 1 if "IGEMM" in name else 0.3)
+    return {"Fully Connected (NC, F32) GEMM #1": 0.2, "Fully Connected (NC, F32) GEMM #2": 0.2}.get(
+        name, 0.05 if "DWConv" in name else 1 if "IGEMM" in name else 0.3
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,7 +53,12 @@ def by_work(name, *_):
         ("chain", lambda name, *_: 5 if "permute" in name else 1, "constant work", ...),
         ("conv_xnnpack", lambda name, *_: 30 if "Transpose" in name else 1, "layout and copies", None),
         ("conv_int8", lambda name, *_: 30 if "Convert" in name else 1, "quantize and dequantize", None),
-        ("conv_xnnpack", lambda name, *_: 30 if "IGEMM #3" in name else by_work(name), "slow for its size", "stages.1.spread"),
+        (
+            "conv_xnnpack",
+            lambda name, *_: 30 if "IGEMM #3" in name else by_work(name),
+            "slow for its size",
+            "stages.1.spread",
+        ),
         ("encoder_xnnpack", lambda name, *_: 900 if name == "DELEGATE_CALL" else 1, "split graph", ...),
         ("chain", lambda name, *_: 900 if name == "OPERATOR_CALL" else 1, "framework overhead", None),
         ("conv_xnnpack", lambda name, _, run: 90 if run == 0 and "DWConv" in name else 1, "slow first run", "smooth"),
@@ -68,7 +79,9 @@ def test_float_kernels_in_a_quantized_model(tmp_path):
     model, inputs = models.chain(64, 64, 64)
     model.steps[0] = oracle.quantize(model.steps[0], inputs)
     oracle.capture(tmp_path / "real", model, inputs, xnnpack=True)
-    table = Inspector.open(retimed(type("Capture", (), {"folder": tmp_path / "real"}), tmp_path / "even", seed=0)).triage()
+    table = Inspector.open(
+        retimed(type("Capture", (), {"folder": tmp_path / "real"}), tmp_path / "even", seed=0)
+    ).triage()
     assert table[table["finding"] == "float kernels"]["module"].tolist() == ["steps.1"]
 
 
@@ -78,7 +91,10 @@ def test_flops_equal_torchs_count(real, name):
 
     with FlopCounterMode(display=False) as counter:
         real("conv").model(*real("conv").calls[0][1])
-    assert sum(work[0] for site in Inspector.open(real(name).folder)._timings.sites if (work := work_of(site))) == counter.get_total_flops()
+    assert (
+        sum(work[0] for site in Inspector.open(real(name).folder)._timings.sites if (work := work_of(site)))
+        == counter.get_total_flops()
+    )
 
 
 @pytest.mark.parametrize("name", ["conv", "encoder", "encoder_xnnpack", "stateful", "loop"])
@@ -88,9 +104,16 @@ def test_lifetimes_agree_with_executorchs_plan(real, name):
     table = Inspector.open(real(name).folder).memory()
     assert len(table) == sum(getattr(value.val, "allocation_info", None) is not None for value in plan.values)
     (arena,) = table.attrs["arenas"]
-    assert arena["bytes"] == plan.non_const_buffer_sizes[1] >= arena["peak_bytes"] == table[table["at_peak"]]["bytes"].sum()
+    assert (
+        arena["bytes"]
+        == plan.non_const_buffer_sizes[1]
+        >= arena["peak_bytes"]
+        == table[table["at_peak"]]["bytes"].sum()
+    )
     for moment in range(len(plan.chains[0].instructions)):
-        alive = table[(table["first_instruction"] <= moment) & (moment <= table["last_instruction"]) & (table["bytes"] > 0)].sort_values("offset")
+        alive = table[
+            (table["first_instruction"] <= moment) & (moment <= table["last_instruction"]) & (table["bytes"] > 0)
+        ].sort_values("offset")
         assert ((alive["offset"] + alive["bytes"]).values[:-1] <= alive["offset"].values[1:]).all()
 
 
@@ -106,7 +129,9 @@ def test_weights_by_module_are_the_models_own(real, name):
     weights = Inspector.open(real(name).folder).memory("weights").groupby("module")["bytes"].sum()
     for path in ("tokens", "blocks.1.mlp.2", "score"):
         assert weights[path] == sum(each.nbytes for each in real(name).model.get_submodule(path).parameters())
-    assert ("out of sight" in " ".join(Inspector.open(real(name).folder).memory().attrs["notes"])) == name.endswith("xnnpack")
+    assert ("out of sight" in " ".join(Inspector.open(real(name).folder).memory().attrs["notes"])) == name.endswith(
+        "xnnpack"
+    )
 
 
 def test_allocation_events_are_listed(tmp_path):
@@ -114,4 +139,6 @@ def test_allocation_events_are_listed(tmp_path):
     etscope.runtime.load(lower(model, inputs).save(tmp_path) / "model.pte").load_method(tracer=tracer).execute(inputs)
     tracer.save(tmp_path / "trace.etdp")
     inspector = Inspector.open(tmp_path)
-    assert inspector.memory("allocation")[["allocator", "bytes"]].values.tolist() == [["arena 1", inspector.memory("arena")["bytes"].item()]]
+    assert inspector.memory("allocation")[["allocator", "bytes"]].values.tolist() == [
+        ["arena 1", inspector.memory("arena")["bytes"].item()]
+    ]

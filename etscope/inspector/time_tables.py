@@ -144,7 +144,9 @@ def by_method(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFr
         "p50": REAL,
         "p90": REAL,
     }
-    return make_table(rows, columns | {"unit": TEXT, "min": REAL, "max": REAL, "runs_per_second": REAL, "growth_per_run": REAL})
+    return make_table(
+        rows, columns | {"unit": TEXT, "min": REAL, "max": REAL, "runs_per_second": REAL, "growth_per_run": REAL}
+    )
 
 
 def _growth(timings: Timings, selected: np.ndarray) -> float:
