@@ -35,7 +35,8 @@ if __name__ == "__main__":
         ):
             size, table = (large / "trace.etdp").stat().st_size / 1e6, Inspector.open(large).table()
             print(
-                f"{large.name}: {table['calls'].sum():,} events, {table['instruction'].max() + 1:,} instructions, {size:.0f} MB; allowed {3 * size + 200:.0f} MB"
+                f"{large.name}: {table['calls'].sum():,} events, {table['instruction'].max() + 1:,} instructions, "
+                f"{size:.0f} MB; allowed {3 * size + 200:.0f} MB"
             )
             few, many = (jobs(folder, Path(scratch, "report.html")) for folder in (small, large))
             for name in few:
@@ -44,7 +45,8 @@ if __name__ == "__main__":
                     measure.command("-m", "etscope", name, *each[name][1], repeats=1) for each in (few, many)
                 )
                 print(
-                    f"  {name}: in process {times['large']:.2f} s, {times['large'] / times['small']:.1f}x; whole command {long:.1f} s, {long / short:.1f}x, {peak:.0f} MB"
+                    f"  {name}: in process {times['large']:.2f} s, {times['large'] / times['small']:.1f}x; "
+                    f"whole command {long:.1f} s, {long / short:.1f}x, {peak:.0f} MB"
                 )
         for name in ("resnet", "gpt2"):
             etscope.visualization.write_report(

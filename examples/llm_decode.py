@@ -58,7 +58,7 @@ class Block(nn.Module):
 
 
 class Gpt2(nn.Module):
-    """Returns the next token's logits and the new cache entries. The caller keeps the cache, so both methods share it."""
+    """Returns the next token's logits and the new cache entries. The caller keeps the cache for both methods."""
 
     def __init__(self, words, width, depth):
         super().__init__()

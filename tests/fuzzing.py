@@ -182,7 +182,8 @@ if __name__ == "__main__":
     total = int(sys.argv[3])
     refused, slowest, escaped = fuzz(sys.argv[1], sys.argv[2], total, deep_every=int(sys.argv[4]))
     print(
-        f"{sys.argv[2]}: {total:,} inputs, {refused:,} refused, slowest {slowest:.2f} s, {len(escaped)} other exceptions",
+        f"{sys.argv[2]}: {total:,} inputs, {refused:,} refused, slowest {slowest:.2f} s, "
+        f"{len(escaped)} other exceptions",
         *{each[-1]: each for each in escaped}.values(),
         sep="\n  ",
     )

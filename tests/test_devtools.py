@@ -203,7 +203,10 @@ def test_compare_results_has_their_metrics_without_their_rounding():
 
 
 def test_the_inspector_command_needs_no_executorch(real, tmp_path):
-    script = "import sys, runpy; sys.modules['executorch'] = None; runpy.run_module('etscope.devtools.inspector.inspector_cli', run_name='__main__')"
+    script = (
+        "import sys, runpy; sys.modules['executorch'] = None; "
+        "runpy.run_module('etscope.devtools.inspector.inspector_cli', run_name='__main__')"
+    )
     folder = real("conv").folder
     flags = [
         "--etdump_path",

@@ -189,3 +189,21 @@ def test_float8_widens_as_torch_does(name):
     every = torch.arange(256, dtype=torch.uint8).view(getattr(torch, name))
     assert isinstance(from_torch(every), etscope.TensorData)
     torch.testing.assert_close(torch.tensor(from_torch(every).numpy()), every.float(), equal_nan=True, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("xnnpack", [False, True])
+def test_views_that_have_no_instruction(tmp_path, xnnpack):
+    """One is of a result that is folded at load, and one is a delegate's input."""
+
+    def function(linear, x):
+        steps = torch.arange(12.0).cumsum(0).view(3, 4)
+        return linear(x.cumsum(0).view(3, 4)) + steps
+
+    class NoViews(oracle.XnnpackPartitioner):
+        def __init__(self):
+            super().__init__()
+            del self.target_partitioner_configs["view_copy.default"]
+
+    model, inputs = models.Function(function, torch.nn.Linear(4, 4)).eval(), (torch.randn(12),)
+    oracle.export(tmp_path, {"forward": (model, inputs)}, xnnpack=xnnpack and NoViews())
+    torch.testing.assert_close(runtime.load(tmp_path / "model.pte").load_method().execute(inputs), [model(*inputs)])

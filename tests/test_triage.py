@@ -39,11 +39,9 @@ def test_the_partitioners_reason_is_given():
     assert "fused: the `skip` option names it" in table[table["finding"] == "fallback"]["evidence"].iloc[0]
 
 
-def by_work(name, *_):
+def by_work(name, instruction, _):
     """Times for `conv_xnnpack` that follow each layer's work."""
-    return {"Fully Connected (NC, F32) GEMM #1": 0.2, "Fully Connected (NC, F32) GEMM #2": 0.2}.get(
-        name, 0.05 if "DWConv" in name else 1 if "IGEMM" in name else 0.3
-    )
+    return {"DWConv": 0.05, "IGEMM": 1, "GEMM": 0.02 if instruction else 0.2}.get(name.split()[-2:][0], 0.3)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +53,7 @@ def by_work(name, *_):
         ("conv_int8", lambda name, *_: 30 if "Convert" in name else 1, "quantize and dequantize", None),
         (
             "conv_xnnpack",
-            lambda name, *_: 30 if "IGEMM #3" in name else by_work(name),
+            lambda name, *rest: 30 if "IGEMM #3" in name else by_work(name, *rest),
             "slow for its size",
             "stages.1.spread",
         ),
@@ -102,7 +100,9 @@ def test_lifetimes_agree_with_executorchs_plan(real, name):
     """If we took any tensor to live longer than the planner did, two would share memory."""
     plan = deserialize_pte_binary((real(name).folder / "model.pte").read_bytes()).program.execution_plan[0]
     table = Inspector.open(real(name).folder).memory()
-    assert len(table) == sum(getattr(value.val, "allocation_info", None) is not None for value in plan.values)
+    places = [value.val.allocation_info for value in plan.values if getattr(value.val, "allocation_info", None)]
+    assert set(table["offset"]) == {place.memory_offset for place in places}
+    assert (table["role"] == "state").sum() == (name == "stateful")
     (arena,) = table.attrs["arenas"]
     assert (
         arena["bytes"]

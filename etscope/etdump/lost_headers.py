@@ -17,7 +17,7 @@ from etscope.flatbuffer.columns import Buffer, Tables
 
 _Slots = dict[int, int]  # A field's slot, and its offset in the table.
 _TIMES = {6: 4, 7: 12}
-_MAX_HEADERS = 64
+_TIMING_HEADER_BYTES, _MAX_HEADERS = 20, 64
 _RUNTIME_NAMES = (*names.INSTRUCTION_CALLS, names.NATIVE_PREFIX, "Method::", "Program::")
 
 
@@ -49,12 +49,19 @@ class Mender:
         self._restore(blocks, self._block_fields)
         vectors, counts = Tables(whole, blocks).vectors(3, 4)
         events = buffer.follow(buffer.items(vectors, counts, 4))
-        self._restore(events, lambda sample: {0: 4} if self._timing_fields(buffer.follow(sample + 4)) else {})
-        self._restore(Tables(whole, events).targets(0)[1], self._timing_fields)
+
+        def event_fields(sample: np.ndarray) -> _Slots:
+            held = buffer.follow(sample + 4)
+            return {0: 4} if (whole.read("<u2", held - buffer.read("<i4", held)) == _TIMING_HEADER_BYTES).all() else {}
+
+        self._restore(buffer.follow(events + 4), self._timing_fields)  # An event of any kind has one field.
+        self._restore(events, event_fields)
         return blocks, int(lengths[0])
 
     def _restore(self, tables: np.ndarray, fields_of: Callable[[np.ndarray], _Slots]) -> None:
         headers = tables - self._buffer.read("<i4", tables)
+        if headers.min(initial=0) < 0:
+            raise Damage("it is altered as well as cut short")
         lost = np.unique(headers[headers + 20 > self._end])
         if len(lost) > _MAX_HEADERS:
             raise Damage("it is altered as well as cut short")
@@ -71,13 +78,15 @@ class Mender:
 
     def _timing_fields(self, sample: np.ndarray) -> _Slots:
         """Empty if these are not timing events."""
-        for fields in (_TIMES | {2: 20, 0: 24}, _TIMES | {0: 20}):
-            if any(self._text(at + fields[0]).startswith(_RUNTIME_NAMES) for at in sample.tolist()):
+        for fields in (_TIMES | {1: 20, 2: 24, 0: 28}, _TIMES | {2: 20, 0: 24}, _TIMES | {0: 20}):
+            named = sum(self._text(at + fields[0]).startswith(_RUNTIME_NAMES) for at in sample.tolist())
+            if 2 * named > len(sample):
                 return fields
         start, end, metadata = (
             self._buffer.read(kind, sample + at) for kind, at in (("<i8", 4), ("<i8", 12), ("<u4", 28))
         )
-        if ((start >= 0) & (start <= end) & (metadata > 0) & (metadata <= 12)).all() and (sample % 8 == 4).all():
+        sound_times = (start >= 0) & (start <= end) & (end - start < 1 << 40) & (sample % 8 == 4)
+        if (sound_times & (metadata > 0) & (metadata <= 12)).all():
             return _TIMES | {2: 20, 4 if all(self._text(at + 24) for at in sample.tolist()) else 3: 24, 5: 28}
         return {}
 

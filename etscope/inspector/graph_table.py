@@ -100,7 +100,7 @@ def _from_program(model: MethodModel, timed: list[tuple[Site, dict[str, Any]]]) 
         return []
     rows, writer = dict[int | None, dict[str, Any]](), dict[int, str]()
     for (number, entry), access in zip(model.listing.items(), accesses(model.method), strict=True):
-        inputs = list(dict.fromkeys(writer[index] for index in access.reads if index in writer))
+        inputs = list(dict.fromkeys(writer[index] for index in access.sources if index in writer))
         rows[number] = {
             "node": f"instruction_{number}",
             "op": entry.op or entry.backend or entry.call,

@@ -3,19 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from etscope.call_events import CALL_EVENTS
 from etscope.etdump import trace as names
 from etscope.inspector.runs import Key, Role
 from etscope.program.dataflow import accesses, tensors_among
-from etscope.program.model import DelegateCall, Free, JumpIfFalse, KernelCall, Method, Move
+from etscope.program.model import DelegateCall, KernelCall, Method
 from etscope.tensors import TensorType
-
-_CALL_NAMES = {
-    KernelCall: names.OPERATOR_CALL,
-    DelegateCall: names.DELEGATE_CALL,
-    JumpIfFalse: names.JUMP_CALL,
-    Move: names.MOVE_CALL,
-    Free: names.FREE_CALL,
-}
 
 
 @dataclass
@@ -41,7 +34,7 @@ Listing = dict[int, Entry]
 def list_program(method: Method) -> Listing:
     listing = {}
     for number, (instruction, access) in enumerate(zip(method.instructions, accesses(method), strict=True)):
-        entry = listing[number] = Entry(_CALL_NAMES[type(instruction)])
+        entry = listing[number] = Entry(CALL_EVENTS[type(instruction)])
         entry.inputs = tuple(tensor.type for tensor in tensors_among(method, access.reads))
         entry.outputs = tuple(tensor.type for tensor in tensors_among(method, access.writes))
         if isinstance(instruction, KernelCall):

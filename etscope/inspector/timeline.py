@@ -82,7 +82,6 @@ def timeline_table(timings: Timings, run: int, units: Units) -> pd.DataFrame:
             )
         }
         | {name: column(values, TEXT) for name, values in texts.items()},
-        index=timings.event_site[events],
-    )
+    ).set_axis(timings.event_site[events])
     depth = np.array([key.role if key.role is not Role.SPAN else Role.LOAD for key in keys])
     return table.iloc[np.lexsort((np.arange(len(keys)), depth, (duration > 0), start, clocks != HOST_CLOCK))]

@@ -33,13 +33,13 @@ def lifetimes(method: Method) -> dict[int, Lifetime]:
     for number, (instruction, access) in enumerate(zip(method.instructions, accesses(method), strict=True)):
         is_alias = isinstance(instruction, Move) or (isinstance(instruction, KernelCall) and instruction.name == VIEW)
         fills_in = isinstance(instruction, KernelCall) and instruction.op == "et_copy_index"
-        for index in access.reads[fills_in:]:
+        for index in access.sources[fills_in:]:
             use(index, number)
         for index in access.writes:
             found.setdefault(index, Lifetime(number, number, number))
             use(index, number)
-            if is_alias and access.reads:
-                owners.setdefault(index, set()).update({access.reads[0]}, owners.get(access.reads[0], ()))
+            if is_alias and access.sources:
+                owners.setdefault(index, set()).update({access.sources[0]}, owners.get(access.sources[0], ()))
     for index in method.outputs:
         use(index, end)
     for number, instruction in enumerate(method.instructions):

@@ -52,6 +52,11 @@ class Memory:
         self._slots.pop(index, None)
         self.values[index] = result
 
+    def follow(self, view: int, base: int) -> None:
+        """A view that only the plan ties to its base must go where the base went, if that is held."""
+        if base not in self._slots and view in self._slots:
+            self.hold(view, self.values[base].reshape(self.values[view].shape))
+
     def resized(self, index: int, shape: tuple[int, ...]) -> torch.Tensor:
         spec, slot = self._specs[index], self._slots[index]
         assert isinstance(spec, Tensor)

@@ -11,25 +11,18 @@ import torch
 
 from etscope import registry
 from etscope.backend_rules import OptionValues, check_options
+from etscope.call_events import CALL_EVENTS
 from etscope.errors import EtscopeError, ExecutionError, UsageError
 from etscope.etdump import trace as names
 from etscope.program import model
 from etscope.program.dataflow import VIEW, Access, accesses, constant_instructions
-from etscope.program.model import DelegateCall, Free, JumpIfFalse, KernelCall, Move, Tensor
+from etscope.program.model import DelegateCall, Free, KernelCall, Move, Tensor
 from etscope.runtime.delegates import Backend, Context
 from etscope.runtime.kernels import KernelBinder, Step, find_operator
 from etscope.runtime.memory import Memory
 from etscope.runtime.operators import UserOperators
 from etscope.runtime.tracer import Labels, Tracer
 from etscope.torch_tensors import torch_dtype
-
-_CALL_NAMES = {
-    KernelCall: names.OPERATOR_CALL,
-    DelegateCall: names.DELEGATE_CALL,
-    JumpIfFalse: names.JUMP_CALL,
-    Move: names.MOVE_CALL,
-    Free: names.FREE_CALL,
-}
 
 
 @dataclass
@@ -73,7 +66,7 @@ class Prepared:
             self.memory = Memory(method, resources.named_data)
         self.folded_bytes = 0
         self.labels = Labels(
-            [_CALL_NAMES[type(each)] for each in method.instructions], [None] * len(method.instructions)
+            [CALL_EVENTS[type(each)] for each in method.instructions], [None] * len(method.instructions)
         )
         self._writes = Counter(index for access in self.accesses for index in access.writes)
         self._writes.update(method.inputs)
@@ -84,6 +77,9 @@ class Prepared:
         self.steps: list[Step | None] = []
         for number, access in enumerate(self.accesses):
             with self.blaming(number):
+                for index, source in zip(access.reads, access.sources, strict=True):
+                    if index != source:
+                        self.memory.follow(index, source)
                 self.steps.append(self._step(number, access))
 
     def set_options(self, given: OptionValues) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._export.verifier import Verifier
 from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export import graph_signature as signature
@@ -22,11 +21,9 @@ from etscope.runtime.operators import torch_operator
 from etscope.torch_tensors import torch_dtype
 
 
-class _Unchecked(Verifier):
-    dialect = "ETSCOPE_RECORD"
-
-    def check(self, ep: ExportedProgram) -> None:  # type: ignore[misc]
-        pass
+class _Rebuilt(ExportedProgram):
+    def validate(self) -> None:
+        """Torch's verifier knows neither edge ops nor the functions that stand in for ExecuTorch's operators."""
 
 
 def exported_program(record: Record, name: str) -> ExportedProgram:
@@ -60,9 +57,9 @@ def exported_program(record: Record, name: str) -> ExportedProgram:
         if kinds[key] != "tensor_constant"
     }
     constants = {key: value for key, value in weights.items() if key not in state}
-    return ExportedProgram(
+    return _Rebuilt(
         module, module.graph, signature.ExportGraphSignature(inputs, results), state, {}, [ModuleCallEntry("", call)],
-        example if example is given else None, constants, verifiers=[_Unchecked],
+        example if example is given else None, constants,
     )  # fmt: skip
 
 

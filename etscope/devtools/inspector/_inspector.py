@@ -9,7 +9,7 @@ import pandas as pd
 
 from etscope.devtools.etrecord._etrecord import ETRecord, as_record
 from etscope.devtools.inspector._inspector_utils import TimeScale
-from etscope.devtools.inspector.blocks import BlockMaker
+from etscope.devtools.inspector.blocks import BlockMaker, node_key
 from etscope.devtools.inspector.events import Event, EventBlock, PerfData, frame_of
 from etscope.errors import UsageError
 from etscope.etrecord.record import EDGE_GRAPH
@@ -116,9 +116,9 @@ class Inspector:
                     and site.is_additive
                 ):
                     hierarchies = [
-                        each
+                        each or {}
                         for name, each in event.module_hierarchy.items()
-                        if not site.nodes or name == site.nodes[0].name
+                        if not site.nodes or name == node_key(site.nodes[0])
                     ]
                     if f".{module_name}." in f".{site.layer.module}." or (
                         hierarchies and all(map(is_inside, hierarchies))

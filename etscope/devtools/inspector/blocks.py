@@ -51,12 +51,11 @@ class BlockMaker:
         runs, trace = self.timings.runs, self.timings.runs.trace
         first, starts = rows_of(trace.profile.block, members[0]), trace.profile.block.searchsorted(members)
         # An instruction's own events stay together, where the first of them, or of its values, was logged.
-        places: dict[tuple[int, str | None], dict[int, list[int]]] = {}
+        places: dict[tuple[int, int, str | None], dict[int, list[int]]] = {}
         for offset, number in enumerate(runs.event_key[first.start : first.stop].tolist()):
             key = runs.keys[number]
-            places.setdefault((key.instruction, key.name if key.role is Role.KERNEL else None), {}).setdefault(
-                number, []
-            ).append(offset)
+            place = trace.profile.chain[first[offset]], key.instruction, key.name if key.role is Role.KERNEL else None
+            places.setdefault(place, {}).setdefault(number, []).append(offset)
         rows = [(starts[:, None] + offsets).ravel() for place in places.values() for offsets in place.values()]
         sites = [
             self.timings.sites[number] if (number := self.timings.event_site[each[0]]) >= 0 else None for each in rows
@@ -140,14 +139,12 @@ def _link(event: Event, site: Site | None, model: MethodModel, instruction: int)
         inferred = tuple(node.handle for node in site.nodes if node.handle is not None) if site else ()
         handles = (delegate.handles_by_id.get(event.name) if delegate else None) or inferred
     event.debug_handles = None if not handles else list(handles) if delegate else handles[0]
-    for node in model.graph.nodes(handles):
-        for name, op in _with_getitems(node, model):
-            event.op_types.append(op)
-            event.stack_traces[name] = node.stack_trace or None
-            event.module_hierarchy[name] = stack_entries(node.metadata.get("nn_module_stack", ""))
+    for node in (node for handle in handles for node in model.graph.nodes((handle,))):
+        event.op_types.append(node.target)
+        event.stack_traces[node_key(node)] = node.stack_trace or None
+        event.module_hierarchy[node_key(node)] = stack_entries(node.metadata.get("nn_module_stack", "")) or None
 
 
-def _with_getitems(node: Node, model: MethodModel) -> list[tuple[str, str]]:
-    """In fx, each result of an op that has several is picked out by a node of its own."""
-    several = len(node.outputs) > 1 or node.outputs[:1] != (node.name,)
-    return [(node.name, node.target), *((name, "getitem") for name in node.outputs if several and name)]
+def node_key(node: Node) -> str:
+    """As `executorch.devtools` names a node in an event."""
+    return f"{node.name}_"

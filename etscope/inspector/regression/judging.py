@@ -117,25 +117,21 @@ class Judge:
         old, young = (np.log(np.maximum(side.time, self._floor)) for side in (self._old, self._young))
         within = within_process(self._old, self._young, self._floor)
         found = None if self._exact else speeds(self._old, self._young, self._floor)
-        self._has_drift = found is not None
-        if found is None:
+        drift = float(found[1].mean() - found[0].mean()) if found else 0.0
+        self._has_drift = found is not None and self._is_the_machines(drift)
+        if found is None or not self._has_drift:
             return difference(old, young, within * (not self._exact), self._runs), 0.0
         base_slowness, new_slowness, usable = found
-        drift = float(new_slowness.mean() - base_slowness.mean())
         effect = difference(old - base_slowness[:, None], young - new_slowness[:, None], within, self._runs)
         if not self._replicated:
             costly = usable & (self._old.time.mean(axis=0) > self._limits.min_share * self._whole)
             effect.error = np.maximum(effect.error, scatter(effect.value[costly]) if costly.sum() >= MIN_RUNS else 0)
-        if abs(drift) > math.log1p(self._limits.noise) + math.log1p(self._limits.noise) * self._is_luck(drift):
-            effect.value, drift = (
-                effect.value + drift,
-                0.0,
-            )  # No machine drifts that far: the layers themselves changed.
         return effect, drift
 
-    def _is_luck(self, drift: float) -> bool:
-        """Whether small ops swung further than the total did, as they do when a neighbour takes the cache."""
-        return abs(float(self._totals().value[0])) <= math.log1p(self._limits.noise)
+    def _is_the_machines(self, drift: float) -> bool:
+        """Small ops swing up to twice as far as the total when a neighbour takes the cache, but no further."""
+        allowance = math.log1p(self._limits.noise)
+        return abs(drift) <= allowance * (2 if abs(self._totals().value[0]) <= allowance else 1)
 
     def _layer_verdicts(self, effect: Estimate, excess: np.ndarray, total_shift: float) -> np.ndarray:
         limits, (low, high) = self._limits, effect.interval(_LAYER_CONFIDENCE)

@@ -70,11 +70,24 @@ function edgePath(from, to, boundary) {
   return el("path", { d: `${route} m-3,-5 l3,5 l3,-5`, class: boundary ? "boundary" : null });
 }
 
+// A checked value may lie a few fused ops after the op that did the work.
+function checksByNode(nodes, byName) {
+  const makers = new Map(nodes.flatMap((node) => node.values.map((value) => [value, node])));
+  const checks = new Map();
+  for (const row of data.numerics ? ofMethod(rowsOf(data.numerics.rows)) : []) {
+    const chain = [makers.get(row.node)];
+    while (chain.length < 5) chain.push(byName.get(chain.at(-1)?.inputs[0]));
+    const node = chain.find((each) => each?.op === row.op && each.module === row.module) ?? chain[0];
+    if (node) checks.set(node, [...(checks.get(node) ?? []), row]);
+  }
+  return checks;
+}
+
 function graphView() {
   const nodes = ofMethod(rowsOf(data.graph)).filter((node) => !node.constant || node.share > 0.002);
   if (!nodes.length) return el("p", { class: "quiet" }, "This method has no graph.");
   const byName = new Map(nodes.map((node) => [node.node, node]));
-  const errors = new Map(data.numerics ? ofMethod(rowsOf(data.numerics.rows)).map((row) => [row.node, row]).sort((a, b) => (a[1].status === "diverged") - (b[1].status === "diverged")) : []);
+  const errors = checksByNode(nodes, byName);
   const backends = [...new Set(nodes.filter((node) => node.delegate !== null).map((node) => node.backend))];
   const root = moduleTree(nodes);
   const open = new Set([""]);
@@ -92,7 +105,7 @@ function graphView() {
   function colour(item, hottest) {
     if (mode.value === "time") return heat(shareOf(item) / hottest);
     if (mode.value === "backend") return new Set(item.nodes.map((node) => node.backend)).size > 1 ? "#d9dde3" : backendColour(item.nodes[0].backend);
-    const rows = item.nodes.flatMap((node) => node.values.map((value) => errors.get(value))).filter(Boolean);
+    const rows = item.nodes.flatMap((node) => errors.get(node) ?? []);
     return !rows.length ? "#d9dde3" : rows.some((row) => row.status === "diverged") ? "#ff7043" : heat(largest(rows, (row) => (100 - (row.local_snr_db ?? 100)) / 160));
   }
 
