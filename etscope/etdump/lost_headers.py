@@ -82,6 +82,10 @@ class Mender:
             named = sum(self._text(at + fields[0]).startswith(_RUNTIME_NAMES) for at in sample.tolist())
             if 2 * named > len(sample):
                 return fields
+        # A logged value's table is short, and the table of its content follows at once.
+        next_header = sample + 12 - self._buffer.read("<i4", sample + 12)
+        if ((self._buffer.read("<u4", sample + 8) == 4) & (next_header >= 0) & (next_header < len(self.data))).all():
+            return {}
         start, end, metadata = (
             self._buffer.read(kind, sample + at) for kind, at in (("<i8", 4), ("<i8", 12), ("<u4", 28))
         )

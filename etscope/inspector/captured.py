@@ -16,7 +16,7 @@ from etscope.tensors import TensorType
 
 NOT_CAPTURED = (
     "Tensors were not captured in this run. Give the runtime a debug buffer (Python: debug_buffer_size; "
-    "executor_runner: --dump_intermediate_outputs), or use `etscope run --tensors all`."
+    "example_runner: --dump_intermediate_outputs), or use `etscope run --tensors all`."
 )
 
 
