@@ -2,7 +2,7 @@
 
 import json
 import random
-import runpy
+import re
 from pathlib import Path
 
 import pytest
@@ -24,7 +24,7 @@ from etscope.inspector.numerics.metrics import snr_db
 from tests import models
 from tests.test_export import CASES
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "custom_delegate.py"
+MANUAL = Path(__file__).parent.parent / "docs" / "delegates.md"
 
 
 def loaded(model, inputs, backends, compiling=None, tracer=None, dynamic_shapes=None, **running):
@@ -190,21 +190,15 @@ def test_a_region_is_never_delegated_twice():
             lower(source, inputs, backends=backends)
 
 
-def test_the_documented_delegate_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(EXAMPLE), run_name="__main__")
-    assert sum("kernel" in line and "exact" in line for line in capsys.readouterr().out.splitlines()) == 2
-
-
 def test_third_parties_register_through_entry_points(tmp_path, monkeypatch):
+    source, entry_points = re.search(
+        r"```python\n(.*?)class Wave.*?```toml\n(.*?)```", MANUAL.read_text(), re.S
+    ).groups()
+    (tmp_path / "trig.py").write_text(source)
     (tmp_path / "trig-1.dist-info").mkdir()
     (tmp_path / "trig-1.dist-info/METADATA").write_text("Name: trig\nVersion: 1\n")
-    (tmp_path / "trig-1.dist-info/entry_points.txt").write_text(
-        "[etscope.backends.lowering]\ntrig = "
-        "custom_delegate:TrigLowering\n[etscope.backends.execution]\nTrigBackend = custom_delegate:TrigBackend\n"
-    )
+    (tmp_path / "trig-1.dist-info/entry_points.txt").write_text(re.sub(r'project\.entry-points\.|"', "", entry_points))
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.syspath_prepend(EXAMPLE.parent)
     monkeypatch.setattr(registry, "_installed", registry._installed.__wrapped__)
     inspector = etscope.profile(models.Function(torch.sin), (torch.randn(4),), backends=["trig"], runs=1)
     assert inspector.table().query("kind == 'kernel'")[["backend", "op"]].values.tolist() == [["TrigBackend", "sin"]]
