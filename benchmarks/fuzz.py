@@ -9,23 +9,11 @@ from pathlib import Path
 from tests.fuzzing import PARSERS
 from tests.test_damage import write_seeds
 
+TABLES_EVERY = "50"  # One input in so many, if it parses, goes on through the Inspector's tables.
+
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 100_000
+    count = sys.argv[1] if sys.argv[1:] else "100000"
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         write_seeds(Path(folder))
-
-        def run(parser):
-            # One input in 50 that parses goes on through the Inspector's tables, as every salvaged one does.
-            return subprocess.call(
-                [
-                    sys.executable,
-                    "-m",
-                    "tests.fuzzing",
-                    folder,
-                    parser,
-                    str(count // 50 if parser == "salvage" else count),
-                    "50",
-                ]
-            )
-
-        sys.exit(any(list(pool.map(run, PARSERS))))
+        commands = [[sys.executable, "-m", "tests.fuzzing", folder, parser, count, TABLES_EVERY] for parser in PARSERS]
+        sys.exit(any(list(pool.map(subprocess.call, commands))))

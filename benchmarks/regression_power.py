@@ -2,14 +2,13 @@
 
 import itertools
 import random
-from dataclasses import replace
 
 import numpy as np
 
 from benchmarks import regression_data as data
 from etscope import Inspector
 from etscope.inspector.regression.diff import compare
-from etscope.inspector.regression.judging import Limits
+from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.sample import pooled, sample_of
 
 
@@ -25,7 +24,7 @@ def sample(inspector, slowed=(), factor=1.0):
     timings.event_self = np.where(np.isin(timings.event_site, slowed), original * factor, original).astype(np.int64)
     result = sample_of(timings, inspector._units, None)
     timings.event_self = original
-    return replace(result)
+    return result
 
 
 def rate(outcomes):
@@ -39,14 +38,12 @@ def measure(name):
     pairs = list(itertools.permutations(range(len(clean)), 2))
     fives = [generator.sample(range(len(clean)), 10) for _ in range(100)]
     (track,) = pooled(name, clean).tracks.values()
-    shares = track.time.mean(axis=0) / track.total[:, 0].mean()
-    print(
-        f"{name}: medians of {len(clean)} processes from {track.total[:, 0].min():.1f} "
-        f"to {track.total[:, 0].max():.1f} ms"
-    )
+    totals = track.typical.total.time
+    shares = track.typical.layers.time.mean(axis=0) / totals.mean()
+    print(f"{name}: medians of {len(clean)} processes from {totals.min():.1f} to {totals.max():.1f} ms")
 
-    def one_a_side(new):
-        return (compare(clean[a], new[b], limits) for a, b in pairs)
+    def one_a_side(new, base=clean):
+        return (compare(base[a], new[b], limits) for a, b in pairs)
 
     def five_a_side(new):
         return (
@@ -60,13 +57,14 @@ def measure(name):
         (number for number, site in enumerate(sites) if site.kind == "kernel"),
         key=lambda number: abs(shares[number] - 0.04),
     )
+    scale = 0.04 / 0.96 * (1 - shares[target]) / shares[target]  # Brings the nearest layer to 4% on both sides.
     for factor in (1.5, 1.3):
-        results = one_a_side([sample(each, [target], factor) for each in inspectors])
+        results = one_a_side(*([sample(each, [target], scale * by) for each in inspectors] for by in (factor, 1)))
         first = (
             each.verdict == "regression" and each.rows["module"][0] == sites[target].layer.module for each in results
         )
         print(
-            f"  a layer with {shares[target]:.1%} of the time, {factor - 1:.0%} slower, caught and listed first:",
+            f"  a layer scaled from {shares[target]:.1%} to 4% of the time, {factor - 1:.0%} slower, listed first:",
             rate(first),
         )
     print(

@@ -2,6 +2,7 @@ import contextlib
 import functools
 import io
 import json
+import os
 from dataclasses import dataclass
 
 import pytest
@@ -9,6 +10,10 @@ import torch
 
 from etscope.cli.main import main
 from tests import captures
+
+# Test workers run side by side, and thread pools that fight over cores stall each op for milliseconds.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,7 @@ from etscope.bundled_program import Bundle
 from etscope.errors import Damage
 from etscope.etdump.debug_buffer import logged_value
 from etscope.etdump.reader import read_trace
+from etscope.etdump.salvage import salvage_trace
 from etscope.etrecord.record import Record
 from etscope.files.blob import open_blob
 from etscope.inspector.info import file_info
@@ -121,7 +122,12 @@ def targets(folder):
 
     return {
         "trace": ("trace", damaged, read_trace, lambda data: (file_info(data), analyse(data, **files))),
-        "salvage": ("trace", damaged, lambda data: analyse(data, salvage=True), None),
+        "salvage": (
+            "trace",
+            damaged,
+            lambda data: salvage_trace(open_blob(data)),
+            lambda data: analyse(data, salvage=True),
+        ),
         "record": (
             "record",
             damaged_zip,

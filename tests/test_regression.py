@@ -86,6 +86,37 @@ def test_speeding_most_layers_up_blames_none_of_the_rest(side):
     assert "regression" not in [result.verdict, *result.rows["verdict"]]
 
 
+def test_a_busy_spell_is_no_regression_but_a_lasting_one_in_some_runs_is(side):
+    def during_most_runs(factor, kernel=""):
+        return side(slower=lambda name, _, run: factor if kernel in name and run % 3 else 1)
+
+    busy = etscope.diff(side(), during_most_runs(1.6))
+    assert busy.verdict == "inconclusive" and busy.methods["quiet_ratio"].item() == pytest.approx(1, abs=0.03)
+    assert etscope.diff(side(), during_most_runs(3)).verdict == "regression"
+    layer = etscope.diff(side(), during_most_runs(3, "DWConv"))
+    assert (layer.verdict, layer.rows["module"][0], layer.rows["verdict"][0]) == ("regression", "smooth", "regression")
+
+
+def test_layers_are_set_against_those_that_run_the_same_kernel(side, tmp_path):
+    def encoder(gemms, folder=None, speed=1, one=1):
+        chosen = []
+
+        def slower(name, instruction, _):
+            if "Fully" not in name:
+                return 1
+            chosen.append((name, instruction))
+            return gemms * (one if chosen[0] == chosen[-1] else 1)
+
+        return side("encoder_xnnpack", folder, speed=speed, slower=slower)
+
+    assert etscope.diff(encoder(1), encoder(1.25)).verdict == "inconclusive"
+    assert etscope.diff(encoder(1), encoder(1.25, one=1.4)).rows["verdict"].tolist().count("regression") == 1
+    for luck in (0.8, 0.9, 1, 1.1, 1.2):
+        encoder(1, "base", luck), encoder(1.25, "new", luck)
+    result = etscope.diff(tmp_path / "base", tmp_path / "new")
+    assert result.verdict == "regression" and set(result.rows.query("verdict == 'regression'")["op"]) == {"linear"}
+
+
 def test_too_few_runs_and_warmup(side):
     assert etscope.diff(side(runs=3), side(runs=3)).verdict == "inconclusive"
     assert etscope.diff(side(runs=3), side(runs=3, speed=2)).verdict == "regression"

@@ -4,6 +4,7 @@ import typer
 
 from etscope.cli.options import AutoWarmupOption, CaptureOptions, TopOption, with_option_groups
 from etscope.cli.output import Output
+from etscope.inspector.regression.limits import Limits
 
 _SIDE = "A trace, a capture, a folder of captures from separate processes, or a baseline."
 
@@ -15,12 +16,16 @@ def diff(
     *,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive result too.")] = False,
     warmup: AutoWarmupOption = None,
-    threshold: Annotated[float, typer.Option(help="The least change in a method's total that matters.")] = 0.05,
-    layer_threshold: Annotated[float, typer.Option(help="The same for a layer.")] = 0.2,
+    threshold: Annotated[
+        float, typer.Option(help="The least change in a method's total that matters.")
+    ] = Limits.threshold,
+    layer_threshold: Annotated[float, typer.Option(help="The same for a layer.")] = Limits.layer_threshold,
     min_share: Annotated[
         float, typer.Option(help="The least part of the total that a layer's change must be.")
-    ] = 0.0075,
-    noise: Annotated[float, typer.Option(help="The uniform shift that one process a side cannot rule out.")] = 0.35,
+    ] = Limits.min_share,
+    noise: Annotated[
+        float, typer.Option(help="The uniform shift that one process a side cannot rule out.")
+    ] = Limits.noise,
     top: TopOption = None,
     files: CaptureOptions,
     out: Output,

@@ -10,7 +10,7 @@ import numpy as np
 from etscope.errors import FormatError
 from etscope.files.blob import Blob
 from etscope.inspector.manifest import read_versioned_json
-from etscope.inspector.regression.sample import LAYER_FIELDS, Layer, Sample, Track
+from etscope.inspector.regression.sample import LAYER_FIELDS, TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track
 
 FORMAT, VERSION = "etscope-baseline", 1
 _REMEDY = "Save it again with `etscope baseline save`, or restore it from version control."
@@ -42,13 +42,13 @@ def baseline_text(sample: Sample) -> str:
                 [
                     *astuple(replace(layer, source=layer.source and re.split(r"[/\\]", layer.source)[-1])),
                     *_rounded([step], 3),
-                    _rounded(times, digits),
-                    _rounded(errors, 2),
+                    *(
+                        _rounded(each, 2 if name.endswith("error") else digits)
+                        for name, each in zip(TIME_FIELDS, times, strict=True)
+                    ),
                 ]
             )
-            for layer, step, times, errors in zip(
-                track.layers, track.resolution, track.time.T, track.error.T, strict=True
-            )
+            for layer, step, times in zip(track.layers, track.resolution, track.times.T, strict=True)
         ]
         tracks.append(line(facts)[:-1] + ',"layers":[\n' + ",\n".join(rows) + "\n]}")
     head = {
@@ -59,7 +59,7 @@ def baseline_text(sample: Sample) -> str:
         "captures_tensors": sample.captures_tensors,
     }
     return (
-        line(head | {"columns": [*LAYER_FIELDS, "resolution", "time", "error"]})[:-1]
+        line(head | {"total_columns": TOTAL_FIELDS, "columns": [*LAYER_FIELDS, "resolution", *TIME_FIELDS]})[:-1]
         + ',"tracks":[\n'
         + ",\n".join(tracks)
         + "\n]}\n"
@@ -95,17 +95,14 @@ def _track(entry: dict[str, Any]) -> Track:
         for row in rows
     ]
     runs = np.array(entry["runs"], np.int64).reshape(-1)
-    total = np.array(entry["total"], float).reshape(len(runs), 4)
+    total = np.array(entry["total"], float).reshape(len(runs), len(TOTAL_FIELDS))
     resolution = np.array([row[count] for row in rows], float).reshape(len(rows))
-    time, error = (
-        np.array([row[index] for row in rows], float).reshape(len(rows), len(runs)).T
-        for index in (count + 1, count + 2)
-    )
+    times = np.array([row[count + 1 :] for row in rows], float).reshape(len(rows), len(TIME_FIELDS), len(runs)).T
     if (
         not rows
         or runs.min() < 1
         or resolution.min() <= 0
-        or not all(np.isfinite(each).all() for each in (total, resolution, time, error))
+        or not all(np.isfinite(each).all() for each in (total, resolution, times))
     ):
         raise ValueError("a number is missing or out of range")
-    return Track(str(entry["unit"]), bool(entry["counts_cycles"]), layers, resolution, runs, total, time, error)
+    return Track(str(entry["unit"]), bool(entry["counts_cycles"]), layers, resolution, runs, total, times)

@@ -8,7 +8,8 @@ import pandas as pd
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import MismatchError
 from etscope.frames import REAL, TEXT, WHOLE, make_table, records, with_notes
-from etscope.inspector.regression.judging import Judge, Limits
+from etscope.inspector.regression.judging import Judge
+from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.sample import Sample, Track, require_comparable
 from etscope.inspector.regression.sides import open_side
 
@@ -43,7 +44,7 @@ _METHODS = {
     "ratio_high": REAL,
     "verdict": TEXT,
 }
-_METHODS |= {"drift": REAL, "base_processes": WHOLE, "new_processes": WHOLE, "clock": TEXT}
+_METHODS |= {"quiet_ratio": REAL, "drift": REAL, "base_processes": WHOLE, "new_processes": WHOLE, "clock": TEXT}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +115,7 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Diff:
                 "unit": track.unit,
                 "verdict": "removed" if key in old else "added",
             }
-            methods.append(lone | {f"{side}_time": track.total[:, 0].mean()})
+            methods.append(lone | {f"{side}_time": track.typical.total.time.mean()})
             rows += [
                 lone
                 | {
@@ -125,7 +126,7 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Diff:
                     "instruction": layer.instruction if side == "new" else None,
                     f"{side}_time": time,
                 }
-                for layer, time in zip(track.layers, track.time.mean(axis=0), strict=True)
+                for layer, time in zip(track.layers, track.typical.layers.time.mean(axis=0), strict=True)
             ]
     if base.cpu and new.cpu and base.cpu != new.cpu:
         notes.append(

@@ -36,8 +36,12 @@ class Pair:
     new: list[int]
 
 
+def kernel_name(layer: Layer) -> str:
+    return re.sub(r" #\d+$", "", layer.name)
+
+
 def family(layer: Layer) -> str:
-    return _SAME_OP.get(layer.op or "", layer.op) or layer.role or re.sub(r" #\d+$", "", layer.name)
+    return _SAME_OP.get(layer.op or "", layer.op) or layer.role or kernel_name(layer)
 
 
 def pair_layers(base: list[Layer], new: list[Layer]) -> list[Pair]:

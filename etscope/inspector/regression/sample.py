@@ -7,10 +7,15 @@ import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import MismatchError
+from etscope.inspector.regression.statistics import Side
 from etscope.inspector.timings import Timings
 from etscope.inspector.units import Units
 
 LAYER_FIELDS = ("instruction", "name", "kind", "backend", "op", "module", "source", "role", "fused")
+TIME_FIELDS = ("median", "median_error", "quiet", "quiet_error")
+TOTAL_FIELDS = (*TIME_FIELDS, "least", "most")
+_LEAST, _QUIET = 0.02, 0.06  # Quantiles, since a minimum would fall with the number of runs.
+_QUIET_ERROR = 2.2  # From the gap between the quiet time and the quartile to the former's standard error, for one run.
 _MEDIAN_ERROR = 1.2533 * 1.4826  # From the median absolute deviation to the median's standard error, for one run.
 
 
@@ -28,17 +33,39 @@ class Layer:
 
 
 @dataclass
+class Statistic:
+    total: Side
+    layers: Side
+
+
+@dataclass
 class Track:
-    """One method on one clock. Arrays have a row per process; `time` and `error` have a column per layer."""
+    """One method on one clock."""
 
     unit: str
     counts_cycles: bool
     layers: list[Layer]
     resolution: np.ndarray  # For each layer, the smallest step seen in its times.
-    runs: np.ndarray
-    total: np.ndarray  # Columns: median, its standard error, least, most.
-    time: np.ndarray  # The median over runs.
-    error: np.ndarray
+    runs: np.ndarray  # [process]
+    total: np.ndarray  # [process, TOTAL_FIELDS]
+    times: np.ndarray  # [process, TIME_FIELDS, layer]
+
+    @property
+    def typical(self) -> Statistic:
+        return self._statistic(0)
+
+    @property
+    def quiet(self) -> Statistic:
+        return self._statistic(2)
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        return self.total[:, -2].min(), self.total[:, -1].max()
+
+    def _statistic(self, at: int) -> Statistic:
+        return Statistic(
+            Side(self.total[:, at, None], self.total[:, at + 1, None]), Side(self.times[:, at], self.times[:, at + 1])
+        )
 
 
 @dataclass
@@ -96,14 +123,8 @@ def _track(timings: Timings, units: Units, method: str, clock: str, groups: list
     # XNNPACK counts whole microseconds; a layer that never took any time borrows the coarsest step of the others.
     step = np.gcd.reduce(matrix[:200].astype(np.int64), axis=0).clip(max=1000 if len(matrix) > 1 else 1)
     resolution = np.where(step > 0, step, step.max(initial=1)) / divisor
-    totals, times, errors = [], [], []
-    for block in np.split(matrix, np.cumsum([len(runs) for runs in groups])[:-1]):
-        whole = block.sum(axis=1, keepdims=True)
-        totals.append([*np.concatenate(_centre(whole)), whole.min(), whole.max()])
-        median, error = _centre(block)
-        # A layer in a branch, or too quick for the clock, is zero in most runs and still costs something.
-        times.append(np.where(median > 0, median, block.mean(axis=0)))
-        errors.append(np.where(median > 0, error, block.std(axis=0) / np.sqrt(len(block))))
+    blocks = np.split(matrix, np.cumsum([len(runs) for runs in groups])[:-1])
+    totals, by_layer = (np.array(each) / divisor for each in zip(*map(_reduced, blocks), strict=True))
     layers = [
         Layer(
             each.instruction,
@@ -118,19 +139,31 @@ def _track(timings: Timings, units: Units, method: str, clock: str, groups: list
         )
         for each in sites
     ]
-    scaled = (np.array(each) / divisor for each in (totals, times, errors))
-    return Track(
-        unit, (native or units.ticks) == "cycles", layers, resolution, np.array([len(runs) for runs in groups]), *scaled
-    )
+    runs = np.array([len(each) for each in groups])
+    return Track(unit, (native or units.ticks) == "cycles", layers, resolution, runs, totals, by_layer)
 
 
-def _centre(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    by_layer = np.ascontiguousarray(block.T)
-    median = np.median(by_layer, axis=1, overwrite_input=True)
-    by_layer -= median[:, None]
-    return median, _MEDIAN_ERROR * np.median(np.abs(by_layer, out=by_layer), axis=1, overwrite_input=True) / np.sqrt(
-        len(block)
-    )
+def _reduced(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One process's [run, layer] times, as TOTAL_FIELDS and as [TIME_FIELDS, layer]."""
+    whole = block.sum(axis=1)
+    (layers, least), (total, _) = _measures(np.ascontiguousarray(block.T)), _measures(whole[None].copy())
+    total[2] = least.sum()  # No one run is quiet throughout, but each layer has been at some time.
+    return np.array([*total[:, 0], whole.min(), whole.max()]), layers
+
+
+def _measures(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """TIME_FIELDS of each row, and its least time. The rows are overwritten."""
+    count, root = rows.shape[1], np.sqrt(rows.shape[1])
+    rows.sort(axis=1)
+    mean, spread = rows.mean(axis=1), np.array([row.std() for row in rows])
+    least, quiet, quartile = (rows[:, int(part * (count - 1))].copy() for part in (_LEAST, _QUIET, 0.25))
+    median = (rows[:, count // 2] + rows[:, (count - 1) // 2]) / 2
+    rows -= median[:, None]
+    deviation = np.median(np.abs(rows, out=rows), axis=1, overwrite_input=True)
+    # A layer in a branch, or too quick for the clock, is zero in many runs and still costs something.
+    typical = np.where(median > 0, [median, _MEDIAN_ERROR * deviation / root], [mean, spread / root])
+    quick = np.where(least > 0, [quiet, _QUIET_ERROR * (quartile - quiet) / root], typical)
+    return np.concatenate([typical, quick]), np.where(least > 0, least, typical[0])
 
 
 def require_comparable(a: Sample, b: Sample) -> None:
@@ -190,13 +223,11 @@ def _stacked(tracks: list[Track], layers: dict[tuple[int | None, str], Layer]) -
     position = {key: index for index, key in enumerate(layers)}
 
     def widened(track: Track, values: np.ndarray, fill: float) -> np.ndarray:
-        wide = np.full((len(values), len(layers)), fill)
-        wide[:, [position[layer.instruction, layer.name] for layer in track.layers]] = values
+        wide = np.full((*values.shape[:-1], len(layers)), fill)
+        wide[..., [position[layer.instruction, layer.name] for layer in track.layers]] = values
         return wide
 
-    resolution = np.concatenate([widened(track, track.resolution[None], np.inf) for track in tracks]).min(axis=0)
+    resolution = np.min([widened(track, track.resolution, np.inf) for track in tracks], axis=0)
     runs, total = (np.concatenate([getattr(track, name) for track in tracks]) for name in ("runs", "total"))
-    time, error = (
-        np.concatenate([widened(track, getattr(track, name), 0.0) for track in tracks]) for name in ("time", "error")
-    )
-    return Track(tracks[0].unit, tracks[0].counts_cycles, list(layers.values()), resolution, runs, total, time, error)
+    times = np.concatenate([widened(track, track.times, 0.0) for track in tracks])
+    return Track(tracks[0].unit, tracks[0].counts_cycles, list(layers.values()), resolution, runs, total, times)

@@ -7,11 +7,8 @@ With several processes a side, each is one observation. With one, the scatter am
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 _MAD_TO_SIGMA = 1.4826
-_STEPS_TO_RESOLVE = 5  # A layer of fewer clock steps than this says nothing of the machine's speed.
-_LAYERS_FOR_DRIFT = 5
 
 
 @dataclass
@@ -19,8 +16,16 @@ class Estimate:
     value: np.ndarray
     error: np.ndarray
     freedom: np.ndarray | float
+    gap: np.ndarray | float = 0.0  # Between the nearest processes of the two sides, less their own uncertainty.
+
+    def sign(self, confidence: float) -> np.ndarray:
+        """1 or -1 where the interval excludes no change, else 0."""
+        low, high = self.interval(confidence)
+        return (low > 0).astype(int) - (high < 0)
 
     def interval(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.special import stdtrit
+
         reach = stdtrit(self.freedom, (1 + confidence) / 2) * self.error
         return self.value - reach, self.value + reach
 
@@ -39,7 +44,11 @@ def difference(base: np.ndarray, new: np.ndarray, within: np.ndarray, runs: int)
     if freedom < 2:
         return Estimate(value, within, max(runs - 2, 1))
     variance = sum(((each - each.mean(axis=0)) ** 2).sum(axis=0) for each in (base, new)) / freedom
-    return Estimate(value, np.maximum(np.sqrt(variance * (1 / len(base) + 1 / len(new))), within), freedom)
+    above, below = (
+        np.maximum(upper.min(axis=0) - lower.max(axis=0) - 2 * within, 0) for upper, lower in ((new, base), (base, new))
+    )
+    error = np.maximum(np.sqrt(variance * (1 / len(base) + 1 / len(new))), within)
+    return Estimate(value, error, freedom, above - below)
 
 
 def within_process(base: Side, new: Side, floor: np.ndarray) -> np.ndarray:
@@ -47,17 +56,6 @@ def within_process(base: Side, new: Side, floor: np.ndarray) -> np.ndarray:
     return np.sqrt(
         sum(((side.error / np.maximum(side.time, floor)) ** 2).mean(axis=0) / len(side.time) for side in (base, new))
     )
-
-
-def speeds(base: Side, new: Side, resolution: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """How slow each process was, as the median over layers; and which layers were used. None if they are too few."""
-    both = np.concatenate([base.time, new.time])
-    usable = (both >= _STEPS_TO_RESOLVE * resolution).all(axis=0)
-    if usable.sum() < _LAYERS_FOR_DRIFT:
-        return None
-    logs = np.log(both[:, usable])
-    slowness = np.median(logs - logs[: len(base.time)].mean(axis=0), axis=1)
-    return slowness[: len(base.time)], slowness[len(base.time) :], usable
 
 
 def scatter(values: np.ndarray) -> float:

@@ -1,0 +1,28 @@
+"""How large a change must be to count."""
+
+import math
+from dataclasses import dataclass, replace
+
+from etscope.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Limits:
+    threshold: float = 0.05  # The least change in a method's total that matters.
+    layer_threshold: float = 0.15  # The same for a layer.
+    min_share: float = 0.007  # The least part of the total that a layer's change must be.
+    noise: float = 0.35  # How far two processes running the same program may differ throughout.
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not 0 <= value < math.inf:
+                raise UsageError(
+                    f"--{name.replace('_', '-')}", f"{value} is not a fraction", "Give one such as 0.05 for 5%."
+                )
+
+    def for_medians(self) -> "Limits":
+        """A busy machine moves medians about twice as far as quiet times."""
+        noise = min(1 + self.noise, 1e9) ** 2 - 1
+        return replace(
+            self, noise=noise, layer_threshold=max(self.layer_threshold, noise), min_share=2 * self.min_share
+        )
