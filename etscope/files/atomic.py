@@ -11,6 +11,7 @@ from typing import BinaryIO
 from etscope.errors import UsageError
 
 PathLike = str | os.PathLike[str]
+_WRITE_BYTES = 1 << 20  # Linux takes three times as long over one large write from a mapped file.
 
 
 @contextmanager
@@ -57,7 +58,9 @@ def write(path: PathLike, content: str | bytes | Iterable[bytes | memoryview]) -
     if isinstance(content, str):
         content = content.encode("utf-8", "backslashreplace")
     with replacing(path) as file:
-        file.writelines([content] if isinstance(content, bytes) else content)
+        for piece in map(memoryview, [content] if isinstance(content, bytes) else content):
+            flat = piece.cast("B") if piece.nbytes else b""
+            file.writelines(flat[start : start + _WRITE_BYTES] for start in range(0, len(flat), _WRITE_BYTES))
 
 
 def _hidden_name() -> str:
