@@ -22,10 +22,20 @@ ALWAYS_ALLOWED_BYTES = 256 << 20
 _CHUNK = 1 << 20
 
 
+class _MappedFile(mmap.mmap):
+    """A mapping made here, whose pages the system can read again."""
+
+
 @dataclass(frozen=True, eq=False)
 class Blob:
     name: str
     data: memoryview
+
+    def release_pages(self) -> None:
+        """Stop holding a mapped file in memory. It stays readable."""
+        mapping = self.data.obj
+        if isinstance(mapping, _MappedFile) and len(mapping) == len(self.data) and hasattr(mmap, "MADV_DONTNEED"):
+            mapping.madvise(mmap.MADV_DONTNEED)
 
     @contextmanager
     def decoding(self, kind: str, remedy: str) -> Iterator[None]:
@@ -122,9 +132,9 @@ def _map(file: IO[bytes]) -> memoryview:
     if os.fstat(file.fileno()).st_size == 0:
         return memoryview(b"")
     try:  # Copy-on-write, so that a kernel that updates a weight in place neither crashes nor alters the file.
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        return memoryview(_MappedFile(file.fileno(), 0, access=mmap.ACCESS_COPY))
     except OSError:  # Larger than the memory that the system would have to promise.
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return memoryview(_MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 class BlobReader(io.RawIOBase):

@@ -22,8 +22,11 @@ class Buffer:
 
     def read(self, dtype: str, positions: np.ndarray) -> np.ndarray:
         """The value that starts at each position, aligned or not."""
-        starts = max(self.size - np.dtype(dtype).itemsize + 1, 0)
+        size = np.dtype(dtype).itemsize
+        starts = max(self.size - size + 1, 0)
         try:
+            if size in (4, 8) and len(positions) > 256 and not np.bitwise_or.reduce(positions) % size:  # Much quicker.
+                return np.frombuffer(self.data, dtype, self.size // size).take(positions >> size.bit_length() - 1)
             return np.ndarray((starts,), dtype, self.data, strides=(1,))[positions]
         except IndexError:
             raise Damage(_CUT_SHORT) from None

@@ -22,8 +22,9 @@ class Interner:
         codes = np.full(len(positions), -1, np.int32)
         if not lengths.any():
             return codes
-        steps = np.diff(positions)
-        if not ((steps < 0).all() or (steps > 0).all()):  # Out of order, so some may be shared.
+        first = positions[:512]
+        # A writer that shares strings shows it early. Long ones are worth the search in any case.
+        if len(np.unique(first)) < len(first) or lengths.sum() > 64 * len(lengths):
             numbers, distinct = factorize(positions)
             if len(distinct) < len(positions):
                 return self.read(buffer, distinct).take(numbers)

@@ -77,6 +77,8 @@ def open_capture(
     if "trace" in found.unreadable:
         raise found.unreadable["trace"]
     traces = [salvage_trace(blob) if salvage else read_trace(blob) for blob in found.traces]
+    for trace_file in found.traces:
+        trace_file.release_pages()
     capture = Capture(
         found.name,
         merge(found.name, traces) if traces else None,

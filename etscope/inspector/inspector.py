@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from etscope.bulk import in_bulk
 from etscope.errors import UsageError
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
@@ -39,6 +40,7 @@ class Inspector:
         self._last_events: tuple[tuple[str | None, int, str], pd.DataFrame] | None = None
 
     @classmethod
+    @in_bulk()
     def open(
         cls,
         capture: Source,
@@ -86,6 +88,7 @@ class Inspector:
     def notes(self) -> list[str]:
         return list(dict.fromkeys(timing_notes(self._timings, self._units)))
 
+    @in_bulk()
     def table(
         self,
         by: str = "event",
@@ -118,6 +121,7 @@ class Inspector:
             table = time_tables.by_column(table, by)
         return with_notes(time_tables.costliest_first(table, top), self.notes)
 
+    @in_bulk()
     def triage(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
         """What to fix, most costly first."""
         steady = steady_state(self._timings, self._timings.select(method, warmup))
@@ -129,6 +133,7 @@ class Inspector:
         steady = steady_state(self._timings, self._timings.select(method, warmup))
         return with_notes(delegation_table(self._timings, steady, self._units), self.notes)
 
+    @in_bulk()
     def memory(self, by: str = "tensor", *, method: str | None = None) -> pd.DataFrame:
         """The memory plan by "tensor" or "arena"; "weights" by module; or the trace's "allocation" events."""
         return memory_table(self._capture, self._models, by, method)
@@ -143,6 +148,7 @@ class Inspector:
         """Every event of one run, with its start and duration; by default a median run."""
         return self._timeline(run, method, warmup, unit).reset_index(drop=True)
 
+    @in_bulk()
     def graph(self, *, warmup: int = 0) -> pd.DataFrame:
         """Each node with the nodes that feed it, its time and its backend."""
         if self._capture.program is None:
@@ -256,6 +262,7 @@ class Inspector:
         runs = self._timings.runs
         return next((run for run in range(len(runs)) if runs.values(run)), 0)
 
+    @in_bulk()
     def _summary(self, *, method: str | None = None, warmup: int = 0, top: int = 10, unit: str = "ms") -> Summary:
         arguments = self._timings, self._timings.select(method, warmup), replace(self._units, wanted=unit)
         return summarise(

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.bulk import in_bulk
 from etscope.errors import MismatchError
 from etscope.frames import REAL, TEXT, WHOLE, make_table, records, with_notes
 from etscope.inspector.regression.judging import Judge
@@ -71,6 +72,7 @@ class Diff:
         return diff_html(self.rows)
 
 
+@in_bulk()
 def diff(
     base: Any,
     new: Any,
