@@ -119,7 +119,8 @@ def test_layers_are_set_against_those_that_run_the_same_kernel(side, tmp_path):
 
 def test_too_few_runs_and_warmup(side):
     assert etscope.diff(side(runs=3), side(runs=3)).verdict == "inconclusive"
-    assert etscope.diff(side(runs=3), side(runs=3, speed=2)).verdict == "regression"
+    doubled = etscope.diff(side(runs=3), side(runs=3, speed=2))
+    assert doubled.verdict == doubled.rows["verdict"][0] == "regression"
     assert etscope.diff(side(), side(slower=lambda _, __, run: 50 if run < 2 else 1)).methods[
         "ratio"
     ].item() == pytest.approx(1, abs=0.02)

@@ -58,8 +58,8 @@ def write(path: PathLike, content: str | bytes | Iterable[bytes | memoryview]) -
     if isinstance(content, str):
         content = content.encode("utf-8", "backslashreplace")
     with replacing(path) as file:
-        for piece in map(memoryview, [content] if isinstance(content, bytes) else content):
-            flat = piece.cast("B") if piece.nbytes else b""
+        for piece in [content] if isinstance(content, bytes) else content:
+            flat = memoryview(piece).cast("B") if memoryview(piece).nbytes else b""
             file.writelines(flat[start : start + _WRITE_BYTES] for start in range(0, len(flat), _WRITE_BYTES))
 
 

@@ -14,6 +14,12 @@ class Span(NamedTuple):
     width: float
 
 
+def own_name(module: str) -> str:
+    """The last part of a module's name; the last two if that is only a number."""
+    parts = module.split(".")
+    return ".".join(parts[-2 if parts[-1].isdigit() else -1 :]) or "(root)"
+
+
 def icicle(rows: list[dict[str, Any]]) -> Iterator[Span]:
     """From one method's and clock's rows of `--by module`, each module under its parent, widest first."""
     widths = {row["module"]: row["total_time"] for row in rows if row["module"] is not None}

@@ -19,6 +19,11 @@ from etscope.backends.xnnpack.vocabulary import (
     parse_node_event,
 )
 
+_PARTLY_TAKEN = {
+    "mean": "over the last two dimensions of an image with keepdim=True; use adaptive_avg_pool2d or avg_pool2d",
+    "pow": "with the integer exponent 2; multiply instead (x * x * x), or use nn.GELU if this is part of one",
+}
+
 
 class XnnpackEvents(EventReader):
     def recognises(self, names: Sequence[str]) -> bool:
@@ -53,11 +58,8 @@ class XnnpackEvents(EventReader):
         return kernels
 
     def fallback_advice(self, op: str) -> str:
-        if op == "mean":
-            return (
-                "XNNPACK takes mean only over the last two dimensions of an image with keepdim=True; "
-                "use adaptive_avg_pool2d or avg_pool2d."
-            )
+        if op in _PARTLY_TAKEN:
+            return f"XNNPACK takes {op} only {_PARTLY_TAKEN[op]}."
         if op in FAMILIES_OF_OP:
             return (
                 f"XNNPACK has {op}, so the partitioner refused this use of it: "

@@ -45,7 +45,13 @@ class Judge:
                 adjusted = math.exp(by.effect.value[index])
                 row |= {"ratio_low": low[index], "ratio_high": high[index], "adjusted_ratio": adjusted}
             rows.append(row)
-        return Judgement(self._summary(overall), rows, self._notes(overall))
+        notes = self._notes(overall)
+        if abs(drift := math.expm1(quiet.overall_drift)) > self._limits.layer_threshold:
+            notes.append(
+                f"Most layers of {self._method} moved by about {drift:+.0%} together. That is taken for the machine's "
+                "doing, and left out of their verdicts."
+            )
+        return Judgement(self._summary(overall), rows, notes)
 
     def _overall(self) -> str:
         quiet, typical = self._quiet, self._typical

@@ -134,5 +134,7 @@ class Weighing:
         verdicts = np.where(matters | setting.too_few, "inconclusive", "unchanged").astype(object)
         if not setting.too_few:
             verdicts[slower], verdicts[faster] = "regression", "improvement"
+        elif (verdict := self._total_verdict()) != "inconclusive":  # The whole surely moved: name what carried it.
+            verdicts[matters & (self.effect.value * np.sign(self.shift) > math.log1p(limits.noise))] = verdict
         verdicts[~setting.in_base], verdicts[~setting.in_new] = "added", "removed"
         return verdicts

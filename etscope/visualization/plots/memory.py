@@ -4,6 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from etscope.frames import records
+from etscope.visualization.module_tree import own_name
 from etscope.visualization.plots import style
 from etscope.visualization.text import byte_size
 
@@ -29,9 +30,7 @@ def plot_memory(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for row, (x, y, width, height) in zip(rows, rectangles, strict=True):
         if height * scale > top / 22:
             name = row["module"] or row["op"] or row["role"]
-            style.label_box(
-                ax, x, y + height / 2, width, last * 1.2, [f"{name} {row['tensor']}", row["tensor"], row["role"]]
-            )
+            style.label_box(ax, x, y + height / 2, width, last * 1.2, [f"{name} {row['tensor']}", name, own_name(name)])
     ax.set(
         xlim=(0, last), ylim=(0, top / scale * 1.03 or 1), xlabel="instruction", ylabel=f"offset in the arena ({unit})"
     )

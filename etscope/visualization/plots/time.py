@@ -69,7 +69,7 @@ def plot_icicle(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         shades.to_rgba(np.array([own[span.module]["share"] for span in spans])),
     )
     for span in spans:
-        name = span.module.rpartition(".")[2] or "(root)"
+        name = module_tree.own_name(span.module)
         style.label_box(
             ax, span.start, span.depth, span.width, whole * 1.1, [f"{name} {own[span.module]['total_share']:.0%}", name]
         )
@@ -123,7 +123,14 @@ def plot_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     spans = [span for span in spans if span.depth < 7 and span.width > whole / 1000]
     style.boxes(ax, [(span.start, span.depth + 1.55, span.width, 0.9) for span in spans], "#CFE8DF")
     for span in spans:
-        style.label_box(ax, span.start, span.depth + 2, span.width, whole * 1.15, [span.module.rpartition(".")[2]])
+        style.label_box(
+            ax,
+            span.start,
+            span.depth + 2,
+            span.width,
+            whole * 1.15,
+            [module_tree.own_name(span.module), span.module.rpartition(".")[2]],
+        )
     names = [
         "instructions",
         "in delegates",

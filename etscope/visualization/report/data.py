@@ -81,7 +81,9 @@ def report_data(inspector: Inspector, baseline: Any, warmup: int, values: bool) 
             notes.append(f"Numerics are left out: {error}")
     if baseline is not None:
         result = diff(baseline, inspector, warmup=warmup or None)
-        rows = columns(result.rows, "method module instruction name op base_time new_time unit ratio verdict change")
+        rows = columns(
+            result.rows, "method module instruction name op base_time new_time unit ratio adjusted_ratio verdict change"
+        )
         data["diff"] = {
             "verdict": result.verdict,
             "lines": [method_line(each) for each in result.rows.attrs["methods"]],

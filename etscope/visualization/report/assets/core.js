@@ -32,6 +32,7 @@ function bytes(count) {
 
 const percent = (share) => (share === null ? "" : `${(100 * share).toFixed(1)}%`);
 const moduleName = (module) => (module === null ? "" : module || "(root)");
+const ownName = (module) => module.match(/([^.]+\.)?\d+$|[^.]*$/)[0] || "(root)"; // "layers.3", since "3" says little.
 const fileAndLine = (source) => (source ?? "").split(/[/\\]/).pop();
 const tail = (text, length) => (text.length > length ? `…${text.slice(1 - length)}` : text);
 const largest = (items, of) => items.reduce((most, item) => Math.max(most, of(item)), 0);

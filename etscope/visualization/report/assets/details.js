@@ -1,4 +1,9 @@
 // The panel that describes the selected layer.
+function stackView(stack) {
+  const frames = [...stack.matchAll(/File "([^"\n]*)", line (\d+), in (.*)(?:\n(?! *File ") *(.*))?/g)];
+  return el("pre", {}, frames.length ? frames.map(([, file, line, name, code]) => [el("b", { title: file }, `${fileAndLine(file)}:${line}`), ` ${name}\n`, code && `  ${code}\n`]) : stack);
+}
+
 function showDetails() {
   const panel = document.getElementById("details");
   const chosen = state.selection;
@@ -10,10 +15,10 @@ function showDetails() {
   const total = (field) => own.reduce((sum, event) => sum + (event.clock === main.clock ? event[field] : 0), 0);
   const facts = {
     op: main.op, fused: shortOp(main.fused), event: main.name, backend: main.backend, instruction: main.instruction, role: main.role, "self time": `${number(main.self_time)} ${main.unit} (${percent(main.share)})`,
-    "per call": `p50 ${number(main.p50)}, p90 ${number(main.p90)}`, calls: number0(main.calls), inputs: main.inputs, outputs: main.outputs, source: fileAndLine(main.source), attribution: main.attribution,
+    "per call": `p50 ${number(main.p50)}, p90 ${number(main.p90)} ${main.unit}`, calls: number0(main.calls), inputs: main.inputs, outputs: main.outputs, source: fileAndLine(main.source), attribution: main.attribution,
   };
   panel.replaceChildren(...el("div", {}, heading,
     own.length > 1 && [el("p", {}, `${number(total("self_time"))} ${main.unit} (${percent(total("share"))}) in ${own.length} events`), el("h3", {}, `The costliest, in ${moduleName(main.module) || "no module"}`)],
     el("dl", {}, Object.entries(facts).filter(([, value]) => value !== null && value !== "").map(([name, value]) => [el("dt", {}, name), el("dd", {}, `${value}`)])),
-    data.stacks[main.stack] && [el("h3", {}, "Stack trace"), el("pre", {}, data.stacks[main.stack])]).childNodes);
+    data.stacks[main.stack] && [el("h3", {}, "Stack trace"), stackView(data.stacks[main.stack])]).childNodes);
 }

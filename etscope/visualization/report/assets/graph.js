@@ -112,7 +112,7 @@ function graphView() {
   function drawItem(item, hottest) {
     const group = el("g", { transform: `translate(${item.x ?? 0},${item.y ?? 0})` });
     const toggle = () => item.children && item !== root && draw(open.delete(item.module) || open.add(item.module) ? item : null);
-    const name = item.node ? shortOp(item.node.op) : `${item.edges ? "▾" : "▸"} ${item.module.split(".").pop() || state.method.method}`;
+    const name = item.node ? shortOp(item.node.op) : `${item.edges ? "▾" : "▸"} ${item.module ? ownName(item.module) : state.method.method}`;
     const calls = [...new Set(item.nodes.map((node) => node.delegate).filter((call) => call !== null))];
     const place = calls.length > 1 ? `${calls.length} delegate calls` : calls.length ? `delegate @${calls[0]}` : "not delegated";
     const box = el("g", { class: item.edges ? "frame" : "unit", role: "button", "aria-expanded": item.children ? `${!!item.edges}` : null },

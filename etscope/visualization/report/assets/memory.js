@@ -10,7 +10,7 @@ function arenaMap(arena, tensors) {
     el("title", {}, `${moduleName(tensor.module)} ${tensor.op ?? tensor.role}: ${tensor.tensor}, ${bytes(tensor.bytes)}`)), tensor, "memory"));
   const labels = [0, 0.5, 1].map((part) => [
     el("text", { x: left - 6, y: y(part * arena.bytes) + 4, "text-anchor": "end" }, bytes(Math.round(part * arena.bytes))),
-    el("text", { x: x(part * last), y: height + 24, "text-anchor": ["start", "middle", "end"][2 * part] }, `instruction ${Math.round(part * last)}`),
+    last > 2 * part && el("text", { x: x(part * last), y: height + 24, "text-anchor": ["start", "middle", "end"][2 * part] }, `instruction ${Math.min(Math.floor(part * last), last - 1)}`),
   ]);
   const map = el("svg", { viewBox: `0 0 ${width} ${height + 30}` }, el("rect", { x: left, y: 8, width: width - left, height, fill: "var(--page)" }), boxes, labels);
   roving(map);

@@ -1,5 +1,12 @@
 // The icicle and the timeline: boxes in lanes, along an axis that can be zoomed.
 const LANE = 24;
+const LETTER_PERCENT = 0.7; // Of a view's usual width.
+
+// The longest of a box's labels that fits, else its shortest, cut.
+function fitting(labels, width) {
+  const room = Math.floor(width / LETTER_PERCENT) - 1;
+  return labels.find((label) => label.length <= room) ?? (room >= 4 ? `${labels.at(-1).slice(0, room - 1)}…` : "");
+}
 
 function drawBoxes(canvas, boxes, [from, to], focused) {
   const visible = boxes.filter((box) => box.start < to && box.start + box.width > from && box.width > (to - from) / 4000);
@@ -7,7 +14,7 @@ function drawBoxes(canvas, boxes, [from, to], focused) {
     const left = Math.max(box.start, from);
     const width = (100 * (Math.min(box.start + box.width, to) - left)) / (to - from);
     const style = `left:${(100 * (left - from)) / (to - from)}%;width:${width}%;top:${box.lane * LANE}px;background:${box.colour}`;
-    const node = el("button", { type: "button", class: width > 0.4 ? "box wide" : "box", style, title: box.title, "aria-label": box.title }, width > 1.6 ? box.text : "");
+    const node = el("button", { type: "button", class: width > 0.4 ? "box wide" : "box", style, title: box.title, "aria-label": box.title }, fitting(box.labels, width));
     return selectable(node, box.target, canvas.id, box.then);
   }));
   canvas.style.height = `${(largest(boxes, (box) => box.lane) + 1) * LANE}px`;
@@ -24,7 +31,7 @@ function icicleView() {
   const boxes = spans.map((span) => {
     const row = totals.get(span.module);
     const title = `${moduleName(span.module)}: ${number(row.total_time)} ${row.unit}, ${percent(row.total_share)}`;
-    return { ...span, lane: span.depth, colour: heat(row.self_time / hottest), title, text: `${span.module.split(".").pop() || "(root)"} ${percent(row.total_share)}`, target: { module: span.module }, then: () => zoom(span, true) };
+    return { ...span, lane: span.depth, colour: heat(row.self_time / hottest), title, labels: [`${ownName(span.module)} · ${percent(row.total_share)}`, ownName(span.module), span.module.split(".").pop()], target: { module: span.module }, then: () => zoom(span, true) };
   });
   function zoom(span, focus) {
     where.textContent = `Showing ${moduleName(span.module)}. Choose a module to zoom in; darker means more time in the module itself.`;
@@ -43,9 +50,9 @@ function timelineView() {
     ...steps.map((step) => {
       const event = eventBySite.get(step.site);
       const text = shortOp(event.op ?? (event.kind === "delegate" ? event.backend : event.name));
-      return { start: step.start, width: step.duration, lane: +(step.level === "kernel"), colour: `var(--${event.kind})`, text, title: `${moduleName(event.module)} ${event.name}: ${number(step.duration)} ${unit}`, target: event };
+      return { start: step.start, width: step.duration, lane: +(step.level === "kernel"), colour: `var(--${event.kind})`, labels: [text], title: `${moduleName(event.module)} ${event.name}: ${number(step.duration)} ${unit}`, target: event };
     }),
-    ...rowsOf(timeline.modules).map((span) => ({ ...span, lane: span.depth + lanes, colour: "var(--module)", text: span.module.split(".").pop(), title: span.module, target: { module: span.module } })),
+    ...rowsOf(timeline.modules).map((span) => ({ ...span, lane: span.depth + lanes, colour: "var(--module)", labels: [ownName(span.module), span.module.split(".").pop()], title: span.module, target: { module: span.module } })),
   ];
   const end = largest(boxes, (box) => box.start + box.width) || 1;
   const canvas = el("div", { class: "canvas", id: "timeline-boxes" });

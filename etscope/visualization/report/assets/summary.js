@@ -17,9 +17,10 @@ function summaryView() {
   ];
   return [
     el("div", { class: "tiles" }, tile(`${method.method}, median`, time(method.p50)), tile("mean", time(method.total_time)), tile("p90", time(method.p90)), tile("load", time(method.load_time)),
-      el("div", {}, el("span", { class: "quiet" }, `${method.runs.toLocaleString("en")} runs, in order`), el("svg", { width: 240, height: 44, role: "img", "aria-label": "Latency per run" }, bars))),
+      method.runs > 1 && el("div", {}, el("span", { class: "quiet" }, `${method.runs.toLocaleString("en")} runs, in order`), el("svg", { width: 240, height: 44, role: "img", "aria-label": "Latency per run" }, bars))),
     el("div", { class: "stack" }, parts.map(([, share, colour]) => el("div", { style: `width:${100 * share}%;background:${colour}` }))),
     legend(parts.map(([name, share, colour]) => [`${percent(share)} ${name}`, colour])),
+    data.numerics?.verdict === "diverged" && el("p", {}, el("a", { class: "bad", href: "#numerics" }, `Numerics ${data.numerics.headline}`)),
     notes(data.notes),
   ];
 }

@@ -1,7 +1,7 @@
 // A sortable, searchable table. A column is [field, format, heading]; one with a numeric format is right-aligned.
 const PAGE_ROWS = 200;
 const number0 = (value) => (value === null ? "" : value.toLocaleString("en"));
-const shortModule = (module) => tail(moduleName(module), 52);
+const shortModule = (module) => tail(moduleName(module), 46);
 const shortOp = (op) => (op ?? "").replace("_native_batch_norm_legit_no_training", "batch_norm");
 
 function table(rows, columns, { id, sort, search, plain } = {}) {
