@@ -42,6 +42,7 @@ CASES = {
         ),
         image(),
     ),
+    "norms": lambda: (Function(lambda x: (x.norm(dim=1), nn.functional.normalize(x))), image()),
     "views": lambda: (
         Function(lambda x: (*x.split(2, 1), x[:, 1], x.flatten(1).T, x.unbind(0)[1].expand(3, 4, 8, 8), x.flip(1), x)),
         image(),

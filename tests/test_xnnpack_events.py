@@ -57,6 +57,29 @@ def test_the_layer_with_nearly_all_the_work_gets_the_time(tmp_path, heavy):
         assert kernels(tmp_path, with_program).nlargest(1, "min")["module"].item() == f"layers.{heavy}"
 
 
+def test_one_handle_may_cover_several_weights(tmp_path):
+    model = models.Function(lambda lstm, x: lstm(x)[0], nn.LSTM(16, 24))
+    oracle.capture(tmp_path, model.eval(), (torch.randn(3, 1, 16),), xnnpack=True)
+    for with_program in (True, False):
+        table = kernels(tmp_path, with_program)
+        assert table[table["name"].str.match("Fully")]["module"].tolist() == ["layers.0"] * 4
+
+
+def test_a_quantized_block_with_a_skip_a_lookup_table_and_a_1d_convolution(tmp_path):
+    def block(conv, norm, up, gelu, down, x):
+        skip = conv(x)
+        return skip + down(gelu(up(norm(skip))))
+
+    layers = nn.Conv1d(4, 8, 3), nn.LayerNorm(8), nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 8)
+    inputs = (torch.randn(1, 4, 10),)
+    oracle.capture(tmp_path, oracle.quantize(models.Function(block, *layers).eval(), inputs), inputs, xnnpack=True)
+    for with_program in (True, False):
+        table = kernels(tmp_path, with_program).sort_index()
+        linked = table[table["name"].str.match("Convolution|Fully|Invalid Unary")]
+        assert sorted(linked["module"]) == ["layers.0", "layers.2", "layers.3", "layers.4"]
+    assert set(kernels(tmp_path).query("module.isna()")["role"]) == {"layout", "conversion"}
+
+
 def steps(*families):
     return tuple(Step(frozenset([family.rstrip("?")]), optional=family.endswith("?")) for family in families)
 

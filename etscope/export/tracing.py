@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
@@ -81,6 +82,9 @@ def trace(name: str, exported: ExportedProgram, *, decompose: bool = True) -> Tr
         table = torch.export.default_decompositions()
         for kept in _KEPT_WHOLE:
             table.pop(operator.attrgetter(kept)(torch.ops.aten), None)
+        table.update(
+            get_decompositions([torch.ops.aten.linalg_vector_norm.default])
+        )  # ExecuTorch has no kernel for it.
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", FutureWarning)

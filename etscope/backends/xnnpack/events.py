@@ -13,6 +13,7 @@ from etscope.backends.xnnpack.vocabulary import (
     FAMILIES_OF_OP,
     HEAVY,
     KNOWN_FAMILIES,
+    LOOKUP_TABLE,
     family,
     is_quantized,
     looks_like_kernel,
@@ -140,6 +141,8 @@ def _require_plausible(
     foreign = [
         kind for kind, choice in zip(families, choices, strict=True) if choice == {None} and kind in KNOWN_FAMILIES
     ]
-    foreign = [kind for kind in foreign if kind not in ADDED_ROLES and kind not in ("copy", "staticreshape")]
+    foreign = [
+        kind for kind in foreign if kind not in ADDED_ROLES and kind not in ("copy", "staticreshape", LOOKUP_TABLE)
+    ]
     if not HEAVY.isdisjoint(foreign) or len(foreign) > 0.25 * len(families):
         raise Unexplained(f"XNNPACK ran kernels that were not expected there ({', '.join(sorted(set(foreign)))})")

@@ -9,6 +9,7 @@ from etscope.backends.xnnpack.payload import Payload, PayloadNode
 from etscope.backends.xnnpack.vocabulary import ADDED_ROLES, FAMILIES_OF_NODE, FAMILIES_OF_OP, HEAVY, OPS_OF_NODE
 from etscope.etrecord.graph import Node, Ref
 from etscope.etrecord.layers import GraphIndex, principal
+from etscope.tensors import TensorType
 
 _ACTIVATIONS = OPS_OF_NODE["Clamp"]
 _FUSABLE = (*_ACTIVATIONS, "_native_batch_norm_legit_no_training", "native_batch_norm")
@@ -54,12 +55,14 @@ def node_kernels(payload: Payload, site: DelegateSite) -> list[Kernel]:
             outputs=tuple(payload.values[value].type for value in node.outputs),
             channels_last=True,
         )
-        origin = graph_node(node, graph) if graph else None
+        origin = graph_node(node, graph, kernel.inputs) if graph else None
         dynamic = node.kind == "Convert" and payload.values[node.outputs[0]].scheme == "dynamic"
         if node.kind == "Convert" or (origin is None and node.handle is None and families & ADDED_ROLES.keys()):
             kernel.op, kernel.role = None, next(ADDED_ROLES[family] for family in families)
             if dynamic and graph and origin:
                 kernel.layer = graph.layer(origin).inferred()
+        elif node.handle is None and node.kind == "StaticReshape":  # As around a 1-D convolution.
+            kernel.op, kernel.role = None, "layout"
         elif graph and origin:
             _require_same_weight(node, payload, origin, graph, site)
             _link(kernel, origin, graph, absorbed)
@@ -87,8 +90,10 @@ def from_graph(graph: GraphIndex, site: DelegateSite) -> list[Expected]:
             _link(kernel, real[0], graph, set(site.handles))
             kernel.inputs, kernel.outputs = graph.input_types(real[0]), graph.output_types(real[0])
             fused.update(kernel.nodes[1:])
-        certain = len(real) == 1 and not families.isdisjoint(HEAVY) and "norm" not in real[0].op
-        vanishes = len(real) > 1 or not families or not families.isdisjoint(["copy", "transpose"])
+        # Quantization nodes borrow the handle, and may be all that this call has of it.
+        doubtful = len(real) > 1 or listed[handle] < len(nodes)
+        certain = not doubtful and not families.isdisjoint(HEAVY) and "norm" not in real[0].op
+        vanishes = doubtful or not families or not families.isdisjoint(["copy", "transpose"])
         quantized = _has_quantized_weight(real[0], graph) if certain else None
         expected.append(Expected(Step(families, optional=vanishes and not certain), kernel, quantized=quantized))
         if any(node.op in _ACTIVATIONS for node in kernel.nodes[1:]):
@@ -96,11 +101,15 @@ def from_graph(graph: GraphIndex, site: DelegateSite) -> list[Expected]:
     return expected
 
 
-def graph_node(node: PayloadNode, graph: GraphIndex) -> Node | None:
+def graph_node(node: PayloadNode, graph: GraphIndex, inputs: tuple[TensorType, ...] = ()) -> Node | None:
     nodes = graph.by_handle.get(node.handle, []) if node.handle is not None else []
     if node.kind == "Convert":
         return next((each for each in nodes if each.is_quantization), principal(nodes))
-    return next((each for each in nodes if each.op in OPS_OF_NODE.get(node.kind, ())), principal(nodes))
+    alike = [each for each in nodes if each.op in OPS_OF_NODE.get(node.kind, ())]
+    if len(alike) > 1 and node.kind in _WEIGHTED and len(inputs) > 1:  # One handle covers all of an LSTM's weights.
+        fitting = (each for each in alike if inputs[1].numel in [given.numel for given in graph.input_types(each)])
+        return next(fitting, alike[0])
+    return alike[0] if alike else principal(nodes)
 
 
 def fused_after(origin: Node, graph: GraphIndex, absorbed: set[int]) -> list[Node]:

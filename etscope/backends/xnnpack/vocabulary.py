@@ -49,7 +49,17 @@ _NODES = {
     "Cos": ("cosine", "cos"),
 } | {f"Concatenate{count}": ("copy", "cat") for count in range(2, 6)}
 
-FAMILIES_OF_NODE = {kind: frozenset(families.split()) for kind, (families, _) in _NODES.items()}
+# Elementwise nodes from one int8 tensor to the next run as a single lookup table, which XNNPACK logs under this name.
+LOOKUP_TABLE = "invalidunaryop"
+_ELEMENTWISE = (
+    "Add Subtract Multiply Div Minimum Maximum Sigmoid Clamp Floor Ceiling SquareRoot ReciprocalSquareRoot Square "
+    "Hardswish LeakyReLU ELU Gelu Negate Abs Log Exp Tanh Sin Cos"
+).split()
+
+FAMILIES_OF_NODE = {
+    kind: frozenset(families.split() + [LOOKUP_TABLE] * (kind in _ELEMENTWISE))
+    for kind, (families, _) in _NODES.items()
+}
 OPS_OF_NODE = {kind: tuple(ops.split()) for kind, (_, ops) in _NODES.items()}
 FAMILIES_OF_OP = {
     op: frozenset().union(*(FAMILIES_OF_NODE[kind] for kind in _NODES if op in OPS_OF_NODE[kind]))
