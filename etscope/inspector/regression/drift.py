@@ -44,7 +44,7 @@ def find_drift(
         return difference(values[:count], values[count:], np.zeros(1), len(values))
 
     overall = shift(slowness(usable))
-    # Small ops swing up to twice as far as the total when a neighbour takes the cache, but no further.
+    # One kind of op swings up to twice as far as the total when a neighbour takes the cache, but no further.
     if abs(overall.value[0]) > allowance * (2 if abs(total.value[0]) <= allowance else 1):
         return None
     if replicated and overall.sign(_CONFIDENCE)[0] * total.sign(_CONFIDENCE)[0] > 0:
@@ -57,7 +57,7 @@ def find_drift(
         peers, others = members & usable, ~members & usable
         if others.sum() >= _LAYERS:
             apart = shift(slowness(peers) - slowness(others))
-            if abs(apart.value[0]) > allowance or (replicated and apart.sign(_CONFIDENCE)[0]):
+            if abs(apart.value[0]) > 2 * allowance or (replicated and apart.sign(_CONFIDENCE)[0]):
                 peers = others  # The kernel itself changed.
         machine[:, members], scatters[members] = slowness(peers), scatter(ratios[peers])
     return Drift(float(overall.value[0]), machine[:count], machine[count:], scatters)

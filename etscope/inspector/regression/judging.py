@@ -13,6 +13,7 @@ from etscope.inspector.regression.statistics import Estimate, Side
 from etscope.inspector.regression.weighing import Setting, Weighing
 
 _SHOWN_CONFIDENCE = 0.95
+_BUSY = 1.5
 
 
 @dataclass
@@ -45,13 +46,7 @@ class Judge:
                 adjusted = math.exp(by.effect.value[index])
                 row |= {"ratio_low": low[index], "ratio_high": high[index], "adjusted_ratio": adjusted}
             rows.append(row)
-        notes = self._notes(overall)
-        if abs(drift := math.expm1(quiet.overall_drift)) > self._limits.layer_threshold:
-            notes.append(
-                f"Most layers of {self._method} moved by about {drift:+.0%} together. That is taken for the machine's "
-                "doing, and left out of their verdicts."
-            )
-        return Judgement(self._summary(overall), rows, notes)
+        return Judgement(self._summary(overall), rows, self._notes(overall) + self._machine_notes())
 
     def _overall(self) -> str:
         quiet, typical = self._quiet, self._typical
@@ -131,6 +126,24 @@ class Judge:
             "new_processes": len(self._new.runs),
             "verdict": verdict,
         }
+
+    def _machine_notes(self) -> list[str]:
+        notes = []
+        if abs(drift := math.expm1(self._quiet.overall_drift)) > self._limits.layer_threshold:
+            notes.append(
+                f"Most layers of {self._method} moved by about {drift:+.0%} together. That is taken for the machine's "
+                "doing, and left out of their verdicts."
+            )
+        unrest = max(
+            np.mean(track.typical.total.time / np.maximum(track.quiet.total.time, 1e-300))
+            for track in (self._base, self._new)
+        )
+        if unrest > _BUSY and not self._setting.too_few:
+            notes.append(
+                f"A typical run of {self._method} takes {unrest:.1f} times as long as its layers do at their quickest. "
+                "On so busy a machine small changes are often missed; more runs and more processes help."
+            )
+        return notes
 
     def _notes(self, verdict: str) -> list[str]:
         if self._setting.exact:

@@ -14,7 +14,7 @@ from etscope.inspector.regression.statistics import Estimate, Side, difference, 
 _MIN_RUNS = 5
 _STEADY_CYCLES = 0.01
 _TOTAL_CONFIDENCE = 0.97
-_LAYER_CONFIDENCE = {True: 0.99, False: 0.95}  # By whether processes are sampled; scatter alone errs on the wide side.
+_LAYER_CONFIDENCE = {True: 0.99, False: 0.97}  # By whether processes are sampled; scatter alone errs on the wide side.
 
 
 @dataclass
