@@ -146,7 +146,7 @@ def run_bench(
         "capture": TEXT,
     }
     notes = [
-        f"Times are means over {processes} processes of each one's median, with 95% intervals, "
+        f"Times are means of the median in each process ({processes} a setting), with 95% intervals, "
         "and include copying inputs and outputs. snr_db is against eager PyTorch."
     ]
     notes += ["The reference runtime times torch kernels on this computer, not a device."] * any(
