@@ -319,8 +319,8 @@ def test_the_plugin_costs_nothing_when_unused(pytester):
 
 
 def test_the_ci_recipe(tmp_path):
-    for name, width in (("base", 8), ("new", 4000)):
-        oracle.export(tmp_path / name, {"forward": models.chain(512, width, 8, batch=32)}, xnnpack=True)
+    for name, width in (("base", 8), ("new", 16000)):
+        oracle.export(tmp_path / name, {"forward": models.chain(512, width, 8, batch=256)}, xnnpack=True)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         [shutil.which("sh"), ROOT / "examples/compare_in_ci.sh", "base", "new"],
