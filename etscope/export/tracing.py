@@ -82,9 +82,8 @@ def trace(name: str, exported: ExportedProgram, *, decompose: bool = True) -> Tr
         table = torch.export.default_decompositions()
         for kept in _KEPT_WHOLE:
             table.pop(operator.attrgetter(kept)(torch.ops.aten), None)
-        table.update(
-            get_decompositions([torch.ops.aten.linalg_vector_norm.default])
-        )  # ExecuTorch has no kernel for it.
+        # ExecuTorch has no kernel for this one.
+        table.update(get_decompositions([torch.ops.aten.linalg_vector_norm.default]))
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", FutureWarning)

@@ -107,9 +107,12 @@ def graph_node(node: PayloadNode, graph: GraphIndex, inputs: tuple[TensorType, .
         return next((each for each in nodes if each.is_quantization), principal(nodes))
     alike = [each for each in nodes if each.op in OPS_OF_NODE.get(node.kind, ())]
     if len(alike) > 1 and node.kind in _WEIGHTED and len(inputs) > 1:  # One handle covers all of an LSTM's weights.
-        fitting = (each for each in alike if inputs[1].numel in [given.numel for given in graph.input_types(each)])
-        return next(fitting, alike[0])
+        return next((each for each in alike if _could_take(each, inputs[1], graph)), alike[0])
     return alike[0] if alike else principal(nodes)
+
+
+def _could_take(node: Node, weight: TensorType, graph: GraphIndex) -> bool:
+    return weight.numel in [each.numel for each in graph.input_types(node)]
 
 
 def fused_after(origin: Node, graph: GraphIndex, absorbed: set[int]) -> list[Node]:
@@ -156,5 +159,5 @@ def _require_same_weight(
         raise Unexplained(f"its {node.kind} has debug handle {node.handle}, which the record does not put there")
     weight, candidates = payload.values[node.inputs[1]].type, graph.input_types(origin)
     comparable = origin.op in OPS_OF_NODE[node.kind] and not any(each.dynamic for each in candidates[1:])
-    if comparable and weight.numel not in [each.numel for each in candidates]:
+    if comparable and not _could_take(origin, weight, graph):
         raise Unexplained(f"its weight is {weight}, and the record's {origin.op} has none of that size")

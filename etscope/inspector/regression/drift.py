@@ -43,14 +43,15 @@ def find_drift(
     def shift(values: np.ndarray) -> Estimate:
         return difference(values[:count], values[count:], np.zeros(1), len(values))
 
-    overall = shift(slowness(usable))
+    throughout = slowness(usable)
+    overall = shift(throughout)
     # One kind of op swings up to twice as far as the total when a neighbour takes the cache, but no further.
     if abs(overall.value[0]) > allowance * (2 if abs(total.value[0]) <= allowance else 1):
         return None
     if replicated and overall.sign(_CONFIDENCE)[0] * total.sign(_CONFIDENCE)[0] > 0:
         return None
     ratios = logs[count:].mean(axis=0)
-    machine = np.repeat(slowness(usable), len(kinds), axis=1)
+    machine = np.repeat(throughout, len(kinds), axis=1)
     scatters = np.full(len(kinds), scatter(ratios[usable]))
     names, sizes = np.unique(kinds[usable & (kinds != "")], return_counts=True)
     for members in (kinds == name for name in names[sizes >= _LAYERS_OF_A_KIND]):

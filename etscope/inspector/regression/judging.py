@@ -62,11 +62,11 @@ class Judge:
             Statistic(new.total, _summed(new.layers, [pair.new for pair in self._pairs])),
         )
 
-    def _kind(self, pair: Pair) -> str | None:
-        """The kernel that runs a pair, if it is the same on both sides."""
+    def _kind(self, pair: Pair) -> str:
+        """The kernel that runs a pair; empty unless it is the same on both sides."""
         names = {kernel_name(self._base.layers[index]) for index in pair.base}
         names |= {kernel_name(self._new.layers[index]) for index in pair.new}
-        return names.pop() if len(names) == 1 else None
+        return names.pop() if len(names) == 1 else ""
 
     def _row(self, pair: Pair, old: float, young: float) -> dict[str, Any]:
         before, after = _main(self._base, pair.base), _main(self._new, pair.new)

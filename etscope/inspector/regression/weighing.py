@@ -31,11 +31,11 @@ class Setting:
     replicated: bool
 
     @classmethod
-    def of(cls, base: Track, new: Track, pairs: list[Pair], kinds: list[str | None]) -> "Setting":
+    def of(cls, base: Track, new: Track, pairs: list[Pair], kinds: list[str]) -> "Setting":
         return cls(
             np.array([bool(pair.base) for pair in pairs]),
             np.array([bool(pair.new) for pair in pairs]),
-            np.array([kind or "" for kind in kinds], object),
+            np.array(kinds, object),
             np.array([max([*base.resolution[pair.base], *new.resolution[pair.new]]) for pair in pairs]),
             (int(base.runs.sum()), int(new.runs.sum())),
             (base.extremes, new.extremes),
@@ -72,8 +72,9 @@ class Weighing:
         self.overall_drift = drift.overall if drift else 0.0
         self.drift = slowness[1].mean(axis=0) - slowness[0].mean(axis=0)
         self.excess = (self.young / np.exp(self.drift) - self.old) / self._whole
-        self.verdicts = self._layer_verdicts(has_drift=drift is not None)
-        self.overall = self._overall()
+        total_verdict = self._total_verdict()
+        self.verdicts = self._layer_verdicts(total_verdict, has_drift=drift is not None)
+        self.overall = self._overall(total_verdict)
 
     def _estimate(
         self, base: Side, new: Side, floor: np.ndarray, slowness: tuple[np.ndarray | float, ...] = (0.0, 0.0)
@@ -87,8 +88,9 @@ class Weighing:
         gap = estimate.gap * (np.abs(estimate.gap) > math.log1p(self._limits.noise))
         return np.sign(estimate.sign(confidence) + np.sign(gap))
 
-    def _overall(self) -> str:
-        verdict, share = self._total_verdict(), self._limits.min_share
+    def _overall(self, verdict: str) -> str:
+        """The total's verdict, unless its layers settle what it left open."""
+        share = self._limits.min_share
         if verdict in ("regression", "improvement"):
             return verdict
         net = self.excess[np.isin(self.verdicts, ["regression", "improvement", "added", "removed"])].sum()
@@ -112,7 +114,7 @@ class Weighing:
             return moved
         return "inconclusive" if large else "unchanged"
 
-    def _layer_verdicts(self, has_drift: bool) -> np.ndarray:
+    def _layer_verdicts(self, total_verdict: str, has_drift: bool) -> np.ndarray:
         setting, limits, old, young = self._setting, self._limits, self.old, self.young
         if setting.exact:
             least = limits.threshold
@@ -134,7 +136,7 @@ class Weighing:
         verdicts = np.where(matters | setting.too_few, "inconclusive", "unchanged").astype(object)
         if not setting.too_few:
             verdicts[slower], verdicts[faster] = "regression", "improvement"
-        elif (verdict := self._total_verdict()) != "inconclusive":  # The whole surely moved: name what carried it.
-            verdicts[matters & (self.effect.value * np.sign(self.shift) > math.log1p(limits.noise))] = verdict
+        elif total_verdict != "inconclusive":  # The whole surely moved: name what carried it.
+            verdicts[matters & (self.effect.value * np.sign(self.shift) > math.log1p(limits.noise))] = total_verdict
         verdicts[~setting.in_base], verdicts[~setting.in_new] = "added", "removed"
         return verdicts
