@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from etscope.inspector.many import load_many
     from etscope.inspector.regression.diff import Diff, diff
     from etscope.inspector.regression.sides import save_baseline
-    from etscope.tensors import TensorData
+    from etscope.tensors.data import TensorData
     from etscope.workflows.profiling import profile
 
 __version__ = "0.1.0"
@@ -36,7 +36,7 @@ _HOMES = {
     "diff": "etscope.inspector.regression.diff",
     "load_many": "etscope.inspector.many",
     "save_baseline": "etscope.inspector.regression.sides",
-    "TensorData": "etscope.tensors",
+    "TensorData": "etscope.tensors.data",
     "profile": "etscope.workflows.profiling",
 }
 _SUBPACKAGES = ("bundled_program", "export", "runtime", "visualization")

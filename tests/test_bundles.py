@@ -11,9 +11,9 @@ from executorch.extension.pybindings import portable_lib
 
 from etscope import UsageError
 from etscope.bundled_program import Bundle, MethodTestCase, MethodTestSuite, build, verify
-from etscope.bundled_program.bundle import IDENTIFIER, LAYOUT
 from etscope.export import lower
 from etscope.flatbuffer.encode import encode
+from etscope.program.bundle import IDENTIFIER, LAYOUT
 from tests import faults, models, oracle
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import etscope
-from etscope import ExecutionError, ExportError, Inspector, UsageError, registry, runtime
+from etscope import ExecutionError, ExportError, Inspector, UsageError, runtime
 from etscope.backends.fused.execution import FusedBackend
 from etscope.backends.fused.lowering import FusedLowering
 from etscope.backends.lowbit import packing, payload
@@ -20,6 +20,7 @@ from etscope.errors import Damage
 from etscope.etrecord.graph import NOT_DELEGATED_KEY
 from etscope.etrecord.record import Record
 from etscope.export import Lowering, lower
+from etscope.extensions import registry
 from etscope.inspector.numerics.metrics import snr_db
 from tests import models
 from tests.test_export import CASES

@@ -184,7 +184,7 @@ def test_capture_modes_and_bfloat16(real, tmp_path):
 
 @pytest.mark.parametrize("name", ["float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz"])
 def test_float8_widens_as_torch_does(name):
-    from etscope.torch_tensors import from_torch
+    from etscope.tensors.torch_bridge import from_torch
 
     every = torch.arange(256, dtype=torch.uint8).view(getattr(torch, name))
     assert isinstance(from_torch(every), etscope.TensorData)

@@ -8,7 +8,7 @@ from torch import nn
 import etscope
 from etscope import Inspector
 from etscope.export import lower
-from etscope.inspector.work import work_of
+from etscope.inspector.time.roofline import work_of
 from tests import models, oracle
 from tests.constructed import retimed
 

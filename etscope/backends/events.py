@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
-from etscope.tensors import TensorType
+from etscope.tensors.data import TensorType
 
 HOST_CLOCK = "cpu"
 

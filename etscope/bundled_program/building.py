@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from etscope.bundled_program.bundle import IDENTIFIER, LAYOUT, VERSION, MethodTestSuite
 from etscope.errors import UsageError
 from etscope.files.blob import open_blob
 from etscope.flatbuffer.encode import encode_chunks
+from etscope.program.bundle import IDENTIFIER, LAYOUT, VERSION, MethodTestSuite
 from etscope.program.model import Method, Tensor
 from etscope.program.reader import read_program
 from etscope.runtime.loading import method_named
 from etscope.runtime.signature import check_values, flatten, from_saved
-from etscope.torch_tensors import from_torch
+from etscope.tensors.torch_bridge import from_torch
 
 
 def encode_bundle(program: Any, suites: Sequence[MethodTestSuite], model: Any = None) -> list[Any]:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from etscope.bundled_program.bundle import Bundle, MethodTestSuite
 from etscope.bundled_program.result import Verification
 from etscope.files import atomic
 from etscope.files.blob import Source
+from etscope.program.bundle import Bundle, MethodTestSuite
 
 
 def build(program: Any, suites: Sequence[MethodTestSuite], path: atomic.PathLike, *, model: Any = None) -> Bundle:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from etscope import progress
-from etscope.bundled_program.bundle import Bundle
 from etscope.bundled_program.result import Verification
-from etscope.dtypes import BY_NAME
 from etscope.errors import UsageError
 from etscope.files.blob import Source, open_blob
-from etscope.frames import FLAG, REAL, TEXT, make_table, with_notes
-from etscope.runtime.session import RunSettings, Session
+from etscope.program.bundle import Bundle
 from etscope.runtime.signature import flatten
+from etscope.support import progress
+from etscope.support.frames import FLAG, REAL, TEXT, make_table, with_notes
+from etscope.targets.session import RunSettings, Session
+from etscope.tensors.dtypes import BY_NAME
 
 # (rtol, atol), wide enough for kernels that sum in another order. Integers and bools must be equal.
 DEFAULTS = {"float64": (1e-7, 1e-7), "float32": (1e-4, 1e-4), "float16": (1e-2, 1e-2), "bfloat16": (5e-2, 5e-2)}

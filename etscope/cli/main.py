@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from etscope import __version__, progress
+from etscope import __version__
 from etscope.errors import EtscopeError
+from etscope.support import progress
 
 COMMANDS = (
     "demo inspect triage memory numerics diff check baseline report plot convert info profile run bench bundle verify"

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etscope import progress
 from etscope.errors import UsageError
 from etscope.files import atomic
+from etscope.support import progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +55,7 @@ class Output:
         junit: Callable[[], str] | None = None,
     ) -> None:
         """`text` and `markdown` replace the plain rendering. `optional` columns give way in a narrow terminal."""
-        from etscope.frames import to_parquet
+        from etscope.support.frames import to_parquet
         from etscope.visualization import formats, terminal
 
         notes = table.attrs.get("notes", ())

@@ -21,7 +21,7 @@ def run(
     running: RunOptions,
 ) -> None:
     """Run a program and save a capture."""
-    from etscope.runtime.session import RunSettings
+    from etscope.targets.session import RunSettings
     from etscope.workflows.profiling import run_program
 
     settings = RunSettings(**running.settings())

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from etscope.tensors import TensorData
+from etscope.tensors.data import TensorData
 
 
 def as_torch(value: Any) -> Any:
     """Tensors are copied, so that a script may write to them."""
     if isinstance(value, TensorData):
-        from etscope.torch_tensors import to_torch
+        from etscope.tensors.torch_bridge import to_torch
 
         return to_torch(value).clone()
     if isinstance(value, dict):

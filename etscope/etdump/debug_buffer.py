@@ -1,10 +1,10 @@
 """The values that a trace logged: scalars from the trace itself, tensors from the debug buffer."""
 
-from etscope import dtypes
 from etscope.errors import Damage
 from etscope.etdump.trace import Trace, ValueKind
 from etscope.files.blob import Blob
-from etscope.tensors import TensorData, dense_strides
+from etscope.tensors import dtypes
+from etscope.tensors.data import TensorData, dense_strides
 
 LoggedValue = TensorData | int | float | bool | None
 

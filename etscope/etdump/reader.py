@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from etscope import dtypes
 from etscope.errors import Damage, FormatError
 from etscope.etdump.trace import (
     Allocations,
@@ -22,7 +21,8 @@ from etscope.files.blob import Blob, Source, open_blob
 from etscope.files.kinds import Kind, require
 from etscope.flatbuffer.columns import Buffer, Tables
 from etscope.flatbuffer.interning import Interner
-from etscope.tensors import MAX_DIMENSIONS, check_shape
+from etscope.tensors import dtypes
+from etscope.tensors.data import MAX_DIMENSIONS, check_shape
 
 _EVENTS_AT_ONCE = 1 << 15  # Keeps the temporary arrays in the CPU's cache.
 _SMALLEST_EVENT = 12  # Bytes: its place in the list, its table, and what that points to.

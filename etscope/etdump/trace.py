@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from etscope import dtypes
-from etscope.tensors import TensorType
+from etscope.tensors import dtypes
+from etscope.tensors.data import TensorType
 
 # The names that the runtime gives its own blocks and events.
 RUN_BLOCK, LOAD_BLOCK = "Execute", "Default"

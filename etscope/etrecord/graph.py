@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from etscope.etrecord.provenance import module_of, source_of
-from etscope.op_names import is_quantization_op, is_random_op
-from etscope.tensors import TensorType
+from etscope.ops.kinds import is_quantization_op, is_random_op
+from etscope.tensors.data import TensorType
 
 NOT_DELEGATED_KEY = "etscope_not_delegated"  # Node metadata: why the partitioners left the node out.
 UNRECORDED_KEY = "etscope_unrecorded"  # Node metadata: why its arguments could not be written.

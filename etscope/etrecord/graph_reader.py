@@ -5,7 +5,7 @@ from typing import Any
 
 from etscope.errors import Damage
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
-from etscope.tensors import TensorType, check_shape
+from etscope.tensors.data import TensorType, check_shape
 
 EDGE_PREFIX = "executorch.exir.dialects.edge.ops."
 _TARGET_PREFIXES = (EDGE_PREFIX, "executorch.exir.dialects.backend.ops.", "torch.ops.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from etscope.etrecord.graph import UNRECORDED_KEY, Constant, Graph, Node, Port, Ref
 from etscope.etrecord.graph_reader import DTYPES, EDGE_PREFIX, MEMORY_FORMATS, STRIDED
-from etscope.tensors import dense_strides
+from etscope.tensors.data import dense_strides
 
 _DTYPE_CODES = {name: code for code, name in DTYPES.items()}
 _FORMAT_CODES = {name: code for code, name in MEMORY_FORMATS.items()}

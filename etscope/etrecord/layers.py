@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from etscope.etrecord.graph import Graph, Node
-from etscope.tensors import TensorType
+from etscope.tensors.data import TensorType
 
 Attribution = Literal["exact", "inferred", "none"]
 _MAX_HOPS = 8

@@ -12,7 +12,7 @@ from etscope.etrecord.saved_tensors import load_saved
 from etscope.files.archive import Archive
 from etscope.files.blob import Source, open_blob
 from etscope.files.kinds import RECORD_MARKER, Kind, require
-from etscope.tensors import TensorData
+from etscope.tensors.data import TensorData
 
 EDGE_GRAPH = "edge_dialect_exported_program"
 ATEN_GRAPH = "exported_program"

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from etscope.dtypes import BY_NAME, DType
 from etscope.errors import Damage
 from etscope.etrecord.inert_pickle import Call, External, Mapping, Name, read_pickle
 from etscope.files.archive import Archive, is_zip
 from etscope.files.blob import Blob, BlobReader
-from etscope.tensors import TensorData
+from etscope.tensors.data import TensorData
+from etscope.tensors.dtypes import BY_NAME, DType
 
 MAX_DEPTH = 64
 _STORAGES = {

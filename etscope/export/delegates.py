@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import torch
 
-from etscope.backend_rules import Final, Option
 from etscope.etrecord.graph import Graph, Node
+from etscope.extensions.backend_rules import Final, Option
 
 
 @dataclass

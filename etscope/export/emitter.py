@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from etscope.dtypes import BY_NAME
 from etscope.errors import ExportError
 from etscope.etrecord.graph import Constant, Graph, Node, Ref
 from etscope.etrecord.record import DelegateMap, MethodMap
@@ -27,7 +26,8 @@ from etscope.program.model import (
     Value,
     ValueList,
 )
-from etscope.torch_tensors import from_torch, torch_dtype
+from etscope.tensors.dtypes import BY_NAME
+from etscope.tensors.torch_bridge import from_torch, torch_dtype
 
 _SCALAR_OF_TENSOR = {"sym_size": "int", "sym_numel": "", "_local_scalar_dense": ""}
 _Scope = dict[str, int]

@@ -8,8 +8,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from etscope import registry
-from etscope.backend_rules import OptionValues, check_options
 from etscope.errors import ExportError, UsageError
 from etscope.etrecord import record as members
 from etscope.etrecord.graph import UNRECORDED_KEY
@@ -18,6 +16,8 @@ from etscope.export.emitter import Emitter
 from etscope.export.partitioning import Configured, schedule
 from etscope.export.recording import Recording
 from etscope.export.tracing import export_module, trace
+from etscope.extensions import registry
+from etscope.extensions.backend_rules import OptionValues, check_options
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
 from etscope.program.model import Program

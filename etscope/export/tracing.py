@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from etscope.errors import ExportError
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
-from etscope.tensors import TensorType
+from etscope.tensors.data import TensorType
 
 _VIEWS = frozenset(
     (

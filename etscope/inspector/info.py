@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from etscope.bundled_program.bundle import Bundle
 from etscope.etdump import trace as names
 from etscope.etdump.console_log import extract
 from etscope.etdump.reader import read_trace
@@ -17,11 +16,12 @@ from etscope.etrecord.graph import Graph, Port, Ref
 from etscope.etrecord.record import Record
 from etscope.files.blob import Blob, Source, open_blob
 from etscope.files.kinds import Kind, recognise, wrong_kind
-from etscope.frames import REAL, TEXT, WHOLE, make_table
-from etscope.inspector.listing import native_op
+from etscope.inspector.attribution.listing import native_op
+from etscope.program.bundle import Bundle
 from etscope.program.model import KernelCall, Program
 from etscope.program.reader import read_external_data, read_program
-from etscope.tensors import TensorData
+from etscope.support.frames import REAL, TEXT, WHOLE, make_table
+from etscope.tensors.data import TensorData
 
 _Rows = Iterator[dict[str, Any]]
 

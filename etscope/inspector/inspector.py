@@ -7,26 +7,26 @@ from typing import Any
 
 import pandas as pd
 
-from etscope.bulk import in_bulk
+from etscope.capture.opening import Capture, open_capture
 from etscope.errors import UsageError
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Source
-from etscope.frames import records, with_notes
-from etscope.inspector import time_tables
-from etscope.inspector.capture import Capture, open_capture
-from etscope.inspector.captured import tensor_table
-from etscope.inspector.delegates import host_ticks
-from etscope.inspector.graph_table import graph_table
-from etscope.inspector.memory import memory_table
-from etscope.inspector.model import method_models
-from etscope.inspector.notes import timing_notes
-from etscope.inspector.summary import Summary, summarise
-from etscope.inspector.timeline import timeline_table, typical_run
-from etscope.inspector.timings import Timings
+from etscope.inspector.attribution.captured import tensor_table
+from etscope.inspector.attribution.delegates import host_ticks
+from etscope.inspector.attribution.model import method_models
+from etscope.inspector.attribution.notes import timing_notes
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.units import Units
+from etscope.inspector.memory.tables import memory_table
+from etscope.inspector.time import tables as time_tables
+from etscope.inspector.time.graph import graph_table
+from etscope.inspector.time.roofline import roofline_table, steady_state
+from etscope.inspector.time.summary import Summary, summarise
+from etscope.inspector.time.timeline import timeline_table, typical_run
 from etscope.inspector.triage.tables import delegation_table, findings_table
-from etscope.inspector.units import Units
-from etscope.inspector.work import roofline_table, steady_state
+from etscope.support.frames import records, with_notes
+from etscope.support.garbage import gc_paused
 
 GROUPINGS = ("event", "op", "module", "source", "backend", "method", "run", "span")
 
@@ -40,7 +40,7 @@ class Inspector:
         self._last_events: tuple[tuple[str | None, int, str], pd.DataFrame] | None = None
 
     @classmethod
-    @in_bulk()
+    @gc_paused()
     def open(
         cls,
         capture: Source,
@@ -88,7 +88,7 @@ class Inspector:
     def notes(self) -> list[str]:
         return list(dict.fromkeys(timing_notes(self._timings, self._units)))
 
-    @in_bulk()
+    @gc_paused()
     def table(
         self,
         by: str = "event",
@@ -121,7 +121,7 @@ class Inspector:
             table = time_tables.by_column(table, by)
         return with_notes(time_tables.costliest_first(table, top), self.notes)
 
-    @in_bulk()
+    @gc_paused()
     def triage(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
         """What to fix, most costly first."""
         steady = steady_state(self._timings, self._timings.select(method, warmup))
@@ -133,7 +133,7 @@ class Inspector:
         steady = steady_state(self._timings, self._timings.select(method, warmup))
         return with_notes(delegation_table(self._timings, steady, self._units), self.notes)
 
-    @in_bulk()
+    @gc_paused()
     def memory(self, by: str = "tensor", *, method: str | None = None) -> pd.DataFrame:
         """The memory plan by "tensor" or "arena"; "weights" by module; or the trace's "allocation" events."""
         return memory_table(self._capture, self._models, by, method)
@@ -148,7 +148,7 @@ class Inspector:
         """Every event of one run, with its start and duration; by default a median run."""
         return self._timeline(run, method, warmup, unit).reset_index(drop=True)
 
-    @in_bulk()
+    @gc_paused()
     def graph(self, *, warmup: int = 0) -> pd.DataFrame:
         """Each node with the nodes that feed it, its time and its backend."""
         if self._capture.program is None:
@@ -262,7 +262,7 @@ class Inspector:
         runs = self._timings.runs
         return next((run for run in range(len(runs)) if runs.values(run)), 0)
 
-    @in_bulk()
+    @gc_paused()
     def _summary(self, *, method: str | None = None, warmup: int = 0, top: int = 10, unit: str = "ms") -> Summary:
         arguments = self._timings, self._timings.select(method, warmup), replace(self._units, wanted=unit)
         return summarise(

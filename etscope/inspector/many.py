@@ -8,13 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from etscope import progress
 from etscope.errors import EtscopeError, FormatError, UsageError
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
-from etscope.frames import TEXT, column, to_parquet, with_notes
 from etscope.inspector.inspector import Inspector
 from etscope.inspector.regression.sides import captures_in
+from etscope.support import progress
+from etscope.support.frames import TEXT, column, to_parquet, with_notes
 
 
 def load_many(

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from etscope.op_names import is_random_op
+from etscope.ops.kinds import is_random_op
 from etscope.program.model import (
     DelegateCall,
     Free,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from etscope.dtypes import DType
-from etscope.tensors import TensorData, TensorType, dense_strides
+from etscope.tensors.data import TensorData, TensorType, dense_strides
+from etscope.tensors.dtypes import DType
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from etscope import dtypes
 from etscope.errors import Damage
 from etscope.files.blob import Source, open_blob
 from etscope.files.kinds import Kind, require
@@ -25,7 +24,8 @@ from etscope.program.model import (
     Value,
     ValueList,
 )
-from etscope.tensors import check_shape
+from etscope.tensors import dtypes
+from etscope.tensors.data import check_shape
 
 _Item = TypeVar("_Item")
 _Table = dict[str, Any]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from etscope.backend_rules import Final, Option
+from etscope.extensions.backend_rules import Final, Option
 from etscope.runtime.tracer import Tracer, origin_of
 
 

@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 import torch
 
-from etscope.dtypes import BY_NAME
 from etscope.etrecord.graph import UNRECORDED_KEY, Constant, Graph, Node, Ref
 from etscope.runtime.operators import python_operator, torch_operator
 from etscope.runtime.scalars import scalar_function
-from etscope.torch_tensors import torch_dtype
+from etscope.tensors.dtypes import BY_NAME
+from etscope.tensors.torch_bridge import torch_dtype
 
 _Key = TypeVar("_Key")
 Values = dict[str, Any]

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from etscope.dtypes import from_code
 from etscope.program.dataflow import COPY_INDEX, VIEW, Access
 from etscope.program.model import KernelCall, Method, Tensor, ValueList
 from etscope.runtime.memory import Memory
 from etscope.runtime.operators import UserOperators, python_operator, torch_operator
 from etscope.runtime.scalars import scalar_function
-from etscope.torch_tensors import torch_dtype
+from etscope.tensors.dtypes import from_code
+from etscope.tensors.torch_bridge import torch_dtype
 
 Step = Callable[[], Any]
 

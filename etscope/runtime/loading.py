@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from etscope.backend_rules import OptionValues
 from etscope.errors import UsageError
+from etscope.extensions.backend_rules import OptionValues
 from etscope.files.blob import Source
 from etscope.program import model
 from etscope.program.reader import read_external_data, read_program

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from etscope.program.model import LiteralList, Method, Tensor, ValueList
-from etscope.tensors import dense_strides
-from etscope.torch_tensors import over_bytes, to_torch, torch_dtype
+from etscope.tensors.data import dense_strides
+from etscope.tensors.torch_bridge import over_bytes, to_torch, torch_dtype
 
 
 class Memory:

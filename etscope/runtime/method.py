@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from etscope.backend_rules import OptionValues
 from etscope.errors import EtscopeError
 from etscope.etdump import trace as names
 from etscope.etdump.trace import Origin
+from etscope.extensions.backend_rules import OptionValues
 from etscope.program import model
 from etscope.program.model import DelegateCall, JumpIfFalse, KernelCall, Tensor
 from etscope.runtime.preparation import Prepared, Resources

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from etscope import registry
-from etscope.backend_rules import OptionValues, check_options
-from etscope.call_events import CALL_EVENTS
 from etscope.errors import EtscopeError, ExecutionError, UsageError
 from etscope.etdump import trace as names
+from etscope.extensions import registry
+from etscope.extensions.backend_rules import OptionValues, check_options
 from etscope.program import model
+from etscope.program.call_events import CALL_EVENTS
 from etscope.program.dataflow import VIEW, Access, accesses, constant_instructions
 from etscope.program.model import DelegateCall, Free, KernelCall, Move, Tensor
 from etscope.runtime.delegates import Backend, Context
@@ -22,7 +22,7 @@ from etscope.runtime.kernels import KernelBinder, Step, find_operator
 from etscope.runtime.memory import Memory
 from etscope.runtime.operators import UserOperators
 from etscope.runtime.tracer import Labels, Tracer
-from etscope.torch_tensors import torch_dtype
+from etscope.tensors.torch_bridge import torch_dtype
 
 
 @dataclass

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from etscope.dtypes import from_code
-from etscope.torch_tensors import torch_dtype
+from etscope.tensors.dtypes import from_code
+from etscope.tensors.torch_bridge import torch_dtype
 
 _DTypeLike = torch.dtype | int | None  # Programs store a dtype as its number.
 _FLOAT_EPSILON = torch.finfo(torch.float32).eps

@@ -8,8 +8,8 @@ from torch.utils import _pytree as pytree
 
 from etscope.errors import UsageError
 from etscope.program.model import Method, Tensor
-from etscope.tensors import TensorData
-from etscope.torch_tensors import to_torch, torch_dtype
+from etscope.tensors.data import TensorData
+from etscope.tensors.torch_bridge import to_torch, torch_dtype
 
 
 def flatten(values: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from etscope.etdump.trace import Origin, ValueKind
 from etscope.etdump.writer import encode_trace
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
-from etscope.torch_tensors import from_torch
+from etscope.tensors.torch_bridge import from_torch
 
 TENSOR_MODES = ("off", "outputs", "all")
 _TENSOR_ALIGNMENT = 64

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from etscope.frames import records
+from etscope.support.frames import records
 from etscope.visualization.terminal import notes_text, paragraph, table_text
 from etscope.visualization.text import byte_size, cell, short_path
 

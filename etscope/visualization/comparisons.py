@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.frames import records
+from etscope.support.frames import records
 from etscope.visualization.formats import markdown_notes, markdown_table, markdown_text
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from etscope import progress
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
 from etscope.etrecord.provenance import ancestors
 from etscope.files import atomic
-from etscope.frames import records, strict
 from etscope.inspector.inspector import Inspector
+from etscope.support import progress
+from etscope.support.frames import records, strict
 from etscope.visualization.module_tree import along_timeline
 from etscope.visualization.text import number, printable
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from etscope.frames import records, strict
+from etscope.support.frames import records, strict
 from etscope.visualization.text import cell, printable
 
 _FORMULA = re.compile(r"\s*[=+\-@]")

@@ -5,8 +5,8 @@ from html import escape
 
 import pandas as pd
 
-from etscope.frames import records
-from etscope.inspector.summary import Summary
+from etscope.inspector.time.summary import Summary
+from etscope.support.frames import records
 from etscope.visualization.comparisons import changed_rows, method_line
 from etscope.visualization.terminal import summary_lines
 from etscope.visualization.text import cell, printable, short_path

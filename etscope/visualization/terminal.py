@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 from rich.cells import cell_len
 
-from etscope.frames import records
-from etscope.inspector.summary import Summary, short_op
+from etscope.inspector.time.summary import Summary, short_op
+from etscope.support.frames import records
 from etscope.visualization.text import cell, clip, number, printable, short_path
 
 _KEEP_END = ("module", "layer", "source")

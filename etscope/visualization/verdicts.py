@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from etscope.frames import records
+from etscope.support.frames import records
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text
 from etscope.visualization.text import cell, number

@@ -7,14 +7,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from etscope.calls import read_calls
+from etscope.capture.calls import read_calls
 from etscope.errors import EtscopeError
 from etscope.files.blob import open_blob
 from etscope.inspector.numerics.metrics import snr_db
 from etscope.program.lifetimes import lifetimes
 from etscope.program.reader import read_program
-from etscope.runtime.session import RunSettings, Session
 from etscope.runtime.signature import flatten, from_saved
+from etscope.targets.session import RunSettings, Session
 from etscope.workflows.running import drop_warmup
 
 

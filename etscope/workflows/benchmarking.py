@@ -18,16 +18,17 @@ import pandas as pd
 import torch
 from scipy import stats
 
-from etscope import progress, registry
-from etscope.backend_rules import check_options
-from etscope.calls import FILE_NAME, SavedCall, write_calls
+from etscope.capture import manifest
+from etscope.capture.calls import FILE_NAME, SavedCall, write_calls
 from etscope.errors import ExecutionError, UsageError
 from etscope.export.lowering import export_methods, find_lowering
+from etscope.extensions import registry
+from etscope.extensions.backend_rules import check_options
 from etscope.files import atomic
-from etscope.frames import FLAG, REAL, TEXT, make_table, with_notes
-from etscope.inspector import manifest
-from etscope.runtime.session import RunSettings
-from etscope.workflows import machine
+from etscope.support import progress
+from etscope.support.frames import FLAG, REAL, TEXT, make_table, with_notes
+from etscope.targets import machine
+from etscope.targets.session import RunSettings
 from etscope.workflows.factory import load_model
 from etscope.workflows.profiling import split_options, write_model
 from etscope.workflows.running import as_data, capture_folder

@@ -3,13 +3,13 @@
 from typing import Any
 
 from etscope.bundled_program import Bundle, MethodTestCase, MethodTestSuite, Verification, build, verify
-from etscope.calls import read_calls
+from etscope.capture.calls import read_calls
 from etscope.errors import UsageError
 from etscope.files.blob import Source
-from etscope.frames import records
 from etscope.inspector.inspector import Inspector
 from etscope.inspector.numerics.analysis import Request, numerics
 from etscope.runtime.signature import flatten
+from etscope.support.frames import records
 from etscope.workflows.factory import load_model
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from etscope.errors import ExportError, UsageError
-from etscope.runtime.executorch_adapter import import_executorch, quietly
+from etscope.targets.executorch_adapter import import_executorch, quietly
 
 
 def lower_with_executorch(folder: Path, exported: Mapping[str, Any], backends: Sequence[Any]) -> None:

@@ -7,20 +7,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from etscope import progress
-from etscope.backend_rules import OptionValues
-from etscope.calls import read_calls
+from etscope.capture.calls import read_calls
+from etscope.capture.finding import find_files
+from etscope.capture.opening import open_capture
 from etscope.errors import UsageError
 from etscope.export.lowering import export_methods, find_lowering, lower
+from etscope.extensions.backend_rules import OptionValues
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Source, open_blob
-from etscope.inspector.capture import open_capture
-from etscope.inspector.capture_files import find_files
 from etscope.inspector.inspector import Inspector
 from etscope.runtime.loading import method_named
-from etscope.runtime.session import RunSettings
 from etscope.runtime.signature import from_saved, placeholder_inputs
+from etscope.support import progress
+from etscope.targets.session import RunSettings
 from etscope.workflows.executorch_lowering import lower_with_executorch
 from etscope.workflows.running import Call, capture_folder, record_runs
 

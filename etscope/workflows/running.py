@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from etscope import progress
-from etscope.calls import FILE_NAME, SavedCall, write_calls
+from etscope.capture import manifest
+from etscope.capture.calls import FILE_NAME, SavedCall, write_calls
 from etscope.errors import UsageError
 from etscope.etdump.merge import select_blocks
 from etscope.etdump.reader import read_trace
@@ -19,11 +19,11 @@ from etscope.etdump.writer import encode_trace
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Blob
-from etscope.inspector import manifest
-from etscope.runtime.session import RunSettings, Session
 from etscope.runtime.signature import flatten
-from etscope.torch_tensors import from_torch
-from etscope.workflows import machine
+from etscope.support import progress
+from etscope.targets import machine
+from etscope.targets.session import RunSettings, Session
+from etscope.tensors.torch_bridge import from_torch
 
 _OUR_TRACES = re.compile(r"trace(\d*|_tensors)\.etdp|debug\.bin")
 Call = tuple[str, Any]  # A method and its inputs.

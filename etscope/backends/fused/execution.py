@@ -4,14 +4,14 @@ from typing import Any
 
 import torch
 
-from etscope.backend_rules import Option
 from etscope.backends.fused import BACKEND_ID, steps
 from etscope.backends.fused.events import FALLBACK, GUARD, SPECIALIZE
 from etscope.backends.fused.payload import Step, read_plan
 from etscope.errors import ExecutionError
+from etscope.extensions.backend_rules import Option
 from etscope.runtime.delegates import Backend, Context
 from etscope.runtime.graph_runner import NodeFunction, Values, compile_node, last_uses
-from etscope.torch_tensors import to_torch, torch_dtype
+from etscope.tensors.torch_bridge import to_torch, torch_dtype
 
 
 class FusedBackend(Backend):

@@ -6,17 +6,17 @@ from typing import Any
 
 import torch
 
-from etscope.backend_rules import Option
 from etscope.backends.fused import BACKEND_ID
 from etscope.backends.fused.payload import Plan, Step, write_plan
 from etscope.backends.fused.steps import ACTIVATIONS, POINTWISE, TAKES_ACTIVATION
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
 from etscope.etrecord.graph_reader import DTYPES
 from etscope.export.delegates import Lowering, Preprocessed, Region
-from etscope.op_names import is_random_op
+from etscope.extensions.backend_rules import Option
+from etscope.ops.kinds import is_random_op
 from etscope.runtime.graph_runner import Unsupported, compile_node
-from etscope.tensors import TensorType
-from etscope.torch_tensors import from_torch
+from etscope.tensors.data import TensorType
+from etscope.tensors.torch_bridge import from_torch
 
 _BATCH_NORM = "_native_batch_norm_legit_no_training"
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from etscope.backends import container
-from etscope.dtypes import BY_NAME
 from etscope.errors import Damage
 from etscope.etrecord.graph import Graph, Node
 from etscope.etrecord.graph_reader import read_graph
 from etscope.etrecord.graph_writer import encode_graph
-from etscope.tensors import TensorData, dense_strides
+from etscope.tensors.data import TensorData, dense_strides
+from etscope.tensors.dtypes import BY_NAME
 
 _MAGIC = b"ETFU"
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from etscope.backend_rules import Option
 from etscope.backends.lowbit import BACKEND_ID
 from etscope.backends.lowbit.kernels import KERNELS
 from etscope.backends.lowbit.payload import read_plan
 from etscope.backends.lowbit.selector import Selector, cpu_features
+from etscope.extensions.backend_rules import Option
 from etscope.runtime.delegates import Backend, Context
-from etscope.torch_tensors import over_bytes
+from etscope.tensors.torch_bridge import over_bytes
 
 _SELECTOR = Selector(cpu_features())  # What it remembers is about this CPU, and so holds for every method.
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from etscope.backend_rules import Option
 from etscope.backends.lowbit import BACKEND_ID
 from etscope.backends.lowbit.packing import pack
 from etscope.backends.lowbit.payload import BITS, Linear, Plan, write_plan
 from etscope.etrecord.graph import Node, Ref
 from etscope.export.delegates import Lowering, Preprocessed, Region
-from etscope.torch_tensors import from_torch
+from etscope.extensions.backend_rules import Option
+from etscope.tensors.torch_bridge import from_torch
 
 
 class LowbitLowering(Lowering):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from etscope.backends.lowbit.payload import BITS, PackedWeights
-from etscope.torch_tensors import from_torch, over_bytes
+from etscope.tensors.torch_bridge import from_torch, over_bytes
 
 _LLOYD_STEPS = 6
 

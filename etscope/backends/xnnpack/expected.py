@@ -9,7 +9,7 @@ from etscope.backends.xnnpack.payload import Payload, PayloadNode
 from etscope.backends.xnnpack.vocabulary import ADDED_ROLES, FAMILIES_OF_NODE, FAMILIES_OF_OP, HEAVY, OPS_OF_NODE
 from etscope.etrecord.graph import Node, Ref
 from etscope.etrecord.layers import GraphIndex, principal
-from etscope.tensors import TensorType
+from etscope.tensors.data import TensorType
 
 _ACTIVATIONS = OPS_OF_NODE["Clamp"]
 _FUSABLE = (*_ACTIVATIONS, "_native_batch_norm_legit_no_training", "native_batch_norm")

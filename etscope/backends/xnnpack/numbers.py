@@ -6,7 +6,7 @@ from math import prod
 import torch
 
 from etscope.backends.xnnpack.payload import Payload, Value
-from etscope.torch_tensors import over_bytes
+from etscope.tensors.torch_bridge import over_bytes
 
 _FLOATS = {"fp32": torch.float32, "pfp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _INTEGERS = {

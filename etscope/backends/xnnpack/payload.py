@@ -7,7 +7,7 @@ from typing import Any
 from etscope.backends.xnnpack import layout
 from etscope.errors import Damage
 from etscope.flatbuffer.decode import decode
-from etscope.tensors import TensorType, check_shape
+from etscope.tensors.data import TensorType, check_shape
 
 _INSERTED_HANDLE = 65535
 _NO_VALUE = 0xFFFFFFFF

@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 from typing import Any
 
-from etscope.bundled_program.bundle import VERSION, Bundle
-from etscope.tensors import TensorData
+from etscope.program.bundle import VERSION, Bundle
+from etscope.tensors.data import TensorData
 
 
 def serialize_from_bundled_program_to_flatbuffer(bundled_program: Any) -> bytes:

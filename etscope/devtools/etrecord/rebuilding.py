@@ -18,7 +18,7 @@ from etscope.etrecord.provenance import stack_entries
 from etscope.etrecord.record import EDGE_GRAPH, EXAMPLE_INPUTS, Record
 from etscope.runtime.graph_runner import Unsupported, literal, node_function
 from etscope.runtime.operators import torch_operator
-from etscope.torch_tensors import torch_dtype
+from etscope.tensors.torch_bridge import torch_dtype
 
 
 class _Rebuilt(ExportedProgram):

@@ -15,7 +15,7 @@ from etscope.errors import UsageError
 from etscope.etrecord.record import EDGE_GRAPH
 from etscope.files import atomic
 from etscope.inspector import inspector as native
-from etscope.inspector.sites import Site
+from etscope.inspector.attribution.sites import Site
 from etscope.visualization.formats import to_delimited
 from etscope.visualization.terminal import table_text
 

@@ -14,11 +14,11 @@ from etscope.etdump.debug_buffer import logged_value
 from etscope.etdump.trace import DELEGATE_CALL, Origin, ValueKind, rows_of
 from etscope.etrecord.graph import Node
 from etscope.etrecord.provenance import stack_entries
-from etscope.inspector.model import MethodModel
-from etscope.inspector.runs import Role
-from etscope.inspector.sites import Site
-from etscope.inspector.timings import Timings
-from etscope.inspector.units import NANOSECONDS
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.runs import Role
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.units import NANOSECONDS
 
 
 @dataclass

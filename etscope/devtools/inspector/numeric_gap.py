@@ -10,7 +10,7 @@ from etscope.devtools.inspector.numerical_comparator import L1Comparator, MSECom
 from etscope.errors import UsageError
 from etscope.etdump.trace import DELEGATE_CALL
 from etscope.etrecord.record import ATEN_GRAPH, EDGE_GRAPH, Record
-from etscope.frames import records
+from etscope.support.frames import records
 
 _BY_NAME: dict[str, Any] = {"MSE": MSEComparator, "L1": L1Comparator, "SNR": SNRComparator}
 

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 import torch
 
-from etscope.calls import SavedCall, read_calls
+from etscope.capture.calls import SavedCall, read_calls
+from etscope.capture.opening import Capture
 from etscope.errors import UsageError
 from etscope.files.blob import Source, open_blob
-from etscope.frames import REAL, make_table, records, with_notes
-from etscope.inspector.capture import Capture
-from etscope.inspector.model import MethodModel
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.numerics.comparison import Metrics
 from etscope.inspector.numerics.inputs import RunId, input_choices, saved_call
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.rows import COLUMNS, covered_nodes, rows_of
 from etscope.inspector.numerics.run_check import RunCheck, RunChecker
 from etscope.inspector.numerics.thresholds import Thresholds
-from etscope.inspector.timings import Timings
+from etscope.support.frames import REAL, make_table, records, with_notes
 
 MIN_COVERAGE = 0.9
 

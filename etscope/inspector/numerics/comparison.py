@@ -19,7 +19,7 @@ from etscope.inspector.numerics.observations import Observation
 from etscope.inspector.numerics.reference import Reference, quantization_step
 from etscope.inspector.numerics.scales import affine_of, is_quantizer
 from etscope.inspector.numerics.thresholds import Thresholds, precision_of
-from etscope.op_names import is_random_op
+from etscope.ops.kinds import is_random_op
 from etscope.runtime.graph_runner import Unsupported, Values
 
 Metrics = Mapping[str, Callable[[Any, Any], float]]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from etscope.calls import SavedCall
+from etscope.capture.calls import SavedCall
+from etscope.capture.opening import Capture
 from etscope.errors import UsageError
 from etscope.etrecord.record import EXAMPLE_INPUTS, REPRESENTATIVE_INPUTS
-from etscope.inspector.capture import Capture
 from etscope.inspector.numerics.reference import Reference
 from etscope.runtime.graph_runner import Values
 

@@ -9,20 +9,20 @@ from typing import Any
 
 import torch
 
+from etscope.capture.opening import Capture
 from etscope.etdump.trace import OPERATOR_CALL
 from etscope.etrecord.graph import Node, Ref
 from etscope.etrecord.layers import GraphIndex
-from etscope.inspector.capture import Capture
-from etscope.inspector.captured import Captured
-from etscope.inspector.delegates import delegate_site, event_reader, reading_payload
-from etscope.inspector.links import Links, same_op
-from etscope.inspector.listing import Entry
-from etscope.inspector.model import MethodModel
+from etscope.inspector.attribution.captured import Captured
+from etscope.inspector.attribution.delegates import delegate_site, event_reader, reading_payload
+from etscope.inspector.attribution.links import Links, same_op
+from etscope.inspector.attribution.listing import Entry
+from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics.metrics import Difference, compare
 from etscope.inspector.numerics.replay import CannotReplay, Lazy, Spool, replay_delegate
 from etscope.inspector.numerics.thresholds import Thresholds, precision_of
-from etscope.tensors import TensorData
-from etscope.torch_tensors import to_torch
+from etscope.tensors.data import TensorData
+from etscope.tensors.torch_bridge import to_torch
 
 
 @dataclass(eq=False)

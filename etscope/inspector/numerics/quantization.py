@@ -11,15 +11,13 @@ from typing import Any
 import pandas as pd
 import torch
 
-from etscope import progress
+from etscope.capture.opening import Capture
 from etscope.errors import UsageError
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import Record
 from etscope.files.blob import Source
-from etscope.frames import REAL, TEXT, make_table
-from etscope.inspector.capture import Capture
-from etscope.inspector.model import MethodModel
+from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics.analysis import saved_inputs
 from etscope.inspector.numerics.float_weights import float_weight
 from etscope.inspector.numerics.inputs import RunId, input_choices
@@ -27,6 +25,8 @@ from etscope.inspector.numerics.metrics import snr_db
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.scales import affine_of, is_quantizer
 from etscope.runtime.graph_runner import Unsupported, Values
+from etscope.support import progress
+from etscope.support.frames import REAL, TEXT, make_table
 
 _ACTIVATIONS = ("relu", "hardtanh", "clamp")
 _COLUMNS = {"method": TEXT, "module": TEXT, "op": TEXT, "source": TEXT} | dict.fromkeys(

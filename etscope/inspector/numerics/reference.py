@@ -11,7 +11,7 @@ from etscope.etrecord.graph import Node, Ref
 from etscope.etrecord.record import Record
 from etscope.runtime.graph_runner import NodeFunction, Unsupported, Values, compile_node, last_uses
 from etscope.runtime.signature import flatten
-from etscope.torch_tensors import to_torch, torch_dtype
+from etscope.tensors.torch_bridge import to_torch, torch_dtype
 
 
 class Reference:

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from etscope import registry
-from etscope.backend_rules import check_options
+from etscope.capture.opening import Capture
 from etscope.errors import EtscopeError
 from etscope.etdump.reader import read_trace
+from etscope.extensions import registry
+from etscope.extensions.backend_rules import check_options
 from etscope.files.blob import open_blob
-from etscope.inspector.capture import Capture
-from etscope.inspector.model import MethodModel
-from etscope.inspector.timings import Timings
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.timings import Timings
 from etscope.program.model import DelegateCall
 from etscope.runtime.delegates import Context
 from etscope.runtime.loading import Program
 from etscope.runtime.preparation import Resources, dim_orders
 from etscope.runtime.tracer import Tracer
-from etscope.torch_tensors import from_torch
+from etscope.tensors.torch_bridge import from_torch
 
 Lazy = Callable[[], torch.Tensor]
 

@@ -5,11 +5,11 @@ from typing import Any
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer
 from etscope.etrecord.provenance import common_ancestor
-from etscope.frames import REAL, TEXT, WHOLE
-from etscope.inspector.model import MethodModel
+from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics.comparison import Check
 from etscope.inspector.numerics.observations import Observation
 from etscope.inspector.numerics.run_check import RunCheck
+from etscope.support.frames import REAL, TEXT, WHOLE
 
 COLUMNS = {
     "method": TEXT, "run": WHOLE, "instruction": WHOLE, "module": TEXT, "op": TEXT, "source": TEXT, "output": WHOLE,

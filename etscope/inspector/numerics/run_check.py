@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
+from etscope.capture.opening import Capture
 from etscope.errors import EtscopeError
 from etscope.etrecord.graph import Ref
-from etscope.inspector.capture import Capture
-from etscope.inspector.captured import Captured, captured_values, missing_notes
-from etscope.inspector.listing import list_events
-from etscope.inspector.model import MethodModel
+from etscope.inspector.attribution.captured import Captured, captured_values, missing_notes
+from etscope.inspector.attribution.listing import list_events
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.numerics.comparison import Check, Comparison, Metrics
 from etscope.inspector.numerics.inputs import InputChoice
 from etscope.inspector.numerics.metrics import snr_db
@@ -19,7 +20,6 @@ from etscope.inspector.numerics.observations import Observed, Observer, as_torch
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.replay import Spool, replay_program
 from etscope.inspector.numerics.thresholds import Thresholds, precision_of
-from etscope.inspector.timings import Timings
 from etscope.runtime.graph_runner import Values
 
 _UNRELATED_DB = 10.0

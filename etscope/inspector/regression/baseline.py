@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from etscope.capture.manifest import read_versioned_json
 from etscope.errors import FormatError
 from etscope.files.blob import Blob
-from etscope.inspector.manifest import read_versioned_json
 from etscope.inspector.regression.sample import LAYER_FIELDS, TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track
 
 FORMAT, VERSION = "etscope-baseline", 1

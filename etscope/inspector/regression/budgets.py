@@ -9,12 +9,12 @@ import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
-from etscope.frames import FLAG, REAL, TEXT, make_table, with_notes
+from etscope.inspector.attribution.sites import Site
 from etscope.inspector.inspector import Inspector
 from etscope.inspector.regression.budget_file import LIMITS, Budget, read_budgets
 from etscope.inspector.regression.sample import default_warmup
-from etscope.inspector.sites import Site
-from etscope.inspector.time_tables import match_module
+from etscope.inspector.time.tables import match_module
+from etscope.support.frames import FLAG, REAL, TEXT, make_table, with_notes
 
 _COLUMNS = {
     "budget": TEXT,

@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.bulk import in_bulk
 from etscope.errors import MismatchError
-from etscope.frames import REAL, TEXT, WHOLE, make_table, records, with_notes
 from etscope.inspector.regression.judging import Judge
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.sample import Sample, Track, require_comparable
 from etscope.inspector.regression.sides import open_side
+from etscope.support.frames import REAL, TEXT, WHOLE, make_table, records, with_notes
+from etscope.support.garbage import gc_paused
 
 _ROWS = {
     "method": TEXT,
@@ -72,7 +72,7 @@ class Diff:
         return diff_html(self.rows)
 
 
-@in_bulk()
+@gc_paused()
 def diff(
     base: Any,
     new: Any,

@@ -7,9 +7,9 @@ import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import MismatchError
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.units import Units
 from etscope.inspector.regression.statistics import Side
-from etscope.inspector.timings import Timings
-from etscope.inspector.units import Units
 
 LAYER_FIELDS = ("instruction", "name", "kind", "backend", "op", "module", "source", "role", "fused")
 TIME_FIELDS = ("median", "median_error", "quiet", "quiet_error")

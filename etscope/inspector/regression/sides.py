@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from etscope import progress
+from etscope.capture.finding import find_files, list_folder
 from etscope.errors import UsageError
 from etscope.files import atomic
 from etscope.files.blob import open_blob
-from etscope.inspector.capture_files import find_files, list_folder
 from etscope.inspector.inspector import Inspector
 from etscope.inspector.regression.baseline import baseline_text, is_baseline, read_baseline
 from etscope.inspector.regression.sample import Sample, pooled, sample_of
+from etscope.support import progress
 
 
 def open_side(side: Any, warmup: int | None, options: dict[str, Any]) -> Sample:

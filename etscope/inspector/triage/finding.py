@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from etscope.inspector.sites import Site
-from etscope.inspector.work import Steady
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.time.roofline import Steady
 
 
 @dataclass

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from etscope.etrecord.graph import NOT_DELEGATED_KEY
-from etscope.inspector.delegates import event_reader
-from etscope.inspector.model import MethodModel
-from etscope.inspector.sites import Site
+from etscope.inspector.attribution.delegates import event_reader
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.time.roofline import MATRIX_OPS, Steady, work_of
 from etscope.inspector.triage.finding import Finding, about, op_list
-from etscope.inspector.work import MATRIX_OPS, Steady, work_of
-from etscope.op_names import is_quantization_op, is_random_op
+from etscope.ops.kinds import is_quantization_op, is_random_op
 from etscope.program.dataflow import constant_instructions
 
 ONE_LAYER, SPREAD_OUT = 0.05, 0.10  # The least share worth a finding.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from etscope.inspector.sites import Site
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.time.roofline import Steady
 from etscope.inspector.triage.finding import Finding
-from etscope.inspector.work import Steady
 
 _FEW, _ENOUGH = 4, 15
 _LIFETIME = 100  # A first run's cost is spread over at least this many.

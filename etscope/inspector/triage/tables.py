@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from etscope.frames import REAL, TEXT, WHOLE, make_table
-from etscope.inspector.timings import Timings
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.units import Units
+from etscope.inspector.time.roofline import Steady
 from etscope.inspector.triage.layers import LayerFindings
 from etscope.inspector.triage.runs import run_findings
-from etscope.inspector.units import Units
-from etscope.inspector.work import Steady
+from etscope.support.frames import REAL, TEXT, WHOLE, make_table
 
 _FINDINGS = {
     "finding": TEXT,

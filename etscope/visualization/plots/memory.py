@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from etscope.frames import records
+from etscope.support.frames import records
 from etscope.visualization.module_tree import own_name
 from etscope.visualization.plots import style
 from etscope.visualization.text import byte_size

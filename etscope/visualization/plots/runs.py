@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from etscope.frames import records
+from etscope.support.frames import records
 from etscope.visualization.plots import style
 from etscope.visualization.text import number
 

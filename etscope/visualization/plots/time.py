@@ -8,7 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.ticker import PercentFormatter
 
 from etscope.errors import UsageError
-from etscope.frames import records
+from etscope.support.frames import records
 from etscope.visualization import module_tree
 from etscope.visualization.plots import style
 from etscope.visualization.text import number

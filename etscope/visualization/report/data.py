@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from etscope.errors import EtscopeError
-from etscope.frames import records
 from etscope.inspector.inspector import Inspector
 from etscope.inspector.regression.diff import diff
+from etscope.support.frames import records
 from etscope.visualization.comparisons import method_line
 from etscope.visualization.module_tree import along_timeline, icicle
 from etscope.visualization.verdicts import numerics_headline

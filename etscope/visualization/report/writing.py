@@ -11,8 +11,8 @@ import jinja2
 
 from etscope import __version__
 from etscope.files import atomic
-from etscope.frames import strict
 from etscope.inspector.inspector import Inspector
+from etscope.support.frames import strict
 from etscope.visualization.report.data import report_data
 from etscope.visualization.text import printable
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from etscope import dtypes
 from etscope.errors import Damage
 from etscope.files.blob import Blob, Source, open_blob
 from etscope.files.kinds import Kind, require
 from etscope.flatbuffer.decode import decode
 from etscope.flatbuffer.layout import Bytes, Layout, Union, Vector
-from etscope.tensors import TensorData, check_shape, dense_strides
+from etscope.tensors import dtypes
+from etscope.tensors.data import TensorData, check_shape, dense_strides
 
 IDENTIFIER, VERSION = b"BP08", 2
 _VALUES = Vector(

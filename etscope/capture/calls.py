@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from etscope.dtypes import BY_NAME
 from etscope.errors import Damage, FormatError
 from etscope.files import atomic
 from etscope.files.archive import Archive, is_zip
 from etscope.files.blob import BlobReader, Source, open_blob
-from etscope.tensors import TensorData, dense_strides
+from etscope.tensors.data import TensorData, dense_strides
+from etscope.tensors.dtypes import BY_NAME
 
 FILE_NAME = "calls.npz"
 _KEY = re.compile(r"(?:(\d{1,9})/(.+)/)?(in|out|arr_)(\d{1,9})\.npy")

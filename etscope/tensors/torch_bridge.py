@@ -4,9 +4,9 @@ import warnings
 
 import torch
 
-from etscope.dtypes import BY_NAME, DType
 from etscope.errors import UsageError
-from etscope.tensors import TensorData, dense_strides, extent
+from etscope.tensors.data import TensorData, dense_strides, extent
+from etscope.tensors.dtypes import BY_NAME, DType
 
 
 def torch_dtype(dtype: DType | str) -> torch.dtype:

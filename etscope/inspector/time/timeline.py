@@ -5,10 +5,10 @@ import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
-from etscope.frames import TEXT, WHOLE, column
-from etscope.inspector.runs import WRAP, Role
-from etscope.inspector.timings import Timings
-from etscope.inspector.units import Units
+from etscope.inspector.attribution.runs import WRAP, Role
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.units import Units
+from etscope.support.frames import TEXT, WHOLE, column
 
 _LEVELS = {
     Role.WHOLE: "run",

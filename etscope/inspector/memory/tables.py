@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from etscope.capture.opening import Capture
 from etscope.errors import UsageError
 from etscope.etrecord.layers import Layer, principal
 from etscope.etrecord.provenance import common_ancestor
-from etscope.frames import FLAG, REAL, TEXT, WHOLE, make_table, records, with_notes
-from etscope.inspector.capture import Capture
-from etscope.inspector.delegates import event_reader, reading_payload
-from etscope.inspector.model import MethodModel
+from etscope.inspector.attribution.delegates import event_reader, reading_payload
+from etscope.inspector.attribution.model import MethodModel
 from etscope.program.dataflow import accesses
 from etscope.program.lifetimes import Lifetime, lifetimes
 from etscope.program.model import DelegateCall, Tensor
+from etscope.support.frames import FLAG, REAL, TEXT, WHOLE, make_table, records, with_notes
 
 VIEWS = ("tensor", "arena", "weights", "allocation")
 _TENSORS = {

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
 from etscope.backends.events import HOST_CLOCK, Kernel, LoggedEvent, Unexplained
+from etscope.capture.opening import Capture
 from etscope.errors import MismatchError
 from etscope.etdump.trace import DELEGATE_CALL, FOLDED_SUFFIX, OPERATOR_CALL, WHOLE_RUN, Origin
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import Layer
 from etscope.etrecord.provenance import common_ancestor
-from etscope.inspector.capture import Capture
-from etscope.inspector.delegates import backend_of, explain
-from etscope.inspector.listing import Entry, list_events
-from etscope.inspector.model import WRONG_FILE_REMEDY, MethodModel
-from etscope.inspector.runs import WRAP, Key, Role, Runs
-from etscope.tensors import TensorType
+from etscope.inspector.attribution.delegates import backend_of, explain
+from etscope.inspector.attribution.listing import Entry, list_events
+from etscope.inspector.attribution.model import WRONG_FILE_REMEDY, MethodModel
+from etscope.inspector.attribution.runs import WRAP, Key, Role, Runs
+from etscope.tensors.data import TensorType
 
 UNDELEGATED, UNKNOWN_BACKEND = "undelegated", "unknown delegate"
 

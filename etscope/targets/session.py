@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from etscope.backend_rules import OptionValues
 from etscope.errors import UsageError
+from etscope.extensions.backend_rules import OptionValues
 from etscope.files.blob import Blob
-from etscope.runtime.executorch_adapter import ExecuTorchProgram
 from etscope.runtime.loading import load
 from etscope.runtime.tracer import TENSOR_MODES, Tracer
+from etscope.targets.executorch_adapter import ExecuTorchProgram
 
 RUNTIMES = ("reference", "executorch")
 

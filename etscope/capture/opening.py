@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from etscope.bundled_program.bundle import Bundle
+from etscope.capture.finding import CaptureFiles, find_files
+from etscope.capture.manifest import Manifest, read_manifest
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.merge import merge
 from etscope.etdump.reader import read_trace
@@ -13,8 +14,7 @@ from etscope.etdump.trace import Trace
 from etscope.etrecord.record import Record
 from etscope.files.blob import Blob, Source
 from etscope.files.kinds import is_lfs_pointer, recognise, wrong_kind
-from etscope.inspector.capture_files import CaptureFiles, find_files
-from etscope.inspector.manifest import Manifest, read_manifest
+from etscope.program.bundle import Bundle
 from etscope.program.model import Program
 from etscope.program.reader import read_external_data, read_program
 

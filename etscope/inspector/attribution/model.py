@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from etscope.capture.opening import Capture
 from etscope.errors import MismatchError
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import MethodMap, Record
-from etscope.inspector.capture import Capture
-from etscope.inspector.links import Links, link
-from etscope.inspector.listing import Listing, has_jumps, list_program
+from etscope.inspector.attribution.links import Links, link
+from etscope.inspector.attribution.listing import Listing, has_jumps, list_program
 from etscope.program.model import DelegateCall, Method
 
 WRONG_FILE_REMEDY = "Use the file from the export that made the program that ran, or leave it out."

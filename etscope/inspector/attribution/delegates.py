@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from etscope import registry
 from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent
+from etscope.capture.opening import Capture
 from etscope.errors import Damage, FormatError
-from etscope.inspector.capture import Capture
-from etscope.inspector.model import MethodModel
+from etscope.extensions import registry
+from etscope.inspector.attribution.model import MethodModel
 
 
 def event_reader(backend: str | None) -> EventReader:

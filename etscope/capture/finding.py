@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
-from etscope import calls
+from etscope.capture import calls
+from etscope.capture.manifest import is_manifest
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.console_log import extract
 from etscope.files.archive import Archive
 from etscope.files.blob import Blob, Source, gunzip, open_blob
 from etscope.files.kinds import Kind, is_lfs_pointer, recognise, wrong_kind
-from etscope.inspector.manifest import is_manifest
 
 _OPTIONS = {"record": "--etrecord", "program": "--pte", "data": "--data", "debug buffer": "--debug-buffer"}
 _ROLES = {Kind.RECORD: "record", Kind.PROGRAM: "program", Kind.DATA: "data"}

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from etscope.dtypes import BY_NAME, DType
 from etscope.errors import Damage
+from etscope.tensors.dtypes import BY_NAME, DType
 
 MAX_DIMENSIONS = 32
 _MAX_ELEMENTS = 1 << 60

@@ -7,8 +7,8 @@ from etscope.etdump.trace import DELEGATE_CALL, OPERATOR_CALL
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
 from etscope.etrecord.record import MethodMap
-from etscope.inspector.listing import Entry, Listing, has_jumps
-from etscope.op_names import is_quantization_op
+from etscope.inspector.attribution.listing import Entry, Listing, has_jumps
+from etscope.ops.kinds import is_quantization_op
 
 # Passes that run after the record is taken add these, or turn other ops into them.
 _ADDED_LATER = frozenset(

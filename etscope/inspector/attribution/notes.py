@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.runs import Role
-from etscope.inspector.timings import Timings
-from etscope.inspector.units import Units
+from etscope.inspector.attribution.runs import Role
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.units import Units
 
 
 def timing_notes(timings: Timings, units: Units) -> Iterator[str]:

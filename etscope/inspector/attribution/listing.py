@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from etscope.call_events import CALL_EVENTS
 from etscope.etdump import trace as names
-from etscope.inspector.runs import Key, Role
+from etscope.inspector.attribution.runs import Key, Role
+from etscope.program.call_events import CALL_EVENTS
 from etscope.program.dataflow import accesses, tensors_among
 from etscope.program.model import DelegateCall, KernelCall, Method
-from etscope.tensors import TensorType
+from etscope.tensors.data import TensorType
 
 
 @dataclass

@@ -10,10 +10,10 @@ import pandas as pd
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
 from etscope.etrecord.provenance import ancestors
-from etscope.frames import REAL, TEXT, WHOLE, column, make_table, records
-from etscope.inspector.runs import Role
-from etscope.inspector.timings import Timings
-from etscope.inspector.units import NANOSECONDS, Units
+from etscope.inspector.attribution.runs import Role
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.units import NANOSECONDS, Units
+from etscope.support.frames import REAL, TEXT, WHOLE, column, make_table, records
 
 _QUANTILES = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "min": 0.0, "max": 1.0}
 

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.frames import REAL, TEXT, make_table, records
-from etscope.inspector.time_tables import additive_rows
+from etscope.inspector.time.tables import additive_rows
+from etscope.support.frames import REAL, TEXT, make_table, records
 
 
 @dataclass

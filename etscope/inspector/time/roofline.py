@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.frames import REAL, TEXT, WHOLE, make_table
-from etscope.inspector.sites import Site
-from etscope.inspector.timings import Timings
-from etscope.inspector.units import Units
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.units import Units
+from etscope.support.frames import REAL, TEXT, WHOLE, make_table
 
 MATRIX_OPS = ("linear", "addmm", "mm", "bmm", "matmul")
 _COLUMNS = {

@@ -9,10 +9,10 @@ import pandas as pd
 from etscope.errors import UsageError
 from etscope.etdump.debug_buffer import LoggedValue, logged_value
 from etscope.etdump.trace import DELEGATE_CALL, Origin, ValueKind
-from etscope.frames import TEXT, WHOLE, make_table
-from etscope.inspector.sites import Site
-from etscope.inspector.timings import Timings
-from etscope.tensors import TensorType
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.timings import Timings
+from etscope.support.frames import TEXT, WHOLE, make_table
+from etscope.tensors.data import TensorType
 
 NOT_CAPTURED = (
     "Tensors were not captured in this run. Give the runtime a debug buffer (Python: debug_buffer_size; "

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.capture.opening import Capture
 from etscope.errors import UsageError
 from etscope.etdump.trace import INIT_METHOD, LOAD_METHOD
-from etscope.inspector.capture import Capture
-from etscope.inspector.matching import expand_run_methods, match_runs
-from etscope.inspector.model import MethodModel
-from etscope.inspector.runs import WRAP, Role, Runs
-from etscope.inspector.sites import Site, describe
+from etscope.inspector.attribution.matching import expand_run_methods, match_runs
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.runs import WRAP, Role, Runs
+from etscope.inspector.attribution.sites import Site, describe
 
 
 class Timings:

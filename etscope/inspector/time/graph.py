@@ -7,10 +7,10 @@ import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.etrecord.graph import Node
-from etscope.frames import FLAG, REAL, TEXT, WHOLE, make_table, records
-from etscope.inspector.model import MethodModel
-from etscope.inspector.sites import UNDELEGATED, Site
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.sites import UNDELEGATED, Site
 from etscope.program.dataflow import accesses
+from etscope.support.frames import FLAG, REAL, TEXT, WHOLE, make_table, records
 
 _COLUMNS = {
     "method": TEXT,

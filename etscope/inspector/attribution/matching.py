@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from etscope.backends.events import LoggedEvent, Unexplained
+from etscope.capture.opening import Capture
 from etscope.errors import MismatchError, UsageError
 from etscope.etdump.trace import DELEGATE_CALL, OPERATOR_CALL, Origin
-from etscope.inspector.capture import Capture
-from etscope.inspector.delegates import explain
-from etscope.inspector.listing import Listing, first_difference, has_jumps, list_events
-from etscope.inspector.model import WRONG_FILE_REMEDY, MethodModel
-from etscope.inspector.runs import Role, Runs
-from etscope.tensors import TensorType
+from etscope.inspector.attribution.delegates import explain
+from etscope.inspector.attribution.listing import Listing, first_difference, has_jumps, list_events
+from etscope.inspector.attribution.model import WRONG_FILE_REMEDY, MethodModel
+from etscope.inspector.attribution.runs import Role, Runs
+from etscope.tensors.data import TensorType
 
 _NAME_THEM = "Name each run's method with --run-methods, such as prefill,decode*."
 _MAX_UNNAMED = 100

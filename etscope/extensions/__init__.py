@@ -1,0 +1,1 @@
+"""Backends and operators that a user adds."""

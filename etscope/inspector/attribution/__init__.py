@@ -1,0 +1,1 @@
+"""Join a capture's trace, program and record into a Profile."""

@@ -1,0 +1,1 @@
+"""What kind of op each is, by namespace and name."""

@@ -1,0 +1,1 @@
+"""Tensors and scalar types as plain data. Only `torch_bridge` imports torch."""
