@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint check-wheel clean
+.PHONY: demo test test-fast lint check-wheel clean
 
 demo: $(VENV)/.base
 	$(BIN)/etscope demo
 
 test: $(VENV)/.dev lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-fast: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 --dist loadfile --fast
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

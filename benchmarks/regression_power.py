@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks import regression_data as data
 from etscope import Inspector
+from etscope.inspector.inspector import profile_of
 from etscope.inspector.regression.diff import compare
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.sample import pooled, sample_of
@@ -19,10 +20,10 @@ def opened(name, change=None):
 
 def sample(inspector, slowed=(), factor=1.0):
     """With every call of the sites numbered in `slowed` made `factor` times as long."""
-    timings = inspector._timings
+    timings = profile_of(inspector).timings
     original = timings.event_self
     timings.event_self = np.where(np.isin(timings.event_site, slowed), original * factor, original).astype(np.int64)
-    result = sample_of(timings, inspector._units, None)
+    result = sample_of(timings, profile_of(inspector).units, None)
     timings.event_self = original
     return result
 
@@ -34,7 +35,7 @@ def rate(outcomes):
 
 def measure(name):
     inspectors, limits, generator = opened(name), Limits(), random.Random(0)
-    clean, sites = [sample(each) for each in inspectors], inspectors[0]._timings.sites
+    clean, sites = [sample(each) for each in inspectors], profile_of(inspectors[0]).timings.sites
     pairs = list(itertools.permutations(range(len(clean)), 2))
     fives = [generator.sample(range(len(clean)), 10) for _ in range(100)]
     (track,) = pooled(name, clean).tracks.values()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from etscope.errors import EtscopeError, ExecutionError, ExportError, FormatError, MismatchError, UsageError
 
 if TYPE_CHECKING:
+    from etscope.extensions.extensions import Extensions
     from etscope.inspector.inspector import Inspector
     from etscope.inspector.many import load_many
     from etscope.inspector.regression.diff import Diff, diff
@@ -19,6 +20,7 @@ __all__ = [
     "EtscopeError",
     "ExecutionError",
     "ExportError",
+    "Extensions",
     "FormatError",
     "Inspector",
     "MismatchError",
@@ -31,6 +33,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Extensions": "etscope.extensions.extensions",
     "Inspector": "etscope.inspector.inspector",
     "Diff": "etscope.inspector.regression.diff",
     "diff": "etscope.inspector.regression.diff",

@@ -6,10 +6,12 @@ class EtscopeError(Exception):
 
     def __init__(self, subject: object, cause: str, remedy: str) -> None:
         super().__init__(str(subject), cause, remedy)
-        self.subject, self.cause, self.remedy = str(subject), cause, remedy
+        self.subject = str(subject)
+        self.cause = cause
+        self.remedy = remedy
 
     def __str__(self) -> str:
-        return f"{self.subject}: {self.cause.rstrip('.')}. {self.remedy}"
+        return f"{self.subject}: {self.cause.rstrip('.')}. {self.remedy}".rstrip()
 
 
 class FormatError(EtscopeError):

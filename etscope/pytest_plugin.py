@@ -47,11 +47,13 @@ class Profiled:
     def assert_verifies(self, bundle: str | Path, **tolerances: Any) -> None:
         """Run a bundle's cases on the program that was just exported. `tolerances` are those of `verify`."""
         __tracebackhide__ = True
-        from etscope.workflows.bundles import verify_with_cases
+        from etscope.support.results import PassOrFail
+        from etscope.visualization.verification import verification_text
+        from etscope.workflows.bundles import verify_capture
 
-        result = verify_with_cases(self.inspector, self._request.path.parent / bundle, self._runtime, tolerances)
-        if not result.passed:
-            pytest.fail(repr(result), pytrace=False)
+        cases = verify_capture(self.inspector, self._request.path.parent / bundle, self._runtime, **tolerances)
+        if cases.verdict is PassOrFail.FAILED:
+            pytest.fail(verification_text(cases), pytrace=False)
 
 
 @pytest.fixture

@@ -3,27 +3,54 @@ import functools
 import io
 import json
 import os
+import re
+import sys
 from dataclasses import dataclass
 
 import pytest
-import torch
 
 from etscope.cli.main import main
-from tests import captures
 
 # Test workers run side by side, and thread pools that fight over cores stall each op for milliseconds.
 os.environ["OMP_NUM_THREADS"] = "1"
-torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="Leave out the tests marked `torch`, and forbid importing it.")
+
+
+def pytest_configure(config):
+    if config.getoption("--fast"):
+        config.option.markexpr = "not torch"
+        sys.meta_path.insert(0, WithoutTorch)
+
+
+class WithoutTorch:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name in ("torch", "executorch"):
+            raise AssertionError(f"this test imports {name}; mark it with `pytest.mark.torch`")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A module's own mark is known only once it is imported, which is what takes the time."""
+    if config.getoption("--fast") and collection_path.match("test_*.py"):
+        return bool(re.search(r"^pytestmark = .*pytest\.mark\.torch", collection_path.read_text(), re.M)) or None
 
 
 @pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+def seed(request):
+    if request.node.get_closest_marker("torch"):
+        import torch
+
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
 def real(tmp_path_factory):
     """`real(name)` is one of `tests.captures`, made on first use. Do not write into its folder."""
+    from tests import captures
+
     return functools.cache(functools.partial(captures.make, root=tmp_path_factory.mktemp("real")))
 
 

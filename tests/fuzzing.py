@@ -1,6 +1,6 @@
 """Damage sound files and feed them to each parser. It imports no torch, so that it runs in little memory.
 
-`python -m tests.fuzzing SEEDS PARSER COUNT` takes a folder that `tests.test_damage.write_seeds` filled.
+`python -m tests.fuzzing SEEDS PARSER COUNT` takes a folder that `tests.damage.test_damage.write_seeds` filled.
 """
 
 import io

@@ -2,5 +2,11 @@
 
 from pathlib import Path
 
-DATA = Path(__file__).parent / "data"
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests/data"
 RELEASE = DATA / "release-0.1.0"  # Written by commit 29f2657; never write these again.
+
+
+def stored(name):
+    """The folder of one of `tests.captures`, as real ExecuTorch wrote it. Do not write into it."""
+    return DATA / "captures" / name

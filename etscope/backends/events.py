@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
@@ -67,6 +68,8 @@ class Unexplained(Exception):
 class EventReader:
     """Explains events through the ETRecord's delegate map. Backends that know more override `explain`."""
 
+    part: ClassVar[str] = "events"
+    id: ClassVar[str]  # As programs store it. Needed only by a reader that no entry point names.
     host_ticks: str | None = None  # What the clock counts on devices that have this backend, if not nanoseconds.
 
     def recognises(self, names: Sequence[str]) -> bool:

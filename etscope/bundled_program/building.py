@@ -1,7 +1,7 @@
 """Check test cases against a program, and encode them with it."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,81 +16,71 @@ from etscope.runtime.loading import method_named
 from etscope.runtime.signature import check_values, flatten, from_saved
 from etscope.tensors.torch_bridge import from_torch
 
+_Table = dict[str, Any]  # As `LAYOUT` describes it.
+
 
 def encode_bundle(program: Any, suites: Sequence[MethodTestSuite], model: Any = None) -> list[Any]:
     blob = open_blob(getattr(program, "buffer", program))
-    parsed, encoded = read_program(blob), []
+    parsed = read_program(blob)
     if not suites or not all(suite.test_cases for suite in suites):
         raise UsageError(blob.name, "a bundle, and each suite in it, needs at least one test case", "Add one.")
     if len({suite.method_name for suite in suites}) < len(suites):
-        raise UsageError(
-            blob.name, "a method has two suites, and runtimes find only the first", "Put its cases in one."
-        )
+        cause = "a method has two suites, and runtimes find only the first"
+        raise UsageError(blob.name, cause, "Put its cases in one.")
+    tables = []
     for suite in sorted(suites, key=lambda suite: suite.method_name):
-        method, cases = method_named(parsed, suite.method_name), []
         eager = model.get(suite.method_name) if isinstance(model, Mapping) else model
-        eager = copy.deepcopy(eager) if any(case.expected_outputs is None for case in suite.test_cases) else None
-        for number, case in enumerate(suite.test_cases):
-            subject, inputs = f"case {number} of {method.name}", from_saved(method, method.inputs, case.inputs)
-            check_values(method, method.inputs, inputs, subject)
-            computed = _run_eager(eager, case.inputs, subject) if eager is not None else []
-            outputs = from_saved(
-                method, method.outputs, computed if case.expected_outputs is None else case.expected_outputs
-            )
-            if outputs:
-                check_values(method, method.outputs, outputs, subject, "output")
-            cases.append(
-                {
-                    "inputs": _values(method, method.inputs, inputs, subject),
-                    "outputs": _values(method, method.outputs, outputs, subject),
-                }
-            )
-        encoded.append({"method": method.name, "cases": cases})
+        cases = _cases(method_named(parsed, suite.method_name), suite, eager)
+        tables.append({"method": suite.method_name, "cases": list(cases)})
     try:
-        return encode_chunks(LAYOUT, {"version": VERSION, "suites": encoded, "program": blob.data}, IDENTIFIER)
+        return encode_chunks(LAYOUT, {"version": VERSION, "suites": tables, "program": blob.data}, IDENTIFIER)
     except OverflowError:
-        raise UsageError(
-            blob.name,
-            "the bundle would pass the format's limit of 2 GB",
-            "Keep the weights in a .ptd file, or use fewer cases.",
-        ) from None
+        remedy = "Keep the weights in a .ptd file, or use fewer cases."
+        raise UsageError(blob.name, "the bundle would pass the format's limit of 2 GB", remedy) from None
+
+
+def _cases(method: Method, suite: MethodTestSuite, model: Any) -> Iterator[_Table]:
+    lacks_outputs = any(case.expected_outputs is None for case in suite.test_cases)
+    eager = copy.deepcopy(model) if lacks_outputs else None
+    for number, case in enumerate(suite.test_cases):
+        subject = f"case {number} of {method.name}"
+        inputs = from_saved(method, method.inputs, case.inputs)
+        check_values(method, method.inputs, inputs, subject)
+        # Every case runs, so that the model's state follows the program's.
+        computed = [] if eager is None else _run_eager(eager, case.inputs, subject)
+        expected = computed if case.expected_outputs is None else case.expected_outputs
+        outputs = from_saved(method, method.outputs, expected)
+        if outputs:
+            check_values(method, method.outputs, outputs, subject, "output")
+        yield {
+            "inputs": _values(method, method.inputs, inputs, subject),
+            "outputs": _values(method, method.outputs, outputs, subject),
+        }
 
 
 def _run_eager(model: Any, inputs: Any, subject: str) -> list[Any]:
     given = copy.deepcopy(inputs)
+    if not isinstance(given, Mapping | list | tuple):
+        given = [given]
     try:
         with torch.no_grad():
-            return copy.deepcopy(
-                flatten(
-                    model(**given)
-                    if isinstance(given, Mapping)
-                    else model(*given)
-                    if isinstance(given, list | tuple)
-                    else model(given)
-                )
-            )
+            outputs = model(**given) if isinstance(given, Mapping) else model(*given)
     except Exception as error:
-        raise UsageError(
-            subject, f"the eager model raised {type(error).__name__}: {error}", "Check that it runs on these inputs."
-        ) from error
+        cause = f"the eager model raised {type(error).__name__}: {error}"
+        raise UsageError(subject, cause, "Check that it runs on these inputs.") from error
+    return copy.deepcopy(flatten(outputs))
 
 
-def _values(method: Method, indices: tuple[int, ...], values: list[Any], subject: str) -> list[dict[str, Any]]:
-    entries = []
-    for index, value in zip(indices, values, strict=False):
-        spec = method.values[index]
-        if isinstance(spec, Tensor):  # The C++ verifier compares bytes as they lie, so they follow the program's order.
-            data = from_torch(value.permute(spec.dim_order)).data
-            entries.append(
-                {
-                    "value": (
-                        "tensor",
-                        {"dtype": spec.dtype.code, "shape": value.shape, "data": data, "dim_order": spec.dim_order},
-                    )
-                }
-            )
-        elif type(value) in (int, float, bool):
-            entries.append({"value": (type(value).__name__, {"value": value})})
-        else:
-            raise UsageError(subject, f"a bundle cannot hold {value!r}", "Use tensors, ints, floats and bools.")
-    return entries
+def _values(method: Method, indices: tuple[int, ...], values: list[Any], subject: str) -> list[_Table]:
+    pairs = zip(indices, values, strict=False)
+    return [{"value": _value(method.values[index], value, subject)} for index, value in pairs]
+
+
+def _value(spec: Any, value: Any, subject: str) -> tuple[str, _Table]:
+    if isinstance(spec, Tensor):
+        # The C++ verifier compares bytes as they lie, so they follow the program's order.
+        data = from_torch(value.permute(spec.dim_order)).data
+        return "tensor", {"dtype": spec.dtype.code, "shape": value.shape, "data": data, "dim_order": spec.dim_order}
+    if type(value) in (int, float, bool):
+        return type(value).__name__, {"value": value}
+    raise UsageError(subject, f"a bundle cannot hold {value!r}", "Use tensors, ints, floats and bools.")

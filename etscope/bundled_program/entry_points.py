@@ -4,21 +4,30 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etscope.bundled_program.result import Verification
-from etscope.files import atomic
+from etscope.bundled_program.tolerances import Tolerances
+from etscope.capture.outputs import is_stdout, require_suffix, write_output
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
+from etscope.files.atomic import PathLike
 from etscope.files.blob import Source
 from etscope.program.bundle import Bundle, MethodTestSuite
 
 
-def build(program: Any, suites: Sequence[MethodTestSuite], path: atomic.PathLike, *, model: Any = None) -> Bundle:
-    """Write a bundle of a program (a path, bytes, or anything with a `.buffer`) and its test cases.
+def build(program: Any, suites: Sequence[MethodTestSuite], path: PathLike, *, model: Any = None) -> Bundle:
+    """Write a bundle of a program and its test cases.
 
-    A case with no expected outputs gets them from `model`, a module or a dict of modules by method name. Each suite
-    runs in order on a fresh copy of it, as `verify` runs the program.
+    Args:
+        program: A path, bytes, or anything with a `.buffer`.
+        suites: The cases of each method.
+        path: The file to write.
+        model: A module, or a dict of them by method name, for cases with no expected outputs. Each suite runs in
+            order on a fresh copy of it, as `verify` runs the program.
     """
     from etscope.bundled_program.building import encode_bundle
 
-    atomic.write(path, encode_bundle(program, suites, model))
-    return Bundle(path)
+    require_suffix(path, [".bpte"], "a bundle")
+    chunks = encode_bundle(program, suites, model)
+    write_output(path, chunks)
+    return Bundle(b"".join(chunks) if is_stdout(path) else path)
 
 
 def verify(
@@ -30,13 +39,29 @@ def verify(
     atol: float | None = None,
     tolerances: Mapping[str | int, tuple[float, float]] | None = None,
     reset_state: bool = False,
+    extensions: Extensions | None = None,
 ) -> Verification:
     """Run every case. An element passes if it is within `atol + rtol * |expected|`.
 
-    `tolerances` gives (rtol, atol) for a dtype ("float16"), an output (0) or one method's output ("decode:0").
-    A suite's cases run in order on one instance of the method, so state carries over unless `reset_state` is set.
+    Args:
+        bundle: A .bpte file.
+        runtime: "reference" or "executorch".
+        data: The external weights (.ptd).
+        rtol: The relative tolerance; by default one for each dtype.
+        atol: The absolute tolerance, likewise.
+        tolerances: (rtol, atol) for a dtype ("float16"), an output (0) or one method's output ("decode:0").
+        reset_state: Load the method anew for each case. Otherwise a suite's cases run in order on one instance.
+        extensions: Your own operators and backends.
     """
-    from etscope.bundled_program.verifying import Tolerances, run_cases
+    from etscope.bundled_program.verifying import Trial, run_cases
+    from etscope.targets.choosing import target_named
 
-    opened = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
-    return run_cases(opened, runtime, data, Tolerances(rtol, atol, tolerances or {}), reset_state)
+    trial = Trial(
+        bundle=bundle if isinstance(bundle, Bundle) else Bundle(bundle),
+        target=target_named(runtime),
+        tolerances=Tolerances(rtol=rtol, atol=atol, special=tolerances or {}),
+        data=data,
+        reset_state=reset_state,
+        extensions=extensions or NO_EXTENSIONS,
+    )
+    return Verification(run_cases(trial))

@@ -2,87 +2,193 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from fnmatch import fnmatch
 from pathlib import Path
 
-from etscope.capture import calls
-from etscope.capture.manifest import is_manifest
+from etscope.capture import names
+from etscope.capture.manifest import is_manifest, read_manifest
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.console_log import extract
 from etscope.files.archive import Archive
 from etscope.files.blob import Blob, Source, gunzip, open_blob
 from etscope.files.kinds import Kind, is_lfs_pointer, recognise, wrong_kind
+from etscope.program.bundle import program_in
+from etscope.support.caller import hint
 
-_OPTIONS = {"record": "--etrecord", "program": "--pte", "data": "--data", "debug buffer": "--debug-buffer"}
-_ROLES = {Kind.RECORD: "record", Kind.PROGRAM: "program", Kind.DATA: "data"}
-_OUR_SUFFIXES = (".etdp", ".etdump", ".etrecord", ".pte", ".ptd")
+_DIGITS_IN_A_NUMBER = 20
+
+
+class Role(Enum):
+    TRACE = "trace"
+    RECORD = "record"
+    PROGRAM = "program"
+    DATA = "data"
+    DEBUG_BUFFER = "debug buffer"
+    CALLS = "calls"
+    MANIFEST = "manifest"
+    BUNDLE = "bundle"
+
+
+_ROLE_OF_KIND = {Kind.TRACE: Role.TRACE, Kind.RECORD: Role.RECORD, Kind.PROGRAM: Role.PROGRAM, Kind.DATA: Role.DATA}
+_KIND_OF_SUFFIX = {
+    ".etdp": Kind.TRACE,
+    ".etdump": Kind.TRACE,
+    ".etrecord": Kind.RECORD,
+    ".pte": Kind.PROGRAM,
+    ".ptd": Kind.DATA,
+}
+_OPTION_OF_ROLE = {Role.RECORD: "etrecord", Role.PROGRAM: "pte", Role.DATA: "data", Role.DEBUG_BUFFER: "debug_buffer"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedFiles:
+    """Files that the caller named, which win over those that are found."""
+
+    etrecord: Source | None = None
+    pte: Source | None = None
+    data: Source | None = None
+    bundle: Source | None = None
+    debug_buffer: Source | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptureFiles:
+    """The one file for each role."""
+
+    name: str
+    traces: Sequence[Blob] = ()
+    record: Blob | None = None
+    program: Blob | None = None
+    data: Blob | None = None
+    debug_buffer: Blob | None = None
+    calls: Blob | None = None
+    manifest: Blob | None = None
+    bundle: Blob | None = None
+    from_console_log: bool = False
+
+    def besides_traces(self) -> list[Blob]:
+        blobs = self.record, self.program, self.data, self.debug_buffer, self.calls, self.bundle
+        return [blob for blob in blobs if blob]
+
+    @property
+    def shipped_bytes(self) -> int:
+        """The size of the program with its external weights."""
+        return sum(len(blob.data) for blob in (self.program, self.data) if blob)
 
 
 @dataclass
-class CaptureFiles:
-    name: str
-    traces: list[Blob] = field(default_factory=list)
-    candidates: dict[str, list[Blob]] = field(default_factory=dict)
-    from_console_log: bool = False
-    unreadable: dict[str, FormatError] = field(default_factory=dict)  # Files that are named like ours and are not.
+class FoundFiles:
+    """Every file that could have each role."""
 
-    def only(self, role: str, override: Source | None = None) -> Blob | None:
-        if override is not None:
-            return open_blob(override)
-        found = self.candidates.get(role, [])
+    name: str
+    candidates: dict[Role, list[Blob]] = field(default_factory=lambda: {role: [] for role in Role})
+    unreadable: dict[Role, FormatError] = field(default_factory=dict)  # Files that are named like ours and are not.
+    bundles: dict[str, Blob] = field(default_factory=dict)  # By file name. One is used only when it is named.
+    from_console_log: bool = False
+
+    @property
+    def has_traces(self) -> bool:
+        """Readable or not."""
+        return bool(self.candidates[Role.TRACE]) or Role.TRACE in self.unreadable
+
+    def only(self, role: Role, named: Source | None = None) -> Blob | None:
+        if named is not None:
+            return open_blob(named)
+        found = self.candidates[role]
         if len(found) > 1:
-            names = " and ".join(blob.name for blob in found)
-            remedy = f"Choose one with {_OPTIONS[role]}, or move" if role in _OPTIONS else "Move"
-            raise UsageError(self.name, f"{names} could each be the {role}", f"{remedy} the other away.")
+            remedy = "Move the other away."
+            if role in _OPTION_OF_ROLE:
+                remedy = hint(f"Choose one with {{{_OPTION_OF_ROLE[role]}}}, or move the other away.", remedy)
+            rivals = " and ".join(blob.name for blob in found)
+            raise UsageError(self.name, f"{rivals} could each be the {role.value}", remedy)
         if not found and role in self.unreadable:
             raise self.unreadable[role]
         return found[0] if found else None
 
     def add(self, blob: Blob) -> None:
-        kind, leaf = recognise(blob), re.split(r"[/\\]", blob.name)[-1].lower().removesuffix(".gz")
-        if kind is Kind.TRACE:
-            self.traces.append(blob)
-        elif kind is Kind.LOG:
+        kind = recognise(blob)
+        if kind is Kind.LOG:
             traces, buffers = extract(blob)
-            self.traces += traces
-            self.candidates.setdefault("debug buffer", []).extend(buffers)
+            self.candidates[Role.TRACE] += traces
+            self.candidates[Role.DEBUG_BUFFER] += buffers
             self.from_console_log = True
-        elif kind in _ROLES:
-            self.candidates.setdefault(_ROLES[kind], []).append(blob)
-        elif fnmatch(leaf, "debug*.bin") and not is_lfs_pointer(blob):
-            self.candidates.setdefault("debug buffer", []).append(blob)
-        elif leaf == calls.FILE_NAME:
-            self.candidates.setdefault("calls", []).append(blob)
-        elif is_manifest(blob) or leaf == "capture.json":
-            self.candidates.setdefault("manifest", []).append(blob)
-        elif kind is not Kind.BUNDLE and (leaf.endswith(_OUR_SUFFIXES) or fnmatch(leaf, "debug*.bin")):
-            wanted = {"etrecord": Kind.RECORD, "pte": Kind.PROGRAM, "ptd": Kind.DATA}.get(leaf.rpartition(".")[2])
-            role = _ROLES[wanted] if wanted else "debug buffer" if leaf.endswith(".bin") else "trace"
-            self.unreadable[role] = wrong_kind(blob, kind, wanted.value if wanted else f"a {role}")
+        elif kind in _ROLE_OF_KIND:
+            self.candidates[_ROLE_OF_KIND[kind]].append(blob)
+        else:
+            self._add_by_name(blob, kind)
+
+    def _add_by_name(self, blob: Blob, kind: Kind | None) -> None:
+        """For files with no signature, and those that are not what their name says."""
+        leaf = re.split(r"[/\\]", blob.name)[-1].lower().removesuffix(".gz")
+        wanted = _KIND_OF_SUFFIX.get(os.path.splitext(leaf)[1])
+        if kind is Kind.BUNDLE:
+            self.bundles[leaf] = blob
+        elif fnmatch(leaf, "debug*.bin") and is_lfs_pointer(blob):
+            self.unreadable[Role.DEBUG_BUFFER] = wrong_kind(blob, kind, "a debug buffer")
+        elif fnmatch(leaf, "debug*.bin"):
+            self.candidates[Role.DEBUG_BUFFER].append(blob)
+        elif leaf == names.CALLS:
+            self.candidates[Role.CALLS].append(blob)
+        elif leaf == names.MANIFEST or is_manifest(blob):
+            self.candidates[Role.MANIFEST].append(blob)
+        elif wanted:
+            self.unreadable[_ROLE_OF_KIND[wanted]] = wrong_kind(blob, kind, wanted.value)
 
 
-def find_files(capture: Source) -> CaptureFiles:
+def find_files(capture: Source) -> FoundFiles:
     if isinstance(capture, str | os.PathLike) and os.path.isdir(capture):
-        files = CaptureFiles(os.fspath(capture))
+        found = FoundFiles(os.fspath(capture))
         for path in list_folder(capture):
-            if path.is_file() and _worth_opening(path):
-                files.add(open_blob(path))
-        return files
+            if is_worth_opening(path):
+                found.add(open_blob(path))
+        return found
     blob = open_blob(capture)
-    files, kind = CaptureFiles(blob.name), recognise(blob)
+    found = FoundFiles(blob.name)
+    kind = recognise(blob)
     if kind is Kind.ZIP:
         with blob.decoding("zip archive", "Zip or copy it again."):
             archive = Archive(blob)
             for name in sorted(archive.members, key=natural_order):
-                files.add(gunzip(Blob(f"{blob.name}/{name}", archive.read(name))))
+                found.add(gunzip(Blob(f"{blob.name}/{name}", archive.read(name))))
     elif kind in (Kind.TRACE, Kind.LOG, Kind.PROGRAM):
-        files.add(blob)
+        found.add(blob)
     elif kind is Kind.BUNDLE:
-        files.candidates["bundle"] = [blob]
+        found.candidates[Role.BUNDLE].append(blob)
     else:
         raise wrong_kind(blob, kind, "a trace or a capture")
-    return files
+    return found
+
+
+def choose_files(found: FoundFiles, named: NamedFiles) -> CaptureFiles:
+    if Role.TRACE in found.unreadable:
+        raise found.unreadable[Role.TRACE]
+    bundle = found.only(Role.BUNDLE, named.bundle)
+    debug_buffer = found.only(Role.DEBUG_BUFFER, named.debug_buffer)
+    if debug_buffer and named.debug_buffer is not None:
+        _require_raw_bytes(debug_buffer)
+    manifest = found.only(Role.MANIFEST)
+    return CaptureFiles(
+        name=found.name,
+        traces=found.candidates[Role.TRACE],
+        record=found.only(Role.RECORD, named.etrecord),
+        program=program_in(bundle) if bundle and named.pte is None else found.only(Role.PROGRAM, named.pte),
+        data=found.only(Role.DATA, named.data),
+        debug_buffer=debug_buffer,
+        calls=found.only(Role.CALLS),
+        manifest=manifest,
+        bundle=bundle or _saved_bundle(found, manifest),
+        from_console_log=found.from_console_log,
+    )
+
+
+def captures_in(folder: str | os.PathLike[str]) -> list[Path]:
+    """The captures inside a folder that is not one itself."""
+    if find_files(folder).has_traces:
+        return []
+    return [path for path in list_folder(folder) if _is_capture(path)]
 
 
 def list_folder(folder: str | os.PathLike[str]) -> list[Path]:
@@ -95,9 +201,25 @@ def list_folder(folder: str | os.PathLike[str]) -> list[Path]:
 
 def natural_order(name: str) -> list[str]:
     """Sorts `trace2` before `trace10`."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+    return [part.zfill(_DIGITS_IN_A_NUMBER) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
-def _worth_opening(path: Path) -> bool:
+def is_worth_opening(path: Path) -> bool:
     """A folder may also hold large archives and files of other owners, which are none of our business."""
-    return not path.name.endswith((".tar.gz", ".tgz")) and (os.access(path, os.R_OK) or path.suffix in _OUR_SUFFIXES)
+    if not path.is_file() or path.name.endswith((".tar.gz", ".tgz")):
+        return False
+    return os.access(path, os.R_OK) or path.suffix in _KIND_OF_SUFFIX
+
+
+def _saved_bundle(found: FoundFiles, manifest: Blob | None) -> Blob | None:
+    return found.bundles.get(read_manifest(manifest).bundle) if manifest and found.bundles else None
+
+
+def _is_capture(path: Path) -> bool:
+    return find_files(path).has_traces if path.is_dir() else path.suffix == ".zip"
+
+
+def _require_raw_bytes(debug_buffer: Blob) -> None:
+    kind = recognise(debug_buffer)
+    if kind or is_lfs_pointer(debug_buffer):
+        raise wrong_kind(debug_buffer, kind, "a debug buffer")

@@ -1,58 +1,74 @@
-"""`capture.json`: what made a capture. Captures from other tools have none."""
+"""`capture.json`: what made a capture, how to read it, and which files etscope wrote. Other tools write none."""
 
 import json
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, get_origin
+from typing import Any, get_args, get_origin
 
 from etscope.errors import FormatError
 from etscope.files.blob import Blob
+from etscope.files.text import decode_text, read_versioned_json
 
-FILE_NAME = "capture.json"
-FORMAT, VERSION = "etscope-capture", 1
-_MAX_BYTES = 64 << 20
+FORMAT, VERSION = "etscope-capture", 2
+_MAX_BYTES = 64 << 20  # Room for the methods of millions of runs.
+_HEAD_BYTES = 400  # The format's name is the first entry.
+_REMEDY = "Delete the file; the capture opens without it."
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
-    runtime: str = ""  # "reference" or "executorch"
+    runtime: str = ""  # "reference" or "executorch"; empty for a capture from elsewhere that etscope only saved.
     cpu: str = ""
     versions: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     run_methods: list[str] = field(default_factory=list)  # The method of each run in each timing trace.
     tensor_methods: list[str] = field(default_factory=list)  # Likewise for the trace that captured tensors.
 
+    # Version 1 has none of the following.
+    notes: list[str] = field(default_factory=list)
+    ticks: str = ""
+    clock_hz: float | None = None
+    stated_methods: list[str] = field(default_factory=list)  # `run_methods` as the user gave it, such as "decode*".
+    salvage: bool = False
+    from_console_log: bool = False
+    bundle: str = ""  # The file that gives the program and the inputs, if a bundle does.
+    trace_sizes: list[int] = field(default_factory=list)
+    files: dict[str, str] | None = None  # The fingerprint of each file that etscope wrote, by name.
+
+    def describes(self, traces: Sequence[Blob]) -> bool:
+        """False if all the traces that it was written for have been replaced."""
+        sizes = {len(trace.data) for trace in traces}
+        return not sizes or not self.trace_sizes or not sizes.isdisjoint(self.trace_sizes)
+
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1, default=str) + "\n"
 
 
+def fingerprint(data: memoryview) -> str:
+    """Enough to notice that someone has put another file under the same name."""
+    return f"{len(data)} bytes, crc32 {zlib.crc32(data):08x}"
+
+
 def is_manifest(blob: Blob) -> bool:
-    return len(blob.data) < _MAX_BYTES and FORMAT.encode() in bytes(blob.data[:400]).replace(b"\0", b"")
+    return len(blob.data) < _MAX_BYTES and FORMAT in decode_text(blob.data[:_HEAD_BYTES])
 
 
 def read_manifest(blob: Blob) -> Manifest:
-    document = read_versioned_json(blob, FORMAT, VERSION, "Delete it; the capture opens without it.")
-    values = {}
-    for each in fields(Manifest):
-        if each.name in document:
-            value = values[each.name] = document[each.name]
-            listed = value if isinstance(value, list) else ()
-            kind: Any = get_origin(each.type) or each.type
-            if not isinstance(value, kind) or not all(isinstance(item, str) for item in listed):
-                raise FormatError(
-                    blob.name, f"`{each.name}` has the wrong type", "Delete the file; the capture opens without it."
-                )
-    return Manifest(**values)
+    document = read_versioned_json(blob, FORMAT, VERSION, _REMEDY)
+    present = [each for each in fields(Manifest) if each.name in document]
+    for each in present:
+        if not _is_of_type(document[each.name], each.type):
+            raise FormatError(blob.name, f"`{each.name}` has the wrong type", _REMEDY)
+    return Manifest(**{each.name: document[each.name] for each in present})
 
 
-def read_versioned_json(blob: Blob, name: str, newest: int, remedy: str) -> dict[str, Any]:
-    """One of etscope's own JSON files, in any Unicode encoding."""
-    try:
-        document = json.loads(bytes(blob.data))
-    except (ValueError, RecursionError) as error:
-        raise FormatError(blob.name, f"this is not valid JSON ({error})", remedy) from None
-    if not isinstance(document, dict) or document.get("format") != name or type(document.get("version")) is not int:
-        raise FormatError(blob.name, f"this is not an {name} file", remedy)
-    if document["version"] > newest:
-        cause = f"it has format version {document['version']}, and this etscope reads up to {newest}"
-        raise FormatError(blob.name, cause, "Upgrade etscope.")
-    return document
+def _is_of_type(value: Any, annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is list:
+        return isinstance(value, list) and all(_is_of_type(item, arguments[0]) for item in value)
+    if origin is dict:
+        return isinstance(value, dict)
+    if origin is not None:
+        return any(_is_of_type(value, each) for each in arguments)
+    return isinstance(value, (int, float) if annotation is float else annotation)

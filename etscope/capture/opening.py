@@ -1,10 +1,12 @@
 """A capture, opened: its traces as one, and whichever of the other files it has."""
 
-from dataclasses import dataclass, field
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from etscope.capture.finding import CaptureFiles, find_files
+from etscope.capture.finding import CaptureFiles, NamedFiles, choose_files, find_files
 from etscope.capture.manifest import Manifest, read_manifest
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.merge import merge
@@ -13,15 +15,29 @@ from etscope.etdump.salvage import salvage_trace
 from etscope.etdump.trace import Trace
 from etscope.etrecord.record import Record
 from etscope.files.blob import Blob, Source
-from etscope.files.kinds import is_lfs_pointer, recognise, wrong_kind
 from etscope.program.bundle import Bundle
 from etscope.program.model import Program
 from etscope.program.reader import read_external_data, read_program
+from etscope.support.caller import hint
+
+_log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
+class ReadSettings:
+    """What the caller knows of a capture and its files do not say. A saved capture remembers them."""
+
+    run_methods: str | Sequence[str] | None = None
+    ticks: str | None = None
+    clock_hz: float | None = None
+    salvage: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Capture:
     name: str
+    files: CaptureFiles
+    settings: ReadSettings
     trace: Trace | None
     process_of_block: np.ndarray  # Which trace file each block came from.
     record: Record | None = None
@@ -30,98 +46,124 @@ class Capture:
     debug_buffer: Blob | None = None
     bundle: Bundle | None = None
     manifest: Manifest | None = None
-    ticks: str = "ns"  # What its kind of file suggests that the clock counts.
-    notes: list[str] = field(default_factory=list)
-    files: dict[str, Blob] = field(default_factory=dict)  # Under the names that `Inspector.save` gives them.
+    notes: tuple[str, ...] = ()
 
-    def require_trace(self) -> Trace:
-        if self.trace is None:
-            cause = (
-                "this is a program, with no trace"
-                if self.program and self.program.name == self.name
-                else "there is no trace here"
-            )
-            remedy = (
-                "Pass an ETDump or the folder that holds one, and a program with --pte; `etscope run` makes a trace."
-            )
-            raise FormatError(self.name, cause, remedy)
-        return self.trace
+    @property
+    def from_console_log(self) -> bool:
+        return self.files.from_console_log or bool(self.manifest and self.manifest.from_console_log)
 
-    def require_program(self, purpose: str) -> Program:
-        if self.program is None:
-            raise UsageError(self.name, f"{purpose} needs the program", "Pass it with --pte, or put it in the folder.")
-        return self.program
+    @property
+    def ticks(self) -> str:
+        """What its kind of file suggests that the clock counts: boards that print their trace count cycles."""
+        return "cycles" if self.from_console_log else "ns"
 
-    def require_record(self, purpose: str) -> Record:
-        if self.record is None:
-            remedy = "Export with generate_etrecord=True; pass the record with --etrecord, or put it in the folder."
-            raise UsageError(self.name, f"{purpose} needs the ETRecord", remedy)
-        return self.record
+    @property
+    def runtime(self) -> str | None:
+        """The runtime that etscope ran it on; None for a capture from elsewhere."""
+        return self.manifest.runtime or None if self.manifest else None
+
+    @property
+    def cpu(self) -> str | None:
+        return self.manifest.cpu or None if self.manifest else None
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether warm-up runs came before the first one in each trace."""
+        return bool(self.manifest and self.manifest.options.get("warmup"))
 
     @property
     def named_data(self) -> dict[str, memoryview]:
         return (self.program.named_data if self.program else {}) | self.external_data
 
+    def require_unchanged(self) -> None:
+        """Call this before reading weights, payloads, graphs or tensors, which stay in their files."""
+        for blob in self.files.besides_traces():
+            blob.require_unchanged()
 
-def open_capture(
-    source: Source | CaptureFiles,
-    *,
-    etrecord: Source | None = None,
-    pte: Source | None = None,
-    data: Source | None = None,
-    bundle: Source | None = None,
-    debug_buffer: Source | None = None,
-    salvage: bool = False,
-) -> Capture:
-    found = source if isinstance(source, CaptureFiles) else find_files(source)
-    if "trace" in found.unreadable:
-        raise found.unreadable["trace"]
-    traces = [salvage_trace(blob) if salvage else read_trace(blob) for blob in found.traces]
-    for trace_file in found.traces:
-        trace_file.release_pages()
-    capture = Capture(
-        found.name,
-        merge(found.name, traces) if traces else None,
-        np.repeat(np.arange(len(traces)), [len(trace.blocks.name) for trace in traces]),
-        ticks="cycles" if found.from_console_log else "ns",
-        notes=[_salvage_note(trace) for trace in traces if trace.lost_blocks or trace.was_cut],
-    )
-    if named := found.only("bundle", bundle):
-        capture.bundle = Bundle(named)
-    files = {
-        "model.etrecord": found.only("record", etrecord),
-        "model.pte": found.only("program", pte),
-        "model.ptd": found.only("data", data),
-        "debug.bin": found.only("debug buffer", debug_buffer),
-        "capture.json": found.only("manifest"),
-        "calls.npz": found.only("calls"),
-    }
-    if capture.bundle and pte is None:
-        files["model.pte"] = capture.bundle._program
-    if blob := files["model.etrecord"]:
-        capture.record = Record(blob)
-    if blob := files["model.pte"]:
-        capture.program = read_program(blob)
-    if blob := files["model.ptd"]:
-        capture.external_data = read_external_data(blob)
-    if blob := files["capture.json"]:
-        capture.manifest = read_manifest(blob)
-    capture.debug_buffer = blob = files["debug.bin"]
-    if blob and debug_buffer is not None and ((kind := recognise(blob)) or is_lfs_pointer(blob)):
-        raise wrong_kind(blob, kind, "a debug buffer")
-    if capture.debug_buffer and sum(trace.is_tensor().any() for trace in traces) > 1:
-        capture.debug_buffer = None
-        capture.notes.append(
+    def no_trace(self) -> FormatError:
+        is_program = self.program is not None and self.program.name == self.name
+        cause = "this is a program, with no trace" if is_program else "there is no trace here"
+        program = hint(", and a program with {pte}")
+        remedy = f"Pass an ETDump or the folder that holds one{program}; `etscope run` makes a trace."
+        return FormatError(self.name, cause, remedy)
+
+    def require_program(self, purpose: str) -> Program:
+        if self.program is None:
+            remedy = hint("Pass it with {pte}, or put it in the folder.", "Put it in the folder.")
+            raise UsageError(self.name, f"{purpose} needs the program", remedy)
+        return self.program
+
+    def require_record(self, purpose: str) -> Record:
+        if self.record is None:
+            place = hint("pass the record with {etrecord}, or put it in the folder", "put the record in the folder")
+            raise UsageError(
+                self.name, f"{purpose} needs the ETRecord", f"Export with generate_etrecord=True; {place}."
+            )
+        return self.record
+
+
+def open_capture(source: Source, named: NamedFiles, settings: ReadSettings) -> Capture:
+    return read_capture(choose_files(find_files(source), named), settings)
+
+
+def read_capture(files: CaptureFiles, settings: ReadSettings) -> Capture:
+    _log.debug("Reading %s", ", ".join(blob.name for blob in [*files.traces, *files.besides_traces()]))
+    manifest, notes = _manifest_of(files)
+    if manifest:
+        settings = _with_remembered(settings, manifest)
+        notes += manifest.notes
+    traces = [_read(blob, settings.salvage) for blob in files.traces]
+    notes += [_salvage_note(trace) for trace in traces if trace.lost_blocks or trace.was_cut]
+    debug_buffer = files.debug_buffer
+    if debug_buffer and sum(trace.is_tensor().any() for trace in traces) > 1:
+        debug_buffer = None
+        notes.append(
             "Several traces captured tensors, so the debug buffer's owner is unknown; pass one trace to use it."
         )
-    capture.files = {name: blob for name, blob in files.items() if blob}
-    capture.files |= {f"trace{index or ''}.etdp": blob for index, blob in enumerate(found.traces)}
-    return capture
+    return Capture(
+        name=files.name,
+        files=files,
+        settings=settings,
+        trace=merge(files.name, traces) if traces else None,
+        process_of_block=np.repeat(np.arange(len(traces)), [len(trace.blocks.name) for trace in traces]),
+        record=Record(files.record) if files.record else None,
+        program=read_program(files.program) if files.program else None,
+        external_data=read_external_data(files.data) if files.data else {},
+        debug_buffer=debug_buffer,
+        bundle=Bundle(files.bundle) if files.bundle else None,
+        manifest=manifest,
+        notes=tuple(notes),
+    )
+
+
+def _manifest_of(files: CaptureFiles) -> tuple[Manifest | None, list[str]]:
+    if files.manifest is None:
+        return None, []
+    manifest = read_manifest(files.manifest)
+    if manifest.describes(files.traces):
+        return manifest, []
+    return None, [f"{files.manifest.name} was written for other traces, so it is not used."]
+
+
+def _with_remembered(given: ReadSettings, manifest: Manifest) -> ReadSettings:
+    """What the caller says now wins."""
+    return replace(
+        given,
+        ticks=given.ticks or manifest.ticks or None,
+        clock_hz=manifest.clock_hz if given.clock_hz is None else given.clock_hz,
+        run_methods=given.run_methods or manifest.stated_methods or None,
+        salvage=given.salvage or manifest.salvage,
+    )
+
+
+def _read(blob: Blob, salvage: bool) -> Trace:
+    trace = salvage_trace(blob) if salvage else read_trace(blob)
+    blob.release_pages()
+    return trace
 
 
 def _salvage_note(trace: Trace) -> str:
     counts = f"{len(trace.blocks.name)} blocks (runs and loads) were salvaged, and {trace.lost_blocks} lost"
-    return (
-        f"{trace.name} is {'cut short' if trace.was_cut else 'damaged'}: {counts}."
-        + " Only timings were recovered." * trace.was_cut
-    )
+    if trace.was_cut:
+        return f"{trace.name} is cut short: {counts}. Only timings were recovered."
+    return f"{trace.name} is damaged: {counts}."

@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import AutoWarmupOption, CaptureOptions, with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import AutoWarmupOption, CaptureOptions
 from etscope.cli.output import say
 
 baseline = typer.Typer(
@@ -11,7 +12,7 @@ baseline = typer.Typer(
 
 
 @baseline.command()
-@with_option_groups
+@command
 def save(
     captures: Annotated[
         list[str], typer.Argument(metavar="CAPTURE...", help="Captures of one program, or a folder of them.")
@@ -26,5 +27,5 @@ def save(
     """Write a baseline: layer names and times, with no weights."""
     from etscope.inspector.regression.sides import save_baseline
 
-    save_baseline(captures, output, warmup=warmup, **vars(files))
+    save_baseline(captures, output, warmup=warmup, **files.arguments())
     say(f"Wrote {output}")

@@ -2,12 +2,13 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import ImportOption, imported
 from etscope.cli.output import Output
 from etscope.cli.run_options import FactoryArgument, listed, split_option, typed
 
 
-@with_option_groups
+@command
 def bench(
     factory: FactoryArgument,
     *,
@@ -29,20 +30,29 @@ def bench(
         ),
     ] = None,
     captures: Annotated[str, typer.Option(metavar="FOLDER", help="Where to save a capture per setting.")] = "bench",
+    imports: ImportOption = None,
     out: Output,
 ) -> None:
     """Compare runtimes, backends and their options. Each LIST is swept."""
-    from etscope.workflows.benchmarking import run_bench, sweep
+    from etscope.workflows.bench.comparing import Effort, run_bench
+    from etscope.workflows.bench.result import Agreement
+    from etscope.workflows.bench.settings import sweep
+    from etscope.workflows.factory import load_model
 
-    sweeps = {
-        (backend_name, name): [typed(each) for each in listed([value])]
-        for backend_name, name, value in map(split_option, option or ())
-    }
-    sweeps |= {("fused", name): listed(values) for name, values in (("executor", executor), ("fuser", fuser)) if values}
-    settings = sweep(listed(runtime), listed(backend), sweeps)
-    table = run_bench(factory, settings, captures, processes=processes, runs=runs, warmup=warmup, min_snr_db=min_snr)
-    out.table(
-        table,
-        optional=["traced_low", "traced_high", "first_low", "first_high", "runtime", "backends", "options", "capture"],
-    )
-    raise typer.Exit(table.attrs["verdict"] != "match")
+    sweeps = {}
+    for backend_name, name, values in map(split_option, option or ()):
+        sweeps[backend_name, name] = [typed(each) for each in listed([values])]
+    if executor:
+        sweeps["fused", "executor"] = listed(executor)
+    if fuser:
+        sweeps["fused", "fuser"] = listed(fuser)
+    extensions = imported(imports)
+    made = load_model(factory)
+    modules = list(imports or ())
+    if made.extensions.backends or made.extensions.operators:
+        modules.append(factory.rpartition(":")[0])
+    settings = sweep(listed(runtime), listed(backend), sweeps, extensions + made.extensions)
+    effort = Effort(processes=processes, runs=runs, warmup=warmup)
+    result = run_bench(made, settings, effort, folder=captures, imports=modules, min_snr_db=min_snr)
+    out.table(result.to_frame(), optional=["traced_low", "traced_high", "first_low", "first_high", "capture"])
+    raise typer.Exit(0 if result.verdict is Agreement.MATCH else 1)

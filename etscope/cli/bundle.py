@@ -2,9 +2,11 @@ from typing import Annotated
 
 import typer
 
+from etscope.cli.command import command
 from etscope.cli.output import say
 
 
+@command
 def bundle(
     program: Annotated[str, typer.Argument(metavar="PROGRAM", help="A .pte file.")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="FILE.bpte", help="The bundle to write.")],
@@ -19,8 +21,7 @@ def bundle(
     """Bundle a program with test cases."""
     from etscope.workflows.bundles import bundle_from_files
 
-    cases = [case for suite in bundle_from_files(program, output, inputs, model).suites for case in suite.test_cases]
-    say(
-        f"Wrote {output}: {len(cases)} cases, "
-        f"{sum(bool(case.expected_outputs) for case in cases)} with expected outputs"
-    )
+    written = bundle_from_files(program, output, inputs, model)
+    cases = [case for suite in written.suites for case in suite.test_cases]
+    with_outputs = [case for case in cases if case.expected_outputs]
+    say(f"Wrote {output}: {len(cases)} cases, {len(with_outputs)} with expected outputs")

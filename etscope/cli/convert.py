@@ -2,11 +2,12 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import CaptureArgument, CaptureOptions, with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import CaptureArgument, CaptureOptions
 from etscope.cli.output import say
 
 
-@with_option_groups
+@command
 def convert(
     capture: CaptureArgument,
     *,

@@ -2,14 +2,15 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import AutoWarmupOption, CaptureOptions, TopOption, with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import AutoWarmupOption, CaptureOptions, TopOption
 from etscope.cli.output import Output
 from etscope.inspector.regression.limits import Limits
 
 _SIDE = "A trace, a capture, a folder of captures from separate processes, or a baseline."
 
 
-@with_option_groups
+@command
 def diff(
     base: Annotated[str, typer.Argument(metavar="BASE", help=_SIDE)],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The same.")],
@@ -42,7 +43,7 @@ def diff(
         layer_threshold=layer_threshold,
         min_share=min_share,
         noise=noise,
-        **vars(files),
+        **files.arguments(),
     ).rows
     out.table(
         rows.head(top) if top else rows,

@@ -2,11 +2,11 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import with_option_groups
+from etscope.cli.command import command
 from etscope.cli.output import Output
 
 
-@with_option_groups
+@command
 def info(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A trace, ETRecord, program, weights file or bundle.")],
     *,
@@ -14,7 +14,7 @@ def info(
 ) -> None:
     """What is in this file, and why is it so large?"""
     from etscope.inspector.info import file_info
-    from etscope.visualization.terminal import info_text
+    from etscope.visualization.info import info_text
 
     table = file_info(file)
     out.table(table, text=lambda: info_text(table, out.width))

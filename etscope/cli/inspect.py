@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from etscope.cli.command import command
 from etscope.cli.options import (
     CaptureArgument,
     CaptureOptions,
@@ -9,7 +10,6 @@ from etscope.cli.options import (
     TopOption,
     UnitOption,
     WarmupOption,
-    with_option_groups,
 )
 from etscope.cli.output import Output
 
@@ -34,7 +34,7 @@ _OPTIONAL = (
 )
 
 
-@with_option_groups
+@command
 def inspect(
     capture: CaptureArgument,
     *,
@@ -53,11 +53,19 @@ def inspect(
     out: Output,
 ) -> None:
     """Where does the time go?"""
-    from etscope.visualization.terminal import summary_text
+    from etscope.inspector.attribution.profile import Selection
+    from etscope.inspector.inspector import profile_of
+    from etscope.inspector.time.summary import summarise
+    from etscope.visualization.summary import summary_text
 
     inspector = files.open(capture)
     if by is None and not group and out.format == "table":
-        out.write(summary_text(inspector._summary(method=method, warmup=warmup, top=top or 10, unit=unit), out.width))
+        out.write(
+            summary_text(
+                summarise(profile_of(inspector), Selection(method=method, warmup=warmup), top=top or 10, unit=unit),
+                out.width,
+            )
+        )
         return
     by = by or ("module" if group else "event")
     table = inspector.table(by, method=method, warmup=warmup, top=top, unit=unit, group=group or ())

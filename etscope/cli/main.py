@@ -1,6 +1,6 @@
 """The `etscope` command. Errors are caught here, once."""
 
-import os
+import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -9,13 +9,18 @@ from typing import Annotated
 import typer
 
 from etscope import __version__
+from etscope.cli.command import DebugOption, logging_to_stderr
+from etscope.cli.output import say
 from etscope.errors import EtscopeError
+from etscope.files.streams import to_stdout
 from etscope.support import progress
 
 COMMANDS = (
     "demo inspect triage memory numerics diff check baseline report plot convert info profile run bench bundle verify"
 ).split()
+ERROR_STATUS = 2  # 1 is a check that failed.
 
+_log = logging.getLogger(__name__)
 app = typer.Typer(
     help="Profile and debug ExecuTorch models. Start with `etscope demo`.",
     no_args_is_help=True,
@@ -33,7 +38,7 @@ for _name in COMMANDS:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"etscope {__version__}")
+        to_stdout(f"etscope {__version__}\n")
         raise typer.Exit
 
 
@@ -42,6 +47,7 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
+    debug: DebugOption = False,
 ) -> None:
     pass
 
@@ -50,13 +56,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
-    try:
-        with progress.working("Working"):
-            app(arguments, prog_name="etscope")
-    except EtscopeError as error:
-        from etscope.visualization.text import printable
+    with logging_to_stderr():
+        try:
+            with progress.working("Working"):
+                app(arguments, prog_name="etscope")
+        except Exception as error:
+            _log.debug("The command failed", exc_info=True)
+            say(f"etscope: {_message(error)}")
+            sys.exit(ERROR_STATUS)
 
-        print(f"etscope: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+def _message(error: Exception) -> str:
+    if isinstance(error, EtscopeError):
+        return str(error)
+    return f"unexpected {type(error).__name__}: {error}. Run it again with --debug to see where, and please report it."

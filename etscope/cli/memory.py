@@ -2,11 +2,12 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import CaptureOptions, MethodOption, TopOption, with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import CaptureOptions, MethodOption, TopOption
 from etscope.cli.output import Output
 
 
-@with_option_groups
+@command
 def memory(
     capture: Annotated[
         str, typer.Argument(metavar="CAPTURE_OR_PTE", help="A capture that has the program, or a program.")

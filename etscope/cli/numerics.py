@@ -2,13 +2,14 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import CaptureArgument, CaptureOptions, MethodOption, TopOption, with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import CaptureArgument, CaptureOptions, MethodOption, TopOption
 from etscope.cli.output import Output
 from etscope.cli.run_options import InputsOption, typed
 from etscope.errors import UsageError
 
 
-@with_option_groups
+@command
 def numerics(
     capture: CaptureArgument,
     *,
@@ -34,7 +35,7 @@ def numerics(
     out: Output,
 ) -> None:
     """Which layer goes wrong first?"""
-    from etscope.visualization.verdicts import numerics_junit, numerics_text
+    from etscope.visualization.numerics import numerics_junit, numerics_text
 
     inspector = files.open(capture)
     if quantization:

@@ -1,14 +1,13 @@
 """Arguments that several commands share."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
+    from etscope.extensions.extensions import Extensions
+    from etscope.inspector.attribution.profile import Profile
     from etscope.inspector.inspector import Inspector
 
 
@@ -35,6 +34,10 @@ EtrecordOption = Annotated[str | None, _file("--etrecord", "The ETRecord.")]
 BaselineOption = Annotated[
     str | None, typer.Option(metavar="BASE", help="Compare with this capture, folder of captures or baseline.")
 ]
+ImportOption = Annotated[
+    list[str] | None,
+    typer.Option("--import", metavar="MODULE", help="A module or .py file with your own operators or backends."),
+]
 DataOption = Annotated[str | None, _file("--data", "The external weights (.ptd).")]
 
 
@@ -54,34 +57,25 @@ class CaptureOptions:
     clock_hz: Annotated[float | None, typer.Option(metavar="HZ", help="Convert cycles to time at this rate.")] = None
     salvage: Annotated[bool, typer.Option("--salvage", help="Read the intact runs of a damaged trace.")] = False
 
+    imports: ImportOption = None
+
     def open(self, capture: str) -> "Inspector":
         from etscope.inspector.inspector import Inspector
 
-        return Inspector.open(capture, **vars(self))
+        return Inspector(self.open_profile(capture))
+
+    def open_profile(self, capture: str) -> "Profile":
+        from etscope.inspector.opening import open_profile
+
+        return open_profile(capture, **self.arguments())
+
+    def arguments(self) -> dict[str, Any]:
+        """As `Inspector.open` takes them."""
+        values = {name: value for name, value in vars(self).items() if name != "imports"}
+        return values | {"extensions": imported(self.imports)}
 
 
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Present each dataclass parameter to typer as its fields, so that commands can share a set of options."""
-    parameters, groups = [], {}
-    for parameter in inspect.signature(command).parameters.values():
-        if hasattr(parameter.annotation, "__dataclass_fields__") and isinstance(parameter.annotation, type):
-            groups[parameter.name] = parameter.annotation
-        else:
-            parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
-    for group in groups.values():
-        parameters += [
-            inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=each.type)
-            for each in fields(group)
-        ]
+def imported(modules: list[str] | None) -> "Extensions":
+    from etscope.workflows.factory import import_extensions
 
-    @functools.wraps(command)
-    def wrapper(**values: Any) -> None:
-        built = {
-            name: group(**{each.name: values.pop(each.name) for each in fields(group)})
-            for name, group in groups.items()
-        }
-        command(**values, **built)
-
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
+    return import_extensions(modules or ())

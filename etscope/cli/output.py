@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from etscope.errors import UsageError
-from etscope.files import atomic
-from etscope.support import progress
+from etscope.files.streams import STANDARD_STREAM, to_stderr
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from etscope.inspector.inspector import Inspector
+    from etscope.inspector.attribution.profile import Profile
 
 FORMATS = ("table", "json", "csv", "tsv", "markdown", "parquet")
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".tsv": "tsv", ".md": "markdown", ".parquet": "parquet", ".xml": "junit"}
+_CHOOSE = f"Choose one of {', '.join(FORMATS)}."
+
+Renderer = Callable[[], str]
 
 
 @dataclass
@@ -35,84 +37,97 @@ class Output:
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None
 
     def __post_init__(self) -> None:
-        self.output = None if self.output == "-" else self.output
-        self.format = self.format or _BY_SUFFIX.get(PurePath(self.output or "").suffix.lower(), "table")
+        from etscope.capture.outputs import require_replaceable, require_suffix
+
+        self._path = self.output or STANDARD_STREAM
+        self._flag_notes: list[str] = []
+        if self._path != STANDARD_STREAM:
+            require_replaceable(self._path)
+            require_suffix(self._path, [*_BY_SUFFIX, ".txt"], "a table")
+        self.format = self.format or _BY_SUFFIX.get(PurePath(self._path).suffix.lower(), "table")
         if self.format not in (*FORMATS, "junit"):
-            raise UsageError("--format", f"{self.format} is not a format", f"Choose one of {', '.join(FORMATS)}.")
+            raise UsageError("--format", f"{self.format} is not a format", _CHOOSE)
 
     @property
     def width(self) -> int | None:
         """Only a terminal limits the width; files and pipes get every value whole."""
-        return shutil.get_terminal_size().columns if self.output is None and sys.stdout.isatty() else None
+        return shutil.get_terminal_size().columns if self._is_terminal else None
+
+    def no_effect(self, flag: str, reason: str) -> None:
+        """Note a flag that was given in vain; `reason` follows "has no effect"."""
+        self._flag_notes.append(no_effect_note(flag, reason))
 
     def table(
         self,
         table: "pd.DataFrame",
         *,
         optional: Sequence[str] = (),
-        text: Callable[[], str] | None = None,
-        markdown: Callable[[], str] | None = None,
-        junit: Callable[[], str] | None = None,
+        text: Renderer | None = None,
+        markdown: Renderer | None = None,
+        junit: Renderer | None = None,
     ) -> None:
         """`text` and `markdown` replace the plain rendering. `optional` columns give way in a narrow terminal."""
+        if self.format == "junit" and junit is None:
+            raise UsageError("--format", "this command has no verdict to put in JUnit", _CHOOSE)
+        notes = table.attrs.get("notes", [])
+        if self.format == "json":
+            table.attrs["notes"] = [*notes, *self._flag_notes]
+            self._flag_notes.clear()
+        elif self.format in ("csv", "tsv"):  # These have no place for notes.
+            self._flag_notes[:0] = notes
+        special = {"table": text, "markdown": markdown, "junit": junit}.get(str(self.format))
+        self.write(special() if special else self._plain(table, optional))
+
+    def write(self, content: str | bytes) -> None:
+        from etscope.capture.outputs import write_output
+
+        if isinstance(content, bytes) and self._is_terminal:
+            raise UsageError("--format", "Parquet cannot be shown in a terminal", "Add -o FILE.parquet.")
+        write_output(self._path, content)
+        for note in self._flag_notes:
+            say(f"Note: {note}")
+        self._flag_notes.clear()
+
+    @property
+    def _is_terminal(self) -> bool:
+        return self._path == STANDARD_STREAM and sys.stdout.isatty()
+
+    def _plain(self, table: "pd.DataFrame", optional: Sequence[str]) -> str | bytes:
         from etscope.support.frames import to_parquet
         from etscope.visualization import formats, terminal
 
-        notes = table.attrs.get("notes", ())
-        if self.format == "junit" and junit is None:
-            raise UsageError(
-                "--format", "this command has no verdict to put in JUnit", f"Choose one of {', '.join(FORMATS)}."
-            )
-        renderers: dict[str | None, Callable[[], str | bytes] | None] = {
-            "table": text
-            or (lambda: terminal.table_text(table, self.width, optional) + terminal.notes_text(notes, self.width)),
-            "json": lambda: formats.to_json(table),
-            "csv": lambda: formats.to_delimited(table, ","),
-            "tsv": lambda: formats.to_delimited(table, "\t"),
-            "markdown": markdown or (lambda: formats.to_markdown(table)),
-            "parquet": lambda: to_parquet(table),
-            "junit": junit,
-        }
-        render = renderers[self.format]
-        assert render is not None
-        self.write(render())
-        if self.format in ("csv", "tsv"):  # These have no place for notes.
-            sys.stderr.write(terminal.notes_text(notes).lstrip())
-
-    def write(self, content: str | bytes) -> None:
-        progress.finish()
-        if self.output is not None:
-            atomic.write(self.output, content)
-        elif isinstance(content, bytes) and sys.stdout.isatty():
-            raise UsageError("--format", "Parquet cannot be shown in a terminal", "Add -o FILE.parquet.")
-        else:
-            _print(content)
+        if self.format == "json":
+            return formats.to_json(table)
+        if self.format in ("csv", "tsv"):
+            return formats.to_delimited(table, "," if self.format == "csv" else "\t")
+        if self.format == "markdown":
+            return formats.to_markdown(table)
+        if self.format == "parquet":
+            return to_parquet(table)
+        notes = terminal.notes_text(table.attrs.get("notes", ()), self.width)
+        return terminal.table_text(table, self.width, optional) + notes
 
 
-def show_new_capture(inspector: "Inspector", folder: str) -> None:
-    from etscope.visualization.terminal import summary_text
+def no_effect_note(flag: str, reason: str) -> str:
+    return f"{flag} has no effect {reason}."
+
+
+def show_new_capture(profile: "Profile", folder: str) -> None:
+    from etscope.inspector.time.summary import summarise
+    from etscope.visualization.summary import summary_text
 
     out = Output()
-    out.write(summary_text(inspector._summary(), out.width))
+    out.write(summary_text(summarise(profile), out.width))
     say(f"Saved the capture in {folder}")
+
+
+def say_written(path: str) -> None:
+    if path != STANDARD_STREAM:
+        say(f"Wrote {path}")
 
 
 def say(text: str) -> None:
     """A line for the person at the terminal, beside the results."""
     from etscope.visualization.text import printable
 
-    progress.finish()
-    print(printable(text), file=sys.stderr)
-
-
-def _print(content: str | bytes) -> None:
-    try:
-        if isinstance(content, bytes):
-            sys.stdout.buffer.write(content)
-        else:
-            sys.stdout.write(content)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise UsageError("standard output", f"cannot be written ({error.strerror})", "Free some space.") from None
+    to_stderr(printable(text) + "\n")

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from etscope.cli.command import command
 from etscope.cli.options import (
     BaselineOption,
     CaptureArgument,
@@ -11,7 +12,6 @@ from etscope.cli.options import (
     MethodOption,
     TopOption,
     WarmupOption,
-    with_option_groups,
 )
 from etscope.cli.output import say
 from etscope.errors import UsageError
@@ -20,7 +20,7 @@ from etscope.files import atomic
 _KINDS = ("layers", "icicle", "timeline", "latency", "distribution", "roofline", "memory", "errors", "values", "diff")
 
 
-@with_option_groups
+@command
 def plot(
     capture: CaptureArgument,
     *,

@@ -2,12 +2,13 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import imported
 from etscope.cli.output import show_new_capture
 from etscope.cli.run_options import FactoryArgument, FolderOption, RunOptions, listed
 
 
-@with_option_groups
+@command
 def profile(
     factory: FactoryArgument,
     *,
@@ -21,10 +22,22 @@ def profile(
     running: RunOptions,
 ) -> None:
     """Export a model, run it, and save a capture."""
+    from etscope.inspector.inspector import profile_of
     from etscope.workflows import profiling
     from etscope.workflows.factory import load_model
 
-    backends = [name for name in listed(backend) if name != "none"] if backend else None
-    show_new_capture(
-        profiling.profile(*load_model(factory), backends=backends, folder=output, **running.settings()), output
+    extensions = imported(running.imports)
+    made = load_model(factory)
+    inspector = profiling.profile(
+        made.model,
+        made.inputs,
+        runtime=running.runtime,
+        backends=[name for name in listed(backend) if name != "none"] if backend else None,
+        backend_options=running.backend_options(),
+        runs=running.runs,
+        warmup=running.warmup,
+        tensors=running.tensors,
+        folder=output,
+        extensions=extensions + made.extensions,
     )
+    show_new_capture(profile_of(inspector), output)

@@ -2,11 +2,12 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import BaselineOption, CaptureArgument, CaptureOptions, WarmupOption, with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import BaselineOption, CaptureArgument, CaptureOptions, WarmupOption
 from etscope.cli.output import say
 
 
-@with_option_groups
+@command
 def report(
     capture: CaptureArgument,
     *,

@@ -2,12 +2,13 @@ from typing import Annotated
 
 import typer
 
-from etscope.cli.options import DataOption, EtrecordOption, with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import DataOption, EtrecordOption, imported
 from etscope.cli.output import show_new_capture
 from etscope.cli.run_options import FolderOption, InputsOption, RunOptions, listed
 
 
-@with_option_groups
+@command
 def run(
     program: Annotated[str, typer.Argument(metavar="PROGRAM", help="A .pte file, or a folder that holds one.")],
     *,
@@ -21,11 +22,19 @@ def run(
     running: RunOptions,
 ) -> None:
     """Run a program and save a capture."""
-    from etscope.targets.session import RunSettings
-    from etscope.workflows.profiling import run_program
+    from etscope.targets.capturing import RunSettings
+    from etscope.targets.choosing import target_named
+    from etscope.workflows.running import run_program
 
-    settings = RunSettings(**running.settings())
-    show_new_capture(
-        run_program(program, output, settings, etrecord=etrecord, data=data, inputs=inputs, methods=listed(method)),
-        output,
+    settings = RunSettings(
+        runs=running.runs,
+        warmup=running.warmup,
+        tensors=running.tensors,
+        backend_options=running.backend_options(),
+        extensions=imported(running.imports),
     )
+    target = target_named(running.runtime)
+    made = run_program(
+        program, output, target, settings, etrecord=etrecord, data=data, inputs=inputs, methods=listed(method)
+    )
+    show_new_capture(made, output)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from etscope.cli.options import ImportOption
 from etscope.errors import UsageError
 
 FactoryArgument = Annotated[
@@ -28,11 +29,13 @@ class RunOptions:
     tensors: Annotated[str, typer.Option(metavar="off|outputs|all", help="Capture tensors, in one more run.")] = "off"
     option: Annotated[list[str] | None, typer.Option(metavar="BACKEND.NAME=VALUE", help="A backend's option.")] = None
 
-    def settings(self) -> dict[str, Any]:
+    imports: ImportOption = None
+
+    def backend_options(self) -> dict[str, dict[str, Any]]:
         options: dict[str, dict[str, Any]] = {}
         for backend, name, value in map(split_option, self.option or ()):
             options.setdefault(backend, {})[name] = typed(value)
-        return {name: value for name, value in vars(self).items() if name != "option"} | {"backend_options": options}
+        return options
 
 
 def split_option(text: str) -> tuple[str, str, str]:
@@ -52,5 +55,5 @@ def typed(text: str) -> Any:
     return {"true": True, "false": False}.get(text.strip().lower(), text.strip())
 
 
-def listed(values: list[str] | None, separator: str = ",") -> list[str]:
-    return [item.strip() for value in values or () for item in value.split(separator)]
+def listed(values: list[str] | None) -> list[str]:
+    return [item.strip() for value in values or () for item in value.split(",")]

@@ -2,18 +2,18 @@ from typing import Annotated
 
 import typer
 
+from etscope.cli.command import command
 from etscope.cli.options import (
     CaptureArgument,
     CaptureOptions,
     MethodOption,
     TopOption,
     WarmupOption,
-    with_option_groups,
 )
 from etscope.cli.output import Output
 
 
-@with_option_groups
+@command
 def triage(
     capture: CaptureArgument,
     *,

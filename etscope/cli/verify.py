@@ -1,14 +1,15 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from etscope.cli.options import DataOption, EtrecordOption, with_option_groups
+from etscope.cli.command import command
+from etscope.cli.options import DataOption, EtrecordOption, ImportOption, imported
 from etscope.cli.output import Output
 from etscope.cli.run_options import RuntimeOption
 from etscope.errors import UsageError
 
 
-@with_option_groups
+@command
 def verify(
     file: Annotated[str, typer.Argument(metavar="FILE.bpte", help="A bundled program.")],
     *,
@@ -22,35 +23,39 @@ def verify(
     reset_state: Annotated[bool, typer.Option("--reset-state", help="Load the method anew for each case.")] = False,
     etrecord: EtrecordOption = None,
     data: DataOption = None,
+    imports: ImportOption = None,
     out: Output,
 ) -> None:
     """Does it still give the expected outputs? With --etrecord, a failure names the first divergent layer."""
-    from etscope import bundled_program
-    from etscope.visualization.verdicts import verification_junit, verification_text
+    from etscope.bundled_program.tolerances import Tolerances
+    from etscope.bundled_program.verifying import Trial, run_cases
+    from etscope.files.blob import open_blob
+    from etscope.program.bundle import Bundle
+    from etscope.support.results import PassOrFail
+    from etscope.targets.choosing import target_named
+    from etscope.visualization.verification import verification_junit, verification_text
 
-    bundle = bundled_program.Bundle(file)
-    result = bundled_program.verify(
-        bundle,
-        runtime=runtime,
+    blob = open_blob(file)
+    trial = Trial(
+        bundle=Bundle(blob),
+        target=target_named(runtime),
+        tolerances=Tolerances(rtol=rtol, atol=atol, special=dict(map(_tolerance, tolerance or ()))),
         data=data,
-        rtol=rtol,
-        atol=atol,
-        tolerances=dict(map(_tolerance, tolerance or ())),
         reset_state=reset_state,
+        extensions=imported(imports),
     )
+    cases = run_cases(trial)
     if etrecord:
         from etscope.workflows.bundles import explain_failure
 
-        explain_failure(result, bundle, etrecord, data, reset_state)
+        cases = explain_failure(cases, trial, blob, etrecord)
     out.table(
-        result.rows,
-        text=lambda: verification_text(result.rows, out.width),
-        junit=lambda: verification_junit(result.rows),
+        cases.to_frame(), text=lambda: verification_text(cases, out.width), junit=lambda: verification_junit(cases)
     )
-    raise typer.Exit(not result.passed)
+    raise typer.Exit(0 if cases.verdict is PassOrFail.PASSED else 1)
 
 
-def _tolerance(text: str) -> tuple[Any, tuple[float, float]]:
+def _tolerance(text: str) -> tuple[str | int, tuple[float, float]]:
     key, _, numbers = text.rpartition("=")
     try:
         rtol, atol = map(float, numbers.split(","))

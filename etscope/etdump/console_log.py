@@ -6,7 +6,7 @@ import re
 
 from etscope.errors import FormatError
 from etscope.files.blob import Blob
-from etscope.files.kinds import as_log_text
+from etscope.files.kinds import log_text
 
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 _END = re.compile(rb'"\s{0,8}\|\s{0,8}base64 -d *> *(etdump|debug_buffer)\.bin')
@@ -16,7 +16,7 @@ _BASE64 = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz012345
 
 def extract(log: Blob) -> tuple[list[Blob], list[Blob]]:
     """The traces and the debug buffers, in order."""
-    text = _COLOUR.sub(b"", as_log_text(log))
+    text = _COLOUR.sub(b"", log_text(log.data))
     found: dict[bytes, list[Blob]] = {b"etdump": [], b"debug_buffer": []}
     position = 0
     for end in _END.finditer(text):
@@ -30,7 +30,7 @@ def extract(log: Blob) -> tuple[list[Blob], list[Blob]]:
         except binascii.Error as error:
             remedy = "Save the log again with a larger scrollback or a lower baud rate, with nothing else printing."
             raise FormatError(name, f"the base64 text in this log is damaged ({error})", remedy) from None
-        found[end[1]].append(Blob(name, memoryview(data)))
+        found[end[1]].append(Blob(name, memoryview(data), log.stamp))
         position = end.end()
     if not found[b"etdump"]:
         raise FormatError(log.name, "the trace in this log is cut short", "Save the whole log again.")

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from etscope.etrecord.provenance import module_of, source_of
-from etscope.ops.kinds import is_quantization_op, is_random_op
+from etscope.ops import kinds
+from etscope.ops.names import OpName
 from etscope.tensors.data import TensorType
 
 NOT_DELEGATED_KEY = "etscope_not_delegated"  # Node metadata: why the partitioners left the node out.
@@ -38,10 +39,13 @@ class Node:
     metadata: dict[str, str]
 
     @cached_property
+    def operator(self) -> OpName:
+        return OpName.of_target(self.target)
+
+    @cached_property
     def op(self) -> str:
         """The operator without its namespace and overload."""
-        parts = self.target.split(".")
-        return parts[min(1, len(parts) - 1)]
+        return self.operator.name
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -51,9 +55,9 @@ class Node:
     def subgraphs(self) -> list["Graph"]:
         return [value for _, value in self.arguments if isinstance(value, Graph)]
 
-    @property
+    @cached_property
     def is_quantization(self) -> bool:
-        return is_quantization_op(self.op)
+        return self.operator in kinds.QUANTIZATION
 
     @property
     def module(self) -> str | None:
@@ -120,7 +124,7 @@ class Graph:
         mutated = {port.target for port in self.outputs if port.kind == "buffer_mutation"}
         names = {name for name, target in self.weights.items() if target not in mutated}
         for node in self.nodes:
-            if names.issuperset(node.inputs) and not node.subgraphs and not is_random_op(node.op):
+            if names.issuperset(node.inputs) and not node.subgraphs and node.operator not in kinds.RANDOM:
                 names.update(node.outputs)
         return names
 

@@ -30,6 +30,7 @@ class Preprocessed:
 class Lowering(Final):
     """Chooses the nodes that a backend will run, and compiles them."""
 
+    part: ClassVar[str] = "lowering"
     id: ClassVar[str]  # As programs store it; the Backend with this id runs the result.
     name: ClassVar[str]  # As `backends` and `backend_options` name it.
     options: ClassVar[Mapping[str, Option]] = {}

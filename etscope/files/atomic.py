@@ -1,23 +1,32 @@
 """Write a file completely or not at all."""
 
+import logging
 import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from etscope.errors import UsageError
 
 PathLike = str | os.PathLike[str]
+Content = str | bytes | Iterable[bytes | memoryview]
+
 _WRITE_BYTES = 1 << 20  # Linux takes three times as long over one large write from a mapped file.
+_HIDDEN_NAMES = ".etscope-*.partial"
+_LOCK = ".lock"
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """Yield a file that takes `path`'s place if the block ends well, and vanishes if it does not."""
-    with _write_errors(path):
+def replacing(path: PathLike, subject: PathLike | None = None) -> Iterator[BinaryIO]:
+    """Yield a file that takes `path`'s place if the block ends well, and vanishes if it does not.
+
+    An error names `subject`, for a path that the user never sees.
+    """
+    with writing_to(subject or path):
         if Path(path).exists() and not Path(path).is_file():  # A pipe or device cannot be replaced.
             with open(path, "wb") as file:
                 yield file
@@ -35,42 +44,92 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
 
 
+def write(path: PathLike, content: Content, subject: PathLike | None = None) -> None:
+    with replacing(path, subject) as file:
+        file.writelines(in_pieces(content))
+
+
+def in_pieces(content: Content) -> Iterator[memoryview]:
+    if isinstance(content, str):
+        content = content.encode("utf-8", "backslashreplace")
+    for chunk in [content] if isinstance(content, bytes) else content:
+        view = memoryview(chunk)
+        for start in range(0, view.nbytes, _WRITE_BYTES):
+            yield view.cast("B")[start : start + _WRITE_BYTES]
+
+
+@contextmanager
+def staging_in(folder: PathLike) -> Iterator[Path]:
+    """Yield a hidden folder inside `folder`, so on the same disk, and remove it afterwards.
+
+    Those that killed processes left there are removed first.
+    """
+    from filelock import FileLock
+
+    target = Path(folder)
+    staging = target / _hidden_name()
+    with ExitStack() as cleanup:
+        with writing_to(folder):
+            for missing in reversed([each for each in (target, *target.parents) if not each.exists()]):
+                cleanup.callback(_remove_if_empty, missing)
+            target.mkdir(parents=True, exist_ok=True)
+            _clear_stale_staging(target)
+            staging.mkdir()
+            cleanup.callback(shutil.rmtree, staging, ignore_errors=True)
+            cleanup.enter_context(FileLock(staging / _LOCK))
+        try:
+            yield staging
+        except WriteError as error:
+            if Path(error.subject).is_relative_to(staging):
+                raise WriteError(folder, error.cause, error.remedy) from None
+            raise
+
+
 @contextmanager
 def filling(folder: PathLike) -> Iterator[Path]:
     """Yield a staging folder whose files all move into `folder` if the block ends well."""
-    with _write_errors(folder):
-        target = Path(folder)
-        existed = target.exists()
-        staging = target / _hidden_name()
-        staging.mkdir(parents=True)
-        try:
-            yield staging
+    with staging_in(folder) as staging:
+        yield staging
+        with writing_to(folder):
             for file in sorted(staging.iterdir()):
-                os.replace(file, target / file.name)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-            if not existed:
-                with suppress(OSError):
-                    target.rmdir()
+                if file.name != _LOCK:
+                    os.replace(file, Path(folder, file.name))
 
 
-def write(path: PathLike, content: str | bytes | Iterable[bytes | memoryview]) -> None:
-    if isinstance(content, str):
-        content = content.encode("utf-8", "backslashreplace")
-    with replacing(path) as file:
-        for piece in [content] if isinstance(content, bytes) else content:
-            flat = memoryview(piece).cast("B") if memoryview(piece).nbytes else b""
-            file.writelines(flat[start : start + _WRITE_BYTES] for start in range(0, len(flat), _WRITE_BYTES))
-
-
-def _hidden_name() -> str:
-    return f".etscope-{secrets.token_hex(4)}.partial"
+class WriteError(UsageError):
+    """A file cannot be written."""
 
 
 @contextmanager
-def _write_errors(path: PathLike) -> Iterator[None]:
+def writing_to(path: PathLike) -> Iterator[None]:
+    """Put an OSError down to `path`. Keep a user's own code, which may raise one too, out of the block."""
     try:
         yield
     except OSError as error:
-        cause = f"cannot be written ({error.strerror or error})"
-        raise UsageError(path, cause, "Choose another place or free some space; nothing was changed.") from None
+        raise cannot_write(path, error.strerror or str(error)) from error
+
+
+def cannot_write(path: PathLike, reason: str) -> WriteError:
+    remedy = "Choose another place or free some space; nothing was changed."
+    return WriteError(path, f"cannot be written ({reason})", remedy)
+
+
+def _hidden_name() -> str:
+    return _HIDDEN_NAMES.replace("*", secrets.token_hex(4))
+
+
+def _clear_stale_staging(folder: Path) -> None:
+    """A writer that is alive holds its lock."""
+    from filelock import FileLock
+
+    for staging in folder.glob(_HIDDEN_NAMES):
+        if staging.is_dir() and not staging.is_symlink():
+            with suppress(OSError):  # Among them the Timeout of a lock that is held.
+                FileLock(staging / _LOCK, timeout=0).acquire().lock.release()
+                _log.debug("Removing the stale %s", staging)
+                shutil.rmtree(staging)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

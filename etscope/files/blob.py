@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import mmap
 import os
 import shutil
 import stat
@@ -11,35 +10,37 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from etscope.errors import Damage, FormatError
+from etscope.files import mapping
+from etscope.files.mapping import FileStamp
 
 # Real traces shrink about 10 times and graphs about 40. Zero-filled buffers shrink 1,000 times, hence the floor.
 MAX_EXPANSION = 200
 ALWAYS_ALLOWED_BYTES = 256 << 20
 _CHUNK = 1 << 20
-
-
-class _MappedFile(mmap.mmap):
-    """A mapping made here, whose pages the system can read again."""
+_SMALLEST_GZIP = 18  # A header and a trailer.
+_RESERVED_GZIP_FLAGS = 0xE0
 
 
 @dataclass(frozen=True, eq=False)
 class Blob:
     name: str
     data: memoryview
+    stamp: FileStamp | None = None  # The file that holds it by itself, packed or not.
+
+    def require_unchanged(self) -> None:
+        mapping.require_unchanged(self.data)
 
     def release_pages(self) -> None:
-        """Stop holding a mapped file in memory. It stays readable."""
-        mapping = self.data.obj
-        if isinstance(mapping, _MappedFile) and len(mapping) == len(self.data) and hasattr(mmap, "MADV_DONTNEED"):
-            mapping.madvise(mmap.MADV_DONTNEED)
+        mapping.release_pages(self.data)
 
     @contextmanager
     def decoding(self, kind: str, remedy: str) -> Iterator[None]:
         """Report damage found inside the block as an error about this file."""
+        self.require_unchanged()
         try:
             yield
         except Damage as damage:
@@ -58,19 +59,23 @@ def open_blob(source: Source) -> Blob:
     elif os.fspath(source) == "-":
         blob = Blob("standard input", _spool(sys.stdin.buffer))
     else:
-        blob = Blob(os.fspath(source), _map_path(os.fspath(source)))
+        blob = _open_path(os.fspath(source))
     return gunzip(blob)
 
 
 def gunzip(blob: Blob) -> Blob:
-    # A raw debug buffer can begin with any three bytes, so the flags must be sound too.
-    if len(blob.data) < 18 or blob.data[:3] != b"\x1f\x8b\x08" or blob.data[3] > 31:
+    if not _is_gzip(blob.data):
         return blob
     try:
         with gzip.GzipFile(fileobj=BlobReader(blob.data)) as stream:
-            return Blob(blob.name, unpack(stream, blob.name, expansion_limit(len(blob.data))))
+            return replace(blob, data=unpack(stream, blob.name, expansion_limit(len(blob.data))))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FormatError(blob.name, f"this gzip file is damaged ({error})", "Compress or copy it again.") from None
+
+
+def _is_gzip(data: memoryview) -> bool:
+    # A raw debug buffer can begin with any three bytes, so the flags must be sound too.
+    return len(data) >= _SMALLEST_GZIP and data[:3] == b"\x1f\x8b\x08" and not data[3] & _RESERVED_GZIP_FLAGS
 
 
 def expansion_limit(packed_bytes: int) -> int:
@@ -94,7 +99,7 @@ def unpack(stream: io.BufferedIOBase | IO[bytes], name: str, limit: int) -> memo
                 raise too_large(name, limit)
             file.write(chunk)
             chunk = stream.read(_CHUNK)
-        return _map(file)
+        return mapping.map_file(file)
 
 
 @contextmanager
@@ -112,13 +117,16 @@ def _scratch_file(name: str) -> Iterator[IO[bytes]]:
 def _spool(stream: IO[bytes]) -> memoryview:
     with _scratch_file("standard input") as file:
         shutil.copyfileobj(stream, file)
-        return _map(file)
+        return mapping.map_file(file)
 
 
-def _map_path(path: str) -> memoryview:
+def _open_path(path: str) -> Blob:
     try:
         with open(path, "rb") as file:
-            return _spool(file) if stat.S_ISFIFO(os.fstat(file.fileno()).st_mode) else _map(file)
+            stamp = FileStamp.of(path, file)
+            if stat.S_ISFIFO(stamp.status.st_mode):
+                return Blob(path, _spool(file))
+            return Blob(path, mapping.map_file(file, stamp), stamp)
     except FileNotFoundError:
         raise FormatError(path, "no such file", "Check the path.") from None
     except IsADirectoryError:
@@ -127,21 +135,12 @@ def _map_path(path: str) -> memoryview:
         raise FormatError(path, f"cannot be read ({error.strerror})", "Check the path and its permissions.") from None
 
 
-def _map(file: IO[bytes]) -> memoryview:
-    file.flush()
-    if os.fstat(file.fileno()).st_size == 0:
-        return memoryview(b"")
-    try:  # Copy-on-write, so that a kernel that updates a weight in place neither crashes nor alters the file.
-        return memoryview(_MappedFile(file.fileno(), 0, access=mmap.ACCESS_COPY))
-    except OSError:  # Larger than the memory that the system would have to promise.
-        return memoryview(_MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ))
-
-
 class BlobReader(io.RawIOBase):
     """A seekable file over bytes that, unlike BytesIO, does not copy them."""
 
     def __init__(self, data: memoryview) -> None:
-        self._data, self._position = data, 0
+        self._data = data
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -150,7 +149,7 @@ class BlobReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        position = offset + (0, self._position, len(self._data))[whence]
+        position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: len(self._data)}[whence]
         if position < 0:
             raise OSError("seek before the start")
         self._position = position

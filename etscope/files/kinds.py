@@ -6,6 +6,8 @@ from enum import Enum
 from etscope.errors import Damage, FormatError
 from etscope.files.archive import Archive, is_zip
 from etscope.files.blob import Blob
+from etscope.files.text import decode_text
+from etscope.support.caller import hint
 
 RECORD_MARKER = "ETRECORD_V0"
 NO_EVENTS_REMEDY = (
@@ -13,6 +15,9 @@ NO_EVENTS_REMEDY = (
     "give it an ETDumpGen, and write the trace after the method has run."
 )
 _LOG_MARK = re.compile(rb"base64 -d *> *etdump\.bin")
+_HEAD_BYTES = 4096
+_NOT_TEXT = re.compile("[\x01-\x08\x0e-\x1a\N{REPLACEMENT CHARACTER}]")
+_MOST_NOISE_IN_TEXT = 0.2  # A serial line adds some to a log at reset; in numbers it is about half of the bytes.
 
 
 class Kind(Enum):
@@ -25,13 +30,13 @@ class Kind(Enum):
     ZIP = "a zip archive"
 
 
-_OPTIONS = {
-    Kind.TRACE: "the capture argument",
-    Kind.LOG: "the capture argument",
-    Kind.RECORD: "--etrecord",
-    Kind.PROGRAM: "--pte",
-    Kind.DATA: "--data",
-    Kind.BUNDLE: "--bundle",
+_WHERE_IT_BELONGS = {
+    Kind.TRACE: "it belongs in the capture argument",
+    Kind.LOG: "it belongs in the capture argument",
+    Kind.RECORD: "it belongs in {etrecord}",
+    Kind.PROGRAM: "it belongs in {pte}",
+    Kind.DATA: "it belongs in {data}",
+    Kind.BUNDLE: "it belongs in {bundle}",
 }
 _IDENTIFIERS = {b"ED": Kind.TRACE, b"ET": Kind.PROGRAM, b"FT": Kind.DATA, b"BP": Kind.BUNDLE}
 
@@ -40,8 +45,8 @@ def recognise(blob: Blob) -> Kind | None:
     head = bytes(blob.data[:12])
     if is_zip(blob.data):
         return Kind.RECORD if _is_record(blob) else Kind.ZIP
-    # Text has no zero byte, and a FlatBuffer's root offset nearly always has.
-    if head[4:6] in _IDENTIFIERS and head[6:8].isdigit() and not _is_text(blob):
+    # Text has no zero byte, and a FlatBuffer's offsets have many.
+    if head[4:6] in _IDENTIFIERS and head[6:8].isdigit() and b"\0" in bytes(blob.data[:_HEAD_BYTES]):
         return _IDENTIFIERS[head[4:6]]
     if head[8:12] == b"ED00":
         return Kind.TRACE
@@ -56,12 +61,13 @@ def require(blob: Blob, wanted: Kind) -> None:
 
 def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
     """Explain why `blob` is not what was `wanted`."""
-    if found in _OPTIONS:
-        remedy = f"Check the order of the arguments: this file belongs in {_OPTIONS[found]}."
+    if found in _WHERE_IT_BELONGS:
+        remedy = hint(f"Check the order of the arguments: {_WHERE_IT_BELONGS[found]}.", "Check the path.")
         return FormatError(blob.name, f"this is {found.value}, not {wanted}", remedy)
     if not blob.data:
         remedy = "Copy or write it again; an interrupted transfer or a full disk leaves files like this."
-        remedy += f" So does a runtime that traced nothing. {NO_EVENTS_REMEDY}" * ("trace" in wanted)
+        if "trace" in wanted:
+            remedy += f" So does a runtime that traced nothing. {NO_EVENTS_REMEDY}"
         return FormatError(blob.name, f"the file is empty, so it is not {wanted}", remedy)
     if is_lfs_pointer(blob):
         return FormatError(blob.name, "this is a Git LFS pointer, not the file itself", "Run `git lfs pull`.")
@@ -74,14 +80,12 @@ def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
 
 
 def is_lfs_pointer(blob: Blob) -> bool:
-    return bytes(blob.data[:40]).removeprefix(b"\xef\xbb\xbf").startswith(b"version https://git-lfs")
+    return decode_text(blob.data[:_HEAD_BYTES]).startswith("version https://git-lfs")
 
 
-def as_log_text(blob: Blob) -> memoryview:
-    """A log's bytes in an ASCII-compatible encoding; PowerShell redirects to UTF-16."""
-    if blob.data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return memoryview(bytes(blob.data).decode("utf-16", "replace").encode())
-    return blob.data
+def log_text(data: memoryview) -> bytes:
+    """Only a log's ASCII matters, and zero bytes are no part of that."""
+    return bytes(data).replace(b"\0", b"")
 
 
 def _is_record(blob: Blob) -> bool:
@@ -93,9 +97,9 @@ def _is_record(blob: Blob) -> bool:
 
 
 def _is_text(blob: Blob) -> bool:
-    head = bytes(blob.data[:256])
-    return head[:2] in (b"\xff\xfe", b"\xfe\xff") or sum(byte < 9 for byte in head) * 16 < len(head)
+    head = log_text(blob.data[:_HEAD_BYTES]).decode(errors="replace")
+    return len(_NOT_TEXT.findall(head)) < _MOST_NOISE_IN_TEXT * len(head)
 
 
 def _is_log(blob: Blob) -> bool:
-    return _is_text(blob) and _LOG_MARK.search(as_log_text(blob)) is not None
+    return _is_text(blob) and _LOG_MARK.search(log_text(blob.data)) is not None

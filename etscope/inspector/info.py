@@ -17,7 +17,7 @@ from etscope.etrecord.record import Record
 from etscope.files.blob import Blob, Source, open_blob
 from etscope.files.kinds import Kind, recognise, wrong_kind
 from etscope.inspector.attribution.listing import native_op
-from etscope.program.bundle import Bundle
+from etscope.program.bundle import Bundle, program_in
 from etscope.program.model import KernelCall, Program
 from etscope.program.reader import read_external_data, read_program
 from etscope.support.frames import REAL, TEXT, WHOLE, make_table
@@ -96,7 +96,7 @@ def _bundle(blob: Blob) -> _Rows:
         return ", ".join(str(value.type) if isinstance(value, TensorData) else repr(value) for value in values)
 
     bundle = Bundle(blob)
-    program, parts = read_program(bundle._program), Counter[str]()
+    program, parts = read_program(program_in(bundle)), Counter[str]()
     for suite in bundle.suites:
         cases = suite.test_cases
         detail = f"({describe(cases[0].inputs)}) -> ({describe(cases[0].expected_outputs)}); " if cases else ""

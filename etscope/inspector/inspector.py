@@ -1,46 +1,39 @@
-"""The Inspector: one capture, and every question that can be asked of it."""
+"""The Inspector: the public face of a Profile. Each method hands over to one analysis."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from etscope.capture.opening import Capture, open_capture
-from etscope.errors import UsageError
-from etscope.files import atomic
+from etscope.extensions.extensions import Extensions
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Source
 from etscope.inspector.attribution.captured import tensor_table
-from etscope.inspector.attribution.delegates import host_ticks
-from etscope.inspector.attribution.model import method_models
-from etscope.inspector.attribution.notes import timing_notes
-from etscope.inspector.attribution.timings import Timings
-from etscope.inspector.attribution.units import Units
+from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.memory.tables import memory_table
-from etscope.inspector.time import tables as time_tables
+from etscope.inspector.opening import open_profile
+from etscope.inspector.regression.budgets import check_budgets
+from etscope.inspector.saving import save_profile
 from etscope.inspector.time.graph import graph_table
-from etscope.inspector.time.roofline import roofline_table, steady_state
-from etscope.inspector.time.summary import Summary, summarise
-from etscope.inspector.time.timeline import timeline_table, typical_run
-from etscope.inspector.triage.tables import delegation_table, findings_table
-from etscope.support.frames import records, with_notes
-from etscope.support.garbage import gc_paused
+from etscope.inspector.time.roofline import roofline_table
+from etscope.inspector.time.summary import summarise
+from etscope.inspector.time.tables import time_table
+from etscope.inspector.time.timeline import timeline_table
+from etscope.inspector.triage.tables import delegation_table, triage
 
-GROUPINGS = ("event", "op", "module", "source", "backend", "method", "run", "span")
+_REPR_WIDTH = 120
 
 
 class Inspector:
-    """Make one with `Inspector.open` or `etscope.profile`. Each table has its notes in `table.attrs["notes"]`."""
+    """One capture, and every question that can be asked of it. Make one with `Inspector.open` or `etscope.profile`.
 
-    def __init__(self, capture: Capture, units: Units, run_methods: str | Sequence[str] | None = None) -> None:
-        self._capture, self._units, self._run_methods = capture, units, run_methods
-        self._models = method_models(capture)
-        self._last_events: tuple[tuple[str | None, int, str], pd.DataFrame] | None = None
+    Each table is a pandas DataFrame, with its notes in `table.attrs["notes"]`.
+    """
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
 
     @classmethod
-    @gc_paused()
     def open(
         cls,
         capture: Source,
@@ -54,41 +47,49 @@ class Inspector:
         ticks: str | None = None,
         clock_hz: float | None = None,
         salvage: bool = False,
+        extensions: Extensions | None = None,
     ) -> "Inspector":
-        """Open a capture: a folder, a zip, a trace, a console log, or a program alone.
+        """Open a capture. A file is a path or bytes, and one that is named wins over the folder's.
 
-        Files that are named win over the folder's. `run_methods` names each run's method where the instructions
-        cannot. `ticks` is what the trace's clock counts, and `clock_hz` turns cycles into time. `salvage` keeps the
-        intact runs of a damaged trace.
+        Args:
+            capture: A folder, a zip, a trace, a console log, or a program alone.
+            etrecord: The ETRecord, which gives rows their layers.
+            pte: The program.
+            data: The external weights (.ptd).
+            bundle: A bundled program, for its program and its inputs.
+            debug_buffer: The tensors that the trace captured.
+            run_methods: Each run's method, such as "prefill,decode*", where the instructions cannot tell.
+            ticks: What the trace's clock counts: "ns", "us", "ms", "s" or "cycles".
+            clock_hz: The rate at which cycles become time.
+            salvage: Keep the intact runs of a damaged trace.
+            extensions: Your own operators and backends, for numerics to replay and for their events.
         """
-        opened = open_capture(
-            capture, etrecord=etrecord, pte=pte, data=data, bundle=bundle, debug_buffer=debug_buffer, salvage=salvage
+        return cls(
+            open_profile(
+                capture,
+                etrecord=etrecord,
+                pte=pte,
+                data=data,
+                bundle=bundle,
+                debug_buffer=debug_buffer,
+                run_methods=run_methods,
+                ticks=ticks,
+                clock_hz=clock_hz,
+                salvage=salvage,
+                extensions=extensions,
+            )
         )
-        if opened.program is None:
-            opened.require_trace()
-        inspector = cls(opened, Units(ticks or host_ticks(opened) or opened.ticks, clock_hz), run_methods)
-        if opened.trace is not None:
-            _ = inspector._timings  # Files that do not belong together are refused here, not at first use.
-        return inspector
-
-    @cached_property
-    def _timings(self) -> Timings:
-        return Timings(self._capture, self._models, self._run_methods)
-
-    @property
-    def _timings_if_any(self) -> Timings | None:
-        return self._timings if self._capture.trace is not None else None
 
     @property
     def methods(self) -> list[str]:
         """The methods that ran, in order of first appearance."""
-        return list(self._timings.methods)
+        return list(self._profile.timings.methods)
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(timing_notes(self._timings, self._units)))
+        """What a reader must know to trust the timings."""
+        return self._profile.notes
 
-    @gc_paused()
     def table(
         self,
         by: str = "event",
@@ -99,73 +100,64 @@ class Inspector:
         unit: str = "ms",
         group: str | Sequence[str] = (),
     ) -> pd.DataFrame:
-        """Where the time goes, costliest first. `group` merges the modules that fit a pattern, such as `layers.*`."""
-        if by not in GROUPINGS:
-            raise UsageError("--by", f"{by} is not a grouping", f"Choose one of {', '.join(GROUPINGS)}.")
-        if top is not None and top < 1:
-            raise UsageError("--top", f"{top} rows is too few", "Give 1 or more.")
-        if group and by != "module":
-            raise UsageError("--group", "it merges modules", "Use it with --by module.")
-        arguments = self._timings, self._timings.select(method, warmup), replace(self._units, wanted=unit)
-        if by in ("method", "run", "span"):
-            table = {"method": time_tables.by_method, "run": time_tables.by_run, "span": time_tables.by_span}[by](
-                *arguments
-            )
-            if top is not None:
-                table = table.nlargest(top, "mean_time" if by == "span" else "total_time").reset_index(drop=True)
-            return with_notes(table, self.notes)
-        table = self._events(method, warmup, unit)
-        if by == "module":
-            table = time_tables.by_module(table, [group] if isinstance(group, str) else group)
-        elif by != "event":
-            table = time_tables.by_column(table, by)
-        return with_notes(time_tables.costliest_first(table, top), self.notes)
+        """Where the time goes, costliest first.
 
-    @gc_paused()
+        Args:
+            by: What a row is: "event", "op", "module", "source", "backend", "method", "run" or "span".
+            method: Only this method's runs.
+            warmup: Drop the first runs of each method in each process.
+            top: Only this many rows of each method and clock.
+            unit: "ns", "us", "ms" or "s".
+            group: Patterns such as "layers.*", whose modules are merged. For `by="module"`.
+        """
+        selection = Selection(method=method, warmup=warmup)
+        return time_table(self._profile, by, selection, top=top, unit=unit, group=group).to_frame()
+
     def triage(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
-        """What to fix, most costly first."""
-        steady = steady_state(self._timings, self._timings.select(method, warmup))
-        delegation = records(delegation_table(self._timings, steady, self._units))
-        return with_notes(findings_table(self._timings, steady), self.notes, delegation=delegation)
+        """What to fix, most costly first. `method` and `warmup` choose the runs, as in `table`."""
+        return triage(self._profile, Selection(method=method, warmup=warmup)).to_frame()
 
     def delegation(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
-        """Each op's count and typical time inside and outside delegates."""
-        steady = steady_state(self._timings, self._timings.select(method, warmup))
-        return with_notes(delegation_table(self._timings, steady, self._units), self.notes)
+        """Each op's count and typical time inside and outside delegates. `method` and `warmup` choose the runs."""
+        return delegation_table(self._profile, Selection(method=method, warmup=warmup)).to_frame()
 
-    @gc_paused()
     def memory(self, by: str = "tensor", *, method: str | None = None) -> pd.DataFrame:
-        """The memory plan by "tensor" or "arena"; "weights" by module; or the trace's "allocation" events."""
-        return memory_table(self._capture, self._models, by, method)
+        """Where the memory goes.
+
+        Args:
+            by: The plan by "tensor" or "arena"; "weights" by module; or the trace's "allocation" events.
+            method: Only this method.
+        """
+        return memory_table(self._profile, by, method).to_frame()
 
     def roofline(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
-        """Work and speed of each convolution and matrix product."""
-        return roofline_table(self._timings, self._timings.select(method, warmup), self._units)
+        """Work and speed of each convolution and matrix product. `method` and `warmup` choose the runs."""
+        return roofline_table(self._profile, Selection(method=method, warmup=warmup)).to_frame()
 
     def timeline(
         self, run: int | None = None, *, method: str | None = None, warmup: int = 0, unit: str = "ms"
     ) -> pd.DataFrame:
-        """Every event of one run, with its start and duration; by default a median run."""
-        return self._timeline(run, method, warmup, unit).reset_index(drop=True)
+        """Every event of one run, with its start and duration.
 
-    @gc_paused()
+        Args:
+            run: The run's number; by default a median one of those that `method` and `warmup` choose.
+            method: Only this method's runs.
+            warmup: Drop the first runs of each method in each process.
+            unit: "ns", "us", "ms" or "s".
+        """
+        selection = Selection(method=method, warmup=warmup)
+        return timeline_table(self._profile, run, selection, unit=unit).to_frame().reset_index(drop=True)
+
     def graph(self, *, warmup: int = 0) -> pd.DataFrame:
-        """Each node with the nodes that feed it, its time and its backend."""
-        if self._capture.program is None:
-            self._capture.require_record("the graph")
-        timings = self._timings_if_any
-        return graph_table(
-            list(self._models.values()),
-            self._events(warmup=warmup) if timings else None,
-            timings.sites if timings else [],
-        )
+        """Each node with the nodes that feed it, its time and its backend. `warmup` drops the first runs."""
+        return graph_table(self._profile, Selection(warmup=warmup)).to_frame()
 
     def tensors(self, run: int | None = None) -> pd.DataFrame:
-        """The values that a run captured; by default the first run that captured any.
+        """The values that a run captured. `run` is by default the first that captured any.
 
         A tensor in the `value` column is a TensorData: its bytes are read only when `.numpy()` is used.
         """
-        return tensor_table(self._timings, self._first_captured_run() if run is None else run)
+        return tensor_table(self._profile, run).to_frame()
 
     def numerics(
         self,
@@ -177,20 +169,24 @@ class Inspector:
         min_snr_db: float | Mapping[str, float] | None = None,
         metrics: Mapping[str, Callable[[Any, Any], float]] | None = None,
     ) -> pd.DataFrame:
-        """Compare the runtime's tensors with the record's graph, in running order; by default each method's first run.
+        """Compare the runtime's tensors with the record's graph, in running order.
 
-        `attrs` has `verdict`, `coverage`, `first_divergence` and `first_non_finite`. `inputs` and `outputs` are .npz
-        files. `min_snr_db` is one threshold, or one for each of "float", "half", "bfloat16" and "quantized". Each of
-        `metrics` takes (runtime, reference) torch tensors and adds a column.
+        `attrs` has `verdict`, `coverage`, `first_divergence` and `first_non_finite`.
+
+        Args:
+            run: The run to check; by default each method's first.
+            method: Only this method.
+            inputs: An .npz file with the run's inputs.
+            outputs: An .npz file with the outputs that an application saved.
+            min_snr_db: One threshold, or one for each of "float", "half", "bfloat16" and "quantized".
+            metrics: Functions of (runtime, reference) torch tensors, each of which adds a column.
         """
         from etscope.inspector.numerics.analysis import Request, numerics
 
-        return numerics(
-            self._capture,
-            self._models,
-            self._timings_if_any,
-            Request(run, method, inputs, outputs, min_snr_db, metrics or {}),
+        request = Request(
+            run=run, method=method, inputs=inputs, outputs=outputs, min_snr_db=min_snr_db, metrics=metrics or {}
         )
+        return numerics(self._profile, request).to_frame()
 
     def compare_values(
         self,
@@ -200,71 +196,58 @@ class Inspector:
         method: str | None = None,
         inputs: Source | None = None,
     ) -> pd.DataFrame:
-        """A sample of one tensor's `reference` and `runtime` values: a `node` of `numerics`, else the first divergence
-        or the output.
+        """A sample of one tensor's `reference` and `runtime` values.
+
+        Args:
+            node: A name from the `node` column of `numerics`; by default the first divergence, or else the output.
+            run: The run; by default each method's first.
+            method: Only this method.
+            inputs: An .npz file with the run's inputs.
         """
         from etscope.inspector.numerics.analysis import Request, sampled_values
 
-        return sampled_values(
-            self._capture, self._models, self._timings_if_any, Request(run, method, inputs, sampled=node)
-        )
+        return sampled_values(self._profile, Request(run=run, method=method, inputs=inputs, sampled=node)).to_frame()
 
     def quantization_error(
         self, *, method: str | None = None, inputs: Source | None = None, float_etrecord: Source | None = None
     ) -> pd.DataFrame:
-        """The layers of a quantized graph, by the harm that quantizing each does to the output."""
+        """The layers of a quantized graph, by the harm that quantizing each does to the output.
+
+        Args:
+            method: Only this method.
+            inputs: An .npz file with inputs; by default the capture's or the record's.
+            float_etrecord: The float model's record, for the weights that the quantized one has lost.
+        """
         from etscope.inspector.numerics.quantization import quantization_error
 
-        return quantization_error(self._capture, self._models, method, inputs, float_etrecord)
+        return quantization_error(self._profile, method, inputs, float_etrecord).to_frame()
 
     def check(self, budgets: Any = "pyproject.toml") -> pd.DataFrame:
         """Each limit and what was measured; `attrs["verdict"]` is "passed" or "failed".
 
-        `budgets` is a TOML file or dicts.
+        `budgets` is a TOML file, a dict that is one budget, or a list of such dicts.
         """
-        from etscope.inspector.regression.budgets import check_budgets
-
-        return check_budgets(self, budgets)
+        return check_budgets(self._profile, budgets).to_frame()
 
     def save(self, folder: PathLike) -> None:
-        """Write the capture's files into a folder."""
-        with atomic.filling(folder) as staging:
-            for name, blob in self._capture.files.items():
-                atomic.write(staging / name, [blob.data])
+        """Write the capture into `folder`, where it replaces only an earlier capture that etscope wrote."""
+        save_profile(self._profile, folder)
 
     def __repr__(self) -> str:
-        if self._capture.trace is None:
-            return f"<Inspector of {self._capture.name}, with no trace: memory(), graph() and numerics() work>"
-        from etscope.visualization.terminal import summary_text
+        if self._profile.capture.trace is None:
+            return f"<Inspector of {self._profile.capture.name}, with no trace: memory(), graph() and numerics() work>"
+        from etscope.visualization.summary import summary_text
 
-        return summary_text(self._summary(), 120)
+        return summary_text(summarise(self._profile), _REPR_WIDTH)
 
     def _repr_html_(self) -> str | None:
-        from etscope.visualization.notebook import summary_html
+        if self._profile.capture.trace is None:
+            return None
+        from etscope.visualization.summary import summary_html
 
-        return summary_html(self._summary()) if self._capture.trace is not None else None
+        return summary_html(summarise(self._profile))
 
-    def _events(self, method: str | None = None, warmup: int = 0, unit: str = "ms") -> pd.DataFrame:
-        """`by_event`'s table. The last one is kept, since a report asks for it several times."""
-        if self._last_events is None or self._last_events[0] != (method, warmup, unit):
-            table = time_tables.by_event(
-                self._timings, self._timings.select(method, warmup), replace(self._units, wanted=unit)
-            )
-            self._last_events = (method, warmup, unit), table
-        return self._last_events[1]
 
-    def _timeline(self, run: int | None, method: str | None, warmup: int, unit: str) -> pd.DataFrame:
-        """Indexed by site number."""
-        chosen = typical_run(self._timings, self._timings.select(method, warmup)) if run is None else run
-        return timeline_table(self._timings, chosen, replace(self._units, wanted=unit))
-
-    def _first_captured_run(self) -> int:
-        runs = self._timings.runs
-        return next((run for run in range(len(runs)) if runs.values(run)), 0)
-
-    @gc_paused()
-    def _summary(self, *, method: str | None = None, warmup: int = 0, top: int = 10, unit: str = "ms") -> Summary:
-        arguments = self._timings, self._timings.select(method, warmup), replace(self._units, wanted=unit)
-        return summarise(
-            self._capture.name, time_tables.by_method(*arguments), self._events(method, warmup, unit), top, self.notes
-        )
+def profile_of(inspector: Inspector) -> Profile:
+    """The one way in, for public functions that take an Inspector."""
+    return inspector._profile

@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
+from etscope.capture.finding import captures_in
 from etscope.errors import EtscopeError, FormatError, UsageError
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
-from etscope.inspector.inspector import Inspector
-from etscope.inspector.regression.sides import captures_in
+from etscope.inspector.inspector import Inspector, profile_of
 from etscope.support import progress
 from etscope.support.frames import TEXT, column, to_parquet, with_notes
 
@@ -63,7 +63,7 @@ def load_many(
 
 def _load(label: str, source: PathLike, by: str, warmup: int, unit: str, options: dict[str, Any]) -> pd.DataFrame:
     inspector = Inspector.open(source, **options)
-    table, manifest = inspector.table(by, warmup=warmup, unit=unit), inspector._capture.manifest
+    table, manifest = inspector.table(by, warmup=warmup, unit=unit), profile_of(inspector).capture.manifest
     facts = {"capture": label, "runtime": manifest and manifest.runtime, "cpu": manifest and manifest.cpu}
     for position, (name, value) in enumerate(facts.items()):
         table.insert(position, name, column([value] * len(table), TEXT))

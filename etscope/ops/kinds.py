@@ -1,9 +1,79 @@
-"""Kinds of operator, by name."""
+"""Kinds of operator. A kind holds names in namespaces, so a user's `mylib::normal` is none of ATen's kinds."""
+
+import re
+from collections.abc import Mapping
+
+from etscope.ops.names import OpName
 
 
-def is_quantization_op(op: str) -> bool:
-    return op.startswith(("quantize_", "dequantize_", "choose_qparams"))
+class Kind:
+    """`op in kind`. An op whose namespace is unknown, or a bare name, is looked for in all of the kind's."""
+
+    def __init__(self, **names: str) -> None:
+        """For each namespace, its names with spaces between them; `*` stands for any text."""
+        self._names: dict[str | None, re.Pattern[str]] = {key: _any_of(text) for key, text in names.items()}
+        self._names[None] = _any_of(" ".join(names.values()))
+
+    def __contains__(self, op: OpName | str | None) -> bool:
+        if op is None:
+            return False
+        namespace, name = op if isinstance(op, OpName) else (None, op)
+        return namespace in self._names and self._names[namespace].fullmatch(name) is not None
 
 
-def is_random_op(op: str) -> bool:
-    return op.startswith(("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential"))
+def _any_of(names: str) -> re.Pattern[str]:
+    return re.compile("|".join(dict.fromkeys(names.split())).replace("*", ".*"))
+
+
+def _in_quantization_libraries(names: str) -> Kind:
+    return Kind(**dict.fromkeys(("quantized_decomposed", "torchao", "quant", "cortex_m", "cadence"), names))
+
+
+QUANTIZE = _in_quantization_libraries("quantize_*")
+DEQUANTIZE = _in_quantization_libraries("dequantize_*")
+QUANTIZATION = _in_quantization_libraries("quantize_* dequantize_* choose_qparams*")
+
+RANDOM = Kind(
+    aten="rand rand_like randn randn_like randint randint_like randperm random random_ bernoulli bernoulli_ normal "
+    "normal_ normal_functional uniform uniform_ multinomial native_dropout exponential exponential_ poisson "
+    "cauchy cauchy_ geometric geometric_ log_normal log_normal_ rrelu_with_noise*"
+)
+# Their result is whatever lay in memory.
+UNINITIALISED = Kind(aten="empty empty_* new_empty new_empty_strided", dim_order_ops="_empty_dim_order")
+
+MATRIX_PRODUCTS = Kind(aten="linear addmm mm bmm matmul")
+CONVOLUTIONS = Kind(aten="convolution")
+# A matrix product or convolution with stored weights.
+WEIGHTED = Kind(aten="linear addmm mm convolution")
+BATCH_NORMS = Kind(aten="_native_batch_norm_legit_no_training native_batch_norm")
+# The activations that backends and quantizers fuse into the op before them.
+CLAMPS = Kind(aten="relu hardtanh clamp")
+# They move data and compute nothing.
+COPIES = Kind(aten="*_copy clone copy copy_ cat", dim_order_ops="_clone_dim_order _to_dim_order_copy")
+
+# Bookkeeping on sizes and views, which the runtime does itself.
+PRIMITIVES = Kind(executorch_prim="*", aten="sym_* _local_scalar_dense")
+
+# Passes that run after the record is taken add these, or turn other ops into them.
+ADDED_AFTER_RECORDING = Kind(
+    aten="copy copy_ clone _to_copy view_copy permute_copy expand_copy select_copy slice_copy squeeze_copy "
+    "unsqueeze_copy alias_copy detach_copy scalar_tensor full empty",
+    dim_order_ops="_clone_dim_order _to_dim_order_copy _empty_dim_order",
+    executorch_prim="et_view",
+)
+# A partitioner keeps these whole in the record, and they are decomposed if it then leaves them out.
+DECOMPOSED_AFTER_RECORDING = Kind(
+    aten="linear matmul scaled_dot_product_attention hardswish hardsigmoid prelu silu max_pool2d upsample_bilinear2d "
+    "upsample_nearest2d layer_norm rms_norm instance_norm group_norm pixel_shuffle pixel_unshuffle elu leaky_relu "
+    "adaptive_avg_pool2d einsum"
+)
+
+# Ops that do the same work under another name, in another export.
+SAME_WORK: Mapping[str, str] = {
+    "addmm": "linear",
+    "mm": "linear",
+    "max_pool2d_with_indices": "max_pool2d",
+    "et_view": "view_copy",
+    "_clone_dim_order": "clone",
+    "_to_dim_order_copy": "_to_copy",
+}

@@ -56,7 +56,6 @@ class Bundle:
             if self._blob.data[4:8] != IDENTIFIER:
                 raise Damage(f"its format is {bytes(self._blob.data[4:8]).decode()}, and only BP08 is known")
             self._root = decode(self._blob.data, LAYOUT)
-        self._program = Blob(f"{self.name} (its program)", self.program)
 
     @property
     def program(self) -> memoryview:
@@ -74,8 +73,14 @@ class Bundle:
                 for suite in self._root["suites"]
             ]
 
-    def _cases_of(self, method: str) -> list[MethodTestCase]:
-        return [case for suite in self.suites if suite.method_name == method for case in suite.test_cases]
+
+def program_in(bundle: Source | Bundle) -> Blob:
+    opened = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
+    return Blob(f"{opened.name} (its program)", opened.program)
+
+
+def cases_of(bundle: Bundle, method: str) -> list[MethodTestCase]:
+    return [case for suite in bundle.suites if suite.method_name == method for case in suite.test_cases]
 
 
 def _values(entries: list[dict[str, Any]]) -> list[Any]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from etscope.ops.kinds import is_random_op
+from etscope.ops import kinds
 from etscope.program.model import (
     DelegateCall,
     Free,
@@ -118,7 +118,7 @@ def constant_instructions(method: Method) -> set[int]:
             isinstance(call, KernelCall)
             and call.name.startswith(_PURE_NAMESPACES)
             and not call.op.endswith("_")
-            and not is_random_op(call.op)
+            and call.operator not in kinds.RANDOM
         )
         if (
             pure

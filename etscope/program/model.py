@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from etscope.ops import kinds
+from etscope.ops.names import OpName
 from etscope.tensors.data import TensorData, TensorType, dense_strides
 from etscope.tensors.dtypes import DType
 
@@ -67,12 +69,16 @@ class KernelCall:
 
     @property
     def op(self) -> str:
-        return self.name.rpartition("::")[2]
+        return self.operator.name
+
+    @property
+    def operator(self) -> OpName:
+        return OpName.parse(self.name)
 
     @property
     def is_primitive(self) -> bool:
         """Bookkeeping on sizes and views, which the runtime does itself."""
-        return self.name.startswith(("executorch_prim::", "aten::sym_")) or self.op == "_local_scalar_dense"
+        return self.operator in kinds.PRIMITIVES
 
 
 @dataclass(frozen=True)

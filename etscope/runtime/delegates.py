@@ -66,6 +66,7 @@ class Context:
 class Backend(Final):
     """Runs one delegate instruction. Each has its own instance, in each loaded method."""
 
+    part: ClassVar[str] = "execution"
     id: ClassVar[str]  # As programs store it.
     name: ClassVar[str]  # As `backend_options` names it.
     options: ClassVar[Mapping[str, Option]] = {}

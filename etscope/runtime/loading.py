@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from etscope.errors import UsageError
 from etscope.extensions.backend_rules import OptionValues
+from etscope.extensions.extensions import Extensions
 from etscope.files.blob import Source
 from etscope.program import model
 from etscope.program.reader import read_external_data, read_program
@@ -33,16 +34,6 @@ class Program:
         """A new instance of a method. `fold_constants` does work on constants alone once, now."""
         return Method(method_named(self._program, name), self._resources, backend_options or {}, tracer, fold_constants)
 
-    def _options_for(self, name: str, options: OptionValues) -> OptionValues:
-        """Of options for the whole program, all but those for backends that only other methods use."""
-
-        def names(method: model.Method) -> set[str]:
-            found = filter(None, (self._resources.backend(delegate.backend) for delegate in method.delegates))
-            return {key for backend in found for key in (backend.id, backend.name)}
-
-        others = set().union(*map(names, self._program.methods.values())) - names(method_named(self._program, name))
-        return {key: values for key, values in options.items() if key not in others}
-
 
 def method_named(program: model.Program, name: str) -> model.Method:
     if name not in program.methods:
@@ -62,8 +53,10 @@ def load(
     `operators` maps names such as "mylib::scale" to functions from inputs to outputs; those registered with
     `torch.library` are found without it. `backends` adds backends that no entry point names.
     """
+    return load_with(program, data, Extensions(dict(operators or {}), backends))
+
+
+def load_with(program: Source, data: Source | None, extensions: Extensions) -> Program:
     parsed = read_program(program)
     named_data = parsed.named_data | (read_external_data(data) if data is not None else {})
-    return Program(
-        parsed, Resources(parsed.name, named_data, dict(operators or {}), {each.id: each for each in backends})
-    )
+    return Program(parsed, Resources(parsed.name, named_data, extensions))

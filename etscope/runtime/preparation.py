@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,8 @@ import torch
 
 from etscope.errors import EtscopeError, ExecutionError, UsageError
 from etscope.etdump import trace as names
-from etscope.extensions import registry
 from etscope.extensions.backend_rules import OptionValues, check_options
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.program import model
 from etscope.program.call_events import CALL_EVENTS
 from etscope.program.dataflow import VIEW, Access, accesses, constant_instructions
@@ -20,7 +20,6 @@ from etscope.program.model import DelegateCall, Free, KernelCall, Move, Tensor
 from etscope.runtime.delegates import Backend, Context
 from etscope.runtime.kernels import KernelBinder, Step, find_operator
 from etscope.runtime.memory import Memory
-from etscope.runtime.operators import UserOperators
 from etscope.runtime.tracer import Labels, Tracer
 from etscope.tensors.torch_bridge import torch_dtype
 
@@ -31,11 +30,10 @@ class Resources:
 
     name: str
     named_data: Mapping[str, memoryview]
-    operators: UserOperators = field(default_factory=dict)
-    backends: Mapping[str, type[Backend]] = field(default_factory=dict)
+    extensions: Extensions = NO_EXTENSIONS
 
     def backend(self, backend_id: str) -> type[Backend] | None:
-        return self.backends.get(backend_id) or registry.find("execution", backend_id)
+        return self.extensions.find("execution", backend_id)
 
 
 def dim_orders(method: model.Method, call: DelegateCall) -> list[tuple[int, ...]]:
@@ -51,7 +49,7 @@ class Prepared:
         self.method, self._resources, self._tracer = method, resources, tracer
         self.accesses = accesses(method)
         self._operators = {
-            call.full_name: find_operator(call, resources.operators)
+            call.full_name: find_operator(call, resources.extensions.operators)
             for call in method.instructions
             if isinstance(call, KernelCall)
         }

@@ -6,6 +6,7 @@ import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.support.frames import records
+from etscope.visualization import notebook
 from etscope.visualization.formats import markdown_notes, markdown_table, markdown_text
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text
@@ -113,3 +114,12 @@ def budget_junit(table: pd.DataFrame) -> str:
         for row in records(table)
     )
     return junit("etscope check", cases)
+
+
+def diff_html(rows: pd.DataFrame) -> str:
+    shown, counts = changed_rows(rows, 10)
+    lines = [notebook.line(method_line(each)) for each in rows.attrs["methods"]]
+    return notebook.card(
+        [notebook.line(f"Verdict: {rows.attrs['verdict']}", "b"), *lines, notebook.table(shown), notebook.line(counts)],
+        rows.attrs["notes"],
+    )

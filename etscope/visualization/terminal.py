@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 from rich.cells import cell_len
 
-from etscope.inspector.time.summary import Summary, short_op
+from etscope.ops.names import short_op
 from etscope.support.frames import records
-from etscope.visualization.text import cell, clip, number, printable, short_path
+from etscope.visualization.text import cell, clip, printable, short_path
 
 _KEEP_END = ("module", "layer", "source")
 _NARROWEST = 14
@@ -55,53 +55,6 @@ def paragraph(text: str, width: int | None, indent: str = "", first_indent: str 
         break_on_hyphens=False,
     )
     return wrapped + "\n"
-
-
-def summary_lines(summary: Summary) -> list[tuple[str, str]]:
-    """Two sentences per method: its latency, and where that time went."""
-    lines = []
-    for method in summary.methods:
-        row, unit = method.latency, method.latency["unit"]
-        spread = (
-            f"p10 {number(row['p10'])}, p50 {number(row['p50'])}, p90 {number(row['p90'])}, max {number(row['max'])}"
-        )
-        runs = f"mean of {row['runs']:,} runs ({spread})" if row["runs"] > 1 else "in its one run"
-        load = f"; load {number(row['load_time'])} {unit}" if row["load_time"] is not None else ""
-        backends = f" ({', '.join(method.backends)})" if method.backends else ""
-        shares = (
-            f"{method.shares['delegated']:.1%} delegated{backends}, {method.shares['operators']:.1%} operators, "
-            f"{method.shares['framework']:.1%} framework"
-        )
-        lines.append((f"{row['method']}: {number(row['total_time'])} {unit}, {runs}{load}", shares))
-    return lines
-
-
-def summary_text(summary: Summary, width: int | None = None) -> str:
-    sections = [
-        paragraph(latency, width, "  ")
-        + paragraph(shares, width, "  ")
-        + "\n"
-        + table_text(method.layers, width or 140)
-        for method, (latency, shares) in zip(summary.methods, summary_lines(summary), strict=True)
-    ]
-    return "\n".join(sections) + notes_text(summary.notes, width)
-
-
-def info_text(table: pd.DataFrame, width: int | None = None) -> str:
-    sections = []
-    for section, rows in table.groupby("section", sort=False):
-        if rows["detail"].notna().all():
-            heading = "" if section == "file" else f"{section}s\n"
-            sections.append(
-                heading
-                + "".join(
-                    paragraph(f"{row['name']}: {row['detail']}", width, "    ", "  " * bool(heading))
-                    for row in records(rows)
-                )
-            )
-        else:
-            sections.append(table_text(rows.drop(columns="section").rename(columns={"name": section}), width))
-    return "\n".join(sections)
 
 
 def _cell(column: str, value: object, width: int | None) -> str:

@@ -1,54 +1,90 @@
-"""Load a model from `module.py:factory`. This runs the user's own code, at their request."""
+"""Import the user's own modules, and load a model from `module.py:factory`. This runs their code, at their request."""
 
 import importlib
 import importlib.util
+import logging
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from etscope.errors import UsageError
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 
 _REMEDY = "Name a function that returns (model, inputs), as in model.py:make or package.module:make."
+_log = logging.getLogger(__name__)
 
 
-def load_model(reference: str) -> tuple[Any, Any]:
+@dataclass(frozen=True, kw_only=True)
+class Made:
+    model: Any
+    inputs: Any
+    extensions: Extensions  # Those that the factory's module holds.
+
+
+def load_model(reference: str) -> Made:
     where, _, name = reference.rpartition(":")
     if not where or not name.isidentifier():
         raise UsageError(reference, "this does not name a function", _REMEDY)
-    if where.endswith(".py") and not Path(where).is_file():
-        raise UsageError(where, "no such file", "Check the path.")
-    try:
-        factory = getattr(_import(where), name, None)
-        made = factory() if callable(factory) else None
-    except Exception as error:
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)[1:]
-            if frame.filename != __file__ and "importlib" not in frame.filename
-        ]
-        at = f" at {frames[0].filename}:{frames[0].lineno}" if frames else ""
-        raise UsageError(
-            reference, f"it raised {type(error).__name__}{at}: {error}", "Fix that, and check that it runs by itself."
-        ) from error
+    module = import_module(where, reference)
+    factory = getattr(module, name, None)
     if not callable(factory):
         raise UsageError(where, f"there is no function {name}", _REMEDY)
+    with _running_users_code(reference):
+        made = factory()
+    extensions = Extensions.of_module(module)
     if isinstance(made, tuple | list) and len(made) == 2:
-        return made[0], made[1]
+        return Made(model=made[0], inputs=made[1], extensions=extensions)
     if hasattr(made, "graph_signature") or isinstance(made, Mapping):
-        return made, None
+        return Made(model=made, inputs=None, extensions=extensions)
     raise UsageError(reference, f"it returned a {type(made).__name__}", _REMEDY)
 
 
-def _import(where: str) -> Any:
-    folder = str(Path(where).resolve().parent if where.endswith(".py") else Path.cwd())
+def import_extensions(modules: Iterable[str]) -> Extensions:
+    """Importing a module also registers the operators that it defines with torch."""
+    return sum((Extensions.of_module(import_module(where, where)) for where in modules), NO_EXTENSIONS)
+
+
+def import_module(where: str, subject: str) -> ModuleType:
+    """From a file's path or a dotted name."""
+    is_file = where.endswith(".py")
+    if is_file and not Path(where).is_file():
+        raise UsageError(where, "no such file", "Check the path.")
+    folder = str(Path(where).resolve().parent if is_file else Path.cwd())
     if folder not in sys.path:
         sys.path.insert(0, folder)
-    if not where.endswith(".py"):
-        return importlib.import_module(where)
-    spec = importlib.util.spec_from_file_location(f"etscope_model_{Path(where).stem}", Path(where).resolve())
+    _log.debug("Importing %s", where)
+    with _running_users_code(subject):
+        return _import_file(Path(where).resolve()) if is_file else importlib.import_module(where)
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Under its own name where that is free, so that a module which imports it too does not run it twice."""
+    known = sys.modules.get(path.stem)
+    if getattr(known, "__file__", None) == str(path):
+        return sys.modules[path.stem]
+    is_free = known is None and path.stem.isidentifier()
+    found = importlib.util.find_spec(path.stem) if is_free else None
+    if found and found.origin == str(path):
+        return importlib.import_module(path.stem)
+    spec = importlib.util.spec_from_file_location(f"etscope_model_{path.stem}", path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@contextmanager
+def _running_users_code(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if frame.filename != __file__ and "importlib" not in frame.filename]
+        place = f" at {theirs[0].filename}:{theirs[0].lineno}" if theirs else ""
+        cause = f"it raised {type(error).__name__}{place}: {error}"
+        raise UsageError(subject, cause, "Fix that, and check that it runs by itself.") from error

@@ -1,28 +1,26 @@
-"""From a model, or a program, to an Inspector in one call."""
+"""From a model to an Inspector in one call."""
 
 import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from etscope.capture.calls import read_calls
-from etscope.capture.finding import find_files
-from etscope.capture.opening import open_capture
+from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
-from etscope.export.lowering import export_methods, find_lowering, lower
+from etscope.export.lowering import export_methods
 from etscope.extensions.backend_rules import OptionValues
-from etscope.files import atomic
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike
-from etscope.files.blob import Source, open_blob
+from etscope.inspector.attribution.profile import join
 from etscope.inspector.inspector import Inspector
-from etscope.runtime.loading import method_named
-from etscope.runtime.signature import from_saved, placeholder_inputs
 from etscope.support import progress
-from etscope.targets.session import RunSettings
-from etscope.workflows.executorch_lowering import lower_with_executorch
-from etscope.workflows.running import Call, capture_folder, record_runs
+from etscope.targets.capturing import RunSettings, Step, capture_runs
+from etscope.targets.choosing import target_named
+from etscope.workflows.exporting import export_into, plan_export
 
 
 def profile(
@@ -38,120 +36,58 @@ def profile(
     warmup: int = 3,
     tensors: str = "off",
     folder: PathLike | None = None,
+    extensions: Extensions | None = None,
 ) -> Inspector:
-    """Export a model, run it with tracing, and open the capture, which is kept in `folder` if one is given.
+    """Export a model, run it with tracing, and open the capture.
 
-    `backends` defaults to none on the reference runtime and to XNNPACK on ExecuTorch's. `backend_options` takes both
-    compile-time and run-time options. `tensors` ("outputs" or "all") captures them in one more run, which is not timed.
+    Args:
+        model: A module, an ExportedProgram, or a dict of them by method name.
+        inputs: A tuple of example inputs. For a dict of methods, this and the next two are dicts too.
+        kwargs: Keyword inputs.
+        dynamic_shapes: As `torch.export.export` takes them.
+        runtime: "reference" or "executorch".
+        backends: Names or `Lowering` classes to delegate to, first choice first. By default none on the reference
+            runtime, and XNNPACK on ExecuTorch's.
+        backend_options: Options for lowering and for running, as {backend: {option: value}}.
+        runs: How many runs are timed.
+        warmup: How many runs come before those, and are not kept.
+        tensors: "outputs" or "all" captures them in one more run, which is not timed.
+        folder: Where to keep the capture. It replaces only an earlier capture that etscope wrote.
+        extensions: Your own operators and backends.
     """
-    backends = (
-        (["xnnpack"] if runtime == "executorch" else [])
-        if backends is None
-        else [backends]
-        if isinstance(backends, str)
-        else backends
+    target = target_named(runtime)
+    plan = plan_export(target.runtime, backends, backend_options or {}, extensions or NO_EXTENSIONS)
+    target.check_options(plan.running_options)
+    settings = RunSettings(
+        runs=runs, warmup=warmup, tensors=tensors, backend_options=plan.running_options, extensions=plan.extensions
     )
-    compile_options, run_options = (
-        split_options(backends, backend_options or {}) if runtime == "reference" else ({}, backend_options or {})
-    )
-    settings = RunSettings(runtime, runs, warmup, tensors, run_options)
-    target = Path(folder or tempfile.mkdtemp(prefix="etscope-"))
-    try:
-        with capture_folder(target) as staging:
+    with ExitStack() as temporary:
+        if not folder:
+            folder = tempfile.mkdtemp(prefix="etscope-")
+            temporary.callback(shutil.rmtree, folder, ignore_errors=True)
+        with writing_capture(folder) as writer:
             with progress.working("Exporting"):
                 exported = export_methods(model, inputs, kwargs, dynamic_shapes)
-                notes = write_model(staging, exported, runtime, backends, compile_options)
-            calls = example_calls(exported, inputs if isinstance(model, Mapping) else {"forward": inputs})
-            options = {"backends": [getattr(each, "name", each) for each in backends]}
-            record_runs(staging, open_blob(staging / "model.pte"), None, calls, settings, options)
-            if not (staging / "model.etrecord").exists():
-                (target / "model.etrecord").unlink(missing_ok=True)
-        inspector = Inspector.open(target)
-    except BaseException:
-        if folder is None:
-            shutil.rmtree(target, ignore_errors=True)
-        raise
-    inspector._capture.notes += notes
-    if folder is None:
-        weakref.finalize(inspector, shutil.rmtree, target, ignore_errors=True)
+                files, notes = export_into(writer.scratch, exported, plan)
+            steps = _example_steps(exported, inputs if isinstance(model, Mapping) else {"forward": inputs})
+            files, manifest = capture_runs(target, files, steps, settings, writer.scratch)
+            manifest = replace(manifest, options=manifest.options | {"backends": plan.backend_names}, notes=notes)
+            writer.commit(files, manifest, check=partial(join, extensions=plan.extensions))
+        inspector = Inspector.open(folder, extensions=plan.extensions)
+        weakref.finalize(inspector, temporary.pop_all().close)
     return inspector
 
 
-def write_model(
-    folder: Path, exported: Mapping[str, Any], runtime: str, backends: Sequence[Any], options: OptionValues
-) -> list[str]:
-    """Lower for a runtime; returns notes."""
-    if runtime == "executorch":
-        lower_with_executorch(folder, exported, backends)
-        return []
-    lowered = lower(exported, backends=backends, backend_options=options)
-    lowered.save(folder)
-    return lowered.notes
-
-
-def example_calls(exported: Mapping[str, Any], given: Mapping[str, Any] | None) -> list[Call]:
-    calls = []
+def _example_steps(exported: Mapping[str, Any], given: Mapping[str, Any] | None) -> list[Step]:
+    steps = []
     for name, program in exported.items():
         inputs = (given or {}).get(name)
+        takes_keywords = program.example_inputs is not None and bool(program.example_inputs[1])
         # A module was traced with the inputs that were given; an ExportedProgram may have been with others.
-        fits = isinstance(inputs, list | tuple) and (program.example_inputs is None or not program.example_inputs[1])
-        if not fits and program.example_inputs is None:
+        if isinstance(inputs, list | tuple) and not takes_keywords:
+            steps.append(Step(name, inputs))
+        elif program.example_inputs is not None:
+            steps.append(Step(name, program.example_inputs))
+        else:
             raise UsageError(name, "there are no inputs to run it on", "Pass a tuple of them.")
-        calls.append((name, inputs if fits else program.example_inputs))
-    return calls
-
-
-def split_options(backends: Sequence[Any], options: OptionValues) -> tuple[OptionValues, OptionValues]:
-    """Into those that lowering declares, and the rest."""
-    declared = {backend.name: backend.options for backend in map(find_lowering, backends)}
-    halves: tuple[dict[str, Any], dict[str, Any]] = {}, {}
-    for name, values in options.items():
-        for key, value in values.items():
-            halves[key not in declared.get(name, ())].setdefault(name, {})[key] = value
-    return halves
-
-
-def run_program(
-    program: str,
-    folder: PathLike,
-    settings: RunSettings,
-    *,
-    etrecord: Source | None,
-    data: Source | None,
-    inputs: Source | None,
-    methods: Sequence[str],
-) -> Inspector:
-    """Run a .pte file, or the one in a folder, and make a capture of it."""
-    files = find_files(program)
-    files.traces = []
-    files.candidates = {
-        role: found for role, found in files.candidates.items() if role in ("program", "record", "data")
-    }
-    capture = open_capture(files, etrecord=etrecord, data=data)
-    parsed, notes = capture.require_program("running"), []
-    default = "forward" if "forward" in parsed.methods else next(iter(parsed.methods), "forward")
-    if inputs is not None:
-        saved = [
-            (call.method or (methods[0] if methods else default), call.inputs) for call in read_calls(inputs).values()
-        ]
-        calls = [
-            (name, from_saved(method := method_named(parsed, name), method.inputs, values))
-            for name, values in saved
-            if not methods or name in methods
-        ]
-        if not calls:
-            raise UsageError(inputs, f"it has no call of {' or '.join(methods)}", "Check --method.")
-    else:
-        names = methods or [name for name, method in parsed.methods.items() if method.instructions] or [default]
-        calls = [(name, placeholder_inputs(method_named(parsed, name))) for name in names]
-        notes.append("Every input was all ones; --inputs FILE.npz gives real ones.")
-    with capture_folder(folder) as staging:
-        record_runs(staging, capture.files["model.pte"], capture.files.get("model.ptd"), calls, settings)
-        for name, blob in capture.files.items():
-            atomic.write(staging / name, [blob.data])
-        if (Path(folder) / "capture.json").exists():
-            for name in {"model.etrecord", "model.ptd"} - capture.files.keys():
-                (Path(folder) / name).unlink(missing_ok=True)
-    inspector = Inspector.open(folder)
-    inspector._capture.notes += notes
-    return inspector
+    return steps

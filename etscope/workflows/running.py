@@ -1,97 +1,87 @@
-"""Run a program on either runtime, and keep the result as a capture."""
+"""From a program to a capture."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
-
-from etscope.capture import manifest
-from etscope.capture.calls import FILE_NAME, SavedCall, write_calls
+from etscope.capture.calls import read_calls
+from etscope.capture.finding import CaptureFiles, Role, find_files
+from etscope.capture.opening import ReadSettings, read_capture
+from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
-from etscope.etdump.merge import select_blocks
-from etscope.etdump.reader import read_trace
-from etscope.etdump.trace import RUN_BLOCK
-from etscope.etdump.writer import encode_trace
-from etscope.files import atomic
 from etscope.files.atomic import PathLike
-from etscope.files.blob import Blob
-from etscope.runtime.signature import flatten
-from etscope.support import progress
-from etscope.targets import machine
-from etscope.targets.session import RunSettings, Session
-from etscope.tensors.torch_bridge import from_torch
+from etscope.files.blob import Blob, Source, open_blob
+from etscope.inspector.attribution.profile import Profile, join
+from etscope.inspector.opening import open_profile
+from etscope.program.bundle import program_in
+from etscope.program.model import Program
+from etscope.runtime.loading import method_named
+from etscope.runtime.signature import from_saved, placeholder_inputs
+from etscope.support.caller import option
+from etscope.targets.capturing import RunSettings, Step, capture_runs
+from etscope.targets.job import Target
 
-_OUR_TRACES = re.compile(r"trace(\d*|_tensors)\.etdp|debug\.bin")
-Call = tuple[str, Any]  # A method and its inputs.
+_ALL_ONES = "Every input was all ones; `etscope run --inputs FILE.npz` takes real ones."
 
 
-def record_runs(
-    folder: Path,
-    program: Blob,
-    data: Blob | None,
-    calls: list[Call],
+def run_program(
+    program: str,
+    folder: PathLike,
+    target: Target,
     settings: RunSettings,
-    options: dict[str, Any] | None = None,
-) -> None:
-    """Write the traces and `capture.json` into a staging folder. One run is all of `calls`, in order."""
-    session = Session(program, data, settings)
-    names = [name for name, _ in calls]
-    for turn in progress.track(range(settings.warmup + settings.runs), "Running"):
-        outputs = [session.call(name, inputs) for name, inputs in calls]
-        if turn == 0:
-            saved = [
-                SavedCall(name, as_data(inputs), as_data(results))
-                for (name, inputs), results in zip(calls, outputs, strict=True)
-            ]
-            write_calls(folder / FILE_NAME, saved)
-    session.save_trace(folder / "trace.etdp")
-    drop_warmup(folder / "trace.etdp", settings.warmup * len(calls))
-    in_force = {"warmup": settings.warmup, "tensors": settings.tensors, "backend_options": session.options_in_force()}
-    in_force |= {"threads": torch.get_num_threads()} if settings.runtime == "reference" else {}
-    facts = manifest.Manifest(
-        settings.runtime,
-        machine.cpu_name(),
-        machine.versions(settings.runtime),
-        in_force | (options or {}),
-        names * settings.runs,
+    *,
+    etrecord: Source | None,
+    data: Source | None,
+    inputs: Source | None,
+    methods: Sequence[str],
+) -> Profile:
+    """Run a .pte file, or the one in a folder, and make a capture of it."""
+    target.check_options(settings.backend_options)
+    model = _model_files(program, folder, etrecord, data)
+    parsed = read_capture(model, ReadSettings()).require_program("running")
+    saved = [] if inputs is None else [open_blob(inputs)]
+    steps = _saved_steps(parsed, saved[0], methods) if saved else _steps_on_ones(parsed, methods)
+    with writing_capture(folder, carried=model.besides_traces(), inputs=saved) as writer:
+        files, manifest = capture_runs(target, model, steps, settings, writer.scratch)
+        if not saved:
+            manifest = replace(manifest, notes=[_ALL_ONES])
+        writer.commit(files, manifest, check=partial(join, extensions=settings.extensions))
+    return open_profile(folder, extensions=settings.extensions)
+
+
+def _model_files(program: str, folder: PathLike, etrecord: Source | None, data: Source | None) -> CaptureFiles:
+    found = find_files(program)
+    bundle = found.only(Role.BUNDLE)
+    blob = program_in(bundle) if bundle else found.only(Role.PROGRAM)
+    if blob is None:
+        raise UsageError(found.name, "there is no program here", "Name a .pte file, or the folder that holds one.")
+    if os.path.isfile(program) and os.path.isdir(folder) and Path(program).parent.samefile(folder):
+        found = find_files(folder)  # The program stays where it is, and so do its record and weights.
+    return CaptureFiles(
+        name=found.name, program=blob, record=found.only(Role.RECORD, etrecord), data=found.only(Role.DATA, data)
     )
-    if settings.tensors != "off":
-        # In a new instance, so that a stateful method starts as the reference does.
-        session = Session(program, data, settings, capture=names)
-        for name, inputs in calls:
-            session.call(name, inputs)
-        session.save_trace(folder / "trace_tensors.etdp")
-        facts.tensor_methods = names
-    atomic.write(folder / manifest.FILE_NAME, facts.to_json())
 
 
-def as_data(values: Any) -> list[Any]:
-    return [from_torch(value) if isinstance(value, torch.Tensor) else value for value in flatten(values)]
+def _default_method(program: Program) -> str:
+    return "forward" if "forward" in program.methods else next(iter(program.methods), "forward")
 
 
-def drop_warmup(path: Path, count: int) -> None:
-    """Take the first runs out of a trace, and keep the loads."""
-    if count:
-        trace = read_trace(path.read_bytes())
-        is_run = trace.blocks.name == trace.strings.index(RUN_BLOCK.encode())
-        atomic.write(path, encode_trace(select_blocks(trace, ~is_run | (np.cumsum(is_run) > count))))
+def _saved_steps(program: Program, inputs: Blob, methods: Sequence[str]) -> list[Step]:
+    unnamed = methods[0] if methods else _default_method(program)
+    steps = []
+    for call in read_calls(inputs).values():
+        name = call.method or unnamed
+        if not methods or name in methods:
+            method = method_named(program, name)
+            steps.append(Step(name, from_saved(method, method.inputs, call.inputs)))
+    if not steps:
+        raise UsageError(inputs.name, f"it has no call of {' or '.join(methods)}", f"Check {option('method')}.")
+    return steps
 
 
-@contextmanager
-def capture_folder(folder: PathLike) -> Iterator[Path]:
-    """A staging folder whose files replace an earlier capture of ours in `folder`, and never anyone else's trace."""
-    target = Path(folder)
-    if (target / "trace.etdp").exists() and not (target / manifest.FILE_NAME).exists():
-        raise UsageError(folder, "this folder holds a trace that etscope did not make", "Choose another folder.")
-    with atomic.filling(folder) as staging:
-        yield staging
-        earlier = [*target.glob("trace*.etdp"), target / "debug.bin"] if (target / manifest.FILE_NAME).exists() else []
-        stale = [
-            path.name for path in earlier if _OUR_TRACES.fullmatch(path.name) and not (staging / path.name).exists()
-        ]
-    for name in stale:
-        (target / name).unlink(missing_ok=True)
+def _steps_on_ones(program: Program, methods: Sequence[str]) -> list[Step]:
+    working = [name for name, method in program.methods.items() if method.instructions]
+    names = methods or working or [_default_method(program)]
+    return [Step(name, placeholder_inputs(method_named(program, name))) for name in names]

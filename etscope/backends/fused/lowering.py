@@ -13,7 +13,7 @@ from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
 from etscope.etrecord.graph_reader import DTYPES
 from etscope.export.delegates import Lowering, Preprocessed, Region
 from etscope.extensions.backend_rules import Option
-from etscope.ops.kinds import is_random_op
+from etscope.ops import kinds
 from etscope.runtime.graph_runner import Unsupported, compile_node
 from etscope.tensors.data import TensorType
 from etscope.tensors.torch_bridge import from_torch
@@ -57,7 +57,7 @@ def _refusal(node: Node, graph: Graph) -> str | None:
         return "arithmetic on sizes stays in the program"
     if not node.target.startswith("aten."):
         return "it is not an ATen operator"
-    if is_random_op(node.op):
+    if node.operator in kinds.RANDOM:
         return "it draws random numbers"
     dtypes = [each.dtype for each in graph.types_of(node.inputs + node.outputs)]
     dtypes += [value.name for _, value in node.arguments if isinstance(value, Constant) and value.kind == "dtype"]

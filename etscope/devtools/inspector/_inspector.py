@@ -16,6 +16,7 @@ from etscope.etrecord.record import EDGE_GRAPH
 from etscope.files import atomic
 from etscope.inspector import inspector as native
 from etscope.inspector.attribution.sites import Site
+from etscope.inspector.inspector import profile_of
 from etscope.visualization.formats import to_delimited
 from etscope.visualization.terminal import table_text
 
@@ -54,7 +55,7 @@ class Inspector:
             debug_buffer=debug_buffer_path,
         )
         self._maker = BlockMaker(
-            self._native._timings, source, target, delegate_metadata_parser, delegate_time_scale_converter
+            profile_of(self._native).timings, source, target, delegate_metadata_parser, delegate_time_scale_converter
         )
 
     @cached_property

@@ -10,6 +10,7 @@ from etscope.devtools.inspector.numerical_comparator import L1Comparator, MSECom
 from etscope.errors import UsageError
 from etscope.etdump.trace import DELEGATE_CALL
 from etscope.etrecord.record import ATEN_GRAPH, EDGE_GRAPH, Record
+from etscope.inspector.inspector import profile_of
 from etscope.support.frames import records
 
 _BY_NAME: dict[str, Any] = {"MSE": MSEComparator, "L1": L1Comparator, "SNR": SNRComparator}
@@ -37,14 +38,14 @@ def numeric_gap(inspector: Any, distance: Any, reference_graph: str | None) -> p
     table = native.numerics(metrics={"pair": keep})
     if "inputs_differ" in table["status"].tolist():
         raise UsageError(
-            native._capture.name,
+            profile_of(native).capture.name,
             "the run did not have the record's inputs",
             "Call update_representative_inputs with those that it had.",
         )
-    record, last, names, stacks = native._capture.record, {}, {}, dict[str, Any]()
+    record, last, names, stacks = profile_of(native).capture.require_record("the gap"), {}, {}, dict[str, Any]()
     events = {
         (site.method, site.instruction): site.name
-        for site in native._timings.sites
+        for site in profile_of(native).timings.sites
         if site.kind in ("operator", "delegate")
     }
     original = {
@@ -52,7 +53,11 @@ def numeric_gap(inspector: Any, distance: Any, reference_graph: str | None) -> p
         for method in table["method"].unique()
     }
     for row in (row for row in records(table) if row["pair"] is not None and row["instruction"] is not None):
-        model, event = native._models[row["method"]], events.get((row["method"], row["instruction"]), DELEGATE_CALL)
+        model, event = (
+            profile_of(native).models[row["method"]],
+            events.get((row["method"], row["instruction"]), DELEGATE_CALL),
+        )
+        assert model.graph is not None
         handles = tuple(sorted(set(model.maps.handles.get(row["instruction"], ()))))
         nodes = {original[row["method"]].get(node.name, node.name): node for node in model.graph.nodes(handles)}
         stacks |= {name: node.stack_trace or None for name, node in nodes.items()}

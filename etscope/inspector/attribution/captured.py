@@ -9,9 +9,11 @@ import pandas as pd
 from etscope.errors import UsageError
 from etscope.etdump.debug_buffer import LoggedValue, logged_value
 from etscope.etdump.trace import DELEGATE_CALL, Origin, ValueKind
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.support.frames import TEXT, WHOLE, make_table
+from etscope.support.results import Table, unconverted
 from etscope.tensors.data import TensorType
 
 NOT_CAPTURED = (
@@ -80,7 +82,14 @@ def captured_values(timings: Timings, run: int) -> list[Captured]:
     return found
 
 
-def tensor_table(timings: Timings, run: int) -> pd.DataFrame:
+def tensor_table(profile: Profile, run: int | None) -> Table:
+    profile.capture.require_unchanged()
+    runs = profile.timings.runs
+    first_captured = next((each for each in range(len(runs)) if runs.values(each)), 0)
+    return unconverted(_tensors(profile.timings, first_captured if run is None else run))
+
+
+def _tensors(timings: Timings, run: int) -> pd.DataFrame:
     values = captured_values(timings, run)
     rows = [
         {

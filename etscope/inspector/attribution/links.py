@@ -8,7 +8,7 @@ from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
 from etscope.etrecord.record import MethodMap
 from etscope.inspector.attribution.listing import Entry, Listing, has_jumps
-from etscope.ops.kinds import is_quantization_op
+from etscope.ops import kinds
 
 # Passes that run after the record is taken add these, or turn other ops into them.
 _ADDED_LATER = frozenset(
@@ -99,7 +99,7 @@ def same_op(entry: Entry, nodes: list[Node]) -> list[Node]:
 
 
 def _conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | None:
-    if entry.op is None or entry.is_primitive or entry.op in _ADDED_LATER or is_quantization_op(entry.op):
+    if entry.op is None or entry.is_primitive or entry.op in _ADDED_LATER or entry.op in kinds.QUANTIZATION:
         return None
     if any(node.op in _DECOMPOSED_LATER or node.subgraphs for node in nodes):
         return None

@@ -17,6 +17,7 @@ class Entry:
 
     call: str
     op: str | None = None
+    namespace: str | None = None
     is_primitive: bool = False
     backend: str | None = None
     inputs: tuple[TensorType, ...] = ()
@@ -39,6 +40,7 @@ def list_program(method: Method) -> Listing:
         entry.outputs = tuple(tensor.type for tensor in tensors_among(method, access.writes))
         if isinstance(instruction, KernelCall):
             entry.op, entry.is_primitive = instruction.op, instruction.is_primitive
+            entry.namespace = instruction.operator.namespace
         elif isinstance(instruction, DelegateCall):
             entry.backend = method.delegates[instruction.delegate].backend
     return listing

@@ -1,7 +1,7 @@
 """Decide which method each run is. A trace does not say, so its instructions have to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,7 +28,9 @@ class Matching:
     notes: list[str] = field(default_factory=list)
 
 
-def match_runs(capture: Capture, runs: Runs, models: dict[str, MethodModel], stated: Sequence[str | None]) -> Matching:
+def match_runs(
+    capture: Capture, runs: Runs, models: Mapping[str, MethodModel], stated: Sequence[str | None]
+) -> Matching:
     """`stated` has, for each run, the method that the user or the manifest gave it, if any."""
     listings = [list_events(runs.keys[key] for key in runs.first_events(run)) for run in runs.examples]
     if models:
@@ -95,7 +97,7 @@ def _same_method(seen: Listing, known: Listing) -> bool:
 
 
 class _Judge:
-    def __init__(self, capture: Capture, runs: Runs, models: dict[str, MethodModel], detailed: bool) -> None:
+    def __init__(self, capture: Capture, runs: Runs, models: Mapping[str, MethodModel], detailed: bool) -> None:
         self._capture, self._runs, self._models = capture, runs, models
         self._detailed = detailed  # False if the runtime was told to time only whole methods.
 

@@ -7,6 +7,7 @@ from etscope.capture.opening import Capture
 from etscope.errors import MismatchError
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import MethodMap, Record
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.inspector.attribution.links import Links, link
 from etscope.inspector.attribution.listing import Listing, has_jumps, list_program
 from etscope.program.model import DelegateCall, Method
@@ -19,6 +20,7 @@ class MethodModel:
     name: str
     method: Method | None = None
     record: Record | None = None
+    extensions: Extensions = NO_EXTENSIONS
 
     @cached_property
     def maps(self) -> MethodMap:
@@ -59,14 +61,14 @@ class MethodModel:
         return links
 
 
-def method_models(capture: Capture) -> dict[str, MethodModel]:
+def method_models(capture: Capture, extensions: Extensions) -> dict[str, MethodModel]:
     program, record = capture.program, capture.record
     if program is None:
-        return {name: MethodModel(name, None, record) for name in (record.methods if record else ())}
+        return {name: MethodModel(name, None, record, extensions) for name in (record.methods if record else ())}
     if record and (strangers := record.methods.keys() - program.methods.keys()):
         cause = (
             f"this ETRecord is not the program's: it has a method {min(strangers)}, "
             f"and {program.name} has {', '.join(program.methods)}"
         )
         raise MismatchError(record.name, cause, WRONG_FILE_REMEDY)
-    return {name: MethodModel(name, method, record) for name, method in program.methods.items()}
+    return {name: MethodModel(name, method, record, extensions) for name, method in program.methods.items()}

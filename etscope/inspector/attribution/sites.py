@@ -15,6 +15,7 @@ from etscope.inspector.attribution.delegates import backend_of, explain
 from etscope.inspector.attribution.listing import Entry, list_events
 from etscope.inspector.attribution.model import WRONG_FILE_REMEDY, MethodModel
 from etscope.inspector.attribution.runs import WRAP, Key, Role, Runs
+from etscope.ops.names import OpName
 from etscope.tensors.data import TensorType
 
 UNDELEGATED, UNKNOWN_BACKEND = "undelegated", "unknown delegate"
@@ -39,6 +40,13 @@ class Site:
     details: dict[str, str] = field(default_factory=dict)
     parent_key: int | None = None  # The delegate event that includes this one.
     channels_last: bool = False
+    namespace: str | None = None  # The op's, where the program says.
+
+    @property
+    def operator(self) -> OpName | None:
+        if self.op is None:
+            return None
+        return OpName(self.namespace or (self.nodes[0].operator.namespace if self.nodes else None), self.op)
 
     @property
     def is_additive(self) -> bool:
@@ -107,6 +115,7 @@ class _Describer:
             self._model.graph,
         )
         site = Site(self._label, key.instruction, key.name, "operator", UNDELEGATED, entry.op)
+        site.namespace = entry.namespace
         site.inputs, site.outputs = entry.inputs, entry.outputs
         site.role = "folded" if key.name.endswith(FOLDED_SUFFIX) else None
         unnamed_view = False

@@ -1,6 +1,6 @@
 """The join: every event's site and self time. A run's self times add up to its `Method::execute`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from etscope.inspector.attribution.sites import Site, describe
 
 class Timings:
     def __init__(
-        self, capture: Capture, models: dict[str, MethodModel], run_methods: str | Sequence[str] | None
+        self, capture: Capture, models: Mapping[str, MethodModel], run_methods: str | Sequence[str] | None
     ) -> None:
         self.capture = capture
-        self.runs = runs = Runs(capture.require_trace())
+        assert capture.trace is not None
+        self.runs = runs = Runs(capture.trace)
         self.process = capture.process_of_block[runs.block]
         # A capture that etscope made keeps the run that captured tensors apart from the timed runs.
         with_values = np.isin(self.process, capture.process_of_block[runs.trace.debug.block[:1]])
@@ -162,7 +163,7 @@ class Timings:
         timed_processes = set(self.process[self.timed].tolist())
         loads = {at: time for at, time in loads.items() if self.capture.process_of_block[at] in timed_processes}
         alone = len(self.methods) == 1 and len(self.capture.program.methods if self.capture.program else "1") == 1
-        if self.capture.manifest and len(loads) == len(self.methods):  # etscope loads each method as it first runs it.
+        if self.capture.runtime and len(loads) == len(self.methods):  # etscope loads each method as it first runs it.
             return {method: float(loads[at]) for method, at in zip(self.methods, sorted(loads), strict=True)}
         first_of_method = self.ordinal() == 0
         times: dict[str, list[int]] = {}

@@ -1,7 +1,7 @@
 """The program's memory: its plan, its weights, and what the trace saw allocated."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,13 @@ from etscope.etrecord.layers import Layer, principal
 from etscope.etrecord.provenance import common_ancestor
 from etscope.inspector.attribution.delegates import event_reader, reading_payload
 from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.profile import Profile
 from etscope.program.dataflow import accesses
 from etscope.program.lifetimes import Lifetime, lifetimes
 from etscope.program.model import DelegateCall, Tensor
 from etscope.support.frames import FLAG, REAL, TEXT, WHOLE, make_table, records, with_notes
+from etscope.support.garbage import gc_paused
+from etscope.support.results import Table, unconverted
 
 VIEWS = ("tensor", "arena", "weights", "allocation")
 _TENSORS = {
@@ -39,7 +42,13 @@ _ARENAS = {
 _HUGE = 1 << 56
 
 
-def memory_table(capture: Capture, models: dict[str, MethodModel], by: str, method: str | None) -> pd.DataFrame:
+@gc_paused()
+def memory_table(profile: Profile, by: str, method: str | None) -> Table:
+    profile.capture.require_unchanged()
+    return unconverted(_memory(profile.capture, profile.models, by, method))
+
+
+def _memory(capture: Capture, models: Mapping[str, MethodModel], by: str, method: str | None) -> pd.DataFrame:
     if by not in VIEWS:
         raise UsageError("--by", f"{by} is not a view of memory", f"Choose one of {', '.join(VIEWS)}.")
     if by == "allocation":

@@ -13,6 +13,7 @@ from etscope.capture.opening import Capture
 from etscope.errors import UsageError
 from etscope.files.blob import Source, open_blob
 from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.numerics.comparison import Metrics
 from etscope.inspector.numerics.inputs import RunId, input_choices, saved_call
@@ -21,6 +22,7 @@ from etscope.inspector.numerics.rows import COLUMNS, covered_nodes, rows_of
 from etscope.inspector.numerics.run_check import RunCheck, RunChecker
 from etscope.inspector.numerics.thresholds import Thresholds
 from etscope.support.frames import REAL, make_table, records, with_notes
+from etscope.support.results import Table, unconverted
 
 MIN_COVERAGE = 0.9
 
@@ -38,8 +40,13 @@ class Request:
     samples: list[Any] = field(default_factory=list)  # Filled in for plots: (row, reference values, runtime values).
 
 
-def numerics(
-    capture: Capture, models: dict[str, MethodModel], timings: Timings | None, request: Request
+def numerics(profile: Profile, request: Request) -> Table:
+    profile.capture.require_unchanged()
+    return unconverted(_numerics(profile.capture, profile.models, profile.timings_if_any, request))
+
+
+def _numerics(
+    capture: Capture, models: Mapping[str, MethodModel], timings: Timings | None, request: Request
 ) -> pd.DataFrame:
     record, thresholds = capture.require_record("numerics"), Thresholds(request.min_snr_db)
     if clash := request.metrics.keys() & COLUMNS.keys():
@@ -93,10 +100,9 @@ def numerics(
     )
 
 
-def sampled_values(
-    capture: Capture, models: dict[str, MethodModel], timings: Timings | None, request: Request
-) -> pd.DataFrame:
-    numerics(capture, models, timings, request)
+def sampled_values(profile: Profile, request: Request) -> Table:
+    capture = profile.capture
+    numerics(profile, request)
     wanted = [
         each
         for each in request.samples
@@ -109,12 +115,12 @@ def sampled_values(
             "Take a name from the `node` column of numerics.",
         )
     row, reference, runtime = wanted[0]
-    return with_notes(pd.DataFrame({"reference": reference, "runtime": runtime}), [], row=row)
+    return unconverted(with_notes(pd.DataFrame({"reference": reference, "runtime": runtime}), [], row=row))
 
 
 def saved_inputs(capture: Capture, inputs: Source | None) -> tuple[dict[int, SavedCall] | None, str]:
     """Those that were named, or else those that etscope saved when it made the capture."""
-    own = capture.files.get("calls.npz") if capture.manifest and capture.bundle is None else None
+    own = capture.files.calls if capture.runtime and capture.bundle is None else None
     blob = open_blob(inputs) if inputs is not None else own
     calls = read_calls(blob) if blob else {}
     return (
@@ -126,7 +132,7 @@ def saved_inputs(capture: Capture, inputs: Source | None) -> tuple[dict[int, Sav
 
 def _runs_to_check(
     capture: Capture,
-    models: dict[str, MethodModel],
+    models: Mapping[str, MethodModel],
     timings: Timings | None,
     request: Request,
     saved: dict[int, SavedCall] | None,

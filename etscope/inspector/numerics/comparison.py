@@ -19,7 +19,7 @@ from etscope.inspector.numerics.observations import Observation
 from etscope.inspector.numerics.reference import Reference, quantization_step
 from etscope.inspector.numerics.scales import affine_of, is_quantizer
 from etscope.inspector.numerics.thresholds import Thresholds, precision_of
-from etscope.ops.kinds import is_random_op
+from etscope.ops import kinds
 from etscope.runtime.graph_runner import Unsupported, Values
 
 Metrics = Mapping[str, Callable[[Any, Any], float]]
@@ -86,7 +86,7 @@ class Comparison:
                     values.pop(name, None)
 
     def _evaluate(self, node: Node, pure: Values, local: Values) -> None:
-        if is_random_op(node.op) or "empty" in node.op:
+        if node.operator in kinds.RANDOM or node.operator in kinds.UNINITIALISED:
             self.failures[node] = f"{node.op} has no one right answer"
             return
         shared = all(pure.get(name) is local.get(name) for name in node.inputs)

@@ -8,6 +8,7 @@ from etscope.capture.opening import Capture
 from etscope.errors import UsageError
 from etscope.etrecord.record import EXAMPLE_INPUTS, REPRESENTATIVE_INPUTS
 from etscope.inspector.numerics.reference import Reference
+from etscope.program.bundle import cases_of
 from etscope.runtime.graph_runner import Values
 
 
@@ -46,7 +47,7 @@ def input_choices(
         )
         return
     if capture.bundle is not None:
-        cases, name = capture.bundle._cases_of(reference.method), capture.bundle.name
+        cases, name = cases_of(capture.bundle, reference.method), capture.bundle.name
         numbers = [run.bundled_case if run.bundled_case >= 0 else run.ordinal % max(len(cases), 1) for run in runs]
         if max(numbers) >= len(cases):
             raise UsageError(

@@ -8,16 +8,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
 import torch
 
-from etscope.capture.opening import Capture
 from etscope.errors import UsageError
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import Record
 from etscope.files.blob import Source
-from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.analysis import saved_inputs
 from etscope.inspector.numerics.float_weights import float_weight
 from etscope.inspector.numerics.inputs import RunId, input_choices
@@ -27,6 +25,7 @@ from etscope.inspector.numerics.scales import affine_of, is_quantizer
 from etscope.runtime.graph_runner import Unsupported, Values
 from etscope.support import progress
 from etscope.support.frames import REAL, TEXT, make_table
+from etscope.support.results import Table, unconverted
 
 _ACTIVATIONS = ("relu", "hardtanh", "clamp")
 _COLUMNS = {"method": TEXT, "module": TEXT, "op": TEXT, "source": TEXT} | dict.fromkeys(
@@ -43,12 +42,13 @@ class _Layer:
 
 
 def quantization_error(
-    capture: Capture,
-    models: dict[str, MethodModel],
+    profile: Profile,
     method: str | None,
     inputs: Source | None,
     float_etrecord: Source | None,
-) -> pd.DataFrame:
+) -> Table:
+    capture, models = profile.capture, profile.models
+    capture.require_unchanged()
     record = capture.require_record("--quantization")
     graphs = {name: model.graph for name, model in models.items() if method in (None, name) and model.graph}
     quantized = {
@@ -85,7 +85,7 @@ def quantization_error(
             *study.notes(),
         ]
     rows.sort(key=lambda row: (-round(row["regained_db"], 2), row["local_snr_db"]))
-    return make_table(rows, _COLUMNS, notes)
+    return unconverted(make_table(rows, _COLUMNS, notes))
 
 
 class _Study:

@@ -1,7 +1,7 @@
 """Run a delegate's payload, or a whole program, on the reference runtime to see tensors that the device did not log."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,6 @@ import torch
 from etscope.capture.opening import Capture
 from etscope.errors import EtscopeError
 from etscope.etdump.reader import read_trace
-from etscope.extensions import registry
 from etscope.extensions.backend_rules import check_options
 from etscope.files.blob import open_blob
 from etscope.inspector.attribution.model import MethodModel
@@ -76,7 +75,7 @@ def replay_delegate(
     call = model.method.instructions[instruction]
     assert isinstance(call, DelegateCall)
     delegate = model.method.delegates[call.delegate]
-    if (kind := registry.find("execution", delegate.backend)) is None:
+    if (kind := model.extensions.find("execution", delegate.backend)) is None:
         raise CannotReplay(f"the reference runtime has no {delegate.backend}")
     if any(value is None for value in inputs):
         raise CannotReplay("its inputs were not captured")
@@ -97,15 +96,17 @@ def replay_delegate(
         ) from error
 
 
-def replay_program(capture: Capture, models: dict[str, MethodModel], method: str, runs: list[list[Any]]) -> Timings:
+def replay_program(capture: Capture, models: Mapping[str, MethodModel], method: str, runs: list[list[Any]]) -> Timings:
     """The trace that the program makes here on these inputs, with every tensor."""
     program, tracer = capture.require_program("numerics with no captured tensors"), Tracer(tensors="all")
-    loaded = Program(program, Resources(program.name, capture.named_data)).load_method(method, tracer=tracer)
+    loaded = Program(program, Resources(program.name, capture.named_data, models[method].extensions)).load_method(
+        method, tracer=tracer
+    )
     for inputs in runs:
         loaded.execute(inputs)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         tracer.save(Path(folder, "trace.etdp"))
         trace, buffer = read_trace(Path(folder, "trace.etdp")), Path(folder, "debug.bin")
         made = replace(capture, trace=trace, process_of_block=np.zeros(len(trace.blocks.name), int), manifest=None)
-        made.debug_buffer = open_blob(buffer) if buffer.exists() else None
+        made = replace(made, debug_buffer=open_blob(buffer) if buffer.exists() else None)
     return Timings(made, models, [method])

@@ -1,5 +1,6 @@
 """Check one run of one method: gather its tensors, compare them, and tell a wrong input from a wrong layer."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +37,7 @@ class RunCheck:
 @dataclass
 class RunChecker:
     capture: Capture
-    models: dict[str, MethodModel]
+    models: Mapping[str, MethodModel]
     reference: Reference
     thresholds: Thresholds
     metrics: Metrics

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from etscope.capture.manifest import read_versioned_json
 from etscope.errors import FormatError
 from etscope.files.blob import Blob
+from etscope.files.text import decode_text, read_versioned_json
 from etscope.inspector.regression.sample import LAYER_FIELDS, TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track
 
 FORMAT, VERSION = "etscope-baseline", 1
@@ -18,8 +18,8 @@ _REMEDY = "Save it again with `etscope baseline save`, or restore it from versio
 
 def is_baseline(blob: Blob) -> bool:
     """Any JSON, or a file with merge markers in front, is taken for one, so that its faults get a fitting message."""
-    head = bytes(blob.data[:200]).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return FORMAT.encode() in head or bool(re.match(rb'\{\s*"', head))
+    head = decode_text(blob.data[:200])
+    return FORMAT in head or bool(re.match(r'\s*\{\s*"', head))
 
 
 def baseline_text(sample: Sample) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from etscope.errors import FormatError
 from etscope.files.blob import open_blob
-from etscope.files.kinds import as_log_text
+from etscope.files.text import decode_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -50,8 +50,7 @@ def read_budgets(source: Any) -> tuple[str, list[Budget]]:
         return "budgets", _budgets("budgets", source)
     blob = open_blob(source)
     try:
-        text = bytes(as_log_text(blob))
-        document = tomllib.loads(_decoded(text).replace("\r\n", "\n").replace("\r", "\n"))
+        document = tomllib.loads(decode_text(blob.data).replace("\r\n", "\n").replace("\r", "\n"))
     except (ValueError, RecursionError) as error:
         raise FormatError(blob.name, f"this is not valid TOML: {error}", "Correct that line.") from None
     tool = document.get("tool")
@@ -61,13 +60,6 @@ def read_budgets(source: Any) -> tuple[str, list[Budget]]:
         raise FormatError(blob.name, "tool.etscope is not a table", _EXAMPLE)
     _refuse_unknown(blob.name, document, ["budget"], _EXAMPLE)
     return blob.name, _budgets(blob.name, document.get("budget", []))
-
-
-def _decoded(text: bytes) -> str:
-    try:
-        return text.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return text.decode("cp1252", "replace")
 
 
 def _budgets(name: str, entries: Any) -> list[Budget]:

@@ -9,12 +9,13 @@ import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.inspector import Inspector
 from etscope.inspector.regression.budget_file import LIMITS, Budget, read_budgets
 from etscope.inspector.regression.sample import default_warmup
 from etscope.inspector.time.tables import match_module
 from etscope.support.frames import FLAG, REAL, TEXT, make_table, with_notes
+from etscope.support.results import Table, unconverted
 
 _COLUMNS = {
     "budget": TEXT,
@@ -35,7 +36,7 @@ _OP_SPELLINGS = {
 _Rows = Iterator[dict[str, Any]]
 
 
-def check_budgets(inspector: Inspector, source: Any) -> pd.DataFrame:
+def check_budgets(inspector: Profile, source: Any) -> Table:
     name, budgets = read_budgets(source)
     rows = []
     for number, budget in enumerate(budgets, 1):
@@ -45,15 +46,17 @@ def check_budgets(inspector: Inspector, source: Any) -> pd.DataFrame:
             for row in measurer.measure(key):
                 passed = bool(row["actual"] >= limit if key.startswith("min_") else row["actual"] <= limit)
                 rows.append({"budget": key, "module": budget.module, "limit": limit, "passed": passed} | row)
-    notes = inspector.notes if inspector._capture.trace is not None else []
-    return with_notes(
-        make_table(rows, _COLUMNS), notes, verdict="passed" if all(row["passed"] for row in rows) else "failed"
+    notes = inspector.notes if inspector.capture.trace is not None else []
+    return unconverted(
+        with_notes(
+            make_table(rows, _COLUMNS), notes, verdict="passed" if all(row["passed"] for row in rows) else "failed"
+        )
     )
 
 
 class _Measurer:
-    def __init__(self, inspector: Inspector, budget: Budget, subject: str) -> None:
-        self._inspector, self._capture, self._budget, self._subject = inspector, inspector._capture, budget, subject
+    def __init__(self, inspector: Profile, budget: Budget, subject: str) -> None:
+        self._inspector, self._capture, self._budget, self._subject = inspector, inspector.capture, budget, subject
 
     def measure(self, key: str) -> _Rows:
         if key in ("max_ms", "max_cycles"):
@@ -71,7 +74,7 @@ class _Measurer:
 
     def _sites(self) -> dict[str, list[Site]]:
         """The sites in scope, for each method that has some."""
-        timings, pattern = self._inspector._timings, self._budget.module
+        timings, pattern = self._inspector.timings, self._budget.module
         found: dict[str, list[Site]] = {name: [] for name in self._methods(timings.methods)}
         for site in timings.sites:
             inside = pattern is None or (site.layer.module is not None and match_module(site.layer.module, pattern))
@@ -92,7 +95,7 @@ class _Measurer:
 
     def _per_run(self, method: str, sites: list[Site]) -> np.ndarray:
         """[run, site] in ticks, after warm-up."""
-        timings, manifest = self._inspector._timings, self._capture.manifest
+        timings, manifest = self._inspector.timings, self._capture.manifest
         warmup = self._budget.warmup
         if warmup is None:
             counts = np.bincount(timings.process[timings.select(method)])
@@ -105,7 +108,7 @@ class _Measurer:
         )
 
     def _latency(self, unit: str) -> _Rows:
-        units = self._inspector._units
+        units = self._inspector.units
         for method, sites in self._sites().items():
             scale = {
                 site: (1.0, "cycles") if unit == "cycles" == (site.unit or units.ticks) else units.of(site.unit)
@@ -151,8 +154,8 @@ class _Measurer:
             }
 
     def _no_fallback(self) -> _Rows:
-        scoped, models = self._sites(), self._inspector._models.values()
-        known = {site.op for site in self._inspector._timings.sites} | {
+        scoped, models = self._sites(), self._inspector.models.values()
+        known = {site.op for site in self._inspector.timings.sites} | {
             node.op for model in models if model.graph for node in model.graph.owner
         }
         for name in self._budget.no_fallback or ():
@@ -182,16 +185,16 @@ class _Measurer:
     def _program_size(self) -> _Rows:
         self._capture.require_program("max_program_size")
         yield {
-            "actual": sum(
-                len(blob.data) for name, blob in self._capture.files.items() if name in ("model.pte", "model.ptd")
-            ),
+            "actual": self._capture.files.shipped_bytes,
             "unit": "bytes",
         }
 
     def _output_snr_db(self) -> _Rows:
-        table = self._inspector.numerics(method=self._budget.method)
+        from etscope.inspector.numerics.analysis import Request, numerics
+
+        table = numerics(self._inspector, Request(method=self._budget.method)).to_frame()
         for method, rows in table.groupby("method", sort=False):
-            graph = self._inspector._models[str(method)].graph
+            graph = self._inspector.models[str(method)].graph
             outputs = rows[rows["node"].isin(graph.graph.output_names if graph else ())]
             if outputs["snr_db"].isna().all():
                 raise UsageError(

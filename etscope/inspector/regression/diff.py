@@ -67,7 +67,7 @@ class Diff:
         return diff_text(self.rows, 120)
 
     def _repr_html_(self) -> str:
-        from etscope.visualization.notebook import diff_html
+        from etscope.visualization.comparisons import diff_html
 
         return diff_html(self.rows)
 

@@ -1,14 +1,13 @@
 """Open whatever was given as a side: a trace, a capture, a folder of captures, a baseline, an Inspector, or a list."""
 
 import os
-from pathlib import Path
 from typing import Any
 
-from etscope.capture.finding import find_files, list_folder
+from etscope.capture.finding import Role, captures_in, find_files
 from etscope.errors import UsageError
 from etscope.files import atomic
 from etscope.files.blob import open_blob
-from etscope.inspector.inspector import Inspector
+from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.regression.baseline import baseline_text, is_baseline, read_baseline
 from etscope.inspector.regression.sample import Sample, pooled, sample_of
 from etscope.support import progress
@@ -17,7 +16,7 @@ from etscope.support import progress
 def open_side(side: Any, warmup: int | None, options: dict[str, Any]) -> Sample:
     """`options` go to `Inspector.open`."""
     if isinstance(side, Inspector):
-        return sample_of(side._timings, side._units, warmup)
+        return sample_of(profile_of(side).timings, profile_of(side).units, warmup)
     if isinstance(side, list | tuple):
         if not side:
             raise UsageError("diff", "a side has no captures", "Give at least one.")
@@ -28,7 +27,7 @@ def open_side(side: Any, warmup: int | None, options: dict[str, Any]) -> Sample:
             shared = find_files(side)  # The program and record may lie once, beside the captures.
             defaults = {
                 option: shared.only(role, options.get(option))
-                for option, role in (("etrecord", "record"), ("pte", "program"))
+                for option, role in (("etrecord", Role.RECORD), ("pte", Role.PROGRAM))
             }
             return pooled(
                 os.fspath(side),
@@ -37,17 +36,6 @@ def open_side(side: Any, warmup: int | None, options: dict[str, Any]) -> Sample:
     elif is_baseline(side := open_blob(side)):
         return read_baseline(side)
     return open_side(Inspector.open(side, **options), warmup, options)
-
-
-def captures_in(folder: str | os.PathLike[str]) -> list[Path]:
-    """The captures inside a folder that is not one itself."""
-    files = find_files(folder)
-    if files.traces or "trace" in files.unreadable:
-        return []
-    inner = (path for path in list_folder(folder) if path.is_dir() or path.suffix == ".zip")
-    return [
-        path for path in inner if not path.is_dir() or (found := find_files(path)).traces or "trace" in found.unreadable
-    ]
 
 
 def save_baseline(captures: Any, path: atomic.PathLike, *, warmup: int | None = None, **options: Any) -> None:

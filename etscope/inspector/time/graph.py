@@ -8,9 +8,13 @@ import pandas as pd
 from etscope.backends.events import HOST_CLOCK
 from etscope.etrecord.graph import Node
 from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import UNDELEGATED, Site
+from etscope.inspector.time.tables import event_table
 from etscope.program.dataflow import accesses
 from etscope.support.frames import FLAG, REAL, TEXT, WHOLE, make_table, records
+from etscope.support.garbage import gc_paused
+from etscope.support.results import Table, unconverted
 
 _COLUMNS = {
     "method": TEXT,
@@ -26,7 +30,16 @@ _COLUMNS = {
 _COLUMNS |= {"constant": FLAG, "self_time": REAL, "unit": TEXT, "share": REAL, "values": TEXT}
 
 
-def graph_table(models: list[MethodModel], events: pd.DataFrame | None, sites: list[Site]) -> pd.DataFrame:
+@gc_paused()
+def graph_table(profile: Profile, selection: Selection) -> Table:
+    if profile.capture.program is None:
+        profile.capture.require_record("the graph")
+    timings = profile.timings_if_any
+    events = event_table(profile, selection) if timings else None
+    return unconverted(_graph(list(profile.models.values()), events, timings.sites if timings else []))
+
+
+def _graph(models: list[MethodModel], events: pd.DataFrame | None, sites: list[Site]) -> pd.DataFrame:
     """From the record, or else from the program's instructions.
 
     `events` is `by_event`'s table; `inputs` lists nodes.

@@ -1,15 +1,12 @@
 """How much work each layer is, from its shapes, beside the time that it typically takes."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import pandas as pd
 
-from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.attribution.timings import Timings
-from etscope.inspector.attribution.units import Units
+from etscope.inspector.time.typical_run import typical_runs
 from etscope.support.frames import REAL, TEXT, WHOLE, make_table
+from etscope.support.results import Table, unconverted
 
 MATRIX_OPS = ("linear", "addmm", "mm", "bmm", "matmul")
 _COLUMNS = {
@@ -23,51 +20,6 @@ _COLUMNS = {
     "share": REAL,
 }
 _COLUMNS |= dict.fromkeys(("flops", "bytes", "flops_per_byte", "gflops", "gb_per_second"), REAL)
-
-
-@dataclass
-class Steady:
-    """A method's typical run on the host's clock, in ticks."""
-
-    method: str
-    sites: list[Site]
-    runs: np.ndarray
-    by_run: np.ndarray  # [run, site], the first run included.
-    time: dict[Site, float]
-    total: float
-
-    def share(self, sites: list[Site]) -> float:
-        return sum(self.time[site] for site in sites) / self.total
-
-
-def steady_state(timings: Timings, selected: np.ndarray) -> list[Steady]:
-    """Medians, so that one cold or disturbed run does not pass for a slow layer."""
-    found = []
-    for number, method in enumerate(timings.methods):
-        runs = np.flatnonzero(selected & (timings.method_of_run == number))
-        own = [
-            index
-            for index, site in enumerate(timings.sites)
-            if site.method == method and site.clock == HOST_CLOCK and site.is_additive
-        ]
-        if len(runs):
-            column = np.full(len(timings.sites), -1)
-            column[own] = np.arange(len(own))
-            matrix, sites = timings.per_run(runs, column, len(own)), [timings.sites[index] for index in own]
-            warm = matrix[len(runs) > 1 :]
-            median = np.median(np.ascontiguousarray(warm.T), axis=1)
-            typical = np.where(median > 0, median, warm.mean(axis=0)).clip(min=0)
-            found.append(
-                Steady(
-                    method,
-                    sites,
-                    runs,
-                    matrix,
-                    dict(zip(sites, typical.tolist(), strict=True)),
-                    float(typical.sum()) or 1.0,
-                )
-            )
-    return found
 
 
 def work_of(site: Site) -> tuple[float, float] | None:
@@ -90,7 +42,8 @@ def work_of(site: Site) -> tuple[float, float] | None:
     return (2.0 * multiplies, float(sum(each.nbytes for each in tensors))) if multiplies else None
 
 
-def roofline_table(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:
+def roofline_table(profile: Profile, selection: Selection) -> Table:
+    timings, selected, units = profile.timings, profile.select(selection), profile.units
     (divisor, unit), rows = units.of(), []
     calls = dict(
         zip(
@@ -99,7 +52,7 @@ def roofline_table(timings: Timings, selected: np.ndarray, units: Units) -> pd.D
             strict=True,
         )
     )
-    for steady in steady_state(timings, selected) if unit == "ms" else ():
+    for steady in typical_runs(timings, selected) if unit == "ms" else ():
         for site in steady.sites:
             if (work := work_of(site)) and (time := steady.time[site] / divisor) > 0:
                 flops, moved = (each * calls[site] / len(steady.runs) for each in work)
@@ -120,4 +73,4 @@ def roofline_table(timings: Timings, selected: np.ndarray, units: Units) -> pd.D
                     }
                 )
     notes = [] if rows else ["No convolution or matrix product has fixed, known shapes and a time in seconds."]
-    return make_table(rows, _COLUMNS, notes)
+    return unconverted(make_table(rows, _COLUMNS, notes))

@@ -6,8 +6,11 @@ from typing import Any
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.time.tables import additive_rows
+from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
+from etscope.inspector.time.tables import additive_rows, event_table, time_table
+from etscope.ops.names import short_op
 from etscope.support.frames import REAL, TEXT, make_table, records
+from etscope.support.garbage import gc_paused
 
 
 @dataclass
@@ -25,8 +28,11 @@ class Summary:
     notes: list[str]
 
 
-def summarise(name: str, methods: pd.DataFrame, events: pd.DataFrame, top: int, notes: list[str]) -> Summary:
-    rows = additive_rows(events)
+@gc_paused()
+def summarise(profile: Profile, selection: Selection = ALL_RUNS, *, top: int = 10, unit: str = "ms") -> Summary:
+    name, notes = profile.capture.name, profile.notes
+    methods = time_table(profile, "method", selection, unit=unit).rows
+    rows = additive_rows(event_table(profile, selection, unit))
     return Summary(
         name,
         [_method(each, [row for row in rows if row["method"] == each["method"]], top) for each in records(methods)],
@@ -61,10 +67,6 @@ def _method(latency: dict[str, Any], rows: list[dict[str, Any]], top: int) -> Me
     ranked = sorted(layers.values(), key=lambda layer: (layer["clock"] == HOST_CLOCK, -layer["share"]))[:top]
     columns = {"layer": TEXT, "ops": TEXT, "self_time": REAL, "unit": TEXT, "share": REAL, "source": TEXT}
     return MethodSummary(latency, shares, backends, make_table(ranked, columns))
-
-
-def short_op(op: str) -> str:
-    return op.replace("_native_batch_norm_legit_no_training", "batch_norm")
 
 
 def _label(row: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """The tables of `inspect`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -10,12 +11,59 @@ import pandas as pd
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
 from etscope.etrecord.provenance import ancestors
+from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.runs import Role
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import NANOSECONDS, Units
 from etscope.support.frames import REAL, TEXT, WHOLE, column, make_table, records
+from etscope.support.garbage import gc_paused
+from etscope.support.results import Table
 
 _QUANTILES = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "min": 0.0, "max": 1.0}
+
+
+GROUPINGS = ("event", "op", "module", "source", "backend", "method", "run", "span")
+
+
+@gc_paused()
+def time_table(
+    profile: Profile,
+    by: str,
+    selection: Selection,
+    *,
+    top: int | None = None,
+    unit: str = "ms",
+    group: str | Sequence[str] = (),
+) -> Table:
+    if by not in GROUPINGS:
+        raise UsageError("--by", f"{by} is not a grouping", f"Choose one of {', '.join(GROUPINGS)}.")
+    if top is not None and top < 1:
+        raise UsageError("--top", f"{top} rows is too few", "Give 1 or more.")
+    if group and by != "module":
+        raise UsageError("--group", "it merges modules", "Use it with --by module.")
+    arguments = profile.timings, profile.select(selection), replace(profile.units, wanted=unit)
+    if by in ("method", "run", "span"):
+        table = {"method": by_method, "run": by_run, "span": by_span}[by](*arguments)
+        if top is not None:
+            table = table.nlargest(top, "mean_time" if by == "span" else "total_time").reset_index(drop=True)
+        return Table(rows=table, notes=profile.notes)
+    table = event_table(profile, selection, unit)
+    if by == "module":
+        table = by_module(table, [group] if isinstance(group, str) else group)
+    elif by != "event":
+        table = by_column(table, by)
+    return Table(rows=costliest_first(table, top), notes=profile.notes)
+
+
+def event_table(profile: Profile, selection: Selection, unit: str = "ms") -> pd.DataFrame:
+    """In program order, and indexed by site number. The last one is kept, since a report asks several times."""
+    key = selection, unit
+    if key not in profile.last_event_table:
+        table = by_event(profile.timings, profile.select(selection), replace(profile.units, wanted=unit))
+        profile.last_event_table.clear()
+        profile.last_event_table[key] = table
+        return table
+    return profile.last_event_table[key]
 
 
 def by_event(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:

@@ -1,14 +1,18 @@
 """Runs laid out in time."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
+from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.runs import WRAP, Role
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import Units
 from etscope.support.frames import TEXT, WHOLE, column
+from etscope.support.results import Table
 
 _LEVELS = {
     Role.WHOLE: "run",
@@ -27,7 +31,13 @@ def typical_run(timings: Timings, selected: np.ndarray) -> int:
     return int(runs[np.argsort(timings.total[runs])[(len(runs) - 1) // 2]])
 
 
-def timeline_table(timings: Timings, run: int, units: Units) -> pd.DataFrame:
+def timeline_table(profile: Profile, run: int | None, selection: Selection, *, unit: str = "ms") -> Table:
+    """Indexed by site number."""
+    chosen = typical_run(profile.timings, profile.select(selection)) if run is None else run
+    return Table(rows=_timeline(profile.timings, chosen, replace(profile.units, wanted=unit)))
+
+
+def _timeline(timings: Timings, run: int, units: Units) -> pd.DataFrame:
     """Every event of a run, parents first.
 
     `start` counts from the run's start, or on another clock from its first event.

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.time.roofline import Steady
+from etscope.inspector.time.typical_run import TypicalRun
 
 
 @dataclass
@@ -13,11 +13,11 @@ class Finding:
     site: Site | None = None  # The costliest place where it shows.
 
 
-def about(steady: Steady, sites: list[Site], finding: str, evidence: str, advice: str) -> Finding:
+def about(steady: TypicalRun, sites: list[Site], finding: str, evidence: str, advice: str) -> Finding:
     return Finding(finding, steady.share(sites), evidence, advice, max(sites, key=steady.time.__getitem__))
 
 
-def op_list(steady: Steady, sites: list[Site], count: int = 3) -> str:
+def op_list(steady: TypicalRun, sites: list[Site], count: int = 3) -> str:
     """The costliest ops among `sites`, as "3 × mean, permute_copy"."""
     groups: dict[str, list[Site]] = {}
     for site in sites:

@@ -7,9 +7,10 @@ from etscope.etrecord.graph import NOT_DELEGATED_KEY
 from etscope.inspector.attribution.delegates import event_reader
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.time.roofline import MATRIX_OPS, Steady, work_of
+from etscope.inspector.time.roofline import MATRIX_OPS, work_of
+from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.triage.finding import Finding, about, op_list
-from etscope.ops.kinds import is_quantization_op, is_random_op
+from etscope.ops import kinds
 from etscope.program.dataflow import constant_instructions
 
 ONE_LAYER, SPREAD_OUT = 0.05, 0.10  # The least share worth a finding.
@@ -19,7 +20,7 @@ _COPIES = frozenset(["clone", "_clone_dim_order", "copy", "copy_", "cat"])
 
 class LayerFindings:
     def __init__(
-        self, steady: Steady, model: MethodModel | None, reference_runtime: bool, captured_tensors: bool
+        self, steady: TypicalRun, model: MethodModel | None, reference_runtime: bool, captured_tensors: bool
     ) -> None:
         self._steady, self._model, self._reference_runtime, self._captured_tensors = (
             steady,
@@ -41,7 +42,7 @@ class LayerFindings:
             "Fold them at export: run constant_prop_pass on the edge program, or keep the result in a buffer.",
         )
         yield from self._group(
-            lambda site: site.role == "conversion" or is_quantization_op(site.op or ""),
+            lambda site: site.role == "conversion" or site.operator in kinds.QUANTIZATION,
             SPREAD_OUT,
             "quantize and dequantize",
             "convert between float and integers",
@@ -86,7 +87,7 @@ class LayerFindings:
             yield about(self._steady, sites, finding, f"{op_list(self._steady, sites)}: these {does}.", advice)
 
     def _is_constant(self, site: Site) -> bool:
-        if site.kind != "operator" or site.role == "folded" or is_random_op(site.op or ""):
+        if site.kind != "operator" or site.role == "folded" or site.operator in kinds.RANDOM:
             return False
         graph = self._model.graph if self._model else None
         return site.instruction in self._constant or bool(

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.time.roofline import Steady
+from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.triage.finding import Finding
 
 _FEW, _ENOUGH = 4, 15
 _LIFETIME = 100  # A first run's cost is spread over at least this many.
 
 
-def run_findings(steady: Steady, process: np.ndarray, was_first: np.ndarray) -> Iterator[Finding]:
+def run_findings(steady: TypicalRun, process: np.ndarray, was_first: np.ndarray) -> Iterator[Finding]:
     """`process` and `was_first` describe each of `steady.runs`."""
     totals = steady.by_run.sum(axis=1)
     warm = np.flatnonzero(~was_first)

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import Units
-from etscope.inspector.time.roofline import Steady
+from etscope.inspector.time.typical_run import TypicalRun, typical_runs
 from etscope.inspector.triage.layers import LayerFindings
 from etscope.inspector.triage.runs import run_findings
-from etscope.support.frames import REAL, TEXT, WHOLE, make_table
+from etscope.support.frames import REAL, TEXT, WHOLE, make_table, records, with_notes
+from etscope.support.garbage import gc_paused
+from etscope.support.results import Table, unconverted
 
 _FINDINGS = {
     "finding": TEXT,
@@ -26,7 +29,19 @@ _FINDINGS = {
 }
 
 
-def findings_table(timings: Timings, methods: list[Steady]) -> pd.DataFrame:
+@gc_paused()
+def triage(profile: Profile, selection: Selection) -> Table:
+    typical = typical_runs(profile.timings, profile.select(selection))
+    delegation = records(_delegation(profile.timings, typical, profile.units))
+    return unconverted(with_notes(findings_table(profile.timings, typical), profile.notes, delegation=delegation))
+
+
+def delegation_table(profile: Profile, selection: Selection) -> Table:
+    typical = typical_runs(profile.timings, profile.select(selection))
+    return Table(rows=_delegation(profile.timings, typical, profile.units), notes=profile.notes)
+
+
+def findings_table(timings: Timings, methods: list[TypicalRun]) -> pd.DataFrame:
     manifest, ordinal, rows = timings.capture.manifest, timings.ordinal(), list[dict[str, Any]]()
     for steady in methods:
         tensors = bool(timings.runs.has_tensors[steady.runs].any())
@@ -50,7 +65,7 @@ def findings_table(timings: Timings, methods: list[Steady]) -> pd.DataFrame:
     return make_table(sorted(rows, key=lambda row: -row["share"]), _FINDINGS)
 
 
-def delegation_table(timings: Timings, methods: list[Steady], units: Units) -> pd.DataFrame:
+def _delegation(timings: Timings, methods: list[TypicalRun], units: Units) -> pd.DataFrame:
     """An op that was fused into a kernel counts as delegated, with no time of its own."""
     (divisor, unit), rows = units.of(), list[dict[str, Any]]()
     for steady in methods:

@@ -6,12 +6,16 @@ import numpy as np
 import pandas as pd
 
 from etscope.errors import EtscopeError
-from etscope.inspector.inspector import Inspector
+from etscope.inspector.attribution.profile import Selection
+from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.regression.diff import diff
+from etscope.inspector.time.summary import summarise
+from etscope.inspector.time.tables import event_table
+from etscope.inspector.time.timeline import timeline_table
 from etscope.support.frames import records
 from etscope.visualization.comparisons import method_line
 from etscope.visualization.module_tree import along_timeline, icicle
-from etscope.visualization.verdicts import numerics_headline
+from etscope.visualization.numerics import numerics_headline
 
 _LATENCY_POINTS, _MAX_TIMELINE_EVENTS, _MAX_TENSORS = 60, 30_000, 3000
 
@@ -26,17 +30,17 @@ def columns(table: pd.DataFrame | list[dict[str, Any]], names: str) -> dict[str,
 
 
 def report_data(inspector: Inspector, baseline: Any, warmup: int, values: bool) -> dict[str, Any]:
-    capture, notes = inspector._capture, inspector.notes
+    capture, notes = profile_of(inspector).capture, inspector.notes
     events, summary, findings = (
-        inspector._events(warmup=warmup),
-        inspector._summary(warmup=warmup),
+        event_table(profile_of(inspector), Selection(warmup=warmup)),
+        summarise(profile_of(inspector), Selection(warmup=warmup)),
         inspector.triage(warmup=warmup),
     )
     stacks: dict[str, int] = {}
     events = events.assign(
         site=events.index,
         stack=[
-            stacks.setdefault(inspector._timings.sites[number].layer.stack_trace, len(stacks))
+            stacks.setdefault(profile_of(inspector).timings.sites[number].layer.stack_trace, len(stacks))
             for number in events.index
         ],
     )
@@ -57,7 +61,7 @@ def report_data(inspector: Inspector, baseline: Any, warmup: int, values: bool) 
         "findings": records(findings),
         "delegation": findings.attrs["delegation"],
     }
-    if capture.program or any(model.graph for model in inspector._models.values()):
+    if capture.program or any(model.graph for model in profile_of(inspector).models.values()):
         data["graph"] = columns(
             inspector.graph(warmup=warmup),
             "method node op module inputs outputs backend delegate constant self_time unit share values",
@@ -74,7 +78,7 @@ def report_data(inspector: Inspector, baseline: Any, warmup: int, values: bool) 
             "notes": tensors.attrs["notes"]
             + [f"Only the {_MAX_TENSORS:,} largest tensors are drawn."] * (len(tensors) > _MAX_TENSORS),
         }
-    if capture.record and capture.debug_buffer and inspector._timings.runs.trace.is_tensor().any():
+    if capture.record and capture.debug_buffer and profile_of(inspector).timings.runs.trace.is_tensor().any():
         try:
             data["numerics"] = _numerics(inspector, values)
         except EtscopeError as error:
@@ -96,7 +100,10 @@ def report_data(inspector: Inspector, baseline: Any, warmup: int, values: bool) 
 def _of_method(
     inspector: Inspector, method: str, modules: pd.DataFrame, runs: pd.DataFrame, warmup: int
 ) -> dict[str, Any]:
-    own, timeline = modules[modules["method"] == method], inspector._timeline(None, method, warmup, "ms")
+    own, timeline = (
+        modules[modules["method"] == method],
+        timeline_table(profile_of(inspector), None, Selection(method=method, warmup=warmup)).rows,
+    )
     clock = (
         own[own["module"].notna()]["clock"].value_counts().idxmax()
         if own["module"].notna().any()

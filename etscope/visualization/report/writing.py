@@ -11,7 +11,7 @@ import jinja2
 
 from etscope import __version__
 from etscope.files import atomic
-from etscope.inspector.inspector import Inspector
+from etscope.inspector.inspector import Inspector, profile_of
 from etscope.support.frames import strict
 from etscope.visualization.report.data import report_data
 from etscope.visualization.text import printable
@@ -34,7 +34,7 @@ def write_report(
     ).replace("<", "\\u003c")
     template = jinja2.Environment(autoescape=True).from_string((assets / "page.html").read_text("utf-8"))
     page = template.render(
-        title=printable(PurePath(inspector._capture.name).name or "capture"),
+        title=printable(PurePath(profile_of(inspector).capture.name).name or "capture"),
         version=__version__,
         style=(assets / "page.css").read_text("utf-8"),
         script=script,

@@ -1,0 +1,57 @@
+"""How far an output may be from the expected one."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from etscope.errors import UsageError
+from etscope.program.bundle import Bundle
+from etscope.support.caller import option
+from etscope.tensors.dtypes import BY_NAME
+
+
+class Tolerance(NamedTuple):
+    rtol: float
+    atol: float
+
+
+# Wide enough for kernels that sum in another order. Integers and bools must be equal.
+_DEFAULTS = {
+    "float64": Tolerance(1e-7, 1e-7),
+    "float32": Tolerance(1e-4, 1e-4),
+    "float16": Tolerance(1e-2, 1e-2),
+    "bfloat16": Tolerance(5e-2, 5e-2),
+}
+_EXACT = Tolerance(0.0, 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerances:
+    rtol: float | None = None
+    atol: float | None = None
+    special: Mapping[str | int, tuple[float, float]] = field(default_factory=dict)
+
+    def of(self, method: str, output: int, dtype: str) -> Tolerance:
+        """The narrowest key that fits wins."""
+        special = {str(key): value for key, value in self.special.items()}
+        for key in (f"{method}:{output}", str(output), dtype):
+            if key in special:
+                return Tolerance(*special[key])
+        default = _DEFAULTS.get(dtype, _EXACT)
+        return Tolerance(
+            rtol=default.rtol if self.rtol is None else self.rtol,
+            atol=default.atol if self.atol is None else self.atol,
+        )
+
+    def check(self, bundle: Bundle) -> None:
+        valid = set(BY_NAME)
+        for suite in bundle.suites:
+            outputs = max((len(case.expected_outputs) for case in suite.test_cases), default=0)
+            valid |= {key for index in range(outputs) for key in (f"{suite.method_name}:{index}", str(index))}
+        if unknown := {str(key) for key in self.special} - valid:
+            cause = f"{min(unknown)} is no dtype or output of {bundle.name}"
+            raise UsageError(option("tolerances"), cause, "Name one like float16, 0 or forward:0.")
+        numbers = [self.rtol or 0, self.atol or 0, *(each for pair in self.special.values() for each in pair)]
+        if not all(0 <= number < math.inf for number in numbers):
+            raise UsageError(option("tolerances"), "a tolerance is negative or not finite", "Give 0 or more.")

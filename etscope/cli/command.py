@@ -1,0 +1,88 @@
+"""What every command has: groups of options, `--debug`, messages in its own flags, and a guard on its inputs."""
+
+import functools
+import inspect
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from typing import Annotated, Any
+
+import typer
+
+from etscope.cli.output import say
+from etscope.errors import UsageError
+from etscope.support.caller import running_command
+
+_LOG_FORMAT = "%(relativeCreated)7.0f ms %(name)s: %(message)s"
+_etscope_log = logging.getLogger("etscope")
+
+
+def _turn_on_log(wanted: bool) -> None:
+    if wanted:
+        _etscope_log.setLevel(logging.DEBUG)
+
+
+DebugOption = Annotated[
+    bool,
+    typer.Option("--debug", callback=_turn_on_log, is_eager=True, help="Show the log, and the traceback of an error."),
+]
+
+
+class _TerminalHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        for line in self.format(record).split("\n"):
+            say(line)
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    handler = _TerminalHandler()
+    handler.setFormatter(logging.Formatter(_LOG_FORMAT))
+    level, propagates = _etscope_log.level, _etscope_log.propagate
+    _etscope_log.addHandler(handler)
+    _etscope_log.setLevel(logging.WARNING)
+    _etscope_log.propagate = False  # ExecuTorch gives the root logger a handler of its own.
+    try:
+        yield
+    finally:
+        _etscope_log.removeHandler(handler)
+        _etscope_log.setLevel(level)
+        _etscope_log.propagate = propagates
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Present each dataclass parameter to typer as its fields, so that commands can share a set of options."""
+    declared = inspect.signature(function).parameters.values()
+    groups: dict[str, Any] = {each.name: each.annotation for each in declared if is_dataclass(each.annotation)}
+    parameters = [_keyword(each.name, each.annotation, each.default) for each in declared if each.name not in groups]
+    parameters += [_keyword(each.name, each.type, each.default) for group in groups.values() for each in fields(group)]
+    parameters += [_keyword("debug", DebugOption, False), _keyword("context", typer.Context)]
+
+    @functools.wraps(function)
+    def wrapper(*, debug: bool, context: typer.Context, **values: Any) -> None:
+        with running_command({flag for parameter in context.command.params for flag in parameter.opts}):
+            _refuse_to_replace_an_input(values)
+            for name, group in groups.items():
+                values[name] = group(**{each.name: values.pop(each.name) for each in fields(group)})
+            function(**values)
+
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def _keyword(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _refuse_to_replace_an_input(values: Mapping[str, Any]) -> None:
+    output = values.get("output")
+    if output is None or not os.path.isfile(output):
+        return
+    for name, value in values.items():
+        given = value if isinstance(value, list) else [value]
+        files = [each for each in given if isinstance(each, str) and os.path.isfile(each)]
+        if name != "output" and any(os.path.samefile(each, output) for each in files):
+            raise UsageError(output, "this is an input, and the output would replace it", "Name another file.")

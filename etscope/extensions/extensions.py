@@ -1,0 +1,70 @@
+"""A user's own operators and backends, as one value for all that lowers, runs or replays a program."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+from etscope.errors import UsageError
+from etscope.extensions import registry
+from etscope.extensions.registry import Part
+
+_PARTS = ("lowering", "execution", "events")
+
+
+@dataclass(frozen=True)
+class Extensions:
+    """Operators and backends that neither etscope nor an entry point provides.
+
+    Args:
+        operators: Functions from inputs to outputs, by names such as "mylib::scale". Those that are registered
+            with `torch.library` are found without this.
+        backends: `Lowering`, `Backend` and `EventReader` classes.
+    """
+
+    operators: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    backends: Iterable[type] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "backends", tuple(dict.fromkeys(self.backends)))
+        for backend in self.backends:
+            if not _is_backend_part(backend):
+                raise UsageError(
+                    "backends",
+                    f"{backend!r} is not a Lowering, Backend or EventReader class with an `id`",
+                    "Pass the class itself, not an instance.",
+                )
+
+    @classmethod
+    def of_module(cls, module: ModuleType) -> "Extensions":
+        """The backend classes and Extensions that a module holds."""
+        members = list(vars(module).values())
+        found = cls(backends=[each for each in members if _is_backend_part(each)])
+        for each in members:
+            if isinstance(each, Extensions):
+                found += each
+        return found
+
+    def __add__(self, other: "Extensions") -> "Extensions":
+        return Extensions({**self.operators, **other.operators}, (*self.backends, *other.backends))
+
+    def find(self, part: Part, name: str) -> Any | None:
+        """The class for one part of a backend: the user's, or else a built-in or installed one."""
+        return dict(self._own(part)).get(name) or registry.find(part, name)
+
+    def names(self, part: Part) -> list[str]:
+        return list(dict.fromkeys([*registry.names(part), *dict(self._own(part))]))
+
+    def _own(self, part: Part) -> Iterator[tuple[str, type]]:
+        """Lowerings go by the name that users type, and the rest by the id that programs store."""
+        backend: Any
+        for backend in self.backends:
+            if backend.part == part:
+                yield (backend.name if part == "lowering" else backend.id), backend
+
+
+NO_EXTENSIONS = Extensions()
+
+
+def _is_backend_part(value: Any) -> bool:
+    return isinstance(value, type) and getattr(value, "part", None) in _PARTS and hasattr(value, "id")

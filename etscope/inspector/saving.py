@@ -1,0 +1,28 @@
+"""Write a Profile's capture into a folder, with all that it takes to reopen with the same results."""
+
+from dataclasses import replace
+from functools import partial
+
+from etscope.capture.manifest import Manifest
+from etscope.capture.writing import writing_capture
+from etscope.files.atomic import PathLike
+from etscope.inspector.attribution.profile import Profile, join
+
+
+def save_profile(profile: Profile, folder: PathLike) -> None:
+    capture = profile.capture
+    settings = capture.settings
+    stated = settings.run_methods or ()
+    manifest = replace(
+        capture.manifest or Manifest(),
+        ticks=settings.ticks or "",
+        clock_hz=settings.clock_hz,
+        stated_methods=stated.split(",") if isinstance(stated, str) else list(stated),
+        salvage=settings.salvage,
+        from_console_log=capture.from_console_log,
+    )
+    carried = [*capture.files.traces, *capture.files.besides_traces()]
+    for blob in carried:
+        blob.require_unchanged()
+    with writing_capture(folder, carried=carried) as writer:
+        writer.commit(capture.files, manifest, check=partial(join, extensions=profile.extensions))

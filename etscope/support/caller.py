@@ -1,0 +1,63 @@
+"""Speak of an option as the caller knows it: as a flag of the command that is running, or as a Python argument."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+# The flags that are not simply their argument's name.
+_FLAGS = {
+    "backend_options": "--option",
+    "backends": "--backend",
+    "extensions": "--import",
+    "min_snr_db": "--min-snr",
+    "tolerances": "--tolerance",
+}
+_PLACEHOLDER = re.compile(r"\{(\w+)(?:=([^{}]+))?\}")
+_flags_of_command: ContextVar[Collection[str] | None] = ContextVar("flags_of_command", default=None)
+
+
+@contextmanager
+def running_command(flags: Collection[str]) -> Iterator[None]:
+    token = _flags_of_command.set(flags)
+    try:
+        yield
+    finally:
+        _flags_of_command.reset(token)
+
+
+def option(name: str) -> str:
+    """`--clock-hz` or `clock_hz`. For an option that the caller gave, such as the subject of an error."""
+    return name if _flags_of_command.get() is None else _flag(name)
+
+
+def hint(template: str, otherwise: str = "") -> str:
+    """Advice that names options as `{pte}` or `{ticks=cycles}`; `otherwise` if the command lacks one of them.
+
+    Keep text from files out of `template`.
+    """
+    flags = _flags_of_command.get()
+    if flags is None:
+        return _PLACEHOLDER.sub(_as_argument, template)
+    if any(_flag(name) not in flags for name, _ in _PLACEHOLDER.findall(template)):
+        return otherwise
+    return _PLACEHOLDER.sub(_as_flag, template)
+
+
+def for_caller(*, command: str, python: str) -> str:
+    """For advice that differs by more than an option's spelling."""
+    return python if _flags_of_command.get() is None else command
+
+
+def _flag(name: str) -> str:
+    return _FLAGS.get(name, "--" + name.replace("_", "-"))
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    name, value = match.groups()
+    return _flag(name) if value is None else f"{_flag(name)} {value}"
+
+
+def _as_argument(match: re.Match[str]) -> str:
+    name, value = match.groups()
+    return f"`{name}=`" if value is None else f'`{name}="{value}"`'

@@ -1,0 +1,128 @@
+"""What an analysis returns: frozen, typed rows and facts. `to_frame` is the one place that fills `DataFrame.attrs`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from enum import Enum
+from functools import cache
+from types import NoneType
+from typing import Any, ClassVar, Generic, TypeVar, get_args, get_type_hints
+
+import pandas as pd
+
+from etscope.support.frames import FLAG, REAL, TEXT, WHOLE, column
+
+Row = TypeVar("Row")
+_Self = TypeVar("_Self", bound="Facts")
+
+# `field(metadata=INTERNAL)` keeps a row's field out of the columns, and a result's out of `attrs`.
+INTERNAL = {"internal": True}
+
+
+class Word(str, Enum):
+    """A verdict or a kind. It equals its text, which is what tables and JSON hold."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class PassOrFail(Word):
+    PASSED = "passed"
+    FAILED = "failed"
+
+    @classmethod
+    def of(cls, passed: bool) -> "PassOrFail":
+        return cls.PASSED if passed else cls.FAILED
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Facts:
+    """Each field but `rows` becomes an entry of `attrs`."""
+
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notes", tuple(dict.fromkeys(self.notes)))
+
+    def with_notes(self: _Self, notes: Iterable[str]) -> _Self:
+        return replace(self, notes=[*self.notes, *notes])
+
+    def to_frame(self) -> pd.DataFrame:
+        table = self._columns()
+        table.attrs = {name: plain(getattr(self, name)) for name in _shown_fields(type(self)) if name != "rows"}
+        return table
+
+    def _columns(self) -> pd.DataFrame:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Result(Facts, Generic[Row]):
+    """Rows that are dataclasses. A subclass names their type, and adds its own facts as fields."""
+
+    row_type: ClassVar[type]
+    rows: Sequence[Row]
+
+    def _columns(self) -> pd.DataFrame:
+        return table_of(self.row_type, self.rows)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Table(Facts):
+    """Rows that were computed column by column."""
+
+    rows: pd.DataFrame
+
+    def _columns(self) -> pd.DataFrame:
+        return self.rows.copy()
+
+
+def table_of(row_type: type, rows: Sequence[Any]) -> pd.DataFrame:
+    """A column for each field of the dataclass `row_type`, typed by its annotation even if there are no rows."""
+    columns = {}
+    for name, kind in _column_types(row_type).items():
+        values = [getattr(row, name) for row in rows]
+        if kind == TEXT:
+            values = [value.value if isinstance(value, Enum) else value for value in values]
+        columns[name] = column(values, kind)
+    return pd.DataFrame(columns)
+
+
+def plain(value: Any) -> Any:
+    """Dataclasses as dicts, tuples as lists and enums as their text."""
+    if isinstance(value, Enum):
+        return value.value
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: plain(getattr(value, name)) for name in _shown_fields(type(value))}
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def _shown_fields(dataclass_type: Any) -> list[str]:
+    return [each.name for each in fields(dataclass_type) if each.metadata != INTERNAL]
+
+
+@cache
+def _column_types(row_type: type) -> dict[str, str]:
+    hints = get_type_hints(row_type)
+    return {name: _column_type(hints[name]) for name in _shown_fields(row_type)}
+
+
+def _column_type(annotation: Any) -> str:
+    if annotation is int:
+        return "int64"
+    nullable = NoneType in get_args(annotation)
+    kind = get_args(annotation)[0] if nullable else annotation
+    return {int: WHOLE, float: REAL, bool: FLAG}.get(kind, TEXT)
+
+
+def unconverted(table: pd.DataFrame) -> Table:
+    """A table whose `attrs` are already filled."""
+
+    class Unconverted(Table):
+        def to_frame(self) -> pd.DataFrame:
+            return table
+
+    return Unconverted(rows=table, notes=table.attrs.get("notes", ()))

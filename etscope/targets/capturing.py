@@ -1,0 +1,105 @@
+"""The job that makes a capture: warm-up, timed runs, and one more run for tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from etscope.capture.calls import SavedCall, encode_calls
+from etscope.capture.finding import CaptureFiles
+from etscope.capture.manifest import Manifest
+from etscope.errors import UsageError
+from etscope.extensions.backend_rules import OptionValues
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
+from etscope.runtime.signature import flatten
+from etscope.support.caller import option
+from etscope.targets.job import Call, Instance, Job, Target, Tracing
+from etscope.tensors.torch_bridge import from_torch
+
+_TRACING_OF_TENSORS = {"off": None, "outputs": Tracing.OUTPUTS, "all": Tracing.TENSORS}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of a run."""
+
+    method: str
+    inputs: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    runs: int = 20
+    warmup: int = 3
+    tensors: str = "off"
+    backend_options: OptionValues = field(default_factory=dict)
+    extensions: Extensions = NO_EXTENSIONS
+
+    def __post_init__(self) -> None:
+        if self.tensors not in _TRACING_OF_TENSORS:
+            remedy = f"Choose one of {', '.join(_TRACING_OF_TENSORS)}."
+            raise UsageError(option("tensors"), f"{self.tensors} is not known", remedy)
+        if self.runs < 1:
+            raise UsageError(option("runs"), f"{self.runs} runs are too few", "Give 1 or more.")
+        if self.warmup < 0:
+            raise UsageError(option("warmup"), f"{self.warmup} runs are not possible", "Give 0 or more.")
+
+
+def capture_runs(
+    target: Target, model: CaptureFiles, steps: Sequence[Step], settings: RunSettings, scratch: Path
+) -> tuple[CaptureFiles, Manifest]:
+    """`model` with the files of its runs added. One run is all of `steps`, in order."""
+    assert model.program is not None
+    timed = Instance(
+        program=model.program, data=model.data, tracing=Tracing.TIMES, backend_options=settings.backend_options
+    )
+    calls = calls_of_run(timed, steps, keeps_outputs=True, is_warmup=settings.warmup > 0)
+    first_run = list(calls)
+    for turn in range(1, settings.warmup + settings.runs):
+        calls += calls_of_run(timed, steps, is_warmup=turn < settings.warmup)
+    instances = [timed]
+    if tracing := _TRACING_OF_TENSORS[settings.tensors]:
+        # A new instance, so that a stateful method starts as the reference does.
+        instances.append(replace(timed, tracing=tracing))
+        calls += calls_of_run(instances[-1], steps)
+
+    outcome = target.run(Job(calls=calls, extensions=settings.extensions), scratch)
+
+    results = [outcome.instances[instance] for instance in instances]
+    saved = [SavedCall(call.method, as_data(call.inputs), as_data(outcome.calls[call].outputs)) for call in first_run]
+    files = replace(
+        model,
+        traces=[result.trace for result in results if result.trace],
+        debug_buffer=results[-1].debug_buffer,
+        calls=encode_calls(saved),
+    )
+    options = {"warmup": settings.warmup, "tensors": settings.tensors, "backend_options": results[0].backend_options}
+    if outcome.machine.threads:
+        options["threads"] = outcome.machine.threads
+    methods = [step.method for step in steps]
+    manifest = Manifest(
+        runtime=target.runtime,
+        cpu=outcome.machine.cpu,
+        versions=outcome.machine.versions,
+        options=options,
+        run_methods=methods * settings.runs,
+        tensor_methods=methods if tracing else [],
+    )
+    return files, manifest
+
+
+def calls_of_run(
+    instance: Instance, steps: Sequence[Step], *, keeps_outputs: bool = False, is_warmup: bool = False
+) -> list[Call]:
+    return [
+        Call(
+            instance=instance, method=step.method, inputs=step.inputs, keeps_outputs=keeps_outputs, is_warmup=is_warmup
+        )
+        for step in steps
+    ]
+
+
+def as_data(values: Any) -> list[Any]:
+    return [from_torch(value) if isinstance(value, torch.Tensor) else value for value in flatten(values)]

@@ -1,0 +1,141 @@
+"""ExecuTorch's own C++ runtime on this computer, as a target."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from etscope.errors import ExecutionError, FormatError, UsageError
+from etscope.etdump.reader import read_trace
+from etscope.extensions.backend_rules import OptionValues
+from etscope.extensions.extensions import Extensions
+from etscope.files import atomic
+from etscope.files.blob import Blob
+from etscope.program import model
+from etscope.program.reader import read_program
+from etscope.runtime.loading import method_named
+from etscope.runtime.signature import check_values, flatten
+from etscope.support.caller import hint, option
+from etscope.targets.debug_buffer import debug_buffer_bytes
+from etscope.targets.executorch_imports import import_executorch, quietly
+from etscope.targets.job import Call, Instance, Tracing
+from etscope.targets.local import Execute, LoadedProgram, LocalTarget
+from etscope.targets.machine import Machine, this_computer
+
+_LOG_LINES_SHOWN = 3
+_PROBE_BYTES = 1 << 16  # More than a disk block, so that a full disk refuses it.
+
+
+class ExecuTorchTarget(LocalTarget):
+    runtime = "executorch"
+
+    def check_options(self, options: OptionValues) -> None:
+        if options:
+            remedy = "Leave them out" + hint(", or use {runtime=reference}.", ".")
+            cause = "ExecuTorch's runtime takes no backend options from Python"
+            raise UsageError(option("backend_options"), cause, remedy)
+
+    def load(self, instance: Instance, calls: Sequence[Call], extensions: Extensions) -> LoadedProgram:
+        return _Loaded(instance, calls)
+
+    def machine(self) -> Machine:
+        return this_computer(["torch", "executorch"])
+
+
+class _Loaded(LoadedProgram):
+    def __init__(self, instance: Instance, calls: Sequence[Call]) -> None:
+        self._parsed = read_program(instance.program)
+        self._debug_bytes = 0
+        if instance.tracing.captures_values:
+            methods = [method_named(self._parsed, call.method) for call in calls]
+            self._debug_bytes = debug_buffer_bytes(self._parsed, methods)
+        runtime = import_executorch("runtime").Runtime.get()
+        with suppress(UsageError):
+            import_executorch("kernels.quantized")
+        # It reads external weights only from a path, and then the program too.
+        self._copies = tempfile.TemporaryDirectory()
+        path = self._on_disk(instance.program, "program")
+        options = {"data_path": self._on_disk(instance.data, "data")} if instance.data else {}
+        traced = instance.tracing is not Tracing.OFF
+        with self._reporting("loading it"):
+            try:
+                self._program = runtime.load_program(
+                    path, enable_etdump=traced, debug_buffer_size=self._debug_bytes, **options
+                )
+            except TypeError:
+                raise _no_tracer() from None
+
+    def load_method(self, name: str) -> Execute:
+        spec = method_named(self._parsed, name)
+        with self._reporting(f"loading {name}"):
+            return partial(self._execute, spec, self._program.load_method(name))
+
+    def save_trace(self, trace: Path, debug_buffer: Path) -> None:
+        with quietly(), suppress(RuntimeError):
+            self._program.write_etdump_result_to_file(str(trace), str(debug_buffer) if self._debug_bytes else None)
+        # It does not check its writes, so a full disk shows only in the files.
+        if _is_whole_trace(trace) and _size(debug_buffer) == self._debug_bytes:
+            return
+        atomic.write(trace.with_name("probe"), bytes(_PROBE_BYTES))
+        if _size(trace) == 0:
+            raise _no_tracer()
+        raise atomic.cannot_write(trace, "ExecuTorch wrote only part of its trace")
+
+    def _execute(self, spec: model.Method, method: Any, inputs: Any) -> list[Any]:
+        given = flatten(inputs)
+        check_values(spec, spec.inputs, given, self._parsed.name)
+        laid_out = [_in_order(value, spec.values[index]) for index, value in zip(spec.inputs, given, strict=True)]
+        with self._reporting(f"running {spec.name}"):
+            return list(method.execute(laid_out))
+
+    def _on_disk(self, blob: Blob, name: str) -> str:
+        if blob.stamp and blob.stamp.is_regular_file_of(len(blob.data)):
+            return blob.stamp.path
+        path = Path(self._copies.name, name)
+        atomic.write(path, [blob.data], subject=tempfile.gettempdir())
+        return str(path)
+
+    @contextmanager
+    def _reporting(self, doing: str) -> Iterator[None]:
+        with quietly() as said:
+            try:
+                yield
+            except RuntimeError as error:
+                lines = [line.partition("] ")[2] for line in said().splitlines() if "cpuinfo" not in line]
+                cause = f"ExecuTorch failed {doing}: {error} {' '.join(lines[:_LOG_LINES_SHOWN])}"
+                remedy = (
+                    "Check that this executorch has the program's backends and operators; `etscope info` lists them."
+                )
+                raise ExecutionError(self._parsed.name, cause.strip(), remedy) from error
+
+
+def _no_tracer() -> ExecutionError:
+    return ExecutionError(
+        f"executorch {version('executorch')}",
+        "this wheel was built without the event tracer, so it writes no trace",
+        "Install executorch 1.5.1 or later, or build it with -DEXECUTORCH_ENABLE_EVENT_TRACER=ON.",
+    )
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _is_whole_trace(path: Path) -> bool:
+    try:
+        read_trace(path)
+    except FormatError:
+        return False
+    return True
+
+
+def _in_order(value: Any, spec: Any) -> Any:
+    """The runtime takes an input's bytes as they lie."""
+    if not isinstance(spec, model.Tensor):
+        return value
+    return torch.empty_permuted(value.shape, spec.dim_order, dtype=value.dtype).copy_(value.detach())

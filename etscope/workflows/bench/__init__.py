@@ -1,0 +1,1 @@
+"""`etscope bench`: compare settings of runtime, backends and options."""

@@ -1,0 +1,136 @@
+"""Export a model for each setting, measure them in fresh processes that take turns, and keep a capture of each."""
+
+import copy
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from etscope.capture import names
+from etscope.capture.calls import SavedCall, encode_calls
+from etscope.capture.finding import CaptureFiles
+from etscope.capture.manifest import Manifest
+from etscope.capture.writing import CaptureWriter, writing_capture
+from etscope.export.lowering import export_methods
+from etscope.files import atomic
+from etscope.files.blob import open_blob
+from etscope.inspector.attribution.profile import join
+from etscope.support import progress
+from etscope.targets.capturing import as_data
+from etscope.workflows.bench.process import Measured, Order, measure_in_fresh_process
+from etscope.workflows.bench.result import Agreement, Bench, BenchRow, bench_row
+from etscope.workflows.bench.settings import Setting
+from etscope.workflows.exporting import ExportPlan, export_into
+from etscope.workflows.factory import Made
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    processes: int
+    runs: int
+    warmup: int
+
+
+@dataclass(kw_only=True)
+class _Candidate:
+    setting: Setting
+    folder: Path
+    writer: CaptureWriter
+    files: CaptureFiles
+    measured: list[Measured] = field(default_factory=list)
+
+
+def run_bench(
+    made: Made,
+    settings: Sequence[Setting],
+    effort: Effort,
+    *,
+    folder: str,
+    imports: Sequence[str],
+    min_snr_db: float | None,
+) -> Bench:
+    """`imports` are the modules that each process needs, for the user's operators and backends."""
+    exported = export_methods(made.model, made.inputs, None, None)
+    eager = _eager_calls(made.model if isinstance(made.model, Mapping) else {"forward": made.model}, exported)
+    with ExitStack() as writers:
+        candidates = []
+        for setting in progress.track(settings, "Exporting"):
+            own = Path(folder, re.sub(r"[^\w+=.]+", "-", setting.label))
+            writer = writers.enter_context(writing_capture(own))
+            files, _ = export_into(writer.scratch, exported, setting.plan)
+            atomic.write(writer.scratch / names.CALLS, [encode_calls(eager).data])
+            candidates.append(_Candidate(setting=setting, folder=own, writer=writer, files=files))
+        for _, candidate in progress.track(list(itertools.product(range(effort.processes), candidates)), "Measuring"):
+            order = _order(candidate, effort, imports)
+            candidate.measured.append(measure_in_fresh_process(order, candidate.setting.label))
+        for candidate in candidates:
+            _keep(candidate, list(exported), effort)
+    rows = [bench_row(each.setting, each.measured, min_snr_db, str(each.folder)) for each in candidates]
+    return _result(rows, settings, effort)
+
+
+def _eager_calls(models: Mapping[str, Any], exported: Mapping[str, Any]) -> list[SavedCall]:
+    calls = []
+    for name, program in exported.items():
+        args, kwargs = copy.deepcopy(program.example_inputs)
+        module = models[name] if isinstance(models[name], torch.nn.Module) else program.module()
+        with torch.no_grad():
+            outputs = copy.deepcopy(module)(*args, **kwargs)
+        calls.append(SavedCall(name, as_data(program.example_inputs), as_data(outputs)))
+    return calls
+
+
+def _order(candidate: _Candidate, effort: Effort, imports: Sequence[str]) -> Order:
+    scratch = candidate.writer.scratch
+    return Order(
+        runtime=candidate.setting.plan.runtime,
+        program=str(scratch / names.PROGRAM),
+        calls=str(scratch / names.CALLS),
+        scratch=str(scratch),
+        imports=list(imports),
+        backend_options=dict(candidate.setting.plan.running_options),
+        runs=effort.runs,
+        warmup=effort.warmup,
+    )
+
+
+def _keep(candidate: _Candidate, methods: list[str], effort: Effort) -> None:
+    plan = candidate.setting.plan
+    first = candidate.measured[0]
+    options = {
+        "backends": plan.backend_names,
+        "backend_options": _options_in_force(plan, first.backend_options),
+        "warmup": effort.warmup + 1,  # The first run is timed apart.
+        "tensors": "off",
+    }
+    manifest = Manifest(
+        runtime=plan.runtime, cpu=first.cpu, versions=first.versions, options=options, run_methods=methods * effort.runs
+    )
+    traces = [replace(open_blob(each.trace), name="the new trace") for each in candidate.measured]
+    files = replace(candidate.files, traces=traces)
+    candidate.writer.commit(files, manifest, check=partial(join, extensions=plan.extensions))
+
+
+def _options_in_force(plan: ExportPlan, running: Mapping[str, Any]) -> dict[str, Any]:
+    in_force = {}
+    for name, backend in zip(plan.backend_names, plan.backends, strict=True):
+        defaults = {key: option.default for key, option in getattr(backend, "options", {}).items()}
+        in_force[name] = {**running.get(name, {}), **defaults, **plan.lowering_options.get(name, {})}
+    return in_force
+
+
+def _result(rows: list[BenchRow], settings: Sequence[Setting], effort: Effort) -> Bench:
+    notes = [
+        f"Times are means of the median in each process ({effort.processes} a setting), with 95% intervals, "
+        "and include copying inputs and outputs. snr_db is against eager PyTorch."
+    ]
+    if any(each.plan.runtime == "reference" for each in settings):
+        notes.append("The reference runtime times torch kernels on this computer, not a device.")
+    verdict = Agreement.MATCH if all(row.matches for row in rows) else Agreement.MISMATCH
+    return Bench(rows=rows, notes=notes, verdict=verdict)

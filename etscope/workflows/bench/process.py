@@ -1,0 +1,126 @@
+"""Measure one setting in a fresh process, with JSON in and out."""
+
+import json
+import statistics
+import subprocess
+import sys
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from etscope.capture.calls import SavedCall, read_calls
+from etscope.errors import EtscopeError, ExecutionError
+from etscope.files.blob import open_blob
+from etscope.inspector.numerics.metrics import snr_db
+from etscope.program.lifetimes import lifetimes
+from etscope.program.model import Program
+from etscope.program.reader import read_program
+from etscope.runtime.signature import flatten, from_saved
+from etscope.targets.capturing import Step, calls_of_run
+from etscope.targets.choosing import target_named
+from etscope.targets.job import Call, Instance, Job, Outcome, Tracing
+from etscope.workflows.factory import import_extensions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    runtime: str
+    program: str
+    calls: str  # An .npz file with the inputs, and eager PyTorch's outputs.
+    scratch: str
+    imports: list[str]
+    backend_options: dict[str, Any]
+    runs: int
+    warmup: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    """Times are in milliseconds."""
+
+    load: float
+    first: float
+    steady: float
+    traced: float
+    snr_db: float | None
+    trace: str  # Its path.
+    backend_options: dict[str, Any]
+    cpu: str
+    versions: dict[str, str]
+
+
+def measure_in_fresh_process(order: Order, subject: str) -> Measured:
+    command = [sys.executable, "-m", __name__, json.dumps(asdict(order))]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+        raise ExecutionError(subject, f"its process failed: {reason}", "Try this setting alone with `etscope profile`.")
+    answer = json.loads(done.stdout.splitlines()[-1])
+    if "error" in answer:
+        raise ExecutionError(subject, answer["error"], answer["remedy"])
+    return Measured(**answer)
+
+
+def _measure(order: Order) -> Measured:
+    blob = open_blob(order.program)
+    program = read_program(blob)
+    saved = list(read_calls(order.calls).values())
+    steps = [_step(program, call) for call in saved]
+    plain = Instance(program=blob, backend_options=order.backend_options)
+    traced = replace(plain, tracing=Tracing.TIMES)
+
+    # Traced and untraced runs take turns, so that the machine's moods reach both alike.
+    first = calls_of_run(plain, steps, keeps_outputs=True)
+    unkept = 1 + order.warmup
+    plain_runs = [calls_of_run(plain, steps) for _ in range(unkept + order.runs)]
+    traced_runs = [calls_of_run(traced, steps, is_warmup=turn < unkept) for turn in range(unkept + order.runs)]
+    # Specialised code must agree too; a stateful model has moved on.
+    last = [] if _is_stateful(program) else calls_of_run(plain, steps, keeps_outputs=True)
+    turns = [call for pair in zip(plain_runs, traced_runs, strict=True) for run in pair for call in run]
+    job = Job(calls=[*first, *turns, *last], extensions=import_extensions(order.imports))
+    outcome = target_named(order.runtime).run(job, Path(order.scratch))
+
+    trace = outcome.instances[traced].trace
+    assert trace is not None and trace.stamp is not None
+    return Measured(
+        load=outcome.instances[plain].load_seconds * 1e3,
+        first=_milliseconds(outcome, first),
+        steady=statistics.median(_milliseconds(outcome, run) for run in plain_runs[unkept:]),
+        traced=statistics.median(_milliseconds(outcome, run) for run in traced_runs[unkept:]),
+        snr_db=min([*_agreement(outcome, first, saved), *_agreement(outcome, last, saved)], default=None),
+        trace=trace.stamp.path,
+        backend_options=dict(outcome.instances[plain].backend_options),
+        cpu=outcome.machine.cpu,
+        versions=outcome.machine.versions,
+    )
+
+
+def _step(program: Program, call: SavedCall) -> Step:
+    method = program.methods[str(call.method)]
+    return Step(method.name, from_saved(method, method.inputs, call.inputs))
+
+
+def _is_stateful(program: Program) -> bool:
+    return any(life.is_state for method in program.methods.values() for life in lifetimes(method).values())
+
+
+def _milliseconds(outcome: Outcome, run: list[Call]) -> float:
+    return sum(outcome.calls[call].seconds for call in run) * 1e3
+
+
+def _agreement(outcome: Outcome, run: list[Call], eager: list[SavedCall]) -> list[float]:
+    """Paired from the end, since a program returns the inputs that it changed before the model's own outputs."""
+    return [
+        snr_db(actual, expected)
+        for call, saved in zip(run, eager, strict=False)
+        for actual, expected in zip(
+            flatten(outcome.calls[call].outputs)[::-1], flatten(saved.outputs)[::-1], strict=False
+        )
+    ]
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(asdict(_measure(Order(**json.loads(sys.argv[1]))))))
+    except EtscopeError as error:
+        print(json.dumps({"error": error.cause, "remedy": error.remedy}))

@@ -1,0 +1,70 @@
+"""Every combination of the runtimes, backends and options that were asked for."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from etscope.errors import UsageError
+from etscope.extensions.backend_rules import check_options
+from etscope.extensions.extensions import Extensions
+from etscope.support.caller import option
+from etscope.targets.choosing import target_named
+from etscope.workflows.exporting import ExportPlan, plan_export
+
+Sweeps = Mapping[tuple[str, str], Sequence[Any]]  # The values to try, by backend and option.
+
+
+@dataclass(frozen=True)
+class Setting:
+    label: str
+    plan: ExportPlan
+
+
+def sweep(runtimes: Sequence[str], backends: Sequence[str], sweeps: Sweeps, extensions: Extensions) -> list[Setting]:
+    """An option applies only where its backend does."""
+    pairs = list(_runtimes_and_backends(runtimes, backends, sweeps))
+    if unused := {backend for backend, _ in sweeps} - {name for _, names in pairs for name in names}:
+        cause = f"options were given for {min(unused)}, which no setting uses"
+        raise UsageError(option("backends"), cause, "Add that backend.")
+    return [
+        _setting(runtime, names, options, extensions)
+        for runtime, names in pairs
+        for options in _combinations(names, sweeps)
+    ]
+
+
+def _runtimes_and_backends(
+    runtimes: Sequence[str], backends: Sequence[str], sweeps: Sweeps
+) -> Iterator[tuple[str, list[str]]]:
+    implied_runtime = "executorch" if list(backends) == ["xnnpack"] else "reference"
+    swept_backends = "+".join(dict.fromkeys(backend for backend, _ in sweeps)) or "none"
+    for runtime in runtimes or [implied_runtime]:
+        is_executorch = target_named(runtime).runtime == "executorch"
+        for choice in backends or ["xnnpack" if is_executorch else swept_backends]:
+            names = [name for name in choice.split("+") if name != "none"]
+            suits_the_runtime = not names or is_executorch == (names == ["xnnpack"])
+            if suits_the_runtime or len(runtimes) <= 1:  # With one runtime, a wrong pair gets its error.
+                yield runtime, names
+
+
+def _combinations(backends: list[str], sweeps: Sweeps) -> Iterator[dict[str, dict[str, Any]]]:
+    keys = [(backend, name) for backend, name in sweeps if backend in backends]
+    for values in itertools.product(*(sweeps[key] for key in keys)):
+        options: dict[str, dict[str, Any]] = {}
+        for (backend, name), value in zip(keys, values, strict=True):
+            options.setdefault(backend, {})[name] = value
+        yield options
+
+
+def _setting(runtime: str, backends: list[str], options: dict[str, dict[str, Any]], extensions: Extensions) -> Setting:
+    shown = [f"{name}={value}" for each in options.values() for name, value in each.items() if name != "allow_compile"]
+    if options.get("fused", {}).get("fuser") == "inductor":  # Asking for it is leave to compile.
+        options["fused"].setdefault("allow_compile", True)
+    plan = plan_export(runtime, backends, options, extensions)
+    target_named(runtime).check_options(plan.running_options)
+    for lowering in plan.backends if options else ():
+        execution = plan.extensions.find("execution", lowering.id)
+        declared = {**lowering.options, **getattr(execution, "options", {})}
+        check_options(lowering.name, declared, options.get(lowering.name, {}))
+    return Setting(" ".join([runtime, "+".join(backends) or "none", *shown]), plan)

@@ -1,0 +1,118 @@
+"""Lower a model for a runtime, with that runtime's own exporter."""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from etscope.capture import names
+from etscope.capture.finding import CaptureFiles
+from etscope.errors import UsageError
+from etscope.export.delegates import Lowering
+from etscope.export.lowering import find_lowering, lower
+from etscope.extensions.backend_rules import OptionValues
+from etscope.extensions.extensions import Extensions
+from etscope.files.blob import Blob, open_blob
+from etscope.runtime.delegates import Backend
+from etscope.support.caller import option
+from etscope.workflows.executorch_lowering import lower_with_executorch
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportPlan:
+    """What to lower to, and what it then takes to run the result."""
+
+    runtime: str
+    backends: Sequence[Any]  # Lowering classes for the reference runtime, and names for ExecuTorch's.
+    lowering_options: OptionValues
+    running_options: OptionValues
+    extensions: Extensions
+
+    @property
+    def backend_names(self) -> list[str]:
+        return [getattr(each, "name", each) for each in self.backends]
+
+
+def plan_export(
+    runtime: str, backends: str | Sequence[Any] | None, options: OptionValues, extensions: Extensions
+) -> ExportPlan:
+    """`backends` holds names and Lowering classes, and may hold the Backend classes that run their work."""
+    if backends is None:
+        backends = ["xnnpack"] if runtime == "executorch" else []
+    listed = [backends] if isinstance(backends, str | type) else list(backends)
+    classes = [each for each in listed if not isinstance(each, str)]
+    extensions += Extensions(backends=classes)
+    wanted = [each for each in listed if isinstance(each, str) or issubclass(each, Lowering)]
+    if runtime == "executorch":
+        return ExportPlan(
+            runtime=runtime, backends=wanted, lowering_options={}, running_options=options, extensions=extensions
+        )
+    lowerings = [_lowering(each, extensions) for each in wanted]
+    extensions += Extensions(backends=[_execution_of(each, extensions) for each in lowerings])
+    lowering_options, running_options = _split_options(lowerings, options)
+    return ExportPlan(
+        runtime=runtime,
+        backends=lowerings,
+        lowering_options=lowering_options,
+        running_options=running_options,
+        extensions=extensions,
+    )
+
+
+def export_into(folder: Path, exported: Mapping[str, Any], plan: ExportPlan) -> tuple[CaptureFiles, list[str]]:
+    """The program and its record, written into a scratch folder, and notes."""
+    notes = []
+    if plan.runtime == "executorch":
+        lower_with_executorch(folder, exported, plan.backends)
+    else:
+        lowered = lower(exported, backends=plan.backends, backend_options=plan.lowering_options)
+        lowered.save(folder)
+        notes = lowered.notes
+    files = CaptureFiles(
+        name="the new capture",
+        program=_opened(folder / names.PROGRAM, "the exported program"),
+        record=_opened(folder / names.RECORD, "the exported record"),
+    )
+    return files, notes
+
+
+def _opened(path: Path, name: str) -> Blob | None:
+    return replace(open_blob(path), name=name) if path.exists() else None
+
+
+def _lowering(backend: str | type[Lowering], extensions: Extensions) -> type[Lowering]:
+    own = extensions.find("lowering", backend) if isinstance(backend, str) else None
+    return own or find_lowering(backend)
+
+
+def _execution_of(lowering: type[Lowering], extensions: Extensions) -> type[Backend]:
+    """The Backend that was given or installed; failing that, the one that the caller has defined for it."""
+    if found := extensions.find("execution", lowering.id):
+        return found
+    defined = [each for each in _concrete_subclasses(Backend) if getattr(each, "id", None) == lowering.id]
+    beside = [each for each in defined if each.__module__ == lowering.__module__]
+    if not defined:
+        cause = f"{lowering.__name__} lowers to {lowering.id}, and no Backend has that id to run the result"
+        raise UsageError(option("backends"), cause, "Define one, or install the package that does.")
+    return (beside or defined)[-1]  # A notebook's cell that is run again defines its classes again.
+
+
+def _concrete_subclasses(base: Any) -> Iterator[type[Backend]]:
+    for each in base.__subclasses__():
+        if inspect.isabstract(each):
+            yield from _concrete_subclasses(each)
+        else:
+            yield each
+
+
+def _split_options(lowerings: Sequence[type[Lowering]], options: OptionValues) -> tuple[OptionValues, OptionValues]:
+    """Into those that lowering declares, and the rest."""
+    declared = {lowering.name: lowering.options for lowering in lowerings}
+    for_lowering: dict[str, dict[str, Any]] = {}
+    for_running: dict[str, dict[str, Any]] = {}
+    for name, values in options.items():
+        for key, value in values.items():
+            half = for_lowering if key in declared.get(name, ()) else for_running
+            half.setdefault(name, {})[key] = value
+    return for_lowering, for_running

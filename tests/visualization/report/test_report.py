@@ -1,0 +1,169 @@
+"""The HTML report, in real Chromium."""
+
+import os
+import shutil
+
+import pytest
+import torch
+from playwright.sync_api import sync_playwright
+
+import etscope
+from etscope.visualization import write_report
+from tests import faults, models, oracle
+from tests.constructed import retimed
+
+pytestmark = pytest.mark.torch
+
+HOSTILE = "</script><script>window['hacked']=1</script><img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=path, args=["--disable-background-networking", "--disable-component-update"]
+        )
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    torch.manual_seed(0)
+    folder, (model, inputs) = tmp_path_factory.mktemp("report"), models.conv_net()
+    model.stages[0].add_module(HOSTILE, model.stages[0].squeeze)
+    del model.stages[0].squeeze
+    model.stages[0].__class__ = type(
+        "Renamed", (models.Bottleneck,), {"squeeze": property(lambda self: self._modules[HOSTILE])}
+    )
+    faults.capture_beside_record(folder, faults.with_fault(model, "stages.1.spread"), model, inputs, xnnpack=True)
+    oracle.run(folder, [("forward", inputs)] * 8, debug_bytes=1 << 20)
+    write_report(etscope.Inspector.open(folder), folder / "report.html", baseline=folder)
+    return folder / "report.html"
+
+
+@pytest.fixture
+def open_page(browser):
+    pages, problems = [], []
+
+    def opened(path, **options):
+        pages.append(page := browser.new_page(viewport={"width": 1400, "height": 900}, **options))
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", problems.append)
+        page.on("dialog", problems.append)
+        page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert problems == []
+
+
+def column(page, number):
+    return page.locator(f"#layer-table tbody td:nth-child({number})").all_inner_texts()
+
+
+def test_sections_sorting_and_search(open_page, report):
+    page = open_page(report)
+    assert (
+        page.locator("main h2").all_inner_texts()
+        == "Summary Findings Comparison Layers Modules Timeline Graph Memory Numerics".split()
+    )
+    shares = [float(text[:-1]) for text in column(page, 5)]
+    assert shares == sorted(shares, reverse=True) and sum(shares) == pytest.approx(100, abs=1)
+    page.click("#layer-table th[data-field=kind] button")
+    assert column(page, 3) == sorted(column(page, 3))
+    page.fill("#layers input", "STAGES.1 conv")
+    assert sorted(column(page, 1)) == ["stages.1.spread", "stages.1.squeeze"]
+    assert "diverged: first in stages.1.spread" in page.inner_text("#numerics")
+
+
+def test_selection_is_shared_and_shows_shapes_and_stack(open_page, report):
+    page = open_page(report)
+    page.click("#numerics-table tbody tr:first-child")
+    for view in ("layer-table", "graph-canvas", "weight-table", "diff-table", "icicle-boxes", "timeline-boxes"):
+        assert {each.get_attribute("data-module") for each in page.locator(f"#{view} .selected").all()} == {
+            "stages.1.spread"
+        }, view
+    assert all(text in page.inner_text("#details") for text in ("float32[1,8,8,12]", "self.spread(y)", "batch_norm"))
+    page.keyboard.press("Escape")
+    assert page.locator(".selected").count() == 0
+
+
+def test_zooming_and_collapsing(open_page, report):
+    page = open_page(report)
+    box = page.locator("#icicle-boxes [data-module='stages.1']")
+    narrow = box.bounding_box()["width"]
+    box.click()
+    assert (
+        box.bounding_box()["width"] == pytest.approx(page.locator("#icicle-boxes").bounding_box()["width"], abs=2)
+        and narrow < 600
+    )
+    whole = page.inner_text("#timeline-axis")
+    page.click("#timeline >> text=Zoom in")
+    assert page.inner_text("#timeline-axis") != whole
+    module, before = (
+        page.locator("#graph-canvas [aria-expanded][data-module='stages.1']"),
+        page.locator("#graph-canvas .unit").count(),
+    )
+    module.click(position={"x": 12, "y": 10})
+    assert module.get_attribute("aria-expanded") == "true" and page.locator("#graph-canvas .unit").count() > before
+    assert page.locator("#graph-canvas path.boundary").count() == 2
+    page.select_option("#graph-colour", "error")
+    assert "255, 112, 67" in page.locator("#graph-canvas .unit[data-module='stages.1.spread'] rect").evaluate(
+        "node => getComputedStyle(node).fill"
+    )
+
+
+def test_keyboard_and_themes(open_page, report):
+    page = open_page(report, color_scheme="dark")
+    page.focus("#layer-table th[data-field=source] button")
+    for key in ("Tab", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    assert "selected" in page.get_attribute("#layer-table tbody tr:nth-child(2)", "class")
+    dark = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.click("#theme")
+    assert (dark, page.evaluate("getComputedStyle(document.body).backgroundColor")) == (
+        "rgb(20, 23, 28)",
+        "rgb(246, 247, 249)",
+    )
+
+
+def test_a_module_named_like_a_script_is_text(open_page, report):
+    page = open_page(report)
+    page.fill("#layers input", "hacked")
+    page.click("#layer-table tbody tr")
+    assert (
+        HOSTILE in page.inner_text("#details h2")
+        and page.evaluate("window.hacked") is None
+        and page.locator("img").count() == 0
+    )
+
+
+@pytest.mark.parametrize(
+    "name, files", [("two_methods", ""), ("branch", ""), ("loop", ""), ("encoder_int8", "trace.etdp")]
+)
+def test_other_captures_draw(cli, open_page, real, tmp_path, name, files):
+    cli("report", real(name).folder / files, "-o", tmp_path / "report.html")
+    page = open_page(tmp_path / "report.html")
+    if name == "two_methods":
+        page.select_option("#method", "second")
+    assert (
+        len(column(page, 1)) == (etscope.Inspector.open(real(name).folder / files).table()["method"] != "first").sum()
+    )
+
+
+def test_size_does_not_grow_with_runs_and_values_stay_out(cli, real, tmp_path, report):
+    for runs in (100, 1000):
+        cli(
+            "report",
+            retimed(real("conv_xnnpack"), tmp_path / str(runs), seed=0, runs=runs),
+            "-o",
+            tmp_path / f"{runs}.html",
+        )
+    assert (tmp_path / "1000.html").stat().st_size == pytest.approx((tmp_path / "100.html").stat().st_size, abs=200)
+    cli("report", report.parent, "--values", "-o", tmp_path / "values.html")
+    assert ['"values":{"reference"' in path.read_text() for path in (report, tmp_path / "values.html")] == [False, True]
