@@ -40,11 +40,12 @@ class MethodMap:
 
 class Record:
     def __init__(self, source: Source) -> None:
-        self._blob = open_blob(source)
-        self.name = self._blob.name
-        require(self._blob, Kind.RECORD)
+        self.blob = open_blob(source)
+        self._blob = self.blob
+        self.name = self.blob.name
+        require(self.blob, Kind.RECORD)
         with self._decoding():
-            self._archive = Archive(self._blob)
+            self._archive = Archive(self.blob)
             marker = min((name for name in self._archive.members if name.endswith(RECORD_MARKER)), key=len)
             self._folder = marker.removesuffix(RECORD_MARKER)
             self.members = {
@@ -110,7 +111,7 @@ class Record:
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:
-        with self._blob.decoding("ETRecord", _REMEDY):
+        with self.blob.decoding("ETRecord", _REMEDY):
             yield
 
     def _json_member(self, name: str) -> memoryview:

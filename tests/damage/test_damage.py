@@ -22,7 +22,7 @@ from etscope.program.writer import encode_program
 from etscope.runtime import method as interpreter
 from etscope.runtime.operators import torch_operator
 from tests import fuzzing, models, oracle
-from tests.capture.test_opening import rezipped
+from tests.archives import rezipped
 
 pytestmark = pytest.mark.torch
 
