@@ -1,4 +1,4 @@
-"""Gather the Inspector's tables into what the page's scripts read. Its size does not depend on the number of runs."""
+"""Gather the analyses' results into what the page's scripts read. Its size does not depend on the number of runs."""
 
 from typing import Any
 
@@ -6,13 +6,17 @@ import numpy as np
 import pandas as pd
 
 from etscope.errors import EtscopeError
-from etscope.inspector.attribution.profile import Selection
-from etscope.inspector.inspector import Inspector, profile_of
+from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.inspector import Inspector
+from etscope.inspector.memory.tables import memory_table
 from etscope.inspector.regression.diff import diff
+from etscope.inspector.time.graph import graph_table
 from etscope.inspector.time.summary import summarise
-from etscope.inspector.time.tables import event_table
+from etscope.inspector.time.tables import event_table, time_table
 from etscope.inspector.time.timeline import timeline_table
+from etscope.inspector.triage.tables import triage
 from etscope.support.frames import records
+from etscope.support.results import plain
 from etscope.visualization.comparisons import method_line
 from etscope.visualization.module_tree import along_timeline, icicle
 from etscope.visualization.numerics import numerics_headline
@@ -29,27 +33,27 @@ def columns(table: pd.DataFrame | list[dict[str, Any]], names: str) -> dict[str,
     }
 
 
-def report_data(inspector: Inspector, baseline: Any, warmup: int, values: bool) -> dict[str, Any]:
-    capture, notes = profile_of(inspector).capture, inspector.notes
+def report_data(profile: Profile, baseline: Any, warmup: int, values: bool) -> dict[str, Any]:
+    capture, notes = profile.capture, profile.notes
     events, summary, findings = (
-        event_table(profile_of(inspector), Selection(warmup=warmup)),
-        summarise(profile_of(inspector), Selection(warmup=warmup)),
-        inspector.triage(warmup=warmup),
+        event_table(profile, Selection(warmup=warmup)),
+        summarise(profile, Selection(warmup=warmup)),
+        triage(profile, Selection(warmup=warmup)).to_frame(),
     )
     stacks: dict[str, int] = {}
     events = events.assign(
         site=events.index,
         stack=[
-            stacks.setdefault(profile_of(inspector).timings.sites[number].layer.stack_trace, len(stacks))
-            for number in events.index
+            stacks.setdefault(profile.timings.sites[number].layer.stack_trace, len(stacks)) for number in events.index
         ],
     )
-    modules, runs = inspector.table("module", warmup=warmup), inspector.table("run", warmup=warmup)
+    modules = time_table(profile, "module", Selection(warmup=warmup)).to_frame()
+    runs = time_table(profile, "run", Selection(warmup=warmup)).to_frame()
     data: dict[str, Any] = {
         "methods": [
-            each.latency
-            | {"shares": each.shares, "backends": each.backends}
-            | _of_method(inspector, each.latency["method"], modules, runs, warmup)
+            plain(each.latency)
+            | {"shares": plain(each.shares), "backends": plain(each.backends)}
+            | _of_method(profile, plain(each.latency)["method"], modules, runs, warmup)
             for each in summary.methods
         ],
         "events": columns(
@@ -61,30 +65,30 @@ def report_data(inspector: Inspector, baseline: Any, warmup: int, values: bool) 
         "findings": records(findings),
         "delegation": findings.attrs["delegation"],
     }
-    if capture.program or any(model.graph for model in profile_of(inspector).models.values()):
+    if capture.program or any(model.graph for model in profile.models.values()):
         data["graph"] = columns(
-            inspector.graph(warmup=warmup),
+            graph_table(profile, Selection(warmup=warmup)).to_frame(),
             "method node op module inputs outputs backend delegate constant self_time unit share values",
         )
     if capture.program:
-        tensors = inspector.memory()
+        tensors = memory_table(profile, "tensor", None).to_frame()
         data["memory"] = {
             "tensors": columns(
                 tensors.head(_MAX_TENSORS),
                 "method arena offset bytes first_instruction last_instruction module at_peak op tensor role",
             ),
             "arenas": tensors.attrs["arenas"],
-            "weights": records(inspector.memory("weights")),
+            "weights": records(memory_table(profile, "weights", None).to_frame()),
             "notes": tensors.attrs["notes"]
             + [f"Only the {_MAX_TENSORS:,} largest tensors are drawn."] * (len(tensors) > _MAX_TENSORS),
         }
-    if capture.record and capture.debug_buffer and profile_of(inspector).timings.runs.trace.is_tensor().any():
+    if capture.record and capture.debug_buffer and profile.timings.runs.trace.is_tensor().any():
         try:
-            data["numerics"] = _numerics(inspector, values)
+            data["numerics"] = _numerics(profile, values)
         except EtscopeError as error:
             notes.append(f"Numerics are left out: {error}")
     if baseline is not None:
-        result = diff(baseline, inspector, warmup=warmup or None)
+        result = diff(baseline, Inspector(profile), warmup=warmup or None)
         rows = columns(
             result.rows, "method module instruction name op base_time new_time unit ratio adjusted_ratio verdict change"
         )
@@ -97,12 +101,10 @@ def report_data(inspector: Inspector, baseline: Any, warmup: int, values: bool) 
     return data | {"notes": notes}
 
 
-def _of_method(
-    inspector: Inspector, method: str, modules: pd.DataFrame, runs: pd.DataFrame, warmup: int
-) -> dict[str, Any]:
+def _of_method(profile: Profile, method: str, modules: pd.DataFrame, runs: pd.DataFrame, warmup: int) -> dict[str, Any]:
     own, timeline = (
         modules[modules["method"] == method],
-        timeline_table(profile_of(inspector), None, Selection(method=method, warmup=warmup)).rows,
+        timeline_table(profile, None, Selection(method=method, warmup=warmup)).rows,
     )
     clock = (
         own[own["module"].notna()]["clock"].value_counts().idxmax()
@@ -136,10 +138,12 @@ def _of_method(
     }
 
 
-def _numerics(inspector: Inspector, values: bool) -> dict[str, Any]:
-    table = inspector.numerics()
+def _numerics(profile: Profile, values: bool) -> dict[str, Any]:
+    from etscope.inspector.numerics.analysis import Request, numerics, sampled_values
+
+    table = numerics(profile, Request()).to_frame()
     found = {"headline": numerics_headline(table), "verdict": table.attrs["verdict"], "notes": table.attrs["notes"]}
     found["rows"] = columns(table, "method instruction module op origin max_abs_error snr_db local_snr_db status node")
     if values:
-        found["values"] = columns(inspector.compare_values(), "reference runtime")
+        found["values"] = columns(sampled_values(profile, Request()).to_frame(), "reference runtime")
     return found

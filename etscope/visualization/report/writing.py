@@ -30,7 +30,7 @@ def write_report(
     script = '"use strict";\n' + "\n".join((assets / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
     # With no `<` in it, the data cannot end its element or open another.
     data = json.dumps(
-        strict(report_data(inspector, baseline, warmup, values)), separators=(",", ":"), allow_nan=False
+        strict(report_data(profile_of(inspector), baseline, warmup, values)), separators=(",", ":"), allow_nan=False
     ).replace("<", "\\u003c")
     template = jinja2.Environment(autoescape=True).from_string((assets / "page.html").read_text("utf-8"))
     page = template.render(
