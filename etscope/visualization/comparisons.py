@@ -5,7 +5,9 @@ from typing import Any
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.regression.result import MethodRow
 from etscope.support.frames import records
+from etscope.support.results import plain
 from etscope.visualization import notebook
 from etscope.visualization.formats import markdown_notes, markdown_table, markdown_text
 from etscope.visualization.junit import Case, junit
@@ -15,7 +17,8 @@ from etscope.visualization.text import number, short_path
 _SHOWN = ["method", "module", "op", "base_time", "new_time", "unit", "ratio", "verdict", "change", "source"]
 
 
-def method_line(method: dict[str, Any]) -> str:
+def method_line(row: MethodRow | dict[str, Any]) -> str:
+    method = plain(row)
     name = method["method"] + ("" if method["clock"] == HOST_CLOCK else f" ({method['clock']})")
     if method["ratio"] is None:
         return f"{name}: {method['verdict']}"

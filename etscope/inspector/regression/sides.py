@@ -7,6 +7,7 @@ from etscope.capture.finding import Role, captures_in, find_files
 from etscope.errors import UsageError
 from etscope.files import atomic
 from etscope.files.blob import open_blob
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.regression.baseline import baseline_text, is_baseline, read_baseline
 from etscope.inspector.regression.sample import Sample, pooled, sample_of
@@ -16,7 +17,9 @@ from etscope.support import progress
 def open_side(side: Any, warmup: int | None, options: dict[str, Any]) -> Sample:
     """`options` go to `Inspector.open`."""
     if isinstance(side, Inspector):
-        return sample_of(profile_of(side).timings, profile_of(side).units, warmup)
+        side = profile_of(side)
+    if isinstance(side, Profile):
+        return sample_of(side.timings, side.units, warmup)
     if isinstance(side, list | tuple):
         if not side:
             raise UsageError("diff", "a side has no captures", "Give at least one.")

@@ -1,0 +1,79 @@
+"""What a comparison of two sides found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from etscope.support.results import Result, Word
+
+
+class Verdict(Word):
+    REGRESSION = "regression"
+    IMPROVEMENT = "improvement"
+    UNCHANGED = "unchanged"
+    INCONCLUSIVE = "inconclusive"
+    # For a layer or a method that only one side has.
+    ADDED = "added"
+    REMOVED = "removed"
+
+
+class Change(Word):
+    """How the two exports differ in running a layer."""
+
+    LEFT_DELEGATE = "moved out of the delegate"
+    ENTERED_DELEGATE = "moved into a delegate"
+    FUSED = "now fused"
+    UNFUSED = "no longer fused"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerRow:
+    """Times are medians, and ratios are new over base."""
+
+    method: str
+    module: str | None
+    instruction: int | None  # In the new program.
+    name: str
+    base_time: float | None = None
+    new_time: float | None = None
+    unit: str
+    ratio: float | None = None
+    verdict: Verdict
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    adjusted_ratio: float | None = None  # What was judged: the ratio without the machine's drift.
+    share_change: float | None = None  # The time lost, without the drift, as a part of the base's total.
+    change: Change | None = None
+    op: str | None
+    source: str | None
+    clock: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodRow:
+    """One method's total on one clock. If only one side ran it, it has that side's time and no other figure."""
+
+    method: str
+    base_time: float | None = None
+    new_time: float | None = None
+    unit: str
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    verdict: Verdict
+    quiet_ratio: float | None = None
+    drift: float | None = None  # The ratio that is put down to the machine.
+    base_processes: int | None = None
+    new_processes: int | None = None
+    clock: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Comparison(Result[LayerRow]):
+    """The rows that are to blame come first, and then the rest by the time that they lost."""
+
+    row_type = LayerRow
+    verdict: Verdict
+    methods: Sequence[MethodRow]
+
+    def fails(self, *, strict: bool) -> bool:
+        return self.verdict is Verdict.REGRESSION or (strict and self.verdict is Verdict.INCONCLUSIVE)
