@@ -77,3 +77,11 @@ SAME_WORK: Mapping[str, str] = {
     "_clone_dim_order": "clone",
     "_to_dim_order_copy": "_to_copy",
 }
+
+# Their first input is the bias, and not the data.
+BIAS_FIRST = Kind(aten="addmm")
+# The operators that come with torch or ExecuTorch, as opposed to a user's own.
+BUILT_IN = Kind(
+    **dict.fromkeys(("aten", "dim_order_ops", "executorch_prim", "higher_order", "_operator", "llama"), "*"),
+    **dict.fromkeys(("quantized_decomposed", "torchao", "quant", "cortex_m", "cadence"), "*"),
+)
