@@ -85,3 +85,6 @@ BUILT_IN = Kind(
     **dict.fromkeys(("aten", "dim_order_ops", "executorch_prim", "higher_order", "_operator", "llama"), "*"),
     **dict.fromkeys(("quantized_decomposed", "torchao", "quant", "cortex_m", "cadence"), "*"),
 )
+
+# An export puts these around a matrix product, to bring its operands into shape.
+RESHAPES_FOR_PRODUCTS = Kind(aten="permute_copy view_copy expand_copy t_copy")
