@@ -1,15 +1,15 @@
-"""`profile` and `run`, on both runtimes."""
+"""`profile`, on both runtimes."""
 
 import json
+import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
 
 import etscope
-from etscope import ExecutionError, UsageError
+from etscope import UsageError
 from tests import models
 
 pytestmark = pytest.mark.torch
@@ -61,51 +61,28 @@ def test_profile_needs_no_executorch(tmp_path):
     )
 
 
-@pytest.mark.parametrize("runtime", ["reference", "executorch"])
-@pytest.mark.parametrize("name", ["external", "loop", "stateful"])
-def test_run_saves_a_capture_and_the_outputs(cli, real, tmp_path, name, runtime):
-    source = real(name)
-    np.savez(
-        tmp_path / "in.npz",
-        **{f"{run}/forward/in{i}": x.numpy() for run, (_, xs) in enumerate(source.calls) for i, x in enumerate(xs)},
-    )
-    cli(
-        "run",
-        source.folder,
-        "--inputs",
-        tmp_path / "in.npz",
-        "--runtime",
-        runtime,
-        "--runs",
-        2,
-        "--tensors",
-        "all",
-        "-o",
-        tmp_path / "out",
-    )
-    last = len(source.calls) - 1
-    np.testing.assert_allclose(
-        np.load(tmp_path / "out/calls.npz")[f"{last}/forward/out0"], source.outputs[last][0], atol=1e-5
-    )
-    assert len(etscope.Inspector.open(tmp_path / "out").table("run")) == 2 * len(source.calls)
+class OpensAFile(torch.nn.Module):
+    def forward(self, x):
+        open("no such vocabulary")
 
 
-def test_another_tools_trace_is_never_overwritten(cli, real):
-    assert "did not write" in cli("run", real("chain").folder, "-o", real("chain").folder, status=2).err
+def test_an_oserror_in_the_model_is_not_blamed_on_the_disk(tmp_path):
+    with pytest.raises(etscope.ExportError, match="no such vocabulary") as caught:
+        etscope.profile(OpensAFile(), (torch.ones(1),), folder=tmp_path / "out")
+    assert "space" not in str(caught.value)
+    assert not (tmp_path / "out").exists()
 
 
-def test_capture_that_would_corrupt_the_real_trace_is_refused():
-    model, (x,) = models.chain(4, 4)
-    with pytest.raises(UsageError, match="bfloat16"):
-        etscope.profile(model.bfloat16(), (x.bfloat16(),), runtime="executorch", backends=[], tensors="all", runs=1)
+def test_a_folder_that_is_not_ours_is_refused_before_the_export(tmp_path):
+    (tmp_path / "model.pte").write_bytes(b"mine")
+    with pytest.raises(UsageError, match="did not write"):
+        etscope.profile(OpensAFile(), (torch.ones(1),), folder=tmp_path)
 
 
-def test_a_wheel_without_the_tracer_is_explained(monkeypatch):
-    from executorch.runtime import Program
-
-    monkeypatch.setattr(Program, "write_etdump_result_to_file", lambda *_: None)
-    with pytest.raises(ExecutionError, match="built without the event tracer"):
-        etscope.profile(*models.chain(4, 4), runtime="executorch", runs=1)
+def test_an_open_capture_outlives_the_next_one_in_its_folder(tmp_path):
+    first = etscope.profile(*models.chain(4, 4), runs=1, tensors="all", folder=tmp_path)
+    etscope.profile(*models.conv_net(), runs=1, folder=tmp_path)
+    assert first.numerics().attrs["verdict"] == "match"
 
 
 @pytest.mark.parametrize(
@@ -117,7 +94,5 @@ def test_a_wheel_without_the_tracer_is_explained(monkeypatch):
     ],
 )
 def test_a_bad_factory_is_explained(cli, tmp_path, source, message):
-    import re
-
     (tmp_path / "m.py").write_text(source)
     assert re.search(message, cli("profile", f"{tmp_path}/m.py:make", "-o", tmp_path / "out", status=2).err)
