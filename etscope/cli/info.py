@@ -16,5 +16,5 @@ def info(
     from etscope.inspector.info import file_info
     from etscope.visualization.info import info_text
 
-    table = file_info(file)
-    out.table(table, text=lambda: info_text(table, out.width))
+    facts = file_info(file)
+    out.table(facts.to_frame(), text=lambda: info_text(facts, out.width))

@@ -1,15 +1,10 @@
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import (
-    CaptureArgument,
-    CaptureOptions,
-    MethodOption,
-    TopOption,
-    WarmupOption,
-)
+from etscope.cli.options import CaptureArgument, CaptureOptions, MethodOption, TopOption, WarmupOption
 from etscope.cli.output import Output
 
 
@@ -27,13 +22,26 @@ def triage(
     out: Output,
 ) -> None:
     """What should I fix first?"""
-    from etscope.visualization.advice import triage_text
+    from etscope.inspector.attribution.profile import Selection
+    from etscope.inspector.triage import tables
+    from etscope.visualization.triage import triage_text
 
-    inspector = files.open(capture)
-    ops = inspector.delegation(method=method, warmup=warmup)
+    profile = files.open_profile(capture)
+    _note_idle_flags(files, out, counts_cycles=profile.units.ticks == "cycles")
+    selection = Selection(method=method, warmup=warmup)
     if delegation:
-        out.table(ops.head(top or len(ops)))
+        ops = tables.delegation_table(profile, selection)
+        out.table(replace(ops, rows=ops.rows[:top]).to_frame())
         return
-    findings = inspector.triage(method=method, warmup=warmup)
-    findings = findings.head(top or len(findings))
-    out.table(findings, text=lambda: triage_text(findings, ops, out.width))
+    findings = tables.triage(profile, selection)
+    shown = replace(findings, rows=findings.rows[:top])
+    out.table(shown.to_frame(), text=lambda: triage_text(shown, out.width))
+
+
+def _note_idle_flags(files: CaptureOptions, out: Output, *, counts_cycles: bool) -> None:
+    if files.data is not None:
+        out.no_effect("--data", "on triage, which reads no weights")
+    if files.debug_buffer is not None:
+        out.no_effect("--debug-buffer", "on triage, which reads no tensors")
+    if files.clock_hz is not None and not counts_cycles:
+        out.no_effect("--clock-hz", "on triage unless the trace's own clock counts cycles (--ticks cycles)")

@@ -1,215 +1,247 @@
 """What one file holds, and where its bytes go."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from etscope.etdump import trace as names
 from etscope.etdump.console_log import extract
 from etscope.etdump.reader import read_trace
-from etscope.etdump.trace import Origin
+from etscope.etdump.trace import Origin, Trace
 from etscope.etrecord import record as members
 from etscope.etrecord.graph import Graph, Port, Ref
 from etscope.etrecord.record import Record
 from etscope.files.blob import Blob, Source, open_blob
 from etscope.files.kinds import Kind, recognise, wrong_kind
 from etscope.inspector.attribution.listing import native_op
-from etscope.program.bundle import Bundle, program_in
+from etscope.program.bundle import Bundle, MethodTestSuite, program_in
 from etscope.program.model import KernelCall, Program
 from etscope.program.reader import read_external_data, read_program
-from etscope.support.frames import REAL, TEXT, WHOLE, make_table
+from etscope.support.results import Result, Word
 from etscope.tensors.data import TensorData
 
-_Rows = Iterator[dict[str, Any]]
+_TIMESTAMP_BYTES = 16  # An event's start and end, 64 bits each.
+_SAMPLE_BYTES = 1 << 20  # How much of a trace is searched for a repeated name.
 
 
-def file_info(source: Source) -> pd.DataFrame:
-    """One row per fact, by `section`. The `bytes` of the `size` rows add up to the file's size, once unpacked."""
+class Section(Word):
+    FILE = "file"
+    SUITE = "suite"
+    GRAPH = "graph"
+    METHOD = "method"
+    EVENTS = "events"
+    BACKEND = "backend"
+    OPERATOR = "operator"
+    SIZE = "size"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileFact:
+    section: Section
+    method: str | None = None
+    name: str
+    detail: str | None = None
+    count: int | None = None
+    bytes: int | None = None
+    share: float | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileInfo(Result[FileFact]):
+    """The `bytes` of the `size` rows add up to the file's size, once unpacked."""
+
+    row_type = FileFact
+
+
+def file_info(source: Source) -> FileInfo:
+    describers: dict[Kind, Callable[[Blob], Iterator[FileFact]]] = {
+        Kind.PROGRAM: _describe_program,
+        Kind.BUNDLE: _describe_bundle,
+        Kind.DATA: _describe_weights_file,
+        Kind.RECORD: _describe_record,
+        Kind.TRACE: _describe_trace,
+        Kind.LOG: _describe_log,
+    }
     blob = open_blob(source)
     kind = recognise(blob)
-    describers = {
-        Kind.TRACE: _trace,
-        Kind.RECORD: _record,
-        Kind.PROGRAM: _program_file,
-        Kind.DATA: _data,
-        Kind.LOG: _log,
-        Kind.BUNDLE: _bundle,
-    }
     if kind not in describers:
         raise wrong_kind(blob, kind, "a trace, record, program, weights file or bundle")
-    rows = [
-        {"section": "file", "name": blob.name, "detail": f"{kind.value}, {len(blob.data):,} bytes"},
-        *describers[kind](blob),
-    ]
-    columns = {
-        "section": TEXT,
-        "method": TEXT,
-        "name": TEXT,
-        "detail": TEXT,
-        "count": WHOLE,
-        "bytes": WHOLE,
-        "share": REAL,
-    }
-    return make_table(rows, columns)
+    heading = FileFact(section=Section.FILE, name=blob.name, detail=f"{kind.value}, {len(blob.data):,} bytes")
+    return FileInfo(rows=[heading, *describers[kind](blob)])
 
 
-def _sizes(parts: dict[str, int], total: int, rest: str) -> _Rows:
-    parts = parts | {rest: parts.get(rest, 0) + total - sum(parts.values())}
-    for name, size in sorted(parts.items(), key=lambda part: -part[1]):
+def _sizes(blob: Blob, parts: Mapping[str, int], *, rest: str) -> Iterator[FileFact]:
+    """Largest first. The part named `rest` gets the bytes that no other has."""
+    total = len(blob.data)
+    sizes = Counter(parts)
+    sizes[rest] += total - sum(parts.values())
+    for name, size in sizes.most_common():
         if size:
-            yield {"section": "size", "name": name, "bytes": size, "share": size / total}
+            yield FileFact(section=Section.SIZE, name=name, bytes=size, share=size / total)
 
 
-def _counts(section: str, method: str | None, counts: Counter[str]) -> _Rows:
-    return (
-        {"section": section, "method": method, "name": name, "count": count} for name, count in counts.most_common()
-    )
+def _counts(section: Section, method: str | None, counts: Counter[str]) -> Iterator[FileFact]:
+    for name, count in counts.most_common():
+        yield FileFact(section=section, method=method, name=name, count=count)
 
 
-def _program_file(blob: Blob) -> _Rows:
+# Programs, bundles and weights files.
+
+
+def _describe_program(blob: Blob) -> Iterator[FileFact]:
     program = read_program(blob)
-    yield from _program(program)
-    yield from _sizes(program.sizes, len(blob.data), "padding")
+    yield from _program_contents(program)
+    yield from _sizes(blob, program.sizes, rest="padding")
 
 
-def _program(program: Program) -> _Rows:
+def _program_contents(program: Program) -> Iterator[FileFact]:
     for name, method in program.methods.items():
-        inputs, outputs = (", ".join(map(method.describe, ports)) for ports in (method.inputs, method.outputs))
-        detail = (
-            f"({inputs}) -> ({outputs}); {len(method.instructions)} instructions, "
-            f"{sum(method.arena_sizes):,} bytes planned"
-        )
-        yield {"section": "method", "name": name, "detail": detail}
+        signature = _signature(map(method.describe, method.inputs), map(method.describe, method.outputs))
+        detail = f"{signature}; {len(method.instructions)} instructions, {sum(method.arena_sizes):,} bytes planned"
+        yield FileFact(section=Section.METHOD, name=name, detail=detail)
     for name, method in program.methods.items():
-        yield from _counts("backend", name, Counter(delegate.backend for delegate in method.delegates))
+        yield from _counts(Section.BACKEND, name, Counter(delegate.backend for delegate in method.delegates))
     for name, method in program.methods.items():
-        yield from _counts(
-            "operator", name, Counter(call.full_name for call in method.instructions if isinstance(call, KernelCall))
-        )
+        operators = Counter(call.full_name for call in method.instructions if isinstance(call, KernelCall))
+        yield from _counts(Section.OPERATOR, name, operators)
 
 
-def _bundle(blob: Blob) -> _Rows:
-    def describe(values: list[Any]) -> str:
-        return ", ".join(str(value.type) if isinstance(value, TensorData) else repr(value) for value in values)
+def _signature(inputs: Iterable[str], outputs: Iterable[str]) -> str:
+    return f"({', '.join(inputs)}) -> ({', '.join(outputs)})"
 
+
+def _describe_bundle(blob: Blob) -> Iterator[FileFact]:
     bundle = Bundle(blob)
-    program, parts = read_program(program_in(bundle)), Counter[str]()
-    for suite in bundle.suites:
-        cases = suite.test_cases
-        detail = f"({describe(cases[0].inputs)}) -> ({describe(cases[0].expected_outputs)}); " if cases else ""
-        yield {
-            "section": "suite",
-            "name": suite.method_name,
-            "detail": f"{detail}{len(cases)} cases",
-            "count": len(cases),
-        }
-        for case in cases:
-            for part, values in (("test inputs", case.inputs), ("expected outputs", case.expected_outputs)):
-                parts[part] += sum(len(value.data) for value in values if isinstance(value, TensorData))
-    yield from _program(program)
-    yield from _sizes(
-        {f"program: {part}": size for part, size in program.sizes.items()} | parts, len(blob.data), "tables and padding"
-    )
+    program = read_program(program_in(bundle))
+    yield from map(_suite_fact, bundle.suites)
+    yield from _program_contents(program)
+    cases = [case for suite in bundle.suites for case in suite.test_cases]
+    parts = {f"program: {part}": size for part, size in program.sizes.items()}
+    parts["test inputs"] = sum(_tensor_bytes(case.inputs) for case in cases)
+    parts["expected outputs"] = sum(_tensor_bytes(case.expected_outputs) for case in cases)
+    yield from _sizes(blob, parts, rest="tables and padding")
 
 
-def _data(blob: Blob) -> _Rows:
+def _suite_fact(suite: MethodTestSuite) -> FileFact:
+    def describe(value: Any) -> str:
+        return str(value.type) if isinstance(value, TensorData) else repr(value)
+
+    cases = suite.test_cases
+    detail = f"{len(cases)} cases"
+    if cases:
+        signature = _signature(map(describe, cases[0].inputs), map(describe, cases[0].expected_outputs))
+        detail = f"{signature}; {detail}"
+    return FileFact(section=Section.SUITE, name=suite.method_name, detail=detail, count=len(cases))
+
+
+def _tensor_bytes(values: list[Any]) -> int:
+    return sum(len(value.data) for value in values if isinstance(value, TensorData))
+
+
+def _describe_weights_file(blob: Blob) -> Iterator[FileFact]:
     entries = read_external_data(blob)
-    # Entries with equal content share their bytes.
-    distinct = {np.frombuffer(data, np.uint8).ctypes.data: (key, len(data)) for key, data in entries.items()}
-    yield from _sizes(dict(distinct.values()), len(blob.data), "index and padding")
+    # Entries with equal content share their bytes, which count once.
+    key_by_address = {np.frombuffer(data, np.uint8).ctypes.data: key for key, data in entries.items()}
+    parts = {key: len(entries[key]) for key in key_by_address.values()}
+    yield from _sizes(blob, parts, rest="index and padding")
 
 
-def _record(blob: Blob) -> _Rows:
+# Records.
+
+
+def _describe_record(blob: Blob) -> Iterator[FileFact]:
     record = Record(blob)
     for name in record.graph_names:
-        graph = record.graph(name)
-        inputs, outputs = _signature(graph, graph.inputs, "user_input"), _signature(graph, graph.outputs, "user_output")
-        yield {"section": "graph", "name": name, "detail": f"({inputs}) -> ({outputs}); {len(graph.nodes)} nodes"}
+        yield _graph_fact(name, record.graph(name))
     for method, maps in record.methods.items():
-        yield {"section": "method", "name": method, "detail": f"{len(maps.handles)} mapped instructions"}
+        yield FileFact(section=Section.METHOD, name=method, detail=f"{len(maps.handles)} mapped instructions")
     for method, maps in record.methods.items():
-        yield from _counts("backend", method, Counter(delegate.backend for delegate in maps.delegates.values()))
+        yield from _counts(Section.BACKEND, method, Counter(delegate.backend for delegate in maps.delegates.values()))
     for method in record.methods or ["forward"]:
-        if edge := record.method_graph(method):
-            yield from _counts("operator", method, Counter(node.target for _, node in edge.walk()))
+        if graph := record.method_graph(method):
+            yield from _counts(Section.OPERATOR, method, Counter(node.target for _, node in graph.walk()))
     parts = Counter[str]()
-    for name, size in record.stored_sizes().items():
-        weights = name.endswith((members.STATE_DICT, members.CONSTANTS))
-        examples = name.endswith((members.EXAMPLE_INPUTS, members.REPRESENTATIVE_INPUTS, members.REFERENCE_OUTPUTS))
-        owner = name.removesuffix(members.STATE_DICT).removesuffix(members.CONSTANTS)
-        parts[
-            f"weights of {owner}"
-            if weights
-            else "example inputs and outputs"
-            if examples
-            else "graphs"
-            if name in record.graph_names
-            else "maps"
-        ] += size
-    yield from _sizes(parts, len(blob.data), "zip index")
+    for member, size in record.stored_sizes().items():
+        parts[_part_of_record(record, member)] += size
+    yield from _sizes(blob, parts, rest="zip index")
 
 
-def _signature(graph: Graph, ports: list[Port], kind: str) -> str:
-    values = (port.value for port in ports if port.kind == kind)
-    return ", ".join(
-        str(graph.types.get(value.name, "scalar")) if isinstance(value, Ref) else repr(value) for value in values
-    )
+def _graph_fact(name: str, graph: Graph) -> FileFact:
+    def describe(port: Port) -> str:
+        if isinstance(port.value, Ref):
+            return str(graph.types.get(port.value.name, "scalar"))
+        return repr(port.value)
+
+    inputs = [describe(port) for port in graph.inputs if port.kind == "user_input"]
+    outputs = [describe(port) for port in graph.outputs if port.kind == "user_output"]
+    return FileFact(section=Section.GRAPH, name=name, detail=f"{_signature(inputs, outputs)}; {len(graph.nodes)} nodes")
 
 
-def _log(blob: Blob) -> _Rows:
+def _part_of_record(record: Record, member: str) -> str:
+    for suffix in (members.STATE_DICT, members.CONSTANTS):
+        if member.endswith(suffix):
+            return f"weights of {member.removesuffix(suffix)}"
+    if member.endswith((members.EXAMPLE_INPUTS, members.REPRESENTATIVE_INPUTS, members.REFERENCE_OUTPUTS)):
+        return "example inputs and outputs"
+    return "graphs" if member in record.graph_names else "maps"
+
+
+# Traces, and the console logs that hold them.
+
+
+def _describe_log(blob: Blob) -> Iterator[FileFact]:
     traces, buffers = extract(blob)
     for trace in traces:
-        yield from (row for row in _trace(trace) if row["section"] != "size")
-    yield from _sizes(
-        {
-            "traces, decoded": sum(len(each.data) for each in traces),
-            "debug buffers, decoded": sum(len(each.data) for each in buffers),
-        },
-        len(blob.data),
-        "text and base64 overhead",
-    )
+        yield from _trace_contents(read_trace(trace))
+    parts = {
+        "traces, decoded": sum(len(trace.data) for trace in traces),
+        "debug buffers, decoded": sum(len(buffer.data) for buffer in buffers),
+    }
+    yield from _sizes(blob, parts, rest="text and base64 overhead")
 
 
-def _trace(blob: Blob) -> _Rows:
+def _describe_trace(blob: Blob) -> Iterator[FileFact]:
     trace = read_trace(blob)
-    profile = trace.profile
+    yield from _trace_contents(trace)
+    parts = {"event names": _name_bytes(blob, trace), "timestamps": _TIMESTAMP_BYTES * len(trace.profile.name)}
+    if sum(parts.values()) >= len(blob.data):  # These are estimates, and this file shows them to be wrong.
+        parts = {}
+    yield from _sizes(blob, parts, rest="event tables, value descriptions and offsets")
 
-    def tally(codes: np.ndarray) -> Counter[str]:
-        distinct, counts = np.unique(codes, return_counts=True)
-        return Counter(
-            {trace.text(code): count for code, count in zip(distinct.tolist(), counts.tolist(), strict=True)}
-        )
 
-    own, kernels = (
-        tally(profile.name[profile.origin == Origin.RUNTIME]),
-        tally(profile.name[profile.origin != Origin.RUNTIME]),
-    )
+def _trace_contents(trace: Trace) -> Iterator[FileFact]:
+    logged = _runtime_event_counts(trace)
     events = {
-        "runs": own[names.WHOLE_RUN],
-        "method loads": own[names.INIT_METHOD],
-        "delegate calls": own[names.DELEGATE_CALL],
-        "delegate kernel events": kernels.total(),
+        "runs": logged[names.WHOLE_RUN],
+        "method loads": logged[names.INIT_METHOD],
+        "delegate calls": logged[names.DELEGATE_CALL],
+        "delegate kernel events": int((trace.profile.origin != Origin.RUNTIME).sum()),
         "captured values": len(trace.debug.kind),
         "allocations": len(trace.allocations.size),
     }
-    yield from ({"section": "events", "name": name, "count": count} for name, count in events.items())
+    for name, count in events.items():
+        yield FileFact(section=Section.EVENTS, name=name, count=count)
     operators = Counter[str]()
-    for name, count in own.items():
+    for name, count in logged.items():
         if name.startswith(names.NATIVE_PREFIX):
             operators[native_op(name)] += count
-    yield from _counts("operator", None, operators)
-    # The C++ runtime writes an event's name anew each time; other writers share it.
-    lengths = np.array([len(text) for text in trace.strings] + [0])
-    text = int(lengths[profile.name].sum() + lengths[profile.metadata].sum())
-    shared = (
-        trace.strings and bytes(blob.data[: 1 << 20]).count(names.OPERATOR_CALL.encode()) < 2 < own[names.OPERATOR_CALL]
-    )
-    parts = {"event names": int(lengths.sum()) if shared else text, "timestamps": 16 * len(profile.name)}
-    yield from _sizes(
-        parts if sum(parts.values()) < len(blob.data) else {},
-        len(blob.data),
-        "event tables, value descriptions and offsets",
-    )
+    yield from _counts(Section.OPERATOR, None, operators)
+
+
+def _runtime_event_counts(trace: Trace) -> Counter[str]:
+    """By name, without the events that delegates logged."""
+    codes, counts = np.unique(trace.profile.name[trace.profile.origin == Origin.RUNTIME], return_counts=True)
+    return Counter(dict(zip(map(trace.text, codes.tolist()), counts.tolist(), strict=True)))
+
+
+def _name_bytes(blob: Blob, trace: Trace) -> int:
+    """The C++ runtime writes an event's name anew each time; other writers store each name once."""
+    lengths = np.array([*map(len, trace.strings), 0])  # The 0 is for the code -1, which stands for no text.
+    uses = _runtime_event_counts(trace)[names.OPERATOR_CALL]
+    copies = bytes(blob.data[:_SAMPLE_BYTES]).count(names.OPERATOR_CALL.encode())
+    if copies <= 1 and uses > 2:
+        return int(lengths.sum())
+    return int(lengths[trace.profile.name].sum() + lengths[trace.profile.metadata].sum())

@@ -1,23 +1,28 @@
 """What one file holds, for a terminal."""
 
-import pandas as pd
+from collections import defaultdict
 
-from etscope.support.frames import records
+from etscope.inspector.info import FileFact, FileInfo, Section
+from etscope.support.results import table_of
 from etscope.visualization.terminal import paragraph, table_text
 
 
-def info_text(table: pd.DataFrame, width: int | None = None) -> str:
-    sections = []
-    for section, rows in table.groupby("section", sort=False):
-        if rows["detail"].notna().all():
-            heading = "" if section == "file" else f"{section}s\n"
-            sections.append(
-                heading
-                + "".join(
-                    paragraph(f"{row['name']}: {row['detail']}", width, "    ", "  " * bool(heading))
-                    for row in records(rows)
-                )
-            )
-        else:
-            sections.append(table_text(rows.drop(columns="section").rename(columns={"name": section}), width))
-    return "\n".join(sections)
+def info_text(info: FileInfo, width: int | None = None) -> str:
+    by_section: dict[Section, list[FileFact]] = defaultdict(list)
+    for fact in info.rows:
+        by_section[fact.section].append(fact)
+    return "\n".join(_section_text(section, facts, width) for section, facts in by_section.items())
+
+
+def _section_text(section: Section, facts: list[FileFact], width: int | None) -> str:
+    """Facts that have a description read as sentences, and the others as a table."""
+    if section is Section.FILE:
+        return _sentences(facts, width, first_indent="")
+    if all(fact.detail is not None for fact in facts):
+        return f"{section}s\n" + _sentences(facts, width, first_indent="  ")
+    table = table_of(FileFact, facts).drop(columns="section")
+    return table_text(table.rename(columns={"name": section.value}), width)
+
+
+def _sentences(facts: list[FileFact], width: int | None, *, first_indent: str) -> str:
+    return "".join(paragraph(f"{fact.name}: {fact.detail}", width, "    ", first_indent) for fact in facts)

@@ -1,28 +1,35 @@
+"""One thing worth fixing."""
+
 from dataclasses import dataclass
 
-from etscope.inspector.attribution.sites import Site
-from etscope.inspector.time.typical_run import TypicalRun
+from etscope.support.results import Word
 
 
-@dataclass
+class FindingKind(Word):
+    FALLBACK = "fallback"
+    NOTHING_DELEGATED = "nothing is delegated"
+    SPLIT_GRAPH = "split graph"
+    CONSTANT_WORK = "constant work"
+    CONVERSIONS = "quantize and dequantize"
+    COPIES = "layout and copies"
+    FLOAT_KERNELS = "float kernels"
+    SLOW_FOR_SIZE = "slow for its size"
+    FRAMEWORK_OVERHEAD = "framework overhead"
+    SLOW_FIRST_RUN = "slow first run"
+    DRIFT = "drift"
+    OUTLIERS = "outliers"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finding:
-    finding: str
-    share: float
-    evidence: str
+    """`module`, `source`, `instruction` and `op` are of the costliest place where it shows."""
+
+    finding: FindingKind
+    module: str | None
+    source: str | None
+    share: float  # Of the method's time.
     advice: str
-    site: Site | None = None  # The costliest place where it shows.
-
-
-def about(steady: TypicalRun, sites: list[Site], finding: str, evidence: str, advice: str) -> Finding:
-    return Finding(finding, steady.share(sites), evidence, advice, max(sites, key=steady.time.__getitem__))
-
-
-def op_list(steady: TypicalRun, sites: list[Site], count: int = 3) -> str:
-    """The costliest ops among `sites`, as "3 × mean, permute_copy"."""
-    groups: dict[str, list[Site]] = {}
-    for site in sites:
-        groups.setdefault(site.op or site.name.partition(" (")[0], []).append(site)
-    ranked = sorted(groups, key=lambda op: -steady.share(groups[op]))
-    return ", ".join(f"{len(groups[op])} × {op}" if len(groups[op]) > 1 else op for op in ranked[:count]) + ", ..." * (
-        len(ranked) > count
-    )
+    evidence: str
+    method: str
+    instruction: int | None
+    op: str | None

@@ -1,0 +1,66 @@
+"""What the trace saw allocated."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from etscope.etdump.trace import Trace
+from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.memory.sizes import MAX_BYTES, Sizes
+from etscope.support.garbage import gc_paused
+
+_NO_EVENTS = "There are no allocation events; an application logs them through its tracer's track_allocation."
+
+
+@dataclass(frozen=True, kw_only=True)
+class AllocatorUse:
+    """What one allocator gave out, in all the trace's blocks of one name."""
+
+    block: str
+    allocator: str
+    count: int
+    bytes: int
+    largest_bytes: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Allocations(Sizes[AllocatorUse]):
+    row_type = AllocatorUse
+    size_columns = ("bytes", "largest_bytes")
+
+
+@gc_paused()
+def allocation_table(profile: Profile) -> Allocations:
+    trace = profile.capture.trace
+    if trace is None or not len(trace.allocations.size):
+        return Allocations(rows=[], notes=[_NO_EVENTS])
+    rows = [
+        AllocatorUse(
+            block=block,
+            allocator=allocator,
+            count=len(sizes),
+            bytes=max(min(sum(sizes), MAX_BYTES), 0),
+            largest_bytes=max(sizes),
+        )
+        for (block, allocator), sizes in _sizes_by_allocator(trace).items()
+    ]
+    return Allocations(rows=rows)
+
+
+def _sizes_by_allocator(trace: Trace) -> dict[tuple[str, str], list[int]]:
+    """By the names of the block and of the allocator."""
+    names = _allocator_names(trace)
+    events = trace.allocations
+    sizes: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for block, number, size in zip(events.block.tolist(), events.allocator.tolist(), events.size.tolist(), strict=True):
+        allocator = names[block].get(number, f"allocator {number}")
+        sizes[trace.text(trace.blocks.name[block]), allocator].append(size)
+    return sizes
+
+
+def _allocator_names(trace: Trace) -> dict[int, dict[int, str]]:
+    """By block, then by the number that events use: each block counts its allocators from 1."""
+    names: dict[int, dict[int, str]] = defaultdict(dict)
+    for block, code in zip(trace.allocators.block.tolist(), trace.allocators.name.tolist(), strict=True):
+        number = len(names[block]) + 1
+        names[block][number] = trace.text(code)
+    return names

@@ -1,0 +1,127 @@
+"""What every rule is given: one method's runs, and the sites that no earlier rule has claimed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from etscope.etrecord.layers import GraphIndex
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.time.typical_run import TypicalRun
+from etscope.inspector.triage.finding import Finding, FindingKind
+from etscope.ops import kinds
+from etscope.program.dataflow import constant_instructions
+
+# The least share of a run that is worth a finding: for one layer or op, and for a cost that is spread over many.
+MIN_LAYER_SHARE = 0.05
+MIN_SPREAD_SHARE = 0.10
+OPS_NAMED = 3  # In a finding's evidence, which is one sentence.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Context:
+    profile: Profile
+    typical: TypicalRun
+    claimed: set[Site] = field(default_factory=set)
+
+    @property
+    def model(self) -> MethodModel | None:
+        return self.profile.timings.models.get(self.typical.method)
+
+    @property
+    def graph(self) -> GraphIndex | None:
+        return self.model.graph if self.model else None
+
+    @cached_property
+    def delegate_calls(self) -> list[Site]:
+        return [site for site in self.typical.sites if site.kind == "delegate"]
+
+    @cached_property
+    def run_times(self) -> np.ndarray:
+        """The time of each of `typical.runs`."""
+        return self.typical.by_run.sum(axis=1)
+
+    @cached_property
+    def is_cold(self) -> np.ndarray:
+        """For each of `typical.runs`, whether it was the method's very first in its process."""
+        if self.profile.capture.is_warm:
+            return np.zeros(len(self.typical.runs), bool)
+        return self.profile.timings.ordinal()[self.typical.runs] == 0
+
+    def unclaimed(self) -> list[Site]:
+        return [site for site in self.typical.sites if site not in self.claimed]
+
+    def claim(self, sites: list[Site], min_share: float) -> bool:
+        """Keep `sites` from later rules, if together they take at least `min_share` of the run."""
+        if not sites or self.typical.share(sites) < min_share:
+            return False
+        self.claimed.update(sites)
+        return True
+
+    def is_constant(self, site: Site) -> bool:
+        """Whether it computes the same result in every run."""
+        if site.kind != "operator" or site.role == "folded" or site.operator in kinds.RANDOM:
+            return False
+        if site.instruction in self._constant_instructions:
+            return True
+        if self.graph is None or not site.nodes:
+            return False
+        return self.graph.graph.constants.issuperset(site.nodes[0].outputs)
+
+    def costliest(self, sites: Sequence[Site]) -> Site:
+        return max(sites, key=lambda site: self.typical.time[site])
+
+    def list_ops(self, sites: list[Site]) -> str:
+        """The costliest ops among `sites`, as "3 × mean, permute_copy"."""
+        by_op: dict[str, list[Site]] = defaultdict(list)
+        for site in sites:
+            # An XNNPACK kernel that is no op's has a name like "Transpose (ND, X32) #1".
+            by_op[op_name(site) or site.name.partition(" (")[0]].append(site)
+        ranked = sorted(by_op, key=lambda op: -self.typical.share(by_op[op]))
+        named = [f"{len(by_op[op])} × {op}" if len(by_op[op]) > 1 else op for op in ranked[:OPS_NAMED]]
+        if len(ranked) > OPS_NAMED:
+            named.append("...")
+        return ", ".join(named)
+
+    def finding_about(self, kind: FindingKind, sites: list[Site], *, evidence: str, advice: str) -> Finding:
+        """A finding that costs all the time of `sites`."""
+        share = self.typical.share(sites)
+        return self.finding_at(kind, self.costliest(sites), share=share, evidence=evidence, advice=advice)
+
+    def finding_at(self, kind: FindingKind, site: Site, *, share: float, evidence: str, advice: str) -> Finding:
+        return Finding(
+            finding=kind,
+            module=site.layer.module,
+            source=site.layer.source,
+            share=float(share),
+            advice=advice,
+            evidence=evidence,
+            method=self.typical.method,
+            instruction=site.instruction,
+            op=site.op,
+        )
+
+    @cached_property
+    def _constant_instructions(self) -> set[int]:
+        if self.model is None or self.model.method is None:
+            return set()
+        return constant_instructions(self.model.method)
+
+
+def op_name(site: Site) -> str | None:
+    """A user's operator keeps its namespace, so that `mylib::linear` does not pass for `linear`."""
+    if site.operator is None or site.operator in kinds.BUILT_IN:
+        return site.op
+    return str(site.operator)
+
+
+def is_heavy(site: Site) -> bool:
+    return site.operator in kinds.MATRIX_PRODUCTS or site.operator in kinds.CONVOLUTIONS
+
+
+def only_moves_data(site: Site) -> bool:
+    return site.kind != "framework" and (site.role == "layout" or site.operator in kinds.COPIES)

@@ -1,0 +1,89 @@
+"""How often each op runs inside and outside delegates, and for how long."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.time.typical_run import TypicalRun
+
+
+@dataclass(frozen=True, kw_only=True)
+class DelegationRow:
+    """An op that was fused into a kernel counts as delegated, with no time of its own."""
+
+    method: str
+    op: str
+    delegated: int
+    undelegated: int
+    delegated_time: float | None
+    undelegated_time: float | None
+    unit: str
+    share: float
+
+
+@dataclass
+class _Tally:
+    count: int = 0
+    time: float | None = None  # None if no site of it is timed on the host's clock.
+
+
+def delegation_rows(profile: Profile, typical_runs: list[TypicalRun]) -> list[DelegationRow]:
+    rows = [row for typical in typical_runs for row in _rows_of_method(profile, typical)]
+    return sorted(rows, key=lambda row: -row.share)
+
+
+def _rows_of_method(profile: Profile, typical: TypicalRun) -> Iterator[DelegationRow]:
+    divisor, unit = profile.units.of()
+    tallies = _tally_ops(profile, typical, divisor)
+    for op in dict.fromkeys(op for op, _ in tallies):
+        inside = tallies.get((op, True), _Tally())
+        outside = tallies.get((op, False), _Tally())
+        yield DelegationRow(
+            method=typical.method,
+            op=op,
+            delegated=inside.count,
+            undelegated=outside.count,
+            delegated_time=inside.time,
+            undelegated_time=outside.time,
+            unit=unit,
+            share=((inside.time or 0) + (outside.time or 0)) * divisor / typical.total,
+        )
+
+
+def _tally_ops(profile: Profile, typical: TypicalRun, divisor: float) -> dict[tuple[str, bool], _Tally]:
+    """By op, and whether it is delegated."""
+    sites = [site for site in profile.timings.sites if site.method == typical.method]
+    calls_that_name_ops = {site.instruction for site in sites if site.kind == "kernel" and site.op}
+    tallies: dict[tuple[str, bool], _Tally] = defaultdict(_Tally)
+    for site in sites:
+        if site.kind == "framework" or not site.is_additive:
+            continue
+        is_delegated = site.kind != "operator"
+        tally = tallies[_row_name(site), is_delegated]
+        tally.count += 1
+        if site in typical.time:
+            tally.time = (tally.time or 0.0) + typical.time[site] / divisor
+        untimed = list(site.fused)
+        if site.kind == "delegate" and site.instruction not in calls_that_name_ops:
+            untimed += _recorded_ops(profile, site)
+        for op in untimed:
+            tallies[op, is_delegated].count += 1
+    return tallies
+
+
+def _row_name(site: Site) -> str:
+    if site.op:
+        return site.op
+    if site.kind == "delegate":
+        return "(delegate calls)"
+    return f"({site.role or 'unknown'})"
+
+
+def _recorded_ops(profile: Profile, call: Site) -> list[str]:
+    """The ops that the record says went into a delegate call."""
+    model = profile.timings.models.get(call.method)
+    if model is None or model.graph is None:
+        return []
+    return [node.op for node in model.graph.nodes(model.maps.handles.get(call.instruction or 0, ()))]

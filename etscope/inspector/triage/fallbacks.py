@@ -1,0 +1,124 @@
+"""Rules about the work that was left out of the delegates."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+
+from etscope.etrecord.graph import NOT_DELEGATED_KEY
+from etscope.inspector.attribution.delegates import event_reader
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.triage.context import (
+    MIN_LAYER_SHARE,
+    MIN_SPREAD_SHARE,
+    OPS_NAMED,
+    Context,
+    is_heavy,
+    only_moves_data,
+    op_name,
+)
+from etscope.inspector.triage.finding import Finding, FindingKind
+from etscope.ops import kinds
+
+_MIN_SPLIT_CALLS = 4  # A model in two or three pieces is not worth calling split.
+
+
+def find_missing_delegation(context: Context) -> Iterator[Finding]:
+    # The advice is about ExecuTorch's portable kernels, which the reference runtime does not use.
+    if context.delegate_calls or context.profile.capture.runtime == "reference":
+        return
+    heavy = [site for site in _unclaimed_operators(context) if is_heavy(site)]
+    if context.claim(heavy, MIN_SPREAD_SHARE):
+        yield context.finding_about(
+            FindingKind.NOTHING_DELEGATED,
+            heavy,
+            evidence=f"{context.list_ops(heavy)} run as plain operators.",
+            advice="Lower with a partitioner, such as XnnpackPartitioner for CPUs; "
+            "portable kernels are written to be small, not fast.",
+        )
+
+
+def find_fallback_layers(context: Context) -> Iterator[Finding]:
+    if not context.delegate_calls:
+        return
+    by_layer: dict[Hashable, list[Site]] = defaultdict(list)
+    for site in _unclaimed_operators(context):
+        layer = site.instruction if site.layer.module is None else (site.layer.module, site.layer.source)
+        by_layer[layer].append(site)
+    for sites in by_layer.values():
+        if all(map(context.is_constant, sites)):
+            continue  # Folding it is the better fix, and a later rule says so.
+        if context.claim(sites, MIN_LAYER_SHARE):
+            yield _fallback(context, sites, "runs outside the delegate")
+
+
+def find_fallback_ops(context: Context) -> Iterator[Finding]:
+    """An op that is cheap in each layer, and adds up."""
+    if not context.delegate_calls:
+        return
+    by_op: dict[str | None, list[Site]] = defaultdict(list)
+    for site in _unclaimed_operators(context):
+        by_op[op_name(site)].append(site)
+    for sites in by_op.values():
+        if context.claim(sites, MIN_LAYER_SHARE):
+            yield _fallback(context, sites, "run outside the delegate, in several layers")
+
+
+def find_split_graph(context: Context) -> Iterator[Finding]:
+    calls = context.delegate_calls
+    if len(calls) < _MIN_SPLIT_CALLS:
+        return
+    between = _operators_between_calls(context)
+    if not between:
+        return
+    # A call's own time is the cost of entering the delegate only if its kernels are timed apart from it.
+    timed_inside = {site.instruction for site in context.typical.sites if site.kind == "kernel"}
+    crossings = [call for call in calls if call.instruction in timed_inside]
+    cost = [site for site in crossings + between if site not in context.claimed]
+    if not context.claim(cost, MIN_SPREAD_SHARE):
+        return
+    computing = [site for site in between if not only_moves_data(site) and not context.is_constant(site)]
+    culprits = computing or between
+    commonest = Counter(map(op_name, culprits)).most_common(OPS_NAMED)
+    ops = ", ".join(f"{count} × {op}" for op, count in commonest)
+    yield context.finding_at(
+        FindingKind.SPLIT_GRAPH,
+        context.costliest(culprits),
+        share=context.typical.share(cost),
+        evidence=f"{len(calls)} delegate calls, with {len(between)} ops between them: {ops}.",
+        advice="Replace the ops between the calls with ones that the backend takes, so that the pieces join up.",
+    )
+
+
+def _unclaimed_operators(context: Context) -> list[Site]:
+    return [site for site in context.unclaimed() if site.kind == "operator"]
+
+
+def _operators_between_calls(context: Context) -> list[Site]:
+    numbers = [call.instruction or 0 for call in context.delegate_calls]
+    between = range(min(numbers) + 1, max(numbers))
+    return [site for site in context.typical.sites if site.kind == "operator" and site.instruction in between]
+
+
+def _fallback(context: Context, sites: list[Site], what_happens: str) -> Finding:
+    varying = [site for site in sites if not context.is_constant(site)]
+    main = context.costliest(varying or sites)
+    subject = context.list_ops(sites)
+    if main.inputs and main.operator not in kinds.BIAS_FIRST:
+        subject += f" on {main.inputs[0]}"
+    evidence = f"{subject} {what_happens}."
+    if reason := _partitioners_reason(context, main):
+        evidence += f" The partitioner's reason: {reason}."
+    backend = event_reader(context.delegate_calls[0].backend)
+    return context.finding_at(
+        FindingKind.FALLBACK,
+        main,
+        share=context.typical.share(sites),
+        evidence=evidence,
+        advice=backend.fallback_advice(op_name(main) or ""),
+    )
+
+
+def _partitioners_reason(context: Context, site: Site) -> str | None:
+    nodes = list(site.nodes)
+    if context.model and context.graph:
+        nodes += context.graph.nodes(context.model.maps.handles.get(site.instruction or 0, ()))
+    return next((node.metadata[NOT_DELEGATED_KEY] for node in nodes if NOT_DELEGATED_KEY in node.metadata), None)

@@ -1,0 +1,61 @@
+"""Rules about time that goes to something other than the model's arithmetic."""
+
+from collections.abc import Iterator
+
+from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context, only_moves_data
+from etscope.inspector.triage.finding import Finding, FindingKind
+from etscope.ops import kinds
+
+_MIN_CONSTANT_SHARE = 0.02  # Lower than the others, since the fix needs no change to the model.
+
+
+def find_constant_work(context: Context) -> Iterator[Finding]:
+    sites = [site for site in context.unclaimed() if context.is_constant(site)]
+    if context.claim(sites, _MIN_CONSTANT_SHARE):
+        ops = context.list_ops(sites)
+        yield context.finding_about(
+            FindingKind.CONSTANT_WORK,
+            sites,
+            evidence=f"{ops}: these compute the same result from weights or constants in every run.",
+            advice="Fold them at export: run constant_prop_pass on the edge program, or keep the result in a buffer.",
+        )
+
+
+def find_conversions(context: Context) -> Iterator[Finding]:
+    sites = [site for site in context.unclaimed() if site.role == "conversion" or site.operator in kinds.QUANTIZATION]
+    if context.claim(sites, MIN_SPREAD_SHARE):
+        yield context.finding_about(
+            FindingKind.CONVERSIONS,
+            sites,
+            evidence=f"{context.list_ops(sites)}: these convert between float and integers.",
+            advice="Quantize the ops between them too, or leave small layers in float, "
+            "so that values stay in one form.",
+        )
+
+
+def find_copies(context: Context) -> Iterator[Finding]:
+    sites = [site for site in context.unclaimed() if only_moves_data(site)]
+    if context.claim(sites, MIN_SPREAD_SHARE):
+        yield context.finding_about(
+            FindingKind.COPIES,
+            sites,
+            evidence=f"{context.list_ops(sites)}: these only move data.",
+            advice="Give the model channels-last inputs, keep one layout between convolutions, "
+            "and drop needless transposes, slices and .contiguous() calls.",
+        )
+
+
+def find_framework_overhead(context: Context) -> Iterator[Finding]:
+    sites = [site for site in context.unclaimed() if site.kind == "framework"]
+    if not context.claim(sites, MIN_SPREAD_SHARE):
+        return
+    if context.profile.timings.runs.has_tensors[context.typical.runs].any():
+        first_step = "Capture timings with no debug buffer"
+    else:
+        first_step = "Tracing itself costs about a microsecond an event, so time an untraced run too"
+    yield context.finding_about(
+        FindingKind.FRAMEWORK_OVERHEAD,
+        sites,
+        evidence=f"{context.list_ops(sites)}: these are dispatch and tracing, not the model's work.",
+        advice=f"{first_step}; fewer, larger instructions (more delegation) shrink the rest.",
+    )

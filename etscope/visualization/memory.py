@@ -1,0 +1,34 @@
+"""An overview of memory, for a terminal."""
+
+from etscope.inspector.memory.allocations import Allocations
+from etscope.inspector.memory.plan import Arena, Plan, PlannedTensor
+from etscope.inspector.memory.weights import Weights
+from etscope.support.results import table_of
+from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.text import byte_size
+
+_PEAK_COLUMNS = ["module", "op", "tensor", "role", "bytes", "offset", "first_instruction", "last_instruction"]
+_SHORT_NAMES = {"first_instruction": "from", "last_instruction": "to"}
+
+
+def memory_text(plan: Plan, weights: Weights, allocations: Allocations, *, width: int | None, top: int) -> str:
+    """`top` limits the rows of each table."""
+    sections = [_arena_text(plan, arena, width, top) for arena in plan.arenas]
+    if weights.rows:
+        total = byte_size(sum(row.bytes for row in weights.rows))
+        sections.append(f"Weights: {total}\n\n" + table_text(weights.to_frame().head(top), width))
+    if allocations.rows:
+        sections.append("Allocations in the trace\n\n" + table_text(allocations.to_frame().head(top), width))
+    body = "\n".join(sections) or "The program plans no memory and has no weights.\n"
+    return body + notes_text(plan.notes, width)
+
+
+def _arena_text(plan: Plan, arena: Arena, width: int | None, top: int) -> str:
+    alive = [row for row in plan.rows if row.at_peak and row.method == arena.method and row.arena == arena.arena]
+    heading = (
+        f"{arena.method}, arena {arena.arena}: {byte_size(arena.bytes)}. "
+        f"At its peak, instruction {arena.peak_instruction}, {len(alive)} tensors take {byte_size(arena.peak_bytes)}, "
+        f"so no plan for this order could save more than {byte_size(arena.gap_bytes)}."
+    )
+    table = table_of(PlannedTensor, alive[:top])[_PEAK_COLUMNS].rename(columns=_SHORT_NAMES)
+    return paragraph(heading, width) + "\n" + table_text(table, width)

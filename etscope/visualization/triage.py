@@ -1,0 +1,59 @@
+"""Triage, for a terminal."""
+
+from collections.abc import Sequence
+
+from etscope.inspector.triage.delegation import DelegationRow
+from etscope.inspector.triage.finding import Finding
+from etscope.inspector.triage.tables import Triage
+from etscope.support.caller import hint
+from etscope.support.results import table_of
+from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.text import cell, short_path
+
+_OPS_SHOWN = 12
+_INDENT = "   "  # As wide as "1. ".
+
+
+def triage_text(triage: Triage, width: int | None = None) -> str:
+    findings = findings_text(triage.rows, width)
+    return f"{findings}\n{_delegation_text(triage.delegation, width)}{notes_text(triage.notes, width)}"
+
+
+def findings_text(findings: Sequence[Finding], width: int | None = None) -> str:
+    if not findings:
+        return "No findings: nothing that triage looks for takes a notable share of the time.\n"
+    has_several_methods = len({finding.method for finding in findings}) > 1
+    entries = []
+    for rank, finding in enumerate(findings, 1):
+        whole = finding.method if has_several_methods else "the time"
+        heading = f"{rank}. {finding.finding}, {finding.share:.1%} of {whole}"
+        if place := _place(finding):
+            heading += f": {place}"
+        entries.append(
+            paragraph(heading, width, _INDENT)
+            + paragraph(finding.evidence, width, _INDENT, _INDENT)
+            + paragraph(f"Fix: {finding.advice}", width, _INDENT, _INDENT)
+        )
+    return "\n".join(entries)
+
+
+def _place(finding: Finding) -> str:
+    parts = []
+    if finding.module is not None:
+        parts.append(cell("module", finding.module))
+    elif finding.instruction is not None:
+        parts.append(f"instruction {finding.instruction}")
+    if finding.source:
+        parts.append(short_path(finding.source))
+    return ", ".join(parts)
+
+
+def _delegation_text(ops: Sequence[DelegationRow], width: int | None) -> str:
+    table = table_of(DelegationRow, ops[:_OPS_SHOWN])
+    if len({row.method for row in ops}) < 2:
+        table = table.drop(columns="method")
+    text = table_text(table, width)
+    if len(ops) > _OPS_SHOWN:
+        how_to_see_all = hint("; {delegation} lists all")
+        text += f"({_OPS_SHOWN} of {len(ops)} ops{how_to_see_all}.)\n"
+    return text
