@@ -88,3 +88,17 @@ BUILT_IN = Kind(
 
 # An export puts these around a matrix product, to bring its operands into shape.
 RESHAPES_FOR_PRODUCTS = Kind(aten="permute_copy view_copy expand_copy t_copy")
+
+# Their result shares their input's memory. Each has a twin, named with `_copy`, whose result does not.
+ALIASING_VIEWS = Kind(
+    aten="view permute expand slice select squeeze unsqueeze alias detach t transpose split split_with_sizes unbind "
+    "diagonal unfold as_strided view_as_real view_as_complex narrow"
+)
+# Assertions about sizes and dtypes, which torch.export adds and a program leaves out.
+EXPORT_CHECKS = Kind(aten="_assert_* sym_constrain_range* _functional_assert* _functional_sym_constrain*")
+# They return one list, however many tensors are in it.
+RETURN_A_LIST = Kind(aten="split* unbind* chunk*", higher_order="cond map_impl")
+# They ask about a tensor's sizes.
+SIZE_QUERIES = Kind(aten="sym_*")
+# Known to touch nothing but their arguments. A user's own op may do anything.
+SELF_CONTAINED = Kind(aten="*", quantized_decomposed="*", dim_order_ops="*", executorch_prim="et_view")
