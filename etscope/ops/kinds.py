@@ -36,7 +36,7 @@ QUANTIZATION = _in_quantization_libraries("quantize_* dequantize_* choose_qparam
 RANDOM = Kind(
     aten="rand rand_like randn randn_like randint randint_like randperm random random_ bernoulli bernoulli_ normal "
     "normal_ normal_functional uniform uniform_ multinomial native_dropout exponential exponential_ poisson "
-    "cauchy cauchy_ geometric geometric_ log_normal log_normal_ rrelu_with_noise*"
+    "cauchy cauchy_ geometric geometric_ log_normal log_normal_ rrelu_with_noise rrelu_with_noise_functional"
 )
 # Their result is whatever lay in memory.
 UNINITIALISED = Kind(aten="empty empty_* new_empty new_empty_strided", dim_order_ops="_empty_dim_order")
