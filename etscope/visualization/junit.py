@@ -1,32 +1,43 @@
 """JUnit XML, which CI systems show as test results."""
 
+from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from etscope.visualization.text import printable
 
 
-class Case(NamedTuple):
+@dataclass(frozen=True)
+class Case:
     group: str
     name: str
-    outcome: str  # "passed", "failure" or "skipped"
+    outcome: str  # "passed", or the element that JUnit has for it: "failure" or "skipped".
     message: str = ""
 
 
 def junit(suite: str, cases: Iterable[Case]) -> str:
     listed = list(cases)
-    counts = {
-        name: str(sum(case.outcome == outcome for case in listed))
-        for name, outcome in (("failures", "failure"), ("skipped", "skipped"))
-    }
+    outcomes = Counter(case.outcome for case in listed)
     root = ElementTree.Element("testsuites")
-    element = ElementTree.SubElement(
-        root, "testsuite", {"name": suite, "tests": str(len(listed)), "errors": "0"} | counts
+    suite_element = ElementTree.SubElement(
+        root,
+        "testsuite",
+        name=suite,
+        tests=str(len(listed)),
+        errors="0",
+        failures=str(outcomes["failure"]),
+        skipped=str(outcomes["skipped"]),
     )
-    for case in listed:
-        test = ElementTree.SubElement(element, "testcase", classname=printable(case.group), name=printable(case.name))
-        if case.outcome != "passed":
-            ElementTree.SubElement(test, case.outcome, message=printable(case.message)).text = printable(case.message)
+    suite_element.extend([_element(case) for case in listed])
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _element(case: Case) -> ElementTree.Element:
+    test = ElementTree.Element("testcase", classname=printable(case.group), name=printable(case.name))
+    if case.outcome != "passed":
+        message = printable(case.message)
+        outcome = ElementTree.SubElement(test, case.outcome, message=message)
+        outcome.text = message
+    return test

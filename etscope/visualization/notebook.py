@@ -1,6 +1,6 @@
 """The parts of what a result shows as the last line of a notebook cell."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from html import escape
 
 import pandas as pd
@@ -8,39 +8,42 @@ import pandas as pd
 from etscope.support.frames import records
 from etscope.visualization.text import cell, printable, short_path
 
+_NO_MATHJAX = "tex2jax_ignore mathjax_ignore"  # Or it would take dollar signs in names for formulas.
+
 
 def line(text: str, tag: str = "div") -> str:
     return f"<{tag}>{escape(printable(text))}</{tag}>"
 
 
 def table(table: pd.DataFrame) -> str:
-    sides = {
-        name: "right" if pd.api.types.is_numeric_dtype(table[name]) else "left"
-        for name in table.columns
-        if table[name].notna().any()
-    }
-
-    def row_of(tag: str, texts: Iterable[str]) -> str:
-        return (
-            "<tr>"
-            + "".join(
-                f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>'
-                for side, text in zip(sides.values(), texts, strict=True)
-            )
-            + "</tr>"
-        )
-
-    rows = (
-        row_of("td", ((short_path if name == "source" else str)(cell(name, row[name])) for name in sides))
-        for row in records(table)
-    )
-    return f"<table>{row_of('th', sides)}{''.join(rows)}</table>" if len(table) else ""
+    """Without its empty columns; nothing if it has no rows."""
+    if len(table) == 0:
+        return ""
+    shown = table.dropna(axis="columns", how="all")
+    alignments = {name: _alignment(values) for name, values in shown.items()}
+    rows = [_row("th", {name: name for name in shown.columns}, alignments)]
+    for row in records(shown):
+        texts = {name: _cell(name, value) for name, value in row.items()}
+        rows.append(_row("td", texts, alignments))
+    return f"<table>{''.join(rows)}</table>"
 
 
 def card(parts: Iterable[str], notes: Iterable[str]) -> str:
-    small = "".join(line(note) for note in notes)
-    # These classes keep MathJax away from dollar signs in names.
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}<div '
-        f'style="opacity:.7;font-size:90%">{small}</div></div>'
-    )
+    """`parts` are HTML; `notes` are text, which follows in small print."""
+    note_lines = "".join(line(note) for note in notes)
+    small_print = f'<div style="opacity:.7;font-size:90%">{note_lines}</div>'
+    return f'<div class="{_NO_MATHJAX}">{"".join(parts)}{small_print}</div>'
+
+
+def _alignment(values: pd.Series) -> str:
+    return "right" if pd.api.types.is_numeric_dtype(values) else "left"
+
+
+def _cell(column: str, value: object) -> str:
+    text = cell(column, value)
+    return short_path(text) if column == "source" else text
+
+
+def _row(tag: str, texts: Mapping[str, str], alignments: Mapping[str, str]) -> str:
+    cells = [f'<{tag} style="text-align:{alignments[name]}">{escape(text)}</{tag}>' for name, text in texts.items()]
+    return f"<tr>{''.join(cells)}</tr>"

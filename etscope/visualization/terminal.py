@@ -1,7 +1,9 @@
 """Tables as aligned plain text. Laid out here because rich takes seconds over thousands of rows."""
 
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 from rich.cells import cell_len
@@ -10,45 +12,53 @@ from etscope.ops.names import short_op
 from etscope.support.frames import records
 from etscope.visualization.text import cell, clip, printable, short_path
 
-_KEEP_END = ("module", "layer", "source")
-_NARROWEST = 14
+_GAP = "  "
+_NOTE = "Note: "
+_KEEP_END = ("module", "layer", "source")  # These values share their beginnings, and differ at their ends.
+_NARROWEST = 14  # Text is clipped no further, even if the lines then wrap, so that it can still be recognised.
+
+
+@dataclass(kw_only=True)
+class _Column:
+    name: str
+    texts: list[str]  # The heading, then each row's.
+    is_numeric: bool
+    width: int
+
+    def laid_out(self) -> list[str]:
+        """Each text, clipped or padded to the column's width."""
+        keep_end = self.name in _KEEP_END
+        return [self._padded(clip(text, self.width, keep_end=keep_end)) for text in self.texts]
+
+    def _padded(self, text: str) -> str:
+        padding = " " * (self.width - cell_len(text))
+        return padding + text if self.is_numeric else text + padding
 
 
 def table_text(table: pd.DataFrame, width: int | None = None, optional: Sequence[str] = ()) -> str:
     """With a `width`, `optional` columns are dropped from the last, then long text is clipped, until it fits."""
-    rows = records(table)
-    if not rows:
+    if table.empty:
         return "(no rows)\n"
-    columns = {name: [name, *(_cell(name, row[name], width) for row in rows)] for name in table.columns}
-    columns = {name: [printable(cells[0]), *cells[1:]] for name, cells in columns.items() if any(cells[1:])}
-    widths = {name: max(map(cell_len, cells)) for name, cells in columns.items()}
-    numeric = {name for name in columns if pd.api.types.is_numeric_dtype(table[name])}
-
-    def excess() -> int:
-        return sum(widths.values()) + 2 * (len(widths) - 1) - width if width else 0
-
-    for name in reversed(optional):
-        if excess() > 0:
-            widths.pop(name, None)
-    while excess() > 0 and (wide := [name for name in widths if name not in numeric and widths[name] > _NARROWEST]):
-        widths[max(wide, key=widths.__getitem__)] -= 1
-    laid_out = [
-        [_pad(clip(text, size, keep_end=name in _KEEP_END), size, name in numeric) for text in columns[name]]
-        for name, size in widths.items()
-    ]
-    lines = ["  ".join(cells).rstrip() for cells in zip(*laid_out, strict=True)]
-    return "\n".join([lines[0], "  ".join("─" * size for size in widths.values()), *lines[1:]]) + "\n"
+    columns = _filled_columns(table, brief=bool(width))
+    if width:
+        columns = _without_optional(columns, optional, width)
+        _narrow(columns, width)
+    rows = zip(*(column.laid_out() for column in columns), strict=True)
+    heading, *body = [_GAP.join(texts).rstrip() for texts in rows]
+    rule = _GAP.join("─" * column.width for column in columns)
+    return "\n".join([heading, rule, *body]) + "\n"
 
 
 def notes_text(notes: Iterable[str], width: int | None = None) -> str:
-    lines = [paragraph(f"Note: {note}", width, "      ") for note in notes]
-    return "\n" * bool(lines) + "".join(lines)
+    """A blank line, then a paragraph for each note; nothing if there are none."""
+    text = "".join(paragraph(_NOTE + note, width, indent=" " * len(_NOTE)) for note in notes)
+    return "\n" + text if text else ""
 
 
 def paragraph(text: str, width: int | None, indent: str = "", first_indent: str = "") -> str:
     wrapped = textwrap.fill(
         printable(text),
-        width or 10**6,
+        width or sys.maxsize,
         initial_indent=first_indent,
         subsequent_indent=indent,
         break_long_words=False,
@@ -57,13 +67,45 @@ def paragraph(text: str, width: int | None, indent: str = "", first_indent: str 
     return wrapped + "\n"
 
 
-def _cell(column: str, value: object, width: int | None) -> str:
+def _filled_columns(table: pd.DataFrame, *, brief: bool) -> list[_Column]:
+    """Those with something in them. `brief` shortens paths and the names of ops."""
+    rows = records(table)
+    text_of = _brief_cell if brief else cell
+    columns = []
+    for name in table.columns:
+        cells = [text_of(name, row[name]) for row in rows]
+        if any(cells):
+            texts = [printable(name), *cells]
+            is_numeric = pd.api.types.is_numeric_dtype(table[name])
+            columns.append(_Column(name=name, texts=texts, is_numeric=is_numeric, width=max(map(cell_len, texts))))
+    return columns
+
+
+def _brief_cell(column: str, value: object) -> str:
     text = cell(column, value)
-    if width and column == "source":
+    if column == "source":
         return short_path(text)
-    return short_op(text) if width and column in ("op", "fused") else text
+    if column in ("op", "fused"):
+        return short_op(text)
+    return text
 
 
-def _pad(text: str, width: int, right: bool) -> str:
-    padding = " " * (width - cell_len(text))
-    return padding + text if right else text + padding
+def _line_width(columns: Sequence[_Column]) -> int:
+    return sum(column.width for column in columns) + len(_GAP) * (len(columns) - 1)
+
+
+def _without_optional(columns: list[_Column], optional: Sequence[str], width: int) -> list[_Column]:
+    for name in reversed(optional):
+        if _line_width(columns) > width:
+            columns = [column for column in columns if column.name != name]
+    return columns
+
+
+def _narrow(columns: Sequence[_Column], width: int) -> None:
+    """Take one character at a time from the widest text. Numbers are never clipped."""
+    text_columns = [column for column in columns if not column.is_numeric]
+    while text_columns and _line_width(columns) > width:
+        widest = max(text_columns, key=lambda column: column.width)
+        if widest.width <= _NARROWEST:
+            return
+        widest.width -= 1
