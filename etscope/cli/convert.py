@@ -4,7 +4,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import CaptureArgument, CaptureOptions
-from etscope.cli.output import say
+from etscope.cli.output import say, say_written
 
 
 @command
@@ -12,12 +12,17 @@ def convert(
     capture: CaptureArgument,
     *,
     to: Annotated[str, typer.Option(metavar="perfetto|model-explorer|dot", help="The viewer.")],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="The file to write, or - for standard output.")
+    ],
     run: Annotated[list[int] | None, typer.Option(metavar="N", help="Perfetto: only these runs.")] = None,
     files: CaptureOptions,
 ) -> None:
     """Write the capture for another viewer."""
-    from etscope import visualization
+    from etscope.visualization.converters.convert import require_viewer_path, write_for_viewer
 
-    for line in [*visualization.convert(files.open(capture), to, output, runs=run), f"Wrote {output}"]:
-        say(line)
+    require_viewer_path(to, output)
+    notes = write_for_viewer(files.open_profile(capture), to, output, run)
+    for note in notes:
+        say(f"Note: {note}")
+    say_written(output)

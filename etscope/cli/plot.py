@@ -1,6 +1,6 @@
-import io
+import sys
 from pathlib import PurePath
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,19 +13,38 @@ from etscope.cli.options import (
     TopOption,
     WarmupOption,
 )
-from etscope.cli.output import say
+from etscope.cli.output import no_effect_note, say, say_written
+from etscope.cli.report import compare_as_flagged
 from etscope.errors import UsageError
-from etscope.files import atomic
+from etscope.files.streams import STANDARD_STREAM
 
-_KINDS = ("layers", "icicle", "timeline", "latency", "distribution", "roofline", "memory", "errors", "values", "diff")
+_FLAGS_OF_KIND = {
+    "layers": ("--method", "--warmup", "--top"),
+    "icicle": ("--method", "--warmup"),
+    "timeline": ("--method", "--warmup", "--run"),
+    "latency": ("--method", "--warmup"),
+    "distribution": ("--method", "--warmup"),
+    "roofline": ("--method", "--warmup"),
+    "memory": ("--method",),
+    "errors": ("--method", "--run"),
+    "values": ("--method", "--run"),
+    "diff": ("--warmup", "--top"),
+}
+_KINDS = ", ".join(_FLAGS_OF_KIND)
+_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @command
 def plot(
     capture: CaptureArgument,
     *,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="A .png, .svg or .pdf file.")],
-    kind: Annotated[str, typer.Option(metavar="NAME", help=", ".join(_KINDS) + ".")] = "layers",
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .png, .svg or .pdf file, or - for PNG on standard output."
+        ),
+    ],
+    kind: Annotated[str, typer.Option(metavar="NAME", help=f"{_KINDS}.")] = "layers",
     method: MethodOption = None,
     run: Annotated[int | None, typer.Option(metavar="N", help="For timeline, errors and values.")] = None,
     warmup: WarmupOption = 0,
@@ -34,38 +53,54 @@ def plot(
     files: CaptureOptions,
 ) -> None:
     """Save a plot."""
-    suffix = PurePath(output).suffix.lower()[1:]
-    if suffix not in ("png", "svg", "pdf"):
+    image_format = _image_format(output)
+    _require_kind(kind, baseline)
+
+    from etscope.capture.outputs import write_output
+    from etscope.inspector.attribution.profile import Selection
+    from etscope.visualization.destination import require_destination
+    from etscope.visualization.plots.saving import image, result_to_plot
+
+    require_destination(output, _SUFFIXES, "a plot")
+    profile = files.open_profile(capture)
+    if baseline is None:
+        table = result_to_plot(profile, kind, Selection(method=method, warmup=warmup), run).to_frame()
+    else:
+        table = compare_as_flagged(profile, baseline, warmup, files).to_frame()
+    is_ranked = "--top" in _FLAGS_OF_KIND[kind]
+    write_output(output, image(kind, table, image_format, top=top if is_ranked else None))
+
+    flags = {"--method": method, "--run": run, "--warmup": warmup or None, "--top": top}
+    given = [flag for flag, value in flags.items() if value is not None]
+    for note in _flags_in_vain(kind, given):
+        say(f"Note: {note}")
+    say_written(output)
+
+
+def _image_format(output: str) -> str:
+    if output == STANDARD_STREAM:
+        if sys.stdout.isatty():
+            raise UsageError("--output", "a PNG cannot be shown in a terminal", "Name a file, or redirect the output.")
+        return "png"
+    suffix = PurePath(output).suffix.lower()
+    if suffix not in _SUFFIXES:
         raise UsageError(output, "a plot is saved as PNG, SVG or PDF", "End the name with .png, .svg or .pdf.")
-    if kind not in _KINDS or (kind == "diff") != (baseline is not None):
-        raise UsageError(
-            "--kind",
-            f"{kind} cannot be drawn as asked",
-            f"Choose one of {', '.join(_KINDS)}; diff, and only diff, takes --baseline.",
-        )
-    from matplotlib.figure import Figure
+    return suffix.removeprefix(".")
 
-    import etscope
 
-    inspector = files.open(capture)
-    runs: dict[str, Any] = {"method": method, "warmup": warmup}
-    tables = {
-        "layers": lambda: inspector.table(**runs),
-        "icicle": lambda: inspector.table("module", **runs),
-        "timeline": lambda: inspector.timeline(run=run, **runs),
-        "latency": lambda: inspector.table("run", **runs),
-        "distribution": lambda: inspector.table("run", **runs),
-        "roofline": lambda: inspector.roofline(**runs),
-        "memory": lambda: inspector.memory(method=method),
-        "errors": lambda: inspector.numerics(method=method, run=run),
-        "values": lambda: inspector.compare_values(method=method, run=run),
-        "diff": lambda: etscope.diff(baseline, inspector).rows,
-    }
-    ranked, image = kind in ("layers", "diff"), io.BytesIO()
-    figure = Figure(figsize=(10, max(4.6, 0.28 * (top or 0) * ranked)), layout="constrained")
-    getattr(etscope.visualization, f"plot_{kind}")(
-        tables[kind](), figure.subplots(), **({"top": top} if top and ranked else {})
-    )
-    figure.savefig(image, format=suffix, dpi=130)
-    atomic.write(output, image.getvalue())
-    say(f"Wrote {output}")
+def _require_kind(kind: str, baseline: str | None) -> None:
+    if kind not in _FLAGS_OF_KIND:
+        raise UsageError("--kind", f"{kind} is not a kind of plot", f"Choose one of {_KINDS}.")
+    if kind == "diff" and baseline is None:
+        raise UsageError("--kind", "diff needs something to compare with", "Add --baseline BASE.")
+    if kind != "diff" and baseline is not None:
+        raise UsageError("--baseline", f"{kind} is a plot of one capture", "Add --kind diff, or leave out --baseline.")
+
+
+def _flags_in_vain(kind: str, given: list[str]) -> list[str]:
+    notes = [no_effect_note(flag, f"with --kind {kind}") for flag in given if flag not in _FLAGS_OF_KIND[kind]]
+    if kind == "timeline" and "--run" in given:
+        notes += [
+            no_effect_note(flag, "when --run names the run") for flag in ("--method", "--warmup") if flag in given
+        ]
+    return notes

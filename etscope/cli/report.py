@@ -1,10 +1,14 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import BaselineOption, CaptureArgument, CaptureOptions, WarmupOption
-from etscope.cli.output import say
+from etscope.cli.output import no_effect_note, say, say_written
+
+if TYPE_CHECKING:
+    from etscope.inspector.attribution.profile import Profile
+    from etscope.inspector.regression.result import Comparison
 
 
 @command
@@ -12,7 +16,7 @@ def report(
     capture: CaptureArgument,
     *,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE.html", help="The page to write.")
+        str, typer.Option("--output", "-o", metavar="FILE.html", help="The page to write, or - for standard output.")
     ] = "report.html",
     baseline: BaselineOption = None,
     warmup: WarmupOption = 0,
@@ -20,7 +24,28 @@ def report(
     files: CaptureOptions,
 ) -> None:
     """Write one HTML file that needs no network."""
-    from etscope.visualization import write_report
+    from etscope.capture.outputs import write_output
+    from etscope.inspector.attribution.profile import Selection
+    from etscope.visualization.report.data import report_data
+    from etscope.visualization.report.writing import report_page, require_report_path
 
-    write_report(files.open(capture), output, baseline=baseline, warmup=warmup, values=values)
-    say(f"Wrote {output}")
+    require_report_path(output)
+    profile = files.open_profile(capture)
+    comparison = None
+    if baseline is not None:
+        comparison = compare_as_flagged(profile, baseline, warmup, files)
+    data = report_data(profile, Selection(warmup=warmup), comparison=comparison, values=values)
+    write_output(output, report_page(profile, data))
+    if values and "numerics" not in data:
+        reason = "here: the report has no numerics, which need the ETRecord and captured tensors"
+        say(f"Note: {no_effect_note('--values', reason)}")
+    say_written(output)
+
+
+def compare_as_flagged(profile: "Profile", baseline: str, warmup: int, files: CaptureOptions) -> "Comparison":
+    """As in `etscope diff`, a flag that says how to read a trace wins over what either side remembers."""
+    from etscope.capture.opening import ReadSettings
+    from etscope.visualization.baseline import compare_with_baseline
+
+    stated = ReadSettings(run_methods=files.run_methods, ticks=files.ticks, clock_hz=files.clock_hz)
+    return compare_with_baseline(profile, baseline, warmup=warmup, stated=stated)

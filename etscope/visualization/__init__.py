@@ -1,32 +1,41 @@
-"""Tables in; figures, HTML and trace files out. matplotlib is imported when a plot is first asked for."""
+"""Results in; text, figures, HTML and trace files out. matplotlib is imported when a plot is first asked for."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from etscope.visualization.converters import convert
+    from etscope.visualization.converters.convert import convert
+    from etscope.visualization.plots.diff import plot_diff
+    from etscope.visualization.plots.icicle import plot_icicle
+    from etscope.visualization.plots.layers import plot_layers
     from etscope.visualization.plots.memory import plot_memory
     from etscope.visualization.plots.numerics import plot_errors, plot_values
-    from etscope.visualization.plots.runs import plot_diff, plot_distribution, plot_latency
-    from etscope.visualization.plots.time import plot_icicle, plot_layers, plot_roofline, plot_timeline
+    from etscope.visualization.plots.roofline import plot_roofline
+    from etscope.visualization.plots.runs import plot_distribution, plot_latency
+    from etscope.visualization.plots.timeline import plot_timeline
     from etscope.visualization.report.writing import write_report
 
 __all__ = [
     "convert", "plot_diff", "plot_distribution", "plot_errors", "plot_icicle", "plot_latency", "plot_layers",
     "plot_memory", "plot_roofline", "plot_timeline", "plot_values", "write_report",
 ]  # fmt: skip
-_HOMES = {
-    "converters": ["convert"],
-    "plots.memory": ["plot_memory"],
-    "plots.numerics": ["plot_errors", "plot_values"],
-    "plots.runs": ["plot_diff", "plot_distribution", "plot_latency"],
-    "plots.time": ["plot_icicle", "plot_layers", "plot_roofline", "plot_timeline"],
-    "report.writing": ["write_report"],
+_MODULE_OF = {
+    "convert": "converters.convert",
+    "plot_diff": "plots.diff",
+    "plot_distribution": "plots.runs",
+    "plot_errors": "plots.numerics",
+    "plot_icicle": "plots.icicle",
+    "plot_latency": "plots.runs",
+    "plot_layers": "plots.layers",
+    "plot_memory": "plots.memory",
+    "plot_roofline": "plots.roofline",
+    "plot_timeline": "plots.timeline",
+    "plot_values": "plots.numerics",
+    "write_report": "report.writing",
 }
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -1,13 +1,19 @@
 """Modules as nested spans: by their total time, or along a timeline."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
 
 from etscope.etrecord.provenance import ancestors
 
+_ROOT = ""
 
-class Span(NamedTuple):
+
+@dataclass(kw_only=True)
+class Span:
     module: str
     depth: int
     start: float
@@ -16,36 +22,57 @@ class Span(NamedTuple):
 
 def own_name(module: str) -> str:
     """The last part of a module's name; the last two if that is only a number."""
+    if module == _ROOT:
+        return "(root)"
     parts = module.split(".")
-    return ".".join(parts[-2 if parts[-1].isdigit() else -1 :]) or "(root)"
+    if parts[-1].isdigit():
+        return ".".join(parts[-2:])
+    return parts[-1]
 
 
-def icicle(rows: list[dict[str, Any]]) -> Iterator[Span]:
-    """From one method's and clock's rows of `--by module`, each module under its parent, widest first."""
-    widths = {row["module"]: row["total_time"] for row in rows if row["module"] is not None}
+def clock_with_layers(rows: pd.DataFrame) -> str:
+    """The clock with the most rows that have a module; or with the most rows, if none has."""
+    clocks = rows["clock"]
+    if "module" in rows and rows["module"].notna().any():
+        clocks = clocks[rows["module"].notna()]
+    return str(clocks.value_counts().idxmax())
+
+
+def icicle(modules: Iterable[Mapping[str, Any]]) -> list[Span]:
+    """From one method's and clock's rows of the table by module: each under its parent, the widest on the left."""
+    widths = {row["module"]: row["total_time"] for row in modules if row["module"] is not None}
+    if _ROOT not in widths:
+        return []
     children = defaultdict(list)
-    for module in sorted(filter(None, widths), key=lambda each: -widths[each]):
-        children[ancestors(module)[-2]].append(module)
-    pending = [Span("", 0, 0.0, widths[""])] if "" in widths else []
+    for module in sorted(widths, key=lambda each: -widths[each]):
+        if module != _ROOT:
+            parent_name = ancestors(module)[-2]
+            children[parent_name].append(module)
+    spans = []
+    pending = [Span(module=_ROOT, depth=0, start=0.0, width=widths[_ROOT])]
     while pending:
-        yield (span := pending.pop())
-        start = span.start
-        for child in children[span.module]:
-            pending.append(Span(child, span.depth + 1, start, widths[child]))
+        parent = pending.pop()
+        spans.append(parent)
+        start = parent.start
+        for child in children[parent.module]:
+            pending.append(Span(module=child, depth=parent.depth + 1, start=start, width=widths[child]))
             start += widths[child]
+    return spans
 
 
-def along_timeline(events: list[dict[str, Any]]) -> list[Span]:
-    """A span for each unbroken stretch of events inside a module, parents first."""
+def along_timeline(events: Iterable[Mapping[str, Any]]) -> list[Span]:
+    """From a timeline's rows: a span for each unbroken stretch of events inside a module, parents first."""
+    placed = [event for event in events if event["module"] is not None and event["duration"] > 0]
     spans: list[Span] = []
-    open_spans: list[int] = []
-    for event in sorted(events, key=lambda each: (each["start"], each["duration"])):
-        if event["module"] is None or event["duration"] <= 0:
-            continue
-        chain, end = ancestors(event["module"])[1:], event["start"] + event["duration"]
-        kept = sum(spans[index].module == module for index, module in zip(open_spans, chain, strict=False))
-        open_spans[kept:] = range(len(spans), len(spans) + len(chain) - kept)
-        spans += [Span(module, depth, event["start"], 0.0) for depth, module in enumerate(chain) if depth >= kept]
-        for index in open_spans:
-            spans[index] = spans[index]._replace(width=max(spans[index].width, end - spans[index].start))
+    open_spans: list[Span] = []  # Those that the latest event is inside, outermost first.
+    for event in sorted(placed, key=lambda each: (each["start"], each["duration"])):
+        modules = ancestors(event["module"])[1:]  # The root would span everything.
+        open_spans = [span for span, module in zip(open_spans, modules, strict=False) if span.module == module]
+        for depth in range(len(open_spans), len(modules)):
+            opened = Span(module=modules[depth], depth=depth, start=event["start"], width=0.0)
+            open_spans.append(opened)
+            spans.append(opened)
+        end = event["start"] + event["duration"]
+        for span in open_spans:
+            span.width = max(span.width, end - span.start)
     return spans

@@ -1,53 +1,69 @@
 """The memory plan."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 
 from etscope.support.frames import records
 from etscope.visualization.module_tree import own_name
 from etscope.visualization.plots import style
+from etscope.visualization.plots.tables import require_drawable
 from etscope.visualization.text import byte_size
+
+_BYTES_IN = {"MB": 1e6, "kB": 1e3, "bytes": 1}
+_CROWDED_INSTRUCTIONS = 150  # From here on, white edges would hide the short-lived tensors.
+_LINES_OF_TEXT = 22  # About as many fit in the plot's height; a tensor that is lower than one gets no label.
+_ROOM_FOR_LEGEND = 1.2  # It narrows the axes after the labels have been fitted.
 
 
 def plot_memory(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Each tensor of the largest arena, across its lifetime at its offset. Takes `memory()`."""
-    ax = style.prepare(ax, table, ["arena", "offset", "at_peak"], "Inspector.memory()")
+    """Draw each tensor of the largest arena, across its lifetime and at its offset, and return the Axes.
+
+    Args:
+        table: `Inspector.memory()`.
+        ax: Where to draw; by default in a new figure.
+    """
+    require_drawable(table, ["arena", "offset", "at_peak"], "Inspector.memory()")
+    ax = style.axes(ax)
     ends = table["offset"] + table["bytes"]
     method, arena = table.loc[ends.idxmax(), ["method", "arena"]]
-    rows, top = records(table[(table["method"] == method) & (table["arena"] == arena)]), int(ends.max())
-    scale, unit = next(each for each in ((1e6, "MB"), (1e3, "kB"), (1, "bytes")) if top >= each[0] or each[0] == 1)
-    last = max(row["last_instruction"] for row in rows) + 1
-    rectangles = [
-        (
-            row["first_instruction"],
-            row["offset"] / scale,
-            row["last_instruction"] + 1 - row["first_instruction"],
-            row["bytes"] / scale,
-        )
-        for row in rows
-    ]
-    style.boxes(ax, rectangles, [style.ORANGE if row["at_peak"] else style.SKY for row in rows], last < 150)
-    for row, (x, y, width, height) in zip(rows, rectangles, strict=True):
-        if height * scale > top / 22:
-            name = row["module"] or row["op"] or row["role"]
-            style.label_box(ax, x, y + height / 2, width, last * 1.2, [f"{name} {row['tensor']}", name, own_name(name)])
-    ax.set(
-        xlim=(0, last), ylim=(0, top / scale * 1.03 or 1), xlabel="instruction", ylabel=f"offset in the arena ({unit})"
-    )
+    tensors = records(table[(table["method"] == method) & (table["arena"] == arena)])
+    arena_bytes = int(ends.max())
+    unit = next((name for name, size in _BYTES_IN.items() if arena_bytes >= size), "bytes")
+    instructions = max(tensor["last_instruction"] for tensor in tensors) + 1
+
+    boxes = [_box(tensor, unit) for tensor in tensors]
+    colours = [style.ORANGE if tensor["at_peak"] else style.SKY for tensor in tensors]
+    style.draw_boxes(ax, boxes, colours, edges=instructions < _CROWDED_INSTRUCTIONS)
+    for tensor, box in zip(tensors, boxes, strict=True):
+        if tensor["bytes"] > arena_bytes / _LINES_OF_TEXT:
+            style.label_box(ax, box, _names(tensor), axis_length=instructions * _ROOM_FOR_LEGEND)
+
+    ax.set(xlim=(0, instructions), xlabel="instruction")
+    ax.set(ylim=(0, arena_bytes / _BYTES_IN[unit] * 1.03 or 1), ylabel=f"offset in the arena ({unit})")
     ax.locator_params(axis="x", integer=True)
-    facts = next(
-        (each for each in table.attrs.get("arenas", ()) if (each["method"], each["arena"]) == (method, arena)), None
-    )
-    if facts:
-        ax.axvline(facts["peak_instruction"] + 0.5, color="black", linewidth=0.8, linestyle="--")
+    title = f"Arena {arena} of {style.label(method)}"
+    for facts in table.attrs.get("arenas", ()):
+        if facts["method"] == method and facts["arena"] == arena:
+            ax.axvline(facts["peak_instruction"] + 0.5, color="black", linewidth=0.8, linestyle="--")
+            title += f": {byte_size(facts['bytes'])} planned, {byte_size(facts['peak_bytes'])} alive at the peak"
     style.legend(ax, {"alive at the peak": style.ORANGE, "other tensors": style.SKY})
-    style.title(
-        ax,
-        f"Arena {arena} of {style.label(method)}"
-        + (
-            f": {byte_size(facts['bytes'])} planned, {byte_size(facts['peak_bytes'])} alive at the peak"
-            if facts
-            else ""
-        ),
-    )
+    style.title(ax, title)
     return ax
+
+
+def _box(tensor: Mapping[str, Any], unit: str) -> style.Box:
+    return style.Box(
+        x=tensor["first_instruction"],
+        y=tensor["offset"] / _BYTES_IN[unit],
+        width=tensor["last_instruction"] + 1 - tensor["first_instruction"],
+        height=tensor["bytes"] / _BYTES_IN[unit],
+    )
+
+
+def _names(tensor: Mapping[str, Any]) -> list[str]:
+    """Longest first."""
+    name = tensor["module"] or tensor["op"] or tensor["role"]
+    return [f"{name} {tensor['tensor']}", name, own_name(name)]

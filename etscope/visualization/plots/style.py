@@ -1,100 +1,129 @@
-"""What the plots share: a colour-blind safe palette (Okabe and Ito's), axes, and labels that fit."""
+"""What the plots share: a colour-blind safe palette (Okabe and Ito's), axes, legends, and labels that fit."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from etscope.errors import UsageError
 from etscope.visualization.text import clip, printable
 
-BLUE, ORANGE, GREEN, RED, SKY, PURPLE, GREY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#56B4E9",
-    "#CC79A7",
-    "#A8A8A8",
-)
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+SKY = "#56B4E9"
+PURPLE = "#CC79A7"
+GREY = "#A8A8A8"
 SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED)
 KINDS = {"kernel": BLUE, "delegate": SKY, "operator": ORANGE, "framework": GREY}
-_CHARACTER_INCHES = 0.068  # At 8 points.
+SMALL_FONT = 8
+GRID_ALPHA = 0.25
+
+_WIDTH_INCHES = 9
+_HEIGHT_INCHES = 4.2
+_TITLE_AND_AXIS_INCHES = 1.3
+_CHARACTER_INCHES = 0.068  # In the small font.
+_LABEL_CHARACTERS = 46
+_LAYER_CHARACTERS = 58  # A layer's label has its op as well.
+_WIDE_LOG_RANGE = 500  # Over a range this wide, ticks between the powers of ten would crowd each other.
 
 
-def prepare(ax: Axes | None, table: pd.DataFrame, columns: Sequence[str], source: str, height: float = 4.2) -> Axes:
-    if not set(columns) <= set(table.columns):
-        raise UsageError(
-            "plot", f"the table lacks the column {min(set(columns) - set(table.columns))}", f"Pass {source}."
-        )
-    if table.empty:
-        raise UsageError(
-            "plot",
-            "there is nothing to draw",
-            " ".join(table.attrs.get("notes", ())) or f"Check that {source} has rows.",
-        )
+@dataclass(frozen=True, kw_only=True)
+class Box:
+    """A rectangle, in the units of the axes."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+
+    @property
+    def corners(self) -> list[tuple[float, float]]:
+        right = self.x + self.width
+        top = self.y + self.height
+        return [(self.x, self.y), (right, self.y), (right, top), (self.x, top)]
+
+
+def axes(ax: Axes | None, height: float = _HEIGHT_INCHES) -> Axes:
+    """The caller's Axes, or those of a new figure, in the plots' style."""
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots(figsize=(9, height), layout="constrained")[1]
+        _, ax = pyplot.subplots(figsize=(_WIDTH_INCHES, height), layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     return ax
 
 
-def label(text: Any, width: int = 46) -> str:
+def height_for(rows: int, row_inches: float) -> float:
+    return _TITLE_AND_AXIS_INCHES + row_inches * rows
+
+
+def label(text: Any, width: int = _LABEL_CHARACTERS) -> str:
     """Text from a file, which matplotlib must not read as a formula."""
-    shown = "(no module)" if text is None else printable(str(text)) or "(root)"
+    if text is None:
+        return "(no module)"
+    shown = printable(str(text)) or "(root)"
     return clip(shown, width, keep_end=True).replace("$", r"\$")
+
+
+def layer_label(row: Mapping[str, Any]) -> str:
+    """`module [op]`, from a row of events or of a diff."""
+    op = f"[{row['op'] or row['name']}]"
+    text = f"{row['module']} {op}" if row["module"] else op
+    return label(text, _LAYER_CHARACTERS)
+
+
+def name_rows(ax: Axes, names: Sequence[str]) -> None:
+    """Label horizontal bars, with the first at the top."""
+    ax.set_yticks(range(len(names)), names, fontsize=SMALL_FONT)
+    ax.set_ylim(len(names) - 0.4, -0.6)
 
 
 def title(ax: Axes, text: str) -> None:
     ax.set_title(text, loc="left", fontsize=11, fontweight="bold")
 
 
-def legend(ax: Axes, colours: dict[str, str] | None = None) -> None:
-    handles = (
-        [Patch(color=colour, label=name) for name, colour in colours.items()]
-        if colours
-        else ax.get_legend_handles_labels()[0]
-    )
-    ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+def legend(ax: Axes, colours: Mapping[str, str] | None = None) -> None:
+    """To the right of the axes: of `colours` by name, or else of whatever was drawn with a label."""
+    handles, _ = ax.get_legend_handles_labels()
+    if colours:
+        handles = [Patch(color=colour, label=name) for name, colour in colours.items()]
+    ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=SMALL_FONT)
 
 
-def plain_log_ticks(*axes: Axis) -> None:
-    for axis in axes:
-        low, high = axis.get_view_interval()
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,)))
-        axis.set_major_formatter(lambda value, _: f"{value:g}")
-        axis.set_minor_formatter(NullFormatter())
+def legend_of_kinds(ax: Axes, drawn: Collection[str]) -> None:
+    legend(ax, {kind: colour for kind, colour in KINDS.items() if kind in drawn})
 
 
-def main_part(table: pd.DataFrame, weight: str) -> pd.DataFrame:
-    """The rows of the method with the most `weight`, on the clock that has its layers."""
-    rows = table[table["method"] == table.groupby("method")[weight].sum().idxmax()]
-    if "clock" not in rows:
-        return rows
-    placed = rows[rows["module"].notna()] if "module" in rows and rows["module"].notna().any() else rows
-    return rows[rows["clock"] == placed["clock"].value_counts().idxmax()]
+def plain_log_ticks(axis: Axis) -> None:
+    """Such as 0.2 and 50, in place of powers."""
+    low, high = axis.get_view_interval()
+    multiples = (1, 2, 5) if high < _WIDE_LOG_RANGE * low else (1,)
+    axis.set_major_locator(LogLocator(subs=multiples))
+    axis.set_major_formatter(lambda value, _: f"{value:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
-def boxes(ax: Axes, rectangles: Sequence[tuple[float, float, float, float]], colours: Any, edges: bool = True) -> None:
-    """(x, y, width, height), drawn as one collection so that thousands are quick."""
-    corners = [[(x, y), (x + w, y), (x + w, y + h), (x, y + h)] for x, y, w, h in rectangles]
-    ax.add_collection(
-        PolyCollection(corners, facecolors=colours, edgecolors="white" if edges else colours, linewidths=0.4)
-    )
+def draw_boxes(ax: Axes, boxes: Sequence[Box], colours: Any, *, edges: bool = True) -> None:
+    """As one collection, so that thousands are quick."""
+    corners = [box.corners for box in boxes]
+    edge_colours = "white" if edges else colours
+    ax.add_collection(PolyCollection(corners, facecolors=colours, edgecolors=edge_colours, linewidths=0.4))
 
 
-def label_box(
-    ax: Axes, x: float, y: float, width: float, whole: float, texts: Sequence[str], colour: str = "black"
-) -> None:
-    """Write the first of `texts` that fits."""
-    room = int(width / (whole or 1) * ax.bbox.width / ax.figure.dpi / _CHARACTER_INCHES) - 1
-    if fitting := next((text for text in texts if len(text) <= room), None):
-        ax.text(x + width / 2, y, label(fitting, 200), ha="center", va="center", fontsize=8, color=colour, clip_on=True)
+def label_box(ax: Axes, box: Box, texts: Sequence[str], *, axis_length: float, colour: str = "black") -> None:
+    """Write the first of `texts` that fits in the box, on an x axis that runs from 0 to `axis_length`."""
+    inches = box.width / (axis_length or 1) * ax.bbox.width / ax.figure.dpi
+    room = int(inches / _CHARACTER_INCHES) - 1
+    fitting = [text for text in texts if len(text) <= room]
+    if fitting:
+        x = box.x + box.width / 2
+        y = box.y + box.height / 2
+        text = label(fitting[0], room)
+        ax.text(x, y, text, ha="center", va="center", fontsize=SMALL_FONT, color=colour, clip_on=True)

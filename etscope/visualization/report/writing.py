@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import logging
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -10,35 +11,73 @@ from typing import Any
 import jinja2
 
 from etscope import __version__
-from etscope.files import atomic
+from etscope.capture.outputs import write_output
+from etscope.files.atomic import PathLike
+from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.support.frames import strict
+from etscope.visualization.baseline import compare_with_baseline
+from etscope.visualization.destination import require_destination, require_not_an_input
 from etscope.visualization.report.data import report_data
 from etscope.visualization.text import printable
 
+# In the order in which they run.
 _SCRIPTS = ("core", "summary", "table", "spans", "graph", "memory", "numerics", "details", "page")
+_log = logging.getLogger(__name__)
 
 
 def write_report(
-    inspector: Inspector, path: atomic.PathLike, *, baseline: Any = None, warmup: int = 0, values: bool = False
+    inspector: Inspector, path: PathLike, *, baseline: Any = None, warmup: int = 0, values: bool = False
 ) -> None:
-    """`baseline` is any side of `diff`.
+    """Write one HTML file that needs no network.
 
-    `values` adds a sample of one tensor; otherwise the page has no tensor values.
+    Args:
+        inspector: The capture.
+        path: The .html file to write, or "-" for standard output.
+        baseline: Any side of `etscope.diff`, to compare with. Its files are read with the `ticks`, `clock_hz`,
+            `run_methods`, `salvage` and `extensions` of `inspector`, except where it remembers its own.
+        warmup: Drop the first runs of each method in each process, on both sides.
+        values: Add a sample of one tensor; otherwise the page has no tensor values.
     """
-    assets = files(__package__) / "assets"
-    script = '"use strict";\n' + "\n".join((assets / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
-    # With no `<` in it, the data cannot end its element or open another.
-    data = json.dumps(
-        strict(report_data(profile_of(inspector), baseline, warmup, values)), separators=(",", ":"), allow_nan=False
-    ).replace("<", "\\u003c")
-    template = jinja2.Environment(autoescape=True).from_string((assets / "page.html").read_text("utf-8"))
-    page = template.render(
-        title=printable(PurePath(profile_of(inspector).capture.name).name or "capture"),
+    require_report_path(path)
+    profile = profile_of(inspector)
+    require_not_an_input(path, profile.capture)
+    comparison = None
+    if baseline is not None:
+        comparison = compare_with_baseline(profile, baseline, warmup=warmup)
+    data = report_data(profile, Selection(warmup=warmup), comparison=comparison, values=values)
+    write_output(path, report_page(profile, data))
+
+
+def require_report_path(path: PathLike) -> None:
+    require_destination(path, [".html", ".htm"], "a report")
+
+
+def report_page(profile: Profile, data: dict[str, Any]) -> str:
+    _log.debug("Making the report of %s, with %s", profile.capture.name, ", ".join(data))
+    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    template = jinja2.Environment(autoescape=True).from_string(_asset("page.html"))
+    return template.render(
+        title=printable(PurePath(profile.capture.name).name or "capture"),
         version=__version__,
-        style=(assets / "page.css").read_text("utf-8"),
+        style=_asset("page.css"),
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=data,
+        script_hash=_policy_hash(script),
+        data=_embeddable_json(data),
     )
-    atomic.write(path, page)
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text("utf-8")
+
+
+def _policy_hash(script: str) -> str:
+    """The page's content security policy lets only the script with this hash run."""
+    digest = hashlib.sha256(script.encode()).digest()
+    return base64.b64encode(digest).decode()
+
+
+def _embeddable_json(data: dict[str, Any]) -> str:
+    """With no `<` in it, the data cannot end its element or open another."""
+    text = json.dumps(strict(data), separators=(",", ":"), allow_nan=False)
+    return text.replace("<", "\\u003c")

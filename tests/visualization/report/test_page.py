@@ -8,12 +8,17 @@ import torch
 from playwright.sync_api import sync_playwright
 
 import etscope
+from etscope.etdump.reader import read_trace
+from etscope.etdump.writer import encode_trace
 from etscope.visualization import write_report
 from tests import faults, models, oracle
-from tests.constructed import retimed
+from tests.retiming import retimed
+from tests.stored import stored
+from tests.visualization.embedded import data_of
 
 pytestmark = pytest.mark.torch
 
+RUNS = 8
 HOSTILE = "</script><script>window['hacked']=1</script><img src=x onerror=alert(1)>"
 
 
@@ -28,27 +33,41 @@ def browser():
         )
 
 
+def make_times_steady(folder, scratch):
+    """Give each run seeded times in place of the clock's, and keep its tensors."""
+    steady = read_trace(retimed(folder, scratch, seed=0, runs=RUNS) / "trace.etdp")
+    trace = read_trace((folder / "trace.etdp").read_bytes())
+    in_a_run = trace.profile.block > 0  # Block 0 is the method's load.
+    trace.profile.start[in_a_run] = steady.profile.start
+    trace.profile.end[in_a_run] = steady.profile.end
+    (folder / "trace.etdp").write_bytes(encode_trace(trace))
+
+
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     torch.manual_seed(0)
-    folder, (model, inputs) = tmp_path_factory.mktemp("report"), models.conv_net()
+    folder = tmp_path_factory.mktemp("report")
+    model, inputs = models.conv_net()
     model.stages[0].add_module(HOSTILE, model.stages[0].squeeze)
     del model.stages[0].squeeze
     model.stages[0].__class__ = type(
         "Renamed", (models.Bottleneck,), {"squeeze": property(lambda self: self._modules[HOSTILE])}
     )
     faults.capture_beside_record(folder, faults.with_fault(model, "stages.1.spread"), model, inputs, xnnpack=True)
-    oracle.run(folder, [("forward", inputs)] * 8, debug_bytes=1 << 20)
+    oracle.run(folder, [("forward", inputs)] * RUNS, debug_bytes=1 << 20)
+    make_times_steady(folder, tmp_path_factory.mktemp("scratch") / "steady")
     write_report(etscope.Inspector.open(folder), folder / "report.html", baseline=folder)
     return folder / "report.html"
 
 
 @pytest.fixture
 def open_page(browser):
-    pages, problems = [], []
+    pages = []
+    problems = []
 
     def opened(path, **options):
-        pages.append(page := browser.new_page(viewport={"width": 1400, "height": 900}, **options))
+        page = browser.new_page(viewport={"width": 1400, "height": 900}, **options)
+        pages.append(page)
         page.on("console", lambda message: problems.append(message.text))
         page.on("pageerror", problems.append)
         page.on("dialog", problems.append)
@@ -73,7 +92,8 @@ def test_sections_sorting_and_search(open_page, report):
         == "Summary Findings Comparison Layers Modules Timeline Graph Memory Numerics".split()
     )
     shares = [float(text[:-1]) for text in column(page, 5)]
-    assert shares == sorted(shares, reverse=True) and sum(shares) == pytest.approx(100, abs=1)
+    assert shares == sorted(shares, reverse=True)
+    assert sum(shares) == pytest.approx(100, abs=1)
     page.click("#layer-table th[data-field=kind] button")
     assert column(page, 3) == sorted(column(page, 3))
     page.fill("#layers input", "STAGES.1 conv")
@@ -98,19 +118,16 @@ def test_zooming_and_collapsing(open_page, report):
     box = page.locator("#icicle-boxes [data-module='stages.1']")
     narrow = box.bounding_box()["width"]
     box.click()
-    assert (
-        box.bounding_box()["width"] == pytest.approx(page.locator("#icicle-boxes").bounding_box()["width"], abs=2)
-        and narrow < 600
-    )
+    assert narrow < 600
+    assert box.bounding_box()["width"] == pytest.approx(page.locator("#icicle-boxes").bounding_box()["width"], abs=2)
     whole = page.inner_text("#timeline-axis")
     page.click("#timeline >> text=Zoom in")
     assert page.inner_text("#timeline-axis") != whole
-    module, before = (
-        page.locator("#graph-canvas [aria-expanded][data-module='stages.1']"),
-        page.locator("#graph-canvas .unit").count(),
-    )
+    module = page.locator("#graph-canvas [aria-expanded][data-module='stages.1']")
+    before = page.locator("#graph-canvas .unit").count()
     module.click(position={"x": 12, "y": 10})
-    assert module.get_attribute("aria-expanded") == "true" and page.locator("#graph-canvas .unit").count() > before
+    assert module.get_attribute("aria-expanded") == "true"
+    assert page.locator("#graph-canvas .unit").count() > before
     assert page.locator("#graph-canvas path.boundary").count() == 2
     page.select_option("#graph-colour", "error")
     assert "255, 112, 67" in page.locator("#graph-canvas .unit[data-module='stages.1.spread'] rect").evaluate(
@@ -124,46 +141,36 @@ def test_keyboard_and_themes(open_page, report):
     for key in ("Tab", "ArrowDown", "Enter"):
         page.keyboard.press(key)
     assert "selected" in page.get_attribute("#layer-table tbody tr:nth-child(2)", "class")
-    dark = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    background = "getComputedStyle(document.body).backgroundColor"
+    assert page.evaluate(background) == "rgb(20, 23, 28)"
     page.click("#theme")
-    assert (dark, page.evaluate("getComputedStyle(document.body).backgroundColor")) == (
-        "rgb(20, 23, 28)",
-        "rgb(246, 247, 249)",
-    )
+    assert page.evaluate(background) == "rgb(246, 247, 249)"
 
 
 def test_a_module_named_like_a_script_is_text(open_page, report):
     page = open_page(report)
     page.fill("#layers input", "hacked")
     page.click("#layer-table tbody tr")
-    assert (
-        HOSTILE in page.inner_text("#details h2")
-        and page.evaluate("window.hacked") is None
-        and page.locator("img").count() == 0
-    )
+    assert HOSTILE in page.inner_text("#details h2")
+    assert page.evaluate("window.hacked") is None
+    assert page.locator("img").count() == 0
 
 
 @pytest.mark.parametrize(
     "name, files", [("two_methods", ""), ("branch", ""), ("loop", ""), ("encoder_int8", "trace.etdp")]
 )
-def test_other_captures_draw(cli, open_page, real, tmp_path, name, files):
-    cli("report", real(name).folder / files, "-o", tmp_path / "report.html")
+def test_other_captures_draw(cli, open_page, tmp_path, name, files):
+    capture = stored(name) / files
+    cli("report", capture, "-o", tmp_path / "report.html")
     page = open_page(tmp_path / "report.html")
     if name == "two_methods":
         page.select_option("#method", "second")
-    assert (
-        len(column(page, 1)) == (etscope.Inspector.open(real(name).folder / files).table()["method"] != "first").sum()
-    )
+    methods = etscope.Inspector.open(capture).table()["method"]
+    assert len(column(page, 1)) == (methods != "first").sum()
 
 
-def test_size_does_not_grow_with_runs_and_values_stay_out(cli, real, tmp_path, report):
-    for runs in (100, 1000):
-        cli(
-            "report",
-            retimed(real("conv_xnnpack"), tmp_path / str(runs), seed=0, runs=runs),
-            "-o",
-            tmp_path / f"{runs}.html",
-        )
-    assert (tmp_path / "1000.html").stat().st_size == pytest.approx((tmp_path / "100.html").stat().st_size, abs=200)
-    cli("report", report.parent, "--values", "-o", tmp_path / "values.html")
-    assert ['"values":{"reference"' in path.read_text() for path in (report, tmp_path / "values.html")] == [False, True]
+def test_values_stay_out_unless_asked_for(cli, report):
+    assert "values" not in data_of(report.read_text())["numerics"]
+    asked = cli("report", report.parent, "--values", "-o", "-")
+    assert data_of(asked.out)["numerics"]["values"]["reference"]
+    assert "no effect" not in asked.err

@@ -1,0 +1,1 @@
+"""A capture for other viewers, with a file for each."""

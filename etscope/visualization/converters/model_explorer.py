@@ -1,0 +1,48 @@
+"""Model Explorer's two files: the graphs, and a value by which to colour each node."""
+
+import json
+from typing import Any
+
+from etscope.visualization.converters.nodes import GraphNode, NodesByMethod
+
+_PALE_TO_RED = [{"stop": 0, "bgColor": "#fff7ec"}, {"stop": 1, "bgColor": "#d55e00"}]
+
+
+def graph_json(methods: NodesByMethod) -> str:
+    graphs = [{"id": method, "nodes": list(map(_node, nodes))} for method, nodes in methods.items()]
+    return json.dumps({"label": "etscope", "graphs": graphs})
+
+
+def times_json(methods: NodesByMethod) -> str:
+    document = {}
+    for method, nodes in methods.items():
+        times = {node.node: {"value": node.self_time} for node in nodes if node.self_time is not None}
+        document[method] = {"results": times, "gradient": _PALE_TO_RED}
+    return json.dumps(document)
+
+
+def _node(node: GraphNode) -> dict[str, Any]:
+    facts = {
+        "module": node.module,
+        "source": node.source,
+        "backend": node.backend,
+        "delegate": node.delegate,
+        "outputs": node.outputs,
+        "self_time": node.time_text,
+    }
+    edges = [
+        {"sourceNodeId": feeder, "sourceNodeOutputId": "0", "targetNodeInputId": str(index)}
+        for index, feeder in enumerate(node.inputs)
+    ]
+    return {
+        "id": node.node,
+        "label": node.op,
+        "namespace": _namespace(node.module or ""),
+        "attrs": [{"key": key, "value": str(value)} for key, value in facts.items() if value is not None],
+        "incomingEdges": edges,
+    }
+
+
+def _namespace(module: str) -> str:
+    """Model Explorer nests at each slash, so one in a module's own name has to go."""
+    return module.replace("/", "_").replace(".", "/")

@@ -1,0 +1,62 @@
+"""Two versions, layer by layer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from etscope.support.frames import records
+from etscope.visualization.plots import style
+from etscope.visualization.plots.tables import require_drawable
+
+_COLOUR_OF_VERDICT = {"regression": style.RED, "added": style.RED, "improvement": style.GREEN}
+_LEGEND = {"before": style.GREY, "after": style.BLUE, "after, slower": style.RED, "after, faster": style.GREEN}
+_ROW_INCHES = 0.32
+_BAR_HEIGHT = 0.38
+_BAR_OFFSET = 0.2  # From the middle of the row that two bars share.
+
+
+def plot_diff(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
+    """Draw the time before and after of the layers that moved most, and return the Axes.
+
+    Args:
+        table: `etscope.diff(...).rows`. Only the rows in the first row's unit are drawn.
+        ax: Where to draw; by default in a new figure.
+        top: The most layers to draw.
+    """
+    require_drawable(table, ["base_time", "new_time", "verdict"], "etscope.diff(...).rows")
+    ax = style.axes(ax, style.height_for(min(top, len(table)), _ROW_INCHES))
+    rows = records(_largest_changes(table, top))
+    positions = np.arange(len(rows))
+    before = [row["base_time"] or 0 for row in rows]
+    after = [row["new_time"] or 0 for row in rows]
+    colours = [_COLOUR_OF_VERDICT.get(row["verdict"], style.BLUE) for row in rows]
+
+    ax.barh(positions - _BAR_OFFSET, before, _BAR_HEIGHT, color=style.GREY)
+    bars = ax.barh(positions + _BAR_OFFSET, after, _BAR_HEIGHT, color=colours)
+    ax.bar_label(bars, [_change_text(row) for row in rows], padding=3, fontsize=style.SMALL_FONT)
+    style.name_rows(ax, [style.layer_label(row) for row in rows])
+    ax.set(xlabel=f"time per run ({rows[0]['unit']})", ylabel="layer")
+    ax.margins(x=0.3)
+    drawn = {style.GREY, *colours}
+    style.legend(ax, {name: colour for name, colour in _LEGEND.items() if colour in drawn})
+    style.title(ax, f"Before and after: {table.attrs.get('verdict', '')}")
+    return ax
+
+
+def _largest_changes(table: pd.DataFrame, top: int) -> pd.DataFrame:
+    """In the table's order."""
+    rows = table[table["unit"] == table["unit"].iloc[0]]
+    change = rows["new_time"].fillna(0) - rows["base_time"].fillna(0)
+    return rows.loc[sorted(change.abs().nlargest(top).index)]
+
+
+def _change_text(row: Mapping[str, Any]) -> str:
+    words = []
+    if row["ratio"] is not None:
+        words.append(f"{row['ratio'] - 1:+.0%}")
+    if row["verdict"] != "unchanged":
+        words.append(row["verdict"])
+    return " ".join(words)

@@ -1,0 +1,51 @@
+"""Each module under its parent."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.ticker import PercentFormatter
+
+from etscope.errors import UsageError
+from etscope.support.frames import records
+from etscope.visualization import module_tree
+from etscope.visualization.plots import style
+from etscope.visualization.plots.tables import main_part, require_drawable
+
+_THINNEST_SHARE = 1 / 2000  # Less than a pixel.
+_PALE_TO_ORANGE = LinearSegmentedColormap.from_list("", ["#FBE6C5", "#EE7A2B"])
+_ROOM_FOR_COLOUR_BAR = 1.1  # It narrows the axes after the labels have been fitted.
+
+
+def plot_icicle(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Draw each module under its parent, as wide as its total time, and return the Axes.
+
+    Args:
+        table: `Inspector.table("module")`. Of several methods, the costliest is drawn.
+        ax: Where to draw; by default in a new figure.
+    """
+    require_drawable(table, ["module", "total_time", "total_share"], 'Inspector.table("module")')
+    rows = records(main_part(table, "self_time"))
+    row_of = {row["module"]: row for row in rows}
+    total = sum(row["self_time"] for row in rows)
+    spans = [span for span in module_tree.icicle(rows) if span.width > total * _THINNEST_SHARE]
+    if not spans:
+        raise UsageError("plot", "no time has a module", "Pass the ETRecord.")
+
+    ax = style.axes(ax)
+    own_shares = np.array([row_of[span.module]["share"] for span in spans])
+    shades = ScalarMappable(Normalize(0, own_shares.max() or 1), _PALE_TO_ORANGE)
+    boxes = [style.Box(x=span.start, y=span.depth - 0.5, width=span.width, height=1) for span in spans]
+    style.draw_boxes(ax, boxes, shades.to_rgba(own_shares))
+    for span, box in zip(spans, boxes, strict=True):
+        name = module_tree.own_name(span.module)
+        with_share = f"{name} {row_of[span.module]['total_share']:.0%}"
+        style.label_box(ax, box, [with_share, name], axis_length=total * _ROOM_FOR_COLOUR_BAR)
+
+    deepest = max(span.depth for span in spans)
+    ax.set(xlim=(0, total), xlabel=f"time per run, with submodules ({rows[0]['unit']})")
+    ax.set(ylim=(deepest + 0.5, -0.5), yticks=range(deepest + 1), ylabel="module depth")
+    ax.figure.colorbar(shades, ax=ax, label="share in the module itself", format=PercentFormatter(1), pad=0.01)
+    style.title(ax, f"Modules of {style.label(rows[0]['method'])}")
+    return ax

@@ -1,0 +1,90 @@
+"""Speed against arithmetic intensity."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from etscope.support.frames import records
+from etscope.visualization.plots import style
+from etscope.visualization.plots.tables import require_drawable
+from etscope.visualization.text import number
+
+_MARKERS = "os^Dv*"
+_SMALLEST_AREA = 14  # In square points; the costliest layer's marker has the next added.
+_AREA_OF_LARGEST_SHARE = 160
+_ROOF_OVERHANG = 1.5  # The line goes beyond the outermost layers by this factor.
+_ROOF_POINTS = 200
+
+
+def plot_roofline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Draw each layer's speed against its arithmetic intensity, and return the Axes.
+
+    The roof is the best that any of this model's layers reaches, not the hardware's peak.
+
+    Args:
+        table: `Inspector.roofline()`.
+        ax: Where to draw; by default in a new figure.
+    """
+    require_drawable(table, ["flops_per_byte", "gflops"], "Inspector.roofline()")
+    ax = style.axes(ax)
+    _draw_layers(ax, table)
+    _draw_roof(ax, table)
+    _name_the_most_wasteful(ax, table)
+    ax.set(xscale="log", xlabel="arithmetic intensity (FLOP per byte)")
+    ax.set(yscale="log", ylabel="speed (GFLOP/s)")
+    ax.set_ylim(table["gflops"].min() / 1.8, table["gflops"].max() * 1.4)
+    style.plain_log_ticks(ax.xaxis)
+    style.plain_log_ticks(ax.yaxis)
+    ax.grid(alpha=style.GRID_ALPHA, which="both")
+    style.legend(ax)
+    style.title(ax, "Roofline (area shows share of time)")
+    return ax
+
+
+def _draw_layers(ax: Axes, table: pd.DataFrame) -> None:
+    for (op, rows), colour, marker in zip(table.groupby("op"), style.SERIES, _MARKERS, strict=False):
+        areas = _SMALLEST_AREA + _AREA_OF_LARGEST_SHARE * rows["share"] / table["share"].max()
+        ax.scatter(
+            rows["flops_per_byte"],
+            rows["gflops"],
+            s=areas,
+            c=colour,
+            marker=marker,
+            alpha=0.6,
+            linewidths=0,
+            label=style.label(op),
+        )
+
+
+def _roof_at(intensities: Any, table: pd.DataFrame) -> Any:
+    return np.minimum(table["gflops"].max(), table["gb_per_second"].max() * intensities)
+
+
+def _draw_roof(ax: Axes, table: pd.DataFrame) -> None:
+    left = table["flops_per_byte"].min() / _ROOF_OVERHANG
+    right = table["flops_per_byte"].max() * _ROOF_OVERHANG
+    intensities = np.geomspace(left, right, _ROOF_POINTS)
+    speed = number(table["gflops"].max())
+    bandwidth = number(table["gb_per_second"].max())
+    name = f"this model's best:\n{speed} GFLOP/s,\n{bandwidth} GB/s"
+    ax.plot(intensities, _roof_at(intensities, table), color="black", linewidth=1, label=name)
+
+
+def _name_the_most_wasteful(ax: Axes, table: pd.DataFrame) -> None:
+    """The layer that would save the most time by reaching the roof."""
+    intensities = table["flops_per_byte"]
+    wasted_share = table["share"] * (1 - table["gflops"] / _roof_at(intensities, table))
+    row = records(table.loc[[wasted_share.idxmax()]])[0]
+    middle = np.sqrt(intensities.min() * intensities.max())
+    on_the_right = row["flops_per_byte"] > middle
+    ax.annotate(
+        style.label(row["module"], width=40),
+        xy=(row["flops_per_byte"], row["gflops"]),
+        xytext=(-14 if on_the_right else 14, -22),
+        textcoords="offset points",
+        fontsize=style.SMALL_FONT,
+        ha="right" if on_the_right else "left",
+        arrowprops={"arrowstyle": "-", "linewidth": 0.5},
+    )

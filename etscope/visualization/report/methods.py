@@ -1,0 +1,77 @@
+"""The part of the page's data that changes with the chosen method: its summary, latency, modules and timeline."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.time.summary import summarise
+from etscope.inspector.time.tables import time_table
+from etscope.inspector.time.timeline import timeline_table
+from etscope.support.frames import records
+from etscope.support.results import plain
+from etscope.visualization.module_tree import along_timeline, clock_with_layers, icicle
+from etscope.visualization.report.columns import columns, columns_of_rows, shortened
+
+# These keep the page's size from growing with the runs, or with a loop inside one.
+_LATENCY_POINTS = 60
+_MAX_TIMELINE_EVENTS = 30_000
+_LATENCY_DIGITS = 4  # They are only drawn.
+
+_MODULE_COLUMNS = "module self_time total_time total_share unit".split()
+_SPAN_COLUMNS = "module depth start width".split()
+_TIMELINE_COLUMNS = "site start duration level".split()
+
+
+def methods_data(profile: Profile, selection: Selection) -> list[dict[str, Any]]:
+    all_modules = time_table(profile, "module", selection).to_frame()
+    all_runs = time_table(profile, "run", selection).to_frame()
+    methods = []
+    for summary in summarise(profile, selection).methods:
+        latency = plain(summary.latency)
+        method = latency["method"]
+        modules = all_modules[all_modules["method"] == method]
+        clock = clock_with_layers(modules)
+        modules = modules[modules["clock"] == clock]
+        runs = all_runs[all_runs["method"] == method]
+        methods.append(
+            {
+                **latency,
+                "shares": plain(summary.shares),
+                "backends": plain(summary.backends),
+                "latency": _latency_points(runs["total_time"].to_numpy()),
+                "modules": columns(modules, _MODULE_COLUMNS),
+                "icicle": columns_of_rows(icicle(records(modules)), _SPAN_COLUMNS),
+                "timeline": _timeline(profile, Selection(method=method, warmup=selection.warmup), clock),
+            }
+        )
+    return methods
+
+
+def _latency_points(times: np.ndarray) -> list[list[float]]:
+    """The least, median and greatest time of each stretch of runs."""
+    points = []
+    for stretch in np.array_split(times, min(len(times), _LATENCY_POINTS)):
+        spread = [stretch.min(), np.median(stretch), stretch.max()]
+        points.append([shortened(time, _LATENCY_DIGITS) for time in spread])
+    return points
+
+
+def _timeline(profile: Profile, selection: Selection, clock: str) -> dict[str, Any]:
+    """A median run."""
+    run = timeline_table(profile, None, selection).to_frame()
+    events = run[(run["clock"] == clock) & _is_drawn(run)].head(_MAX_TIMELINE_EVENTS)
+    return {
+        "run": None if events.empty else int(events["run"].iloc[0]),
+        "unit": "" if events.empty else events["unit"].iloc[0],
+        "events": columns(events.assign(site=events.index), _TIMELINE_COLUMNS),
+        "modules": columns_of_rows(along_timeline(records(events)), _SPAN_COLUMNS),
+    }
+
+
+def _is_drawn(events: pd.DataFrame) -> pd.Series:
+    """An OPERATOR_CALL that only wraps its operator's own event would be drawn in the same place."""
+    is_work = events["level"].isin(["instruction", "operator", "kernel"])
+    is_an_operator = events["instruction"].notna() & events["kind"].eq("operator")
+    return is_work & (events["name"].ne("OPERATOR_CALL") | is_an_operator)
