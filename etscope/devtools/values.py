@@ -13,4 +13,6 @@ def as_torch(value: Any) -> Any:
         return to_torch(value).clone()
     if isinstance(value, dict):
         return {key: as_torch(item) for key, item in value.items()}
-    return type(value)(map(as_torch, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return type(value)(map(as_torch, value))
+    return value

@@ -9,9 +9,13 @@ import pandas as pd
 
 from etscope.visualization.terminal import table_text
 
+_DELEGATE_CALL = "executorch_call_delegate"
+
 
 @dataclass
 class DelegationBreakdown:
+    """How many nodes of one op are inside delegates, and how many outside."""
+
     op_type: str = ""
     delegated: int = 0
     non_delegated: int = 0
@@ -36,27 +40,46 @@ class DelegationInfo:
         rows = sorted(
             (each.op_type, each.delegated, each.non_delegated) for each in self.delegation_by_operator.values()
         )
+        total = "Total", self.num_delegated_nodes, self.num_non_delegated_nodes
         columns = ["op_type", "occurrences_in_delegated_graphs", "occurrences_in_non_delegated_graphs"]
-        return pd.DataFrame([*rows, ("Total", self.num_delegated_nodes, self.num_non_delegated_nodes)], columns=columns)
+        return pd.DataFrame([*rows, total], columns=columns)
 
 
 def get_delegation_info(graph_module: Any) -> DelegationInfo:
-    def ops(graph: Any) -> Counter[str]:
-        return Counter(re.sub(r"_\d+$", "", node.name) for node in graph.nodes if node.op == "call_function")
+    """Count each op inside and outside the delegates.
 
-    outside, inside = ops(graph_module.graph), Counter[str]()
-    calls = [node for node in graph_module.graph.nodes if node.name.startswith("executorch_call_delegate")]
-    del outside["executorch_call_delegate"]
+    Args:
+        graph_module: A lowered program's, as in `edge.exported_program().graph_module`.
+    """
+    outside = _count_ops(graph_module.graph)
+    del outside[_DELEGATE_CALL]
+    calls = [node for node in graph_module.graph.nodes if node.name.startswith(_DELEGATE_CALL)]
+    inside = Counter[str]()
     for call in calls:
-        inside += ops(getattr(graph_module, call.args[0].target).original_module.graph)
+        lowered = getattr(graph_module, call.args[0].target)
+        inside += _count_ops(lowered.original_module.graph)
+    breakdowns = {
+        op: DelegationBreakdown(op_type=op, delegated=inside[op], non_delegated=outside[op]) for op in outside | inside
+    }
     return DelegationInfo(
-        len(calls),
-        inside.total(),
-        outside.total(),
-        {op: DelegationBreakdown(op, inside[op], outside[op]) for op in outside | inside},
+        num_delegated_subgraphs=len(calls),
+        num_delegated_nodes=inside.total(),
+        num_non_delegated_nodes=outside.total(),
+        delegation_by_operator=breakdowns,
     )
 
 
 def print_delegation_info(graph_module: Any) -> None:
+    """Print the totals, and a table by op.
+
+    Args:
+        graph_module: As for `get_delegation_info`.
+    """
     info = get_delegation_info(graph_module)
-    print(info.get_summary(), table_text(info.get_operator_delegation_dataframe()), sep="\n")
+    print(info.get_summary())
+    print(table_text(info.get_operator_delegation_dataframe()))
+
+
+def _count_ops(graph: Any) -> Counter[str]:
+    """By a node's name, without the number that makes it unique."""
+    return Counter(re.sub(r"_\d+$", "", node.name) for node in graph.nodes if node.op == "call_function")

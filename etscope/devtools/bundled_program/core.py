@@ -1,3 +1,5 @@
+"""A program with its test suites, in memory."""
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -5,7 +7,13 @@ from etscope.errors import UsageError
 
 
 class BundledProgram:
-    """A program (anything with a `.buffer`, or a path) and its test suites, which are checked against it now."""
+    """A program and its test suites, which are checked against it now.
+
+    Args:
+        executorch_program: Anything with a `.buffer`; or None, to give `pte_file_path`.
+        method_test_suites: One for each method to test.
+        pte_file_path: The program's file.
+    """
 
     def __init__(
         self, executorch_program: Any, method_test_suites: Sequence[Any], pte_file_path: str | None = None
@@ -16,6 +24,7 @@ class BundledProgram:
             raise UsageError(
                 "BundledProgram", "it needs exactly one program", "Pass either executorch_program or pte_file_path."
             )
-        self.executorch_program, self._pte_file_path = executorch_program, pte_file_path
+        self.executorch_program = executorch_program
         self.method_test_suites = sorted(method_test_suites, key=lambda suite: suite.method_name)
-        encode_bundle(executorch_program or pte_file_path, self.method_test_suites)
+        self._pte_file_path = pte_file_path
+        encode_bundle(executorch_program or pte_file_path, self.method_test_suites)  # Raises if a case does not fit.

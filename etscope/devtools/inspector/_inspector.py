@@ -1,22 +1,23 @@
 """The Inspector of `executorch.devtools`."""
 
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from etscope.devtools.etrecord._etrecord import ETRecord, as_record
+from etscope.devtools.etrecord._etrecord import ETRecord, record_source
 from etscope.devtools.inspector._inspector_utils import TimeScale
-from etscope.devtools.inspector.blocks import BlockMaker, node_key
+from etscope.devtools.inspector.blocks import BlockMaker, RunGroup
 from etscope.devtools.inspector.events import Event, EventBlock, PerfData, frame_of
+from etscope.devtools.inspector.linking import is_in_module
 from etscope.errors import UsageError
+from etscope.etdump.trace import OPERATOR_CALL
 from etscope.etrecord.record import EDGE_GRAPH
 from etscope.files import atomic
-from etscope.inspector import inspector as native
-from etscope.inspector.attribution.sites import Site
-from etscope.inspector.inspector import profile_of
+from etscope.inspector.opening import open_profile
 from etscope.visualization.formats import to_delimited
 from etscope.visualization.terminal import table_text
 
@@ -25,6 +26,21 @@ _NOT_PRINTED = ["raw", "delegate_debug_identifier", "stack_traces", "module_hier
 
 
 class Inspector:
+    """A trace's events, as objects.
+
+    Args:
+        etdump_path: The trace's file. Give this or `etdump_data`.
+        etdump_data: The trace's bytes.
+        etrecord: A path, or an ETRecord of etscope's or ExecuTorch's. It gives events their ops and modules.
+        source_time_scale: What the trace's clock counts.
+        target_time_scale: The unit of the times that are shown.
+        debug_buffer_path: The tensors that the trace captured.
+        delegate_metadata_parser: Turns a delegate event's list of metadata into a list or a dict.
+        delegate_time_scale_converter: Turns a delegate event's name and one of its timestamps into a time.
+        enable_module_hierarchy: Changes nothing.
+        reference_graph_name: Only the edge graph's is accepted.
+    """
+
     def __init__(
         self,
         etdump_path: Any = None,
@@ -38,7 +54,8 @@ class Inspector:
         enable_module_hierarchy: bool = False,
         reference_graph_name: str = EDGE_GRAPH,
     ) -> None:
-        source, target = (TimeScale(getattr(each, "value", each)) for each in (source_time_scale, target_time_scale))
+        source = _time_scale(source_time_scale)
+        target = _time_scale(target_time_scale)
         if (source is TimeScale.CYCLES) != (target is TimeScale.CYCLES):
             raise UsageError(
                 "Inspector", "cycles cannot be scaled to or from time", "Set both time scales to cycles, or neither."
@@ -47,94 +64,118 @@ class Inspector:
             raise UsageError("Inspector", "it needs exactly one trace", "Pass either etdump_path or etdump_data.")
         if not reference_graph_name.startswith("edge_dialect"):
             raise UsageError("reference_graph_name", "events are always linked to the edge graph", "Leave it out.")
-        record = None if etrecord is None else as_record(etrecord)
-        self._etrecord = None if record is None else ETRecord(record)
-        self._native = native.Inspector.open(
+        self._profile = open_profile(
             etdump_data if etdump_path is None else etdump_path,
-            etrecord=record._blob if record else None,
+            etrecord=None if etrecord is None else record_source(etrecord),
             debug_buffer=debug_buffer_path,
         )
+        record = self._profile.capture.record
+        self._etrecord = ETRecord(record) if record else None
         self._maker = BlockMaker(
-            profile_of(self._native).timings, source, target, delegate_metadata_parser, delegate_time_scale_converter
+            timings=self._profile.timings,
+            source=source,
+            target=target,
+            parse_metadata=delegate_metadata_parser,
+            convert_time=delegate_time_scale_converter,
         )
-
-    @cached_property
-    def _blocks(self) -> list[tuple[EventBlock, list[Site | None], int]]:
-        blocks = self._maker.blocks()
-        expected = self._etrecord._reference_outputs if self._etrecord else None
-        for block, sites, _ in blocks if isinstance(expected, dict) else ():
-            cases = expected.get(next((site.method for site in sites if site), "forward")) or []  # type: ignore[union-attr]
-            case = block.bundled_input_index or 0
-            block.reference_output = cases[max(case, 0)] if 0 <= case < len(cases) or len(cases) == 1 else None
-        return blocks
 
     @cached_property
     def event_blocks(self) -> list[EventBlock]:
-        return [block for block, _, _ in self._blocks]
+        """One for each set of runs, or of loads, that logged the same events."""
+        return [group.block for group in self._groups]
 
     def to_dataframe(self, include_units: bool = True, include_delegate_debug_data: bool = False) -> pd.DataFrame:
-        return frame_of(self.event_blocks, include_units, include_delegate_debug_data)
+        """A row for each event of each block.
 
-    def _printable(self, include_units: bool, include_delegate_debug_data: bool) -> pd.DataFrame:
-        table = self.to_dataframe(include_units, include_delegate_debug_data).drop(columns=_NOT_PRINTED)
-        return table[table["event_name"] != "OPERATOR_CALL"].reset_index(drop=True)
+        Args:
+            include_units: Put the unit in the names of the columns of times.
+            include_delegate_debug_data: Add columns for the metadata of delegates' events.
+        """
+        return frame_of(self.event_blocks, include_units, include_delegate_debug_data)
 
     def print_data_tabular(
         self, file: Any = None, include_units: bool = True, include_delegate_debug_data: bool = False
     ) -> None:
+        """Print the main columns of `to_dataframe`.
+
+        Args:
+            file: A text file; by default standard output.
+            include_units: As for `to_dataframe`.
+            include_delegate_debug_data: As for `to_dataframe`.
+        """
         table = self._printable(include_units, include_delegate_debug_data)
         (file or sys.stdout).write(table_text(table.drop(columns="start_time")))
 
     def save_data_to_tsv(
         self, file: Any, include_units: bool = True, include_delegate_debug_data: bool = False
     ) -> None:
-        text = to_delimited(self._printable(include_units, include_delegate_debug_data).reset_index(names=""), "\t")
+        """Write the main columns of `to_dataframe`.
+
+        Args:
+            file: A path, or a text file.
+            include_units: As for `to_dataframe`.
+            include_delegate_debug_data: As for `to_dataframe`.
+        """
+        numbered = self._printable(include_units, include_delegate_debug_data).reset_index(names="")
+        text = to_delimited(numbered, "\t")
         if hasattr(file, "write"):
             file.write(text)
         else:
             atomic.write(file, text)
 
     def find_total_for_module(self, module_name: str) -> float:
-        """The mean time per run in a module, named by whole parts of its path or by its `nn_module_stack` key."""
+        """The mean time per run in a module, summed over the methods.
 
-        def is_inside(hierarchy: dict[str, tuple[str, str]]) -> bool:
-            return any(
-                module_name in (key, key.partition("@")[0]) or f".{module_name}." in f".{path}."
-                for key, (path, _) in hierarchy.items()
-            )
-
-        totals: dict[str, float] = {}
-        runs: dict[str, int] = {}
-        for block, sites, count in self._blocks:
-            for method in {site.method for site in sites if site}:
-                runs[method] = runs.get(method, 0) + count
-            for event, site in zip(block.events, sites, strict=True):
-                if (
-                    site
-                    and event.perf_data
-                    and site.kind != "framework"
-                    and site.layer.module is not None
-                    and site.is_additive
-                ):
-                    hierarchies = [
-                        each or {}
-                        for name, each in event.module_hierarchy.items()
-                        if not site.nodes or name == node_key(site.nodes[0])
-                    ]
-                    if f".{module_name}." in f".{site.layer.module}." or (
-                        hierarchies and all(map(is_inside, hierarchies))
-                    ):
-                        totals[site.method] = totals.get(site.method, 0.0) + sum(event.perf_data.raw)
-        return float(sum(total / runs[method] for method, total in totals.items()))
+        Args:
+            module_name: Whole parts of the module's path, or its `nn_module_stack` key.
+        """
+        times: dict[str | None, float] = defaultdict(float)
+        runs = Counter[str | None]()
+        for group in self._groups:
+            runs[group.method] += group.run_count
+            for event, site in zip(group.block.events, group.sites, strict=True):
+                if site and event.perf_data and is_in_module(event, site, module_name):
+                    times[group.method] += sum(event.perf_data.raw)
+        return float(sum(time / runs[method] for method, time in times.items()))
 
     def get_exported_program(self, graph: str | None = None) -> Any:
+        """One of the record's programs, or None.
+
+        Args:
+            graph: A name in the record's `graph_map`; by default the edge program.
+        """
         if self._etrecord is None:
             return None
-        return self._etrecord.edge_dialect_program if graph is None else self._etrecord.graph_map.get(graph)
+        if graph is None:
+            return self._etrecord.edge_dialect_program
+        return self._etrecord.graph_map.get(graph)
 
     def calculate_numeric_gap(
         self, distance: Any, disable_debug_handle_valdiation: bool = False, reference_graph: str | None = None
     ) -> pd.DataFrame:
-        from etscope.devtools.inspector.numeric_gap import numeric_gap
+        """How far each captured tensor is from the one that the record's graph computes.
 
-        return numeric_gap(self, distance, reference_graph)
+        Args:
+            distance: "MSE", "L1" or "SNR", or a comparator.
+            disable_debug_handle_valdiation: Changes nothing. The spelling is ExecuTorch's.
+            reference_graph: Whose names the ops get: "exported_program", which is the default if the record has it,
+                or "edge_dialect_exported_program".
+        """
+        from etscope.devtools.inspector.numeric_gap import choose_comparator, numeric_gap  # It imports torch.
+
+        comparator = choose_comparator(distance)
+        comparator.inspector = comparator.inspector or self
+        return numeric_gap(self._profile, comparator, reference_graph)
+
+    @cached_property
+    def _groups(self) -> list[RunGroup]:
+        return self._maker.groups()
+
+    def _printable(self, include_units: bool, include_delegate_debug_data: bool) -> pd.DataFrame:
+        table = self.to_dataframe(include_units, include_delegate_debug_data).drop(columns=_NOT_PRINTED)
+        return table[table["event_name"] != OPERATOR_CALL].reset_index(drop=True)
+
+
+def _time_scale(scale: Any) -> TimeScale:
+    """From our enum, ExecuTorch's, or the text of either."""
+    return TimeScale(getattr(scale, "value", scale))

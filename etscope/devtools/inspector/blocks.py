@@ -1,27 +1,40 @@
-"""Group a trace's runs and loads into event blocks."""
+"""Group a trace's runs and loads into event blocks.
 
-from collections.abc import Callable
+A `block` here is a number: one run or load in the trace. An EventBlock stands for all that logged the same events.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from etscope.devtools.inspector._inspector_utils import TimeScale
 from etscope.devtools.inspector.events import Event, EventBlock, PerfData
+from etscope.devtools.inspector.linking import link_to_graph
 from etscope.devtools.values import as_torch
 from etscope.etdump.debug_buffer import logged_value
-from etscope.etdump.trace import DELEGATE_CALL, Origin, ValueKind, rows_of
-from etscope.etrecord.graph import Node
-from etscope.etrecord.provenance import stack_entries
-from etscope.inspector.attribution.model import MethodModel
-from etscope.inspector.attribution.runs import Role
+from etscope.etdump.trace import Origin, Trace, ValueKind, rows_of
+from etscope.etrecord.record import REFERENCE_OUTPUTS
+from etscope.inspector.attribution.runs import Key, Role
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import NANOSECONDS
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
+class RunGroup:
+    """An EventBlock, with what etscope knows about it besides."""
+
+    block: EventBlock
+    sites: list[Site | None]  # One for each of the block's events.
+    method: str | None  # None for loads.
+    run_count: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BlockMaker:
     timings: Timings
     source: TimeScale
@@ -29,122 +42,144 @@ class BlockMaker:
     parse_metadata: Callable[..., Any] | None
     convert_time: Callable[..., Any] | None
 
-    def blocks(self) -> list[tuple[EventBlock, list[Site | None], int]]:
-        """Each block, its events' sites, and how many runs it stands for."""
-        runs, groups = self.timings.runs, dict[Any, list[int]]()
-        trace, method_of_block = (
-            runs.trace,
-            dict(zip(runs.block.tolist(), self.timings.method_of_run.tolist(), strict=True)),
-        )
-        for block in range(len(trace.blocks.name)):
-            if events := rows_of(trace.profile.block, block):
-                keys = runs.event_key[events.start : events.stop].tobytes()
-                groups.setdefault(
-                    (trace.blocks.name[block], trace.blocks.bundled_input[block], method_of_block.get(block), keys), []
-                ).append(block)
-        return [
-            self._block(members, None if method is None else self.timings.models.get(self.timings.methods[method]))
-            for (_, _, method, _), members in groups.items()
-        ]
+    def groups(self) -> list[RunGroup]:
+        trace = self._trace
+        alike: dict[Hashable, list[int]] = defaultdict(list)
+        for block, (name, case) in enumerate(zip(trace.blocks.name, trace.blocks.bundled_input, strict=True)):
+            if rows := rows_of(trace.profile.block, block):
+                events = self.timings.runs.event_key[rows.start : rows.stop].tobytes()
+                alike[name, case, self._method_of_block.get(block), events].append(block)
+        return [self._group(blocks) for blocks in alike.values()]
 
-    def _block(self, members: list[int], model: MethodModel | None) -> tuple[EventBlock, list[Site | None], int]:
-        runs, trace = self.timings.runs, self.timings.runs.trace
-        first, starts = rows_of(trace.profile.block, members[0]), trace.profile.block.searchsorted(members)
-        # An instruction's own events stay together, where the first of them, or of its values, was logged.
-        places: dict[tuple[int, int, str | None], dict[int, list[int]]] = {}
-        for offset, number in enumerate(runs.event_key[first.start : first.stop].tolist()):
-            key = runs.keys[number]
-            place = trace.profile.chain[first[offset]], key.instruction, key.name if key.role is Role.KERNEL else None
-            places.setdefault(place, {}).setdefault(number, []).append(offset)
-        rows = [(starts[:, None] + offsets).ravel() for place in places.values() for offsets in place.values()]
-        sites = [
-            self.timings.sites[number] if (number := self.timings.event_site[each[0]]) >= 0 else None for each in rows
-        ]
-        events = [self._event(each, site, model, members[0]) for each, site in zip(rows, sites, strict=True)]
-        case = int(trace.blocks.bundled_input[members[0]])
+    @property
+    def _trace(self) -> Trace:
+        return self.timings.runs.trace
+
+    @cached_property
+    def _method_of_block(self) -> dict[int, str]:
+        methods = [self.timings.methods[number] for number in self.timings.method_of_run]
+        return dict(zip(self.timings.runs.block.tolist(), methods, strict=True))
+
+    @cached_property
+    def _reference_outputs(self) -> dict[str, Any]:
+        """By method, a list with each test case's outputs."""
+        record = self.timings.capture.record
+        saved = as_torch(record.saved(REFERENCE_OUTPUTS)) if record else None
+        return saved if isinstance(saved, dict) else {}
+
+    def _group(self, blocks: list[int]) -> RunGroup:
+        trace = self._trace
+        first = blocks[0]
+        method = self._method_of_block.get(first)
+        starts = trace.profile.block.searchsorted(blocks)
+        events = []
+        sites = []
+        for offsets in self._offsets_by_event(first):
+            rows = np.add.outer(starts, offsets).ravel()
+            site_number = self.timings.event_site[rows[0]]
+            site = self.timings.sites[site_number] if site_number >= 0 else None
+            events.append(self._event(rows, site, method))
+            sites.append(site)
+        case = int(trace.blocks.bundled_input[first])
         block = EventBlock(
-            trace.text(trace.blocks.name[members[0]]),
-            events,
-            self.source,
-            self.target,
-            case,
-            _load_outputs=partial(self._values, members[0], None, None),
+            name=trace.text(trace.blocks.name[first]),
+            events=events,
+            source_time_scale=self.source,
+            target_time_scale=self.target,
+            bundled_input_index=case,
+            reference_output=self._reference_output(method or "forward", case),
+            _load_outputs=partial(self._outputs, first),
         )
-        return block, sites, len(members)
+        return RunGroup(block=block, sites=sites, method=method, run_count=len(blocks))
 
-    def _event(self, rows: np.ndarray, site: Site | None, model: MethodModel | None, block: int) -> Event:
-        runs, profile = self.timings.runs, self.timings.runs.trace.profile
-        key, starts = runs.keys[runs.event_key[rows[0]]], profile.start[rows]
+    def _offsets_by_event(self, block: int) -> list[list[int]]:
+        """For each Event to be made, where its calls lie among the block's rows. A loop makes several calls.
+
+        An instruction's own events stay together, at the place of the first of them.
+        """
+        runs = self.timings.runs
+        rows = rows_of(self._trace.profile.block, block)
+        by_place: dict[Hashable, dict[int, list[int]]] = defaultdict(dict)
+        for offset, number in enumerate(runs.event_key[rows.start : rows.stop].tolist()):
+            key = runs.keys[number]
+            place = self._trace.profile.chain[rows[offset]], key.instruction, _delegate_id(key)
+            by_place[place].setdefault(number, []).append(offset)
+        return [offsets for by_key in by_place.values() for offsets in by_key.values()]
+
+    def _reference_output(self, method: str, case: int) -> Any:
+        cases = self._reference_outputs.get(method) or []
+        if case < 0 and len(cases) == 1:  # The run does not say which case it was, but there is only one.
+            return cases[0]
+        return cases[case] if 0 <= case < len(cases) else None
+
+    def _event(self, rows: np.ndarray, site: Site | None, method: str | None) -> Event:
+        """`rows` are its calls, in all the blocks of its group."""
+        profile = self._trace.profile
+        key = self.timings.runs.keys[self.timings.runs.event_key[rows[0]]]
+        is_instruction = key.role in (Role.CALL, Role.NATIVE, Role.KERNEL)
         event = Event(
-            key.name,
+            name=key.name,
+            perf_data=PerfData(self._durations(rows, key, site)),
             is_delegated_op=key.role is Role.KERNEL,
-            start_time=starts.tolist(),
+            start_time=profile.start[rows].tolist(),
             _instruction_id=key.instruction,
             _parse_metadata=self.parse_metadata,
+            _load_values=partial(self._logged_values, int(profile.block[rows[0]]), key) if is_instruction else list,
         )
-        unit = (site.unit if site else None) or self.source.value
-        scale = (
-            NANOSECONDS[self.target.value] / NANOSECONDS[unit]
-            if NANOSECONDS.keys() >= {unit, self.target.value}
-            else 1.0
-        )
-        event.perf_data = PerfData((runs.event_duration[rows] / scale).tolist())
         if key.role is Role.KERNEL:
-            event.delegate_debug_identifier = (
-                int(key.name) if profile.origin[rows[0]] == Origin.DELEGATE_BY_NUMBER else key.name
-            )
-            if convert := self.convert_time:
-                spans = zip(starts.tolist(), runs.event_duration[rows].tolist(), strict=True)
-                event.perf_data = PerfData(
-                    [convert(key.name, start + duration) - convert(key.name, start) for start, duration in spans]
-                )
-            if (profile.metadata[rows] >= 0).any():
-                event.raw_delegate_debug_metadatas = [
-                    runs.trace.strings[code] if code >= 0 else "" for code in profile.metadata[rows].tolist()
-                ]
-        if key.role in (Role.CALL, Role.NATIVE, Role.KERNEL):
-            event._load_values = partial(
-                self._values, block, key.instruction, key.name if key.role is Role.KERNEL else None
-            )
-            if model and model.graph:
-                _link(event, site, model, key.instruction)
+            is_numbered = profile.origin[rows[0]] == Origin.DELEGATE_BY_NUMBER
+            event.delegate_debug_identifier = int(key.name) if is_numbered else key.name
+            event.raw_delegate_debug_metadatas = self._metadata(rows)
+        if is_instruction and method in self.timings.models:
+            link_to_graph(event, site, self.timings.models[method], key.instruction)
         return event
 
-    def _values(self, block: int, instruction: int | None, inner: str | None) -> list[Any]:
-        """An instruction's values, a delegate's inner ones under an id, or with neither the run's outputs."""
-        trace, values = self.timings.runs.trace, list[Any]()
-        debug, span = trace.debug, rows_of(trace.debug.block, block)
-        rows = np.arange(span.start, span.stop)
-        rows = rows[
-            debug.is_output[rows]
-            if instruction is None
-            else ~debug.is_output[rows] & (debug.instruction[rows] == instruction)
-        ]
+    def _durations(self, rows: np.ndarray, key: Key, site: Site | None) -> list[float]:
+        ticks = self.timings.runs.event_duration[rows]
+        if key.role is Role.KERNEL and self.convert_time:
+            convert = partial(self.convert_time, key.name)
+            spans = zip(self._trace.profile.start[rows].tolist(), ticks.tolist(), strict=True)
+            return [convert(start + duration) - convert(start) for start, duration in spans]
+        unit = site.unit if site and site.unit else self.source.value
+        divisor = 1.0  # Cycles and counters stay as they are.
+        if unit in NANOSECONDS and self.target.value in NANOSECONDS:
+            divisor = NANOSECONDS[self.target.value] / NANOSECONDS[unit]
+        return (ticks / divisor).tolist()
+
+    def _metadata(self, rows: np.ndarray) -> list[Any]:
+        """One for each call, or empty if no call has any."""
+        codes = self._trace.profile.metadata[rows]
+        if (codes < 0).all():
+            return []
+        return [self._trace.strings[code] if code >= 0 else "" for code in codes.tolist()]
+
+    def _outputs(self, block: int) -> list[Any]:
+        rows = np.array(rows_of(self._trace.debug.block, block), int)
+        return self._values(rows[self._trace.debug.is_output[rows]], delegate_id=None)
+
+    def _logged_values(self, block: int, key: Key) -> list[Any]:
+        debug = self._trace.debug
+        rows = np.array(rows_of(debug.block, block), int)
+        of_instruction = ~debug.is_output[rows] & (debug.instruction[rows] == key.instruction)
+        return self._values(rows[of_instruction], delegate_id=_delegate_id(key))
+
+    def _values(self, rows: np.ndarray, *, delegate_id: str | None) -> list[Any]:
+        """Those of `rows` that a delegate logged under this id; with None, those that the runtime logged."""
+        trace = self._trace
+        values: list[Any] = []
         for row in rows.tolist():
-            if (trace.text(debug.name[row]) if debug.origin[row] != Origin.RUNTIME else None) == inner:
-                value = as_torch(logged_value(trace, row, self.timings.capture.debug_buffer))
-                if debug.kind[row] == ValueKind.TENSOR_LIST and debug.item[row]:
-                    values[-1].append(value)
-                else:
-                    values.append([value] if debug.kind[row] == ValueKind.TENSOR_LIST else value)
+            logged_under = None if trace.debug.origin[row] == Origin.RUNTIME else trace.text(trace.debug.name[row])
+            if logged_under != delegate_id:
+                continue
+            value = as_torch(logged_value(trace, row, self.timings.capture.debug_buffer))
+            if trace.debug.kind[row] != ValueKind.TENSOR_LIST:
+                values.append(value)
+            elif trace.debug.item[row] == 0:
+                values.append([value])
+            else:
+                values[-1].append(value)
         return values
 
 
-def _link(event: Event, site: Site | None, model: MethodModel, instruction: int) -> None:
-    assert model.graph is not None
-    handles, delegate = model.maps.handles.get(instruction, ()), model.maps.delegates.get(instruction)
-    if delegate and (event.is_delegated_op or event.name == DELEGATE_CALL):
-        event.delegate_backend_name, event.num_outputs = delegate.backend, model.maps.output_counts.get(instruction, 1)
-    if event.is_delegated_op or not handles:
-        inferred = tuple(node.handle for node in site.nodes if node.handle is not None) if site else ()
-        handles = (delegate.handles_by_id.get(event.name) if delegate else None) or inferred
-    event.debug_handles = None if not handles else list(handles) if delegate else handles[0]
-    for node in (node for handle in handles for node in model.graph.nodes((handle,))):
-        event.op_types.append(node.target)
-        event.stack_traces[node_key(node)] = node.stack_trace or None
-        event.module_hierarchy[node_key(node)] = stack_entries(node.metadata.get("nn_module_stack", "")) or None
-
-
-def node_key(node: Node) -> str:
-    """As `executorch.devtools` names a node in an event."""
-    return f"{node.name}_"
+def _delegate_id(key: Key) -> str | None:
+    return key.name if key.role is Role.KERNEL else None

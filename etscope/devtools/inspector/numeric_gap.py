@@ -1,88 +1,130 @@
 """`calculate_numeric_gap`, from etscope's own numerics."""
 
 import json
+from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from etscope.devtools.inspector.numerical_comparator import L1Comparator, MSEComparator, SNRComparator
+from etscope.devtools.inspector.numerical_comparator.numerical_comparator_base import Handles
 from etscope.errors import UsageError
 from etscope.etdump.trace import DELEGATE_CALL
+from etscope.etrecord.graph import Node
 from etscope.etrecord.record import ATEN_GRAPH, EDGE_GRAPH, Record
-from etscope.inspector.inspector import profile_of
+from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.inspector import Inspector
 from etscope.support.frames import records
 
-_BY_NAME: dict[str, Any] = {"MSE": MSEComparator, "L1": L1Comparator, "SNR": SNRComparator}
+_COMPARATORS: dict[str, Any] = {"MSE": MSEComparator, "L1": L1Comparator, "SNR": SNRComparator}
 
 
-def numeric_gap(inspector: Any, distance: Any, reference_graph: str | None) -> pd.DataFrame:
-    if isinstance(distance, str) and distance.strip().upper() not in _BY_NAME:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Pair:
+    """One output of one instruction, from the graph and from the run."""
+
+    method: str
+    instruction: int
+    output: int
+    reference: Any
+    actual: Any
+
+
+def choose_comparator(distance: Any) -> Any:
+    """`distance` is a comparator's name, or a comparator."""
+    if not isinstance(distance, str):
+        return distance
+    name = distance.strip().upper()
+    if name not in _COMPARATORS:
         raise UsageError(
             "calculate_numeric_gap", f"{distance} is not a distance", "Choose MSE, L1 or SNR, or pass a comparator."
         )
+    return _COMPARATORS[name]()
+
+
+def numeric_gap(profile: Profile, comparator: Any, reference_graph: str | None) -> pd.DataFrame:
     if reference_graph not in (None, ATEN_GRAPH, EDGE_GRAPH):
-        raise UsageError(
-            "reference_graph",
-            "only the record's own graphs can be the reference",
-            f"Choose {ATEN_GRAPH} or {EDGE_GRAPH}.",
-        )
-    comparator = _BY_NAME[distance.strip().upper()]() if isinstance(distance, str) else distance
-    comparator.inspector = comparator.inspector or inspector
-    native, pairs = inspector._native, list[tuple[Any, Any]]()
+        remedy = f"Choose {ATEN_GRAPH} or {EDGE_GRAPH}."
+        raise UsageError("reference_graph", "only the record's own graphs can be the reference", remedy)
+    pairs = _tensor_pairs(profile)
+    record = profile.capture.require_record("the gap")
+    methods = {pair.method for pair in pairs}
+    renames = {method: {} if reference_graph == EDGE_GRAPH else _aten_names(record, method) for method in methods}
+    events = _event_names(profile)
+
+    graph_ops: dict[Handles, list[str]] = {}
+    runtime_ops: dict[Handles, list[str]] = {}
+    stack_traces: dict[str, str | None] = {}
+    last_pairs: dict[Hashable, tuple[Handles, _Pair]] = {}
+    for pair in pairs:
+        handles, nodes = _nodes_of(profile, pair)
+        named = {renames[pair.method].get(node.name, node.name): node for node in nodes}
+        event = events.get((pair.method, pair.instruction), DELEGATE_CALL)
+        graph_ops[handles] = list(named)
+        runtime_ops[handles] = [event]
+        stack_traces |= {name: node.stack_trace or None for name, node in named.items()}
+        # Of the operators that share a handle, the last has the op's result. Each delegate call counts by itself.
+        call = pair.instruction if event == DELEGATE_CALL else None
+        last_pairs[pair.method, handles, pair.output, call] = handles, pair
+
+    mapping = {(handles, pair.reference): (handles, pair.actual) for handles, pair in last_pairs.values()}
+    gaps = comparator.compare(mapping, graph_ops, runtime_ops)
+    if gaps.empty:
+        return gaps
+    return gaps.assign(stacktraces=[{op: stack_traces.get(op) for op in ops} for ops in gaps["aot_ops"]])
+
+
+def _tensor_pairs(profile: Profile) -> list[_Pair]:
+    """Numerics shows both tensors only to a metric, so this one keeps them and reports where it put them."""
+    kept: list[tuple[Any, Any]] = []
 
     def keep(actual: Any, reference: Any) -> int:
-        pairs.append((reference, actual))
-        return len(pairs) - 1
+        kept.append((actual, reference))
+        return len(kept) - 1
 
-    table = native.numerics(metrics={"pair": keep})
+    table = Inspector(profile).numerics(metrics={"kept_at": keep})
     if "inputs_differ" in table["status"].tolist():
-        raise UsageError(
-            profile_of(native).capture.name,
-            "the run did not have the record's inputs",
-            "Call update_representative_inputs with those that it had.",
+        remedy = "Call update_representative_inputs with those that it had."
+        raise UsageError(profile.capture.name, "the run did not have the record's inputs", remedy)
+    pairs = []
+    for row in records(table):
+        if row["kept_at"] is None or row["instruction"] is None:
+            continue
+        actual, reference = kept[int(row["kept_at"])]
+        pair = _Pair(
+            method=row["method"],
+            instruction=row["instruction"],
+            output=row["output"],
+            reference=reference,
+            actual=actual,
         )
-    record, last, names, stacks = profile_of(native).capture.require_record("the gap"), {}, {}, dict[str, Any]()
-    events = {
-        (site.method, site.instruction): site.name
-        for site in profile_of(native).timings.sites
-        if site.kind in ("operator", "delegate")
-    }
-    original = {
-        method: _original_names(record, method) if reference_graph != EDGE_GRAPH else {}
-        for method in table["method"].unique()
-    }
-    for row in (row for row in records(table) if row["pair"] is not None and row["instruction"] is not None):
-        model, event = (
-            profile_of(native).models[row["method"]],
-            events.get((row["method"], row["instruction"]), DELEGATE_CALL),
-        )
-        assert model.graph is not None
-        handles = tuple(sorted(set(model.maps.handles.get(row["instruction"], ()))))
-        nodes = {original[row["method"]].get(node.name, node.name): node for node in model.graph.nodes(handles)}
-        stacks |= {name: node.stack_trace or None for name, node in nodes.items()}
-        names[handles] = list(nodes), [event]
-        last[row["method"], handles, row["output"], event == DELEGATE_CALL and row["instruction"]] = (
-            handles,
-            *pairs[int(row["pair"])],
-        )
-    mapping = {(handles, reference): (handles, actual) for handles, reference, actual in last.values()}
-    gaps = comparator.compare(mapping, *({handles: pair[side] for handles, pair in names.items()} for side in (0, 1)))
-    return (
-        gaps.assign(stacktraces=[{name: stacks.get(name) for name in ops} for ops in gaps["aot_ops"]])
-        if len(gaps)
-        else gaps
-    )
+        pairs.append(pair)
+    return pairs
 
 
-def _original_names(record: Record, method: str) -> dict[str, str]:
+def _event_names(profile: Profile) -> dict[tuple[str, int | None], str]:
+    """By method and instruction."""
+    sites = profile.timings.sites
+    return {(site.method, site.instruction): site.name for site in sites if site.kind in ("operator", "delegate")}
+
+
+def _nodes_of(profile: Profile, pair: _Pair) -> tuple[Handles, list[Node]]:
+    model = profile.models[pair.method]
+    assert model.graph is not None  # Numerics ran it.
+    handles = tuple(sorted(set(model.maps.handles.get(pair.instruction, ()))))
+    return handles, model.graph.nodes(handles)
+
+
+def _aten_names(record: Record, method: str) -> dict[str, str]:
     """Each edge node's name in the graph that torch.export gave, if the record has that graph."""
-    names: dict[str, str] = {}
-    for node in (
-        record.json(record.graph_name(method) or "")["graph_module"]["graph"]["nodes"]
-        if ATEN_GRAPH in record.graph_names
-        else ()
-    ):
+    if ATEN_GRAPH not in record.graph_names:
+        return {}
+    edge_graph = record.json(record.graph_name(method) or "")["graph_module"]["graph"]
+    names = {}
+    for node in edge_graph["nodes"]:
+        # A node whose history is missing or damaged keeps its edge name.
         with suppress(LookupError, TypeError, ValueError, RecursionError):
             origin = json.loads(node["metadata"]["from_node"])[-1]
             while origin["from_node"]:

@@ -1,4 +1,7 @@
+"""The base class of a script's own distance."""
+
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
 from typing import Any
 
 import pandas as pd
@@ -7,8 +10,25 @@ Handles = tuple[int, ...]
 IntermediateOutputMapping = dict[tuple[Handles, Any], tuple[Handles, Any]]  # From the reference's to the runtime's.
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Gap:
+    aot_debug_handle: Handles
+    aot_ops: list[str]
+    aot_intermediate_output: Any
+    runtime_ops: list[str]
+    runtime_debug_handle: Handles
+    runtime_intermediate_output: Any
+    gap: list[float]
+
+
 class NumericalComparatorBase(ABC):
-    inspector: Any = None
+    """Subclass this and define `element_compare`, to give `calculate_numeric_gap` a distance of your own.
+
+    Args:
+        inspector: For `preprocessing` to consult; by default the one that asks for the gap.
+    """
+
+    inspector: Any = None  # For a subclass whose `__init__` does not call this one.
 
     def __init__(self, inspector: Any = None) -> None:
         self.inspector = inspector
@@ -27,20 +47,23 @@ class NumericalComparatorBase(ABC):
         aot_debug_handle_to_op_names: dict[Handles, list[str]],
         runtime_debug_handle_to_op_names: dict[Handles, list[str]],
     ) -> pd.DataFrame:
-        columns = (
-            "aot_debug_handle aot_ops aot_intermediate_output runtime_ops "
-            "runtime_debug_handle runtime_intermediate_output gap"
-        )
-        rows = [
-            (
-                ours,
-                aot_debug_handle_to_op_names.get(ours, []),
-                a,
-                runtime_debug_handle_to_op_names.get(theirs, []),
-                theirs,
-                b,
-                [self.element_compare(a, b)],
+        """A row for each pair of tensors, after `preprocessing`.
+
+        Args:
+            mapping: From the graph's (debug handles, tensor) to the run's.
+            aot_debug_handle_to_op_names: The names of the graph's nodes.
+            runtime_debug_handle_to_op_names: The names of the run's events.
+        """
+        rows = []
+        for (graph_handles, reference), (run_handles, actual) in self.preprocessing(mapping).items():
+            row = _Gap(
+                aot_debug_handle=graph_handles,
+                aot_ops=aot_debug_handle_to_op_names.get(graph_handles, []),
+                aot_intermediate_output=reference,
+                runtime_ops=runtime_debug_handle_to_op_names.get(run_handles, []),
+                runtime_debug_handle=run_handles,
+                runtime_intermediate_output=actual,
+                gap=[self.element_compare(reference, actual)],
             )
-            for (ours, a), (theirs, b) in self.preprocessing(mapping).items()
-        ]
-        return pd.DataFrame([dict(zip(columns.split(), row, strict=True)) for row in rows], columns=columns.split())
+            rows.append(vars(row))
+        return pd.DataFrame(rows, columns=[column.name for column in fields(_Gap)])
