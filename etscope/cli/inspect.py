@@ -1,4 +1,7 @@
-from typing import Annotated
+"""`etscope inspect`: the first screen, or one table of times."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,7 +16,14 @@ from etscope.cli.options import (
 )
 from etscope.cli.output import Output
 
-_OPTIONAL = (
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from etscope.inspector.attribution.profile import Profile
+
+_DEFAULT_UNIT = "ms"
+# The columns of the table by event that give way in a narrow terminal, the last one first.
+_OPTIONAL_COLUMNS = (
     "instruction",
     "name",
     "fused",
@@ -45,7 +55,7 @@ def inspect(
     method: MethodOption = None,
     warmup: WarmupOption = 0,
     top: TopOption = None,
-    unit: UnitOption = "ms",
+    unit: UnitOption = _DEFAULT_UNIT,
     group: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="Merge repeated modules, such as 'layers.*'.")
     ] = None,
@@ -54,21 +64,59 @@ def inspect(
 ) -> None:
     """Where does the time go?"""
     from etscope.inspector.attribution.profile import Selection
-    from etscope.inspector.inspector import profile_of
-    from etscope.inspector.time.summary import summarise
+    from etscope.inspector.time.summary import DEFAULT_LAYERS, summarise
+    from etscope.inspector.time.tables import time_table
     from etscope.visualization.summary import summary_text
 
-    inspector = files.open(capture)
+    profile = files.open_profile(capture)
+    selection = Selection(method=method, warmup=warmup)
+    _note_unused_files(out, files, profile)
     if by is None and not group and out.format == "table":
-        out.write(
-            summary_text(
-                summarise(profile_of(inspector), Selection(method=method, warmup=warmup), top=top or 10, unit=unit),
-                out.width,
-            )
-        )
+        summary = summarise(profile, selection, top=top or DEFAULT_LAYERS, unit=unit)
+        _note_unused_unit(out, unit, shown=summary.units)
+        out.write(summary_text(summary, out.width))
         return
-    by = by or ("module" if group else "event")
-    table = inspector.table(by, method=method, warmup=warmup, top=top, unit=unit, group=group or ())
-    several = "method" in table and table["method"].nunique() > 1
-    optional = [name for name in _OPTIONAL if name != by and not (name == "method" and several)]
-    out.table(table, optional=optional if by == "event" else ["clock"])
+    if not by:
+        by = "module" if group else "event"
+    table = time_table(profile, by, selection, top=top, unit=unit, group=group or ()).to_frame()
+    _note_unused_unit(out, unit, shown=set(table["unit"]))
+    if files.clock_hz is not None:
+        _note_unused_rate(out, profile, by)
+    out.table(table, optional=_optional_columns(table, by))
+
+
+def _optional_columns(table: "pd.DataFrame", by: str) -> list[str]:
+    if by != "event":
+        return ["clock"]
+    optional = list(_OPTIONAL_COLUMNS)
+    if table["method"].nunique() > 1:
+        optional.remove("method")
+    return optional
+
+
+def _note_unused_files(out: Output, files: CaptureOptions, profile: "Profile") -> None:
+    if files.data is not None:
+        out.no_effect("--data", "on timings, which need no weights")
+    if files.debug_buffer is not None:
+        out.no_effect("--debug-buffer", "on timings, which need no tensors")
+    if files.bundle is not None and files.pte is not None:
+        out.no_effect("--bundle", "on timings when --pte gives the program")
+    reads_events = any(getattr(backend, "part", None) == "events" for backend in profile.extensions.backends)
+    if files.imports and not reads_events:
+        out.no_effect("--import", "on timings unless the module has an EventReader")
+
+
+def _note_unused_unit(out: Output, unit: str, shown: Collection[str]) -> None:
+    if unit != _DEFAULT_UNIT and shown and unit not in shown:
+        out.no_effect("--unit", f"on rows that count {' and '.join(sorted(shown))}")
+
+
+def _note_unused_rate(out: Output, profile: "Profile", by: str) -> None:
+    """If nothing at all counts cycles, the profile's own notes say so."""
+    from etscope.inspector.attribution.notes import counts_cycles
+    from etscope.inspector.attribution.units import CYCLES
+    from etscope.inspector.time.tables import LATENCY_GROUPINGS
+
+    only_in_delegates = profile.units.ticks != CYCLES and counts_cycles(profile.timings, profile.units)
+    if only_in_delegates and by in LATENCY_GROUPINGS:
+        out.no_effect("--clock-hz", f"with --by {by}, since only a delegate's events count cycles")

@@ -1,20 +1,38 @@
 """One long table over many captures."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from etscope.capture.finding import captures_in
+from etscope.capture.outputs import write_output
 from etscope.errors import EtscopeError, FormatError, UsageError
-from etscope.files import atomic
 from etscope.files.atomic import PathLike
-from etscope.inspector.inspector import Inspector, profile_of
+from etscope.inspector.attribution.profile import Selection
+from etscope.inspector.opening import open_profile
+from etscope.inspector.time.tables import time_table
 from etscope.support import progress
-from etscope.support.frames import TEXT, column, to_parquet, with_notes
+from etscope.support.frames import TEXT, column, to_parquet
+from etscope.support.results import Table
+
+_MAX_THREADS = 4  # Each holds a whole capture in memory.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unreadable:
+    capture: str
+    error: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StackedTables(Table):
+    errors: Sequence[Unreadable]
 
 
 def load_many(
@@ -29,43 +47,56 @@ def load_many(
 ) -> pd.DataFrame:
     """Each capture's `table(by)`, stacked, with `capture`, `runtime` and `cpu` columns in front.
 
-    `captures` is paths, a dict of them by label, or a folder of captures. One that cannot be read is listed in
-    `attrs["errors"]`, and the rest go on. `parquet` also writes the table there. `options` go to `Inspector.open`.
+    A capture that cannot be read is listed in `attrs["errors"]`, and the rest go on.
+
+    Args:
+        captures: Paths, a dict of them by label, or a folder of captures.
+        by: What a row is, as in `Inspector.table`.
+        warmup: Drop the first runs of each method in each process.
+        unit: "ns", "us", "ms" or "s".
+        executor: Reads the captures; by default a few threads do.
+        parquet: A file to write the table to as well.
+        options: For `Inspector.open`.
     """
-    if isinstance(captures, str | os.PathLike):
-        captures = (captures_in(captures) if os.path.isdir(captures) else []) or [captures]
-    labelled = list(
-        captures.items() if isinstance(captures, Mapping) else ((os.fspath(each), each) for each in captures)
-    )
+    labelled = _labelled(captures)
     if not labelled:
         raise UsageError("load_many", "there are no captures", "Check the pattern that listed them.")
-    tables, errors = [], []
-    with nullcontext(executor) if executor else ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        futures = [
-            (str(label), pool.submit(_load, str(label), source, by, warmup, unit, options))
-            for label, source in labelled
-        ]
+    load = partial(_load, by=by, selection=Selection(warmup=warmup), unit=unit, options=options)
+    tables = []
+    errors = []
+    threads = min(_MAX_THREADS, os.cpu_count() or 1)
+    with nullcontext(executor) if executor else ThreadPoolExecutor(threads) as pool:
+        futures = [(label, pool.submit(load, label, source)) for label, source in labelled]
         for label, future in progress.track(futures, "Reading captures"):
             try:
                 tables.append(future.result())
             except EtscopeError as error:
-                errors.append({"capture": label, "error": str(error)})
+                errors.append(Unreadable(capture=label, error=str(error)))
     if not tables:
-        raise FormatError(
-            "load_many", f"none of the {len(errors)} captures could be read. The first: {errors[0]['error']}", ""
-        )
-    notes = [f"Left out: {each['error']}" for each in errors]
-    table = with_notes(pd.concat(tables, ignore_index=True), notes, errors=errors)
+        cause = f"none of the {len(errors)} captures could be read. The first: {errors[0].error}"
+        raise FormatError("load_many", cause, "")
+    notes = [f"Left out: {each.error}" for each in errors]
+    table = StackedTables(rows=pd.concat(tables, ignore_index=True), notes=notes, errors=errors).to_frame()
     if parquet is not None:
-        atomic.write(parquet, to_parquet(table))
+        write_output(parquet, to_parquet(table))
     return table
 
 
-def _load(label: str, source: PathLike, by: str, warmup: int, unit: str, options: dict[str, Any]) -> pd.DataFrame:
-    inspector = Inspector.open(source, **options)
-    table, manifest = inspector.table(by, warmup=warmup, unit=unit), profile_of(inspector).capture.manifest
-    facts = {"capture": label, "runtime": manifest and manifest.runtime, "cpu": manifest and manifest.cpu}
+def _labelled(captures: PathLike | Iterable[PathLike] | Mapping[str, PathLike]) -> list[tuple[str, PathLike]]:
+    if isinstance(captures, Mapping):
+        return [(str(label), source) for label, source in captures.items()]
+    if isinstance(captures, str | os.PathLike):
+        inside = captures_in(captures) if os.path.isdir(captures) else []
+        captures = inside or [captures]
+    return [(str(os.fspath(source)), source) for source in captures]
+
+
+def _load(
+    label: str, source: PathLike, *, by: str, selection: Selection, unit: str, options: Mapping[str, Any]
+) -> pd.DataFrame:
+    profile = open_profile(source, **options)
+    table = time_table(profile, by, selection, unit=unit).rows
+    facts = {"capture": label, "runtime": profile.capture.runtime, "cpu": profile.capture.cpu}
     for position, (name, value) in enumerate(facts.items()):
         table.insert(position, name, column([value] * len(table), TEXT))
-    table.attrs = {}
     return table

@@ -1,44 +1,50 @@
 """The first screen, for a terminal and a notebook."""
 
-from etscope.inspector.time.summary import Summary
+from etscope.inspector.time.latency import MethodTime
+from etscope.inspector.time.summary import LayerTime, MethodSummary, Summary
+from etscope.support.results import table_of
 from etscope.visualization import notebook
 from etscope.visualization.terminal import notes_text, paragraph, table_text
 from etscope.visualization.text import number
 
-
-def summary_lines(summary: Summary) -> list[tuple[str, str]]:
-    """Two sentences per method: its latency, and where that time went."""
-    lines = []
-    for method in summary.methods:
-        row, unit = method.latency, method.latency["unit"]
-        spread = (
-            f"p10 {number(row['p10'])}, p50 {number(row['p50'])}, p90 {number(row['p90'])}, max {number(row['max'])}"
-        )
-        runs = f"mean of {row['runs']:,} runs ({spread})" if row["runs"] > 1 else "in its one run"
-        load = f"; load {number(row['load_time'])} {unit}" if row["load_time"] is not None else ""
-        backends = f" ({', '.join(method.backends)})" if method.backends else ""
-        shares = (
-            f"{method.shares['delegated']:.1%} delegated{backends}, {method.shares['operators']:.1%} operators, "
-            f"{method.shares['framework']:.1%} framework"
-        )
-        lines.append((f"{row['method']}: {number(row['total_time'])} {unit}, {runs}{load}", shares))
-    return lines
+_WIDTH_IN_A_FILE = 140  # The first screen is for reading, so long names are clipped even outside a terminal.
 
 
 def summary_text(summary: Summary, width: int | None = None) -> str:
-    sections = [
-        paragraph(latency, width, "  ")
-        + paragraph(shares, width, "  ")
-        + "\n"
-        + table_text(method.layers, width or 140)
-        for method, (latency, shares) in zip(summary.methods, summary_lines(summary), strict=True)
-    ]
+    sections = []
+    for method in summary.methods:
+        latency = paragraph(_latency_line(method.latency), width, "  ")
+        shares = paragraph(_shares_line(method), width, "  ")
+        layers = table_text(table_of(LayerTime, method.layers), width or _WIDTH_IN_A_FILE)
+        sections.append(f"{latency}{shares}\n{layers}")
     return "\n".join(sections) + notes_text(summary.notes, width)
 
 
 def summary_html(summary: Summary) -> str:
-    parts = (
-        notebook.line(latency, "b") + notebook.line(shares) + notebook.table(method.layers)
-        for method, (latency, shares) in zip(summary.methods, summary_lines(summary), strict=True)
-    )
-    return notebook.card(parts, summary.notes)
+    sections = []
+    for method in summary.methods:
+        latency = notebook.line(_latency_line(method.latency), "b")
+        shares = notebook.line(_shares_line(method))
+        layers = notebook.table(table_of(LayerTime, method.layers))
+        sections.append(latency + shares + layers)
+    return notebook.card(sections, summary.notes)
+
+
+def _latency_line(latency: MethodTime) -> str:
+    line = f"{latency.method}: {number(latency.total_time)} {latency.unit}, "
+    if latency.runs > 1:
+        spread = f"p10 {number(latency.p10)}, p50 {number(latency.p50)}, p90 {number(latency.p90)}"
+        line += f"mean of {latency.runs:,} runs ({spread}, max {number(latency.max)})"
+    else:
+        line += "in its one run"
+    if latency.load_time is not None:
+        line += f"; load {number(latency.load_time)} {latency.unit}"
+    return line
+
+
+def _shares_line(method: MethodSummary) -> str:
+    shares = method.shares
+    delegated = f"{shares.delegated:.1%} delegated"
+    if method.backends:
+        delegated += f" ({', '.join(method.backends)})"
+    return f"{delegated}, {shares.operators:.1%} operators, {shares.framework:.1%} framework"

@@ -1,19 +1,18 @@
 """The values that one run logged, each with the instruction and the layer that it belongs to."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
-import pandas as pd
-
-from etscope.errors import UsageError
 from etscope.etdump.debug_buffer import LoggedValue, logged_value
-from etscope.etdump.trace import DELEGATE_CALL, Origin, ValueKind
+from etscope.etdump.trace import DELEGATE_CALL, DebugValues, Origin, ValueKind
+from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
-from etscope.support.frames import TEXT, WHOLE, make_table
-from etscope.support.results import Table, unconverted
+from etscope.support.caller import hint
+from etscope.support.results import Result
 from etscope.tensors.data import TensorType
 
 NOT_CAPTURED = (
@@ -21,114 +20,162 @@ NOT_CAPTURED = (
     "example_runner: --dump_intermediate_outputs), or use `etscope run --tensors all`."
 )
 
+# "argument" is a delegate's input or output, where nothing says which. "result" is the method's own output.
+ValueRole = Literal["input", "output", "argument", "inner", "result"]
 
-@dataclass
+
+@dataclass(frozen=True, kw_only=True)
 class Captured:
-    role: Literal["input", "output", "argument", "inner", "result"]  # "argument": a delegate's input or output.
+    role: ValueRole
     instruction: int | None
     index: int  # Among the values of that role in that call.
     site: Site | None
     inner_id: str | None  # The delegate's own id for an inner value.
-    type: TensorType | None
+    type: TensorType | None  # None for a scalar.
     value: LoggedValue
 
 
+@dataclass(frozen=True, kw_only=True)
+class TensorRow:
+    run: int
+    method: str
+    instruction: int | None
+    op: str | None
+    module: str | None
+    role: str
+    index: int
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    value: object  # A LoggedValue.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tensors(Result[TensorRow]):
+    row_type = TensorRow
+
+
+class _Call(NamedTuple):
+    """What values that were logged together have in common. The method's results have no instruction."""
+
+    instruction: int | None = None
+    next_event: int | None = None  # Tells the turns of a loop apart.
+    inner_id: int | None = None  # As a code into the trace's strings.
+
+
 def captured_values(timings: Timings, run: int) -> list[Captured]:
+    """In the order that they were logged."""
+    timings.require_run(run)
     runs = timings.runs
-    if not 0 <= run < len(runs):
-        raise UsageError(timings.capture.name, f"there is no run {run}", f"Its runs are 0 to {len(runs) - 1}.")
-    trace, debug, events = runs.trace, runs.trace.debug, runs.events(run)
-    model = timings.models.get(timings.methods[timings.method_of_run[run]])
-    sites = {
-        runs.keys[key]: timings.sites[site]
-        for key, event in runs.first_events(run).items()
-        if (site := timings.event_site[event]) >= 0
-    }
-    by_name = {(key.instruction, key.name): site for key, site in sites.items()}
-    by_instruction = {site.instruction: site for site in sites.values() if site.kind != "kernel"}
+    trace = runs.trace
+    model = timings.models.get(timings.method_of(run))
+    site_of_event = _sites_of_run(timings, run)
+    site_of_instruction = {site.instruction: site for site in site_of_event.values() if site.kind != "kernel"}
+    call_of = partial(_call_of, trace.debug, int(runs.whole[run]), runs.events(run).stop)
+
     found = []
-
-    def call_of(row: int) -> tuple[bool, int, int, int]:
-        # The runtime does not mark a scalar result as one, but nothing else is logged after the run has ended.
-        is_result = bool(debug.is_output[row]) or runs.whole[run] < debug.before[row] == events.stop
-        inner = int(debug.name[row]) if debug.origin[row] != Origin.RUNTIME else -1
-        return (True, 0, 0, -1) if is_result else (False, int(debug.instruction[row]), int(debug.before[row]), inner)
-
-    for (is_result, instruction, _, inner), group in groupby(runs.values(run), call_of):
+    for call, group in groupby(runs.values(run), call_of):
         rows = list(group)
-        site = None if is_result else by_instruction.get(instruction)
-        roles: list = ["result" if is_result else "inner" if inner >= 0 else "output"] * len(rows)
-        if inner >= 0:
-            site = by_name.get((instruction, trace.text(inner)))
-        elif site and site.name == DELEGATE_CALL:
-            outputs = (model.maps.output_counts.get(instruction) if model else None) or len(site.outputs)
-            roles = (
-                ["input"] * (len(rows) - outputs) + ["output"] * outputs
-                if 0 < outputs <= len(rows)
-                else ["argument"] * len(rows)
-            )
+        inner_id = None if call.inner_id is None else trace.text(call.inner_id)
+        if call.instruction is None:
+            site = None
+        elif inner_id is None:
+            site = site_of_instruction.get(call.instruction)
+        else:
+            site = site_of_event.get((call.instruction, inner_id))
+        roles = _roles(call, site, model, len(rows))
         for position, (row, role) in enumerate(zip(rows, roles, strict=True)):
-            found.append(
-                Captured(
-                    role,
-                    None if is_result else instruction,
-                    position - roles.index(role),
-                    site,
-                    trace.text(inner) if inner >= 0 else None,
-                    trace.tensor_type(row) if debug.kind[row] >= ValueKind.TENSOR else None,
-                    logged_value(trace, row, timings.capture.debug_buffer),
-                )
+            captured = Captured(
+                role=role,
+                instruction=call.instruction,
+                index=position - roles.index(role),
+                site=site,
+                inner_id=inner_id,
+                type=trace.tensor_type(row) if trace.debug.kind[row] >= ValueKind.TENSOR else None,
+                value=logged_value(trace, row, timings.capture.debug_buffer),
             )
+            found.append(captured)
     return found
 
 
-def tensor_table(profile: Profile, run: int | None) -> Table:
+def _sites_of_run(timings: Timings, run: int) -> dict[tuple[int, str], Site]:
+    """By each event's instruction and name."""
+    sites = {}
+    for number, event in timings.runs.first_events(run).items():
+        key = timings.runs.keys[number]
+        site = timings.event_site[event]
+        if site >= 0:
+            sites[key.instruction, key.name] = timings.sites[site]
+    return sites
+
+
+def _call_of(debug: DebugValues, whole_event: int, end_of_events: int, row: int) -> _Call:
+    next_event = int(debug.before[row])
+    # The runtime does not mark a scalar result as one, but nothing else is logged after the run has ended.
+    if debug.is_output[row] or whole_event < next_event == end_of_events:
+        return _Call()
+    is_inner = debug.origin[row] != Origin.RUNTIME and debug.name[row] >= 0
+    return _Call(
+        instruction=int(debug.instruction[row]),
+        next_event=next_event,
+        inner_id=int(debug.name[row]) if is_inner else None,
+    )
+
+
+def _roles(call: _Call, site: Site | None, model: MethodModel | None, count: int) -> list[ValueRole]:
+    """The role of each of the `count` values that one call logged."""
+    if call.instruction is None:
+        return ["result"] * count
+    if call.inner_id is not None:
+        return ["inner"] * count
+    if site is None or site.name != DELEGATE_CALL:
+        return ["output"] * count
+    # A delegate logs its inputs, then its outputs.
+    recorded = model.maps.output_counts.get(call.instruction) if model else None
+    outputs = recorded or len(site.outputs)
+    if not 0 < outputs <= count:
+        return ["argument"] * count
+    first_output = count - outputs
+    return ["input" if position < first_output else "output" for position in range(count)]
+
+
+def tensor_table(profile: Profile, run: int | None) -> Tensors:
+    """`run` is by default the first that captured any value."""
     profile.capture.require_unchanged()
-    runs = profile.timings.runs
-    first_captured = next((each for each in range(len(runs)) if runs.values(each)), 0)
-    return unconverted(_tensors(profile.timings, first_captured if run is None else run))
-
-
-def _tensors(timings: Timings, run: int) -> pd.DataFrame:
+    timings = profile.timings
+    if run is None:
+        run = next((each for each in range(len(timings.runs)) if timings.runs.values(each)), 0)
     values = captured_values(timings, run)
+    method = timings.method_of(run)
     rows = [
-        {
-            "run": run,
-            "method": timings.methods[timings.method_of_run[run]],
-            "instruction": each.instruction,
-            "op": each.site and each.site.op,
-            "module": each.site and each.site.layer.module,
-            "role": each.role,
-            "index": each.index,
-            "dtype": each.type and each.type.dtype,
-            "shape": each.type and each.type.shape,
-            "value": each.value,
-        }
+        TensorRow(
+            run=run,
+            method=method,
+            instruction=each.instruction,
+            op=each.site.op if each.site else None,
+            module=each.site.layer.module if each.site else None,
+            role=each.role,
+            index=each.index,
+            dtype=each.type.dtype if each.type else None,
+            shape=each.type.shape if each.type else None,
+            value=each.value,
+        )
         for each in values
     ]
-    columns = {
-        "run": "int64",
-        "method": TEXT,
-        "instruction": WHOLE,
-        "op": TEXT,
-        "module": TEXT,
-        "role": TEXT,
-        "index": "int64",
-    }
-    return make_table(rows, columns | dict.fromkeys(("dtype", "shape", "value"), TEXT), missing_notes(timings, values))
+    return Tensors(rows=rows, notes=missing_notes(timings, values))
 
 
 def missing_notes(timings: Timings, values: list[Captured]) -> list[str]:
-    buffer, missing = timings.capture.debug_buffer, sum(each.type is not None and each.value is None for each in values)
+    """Why there are no values, or why some tensors have none."""
     if not values:
         return [NOT_CAPTURED]
-    if missing and buffer is None:
-        return [
-            f"The trace describes {missing} tensors whose values are in the debug buffer; pass it with --debug-buffer."
-        ]
-    if missing and buffer:
-        return [
-            f"{missing} tensors lie beyond the end of {buffer.name}, "
-            "which is cut short or from another trace; they are null."
-        ]
-    return []
+    missing = sum(each.type is not None and each.value is None for each in values)
+    if not missing:
+        return []
+    buffer = timings.capture.debug_buffer
+    if buffer is None:
+        advice = hint("pass it with {debug_buffer}", "put it in the folder")
+        return [f"The trace describes {missing} tensors whose values are in the debug buffer; {advice}."]
+    return [
+        f"{missing} tensors lie beyond the end of {buffer.name}, "
+        "which is cut short or from another trace; they are null."
+    ]

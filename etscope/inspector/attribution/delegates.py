@@ -6,12 +6,17 @@ from contextlib import contextmanager
 from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent
 from etscope.capture.opening import Capture
 from etscope.errors import Damage, FormatError
-from etscope.extensions import registry
+from etscope.etdump.trace import Trace
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.inspector.attribution.model import MethodModel
 
+_NAMES_TO_RECOGNISE = 1000  # A trace's strings include its events' metadata, so there can be one for every event.
 
-def event_reader(backend: str | None) -> EventReader:
-    return ((registry.find("events", backend) if backend else None) or EventReader)()
+
+def event_reader(backend: str | None, extensions: Extensions = NO_EXTENSIONS) -> EventReader:
+    """The backend's own reader, or else the general one."""
+    reader_class = extensions.find("events", backend) if backend else None
+    return reader_class() if reader_class else EventReader()
 
 
 def backend_of(model: MethodModel, instruction: int, event_names: Sequence[str]) -> str | None:
@@ -20,52 +25,71 @@ def backend_of(model: MethodModel, instruction: int, event_names: Sequence[str])
         return model.listing[instruction].backend
     if instruction in model.maps.delegates:
         return model.maps.delegates[instruction].backend
-    return next((name for name in registry.names("events") if event_reader(name).recognises(event_names)), None)
+    for backend in model.extensions.names("events"):
+        if event_reader(backend, model.extensions).recognises(event_names):
+            return backend
+    return None
 
 
-def host_ticks(capture: Capture) -> str | None:
+def host_ticks(capture: Capture, extensions: Extensions) -> str | None:
     """What the trace's clock counts, if one of the capture's backends implies it."""
-    backends = {
-        each.backend
-        for method in (capture.program.methods.values() if capture.program else ())
-        for each in method.delegates
-    }
-    backends |= {
-        each.backend
-        for maps in (capture.record.methods.values() if capture.record else ())
-        for each in maps.delegates.values()
-    }
+    backends = _named_backends(capture)
     if not backends and capture.trace:
-        names = [capture.trace.text(code) for code in range(min(len(capture.trace.strings), 1000))]
-        backends = {
-            name
-            for name in registry.names("events")
-            if (reader := event_reader(name)).host_ticks and reader.recognises(names)
-        }
-    return next(filter(None, (event_reader(name).host_ticks for name in sorted(backends))), None)
+        return _ticks_by_event_names(capture.trace, extensions)
+    for backend in sorted(backends):
+        if ticks := event_reader(backend, extensions).host_ticks:
+            return ticks
+    return None
+
+
+def _named_backends(capture: Capture) -> set[str]:
+    backends: set[str] = set()
+    if capture.program:
+        for method in capture.program.methods.values():
+            backends.update(delegate.backend for delegate in method.delegates)
+    if capture.record:
+        for maps in capture.record.methods.values():
+            backends.update(delegate.backend for delegate in maps.delegates.values())
+    return backends
+
+
+def _ticks_by_event_names(trace: Trace, extensions: Extensions) -> str | None:
+    names = [trace.text(code) for code in range(min(len(trace.strings), _NAMES_TO_RECOGNISE))]
+    for backend in sorted(extensions.names("events")):
+        reader = event_reader(backend, extensions)
+        if reader.host_ticks and reader.recognises(names):
+            return reader.host_ticks
+    return None
 
 
 def explain(
     model: MethodModel, instruction: int, events: Sequence[LoggedEvent], *, with_record: bool = True, program: str = ""
 ) -> list[Kernel]:
-    """Raises Unexplained if the events cannot be this model's."""
+    """Raises Unexplained if the events cannot be this model's. `program` is the file to blame for a damaged payload."""
     backend = backend_of(model, instruction, [event.name for event in events])
     with reading_payload(program, model, instruction):
-        return event_reader(backend).explain(delegate_site(model, instruction, events, with_record=with_record))
+        site = delegate_site(model, instruction, events, with_record=with_record)
+        return event_reader(backend, model.extensions).explain(site)
 
 
 def delegate_site(
     model: MethodModel, instruction: int, events: Sequence[LoggedEvent] = (), *, with_record: bool = True
 ) -> DelegateSite:
-    site = DelegateSite(events, model.payload(instruction))
-    if with_record and instruction in model.maps.delegates:
-        site.graph, site.handles = model.graph, model.maps.handles.get(instruction, ())
-        site.handles_by_id = model.maps.delegates[instruction].handles_by_id
-    return site
+    payload = model.payload(instruction)
+    if not with_record or instruction not in model.maps.delegates:
+        return DelegateSite(events=events, payload=payload)
+    return DelegateSite(
+        events=events,
+        payload=payload,
+        graph=model.graph,
+        handles=model.maps.handles.get(instruction, ()),
+        handles_by_id=model.maps.delegates[instruction].handles_by_id,
+    )
 
 
 @contextmanager
 def reading_payload(program: str, model: MethodModel, instruction: int) -> Iterator[None]:
+    """Turn a backend's Damage into an error that names the program."""
     try:
         yield
     except Damage as damage:

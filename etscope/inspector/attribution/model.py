@@ -17,6 +17,8 @@ WRONG_FILE_REMEDY = "Use the file from the export that made the program that ran
 
 @dataclass
 class MethodModel:
+    """One method. Either file may be missing, and each part is worked out when it is first asked for."""
+
     name: str
     method: Method | None = None
     record: Record | None = None
@@ -28,7 +30,9 @@ class MethodModel:
 
     @cached_property
     def graph(self) -> GraphIndex | None:
-        graph = self.record.method_graph(self.name) if self.record and self.name in self.record.methods else None
+        if self.record is None or self.name not in self.record.methods:
+            return None
+        graph = self.record.method_graph(self.name)
         return GraphIndex(graph) if graph else None
 
     @cached_property
@@ -41,8 +45,8 @@ class MethodModel:
             return self._program_links
         if self.graph is None:
             return Links()
-        complete = any(entry.was_timed for entry in seen.values())
-        return link(seen, self.maps, self.graph, complete=complete and not has_jumps(seen))
+        complete = any(entry.was_timed for entry in seen.values()) and not has_jumps(seen)
+        return link(seen, self.maps, self.graph, complete=complete)
 
     def payload(self, instruction: int) -> memoryview | None:
         if self.method is None or not 0 <= instruction < len(self.method.instructions):
@@ -62,13 +66,20 @@ class MethodModel:
 
 
 def method_models(capture: Capture, extensions: Extensions) -> dict[str, MethodModel]:
-    program, record = capture.program, capture.record
+    """The program's methods, or else the record's."""
+    program = capture.program
+    record = capture.record
+    recorded = list(record.methods) if record else []
     if program is None:
-        return {name: MethodModel(name, None, record, extensions) for name in (record.methods if record else ())}
-    if record and (strangers := record.methods.keys() - program.methods.keys()):
+        return {name: MethodModel(name, record=record, extensions=extensions) for name in recorded}
+    unknown = [name for name in recorded if name not in program.methods]
+    if record and unknown:
         cause = (
-            f"this ETRecord is not the program's: it has a method {min(strangers)}, "
+            f"this ETRecord is not the program's: it has a method {min(unknown)}, "
             f"and {program.name} has {', '.join(program.methods)}"
         )
         raise MismatchError(record.name, cause, WRONG_FILE_REMEDY)
-    return {name: MethodModel(name, method, record, extensions) for name, method in program.methods.items()}
+    return {
+        name: MethodModel(name, method=method, record=record, extensions=extensions)
+        for name, method in program.methods.items()
+    }

@@ -3,43 +3,73 @@
 from collections.abc import Iterator
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.capture.opening import Capture
 from etscope.inspector.attribution.runs import Role
 from etscope.inspector.attribution.timings import Timings
-from etscope.inspector.attribution.units import Units
+from etscope.inspector.attribution.units import CYCLES, Units
+from etscope.support.caller import for_caller, hint, option
+
+_RUNTIME_SPANS = ("Program::", "Method::")  # How the names of ExecuTorch's own spans begin.
 
 
 def timing_notes(timings: Timings, units: Units) -> Iterator[str]:
-    capture, sites = timings.capture, timings.sites
-    yield from capture.notes
-    if capture.manifest and capture.manifest.runtime == "reference":
-        yield "Traced on etscope's reference runtime: these are torch kernels on the host, not a device's times."
-    elif capture.manifest and capture.manifest.runtime:
-        yield f"Traced on the {capture.manifest.runtime} runtime, on {capture.manifest.cpu or 'an unknown CPU'}."
+    yield from timings.capture.notes
+    yield from _whose_times(timings.capture)
     yield from timings.notes
     if (timings.runs.has_tensors & timings.timed).any():
         yield "Tensor capture was on: copying tensors is inside these timings, and can double a small op's."
+    yield from _missing_files(timings)
+    if not timings.runs.times_instructions:
+        yield "The runtime timed only whole methods; set its profiling level to all events to see operators."
+    yield from _clocks(timings, units)
+    if any(output.dynamic for site in timings.sites for output in site.outputs):
+        yield "Shapes marked * are dynamic: the sizes shown are bounds or examples."
+    if any(key.role is Role.SPAN and not key.name.startswith(_RUNTIME_SPANS) for key in timings.runs.keys):
+        # The whole command, since `etscope memory` has a --by of its own.
+        span_table = for_caller(command="`etscope inspect --by span`", python='`table("span")`')
+        yield f"The trace has spans of the application's own; {span_table} lists them."
+
+
+def counts_cycles(timings: Timings, units: Units) -> bool:
+    """Whether the trace's clock does, or any delegate's."""
+    return units.ticks == CYCLES or any(site.unit == CYCLES for site in timings.sites)
+
+
+def _whose_times(capture: Capture) -> Iterator[str]:
+    if capture.runtime == "reference":
+        yield "Traced on etscope's reference runtime: these are torch kernels on the host, not a device's times."
+    elif capture.runtime:
+        yield f"Traced on the {capture.runtime} runtime, on {capture.cpu or 'an unknown CPU'}."
+
+
+def _missing_files(timings: Timings) -> Iterator[str]:
+    capture = timings.capture
     if capture.record is None:
-        yield "No ETRecord: with one (--etrecord), rows get their module and source line."
+        yield f"No ETRecord: with one{hint(' ({etrecord})')}, rows get their module and source line."
     elif not capture.record.methods:
         yield f"{capture.record.name} maps no instructions, so it adds no layers."
     if capture.program is None:
-        delegated = any(site.kind == "kernel" for site in sites)
-        adds = (
-            "delegate kernels are linked through the payload, more surely"
-            if delegated
-            else "primitive ops get their names"
-        )
-        yield f"No program: with one (--pte), {adds}, and every operator gets its shapes."
-    if not (timings.runs.event_role == Role.CALL).any():
-        yield "The runtime timed only whole methods; set its profiling level to all events to see operators."
-    if clocks := sorted({site.clock for site in sites} - {HOST_CLOCK}):
+        if any(site.kind == "kernel" for site in timings.sites):
+            gain = "delegate kernels are linked through the payload, more surely"
+        else:
+            gain = "primitive ops get their names"
+        yield f"No program: with one{hint(' ({pte})')}, {gain}, and every operator gets its shapes."
+
+
+def _clocks(timings: Timings, units: Units) -> Iterator[str]:
+    other_clocks = sorted({site.clock for site in timings.sites} - {HOST_CLOCK})
+    if other_clocks:
         yield (
-            f"Rows on another clock ({', '.join(clocks)}) stand outside the method's total; "
+            f"Rows on another clock ({', '.join(other_clocks)}) stand outside the method's total; "
             "their share is of their own clock."
         )
-    if units.clock_hz is None and "cycles" in {site.unit or units.ticks for site in sites}:
-        yield "Cycles are shown as cycles; --clock-hz converts them, and --ticks says what the clock counts."
-    if any(each.dynamic for site in sites for each in site.outputs):
-        yield "Shapes marked * are dynamic: the sizes shown are bounds or examples."
-    if any(key.role is Role.SPAN and not key.name.startswith(("Program::", "Method::")) for key in timings.runs.keys):
-        yield "The trace has spans of the application's own; `--by span` lists them."
+    has_cycles = counts_cycles(timings, units)
+    if has_cycles and units.clock_hz is None:
+        advice = hint("; {clock_hz} converts them, and {ticks} says what the clock counts")
+        yield f"Cycles are shown as cycles{advice}."
+    elif not has_cycles and units.clock_hz is not None:
+        manifest = timings.capture.manifest
+        was_saved = manifest is not None and manifest.clock_hz == units.clock_hz
+        rate = "The clock rate that was saved with the capture" if was_saved else option("clock_hz")
+        advice = hint(" If the trace's clock does, pass {ticks=cycles}.")
+        yield f"{rate} has no effect, since nothing here is known to count cycles.{advice}"

@@ -1,10 +1,9 @@
 """A Profile: a capture with its files joined. Every analysis takes one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from etscope.capture.opening import Capture
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
@@ -33,8 +32,7 @@ class Profile:
     models: Mapping[str, MethodModel]
     units: Units
     extensions: Extensions
-    timings_if_any: Timings | None
-    last_event_table: dict[tuple[Selection, str], pd.DataFrame] = field(default_factory=dict)
+    timings_if_any: Timings | None  # None for a program that comes with no trace.
 
     @property
     def timings(self) -> Timings:
@@ -58,8 +56,8 @@ def join(capture: Capture, extensions: Extensions = NO_EXTENSIONS) -> Profile:
     if capture.program is None and capture.trace is None:
         raise capture.no_trace()
     settings = capture.settings
-    ticks = settings.ticks or host_ticks(capture) or capture.ticks
-    units = Units(ticks, settings.clock_hz)
+    ticks = settings.ticks or host_ticks(capture, extensions) or capture.ticks
+    units = Units(ticks=ticks, clock_hz=settings.clock_hz)
     models = method_models(capture, extensions)
-    timings = None if capture.trace is None else Timings(capture, models, settings.run_methods)
+    timings = None if capture.trace is None else Timings(capture, models, settings.run_methods, extensions)
     return Profile(capture=capture, models=models, units=units, extensions=extensions, timings_if_any=timings)

@@ -11,15 +11,19 @@ from etscope.etdump import trace as names
 from etscope.etdump.trace import Origin, Trace, rows_of
 from etscope.files.kinds import NO_EVENTS_REMEDY
 
-WRAP = 1 << 32
+WRAP = 1 << 32  # Some boards count in 32 bits.
+_EXPECTED_KEYS = 1024  # Without a hint, pandas sizes its hash table by the number of events.
+_LOW_HALF = (1 << 32) - 1
 
 
 class Role(IntEnum):
+    """What an event times. From WHOLE to KERNEL, outer events come first."""
+
     SPAN = 0  # Logged by the application or by a kernel; part of no sum.
-    WHOLE = 1
+    WHOLE = 1  # One run.
     CALL = 2  # Wraps one instruction.
-    NATIVE = 3
-    KERNEL = 4
+    NATIVE = 3  # An operator's own work, inside its call.
+    KERNEL = 4  # Logged by a delegate.
     LOAD = 5
 
 
@@ -33,46 +37,60 @@ class Key:
 
 
 class Runs:
-    """Arrays over the completed runs, and over the trace's profile events (`event_*`)."""
+    """Arrays over the completed runs, and over the trace's profile events (`event_*`).
+
+    Attributes:
+        keys: The distinct events, in order of first appearance. `event_key` holds places in this list.
+        event_run: Each event's run, or -1 outside the completed runs.
+        wraps: Whether a 32-bit clock wrapped; `event_duration` is corrected for it.
+        whole: Each run's `Method::execute` event.
+        block: Each run's block in the trace.
+        has_tensors: Whether each run captured more than its results.
+        pattern: A number for each run, equal for runs with the same events and the same shapes of results.
+        examples: The first run with each pattern.
+    """
 
     def __init__(self, trace: Trace) -> None:
-        self.trace, self.notes = trace, list[str]()
         profile = trace.profile
         if not len(profile.name):
-            raise FormatError(
-                trace.name, "this trace has no timing events, so the runtime was not tracing", NO_EVENTS_REMEDY
-            )
-        packed = profile.instruction.astype(np.int64) << 32
-        packed |= (profile.name + 1) << 1 | (profile.origin != Origin.RUNTIME)
-        event_key, distinct = factorize(packed, size_hint=1024)
-        self.event_key = event_key.astype(np.int32)
-        self.keys = [_key(trace, value) for value in distinct.tolist()]
-        self.event_role = np.array([key.role for key in self.keys], np.int8).take(event_key)
-        self.event_duration = profile.end - profile.start
-        self.wraps = False
-        damaged = self._unwrap()
-
-        wholes = np.flatnonzero(self.event_role == Role.WHOLE)
-        last_in_block = np.append(np.diff(profile.block[wholes]) != 0, True)[: len(wholes)]
-        self.whole = wholes[last_in_block & ~np.isin(profile.block[wholes], damaged)]
-        self.block = profile.block[self.whole]
-        if not len(self.whole):
-            cause = "this trace has no completed run" + (" with sound times" if len(damaged) else "")
+            cause = "this trace has no timing events, so the runtime was not tracing"
             raise FormatError(trace.name, cause, NO_EVENTS_REMEDY)
+        self.trace = trace
+        self.keys, self.event_key = _number_keys(trace)
+        self.event_role = np.array([key.role for key in self.keys], np.int8).take(self.event_key)
+
+        self.event_duration = profile.end - profile.start
+        backwards = np.flatnonzero(self.event_duration < 0)
+        wrapped = (profile.start[backwards] < WRAP) & (profile.end[backwards] >= 0)
+        self.event_duration[backwards[wrapped]] += WRAP
+        self.wraps = bool(wrapped.any())
+        damaged_blocks = np.unique(profile.block[backwards[~wrapped]])
+
+        self.whole = self._completed_runs(damaged_blocks)
+        self.block = profile.block[self.whole]
         run_of_block = np.full(len(trace.blocks.name), -1, np.int32)
         run_of_block[self.block] = np.arange(len(self.block))
         self.event_run = run_of_block.take(profile.block)
-        self._note_unfinished(len(damaged))
+
         self.has_tensors = np.isin(self.block, trace.debug.block[trace.is_tensor() & ~trace.debug.is_output])
-        self.pattern, self.examples = self._patterns()
+        self.pattern, _ = factorize(self._digests())
+        self.examples: list[int] = np.unique(self.pattern, return_index=True)[1].tolist()
+        self.notes = self._notes(wrapped=int(wrapped.sum()), damaged=len(damaged_blocks))
 
     def __len__(self) -> int:
         return len(self.block)
 
+    @property
+    def times_instructions(self) -> bool:
+        """False if the runtime was told to time only whole methods."""
+        return any(key.role is Role.CALL for key in self.keys)
+
     def events(self, run: int) -> range:
+        """The run's rows in `trace.profile`."""
         return rows_of(self.trace.profile.block, self.block[run])
 
     def values(self, run: int) -> range:
+        """The run's rows in `trace.debug`."""
         return rows_of(self.trace.debug.block, self.block[run])
 
     def first_events(self, run: int) -> dict[int, int]:
@@ -82,55 +100,72 @@ class Runs:
         order = np.argsort(first)
         return dict(zip(keys[order].tolist(), (first[order] + events.start).tolist(), strict=True))
 
-    def _unwrap(self) -> np.ndarray:
-        """Mend durations across a 32-bit counter's wrap. Returns the blocks whose times make no sense."""
-        profile, duration = self.trace.profile, self.event_duration
-        backwards = np.flatnonzero(duration < 0)
-        narrow = (profile.start[backwards] < WRAP) & (profile.end[backwards] >= 0)
-        duration[backwards[narrow]] += WRAP
-        self.wraps = bool(narrow.any())
-        if self.wraps:
-            self.notes.append(
-                f"The clock is 32 bits wide and wrapped during {narrow.sum()} events; their times are corrected."
-            )
-        broken = backwards[~narrow]
-        return np.unique(profile.block[broken])
+    def _completed_runs(self, damaged_blocks: np.ndarray) -> np.ndarray:
+        """The last `Method::execute` of each block whose times make sense."""
+        wholes = np.flatnonzero(self.event_role == Role.WHOLE)
+        blocks = self.trace.profile.block[wholes]
+        is_last_in_block = np.diff(blocks, append=-1) != 0
+        completed = wholes[is_last_in_block & ~np.isin(blocks, damaged_blocks)]
+        if not len(completed):
+            cause = "this trace has no completed run"
+            if len(damaged_blocks):
+                cause += " with sound times"
+            raise FormatError(self.trace.name, cause, NO_EVENTS_REMEDY)
+        return completed
 
-    def _note_unfinished(self, damaged: int) -> None:
-        if damaged:
-            self.notes.append(f"{damaged} runs or loads have an event that ends before it starts, and are left out.")
-        stray = self.trace.profile.block[(self.event_run < 0) & (self.event_role == Role.CALL)]
-        if (unfinished := len(np.unique(stray)) - damaged) > 0:
-            self.notes.append(
-                f"{unfinished} runs never finished (they failed, or were stepped through) and are left out."
-            )
+    def _digests(self) -> np.ndarray:
+        """A hash of each run: the sum of a random number for each event's key and for each result's shape."""
+        trace = self.trace
+        random = np.random.default_rng(0)
+        hash_of_key = random.integers(0, 1 << 63, len(self.keys), dtype=np.uint64)
+        hash_of_shape = random.integers(0, 1 << 63, len(trace.shapes) + 1, dtype=np.uint64)  # The last is a scalar's.
 
-    def _patterns(self) -> tuple[np.ndarray, list[int]]:
-        """Number the runs by their events and output shapes; return the numbers and the first run with each."""
-        trace, random = self.trace, np.random.default_rng(0)
-        of_key = random.integers(0, 1 << 63, len(self.keys), dtype=np.uint64)
         starts = np.searchsorted(trace.profile.block, self.block)
         ends = np.searchsorted(trace.profile.block, self.block, side="right")
-        hashes = np.append(of_key.take(self.event_key), np.uint64(0))
-        digest = np.add.reduceat(hashes, np.stack([starts, ends], axis=1).ravel())[::2]
-        outputs = np.flatnonzero(trace.debug.is_output)
-        of_block = np.zeros(len(trace.blocks.name), np.uint64)
-        of_shape = random.integers(0, 1 << 63, len(trace.shapes) + 1, dtype=np.uint64)
-        np.add.at(of_block, trace.debug.block[outputs], of_shape[trace.debug.sizes[outputs]])
-        pattern, _ = factorize(digest + of_block[self.block])
-        return pattern, np.unique(pattern, return_index=True)[1].tolist()
+        bounds = np.stack([starts, ends], axis=1).ravel()
+        hash_of_event = np.append(hash_of_key.take(self.event_key), np.uint64(0))  # So that the last end is an index.
+        of_events = np.add.reduceat(hash_of_event, bounds)[::2]  # Every other sum is of the gap between two runs.
+
+        results = np.flatnonzero(trace.debug.is_output)
+        of_results = np.zeros(len(trace.blocks.name), np.uint64)
+        np.add.at(of_results, trace.debug.block[results], hash_of_shape[trace.debug.sizes[results]])
+        return of_events + of_results[self.block]
+
+    def _notes(self, *, wrapped: int, damaged: int) -> list[str]:
+        notes = []
+        if wrapped:
+            notes.append(f"The clock is 32 bits wide and wrapped during {wrapped} events; their times are corrected.")
+        if damaged:
+            notes.append(f"{damaged} runs or loads have an event that ends before it starts, and are left out.")
+        blocks_left_out = self.trace.profile.block[(self.event_run < 0) & (self.event_role == Role.CALL)]
+        unfinished = len(np.unique(blocks_left_out)) - damaged
+        if unfinished > 0:
+            notes.append(f"{unfinished} runs never finished (they failed, or were stepped through) and are left out.")
+        return notes
 
 
-def _key(trace: Trace, packed: int) -> Key:
-    name = trace.text((packed & (WRAP - 1)) // 2 - 1)
-    if packed & 1:
-        role = Role.KERNEL
-    elif name in names.INSTRUCTION_CALLS:
-        role = Role.CALL
-    elif name.startswith(names.NATIVE_PREFIX):
-        role = Role.NATIVE
-    elif name == names.WHOLE_RUN:
-        role = Role.WHOLE
-    else:
-        role = Role.LOAD if name in (names.LOAD_METHOD, names.INIT_METHOD) else Role.SPAN
-    return Key(packed >> 32, name, role)
+def _number_keys(trace: Trace) -> tuple[list[Key], np.ndarray]:
+    """The distinct keys, and each event's place among them."""
+    profile = trace.profile
+    # One integer an event: its instruction in the high half, then its name's code plus one, then a bit for delegates.
+    packed = profile.instruction.astype(np.int64) << 32
+    packed |= (profile.name + 1) << 1 | (profile.origin != Origin.RUNTIME)
+    event_key, distinct = factorize(packed, size_hint=_EXPECTED_KEYS)
+    keys = []
+    for value in distinct.tolist():
+        name = trace.text(((value & _LOW_HALF) >> 1) - 1)
+        role = Role.KERNEL if value & 1 else _role_of_runtime_event(name)
+        keys.append(Key(instruction=value >> 32, name=name, role=role))
+    return keys, event_key.astype(np.int32)
+
+
+def _role_of_runtime_event(name: str) -> Role:
+    if name in names.INSTRUCTION_CALLS:
+        return Role.CALL
+    if name.startswith(names.NATIVE_PREFIX):
+        return Role.NATIVE
+    if name == names.WHOLE_RUN:
+        return Role.WHOLE
+    if name in (names.LOAD_METHOD, names.INIT_METHOD):
+        return Role.LOAD
+    return Role.SPAN

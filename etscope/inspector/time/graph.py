@@ -1,133 +1,162 @@
 """A method's graph, each node with its inputs, its time and where it ran."""
 
-from collections import Counter
-from typing import Any
-
-import pandas as pd
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.etrecord.graph import Node
+from etscope.etrecord.layers import GraphIndex
+from etscope.etrecord.record import MethodMap
+from etscope.inspector.attribution.links import recorded_name
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import UNDELEGATED, Site
-from etscope.inspector.time.tables import event_table
+from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.program.dataflow import accesses
-from etscope.support.frames import FLAG, REAL, TEXT, WHOLE, make_table, records
 from etscope.support.garbage import gc_paused
-from etscope.support.results import Table, unconverted
+from etscope.support.results import Result
+from etscope.tensors.data import TensorType
 
-_COLUMNS = {
-    "method": TEXT,
-    "node": TEXT,
-    "op": TEXT,
-    "module": TEXT,
-    "source": TEXT,
-    "inputs": TEXT,
-    "outputs": TEXT,
-    "backend": TEXT,
-    "delegate": WHOLE,
-}
-_COLUMNS |= {"constant": FLAG, "self_time": REAL, "unit": TEXT, "share": REAL, "values": TEXT}
+_OUTPUTS_SHOWN = 3  # A split or a delegate can have dozens, and they are drawn as a label.
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphNode:
+    method: str
+    node: str
+    op: str
+    module: str | None = None
+    source: str | None = None
+    inputs: list[str]  # The nodes that feed it.
+    outputs: str
+    backend: str
+    delegate: int | None  # The instruction that calls the delegate that it is in.
+    constant: bool  # Whether it depends on no input.
+    self_time: float | None = None
+    unit: str | None = None
+    share: float | None = None
+    values: list[str]  # The record's names for its outputs.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TimedGraph(Result[GraphNode]):
+    row_type = GraphNode
 
 
 @gc_paused()
-def graph_table(profile: Profile, selection: Selection) -> Table:
+def graph_table(profile: Profile, selection: Selection) -> TimedGraph:
+    """From the record, or else from the program's instructions."""
     if profile.capture.program is None:
         profile.capture.require_record("the graph")
-    timings = profile.timings_if_any
-    events = event_table(profile, selection) if timings else None
-    return unconverted(_graph(list(profile.models.values()), events, timings.sites if timings else []))
+    profile.capture.require_unchanged()
+    times = site_times(profile, selection).additive() if profile.timings_if_any else []
+    rows = []
+    for model in profile.models.values():
+        own = [time for time in times if time.site.method == model.name]
+        if model.graph:
+            rows += _from_record(model, model.graph, own)
+        else:
+            rows += _from_program(model, own)
+    return TimedGraph(rows=rows)
 
 
-def _graph(models: list[MethodModel], events: pd.DataFrame | None, sites: list[Site]) -> pd.DataFrame:
-    """From the record, or else from the program's instructions.
+def _from_record(model: MethodModel, index: GraphIndex, times: list[SiteTime]) -> list[GraphNode]:
+    delegates = model.maps.delegates
+    delegate_of_handle: dict[int | None, int] = {}
+    for instruction in delegates:
+        for handle in model.maps.handles.get(instruction, ()):
+            delegate_of_handle.setdefault(handle, instruction)
+    times_of_node = _times_by_node(index, model.maps, times)
 
-    `events` is `by_event`'s table; `inputs` lists nodes.
-    """
-    timed = (
-        list(zip((sites[number] for number in events.index), records(events), strict=True))
-        if events is not None
-        else []
-    )
-    rows: list[dict[str, Any]] = []
-    for model in models:
-        own = [(site, row) for site, row in timed if site.method == model.name and site.is_additive]
-        rows += [
-            {"method": model.name} | row
-            for row in (_from_record(model, own) if model.graph else _from_program(model, own))
-        ]
-    return make_table(rows, _COLUMNS)
-
-
-def _add_time(row: dict[str, Any], event: dict[str, Any]) -> None:
-    if row.setdefault("unit", event["unit"]) == event["unit"]:
-        row |= {name: row.get(name, 0) + (event[name] or 0) for name in ("self_time", "share")}
-
-
-def _from_record(model: MethodModel, timed: list[tuple[Site, dict[str, Any]]]) -> list[dict[str, Any]]:
-    index, maps, rows = model.graph, model.maps, dict[Node, dict[str, Any]]()
-    assert index is not None
-    delegate_of = {handle: number for number in reversed(maps.delegates) for handle in maps.handles.get(number, ())}
-    for graph, node in index.graph.walk():
-        layer, delegate = index.layer(node), delegate_of.get(node.handle or -1)
-        makers = dict.fromkeys(graph.producers[name].name for name in node.inputs if name in graph.producers)
-        rows[node] = {
-            "node": node.name,
-            "op": node.op,
-            "module": layer.module,
-            "source": layer.source,
-            "inputs": list(makers),
-            "delegate": delegate,
-            "values": list(node.outputs),
-        }
-        rows[node] |= {
-            "outputs": ", ".join(map(str, index.output_types(node)[:3])),
-            "constant": graph is index.graph and graph.constants.issuperset(node.outputs),
-        }
-    turn = Counter[tuple[int | None, str]]()
-    for site, event in timed:
-        # Of several alike nodes under one handle, each takes one of the events in turn.
-        nodes = index.nodes(
-            (site.nodes[0].handle or -1,)
-            if site.nodes
-            else maps.handles.get(site.instruction or 0, ())
-            if site.kind in ("operator", "framework") and site.instruction is not None
-            else ()
+    rows = []
+    for node, graph in index.owner.items():
+        own = times_of_node.get(node, [])
+        delegate = delegate_of_handle.get(node.handle) if node.handle else None
+        if own:  # Nodes that share a handle may run in different places; the trace says where this one did.
+            site = own[-1].site
+            delegate = site.instruction if site.kind == "kernel" else None
+        layer = index.layer(node)
+        feeders = [graph.producers[name].name for name in node.inputs if name in graph.producers]
+        row = GraphNode(
+            method=model.name,
+            node=node.name,
+            op=node.op,
+            module=layer.module,
+            source=layer.source,
+            inputs=list(dict.fromkeys(feeders)),
+            outputs=_listed(index.output_types(node)),
+            backend=delegates[delegate].backend if delegate in delegates else UNDELEGATED,
+            delegate=delegate,
+            constant=graph is index.graph and graph.constants.issuperset(node.outputs),
+            values=list(node.outputs),
         )
-        if alike := [node for node in nodes if node.op == ("view_copy" if site.op == "et_view" else site.op)] or list(
-            site.nodes[:1]
-        ):
+        rows.append(_with_time(row, own))
+    return rows
+
+
+def _times_by_node(index: GraphIndex, maps: MethodMap, times: list[SiteTime]) -> dict[Node, list[SiteTime]]:
+    """Of several alike nodes under one handle, each takes one of the events in turn."""
+    by_node: dict[Node, list[SiteTime]] = defaultdict(list)
+    turns: Counter[tuple[int | None, str]] = Counter()
+    for time in times:
+        alike = _nodes_like(time.site, index, maps)
+        if alike:
             key = alike[0].handle, alike[0].op
-            row = rows[alike[turn[key] % len(alike)]]
-            turn[key] += 1
-            row["delegate"] = site.instruction if site.kind == "kernel" else None
-            _add_time(row, event)
-    return [
-        row | {"backend": maps.delegates[row["delegate"]].backend if row["delegate"] in maps.delegates else UNDELEGATED}
-        for row in rows.values()
-    ]
+            by_node[alike[turns[key] % len(alike)]].append(time)
+            turns[key] += 1
+    return by_node
 
 
-def _from_program(model: MethodModel, timed: list[tuple[Site, dict[str, Any]]]) -> list[dict[str, Any]]:
+def _nodes_like(site: Site, index: GraphIndex, maps: MethodMap) -> list[Node]:
+    """The nodes with the site's handle and op; failing those, the site's own node."""
+    handles: tuple[int, ...] = ()
+    if site.nodes:
+        if site.nodes[0].handle:
+            handles = (site.nodes[0].handle,)
+    elif site.kind in ("operator", "framework") and site.instruction is not None:
+        handles = maps.handles.get(site.instruction, ())
+    op = recorded_name(site.op) if site.op else None
+    alike = [node for node in index.nodes(handles) if node.op == op]
+    return alike or list(site.nodes[:1])
+
+
+def _from_program(model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:
     if model.method is None or model.listing is None:
         return []
-    rows, writer = dict[int | None, dict[str, Any]](), dict[int, str]()
+    times_of_instruction: dict[int | None, list[SiteTime]] = defaultdict(list)
+    for time in times:
+        if time.site.clock == HOST_CLOCK:
+            times_of_instruction[time.site.instruction].append(time)
+
+    rows = []
+    last_writer: dict[int, str] = {}
     for (number, entry), access in zip(model.listing.items(), accesses(model.method), strict=True):
-        inputs = list(dict.fromkeys(writer[index] for index in access.sources if index in writer))
-        rows[number] = {
-            "node": f"instruction_{number}",
-            "op": entry.op or entry.backend or entry.call,
-            "inputs": inputs,
-            "outputs": ", ".join(map(str, entry.outputs[:3])),
-        }
-        rows[number] |= {
-            "backend": entry.backend or UNDELEGATED,
-            "delegate": number if entry.backend else None,
-            "constant": False,
-            "values": [],
-        }
-        writer |= dict.fromkeys(access.writes, f"instruction_{number}")
-    for site, event in timed:
-        if site.instruction in rows and site.clock == HOST_CLOCK:
-            _add_time(rows[site.instruction], event)
-    return list(rows.values())
+        feeders = [last_writer[value] for value in access.sources if value in last_writer]
+        row = GraphNode(
+            method=model.name,
+            node=f"instruction_{number}",
+            op=entry.op or entry.backend or entry.call,
+            inputs=list(dict.fromkeys(feeders)),
+            outputs=_listed(entry.outputs),
+            backend=entry.backend or UNDELEGATED,
+            delegate=number if entry.backend else None,
+            constant=False,
+            values=[],
+        )
+        rows.append(_with_time(row, times_of_instruction[number]))
+        last_writer |= dict.fromkeys(access.writes, row.node)
+    return rows
+
+
+def _with_time(row: GraphNode, times: list[SiteTime]) -> GraphNode:
+    """Times in different units cannot be added, so only those in the first one's count."""
+    if not times:
+        return row
+    unit = times[0].unit
+    total = total_of(time for time in times if time.unit == unit)
+    return replace(row, self_time=total.self_time, unit=unit, share=total.share)
+
+
+def _listed(types: Sequence[TensorType]) -> str:
+    return ", ".join(map(str, types[:_OUTPUTS_SHOWN]))

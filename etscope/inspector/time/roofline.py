@@ -1,76 +1,119 @@
 """How much work each layer is, from its shapes, beside the time that it typically takes."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.time.typical_run import typical_runs
-from etscope.support.frames import REAL, TEXT, WHOLE, make_table
-from etscope.support.results import Table, unconverted
+from etscope.ops import kinds
+from etscope.support.results import Result
 
-MATRIX_OPS = ("linear", "addmm", "mm", "bmm", "matmul")
-_COLUMNS = {
-    "method": TEXT,
-    "instruction": WHOLE,
-    "module": TEXT,
-    "op": TEXT,
-    "source": TEXT,
-    "self_time": REAL,
-    "unit": TEXT,
-    "share": REAL,
-}
-_COLUMNS |= dict.fromkeys(("flops", "bytes", "flops_per_byte", "gflops", "gb_per_second"), REAL)
+_FLOPS_PER_MULTIPLY = 2.0  # Each product is also added to a sum.
+_GIGA_PER_SECOND = 1e6  # 10^9 a second is this many a millisecond.
+_TRANSPOSED_KERNELS = ("Deconvolution", "ConvTranspose")  # How delegates' names for them begin.
 
 
-def work_of(site: Site) -> tuple[float, float] | None:
-    """Operations and bytes moved by one call of a convolution or matrix product, if its shapes are known and fixed."""
-    if site.op not in (*MATRIX_OPS, "convolution") or len(site.inputs) < 2 or not site.outputs:
+class Work(NamedTuple):
+    flops: float
+    bytes: float  # Read and written, if each tensor is touched once.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RooflineRow:
+    """Its time and its work are those of one run."""
+
+    method: str
+    instruction: int | None
+    module: str | None
+    op: str | None
+    source: str | None
+    self_time: float
+    unit: str
+    share: float
+    flops: float
+    bytes: float
+    flops_per_byte: float
+    gflops: float
+    gb_per_second: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Roofline(Result[RooflineRow]):
+    row_type = RooflineRow
+
+
+def work_of(site: Site) -> Work | None:
+    """Of one call of a convolution or matrix product, if its shapes are known and fixed."""
+    if len(site.inputs) < 2 or not site.outputs:
         return None
-    result, tensors = site.outputs[0], site.inputs + site.outputs
-    if any(each.dynamic for each in tensors) or not result.numel or len(result.shape) < 2:
-        return None
-    if site.op == "convolution":
-        transposed = site.name.startswith(("Deconvolution", "ConvTranspose")) or any(
-            node.argument("transposed") for node in site.nodes[:1]
-        )
-        image = site.inputs[0] if transposed else result
-        if len(image.shape) < 3 or not image.numel:
-            return None
-        multiplies = image.numel * site.inputs[1].numel / image.shape[-1 if site.channels_last else 1]
+    if site.operator in kinds.CONVOLUTIONS:
+        multiplies = _convolution_multiplies(site)
+    elif site.operator in kinds.MATRIX_PRODUCTS:
+        multiplies = _matrix_multiplies(site)
     else:
-        multiplies = result.numel * next((each.shape[-1] for each in site.inputs if len(each.shape) > 1), 0)
-    return (2.0 * multiplies, float(sum(each.nbytes for each in tensors))) if multiplies else None
+        return None
+    tensors = site.inputs + site.outputs
+    result = site.outputs[0]
+    if not multiplies or not result.numel or len(result.shape) < 2 or any(each.dynamic for each in tensors):
+        return None
+    return Work(flops=_FLOPS_PER_MULTIPLY * multiplies, bytes=float(sum(each.nbytes for each in tensors)))
 
 
-def roofline_table(profile: Profile, selection: Selection) -> Table:
-    timings, selected, units = profile.timings, profile.select(selection), profile.units
-    (divisor, unit), rows = units.of(), []
-    calls = dict(
-        zip(
-            timings.sites,
-            np.bincount(timings.event_site[timings.counted_events(selected)], minlength=len(timings.sites)),
-            strict=True,
-        )
-    )
-    for steady in typical_runs(timings, selected) if unit == "ms" else ():
-        for site in steady.sites:
-            if (work := work_of(site)) and (time := steady.time[site] / divisor) > 0:
-                flops, moved = (each * calls[site] / len(steady.runs) for each in work)
-                row = {
-                    "method": site.method,
-                    "instruction": site.instruction,
-                    "module": site.layer.module,
-                    "op": site.op,
-                    "source": site.layer.source,
-                }
-                row |= {"self_time": time, "unit": unit, "share": steady.share([site]), "flops": flops, "bytes": moved}  # type: ignore[dict-item]
-                rows.append(
-                    row
-                    | {
-                        "flops_per_byte": work[0] / work[1],
-                        "gflops": flops / time / 1e6,
-                        "gb_per_second": moved / time / 1e6,
-                    }
-                )
-    notes = [] if rows else ["No convolution or matrix product has fixed, known shapes and a time in seconds."]
-    return unconverted(make_table(rows, _COLUMNS, notes))
+def _convolution_multiplies(site: Site) -> float:
+    """Each weight is used once at each position of the output, or of the input if it is transposed."""
+    transposed = site.name.startswith(_TRANSPOSED_KERNELS) or (site.nodes and site.nodes[0].argument("transposed"))
+    image = site.inputs[0] if transposed else site.outputs[0]
+    if len(image.shape) < 3 or not image.numel:  # An image has a batch, channels and at least a width.
+        return 0
+    channels = image.shape[-1] if site.channels_last else image.shape[1]
+    weights = site.inputs[1]
+    return image.numel * weights.numel / channels
+
+
+def _matrix_multiplies(site: Site) -> float:
+    """Each element of the result takes one row of the first matrix. A bias may come before that matrix."""
+    matrices = [each for each in site.inputs if len(each.shape) > 1]
+    return site.outputs[0].numel * matrices[0].shape[-1] if matrices else 0
+
+
+def roofline_table(profile: Profile, selection: Selection) -> Roofline:
+    selected = profile.select(selection)
+    ticks_per_ms, unit = profile.units.of()
+    rows = list(_rows(profile.timings, selected, ticks_per_ms)) if unit == "ms" else []
+    if not rows:
+        note = "No convolution or matrix product has fixed, known shapes and a time in seconds."
+        return Roofline(rows=[], notes=[note])
+    return Roofline(rows=rows)
+
+
+def _rows(timings: Timings, selected: np.ndarray, ticks_per_ms: float) -> Iterator[RooflineRow]:
+    counts = np.bincount(timings.event_site[timings.counted_events(selected)], minlength=len(timings.sites))
+    calls = dict(zip(timings.sites, counts.tolist(), strict=True))
+    for typical in typical_runs(timings, selected):
+        for site in typical.sites:
+            work = work_of(site)
+            time = typical.time[site] / ticks_per_ms
+            if work is None or time <= 0:
+                continue
+            flops = work.flops * calls[site] / len(typical.runs)
+            moved = work.bytes * calls[site] / len(typical.runs)
+            yield RooflineRow(
+                method=site.method,
+                instruction=site.instruction,
+                module=site.layer.module,
+                op=site.op,
+                source=site.layer.source,
+                self_time=time,
+                unit="ms",
+                share=typical.share([site]),
+                flops=flops,
+                bytes=moved,
+                flops_per_byte=work.flops / work.bytes,
+                gflops=flops / time / _GIGA_PER_SECOND,
+                gb_per_second=moved / time / _GIGA_PER_SECOND,
+            )

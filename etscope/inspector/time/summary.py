@@ -1,77 +1,139 @@
 """The first screen: per method, the latency, where it ran, and the layers that cost the most."""
 
-from dataclasses import dataclass
-from typing import Any
-
-import pandas as pd
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
-from etscope.inspector.time.tables import additive_rows, event_table, time_table
+from etscope.inspector.attribution.sites import Site, SiteKind
+from etscope.inspector.time.latency import MethodTime, by_method
+from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.ops.names import short_op
-from etscope.support.frames import REAL, TEXT, make_table, records
 from etscope.support.garbage import gc_paused
 
+DEFAULT_LAYERS = 10
+_OPS_SHOWN = 2  # So that a layer's row fits a terminal.
+_DELEGATED: tuple[SiteKind, ...] = ("kernel", "delegate")
 
-@dataclass
+
+@dataclass(frozen=True, kw_only=True)
+class Shares:
+    """Of a method's time on the host's clock."""
+
+    delegated: float
+    operators: float
+    framework: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerTime:
+    layer: str  # A module, or in brackets what kind of work it is.
+    ops: str | None
+    self_time: float
+    unit: str
+    share: float
+    source: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class MethodSummary:
-    latency: dict[str, Any]  # Its row of `--by method`.
-    shares: dict[str, float]  # "delegated", "operators", "framework"
+    latency: MethodTime
+    shares: Shares
     backends: list[str]
-    layers: pd.DataFrame
+    layers: list[LayerTime]  # Costliest first.
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     name: str
     methods: list[MethodSummary]
     notes: list[str]
 
+    @property
+    def units(self) -> set[str]:
+        """Those that its figures are in."""
+        of_layers = {layer.unit for method in self.methods for layer in method.layers}
+        return of_layers | {method.latency.unit for method in self.methods}
+
 
 @gc_paused()
-def summarise(profile: Profile, selection: Selection = ALL_RUNS, *, top: int = 10, unit: str = "ms") -> Summary:
-    name, notes = profile.capture.name, profile.notes
-    methods = time_table(profile, "method", selection, unit=unit).rows
-    rows = additive_rows(event_table(profile, selection, unit))
-    return Summary(
-        name,
-        [_method(each, [row for row in rows if row["method"] == each["method"]], top) for each in records(methods)],
-        notes,
+def summarise(
+    profile: Profile, selection: Selection = ALL_RUNS, *, top: int = DEFAULT_LAYERS, unit: str = "ms"
+) -> Summary:
+    """`top` is the number of layers for each method."""
+    times = site_times(profile, selection, unit).additive()
+    methods = []
+    for latency in by_method(profile.timings, profile.select(selection), replace(profile.units, wanted=unit)):
+        own = [time for time in times if time.site.method == latency.method]
+        shares = Shares(
+            delegated=_share(own, *_DELEGATED), operators=_share(own, "operator"), framework=_share(own, "framework")
+        )
+        methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(own), layers=_layers(own, top)))
+    return Summary(name=profile.capture.name, methods=methods, notes=profile.notes)
+
+
+def _share(times: list[SiteTime], *kinds: SiteKind) -> float:
+    return sum(time.share for time in times if time.site.kind in kinds and time.site.clock == HOST_CLOCK)
+
+
+def _backends(times: list[SiteTime]) -> list[str]:
+    delegated = [time.site for time in times if time.site.kind in _DELEGATED]
+    return list(dict.fromkeys(site.backend for site in delegated if site.backend))
+
+
+def _layers(times: list[SiteTime], top: int) -> list[LayerTime]:
+    members: dict[Hashable, list[SiteTime]] = defaultdict(list)
+    for time in sorted(times, key=lambda time: -time.self_time):
+        members[time.site.clock, _layer_key(time.site)].append(time)
+    # Layers on an accelerator's clock say more than the host's one opaque wait for it.
+    ranked = sorted(members.values(), key=lambda own: (own[0].site.clock == HOST_CLOCK, -total_of(own).share))
+    return [_layer_time(own) for own in ranked[:top]]
+
+
+def _layer_key(site: Site) -> Hashable:
+    """Sites with the same key share a row."""
+    if site.layer.module is not None:
+        return site.layer.module, site.layer.source
+    if site.kind == "kernel":
+        return site.instruction, site.name
+    if site.kind == "operator":
+        return site.instruction
+    return site.kind
+
+
+def _layer_time(times: list[SiteTime]) -> LayerTime:
+    """`times` has the costliest first."""
+    main = times[0]
+    total = total_of(times)
+    ops = list(dict.fromkeys(filter(None, (_work_name(time.site) for time in times))))
+    if len(ops) > _OPS_SHOWN:
+        ops = [*ops[:_OPS_SHOWN], "…"]
+    return LayerTime(
+        layer=_label(main.site),
+        ops=", ".join(ops) or None,
+        self_time=total.self_time,
+        unit=main.unit,
+        share=total.share,
+        source=main.site.layer.source,
     )
 
 
-def _method(latency: dict[str, Any], rows: list[dict[str, Any]], top: int) -> MethodSummary:
-    def share(*kinds: str) -> float:
-        return sum(row["share"] or 0 for row in rows if row["kind"] in kinds and row["clock"] == HOST_CLOCK)
-
-    shares = {"delegated": share("kernel", "delegate"), "operators": share("operator"), "framework": share("framework")}
-    backends = list(dict.fromkeys(row["backend"] for row in rows if row["kind"] in ("kernel", "delegate")))
-    layers: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for row in sorted(rows, key=lambda row: -row["self_time"]):
-        placed = row["module"] is not None
-        where = (
-            row["module"] if placed else row["instruction"] if row["kind"] in ("kernel", "operator") else row["kind"]
-        )
-        key = (row["clock"], where, row["source"] if placed else row["name"] if row["kind"] == "kernel" else None)
-        if key in layers:
-            for total in ("self_time", "share"):
-                layers[key][total] += row[total] or 0
-        else:
-            layers[key] = row | {"layer": _label(row), "share": row["share"] or 0, "ops": {}}
-        work = "+".join([row["op"], *(row["fused"] or "").replace(",", "").split()]) if row["op"] else None
-        if row["kind"] != "framework" and (work or row["kind"] == "kernel"):
-            layers[key]["ops"][short_op(work) if work else row["name"]] = None
-    for layer in layers.values():
-        layer["ops"] = ", ".join(list(layer["ops"])[:2]) + (", …" if len(layer["ops"]) > 2 else "") or None
-    # Layers on an accelerator's clock say more than the host's one opaque wait for it.
-    ranked = sorted(layers.values(), key=lambda layer: (layer["clock"] == HOST_CLOCK, -layer["share"]))[:top]
-    columns = {"layer": TEXT, "ops": TEXT, "self_time": REAL, "unit": TEXT, "share": REAL, "source": TEXT}
-    return MethodSummary(latency, shares, backends, make_table(ranked, columns))
+def _work_name(site: Site) -> str | None:
+    if site.kind == "framework":
+        return None
+    if site.op:
+        return short_op("+".join([site.op, *site.fused]))
+    return site.name if site.kind == "kernel" else None
 
 
-def _label(row: dict[str, Any]) -> str:
-    if row["module"] is not None:
-        return row["module"] or "(root)"
-    if row["kind"] in ("framework", "delegate"):
-        return "(framework)" if row["kind"] == "framework" else "(delegate calls)"
-    return f"({row['role']})" if row["role"] else f"(instruction {row['instruction']})"
+def _label(site: Site) -> str:
+    if site.layer.module is not None:
+        return site.layer.module or "(root)"
+    if site.kind == "framework":
+        return "(framework)"
+    if site.kind == "delegate":
+        return "(delegate calls)"
+    if site.role:
+        return f"({site.role})"
+    return f"(instruction {site.instruction})"

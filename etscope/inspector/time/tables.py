@@ -1,9 +1,9 @@
-"""The tables of `inspect`."""
+"""The tables of `inspect`: time by event, and summed by op, module, source or backend."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,17 +12,46 @@ from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
 from etscope.etrecord.provenance import ancestors
 from etscope.inspector.attribution.profile import Profile, Selection
-from etscope.inspector.attribution.runs import Role
-from etscope.inspector.attribution.timings import Timings
-from etscope.inspector.attribution.units import NANOSECONDS, Units
-from etscope.support.frames import REAL, TEXT, WHOLE, column, make_table, records
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.time.latency import MethodTime, SpanTime, by_method, by_run, by_span
+from etscope.inspector.time.site_times import SiteTime, site_times, total_of
+from etscope.support.caller import for_caller, hint, option
+from etscope.support.frames import TEXT, WHOLE, column
 from etscope.support.garbage import gc_paused
-from etscope.support.results import Table
+from etscope.support.results import Table, table_of
 
-_QUANTILES = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "min": 0.0, "max": 1.0}
+LATENCY_GROUPINGS = ("method", "run", "span")  # Their rows are whole, and all on the trace's own clock.
+GROUPINGS = ("event", "op", "module", "source", "backend", *LATENCY_GROUPINGS)
+
+_GROUP_OF_SITE: Mapping[str, Callable[[Site], str | None]] = {
+    "op": lambda site: site.op,
+    "source": lambda site: site.layer.source,
+    "backend": lambda site: site.backend,
+}
 
 
-GROUPINGS = ("event", "op", "module", "source", "backend", "method", "run", "span")
+@dataclass(frozen=True, kw_only=True)
+class GroupTime:
+    method: str
+    group: str | None  # An op, a source line or a backend; the column takes that name.
+    calls: int
+    self_time: float
+    unit: str
+    share: float
+    clock: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModuleTime:
+    method: str
+    module: str | None
+    self_time: float
+    total_time: float  # With the modules inside it.
+    unit: str
+    share: float
+    total_share: float
+    source: str | None  # Of its own costliest event.
+    clock: str
 
 
 @gc_paused()
@@ -35,252 +64,189 @@ def time_table(
     unit: str = "ms",
     group: str | Sequence[str] = (),
 ) -> Table:
+    """The arguments are those of `Inspector.table`."""
     if by not in GROUPINGS:
-        raise UsageError("--by", f"{by} is not a grouping", f"Choose one of {', '.join(GROUPINGS)}.")
+        raise UsageError(option("by"), f"{by} is not a grouping", f"Choose one of {', '.join(GROUPINGS)}.")
     if top is not None and top < 1:
-        raise UsageError("--top", f"{top} rows is too few", "Give 1 or more.")
+        raise UsageError(option("top"), f"{top} rows is too few", "Give 1 or more.")
     if group and by != "module":
-        raise UsageError("--group", "it merges modules", "Use it with --by module.")
-    arguments = profile.timings, profile.select(selection), replace(profile.units, wanted=unit)
-    if by in ("method", "run", "span"):
-        table = {"method": by_method, "run": by_run, "span": by_span}[by](*arguments)
-        if top is not None:
-            table = table.nlargest(top, "mean_time" if by == "span" else "total_time").reset_index(drop=True)
-        return Table(rows=table, notes=profile.notes)
-    table = event_table(profile, selection, unit)
+        raise UsageError(option("group"), "it merges modules", hint("Use it with {by=module}."))
+    if by in LATENCY_GROUPINGS:
+        table = _latency_table(profile, by, selection, unit, top)
+    else:
+        patterns = [group] if isinstance(group, str) else group
+        table = _costliest_first(_self_time_table(profile, by, selection, unit, patterns), top)
+    return Table(rows=table, notes=profile.notes)
+
+
+def _latency_table(profile: Profile, by: str, selection: Selection, unit: str, top: int | None) -> pd.DataFrame:
+    timings = profile.timings
+    selected = profile.select(selection)
+    units = replace(profile.units, wanted=unit)
+    if by == "method":
+        table = table_of(MethodTime, by_method(timings, selected, units))
+    elif by == "run":
+        table = by_run(timings, selected, units)
+    else:
+        table = table_of(SpanTime, by_span(timings, selected, units))
+    if top is None:
+        return table
+    return table.nlargest(top, "mean_time" if by == "span" else "total_time").reset_index(drop=True)
+
+
+def _self_time_table(
+    profile: Profile, by: str, selection: Selection, unit: str, patterns: Sequence[str]
+) -> pd.DataFrame:
+    if by == "event":
+        return event_table(profile, selection, unit)
+    times = site_times(profile, selection, unit).additive()
     if by == "module":
-        table = by_module(table, [group] if isinstance(group, str) else group)
-    elif by != "event":
-        table = by_column(table, by)
-    return Table(rows=costliest_first(table, top), notes=profile.notes)
+        return table_of(ModuleTime, by_module(times, patterns))
+    return table_of(GroupTime, by_group(times, _GROUP_OF_SITE[by])).rename(columns={"group": by})
+
+
+def _costliest_first(table: pd.DataFrame, top: int | None) -> pd.DataFrame:
+    """Methods keep their order, and the host's clock comes first. `top` counts within each method and clock."""
+    method, _ = pd.factorize(table["method"])
+    method_and_clock, _ = pd.factorize(table["method"] + "\0" + table["clock"])
+    on_another_clock = table["clock"] != HOST_CLOCK
+    cost = table["self_time"].fillna(-np.inf)
+    order = np.lexsort((-cost, method_and_clock, on_another_clock, method))  # The last key is compared first.
+    ordered = table.iloc[order]
+    if top is not None:
+        ordered = ordered.groupby(method_and_clock[order]).head(top)
+    return ordered.reset_index(drop=True)
 
 
 def event_table(profile: Profile, selection: Selection, unit: str = "ms") -> pd.DataFrame:
-    """In program order, and indexed by site number. The last one is kept, since a report asks several times."""
-    key = selection, unit
-    if key not in profile.last_event_table:
-        table = by_event(profile.timings, profile.select(selection), replace(profile.units, wanted=unit))
-        profile.last_event_table.clear()
-        profile.last_event_table[key] = table
-        return table
-    return profile.last_event_table[key]
-
-
-def by_event(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:
-    """In program order, and indexed by site number."""
-    events = timings.counted_events(selected)
-    calls, sums, quantiles = _statistics(
-        timings.event_site.take(events), timings.event_self.take(events), len(timings.sites)
-    )
-    numbers = np.flatnonzero(calls)
-    sites = [timings.sites[number] for number in numbers]
-    runs = dict(
-        zip(timings.methods, np.bincount(timings.method_of_run[selected], minlength=len(timings.methods)), strict=True)
-    )
-    scales = [units.of(site.unit) for site in sites]
-    divisor = np.array([scale for scale, _ in scales])
-    mean = sums[numbers] / [runs[site.method] for site in sites] / divisor
-    is_time = np.where([site.role != "counter" for site in sites], 1.0, np.nan)
-
-    totals: dict[tuple[str, str], float] = {}
-    for site, value in zip(sites, mean.tolist(), strict=True):
-        totals[site.method, site.clock] = totals.get((site.method, site.clock), 0.0) + value * site.is_additive
-    whole = np.array([totals[site.method, site.clock] * site.is_additive or np.nan for site in sites])
-
-    def text(values: Any) -> pd.Series:
-        return column(list(values), TEXT)
-
-    table = pd.DataFrame(
-        {
-            "method": text(site.method for site in sites),
-            "instruction": column([site.instruction for site in sites], WHOLE),
-            "name": text(site.name for site in sites),
-            "kind": text(site.kind for site in sites),
-            "backend": text(site.backend for site in sites),
-            "op": text(site.op for site in sites),
-            "module": text(site.layer.module for site in sites),
-            "source": text(site.layer.source for site in sites),
-            "attribution": text(site.layer.attribution for site in sites),
-            "calls": calls[numbers],
-            "self_time": mean * is_time,
-            "unit": text(name for _, name in scales),
-            "share": mean / whole,
-            **{name: values[numbers] / divisor * is_time for name, values in quantiles.items()},
-            "clock": text(site.clock for site in sites),
-            "fused": text(", ".join(site.fused) or None for site in sites),
-            "role": text(site.role for site in sites),
-            "inputs": text(", ".join(map(str, site.inputs)) or None for site in sites),
-            "outputs": text(", ".join(map(str, site.outputs)) or None for site in sites),
-        }
-    )
-    if np.isnan(is_time).any():
-        table["value"] = np.where(np.isnan(is_time), mean, np.nan)
-    for name in dict.fromkeys(name for site in sites for name in site.details if name not in table):
-        table[name] = text(site.details.get(name) for site in sites)
-    return table.set_axis(numbers)
-
-
-def by_column(events: pd.DataFrame, name: str) -> pd.DataFrame:
-    sums: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for row in additive_rows(events):
-        blank = {key: row[key] for key in ("method", name, "unit", "clock")} | {
-            "calls": 0,
-            "self_time": 0.0,
-            "share": 0.0,
-        }
-        total = sums.setdefault((row["method"], row["clock"], row[name]), blank)
-        for key in ("calls", "self_time", "share"):
-            total[key] += row[key] or 0
+    """In program order, and indexed by site number. A counter has a `value` in place of times."""
+    times = site_times(profile, selection, unit)
+    sites = times.sites
+    is_counter = np.array([site.role == "counter" for site in sites], bool)
     columns = {
-        "method": TEXT,
-        name: TEXT,
-        "calls": "int64",
-        "self_time": REAL,
-        "unit": TEXT,
-        "share": REAL,
-        "clock": TEXT,
+        "method": _text(site.method for site in sites),
+        "instruction": column([site.instruction for site in sites], WHOLE),
+        "name": _text(site.name for site in sites),
+        "kind": _text(site.kind for site in sites),
+        "backend": _text(site.backend for site in sites),
+        "op": _text(site.op for site in sites),
+        "module": _text(site.layer.module for site in sites),
+        "source": _text(site.layer.source for site in sites),
+        "attribution": _text(site.layer.attribution for site in sites),
+        "calls": times.calls,
+        "self_time": np.where(is_counter, np.nan, times.mean),
+        "unit": _text(times.units),
+        "share": times.share,
+        **{name: np.where(is_counter, np.nan, values) for name, values in times.quantiles.items()},
+        "clock": _text(site.clock for site in sites),
+        "fused": _text(_listed(site.fused) for site in sites),
+        "role": _text(site.role for site in sites),
+        "inputs": _text(_listed(site.inputs) for site in sites),
+        "outputs": _text(_listed(site.outputs) for site in sites),
     }
-    return make_table(sums.values(), columns)
+    if is_counter.any():
+        columns["value"] = np.where(is_counter, times.mean, np.nan)
+    for name in dict.fromkeys(name for site in sites for name in site.details):
+        if name not in columns:
+            columns[name] = _text(site.details.get(name) for site in sites)
+    return pd.DataFrame(columns).set_axis(times.numbers)
 
 
-def by_module(events: pd.DataFrame, groups: Sequence[str] = ()) -> pd.DataFrame:
-    """Time with no module has a row too, so that `self_time` still adds up."""
-    sums: dict[tuple[Any, ...], dict[str, Any]] = {}
-    rows = additive_rows(events)
-    for pattern in groups:
-        if not any(row["module"] is not None and match_module(row["module"], pattern) for row in rows):
-            raise UsageError(
-                "--group", f"{pattern} matches no module", "`--by module` lists them; * stands for one part of a name."
-            )
-    for row in rows:
-        chain: Sequence[str | None] = [None] if row["module"] is None else ancestors(_grouped(row["module"], groups))
-        for module in chain:
-            key = row["method"], row["clock"], module
-            if key not in sums:
-                sums[key] = dict.fromkeys(("self_time", "total_time", "share", "total_share", "_largest"), 0.0)
-                sums[key] |= {"method": row["method"], "module": module, "unit": row["unit"], "clock": row["clock"]}
-            total = sums[key]
-            total["total_time"] += row["self_time"]
-            total["total_share"] += row["share"] or 0
-        total["self_time"] += row["self_time"]
-        total["share"] += row["share"] or 0
-        if row["source"] and row["self_time"] >= total["_largest"]:
-            total["_largest"], total["source"] = row["self_time"], row["source"]
-    columns = {"method": TEXT, "module": TEXT, "self_time": REAL, "total_time": REAL, "unit": TEXT, "share": REAL}
-    return make_table(sums.values(), columns | {"total_share": REAL, "source": TEXT, "clock": TEXT})
+def _text(values: Iterable[str | None]) -> pd.Series:
+    return column(list(values), TEXT)
 
 
-def by_method(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:
-    divisor, unit = units.of()
-    calls, sums, quantiles = _statistics(timings.method_of_run[selected], timings.total[selected], len(timings.methods))
-    per_second = divisor * 1e9 / NANOSECONDS[unit] if unit in NANOSECONDS else np.nan
-    rows = [
-        {"method": method, "runs": calls[number], "total_time": sums[number] / calls[number] / divisor, "unit": unit}
-        | {"runs_per_second": per_second * calls[number] / sums[number] if sums[number] else None}
-        | {"growth_per_run": _growth(timings, selected & (timings.method_of_run == number)) / divisor}
-        | {"load_time": timings.load_time.get(method, np.nan) / divisor}
-        | {name: values[number] / divisor for name, values in quantiles.items()}
-        for number, method in enumerate(timings.methods)
-        if calls[number]
-    ]
-    columns = {
-        "method": TEXT,
-        "runs": "int64",
-        "load_time": REAL,
-        "total_time": REAL,
-        "p10": REAL,
-        "p50": REAL,
-        "p90": REAL,
-    }
-    return make_table(
-        rows, columns | {"unit": TEXT, "min": REAL, "max": REAL, "runs_per_second": REAL, "growth_per_run": REAL}
-    )
+def _listed(values: Iterable[object]) -> str | None:
+    return ", ".join(map(str, values)) or None
 
 
-def _growth(timings: Timings, selected: np.ndarray) -> float:
-    """The slope of latency against a run's place in its process, from the medians of the first and last thirds."""
-    place, total = timings.ordinal()[selected], timings.total[selected]
-    early, _, late = np.array_split(np.argsort(place, kind="stable"), 3)
-    distance = np.median(place[late]) - np.median(place[early]) if len(late) >= 3 else 0
-    return (np.median(total[late]) - np.median(total[early])) / distance if distance else np.nan
+def by_group(times: list[SiteTime], group_of: Callable[[Site], str | None]) -> list[GroupTime]:
+    members: dict[tuple[str, str, str | None], list[SiteTime]] = defaultdict(list)
+    for time in times:
+        members[time.site.method, time.site.clock, group_of(time.site)].append(time)
+    rows = []
+    for (method, clock, group), own in members.items():
+        total = total_of(own)
+        row = GroupTime(
+            method=method,
+            group=group,
+            calls=sum(time.calls for time in own),
+            self_time=total.self_time,
+            unit=own[0].unit,
+            share=total.share,
+            clock=clock,
+        )
+        rows.append(row)
+    return rows
 
 
-def by_run(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:
-    divisor, unit = units.of()
-    runs = np.flatnonzero(selected)
-    return pd.DataFrame(
-        {
-            "run": runs,
-            "method": column([timings.methods[number] for number in timings.method_of_run[runs].tolist()], TEXT),
-            "total_time": timings.total[runs] / divisor,
-            "unit": column([unit] * len(runs), TEXT),
-            "process": timings.process[runs],
-        }
-    )
-
-
-def by_span(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:
-    """Spans that the application or a kernel logged. They overlap the other tables' rows."""
-    runs, (divisor, unit) = timings.runs, units.of()
-    events = np.flatnonzero((runs.event_role == Role.SPAN) & np.append(selected, True)[runs.event_run])
-    names, name_of_key = np.unique([key.name for key in runs.keys], return_inverse=True)
-    calls, sums, quantiles = _statistics(name_of_key[runs.event_key[events]], runs.event_duration[events], len(names))
-    rows = [
-        {
-            "name": str(names[number]),
-            "calls": calls[number],
-            "mean_time": sums[number] / calls[number] / divisor,
-            "unit": unit,
-        }
-        | {name: values[number] / divisor for name, values in quantiles.items()}
-        for number in np.flatnonzero(calls)
-    ]
-    return make_table(
-        rows, {"name": TEXT, "calls": "int64", "mean_time": REAL, "unit": TEXT} | dict.fromkeys(_QUANTILES, REAL)
-    )
-
-
-def costliest_first(table: pd.DataFrame, top: int | None) -> pd.DataFrame:
-    """Methods keep their order, and the host's clock comes first. `top` counts within each method and clock."""
-    groups = pd.factorize(table["method"] + "\0" + table["clock"])[0]
-    keys = (-table["self_time"].fillna(-np.inf), groups, table["clock"] != HOST_CLOCK, pd.factorize(table["method"])[0])
-    order = np.lexsort(keys)
-    ordered = table.iloc[order]
-    return (ordered if top is None else ordered.groupby(groups[order]).head(top)).reset_index(drop=True)
-
-
-def additive_rows(events: pd.DataFrame) -> list[dict[str, Any]]:
-    return records(events[~events["role"].isin(["total", "counter"])])
+def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[ModuleTime]:
+    """Modules that fit one of `patterns` are merged. Time with no module has a row too, so that `self_time` adds up."""
+    _require_matches(times, patterns)
+    own_times: dict[tuple[str, str, str | None], list[SiteTime]] = defaultdict(list)
+    times_within: dict[tuple[str, str, str | None], list[SiteTime]] = defaultdict(list)
+    for time in times:
+        site = time.site
+        lineage = _lineage(site.layer.module, patterns)
+        own_times[site.method, site.clock, lineage[-1]].append(time)
+        for module in lineage:
+            times_within[site.method, site.clock, module].append(time)
+    rows = []
+    for (method, clock, module), within in times_within.items():
+        own = own_times[method, clock, module]
+        own_total = total_of(own)
+        total = total_of(within)
+        row = ModuleTime(
+            method=method,
+            module=module,
+            self_time=own_total.self_time,
+            total_time=total.self_time,
+            unit=within[0].unit,
+            share=own_total.share,
+            total_share=total.share,
+            source=_costliest_source(own),
+            clock=clock,
+        )
+        rows.append(row)
+    return rows
 
 
 def match_module(module: str, pattern: str) -> bool:
     """Whether `module` is, or lies inside, one that fits `pattern`, where `*` stands for one part of a name."""
-    parts, wanted = module.split("."), pattern.split(".")
-    return not pattern or (
-        len(parts) >= len(wanted) and all(a == b or fnmatchcase(a, b) for a, b in zip(parts, wanted, strict=False))
-    )
+    if not pattern:  # The root, which holds every module.
+        return True
+    parts = module.split(".")
+    wanted_parts = pattern.split(".")
+    if len(parts) < len(wanted_parts):
+        return False
+    return all(part == wanted or fnmatchcase(part, wanted) for part, wanted in zip(parts, wanted_parts, strict=False))
 
 
-def _grouped(module: str, patterns: Sequence[str]) -> str:
-    pattern = next((pattern for pattern in patterns if pattern and match_module(module, pattern)), None)
-    return module if pattern is None else ".".join([pattern, *module.split(".")[pattern.count(".") + 1 :]])
+def _require_matches(times: list[SiteTime], patterns: Sequence[str]) -> None:
+    modules = {time.site.layer.module for time in times}
+    for pattern in patterns:
+        if not any(module is not None and match_module(module, pattern) for module in modules):
+            module_table = for_caller(command="`--by module`", python='`table("module")`')
+            remedy = f"{module_table} lists them; * stands for one part of a name."
+            raise UsageError(option("group"), f"{pattern} matches no module", remedy)
 
 
-def _statistics(
-    group: np.ndarray, values: np.ndarray, groups: int
-) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    """Count, sum and quantiles of `values` within each group."""
-    counts = np.bincount(group, minlength=groups)
-    ordered = values.take(np.argsort(group.astype(np.uint16) if groups <= 1 << 16 else group, kind="stable"))
-    ends = np.cumsum(counts)
-    for start, end in zip((ends - counts).tolist(), ends.tolist(), strict=True):
-        ordered[start:end].sort()
-    ordered = ordered if len(ordered) else np.zeros(1, np.int64)
-    quantiles = {}
-    for name, quantile in _QUANTILES.items():
-        position = ends - counts + (counts - 1) * quantile
-        low, high = (
-            ordered.take(edge(position).astype(np.int64), mode="clip").astype(float) for edge in (np.floor, np.ceil)
-        )
-        quantiles[name] = low + (high - low) * (position % 1)
-    return counts, np.bincount(group, values, groups), quantiles
+def _lineage(module: str | None, patterns: Sequence[str]) -> Sequence[str | None]:
+    """The modules from the root down to this one, with the first pattern that fits in place of what it matched."""
+    if module is None:
+        return [None]
+    for pattern in patterns:
+        if pattern and match_module(module, pattern):
+            inner_parts = module.split(".")[len(pattern.split(".")) :]
+            return ancestors(".".join([pattern, *inner_parts]))
+    return ancestors(module)
+
+
+def _costliest_source(times: list[SiteTime]) -> str | None:
+    source = None
+    largest = 0.0
+    for time in times:
+        if time.site.layer.source and time.self_time >= largest:
+            source = time.site.layer.source
+            largest = time.self_time
+    return source

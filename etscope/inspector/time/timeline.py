@@ -1,4 +1,4 @@
-"""Runs laid out in time."""
+"""One run laid out in time."""
 
 from dataclasses import replace
 
@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.errors import UsageError
 from etscope.inspector.attribution.profile import Profile, Selection
-from etscope.inspector.attribution.runs import WRAP, Role
+from etscope.inspector.attribution.runs import WRAP, Key, Role
+from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import Units
 from etscope.support.frames import TEXT, WHOLE, column
 from etscope.support.results import Table
 
-_LEVELS = {
+_LEVEL_OF_ROLE = {
     Role.WHOLE: "run",
     Role.CALL: "instruction",
     Role.NATIVE: "operator",
@@ -22,76 +22,95 @@ _LEVELS = {
     Role.SPAN: "span",
     Role.LOAD: "span",
 }
-
-
-def typical_run(timings: Timings, selected: np.ndarray) -> int:
-    """The median run of the method that takes the most time in all."""
-    method = np.bincount(timings.method_of_run[selected], timings.total[selected].clip(min=1)).argmax()
-    runs = np.flatnonzero(selected & (timings.method_of_run == method))
-    return int(runs[np.argsort(timings.total[runs])[(len(runs) - 1) // 2]])
+_DEPTH_OF_LEVEL = {"run": 0, "instruction": 1, "operator": 2, "kernel": 3, "span": 4}
 
 
 def timeline_table(profile: Profile, run: int | None, selection: Selection, *, unit: str = "ms") -> Table:
-    """Indexed by site number."""
-    chosen = typical_run(profile.timings, profile.select(selection)) if run is None else run
-    return Table(rows=_timeline(profile.timings, chosen, replace(profile.units, wanted=unit)))
-
-
-def _timeline(timings: Timings, run: int, units: Units) -> pd.DataFrame:
-    """Every event of a run, parents first.
+    """Every event of a run, parents first, indexed by site number (-1 for a span).
 
     `start` counts from the run's start, or on another clock from its first event.
     """
-    runs = timings.runs
-    if not 0 <= run < len(runs):
-        raise UsageError(timings.capture.name, f"there is no run {run}", f"Its runs are 0 to {len(runs) - 1}.")
-    events = np.array(
-        [
-            event
-            for event in runs.events(run)
-            if timings.event_site[event] < 0 or timings.sites[timings.event_site[event]].is_additive
-        ]
-    )
-    sites = [timings.sites[number] if number >= 0 else None for number in timings.event_site[events].tolist()]
-    keys, stamps = [runs.keys[number] for number in runs.event_key[events].tolist()], runs.trace.profile.start
-    start, duration = stamps[events] - stamps[runs.whole[run]], runs.event_duration[events].copy()
-    start = start % WRAP if runs.wraps else start
+    timings = profile.timings
+    if run is None:
+        run = median_run(timings, profile.select(selection))
+    units = replace(profile.units, wanted=unit)
+    timings.require_run(run)
+    return Table(rows=_timeline(timings, run, units))
+
+
+def median_run(timings: Timings, selected: np.ndarray) -> int:
+    """The median run of the method that takes the most time in all."""
+    times = timings.total[selected].clip(min=1)  # So that a selected method wins even if the clock stood still.
+    method = np.bincount(timings.method_of_run[selected], weights=times).argmax()
+    runs = np.flatnonzero(selected & (timings.method_of_run == method))
+    fastest_first = runs[np.argsort(timings.total[runs])]
+    return int(fastest_first[(len(runs) - 1) // 2])
+
+
+def _timeline(timings: Timings, run: int, units: Units) -> pd.DataFrame:
+    events = _events_with_a_place(timings, run)
+    site_numbers = timings.event_site[events]
+    sites = [timings.sites[number] if number >= 0 else None for number in site_numbers.tolist()]
+    keys = [timings.runs.keys[number] for number in timings.runs.event_key[events].tolist()]
     clocks = np.array([site.clock if site else HOST_CLOCK for site in sites], object)
-    for clock in set(clocks) - {HOST_CLOCK}:
-        own = np.flatnonzero(clocks == clock)
-        if stamps[events[own]].any():
-            start[own] = stamps[events[own]] - stamps[events[own]].min()
-        else:  # Only durations were logged, so they are laid end to end.
-            duration[own] = timings.event_self[events[own]]
-            start[own] = np.cumsum(duration[own]) - duration[own]
+    levels = [_LEVEL_OF_ROLE[key.role] for key in keys]
+    start, duration = _lay_out(timings, run, events, clocks)
     scales = [units.of(site.unit if site else None) for site in sites]
-    divisor = np.array([scale for scale, _ in scales])
-    texts = {
-        "level": [_LEVELS[key.role] for key in keys],
-        "name": [
-            site.name if site and key.role is Role.KERNEL else key.name for site, key in zip(sites, keys, strict=True)
-        ],
-        "kind": [site and site.kind for site in sites],
-        "backend": [site and site.backend for site in sites],
-        "op": [site and site.op for site in sites],
-        "module": [site and site.layer.module for site in sites],
-        "source": [site and site.layer.source for site in sites],
-        "unit": [name for _, name in scales],
-        "clock": clocks.tolist(),
-    }
+    divisors = np.array([divisor for divisor, _ in scales])
     table = pd.DataFrame(
         {
             "run": run,
-            "method": column([timings.methods[timings.method_of_run[run]]] * len(keys), TEXT),
-            "start": start / divisor,
-            "duration": duration / divisor,
+            "method": column([timings.method_of(run)] * len(events), TEXT),
+            "start": start / divisors,
+            "duration": duration / divisors,
+            "instruction": column([_instruction(key) for key in keys], WHOLE),
+            "level": column(levels, TEXT),
+            "name": column(list(map(_name, keys, sites)), TEXT),
+            "kind": column([site and site.kind for site in sites], TEXT),
+            "backend": column([site and site.backend for site in sites], TEXT),
+            "op": column([site and site.op for site in sites], TEXT),
+            "module": column([site and site.layer.module for site in sites], TEXT),
+            "source": column([site and site.layer.source for site in sites], TEXT),
+            "unit": column([name for _, name in scales], TEXT),
+            "clock": column(clocks.tolist(), TEXT),
         }
-        | {
-            "instruction": column(
-                [None if key.role in (Role.WHOLE, Role.SPAN) else key.instruction for key in keys], WHOLE
-            )
-        }
-        | {name: column(values, TEXT) for name, values in texts.items()},
-    ).set_axis(timings.event_site[events])
-    depth = np.array([key.role if key.role is not Role.SPAN else Role.LOAD for key in keys])
-    return table.iloc[np.lexsort((np.arange(len(keys)), depth, (duration > 0), start, clocks != HOST_CLOCK))]
+    )
+    # The host's clock first, then by start. Of events that start together, empty ones come first, then outer ones.
+    depth = np.array([_DEPTH_OF_LEVEL[level] for level in levels])
+    order = np.lexsort((depth, duration > 0, start, clocks != HOST_CLOCK))
+    return table.set_axis(site_numbers).iloc[order]
+
+
+def _events_with_a_place(timings: Timings, run: int) -> np.ndarray:
+    """All but a delegate's totals and counters."""
+    events = np.array(timings.runs.events(run))
+    has_place = np.array([*(site.is_additive for site in timings.sites), True])  # The last is for spans.
+    return events[has_place[timings.event_site[events]]]
+
+
+def _lay_out(timings: Timings, run: int, events: np.ndarray, clocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's start and duration, in its own unit."""
+    runs = timings.runs
+    stamps = runs.trace.profile.start[events]
+    start = stamps - runs.trace.profile.start[runs.whole[run]]
+    if runs.wraps:
+        start %= WRAP
+    duration = runs.event_duration[events]
+    for clock in set(clocks) - {HOST_CLOCK}:
+        own = np.flatnonzero(clocks == clock)
+        if stamps[own].any():
+            start[own] = stamps[own] - stamps[own].min()
+        else:  # Only durations were logged, so they are laid end to end.
+            duration[own] = timings.event_self[events[own]]
+            start[own] = np.cumsum(duration[own]) - duration[own]
+    return start, duration
+
+
+def _instruction(key: Key) -> int | None:
+    """A whole run and a span carry an instruction's number, but are not that instruction."""
+    return None if key.role in (Role.WHOLE, Role.SPAN) else key.instruction
+
+
+def _name(key: Key, site: Site | None) -> str:
+    """A kernel goes by the name that its backend made of the event's."""
+    return site.name if site and key.role is Role.KERNEL else key.name

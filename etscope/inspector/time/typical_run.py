@@ -9,7 +9,7 @@ from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 
 
-@dataclass
+@dataclass(frozen=True, eq=False, kw_only=True)
 class TypicalRun:
     """A method's typical run on the host's clock, in ticks."""
 
@@ -18,37 +18,40 @@ class TypicalRun:
     runs: np.ndarray
     by_run: np.ndarray  # [run, site], the first run included.
     time: dict[Site, float]
-    total: float
+    total: float  # 1 if the clock stood still, so that shares are 0.
 
     def share(self, sites: list[Site]) -> float:
         return sum(self.time[site] for site in sites) / self.total
 
 
 def typical_runs(timings: Timings, selected: np.ndarray) -> list[TypicalRun]:
-    """Medians, so that one cold or disturbed run does not pass for a slow layer."""
+    """One for each method that has a selected run."""
     found = []
     for number, method in enumerate(timings.methods):
         runs = np.flatnonzero(selected & (timings.method_of_run == number))
-        own = [
-            index
-            for index, site in enumerate(timings.sites)
-            if site.method == method and site.clock == HOST_CLOCK and site.is_additive
-        ]
         if len(runs):
-            column = np.full(len(timings.sites), -1)
-            column[own] = np.arange(len(own))
-            matrix, sites = timings.per_run(runs, column, len(own)), [timings.sites[index] for index in own]
-            warm = matrix[len(runs) > 1 :]
-            median = np.median(np.ascontiguousarray(warm.T), axis=1)
-            typical = np.where(median > 0, median, warm.mean(axis=0)).clip(min=0)
-            found.append(
-                TypicalRun(
-                    method,
-                    sites,
-                    runs,
-                    matrix,
-                    dict(zip(sites, typical.tolist(), strict=True)),
-                    float(typical.sum()) or 1.0,
-                )
-            )
+            found.append(_typical_run(timings, method, runs))
     return found
+
+
+def _typical_run(timings: Timings, method: str, runs: np.ndarray) -> TypicalRun:
+    sites: list[Site] = []
+    column_of_site = np.full(len(timings.sites), -1)
+    for number, site in enumerate(timings.sites):
+        if site.method == method and site.clock == HOST_CLOCK and site.is_additive:
+            column_of_site[number] = len(sites)
+            sites.append(site)
+    by_run = timings.per_run(runs, column_of_site, len(sites))
+
+    warm = by_run[1:] if len(runs) > 1 else by_run
+    median = np.median(np.ascontiguousarray(warm.T), axis=1)  # Each site's times lie side by side, for speed.
+    # A site in a rare branch, or one that is quicker than the clock's step, has a median of 0.
+    typical = np.where(median > 0, median, warm.mean(axis=0)).clip(min=0)
+    return TypicalRun(
+        method=method,
+        sites=sites,
+        runs=runs,
+        by_run=by_run,
+        time=dict(zip(sites, typical.tolist(), strict=True)),
+        total=float(typical.sum()) or 1.0,
+    )

@@ -1,0 +1,156 @@
+"""Make a Site of each distinct event of a method, from whichever of the program and the record are at hand."""
+
+from collections import defaultdict
+from dataclasses import dataclass, fields, replace
+
+from etscope.etdump.trace import DELEGATE_CALL, FOLDED_SUFFIX, OPERATOR_CALL, WHOLE_RUN, Origin
+from etscope.etrecord.layers import Layer
+from etscope.etrecord.provenance import common_ancestor
+from etscope.inspector.attribution.delegates import backend_of
+from etscope.inspector.attribution.kernels import kernel_sites
+from etscope.inspector.attribution.links import Link
+from etscope.inspector.attribution.listing import Entry, Listing, list_events
+from etscope.inspector.attribution.method_events import MethodEvents
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.runs import Role
+from etscope.inspector.attribution.sites import UNDELEGATED, UNKNOWN_BACKEND, Site
+from etscope.tensors.data import TensorType
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    sites: dict[int, Site]  # For each key that counts towards a run's time. Several keys may share a Site.
+    notes: list[str]
+
+
+def describe(events: MethodEvents, models: list[MethodModel]) -> Description:
+    """Of several candidate methods, only what they share."""
+    first, *others = [_describe_as(events, model) for model in models]
+    sites = first.sites
+    for other in others:
+        common = {site: _in_common(site, other.sites[key]) for key, site in sites.items()}
+        sites = {key: common[site] for key, site in sites.items()}
+    return Description(sites=sites, notes=first.notes)
+
+
+def _in_common(site: Site, other: Site) -> Site:
+    names = [each.name for each in fields(Site)]
+    agreed = {name: getattr(site, name) for name in names if getattr(site, name) == getattr(other, name)}
+    bare = Site(method=site.method, instruction=site.instruction, name=site.name, kind=site.kind)
+    return replace(bare, **agreed)
+
+
+def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
+    seen = list_events(events.keys.values())
+    links = model.links(seen)
+    sites = _runtime_sites(events, model, seen, links.by_instruction)
+
+    kernels_of_instruction: dict[int, list[int]] = defaultdict(list)
+    for number, key in events.keys.items():
+        if key.role is Role.KERNEL:
+            kernels_of_instruction[key.instruction].append(number)
+    for instruction, numbers in kernels_of_instruction.items():
+        sites |= kernel_sites(events, model, instruction, numbers)
+
+    notes = []
+    if links.conflicts:
+        notes.append(
+            f"{len(links.conflicts)} instructions of {events.label} differ from the record and have no layer: "
+            f"{links.conflicts[0]}."
+        )
+    return Description(sites=sites, notes=notes)
+
+
+def _runtime_sites(events: MethodEvents, model: MethodModel, seen: Listing, links: dict[int, Link]) -> dict[int, Site]:
+    """The sites of the events that the runtime itself logged."""
+    entries = seen | (model.listing or {})  # The program knows more of an instruction than the trace does.
+    # What is left of all the operators' calls, once their own work is taken out.
+    dispatch = Site(method=events.label, instruction=None, name=OPERATOR_CALL, kind="framework")
+    sites = {}
+    for number, key in events.keys.items():
+        instruction = key.instruction
+        if key.role is Role.WHOLE:
+            sites[number] = Site(method=events.label, instruction=None, name=WHOLE_RUN, kind="framework")
+        elif key.role is Role.CALL and key.name == DELEGATE_CALL:
+            kernels = seen[instruction].kernels
+            sites[number] = _delegate_site(events.label, model, instruction, entries[instruction], kernels)
+        elif key.role is Role.CALL and seen[instruction].op:
+            sites[number] = dispatch
+        elif key.role in (Role.CALL, Role.NATIVE):
+            sites[number] = _operator_site(events, model, number, entries[instruction], links.get(instruction))
+    return sites
+
+
+def _operator_site(events: MethodEvents, model: MethodModel, number: int, entry: Entry, link: Link | None) -> Site:
+    """Its shapes are the program's, or else the record's, or else those of the tensors that it logged."""
+    key = events.keys[number]
+    node = link.node if link else None
+    op = entry.op
+    inputs = entry.inputs
+    outputs = entry.outputs
+    if not outputs and node and model.graph:
+        op = op or node.op
+        inputs = model.graph.input_types(node)
+        outputs = model.graph.output_types(node)
+    if not outputs and key.role is Role.NATIVE:
+        outputs = _captured_outputs(events, number)
+    is_bookkeeping = _is_bookkeeping(entry, link)
+    return Site(
+        method=events.label,
+        instruction=key.instruction,
+        name=key.name,
+        kind="framework" if is_bookkeeping else "operator",
+        backend=None if is_bookkeeping else UNDELEGATED,
+        op=op,
+        namespace=entry.namespace,
+        layer=link.layer if link else Layer(),
+        nodes=(node,) if node else (),
+        role="folded" if key.name.endswith(FOLDED_SUFFIX) else None,
+        inputs=inputs,
+        outputs=outputs,
+    )
+
+
+def _is_bookkeeping(entry: Entry, link: Link | None) -> bool:
+    if entry.is_primitive or entry.call != OPERATOR_CALL:
+        return True
+    # A trace does not name a primitive op, but the record can show that it is a view.
+    return entry.op is None and link is not None and any(node.op == "view_copy" for node in link.nodes)
+
+
+def _captured_outputs(events: MethodEvents, number: int) -> tuple[TensorType, ...]:
+    trace = events.runs.trace
+    debug = trace.debug
+    event = events.first[number]
+    outputs = []
+    for row in range(*debug.before.searchsorted([event, event + 1])):
+        is_tensor = debug.sizes[row] >= 0
+        if is_tensor and not debug.is_output[row] and debug.origin[row] == Origin.RUNTIME:
+            outputs.append(trace.tensor_type(row))
+    return tuple(outputs)
+
+
+def _delegate_site(label: str, model: MethodModel, instruction: int, entry: Entry, kernels: list[str]) -> Site:
+    return Site(
+        method=label,
+        instruction=instruction,
+        name=DELEGATE_CALL,
+        kind="delegate",
+        backend=backend_of(model, instruction, kernels) or UNKNOWN_BACKEND,
+        layer=Layer() if kernels else _enclosing_layer(model, instruction),
+        inputs=entry.inputs,
+        outputs=entry.outputs,
+    )
+
+
+def _enclosing_layer(model: MethodModel, instruction: int) -> Layer:
+    """A delegate that logs nothing is still the work of the smallest module that holds all of its nodes."""
+    if model.graph is None:
+        return Layer()
+    delegated = model.graph.nodes(model.maps.handles.get(instruction, ()))
+    nodes = [node for node in delegated if not node.is_quantization]
+    module = common_ancestor({node.module for node in nodes if node.module is not None})
+    if module is None:
+        return Layer()
+    sources = {node.source for node in nodes}
+    return Layer(module=module, source=sources.pop() if len(sources) == 1 else None, attribution="inferred")

@@ -1,0 +1,52 @@
+"""The short way to name each run's method: `prefill,decode*`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from etscope.errors import UsageError
+from etscope.support.caller import option
+
+_ITEM = re.compile(r"(?P<name>[^*]+?)\s*(?P<star>\*\s*(?P<count>\d{0,9}))?")
+
+
+@dataclass(frozen=True)
+class _Item:
+    name: str
+    count: int | None  # None fills the runs that the other items leave.
+
+
+def expand_run_methods(text: str | Sequence[str], count: int, subject: str) -> list[str]:
+    """`a,b*3,c*` is a, three of b, then c for the rest. A list that is too short repeats, if it fits evenly."""
+    parts = text.split(",") if isinstance(text, str) else text
+    words = [part.strip() for part in parts]
+    items = [item for item in map(_parse, words) if item]
+    if len(items) != len(words) or not _fits(items, count):
+        cause = f"{option('run_methods')} {','.join(words)} does not fit {count} runs"
+        raise UsageError(subject, cause, "Give one name per run; name*N repeats one, and name* fills the rest.")
+    rest = count - _counted(items)
+    names = []
+    for item in items:
+        names += [item.name] * (rest if item.count is None else item.count)
+    return names * (count // len(names))
+
+
+def _parse(word: str) -> _Item | None:
+    match = _ITEM.fullmatch(word)
+    if match is None:
+        return None
+    if not match["star"]:
+        return _Item(match["name"], 1)
+    return _Item(match["name"], int(match["count"]) if match["count"] else None)
+
+
+def _counted(items: list[_Item]) -> int:
+    return sum(item.count or 0 for item in items)
+
+
+def _fits(items: list[_Item], count: int) -> bool:
+    fillers = [item for item in items if item.count is None]
+    counted = _counted(items)
+    if fillers:
+        return len(fillers) == 1 and counted <= count
+    return counted > 0 and count % counted == 0

@@ -1,0 +1,67 @@
+"""Turn events' durations into self times, innermost first, so that those of a run add up to its total."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.runs import WRAP, Role, Runs
+from etscope.inspector.attribution.sites import Site
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SelfTimes:
+    of_event: np.ndarray
+    total_of_run: np.ndarray
+
+
+def self_times(runs: Runs, sites: list[Site], event_site: np.ndarray) -> SelfTimes:
+    """`event_site` is -1 for an event with no site, so arrays by site have one more entry at their end."""
+    own = runs.event_duration.copy()
+    if any(site.parent_key is not None for site in sites):
+        parent_keys = [-1 if site.parent_key is None else site.parent_key for site in sites]
+        _subtract_from_kernels(own, runs, np.array([*parent_keys, -1]).take(event_site))
+    on_host = [site.clock == HOST_CLOCK and site.is_additive for site in sites]
+    _subtract_from_calls_and_runs(own, runs, np.array([*on_host, False]).take(event_site))
+
+    total = runs.event_duration[runs.whole]
+    if runs.wraps:
+        lost = _lost_turns(own[runs.whole]) * WRAP
+        own[runs.whole] += lost
+        total += lost
+    return SelfTimes(of_event=own, total_of_run=total)
+
+
+def _subtract_from_kernels(own: np.ndarray, runs: Runs, parent_key: np.ndarray) -> None:
+    """An event's parent is the next event in its run with the parent's key, or the last if parents come first."""
+    count = len(parent_key)
+    children = np.flatnonzero(parent_key >= 0)
+    wanted_key = parent_key[children]
+    # `key * count + event` sorts by key and then by place in the trace, so that one search finds every parent.
+    candidates = np.flatnonzero(np.isin(runs.event_key, np.unique(wanted_key)))
+    ordered = np.sort(runs.event_key[candidates].astype(np.int64) * count + candidates)
+    place = np.searchsorted(ordered, wanted_key * count + children)
+    parent_comes_first = wanted_key < runs.event_key[children]  # Keys are numbered as they first appear.
+    place[parent_comes_first] -= 1
+    found_key, parents = np.divmod(ordered.take(place, mode="clip"), count)
+    has_parent = (found_key == wanted_key) & (runs.event_run[parents] == runs.event_run[children])
+    np.subtract.at(own, parents[has_parent], runs.event_duration[children[has_parent]])
+
+
+def _subtract_from_calls_and_runs(own: np.ndarray, runs: Runs, on_host: np.ndarray) -> None:
+    # A child is written before its parent, so a call's children are the events since the last call or run.
+    parents = np.flatnonzero((runs.event_role == Role.CALL) | (runs.event_role == Role.WHOLE))
+    as_child = np.where(on_host, own, 0)
+    as_child[parents] = 0
+    running_sum = np.cumsum(as_child, out=as_child)
+    own[parents] -= np.diff(running_sum.take(parents), prepend=0)
+
+    calls = parents[runs.event_role.take(parents) == Role.CALL]
+    bins = runs.event_run.take(calls) + 1  # Bin 0 takes the calls outside any run.
+    in_calls = np.bincount(bins, weights=runs.event_duration.take(calls), minlength=len(runs) + 1)[1:]
+    own[runs.whole] -= in_calls.astype(np.int64)
+
+
+def _lost_turns(own: np.ndarray) -> np.ndarray:
+    """A run that outlasts whole turns of a 32-bit counter seems that much shorter than its calls."""
+    return np.where(own < -WRAP // 2, -(own // WRAP), 0)
