@@ -85,7 +85,7 @@ def _identity(constant: Tensor) -> Hashable:
 
 def _uses_in_delegate(capture: Capture, model: MethodModel, instruction: int, delegate: Delegate) -> Iterator[_Use]:
     with reading_payload(capture.require_program("memory").name, model, instruction):
-        weights = event_reader(delegate.backend).weights(delegate.payload, capture.named_data)
+        weights = event_reader(delegate.backend, model.extensions).weights(delegate.payload, capture.named_data)
     if not weights:  # The payload is opaque, so all of it counts.
         payload = delegate.payload
         yield _Use(identity=("payload", id(payload)), module=None, stored_in=delegate.backend, bytes=len(payload))

@@ -107,7 +107,7 @@ def _fallback(context: Context, sites: list[Site], what_happens: str) -> Finding
     evidence = f"{subject} {what_happens}."
     if reason := _partitioners_reason(context, main):
         evidence += f" The partitioner's reason: {reason}."
-    backend = event_reader(context.delegate_calls[0].backend)
+    backend = event_reader(context.delegate_calls[0].backend, context.profile.extensions)
     return context.finding_at(
         FindingKind.FALLBACK,
         main,

@@ -92,7 +92,6 @@ def _speeds(context: Context) -> dict[Site, _Speed]:
     for site in filter(is_heavy, context.typical.sites):
         work = work_of(site)
         if work and context.typical.share([site]) >= _MIN_MEASURABLE_SHARE:
-            operations, moved = work
             time = context.typical.time[site]
-            speeds[site] = _Speed(operations=operations / time, bytes=moved / time)
+            speeds[site] = _Speed(operations=work.flops / time, bytes=work.bytes / time)
     return speeds

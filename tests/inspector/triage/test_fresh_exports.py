@@ -105,4 +105,4 @@ def test_the_work_that_speeds_come_from_equals_torchs_count(real, name):
     with FlopCounterMode(display=False) as counter:
         real("conv").model(*inputs)
     works = filter(None, map(work_of, open_profile(real(name).folder).timings.sites))
-    assert sum(operations for operations, _ in works) == counter.get_total_flops()
+    assert sum(work.flops for work in works) == counter.get_total_flops()
