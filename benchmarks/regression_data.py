@@ -1,5 +1,6 @@
 """Traces from separate processes on the real runtime, of two models as they are and really changed."""
 
+import itertools
 import subprocess
 import sys
 
@@ -8,9 +9,13 @@ from torch import nn
 
 from benchmarks import workloads
 
-RUNS, PROCESSES, CHANGED_PROCESSES = 40, 14, 3
+RUNS = 40
+PROCESSES = 14
+CHANGED_PROCESSES = 3
 MODELS = ("minilm", "resnet")
-_MINILM, _RESNET = "model.encoder.layer.3", "model.resnet.encoder.stages.2.layers.1.layer"
+CHANGES = ("wider", "undelegated")
+_MINILM = "model.encoder.layer.3"
+_RESNET = "model.resnet.encoder.stages.2.layers.1.layer"
 # The modules that each change makes slower.
 GUILTY = {
     ("minilm", "wider"): (f"{_MINILM}.intermediate.dense", f"{_MINILM}.output.dense"),
@@ -32,14 +37,13 @@ program.write_etdump_result_to_file(sys.argv[3], None)
 def widen(name, model):
     if name == "minilm":
         layer = model.get_submodule(_MINILM)
-        layer.intermediate.dense, layer.output.dense = nn.Linear(384, 2304), nn.Linear(2304, 384)
+        layer.intermediate.dense = nn.Linear(384, 2304)
+        layer.output.dense = nn.Linear(2304, 384)
     else:
         block = model.get_submodule(_RESNET)
-        block[1].convolution, block[1].normalization, block[2].convolution = (
-            nn.Conv2d(256, 384, 3, padding=1),
-            nn.BatchNorm2d(384),
-            nn.Conv2d(384, 1024, 1),
-        )
+        block[1].convolution = nn.Conv2d(256, 384, 3, padding=1)
+        block[1].normalization = nn.BatchNorm2d(384)
+        block[2].convolution = nn.Conv2d(384, 1024, 1)
 
 
 def changed(name, change):
@@ -55,23 +59,26 @@ def changed(name, change):
     return folder
 
 
-def traces(name, change=None):
-    folder = changed(name, change) if change else workloads.exported(name)
-    return folder, [
-        workloads.DATA / "processes" / f"{name}-{change}-{number}.etdp"
-        for number in range(CHANGED_PROCESSES if change else PROCESSES)
-    ]
+def program_folder(name, change=None):
+    return changed(name, change) if change else workloads.exported(name)
+
+
+def trace_paths(name, change=None):
+    """One for each process."""
+    count = CHANGED_PROCESSES if change else PROCESSES
+    return [workloads.DATA / "processes" / f"{name}-{change}-{number}.etdp" for number in range(count)]
 
 
 def collect():
     """Processes of all the programs take turns, as they should in CI."""
     (workloads.DATA / "processes").mkdir(parents=True, exist_ok=True)
-    programs = [(name, *traces(name, change)) for name in MODELS for change in (None, "wider", "undelegated")]
-    jobs = [
-        (number / len(paths), name, folder, path)
-        for name, folder, paths in programs
-        for number, path in enumerate(paths)
-    ]
+    jobs = []
+    for name, change in itertools.product(MODELS, (None, *CHANGES)):
+        folder = program_folder(name, change)
+        paths = trace_paths(name, change)
+        for number, path in enumerate(paths):
+            turn = number / len(paths)  # Spreads each program's processes over the whole collection.
+            jobs.append((turn, name, folder, path))
     for _, name, folder, path in sorted(jobs):
         if not path.exists():
             arguments = [folder / "model.pte", workloads.exported(name) / "inputs.pt", path, str(RUNS)]

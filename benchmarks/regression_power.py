@@ -6,88 +6,94 @@ import random
 import numpy as np
 
 from benchmarks import regression_data as data
-from etscope import Inspector
-from etscope.inspector.inspector import profile_of
-from etscope.inspector.regression.diff import compare
-from etscope.inspector.regression.limits import Limits
-from etscope.inspector.regression.sample import pooled, sample_of
+from etscope.inspector.opening import open_profile
+from etscope.inspector.regression.comparison import compare
+from etscope.inspector.regression.limits import DEFAULT_LIMITS
+from etscope.inspector.regression.pooling import pooled
+from etscope.inspector.regression.result import Verdict
+from etscope.inspector.regression.sampling import sample_of
+
+DRAWS = 100
+PROCESSES_A_SIDE = 5
+TARGET_SHARE = 0.04  # Of the total, for the one layer that is slowed.
 
 
 def opened(name, change=None):
-    folder, paths = data.traces(name, change)
-    return [Inspector.open(path, etrecord=folder / "model.etrecord", pte=folder / "model.pte") for path in paths]
+    folder = data.program_folder(name, change)
+    files = {"etrecord": folder / "model.etrecord", "pte": folder / "model.pte"}
+    return [open_profile(path, **files) for path in data.trace_paths(name, change)]
 
 
-def sample(inspector, slowed=(), factor=1.0):
+def samples(profiles, slowed=(), factor=1.0):
     """With every call of the sites numbered in `slowed` made `factor` times as long."""
-    timings = profile_of(inspector).timings
-    original = timings.event_self
-    timings.event_self = np.where(np.isin(timings.event_site, slowed), original * factor, original).astype(np.int64)
-    result = sample_of(timings, profile_of(inspector).units, None)
-    timings.event_self = original
-    return result
+    found = []
+    for profile in profiles:
+        timings = profile.timings
+        original = timings.event_self
+        timings.event_self = np.where(np.isin(timings.event_site, slowed), original * factor, original).astype(np.int64)
+        found.append(sample_of(profile, warmup=None))
+        timings.event_self = original
+    return found
 
 
-def rate(outcomes):
-    outcomes = list(outcomes)
-    return f"{sum(outcomes)} of {len(outcomes)} ({sum(outcomes) / len(outcomes):.0%})"
+def one_a_side(base, new):
+    """Every ordered pair of different processes."""
+    for first, second in itertools.permutations(range(len(base)), 2):
+        yield compare(base[first], new[second], DEFAULT_LIMITS)
+
+
+def five_a_side(base, new):
+    """Seeded draws, in which no process is on both sides."""
+    generator = random.Random(0)
+    for _ in range(DRAWS):
+        drawn = generator.sample(range(len(base)), 2 * PROCESSES_A_SIDE)
+        base_side = pooled("base", [base[index] for index in drawn[:PROCESSES_A_SIDE]])
+        new_side = pooled("new", [new[index] for index in drawn[PROCESSES_A_SIDE:]])
+        yield compare(base_side, new_side, DEFAULT_LIMITS)
+
+
+def report(label, comparisons, guilty=None):
+    """Print how many are regressions; with `guilty` modules, only those that list one of them first."""
+    comparisons = list(comparisons)
+    found = [each for each in comparisons if each.verdict is Verdict.REGRESSION]
+    if guilty:
+        found = [each for each in found if each.rows[0].module in guilty]
+    print(f"  {label}: {len(found)} of {len(comparisons)} ({len(found) / len(comparisons):.0%})")
+
+
+def report_one_slow_layer(profiles, shares):
+    sites = profiles[0].timings.sites
+    kernels = [number for number, site in enumerate(sites) if site.kind == "kernel"]
+    target = min(kernels, key=lambda number: abs(shares[number] - TARGET_SHARE))
+    share = shares[target]
+    scale = TARGET_SHARE / (1 - TARGET_SHARE) * (1 - share) / share  # Brings it to TARGET_SHARE on both sides.
+    base = samples(profiles, [target], scale)
+    for factor in (1.5, 1.3):
+        report(
+            f"a layer scaled from {share:.1%} to {TARGET_SHARE:.0%} of the time, {factor - 1:.0%} slower, listed first",
+            one_a_side(base, samples(profiles, [target], scale * factor)),
+            guilty=[sites[target].layer.module],
+        )
 
 
 def measure(name):
-    inspectors, limits, generator = opened(name), Limits(), random.Random(0)
-    clean, sites = [sample(each) for each in inspectors], profile_of(inspectors[0]).timings.sites
-    pairs = list(itertools.permutations(range(len(clean)), 2))
-    fives = [generator.sample(range(len(clean)), 10) for _ in range(100)]
+    profiles = opened(name)
+    sites = profiles[0].timings.sites
+    clean = samples(profiles)
     (track,) = pooled(name, clean).tracks.values()
     totals = track.typical.total.time
-    shares = track.typical.layers.time.mean(axis=0) / totals.mean()
     print(f"{name}: medians of {len(clean)} processes from {totals.min():.1f} to {totals.max():.1f} ms")
 
-    def one_a_side(new, base=clean):
-        return (compare(base[a], new[b], limits) for a, b in pairs)
-
-    def five_a_side(new):
-        return (
-            compare(pooled("base", [clean[i] for i in each[:5]]), pooled("new", [new[i] for i in each[5:]]), limits)
-            for each in fives
-        )
-
-    print("  false alarms, one process a side:", rate(each.verdict == "regression" for each in one_a_side(clean)))
-    print("  false alarms, five a side:", rate(each.verdict == "regression" for each in five_a_side(clean)))
-    target = min(
-        (number for number, site in enumerate(sites) if site.kind == "kernel"),
-        key=lambda number: abs(shares[number] - 0.04),
-    )
-    scale = 0.04 / 0.96 * (1 - shares[target]) / shares[target]  # Brings the nearest layer to 4% on both sides.
-    for factor in (1.5, 1.3):
-        results = one_a_side(*([sample(each, [target], scale * by) for each in inspectors] for by in (factor, 1)))
-        first = (
-            each.verdict == "regression" and each.rows["module"][0] == sites[target].layer.module for each in results
-        )
-        print(
-            f"  a layer scaled from {shares[target]:.1%} to 4% of the time, {factor - 1:.0%} slower, listed first:",
-            rate(first),
-        )
-    print(
-        "  twice as slow throughout:",
-        rate(
-            each.verdict == "regression"
-            for each in one_a_side([sample(each, range(len(sites)), 2) for each in inspectors])
-        ),
-    )
+    report("false alarms, one process a side", one_a_side(clean, clean))
+    report("false alarms, five a side", five_a_side(clean, clean))
+    report_one_slow_layer(profiles, shares=track.typical.layers.time.mean(axis=0) / totals.mean())
+    report("twice as slow throughout", one_a_side(clean, samples(profiles, range(len(sites)), 2)))
     gemms = [number for number, site in enumerate(sites) if "GEMM" in site.name]
-    print(
-        "  all GEMMs 30% slower, five a side:",
-        rate(each.verdict == "regression" for each in five_a_side([sample(each, gemms, 1.3) for each in inspectors])),
-    )
-    for change in ("wider", "undelegated"):
-        results = [compare(base, sample(new), limits) for new in opened(name, change) for base in clean]
-        print(
-            f"  really {change}, caught and listed first:",
-            rate(
-                each.verdict == "regression" and each.rows["module"][0] in data.GUILTY[name, change] for each in results
-            ),
-        )
+    report("all GEMMs 30% slower, five a side", five_a_side(clean, samples(profiles, gemms, 1.3)))
+    for change in data.CHANGES:
+        changed = samples(opened(name, change))
+        comparisons = [compare(base, new, DEFAULT_LIMITS) for new in changed for base in clean]
+        report(f"really {change}, caught and listed first", comparisons, guilty=data.GUILTY[name, change])
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ from etscope.errors import EtscopeError, ExecutionError, ExportError, FormatErro
 
 if TYPE_CHECKING:
     from etscope.extensions.extensions import Extensions
+    from etscope.inspector.comparing import diff, save_baseline
     from etscope.inspector.inspector import Inspector
     from etscope.inspector.many import load_many
-    from etscope.inspector.regression.diff import Diff, diff
-    from etscope.inspector.regression.sides import save_baseline
+    from etscope.inspector.regression.diff import Diff
     from etscope.tensors.data import TensorData
     from etscope.workflows.profiling import profile
 
@@ -36,9 +36,9 @@ _HOMES = {
     "Extensions": "etscope.extensions.extensions",
     "Inspector": "etscope.inspector.inspector",
     "Diff": "etscope.inspector.regression.diff",
-    "diff": "etscope.inspector.regression.diff",
+    "diff": "etscope.inspector.comparing",
     "load_many": "etscope.inspector.many",
-    "save_baseline": "etscope.inspector.regression.sides",
+    "save_baseline": "etscope.inspector.comparing",
     "TensorData": "etscope.tensors.data",
     "profile": "etscope.workflows.profiling",
 }

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
+
+if TYPE_CHECKING:
+    from etscope.inspector.inspector import Inspector
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -14,18 +17,27 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 class Profiled:
-    """A model's capture, and assertions on it. Paths are relative to the test's file."""
+    """A model's capture, as `inspector`, and assertions on it. Paths are relative to the test's file."""
 
-    def __init__(self, inspector: Any, runtime: str, request: pytest.FixtureRequest) -> None:
-        self.inspector, self._runtime, self._request = inspector, runtime, request
+    def __init__(self, inspector: "Inspector", runtime: str, request: pytest.FixtureRequest) -> None:
+        self.inspector = inspector
+        self._runtime = runtime
+        self._config = request.config
+        self._folder = request.path.parent
 
     def assert_no_regression(self, baseline: str | Path, *, strict: bool = False, **limits: Any) -> None:
-        """`limits` are those of `etscope.diff`."""
+        """Fail if the model is slower than a baseline. `pytest --etscope-update` writes the baseline instead.
+
+        Args:
+            baseline: The baseline's JSON file.
+            strict: Fail on an inconclusive result too.
+            **limits: Arguments of `etscope.diff`, such as `threshold`.
+        """
         __tracebackhide__ = True
         import etscope
 
-        path = self._request.path.parent / baseline
-        if self._request.config.getoption("--etscope-update"):
+        path = self._folder / baseline
+        if self._config.getoption("--etscope-update"):
             etscope.save_baseline(self.inspector, path)
             return
         if not path.exists():
@@ -35,23 +47,39 @@ class Profiled:
             pytest.fail(f"{result!r}\nIf this is intended, run pytest --etscope-update.", pytrace=False)
 
     def assert_within(self, budgets: Any = None) -> None:
-        """`budgets` is a TOML file, a dict or a list of dicts; by default the project's pyproject.toml."""
-        __tracebackhide__ = True
-        from etscope.visualization.comparisons import budget_text
+        """Fail if the model exceeds a budget.
 
-        source = self._request.path.parent / budgets if isinstance(budgets, str | Path) else budgets
-        table = self.inspector.check(self._request.config.rootpath / "pyproject.toml" if source is None else source)
-        if table.attrs["verdict"] != "passed":
-            pytest.fail(budget_text(table), pytrace=False)
+        Args:
+            budgets: A TOML file, a dict that is one budget, or a list of dicts; by default the project's
+                pyproject.toml.
+        """
+        __tracebackhide__ = True
+        from etscope.inspector.inspector import profile_of
+        from etscope.inspector.regression.budgets import check_budgets
+        from etscope.support.results import PassOrFail
+        from etscope.visualization.budgets import budget_text
+
+        if budgets is None:
+            budgets = self._config.rootpath / "pyproject.toml"
+        elif isinstance(budgets, str | Path):
+            budgets = self._folder / budgets
+        check = check_budgets(profile_of(self.inspector), budgets)
+        if check.verdict is PassOrFail.FAILED:
+            pytest.fail(budget_text(check), pytrace=False)
 
     def assert_verifies(self, bundle: str | Path, **tolerances: Any) -> None:
-        """Run a bundle's cases on the program that was just exported. `tolerances` are those of `verify`."""
+        """Fail unless the program that was just exported gives a bundle's expected outputs.
+
+        Args:
+            bundle: The .bpte file whose cases to run.
+            **tolerances: Arguments of `etscope.bundled_program.verify`, such as `rtol` and `atol`.
+        """
         __tracebackhide__ = True
         from etscope.support.results import PassOrFail
         from etscope.visualization.verification import verification_text
         from etscope.workflows.bundles import verify_capture
 
-        cases = verify_capture(self.inspector, self._request.path.parent / bundle, self._runtime, **tolerances)
+        cases = verify_capture(self.inspector, self._folder / bundle, self._runtime, **tolerances)
         if cases.verdict is PassOrFail.FAILED:
             pytest.fail(verification_text(cases), pytrace=False)
 

@@ -4,7 +4,8 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import AutoWarmupOption, CaptureOptions
-from etscope.cli.output import say
+from etscope.cli.output import no_effect_note, say, say_written
+from etscope.cli.side_flags import unused_flags
 
 baseline = typer.Typer(
     help="Keep timings in a small file, to diff against later.", no_args_is_help=True, rich_markup_mode=None
@@ -19,13 +20,17 @@ def save(
     ],
     *,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="The baseline to write.")
+        str, typer.Option("--output", "-o", metavar="FILE", help="The baseline to write, or - for standard output.")
     ] = "etscope-baseline.json",
     warmup: AutoWarmupOption = None,
     files: CaptureOptions,
 ) -> None:
     """Write a baseline: layer names and times, with no weights."""
-    from etscope.inspector.regression.sides import save_baseline
+    from etscope.inspector.regression.baseline import write_baseline
+    from etscope.inspector.regression.sides import open_side
 
-    save_baseline(captures, output, warmup=warmup, **files.arguments())
-    say(f"Wrote {output}")
+    sample = open_side(captures, warmup, files.arguments())
+    write_baseline(output, sample)
+    say_written(output)
+    for flag, reason in unused_flags([sample], warmup, files).items():
+        say(f"Note: {no_effect_note(flag, reason)}")

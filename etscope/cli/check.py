@@ -1,10 +1,13 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import CaptureArgument, CaptureOptions
 from etscope.cli.output import Output
+
+if TYPE_CHECKING:
+    from etscope.inspector.attribution.profile import Profile
 
 
 @command
@@ -16,8 +19,27 @@ def check(
     out: Output,
 ) -> None:
     """Is it within budget? Exits 1 if not."""
-    from etscope.visualization.comparisons import budget_junit, budget_text
+    from etscope.inspector.regression.budgets import check_budgets
+    from etscope.support.results import PassOrFail
+    from etscope.visualization.budgets import budget_junit, budget_text
 
-    table = files.open(capture).check(budgets)
-    out.table(table, text=lambda: budget_text(table, out.width), junit=lambda: budget_junit(table))
-    raise typer.Exit(table.attrs["verdict"] != "passed")
+    profile = files.open_profile(capture)
+    result = check_budgets(profile, budgets)
+    for flag, reason in _unused_flags(files, profile, {row.budget for row in result.rows}).items():
+        out.no_effect(flag, reason)
+    out.table(result.to_frame(), text=lambda: budget_text(result, out.width), junit=lambda: budget_junit(result))
+    if result.verdict is PassOrFail.FAILED:
+        raise typer.Exit(1)
+
+
+def _unused_flags(files: CaptureOptions, profile: "Profile", limits: set[str]) -> dict[str, str]:
+    """Each flag that none of these limits reads, and the reason, which follows "has no effect"."""
+    unused = {}
+    if files.clock_hz is not None:
+        if "max_ms" not in limits:
+            unused["--clock-hz"] = "without a max_ms limit"
+        elif all((site.unit or profile.units.ticks) != "cycles" for site in profile.timings.sites):
+            unused["--clock-hz"] = "when the capture counts no cycles"
+    if files.debug_buffer is not None and "min_output_snr_db" not in limits:
+        unused["--debug-buffer"] = "without a min_output_snr_db limit"
+    return unused

@@ -5,6 +5,7 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import AutoWarmupOption, CaptureOptions, TopOption
 from etscope.cli.output import Output
+from etscope.cli.side_flags import unused_flags
 from etscope.inspector.regression.limits import Limits
 
 _SIDE = "A trace, a capture, a folder of captures from separate processes, or a baseline."
@@ -32,23 +33,29 @@ def diff(
     out: Output,
 ) -> None:
     """Did it get slower, and where? Exits 1 on a regression."""
-    from etscope.inspector.regression.diff import diff as compare
-    from etscope.visualization.comparisons import diff_junit, diff_markdown, diff_text
+    from etscope.inspector.regression.comparison import compare
+    from etscope.inspector.regression.sides import open_side
+    from etscope.visualization.comparisons import DEFAULT_TOP, diff_junit, diff_markdown, diff_text
 
-    rows = compare(
-        base,
-        new,
-        warmup=warmup,
-        threshold=threshold,
-        layer_threshold=layer_threshold,
-        min_share=min_share,
-        noise=noise,
-        **files.arguments(),
-    ).rows
+    limits = Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share, noise=noise)
+    options = files.arguments()
+    base_sample = open_side(base, warmup, options)
+    new_sample = open_side(new, warmup, options)
+    comparison = compare(base_sample, new_sample, limits)
+
+    for flag, reason in unused_flags([base_sample, new_sample], warmup, files).items():
+        out.no_effect(flag, reason)
+    if top and out.format == "junit":
+        out.no_effect("--top", "on JUnit, which lists every layer that made a method regress")
+    if layer_threshold != Limits.layer_threshold and comparison.is_exact:
+        out.no_effect("--layer-threshold", "on exact cycle counts, where --threshold holds for layers too")
+
+    rows = comparison.to_frame()
     out.table(
         rows.head(top) if top else rows,
-        text=lambda: diff_text(rows, out.width, top or 15),
-        markdown=lambda: diff_markdown(rows, top or 15),
-        junit=lambda: diff_junit(rows, strict),
+        text=lambda: diff_text(comparison, out.width, top or DEFAULT_TOP),
+        markdown=lambda: diff_markdown(comparison, top or DEFAULT_TOP),
+        junit=lambda: diff_junit(comparison, strict=strict),
     )
-    raise typer.Exit(rows.attrs["verdict"] == "regression" or (strict and rows.attrs["verdict"] == "inconclusive"))
+    if comparison.fails(strict=strict):
+        raise typer.Exit(1)

@@ -3,31 +3,72 @@
 from collections.abc import Mapping
 from typing import Any
 
-from etscope.inspector.regression.diff import compare
-from etscope.inspector.regression.limits import Limits
-from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, Verdict
+from etscope.files import atomic
+from etscope.inspector.inspector import Inspector, profile_of
+from etscope.inspector.regression.baseline import write_baseline
+from etscope.inspector.regression.comparison import compare
+from etscope.inspector.regression.diff import Diff
+from etscope.inspector.regression.limits import DEFAULT_LIMITS, Limits
+from etscope.inspector.regression.result import Comparison
 from etscope.inspector.regression.sides import open_side
-from etscope.support.frames import records
-from etscope.support.garbage import gc_paused
-
-_DEFAULT_LIMITS = Limits()
 
 
-@gc_paused()
+def diff(
+    base: Any,
+    new: Any,
+    *,
+    warmup: int | None = None,
+    threshold: float = Limits.threshold,
+    layer_threshold: float = Limits.layer_threshold,
+    min_share: float = Limits.min_share,
+    noise: float = Limits.noise,
+    **options: Any,
+) -> Diff:
+    """Did it get slower, and where?
+
+    Args:
+        base: A trace, a capture, a folder of captures, a baseline, an Inspector, or a list of them.
+        new: The same, after the change.
+        warmup: The runs to drop from each process; by default an eighth, from 1 to 5.
+        threshold: The least change in a method's total that matters, such as 0.05 for 5%.
+        layer_threshold: The same for a layer.
+        min_share: The least part of the total that a layer's change must be.
+        noise: The uniform shift that one process a side cannot rule out.
+        **options: Arguments of `Inspector.open`, for the files of both sides.
+    """
+    limits = Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share, noise=noise)
+    return Diff(compare_sides(base, new, warmup=warmup, limits=limits, options=options))
+
+
+def save_baseline(captures: Any, path: atomic.PathLike, *, warmup: int | None = None, **options: Any) -> None:
+    """Write timings to a small file with no weights, which `diff` takes as a side.
+
+    Args:
+        captures: Anything that `diff` takes as a side.
+        path: The JSON file to write, or `-` for standard output.
+        warmup: The runs to drop from each process; by default an eighth, from 1 to 5.
+        **options: Arguments of `Inspector.open`.
+    """
+    write_baseline(path, open_side(_with_profiles(captures), warmup, options))
+
+
 def compare_sides(
     base: Any,
     new: Any,
     *,
     warmup: int | None,
-    limits: Limits = _DEFAULT_LIMITS,
+    limits: Limits = DEFAULT_LIMITS,
     options: Mapping[str, Any] | None = None,
 ) -> Comparison:
     """The typed result behind `diff`. A side may also be a Profile, and `options` go to `open_profile`."""
-    options = dict(options or {})
-    result = compare(open_side(base, warmup, options), open_side(new, warmup, options), limits)
-    rows = [
-        LayerRow(**row | {"verdict": Verdict(row["verdict"]), "change": row["change"] and Change(row["change"])})
-        for row in records(result.rows)
-    ]
-    methods = [MethodRow(**row | {"verdict": Verdict(row["verdict"])}) for row in records(result.methods)]
-    return Comparison(rows=rows, methods=methods, verdict=Verdict(result.verdict), notes=result.notes)
+    base_sample = open_side(_with_profiles(base), warmup, options or {})
+    new_sample = open_side(_with_profiles(new), warmup, options or {})
+    return compare(base_sample, new_sample, limits)
+
+
+def _with_profiles(side: Any) -> Any:
+    if isinstance(side, Inspector):
+        return profile_of(side)
+    if isinstance(side, list | tuple):
+        return [_with_profiles(member) for member in side]
+    return side

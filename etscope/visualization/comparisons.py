@@ -1,128 +1,118 @@
-"""A diff or a budget check, for a terminal, a pull request or a CI dashboard."""
-
-from typing import Any
+"""A comparison of two sides, for a terminal, a notebook, a pull request or a CI dashboard."""
 
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.regression.result import MethodRow
-from etscope.support.frames import records
-from etscope.support.results import plain
+from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, Verdict
+from etscope.support.results import table_of
 from etscope.visualization import notebook
 from etscope.visualization.formats import markdown_notes, markdown_table, markdown_text
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text
 from etscope.visualization.text import number, short_path
 
-_SHOWN = ["method", "module", "op", "base_time", "new_time", "unit", "ratio", "verdict", "change", "source"]
+DEFAULT_TOP = 15
+_NOTEBOOK_TOP = 10
+_COLUMNS = ["module", "op", "base_time", "new_time", "unit", "ratio", "verdict", "change", "source"]
 
 
-def method_line(row: MethodRow | dict[str, Any]) -> str:
-    method = plain(row)
-    name = method["method"] + ("" if method["clock"] == HOST_CLOCK else f" ({method['clock']})")
-    if method["ratio"] is None:
-        return f"{name}: {method['verdict']}"
-    change = f"{method['ratio'] - 1:+.1%} ({method['ratio_low'] - 1:+.0%} to {method['ratio_high'] - 1:+.0%})"
-    processes = f"{method['base_processes']} and {method['new_processes']} processes"
-    return (
-        f"{name}: {method['verdict']}. {number(method['base_time'])} to {number(method['new_time'])} "
-        f"{method['unit']}, {change}, over {processes}"
-    )
+def method_line(method: MethodRow) -> str:
+    name = method.method if method.clock == HOST_CLOCK else f"{method.method} ({method.clock})"
+    if method.ratio is None or method.ratio_low is None or method.ratio_high is None:
+        return f"{name}: {method.verdict}"
+    change = f"{method.ratio - 1:+.1%} ({method.ratio_low - 1:+.0%} to {method.ratio_high - 1:+.0%})"
+    processes = f"{method.base_processes} and {method.new_processes} processes"
+    return f"{name}: {method.verdict}. {_before_and_after(method)}, {change}, over {processes}"
 
 
-def changed_rows(rows: pd.DataFrame, top: int) -> tuple[pd.DataFrame, str]:
-    """The layers worth showing, in the table's order, and a sentence on the rest."""
-    changed = rows[rows["verdict"].isin(["regression", "improvement", "added", "removed"]) | rows["change"].notna()]
-    shown = changed.loc[sorted(changed["share_change"].abs().fillna(0).nlargest(top).index)].copy()
-    shown["op"] = shown["op"].fillna(shown["name"])
-    shown["source"] = [source and short_path(source) for source in shown["source"]]
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in rows["verdict"].value_counts().items())
-    moved = (rows["change"] == "moved out of the delegate").sum()
-    sentence = (
-        f"Layers: {counts}"
-        + f"; {moved} moved out of a delegate" * bool(moved)
-        + f". The {top} largest changes are shown" * (len(changed) > top)
-        + "."
-    )
-    return shown[_SHOWN[rows["method"].nunique() < 2 :]], sentence
+def diff_text(comparison: Comparison, width: int | None = None, top: int = DEFAULT_TOP) -> str:
+    lines = [f"Verdict: {comparison.verdict}", *map(method_line, comparison.methods)]
+    parts = ["".join(paragraph(line, width, "  ") for line in lines)]
+    changes = _largest_changes(comparison, top)
+    if len(changes):
+        parts.append(table_text(changes, width, ["source"]))
+    parts.append(paragraph(_layer_counts(comparison, top), width))
+    return "\n".join(parts) + notes_text(comparison.notes, width)
 
 
-def diff_text(rows: pd.DataFrame, width: int | None = None, top: int = 15) -> str:
-    shown, counts = changed_rows(rows, top)
-    head = "".join(
-        paragraph(line, width, "  ")
-        for line in [f"Verdict: {rows.attrs['verdict']}", *map(method_line, rows.attrs["methods"])]
-    )
-    table = "\n" + table_text(shown, width, ["source"]) if len(shown) else ""
-    return head + table + "\n" + paragraph(counts, width) + notes_text(rows.attrs["notes"], width)
-
-
-def diff_markdown(rows: pd.DataFrame, top: int = 15) -> str:
-    shown, counts = changed_rows(rows, top)
-    methods = "".join(f"- {markdown_text(method_line(each))}\n" for each in rows.attrs["methods"])
-    table = markdown_table(shown.dropna(axis=1, how="all")) + "\n" if len(shown) else ""
-    return f"### etscope: {rows.attrs['verdict']}\n\n{methods}\n{table}{counts}\n{markdown_notes(rows.attrs['notes'])}"
-
-
-def diff_junit(rows: pd.DataFrame, strict: bool) -> str:
-    doubt = "failure" if strict else "skipped"
-    outcomes = {"regression": "failure", "inconclusive": doubt, "removed": doubt}
-    cases = [
-        Case(each["method"], f"total on {each['clock']}", outcomes.get(each["verdict"], "passed"), method_line(each))
-        for each in rows.attrs["methods"]
+def diff_markdown(comparison: Comparison, top: int = DEFAULT_TOP) -> str:
+    parts = [
+        f"### etscope: {comparison.verdict}\n",
+        "".join(f"- {markdown_text(method_line(method))}\n" for method in comparison.methods),
     ]
-    slower = {each["method"] for each in rows.attrs["methods"] if each["verdict"] == "regression"}
-    for row in records(rows[(rows["verdict"] == "regression") & rows["method"].isin(slower)]):
-        message = f"{number(row['base_time'])} to {number(row['new_time'])} {row['unit']}" + (
-            f" at {row['source']}" if row["source"] else ""
-        )
-        cases.append(
-            Case(
-                row["method"], f"{row['module'] or ''} {row['name']} ({row['instruction']})".strip(), "failure", message
-            )
-        )
+    changes = _largest_changes(comparison, top)
+    if len(changes):
+        parts.append(markdown_table(changes.dropna(axis=1, how="all")))
+    parts.append(_layer_counts(comparison, top) + "\n")
+    return "\n".join(parts) + markdown_notes(comparison.notes)
+
+
+def diff_html(comparison: Comparison) -> str:
+    parts = [
+        notebook.line(f"Verdict: {comparison.verdict}", "b"),
+        *(notebook.line(method_line(method)) for method in comparison.methods),
+        notebook.table(_largest_changes(comparison, _NOTEBOOK_TOP)),
+        notebook.line(_layer_counts(comparison, _NOTEBOOK_TOP)),
+    ]
+    return notebook.card(parts, comparison.notes)
+
+
+def diff_junit(comparison: Comparison, *, strict: bool) -> str:
+    """A case for each method, and one for each layer that made a method regress."""
+    cases = [_method_case(method, strict) for method in comparison.methods]
+    regressed = {method.method for method in comparison.methods if method.verdict is Verdict.REGRESSION}
+    cases += [
+        _layer_case(row) for row in comparison.rows if row.verdict is Verdict.REGRESSION and row.method in regressed
+    ]
     return junit("etscope diff", cases)
 
 
-def budget_line(row: dict[str, Any]) -> str:
-    actual, limit = (
-        f"{value:,.0f}" if float(value).is_integer() else number(value) for value in (row["actual"], row["limit"])
-    )
-    scope = " ".join(filter(None, [row["method"], row["module"]])) or "the program"
-    return f"{row['budget']} of {scope}: {actual} {row['unit']}, against {limit}" + (
-        f" ({row['detail']})" if row["detail"] else ""
-    )
+def _method_case(method: MethodRow, strict: bool) -> Case:
+    outcome = "passed"
+    if method.verdict is Verdict.REGRESSION:
+        outcome = "failure"
+    elif method.verdict in (Verdict.INCONCLUSIVE, Verdict.REMOVED):
+        outcome = "failure" if strict else "skipped"
+    return Case(group=method.method, name=f"total on {method.clock}", outcome=outcome, message=method_line(method))
 
 
-def budget_text(table: pd.DataFrame, width: int | None = None) -> str:
-    lines = [
-        paragraph(budget_line(row), width, "        ", "ok      " if row["passed"] else "FAILED  ")
-        for row in records(table)
+def _layer_case(row: LayerRow) -> Case:
+    message = _before_and_after(row)
+    if row.source:
+        message += f" at {row.source}"
+    name = f"{row.module or ''} {row.name} ({row.instruction})".strip()
+    return Case(group=row.method, name=name, outcome="failure", message=message)
+
+
+def _before_and_after(row: MethodRow | LayerRow) -> str:
+    assert row.base_time is not None and row.new_time is not None  # Only for what both sides ran.
+    return f"{number(row.base_time)} to {number(row.new_time)} {row.unit}"
+
+
+def _changed_rows(comparison: Comparison) -> list[LayerRow]:
+    return [
+        row for row in comparison.rows if row.change or row.verdict not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE)
     ]
-    return (
-        f"{table.attrs['verdict']}: {table['passed'].sum()} of {len(table)} limits are met.\n\n"
-        + "".join(lines)
-        + notes_text(table.attrs["notes"], width)
-    )
 
 
-def budget_junit(table: pd.DataFrame) -> str:
-    cases = (
-        Case(
-            row["method"] or "program",
-            f"{row['budget']} {row['module'] or ''} ({row['unit']})",
-            "passed" if row["passed"] else "failure",
-            budget_line(row),
-        )
-        for row in records(table)
-    )
-    return junit("etscope check", cases)
+def _largest_changes(comparison: Comparison, top: int) -> pd.DataFrame:
+    """The `top` layers that gained or lost most time, in the comparison's order."""
+    changed = table_of(LayerRow, _changed_rows(comparison))
+    largest = changed["share_change"].abs().fillna(0).nlargest(top)
+    shown = changed.loc[sorted(largest.index)].copy()
+    shown["op"] = shown["op"].fillna(shown["name"])
+    shown["source"] = [source and short_path(source) for source in shown["source"]]
+    if len({row.method for row in comparison.rows}) > 1:
+        return shown[["method", *_COLUMNS]]
+    return shown[_COLUMNS]
 
 
-def diff_html(rows: pd.DataFrame) -> str:
-    shown, counts = changed_rows(rows, 10)
-    lines = [notebook.line(method_line(each)) for each in rows.attrs["methods"]]
-    return notebook.card(
-        [notebook.line(f"Verdict: {rows.attrs['verdict']}", "b"), *lines, notebook.table(shown), notebook.line(counts)],
-        rows.attrs["notes"],
-    )
+def _layer_counts(comparison: Comparison, top: int) -> str:
+    counts = pd.Series([row.verdict.value for row in comparison.rows], dtype=object).value_counts()
+    text = "Layers: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    moved_out = [row for row in comparison.rows if row.change is Change.LEFT_DELEGATE]
+    if moved_out:
+        text += f"; {len(moved_out)} moved out of a delegate"
+    if len(_changed_rows(comparison)) > top:
+        text += f". The {top} largest changes are shown"
+    return text + "."

@@ -2,107 +2,155 @@
 
 import json
 import re
-from dataclasses import astuple, replace
+from collections.abc import Iterable
+from dataclasses import astuple, fields, replace
 from typing import Any
 
 import numpy as np
 
+from etscope.capture.outputs import require_suffix, write_output
 from etscope.errors import FormatError
+from etscope.files.atomic import PathLike
 from etscope.files.blob import Blob
 from etscope.files.text import decode_text, read_versioned_json
-from etscope.inspector.regression.sample import LAYER_FIELDS, TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track
+from etscope.inspector.regression.sample import TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track, TrackKey
 
-FORMAT, VERSION = "etscope-baseline", 1
+FORMAT = "etscope-baseline"
+VERSION = 1
+_LAYER_FIELDS = tuple(each.name for each in fields(Layer))
+_COLUMNS = (*_LAYER_FIELDS, "resolution", *TIME_FIELDS)
+_HEAD_BYTES = 200  # The format's name is the file's first entry.
 _REMEDY = "Save it again with `etscope baseline save`, or restore it from version control."
 
+# Significant digits, few enough to keep the file small. Cycle counts can be exact, so they keep all of theirs.
+_TIME_DIGITS = 5
+_CYCLE_DIGITS = 12
+_RESOLUTION_DIGITS = 3
+_ERROR_DIGITS = 2
 
-def is_baseline(blob: Blob) -> bool:
-    """Any JSON, or a file with merge markers in front, is taken for one, so that its faults get a fitting message."""
-    head = decode_text(blob.data[:200])
-    return FORMAT in head or bool(re.match(r'\s*\{\s*"', head))
 
-
-def baseline_text(sample: Sample) -> str:
-    def line(value: Any) -> str:
-        return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-
-    tracks = []
-    for (method, clock), track in sample.tracks.items():
-        digits = 12 if track.counts_cycles else 5
-        facts = {
-            "method": method,
-            "clock": clock,
-            "unit": track.unit,
-            "counts_cycles": track.counts_cycles,
-            "runs": track.runs.tolist(),
-            "total": [_rounded(row, digits) for row in track.total],
-        }
-        rows = [
-            line(
-                [
-                    *astuple(replace(layer, source=layer.source and re.split(r"[/\\]", layer.source)[-1])),
-                    *_rounded([step], 3),
-                    *(
-                        _rounded(each, 2 if name.endswith("error") else digits)
-                        for name, each in zip(TIME_FIELDS, times, strict=True)
-                    ),
-                ]
-            )
-            for layer, step, times in zip(track.layers, track.resolution, track.times.T, strict=True)
-        ]
-        tracks.append(line(facts)[:-1] + ',"layers":[\n' + ",\n".join(rows) + "\n]}")
+def write_baseline(path: PathLike, sample: Sample) -> None:
+    require_suffix(path, [".json"], "a baseline")
     head = {
         "format": FORMAT,
         "version": VERSION,
         "runtime": sample.runtime,
         "cpu": sample.cpu,
         "captures_tensors": sample.captures_tensors,
+        "total_columns": TOTAL_FIELDS,
+        "columns": _COLUMNS,
     }
-    return (
-        line(head | {"total_columns": TOTAL_FIELDS, "columns": [*LAYER_FIELDS, "resolution", *TIME_FIELDS]})[:-1]
-        + ',"tracks":[\n'
-        + ",\n".join(tracks)
-        + "\n]}\n"
-    )
+    tracks = [_track_text(key, track) for key, track in sample.tracks.items()]
+    write_output(path, _object_with_lines(head, "tracks", tracks) + "\n")
 
 
-def _rounded(values: Any, digits: int) -> list[float]:
+def _track_text(key: TrackKey, track: Track) -> str:
+    digits = _CYCLE_DIGITS if track.counts_cycles else _TIME_DIGITS
+    head = {
+        "method": key.method,
+        "clock": key.clock,
+        "unit": track.unit,
+        "counts_cycles": track.counts_cycles,
+        "runs": track.runs.tolist(),
+        "total": [_rounded(process, digits) for process in track.total],
+    }
+    lines = []
+    for layer, resolution, times in zip(track.layers, track.resolution, track.times.T, strict=True):
+        row = [*astuple(_without_folders(layer)), *_rounded([resolution], _RESOLUTION_DIGITS)]
+        for name, by_process in zip(TIME_FIELDS, times, strict=True):
+            row.append(_rounded(by_process, _ERROR_DIGITS if name.endswith("_error") else digits))
+        lines.append(_compact(row))
+    return _object_with_lines(head, "layers", lines)
+
+
+def _without_folders(layer: Layer) -> Layer:
+    """The folders of a source file belong to the computer that exported the model."""
+    return replace(layer, source=re.split(r"[/\\]", layer.source)[-1]) if layer.source else layer
+
+
+def _object_with_lines(head: dict[str, Any], name: str, lines: list[str]) -> str:
+    """`head` as JSON, with a last entry that is a list with one item on each line."""
+    items = ",\n".join(lines)
+    return _compact(head).removesuffix("}") + f',"{name}":[\n{items}\n]}}'
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def _rounded(values: Iterable[float], digits: int) -> list[float]:
     return [float(f"{value:.{digits}g}") for value in values]
+
+
+def is_baseline(blob: Blob) -> bool:
+    """Any JSON, or a file with merge markers in front, is taken for one, so that its faults get a fitting message."""
+    head = decode_text(blob.data[:_HEAD_BYTES])
+    return FORMAT in head or bool(re.match(r'\s*\{\s*"', head))
 
 
 def read_baseline(blob: Blob) -> Sample:
     document = read_versioned_json(blob, FORMAT, VERSION, _REMEDY)
     try:
-        sample = Sample(
-            blob.name, _text(document["runtime"]), _text(document["cpu"]), bool(document["captures_tensors"])
-        )
-        sample.tracks = {(str(each["method"]), str(each["clock"])): _track(each) for each in document["tracks"]}
-        if not sample.tracks:
-            raise ValueError("it has no methods")
+        return _read_sample(blob.name, document)
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise FormatError(blob.name, f"this baseline is damaged ({type(error).__name__}: {error})", _REMEDY) from None
-    return sample
+
+
+def _read_sample(name: str, document: dict[str, Any]) -> Sample:
+    tracks = {TrackKey(str(each["method"]), str(each["clock"])): _read_track(each) for each in document["tracks"]}
+    if not tracks:
+        raise ValueError("it has no methods")
+    return Sample(
+        name=name,
+        runtime=_text(document["runtime"]),
+        cpu=_text(document["cpu"]),
+        captures_tensors=_flag(document, "captures_tensors"),
+        tracks=tracks,
+        is_baseline=True,
+    )
+
+
+def _read_track(entry: dict[str, Any]) -> Track:
+    rows = entry["layers"]
+    step_column = _COLUMNS.index("resolution")
+    runs = np.array(entry["runs"], np.int64).reshape(-1)
+    total = np.array(entry["total"], float).reshape(len(runs), len(TOTAL_FIELDS))
+    resolution = np.array([row[step_column] for row in rows], float).reshape(len(rows))
+    times = np.array([row[step_column + 1 :] for row in rows], float).reshape(len(rows), len(TIME_FIELDS), len(runs))
+    is_finite = all(np.isfinite(numbers).all() for numbers in (total, resolution, times))
+    if not rows or not is_finite or runs.min() < 1 or resolution.min() <= 0:
+        raise ValueError("a number is missing or out of range")
+    return Track(
+        unit=str(entry["unit"]),
+        counts_cycles=_flag(entry, "counts_cycles"),
+        layers=[_read_layer(row) for row in rows],
+        resolution=resolution,
+        runs=runs,
+        total=total,
+        times=times.T,
+    )
+
+
+def _read_layer(row: list[Any]) -> Layer:
+    instruction, name, kind, backend, op, module, source, role, fused = row[: len(_LAYER_FIELDS)]
+    return Layer(
+        instruction=None if instruction is None else int(np.int64(instruction)),  # Raises if no table could hold it.
+        name=str(name),
+        kind=str(kind),
+        backend=_text(backend),
+        op=_text(op),
+        module=_text(module),
+        source=_text(source),
+        role=_text(role),
+        fused=_text(fused),
+    )
 
 
 def _text(value: Any) -> str | None:
     return None if value is None else str(value)
 
 
-def _track(entry: dict[str, Any]) -> Track:
-    rows, count = entry["layers"], len(LAYER_FIELDS)
-    layers = [
-        Layer(None if row[0] is None else int(np.int64(row[0])), str(row[1]), str(row[2]), *map(_text, row[3:count]))
-        for row in rows
-    ]
-    runs = np.array(entry["runs"], np.int64).reshape(-1)
-    total = np.array(entry["total"], float).reshape(len(runs), len(TOTAL_FIELDS))
-    resolution = np.array([row[count] for row in rows], float).reshape(len(rows))
-    times = np.array([row[count + 1 :] for row in rows], float).reshape(len(rows), len(TIME_FIELDS), len(runs)).T
-    if (
-        not rows
-        or runs.min() < 1
-        or resolution.min() <= 0
-        or not all(np.isfinite(each).all() for each in (total, resolution, times))
-    ):
-        raise ValueError("a number is missing or out of range")
-    return Track(str(entry["unit"]), bool(entry["counts_cycles"]), layers, resolution, runs, total, times)
+def _flag(entry: dict[str, Any], name: str) -> bool:
+    if entry[name] not in (True, False):  # The text "false" would count as true.
+        raise ValueError(f"{name} is neither true nor false")
+    return bool(entry[name])

@@ -4,61 +4,92 @@ A neighbour that takes memory bandwidth slows every matrix product and no scalar
 others that run the same kernel where there are enough of them, and otherwise against all.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from etscope.inspector.regression.statistics import Estimate, Side, difference, scatter
+from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.paired import MIXED_KERNELS, PairedTracks
+from etscope.inspector.regression.statistics import Estimate, Times, difference, scatter
 
 _STEPS_TO_RESOLVE = 5  # A layer of fewer clock steps than this says nothing of the machine's speed.
-_LAYERS, _LAYERS_OF_A_KIND = 5, 8
+# The least number of layers whose median is taken for the machine's speed.
+_ENOUGH_LAYERS = 5
+_ENOUGH_LAYERS_OF_A_KERNEL = 8
+# One kind of op swings up to twice as far as the total when a neighbour takes the cache, but no further.
+_KERNEL_SWING = 2
 _CONFIDENCE = 0.97
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Drift:
-    """Logarithms."""
+    """Logarithms of how slow the machine was."""
 
-    overall: float
-    base: np.ndarray  # [process, layer]: how slow the machine was.
+    overall: float  # New over base.
+    base: np.ndarray  # [process, layer]
     new: np.ndarray
     scatter: np.ndarray  # [layer]: how far the layers that it is set against disagree.
 
 
-def find_drift(
-    base: Side, new: Side, floor: np.ndarray, kinds: np.ndarray, total: Estimate, noise: float, replicated: bool
-) -> Drift | None:
+def find_drift(base: Times, new: Times, total: Estimate, paired: PairedTracks, limits: Limits) -> Drift | None:
     """None if too few layers can tell, or if what they share cannot be put down to the machine."""
-    both, count, allowance = np.concatenate([base.time, new.time]), len(base.time), math.log1p(noise)
-    usable = (both >= _STEPS_TO_RESOLVE * floor).all(axis=0)
-    if usable.sum() < _LAYERS:
+    times = np.concatenate([base.time, new.time])
+    resolved = (times >= _STEPS_TO_RESOLVE * paired.resolution).all(axis=0)
+    if resolved.sum() < _ENOUGH_LAYERS:
         return None
-    logs = np.log(np.maximum(both, floor))
-    logs -= logs[:count].mean(axis=0)
+    base_count = len(base.time)
+    # [process, layer], the base's processes first: each time over the layer's mean in the base.
+    logs = np.log(np.maximum(times, paired.resolution))
+    logs -= logs[:base_count].mean(axis=0)
 
     def slowness(layers: np.ndarray) -> np.ndarray:
+        """[process, 1]"""
         return np.median(logs[:, layers], axis=1, keepdims=True)
 
     def shift(values: np.ndarray) -> Estimate:
-        return difference(values[:count], values[count:], np.zeros(1), len(values))
+        return difference(values[:base_count], values[base_count:], least_error=np.zeros(1), runs=len(values))
 
-    throughout = slowness(usable)
+    throughout = slowness(resolved)
     overall = shift(throughout)
-    # One kind of op swings up to twice as far as the total when a neighbour takes the cache, but no further.
-    if abs(overall.value[0]) > allowance * (2 if abs(total.value[0]) <= allowance else 1):
+    if _program_changed(overall, total, paired, limits):
         return None
-    if replicated and overall.sign(_CONFIDENCE)[0] * total.sign(_CONFIDENCE)[0] > 0:
-        return None
-    ratios = logs[count:].mean(axis=0)
-    machine = np.repeat(throughout, len(kinds), axis=1)
-    scatters = np.full(len(kinds), scatter(ratios[usable]))
-    names, sizes = np.unique(kinds[usable & (kinds != "")], return_counts=True)
-    for members in (kinds == name for name in names[sizes >= _LAYERS_OF_A_KIND]):
-        peers, others = members & usable, ~members & usable
-        if others.sum() >= _LAYERS:
+
+    ratios = logs[base_count:].mean(axis=0)
+    machine = np.repeat(throughout, len(paired.pairs), axis=1)
+    scatters = np.full(len(paired.pairs), scatter(ratios[resolved]))
+    for kernel in _common_kernels(paired.kernels[resolved]):
+        members = paired.kernels == kernel
+        peers = members & resolved
+        others = ~members & resolved
+        if others.sum() >= _ENOUGH_LAYERS:
             apart = shift(slowness(peers) - slowness(others))
-            if abs(apart.value[0]) > 2 * allowance or (replicated and apart.sign(_CONFIDENCE)[0]):
-                peers = others  # The kernel itself changed.
-        machine[:, members], scatters[members] = slowness(peers), scatter(ratios[peers])
-    return Drift(float(overall.value[0]), machine[:count], machine[count:], scatters)
+            if _kernel_changed(apart, paired, limits):
+                peers = others
+        machine[:, members] = slowness(peers)
+        scatters[members] = scatter(ratios[peers])
+    return Drift(overall=float(overall.value[0]), base=machine[:base_count], new=machine[base_count:], scatter=scatters)
+
+
+def _program_changed(overall: Estimate, total: Estimate, paired: PairedTracks, limits: Limits) -> bool:
+    """Whether the shift that most layers share is too large, or too steady across processes, to be the machine's."""
+    allowed = limits.log_noise
+    if abs(total.value[0]) <= limits.log_noise:
+        allowed *= _KERNEL_SWING
+    if abs(overall.value[0]) > allowed:
+        return True
+    if not paired.replicated:
+        return False
+    direction = overall.sign(_CONFIDENCE)[0]
+    return direction != 0 and direction == total.sign(_CONFIDENCE)[0]
+
+
+def _kernel_changed(apart: Estimate, paired: PairedTracks, limits: Limits) -> bool:
+    """The same, for how far one kernel's layers moved apart from the others."""
+    if abs(apart.value[0]) > _KERNEL_SWING * limits.log_noise:
+        return True
+    return paired.replicated and apart.sign(_CONFIDENCE)[0] != 0
+
+
+def _common_kernels(kernels: np.ndarray) -> np.ndarray:
+    names, counts = np.unique(kernels[kernels != MIXED_KERNELS], return_counts=True)
+    return names[counts >= _ENOUGH_LAYERS_OF_A_KERNEL]

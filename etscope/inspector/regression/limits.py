@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass, replace
 
 from etscope.errors import UsageError
+from etscope.support.caller import option
+
+_LARGEST_NOISE_FACTOR = 1e9  # So that its square does not overflow.
 
 
 @dataclass(frozen=True)
@@ -16,13 +19,18 @@ class Limits:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if not 0 <= value < math.inf:
-                raise UsageError(
-                    f"--{name.replace('_', '-')}", f"{value} is not a fraction", "Give one such as 0.05 for 5%."
-                )
+                raise UsageError(option(name), f"{value} is not a fraction", "Give one such as 0.05 for 5%.")
+
+    @property
+    def log_noise(self) -> float:
+        return math.log1p(self.noise)
 
     def for_medians(self) -> "Limits":
         """A busy machine moves medians about twice as far as quiet times."""
-        noise = min(1 + self.noise, 1e9) ** 2 - 1
+        noise = min(1 + self.noise, _LARGEST_NOISE_FACTOR) ** 2 - 1
         return replace(
             self, noise=noise, layer_threshold=max(self.layer_threshold, noise), min_share=2 * self.min_share
         )
+
+
+DEFAULT_LIMITS = Limits()

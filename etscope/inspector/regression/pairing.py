@@ -6,29 +6,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from etscope.inspector.regression.sample import Layer
+from etscope.ops import kinds
 
-_SAME_OP = {
-    "addmm": "linear",
-    "mm": "linear",
-    "max_pool2d_with_indices": "max_pool2d",
-    "et_view": "view_copy",
-    "_clone_dim_order": "clone",
-    "_to_dim_order_copy": "_to_copy",
-}
-_WEIGHTED = ("linear", "convolution")
-_HELPERS = (
-    "permute_copy",
-    "view_copy",
-    "expand_copy",
-    "t_copy",
-    "quantize",
-    "dequantize",
-    "choose_qparams",
-    "conversion",
-)
+_Families = dict[int, str]  # By index into one side's layers.
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Pair:
     """Indices into each side's layers. Several are compared as their sum; none means added or removed."""
 
@@ -37,45 +20,88 @@ class Pair:
 
 
 def kernel_name(layer: Layer) -> str:
+    """Without the number that tells one kernel's calls apart."""
     return re.sub(r" #\d+$", "", layer.name)
 
 
 def family(layer: Layer) -> str:
-    return _SAME_OP.get(layer.op or "", layer.op) or layer.role or kernel_name(layer)
+    """The work that a layer does, under one name in every export."""
+    if layer.op:
+        return kinds.SAME_WORK.get(layer.op, layer.op)
+    return layer.role or kernel_name(layer)
 
 
 def pair_layers(base: list[Layer], new: list[Layer]) -> list[Pair]:
-    if len(base) == len(new) and all(map(_same_work, base, new)):
-        return [Pair([index], [index]) for index in range(len(new))]
-    # Modules can be used only if both sides know them.
-    by_module = all(any(layer.module is not None for layer in side) for side in (base, new))
-    groups: dict[str | None, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for side, layers in enumerate((base, new)):
-        for index, layer in enumerate(layers):
-            groups[layer.module if by_module else None][side].append(index)
-    return [pair for module, (old, young) in groups.items() for pair in _within(module, old, young, base, new)]
-
-
-def _same_work(a: Layer, b: Layer) -> bool:
-    return (a.instruction, a.name) == (b.instruction, b.name) and (a.module == b.module or None in (a.module, b.module))
-
-
-def _within(module: str | None, old: list[int], young: list[int], base: list[Layer], new: list[Layer]) -> list[Pair]:
-    keys = [[family(layers[index]) for index in indices] for indices, layers in ((old, base), (young, new))]
-    weighted = [[key for key in side if key in _WEIGHTED] for side in keys]
-    if module is not None and keys[0] != keys[1] and len(weighted[0]) == len(weighted[1]) == 1:
-        # One export runs a linear layer as a single kernel, and another with transposes and conversions around it.
-        keys = [
-            [weighted[0][0] if key.startswith(_HELPERS) or key in _WEIGHTED else key for key in side] for side in keys
-        ]
+    if len(base) == len(new) and all(map(_is_same_layer, base, new)):
+        return [Pair(base=[index], new=[index]) for index in range(len(new))]
+    use_modules = _knows_modules(base) and _knows_modules(new)
+    in_base = _families_by_module(base, use_modules)
+    in_new = _families_by_module(new, use_modules)
     pairs = []
-    for key in dict.fromkeys(keys[1] + keys[0]):
-        a, b = (
-            [index for index, each in zip(indices, side, strict=True) if each == key]
-            for indices, side in zip((old, young), keys, strict=True)
-        )
-        if a and b and (len(a) != len(b) or [family(base[i]) for i in a] != [family(new[i]) for i in b]):
-            pairs.append(Pair(a, b))
-        else:
-            pairs += [Pair([] if i is None else [i], [] if j is None else [j]) for i, j in zip_longest(a, b)]
+    for module in in_base | in_new:
+        pairs += _pair_in_module(module, in_base.get(module, {}), in_new.get(module, {}))
     return pairs
+
+
+def _is_same_layer(base: Layer, new: Layer) -> bool:
+    return base.key == new.key and (base.module == new.module or None in (base.module, new.module))
+
+
+def _knows_modules(layers: list[Layer]) -> bool:
+    return any(layer.module is not None for layer in layers)
+
+
+def _families_by_module(layers: list[Layer], use_modules: bool) -> dict[str | None, _Families]:
+    modules: dict[str | None, _Families] = defaultdict(dict)
+    for index, layer in enumerate(layers):
+        modules[layer.module if use_modules else None][index] = family(layer)
+    return modules
+
+
+def _pair_in_module(module: str | None, base: _Families, new: _Families) -> list[Pair]:
+    weighted = None if module is None else _weighted_op_run_differently(base, new)
+    base_groups = _grouped(base, weighted)
+    new_groups = _grouped(new, weighted)
+    pairs = []
+    for name in new_groups | base_groups:
+        in_base = base_groups.get(name, {})
+        in_new = new_groups.get(name, {})
+        if in_base and in_new and list(in_base.values()) != list(in_new.values()):
+            pairs.append(Pair(base=list(in_base), new=list(in_new)))
+        else:
+            pairs += _one_to_one(in_base, in_new)
+    return pairs
+
+
+def _weighted_op_run_differently(base: _Families, new: _Families) -> str | None:
+    """The module's one op with weights, if the exports differ in what they run for it.
+
+    One export runs a linear layer as a single kernel, and another with transposes and conversions around it.
+    """
+    if list(base.values()) == list(new.values()):
+        return None
+    in_base = [name for name in base.values() if name in kinds.WEIGHTED]
+    in_new = [name for name in new.values() if name in kinds.WEIGHTED]
+    return in_base[0] if len(in_base) == len(in_new) == 1 else None
+
+
+def _grouped(families: _Families, weighted: str | None) -> dict[str, _Families]:
+    """By family, except that whatever serves the `weighted` op goes into its group."""
+    groups: dict[str, _Families] = defaultdict(dict)
+    for index, name in families.items():
+        group = weighted if weighted and _is_part_of_weighted_op(name) else name
+        groups[group][index] = name
+    return groups
+
+
+def _is_part_of_weighted_op(name: str) -> bool:
+    if name == "conversion":  # The role of a delegate's kernel that has no op of its own.
+        return True
+    return name in kinds.WEIGHTED or name in kinds.RESHAPES_FOR_PRODUCTS or name in kinds.QUANTIZATION
+
+
+def _one_to_one(base: _Families, new: _Families) -> list[Pair]:
+    return [
+        Pair(base=[] if in_base is None else [in_base], new=[] if in_new is None else [in_new])
+        for in_base, in_new in zip_longest(base, new)
+    ]

@@ -1,9 +1,9 @@
 """What a comparison of two sides found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from etscope.support.results import Result, Word
+from etscope.support.results import INTERNAL, Result, Word
 
 
 class Verdict(Word):
@@ -65,6 +65,11 @@ class MethodRow:
     base_processes: int | None = None
     new_processes: int | None = None
     clock: str
+    exact: bool = field(default=False, metadata=INTERNAL)  # Cycle counts that do not vary.
+
+
+class MethodTotals(Result[MethodRow]):
+    row_type = MethodRow
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,6 +79,11 @@ class Comparison(Result[LayerRow]):
     row_type = LayerRow
     verdict: Verdict
     methods: Sequence[MethodRow]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether all that both sides ran has cycle counts that do not vary."""
+        return all(method.exact for method in self.methods if method.ratio is not None)
 
     def fails(self, *, strict: bool) -> bool:
         return self.verdict is Verdict.REGRESSION or (strict and self.verdict is Verdict.INCONCLUSIVE)

@@ -1,4 +1,4 @@
-"""Estimates for a comparison. Everything is a logarithm of new over base.
+"""Estimates for a comparison. Each is a logarithm of new over base.
 
 Runs in one process share that process's luck (its core, its memory, its neighbours), so they are not independent.
 With several processes a side, each is one observation. With one, the scatter among layers stands in for that luck.
@@ -8,20 +8,31 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_MAD_TO_SIGMA = 1.4826
+MAD_TO_SIGMA = 1.4826  # A normal distribution's standard deviation, over its median absolute deviation.
+NEARLY_ZERO = 1e-300  # Stands in for a time of 0 in a logarithm or a divisor.
+_LEAST_FREEDOM = 2  # With fewer degrees of freedom, the variance between processes is not estimated.
+_GAP_MARGIN = 2  # The standard errors that are taken off a gap.
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
+class Times:
+    """Arrays of [process, layer]; a method's total counts as one layer."""
+
+    time: np.ndarray
+    error: np.ndarray  # The standard error, from the process's own runs.
+
+
+@dataclass(frozen=True, kw_only=True)
 class Estimate:
     value: np.ndarray
     error: np.ndarray
-    freedom: np.ndarray | float
+    freedom: int  # Of Student's t distribution.
     gap: np.ndarray | float = 0.0  # Between the nearest processes of the two sides, less their own uncertainty.
 
     def sign(self, confidence: float) -> np.ndarray:
         """1 or -1 where the interval excludes no change, else 0."""
         low, high = self.interval(confidence)
-        return (low > 0).astype(int) - (high < 0)
+        return np.select([low > 0, high < 0], [1, -1], 0)
 
     def interval(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
         from scipy.special import stdtrit
@@ -30,33 +41,37 @@ class Estimate:
         return self.value - reach, self.value + reach
 
 
-@dataclass
-class Side:
-    """[process, row]"""
+def difference(base: np.ndarray, new: np.ndarray, *, least_error: np.ndarray, runs: int) -> Estimate:
+    """Between the means of two [process, layer] arrays of logarithms, with a pooled variance.
 
-    time: np.ndarray
-    error: np.ndarray
-
-
-def difference(base: np.ndarray, new: np.ndarray, within: np.ndarray, runs: int) -> Estimate:
-    """Between the means of two [process, row] arrays of logarithms, with a pooled variance."""
-    value, freedom = new.mean(axis=0) - base.mean(axis=0), len(base) + len(new) - 2
-    if freedom < 2:
-        return Estimate(value, within, max(runs - 2, 1))
-    variance = sum(((each - each.mean(axis=0)) ** 2).sum(axis=0) for each in (base, new)) / freedom
-    above, below = (
-        np.maximum(upper.min(axis=0) - lower.max(axis=0) - 2 * within, 0) for upper, lower in ((new, base), (base, new))
-    )
-    error = np.maximum(np.sqrt(variance * (1 / len(base) + 1 / len(new))), within)
-    return Estimate(value, error, freedom, above - below)
+    With too few processes for that, the error is `least_error`, as estimated from `runs` runs in all.
+    """
+    value = new.mean(axis=0) - base.mean(axis=0)
+    freedom = len(base) + len(new) - 2
+    if freedom < _LEAST_FREEDOM:
+        return Estimate(value=value, error=least_error, freedom=max(runs - 2, 1))
+    variance = (_squared_deviations(base) + _squared_deviations(new)) / freedom
+    error = np.maximum(np.sqrt(variance * (1 / len(base) + 1 / len(new))), least_error)
+    margin = _GAP_MARGIN * least_error
+    slower_by = np.maximum(new.min(axis=0) - base.max(axis=0) - margin, 0)
+    faster_by = np.maximum(base.min(axis=0) - new.max(axis=0) - margin, 0)
+    return Estimate(value=value, error=error, freedom=freedom, gap=slower_by - faster_by)
 
 
-def within_process(base: Side, new: Side, floor: np.ndarray) -> np.ndarray:
-    """The standard error that run-to-run noise alone gives each row's ratio."""
-    return np.sqrt(
-        sum(((side.error / np.maximum(side.time, floor)) ** 2).mean(axis=0) / len(side.time) for side in (base, new))
-    )
+def run_to_run_error(base: Times, new: Times, resolution: np.ndarray) -> np.ndarray:
+    """The standard error that noise within the processes alone gives each layer's ratio."""
+
+    def variance(side: Times) -> np.ndarray:
+        relative_error = side.error / np.maximum(side.time, resolution)
+        return (relative_error**2).mean(axis=0) / len(side.time)
+
+    return np.sqrt(variance(base) + variance(new))
 
 
 def scatter(values: np.ndarray) -> float:
-    return float(_MAD_TO_SIGMA * np.median(np.abs(values - np.median(values))))
+    """A standard deviation that a few outliers do not move."""
+    return float(MAD_TO_SIGMA * np.median(np.abs(values - np.median(values))))
+
+
+def _squared_deviations(values: np.ndarray) -> np.ndarray:
+    return ((values - values.mean(axis=0)) ** 2).sum(axis=0)

@@ -1,0 +1,88 @@
+"""Compare two samples, method by method: did it get slower, and where?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from etscope.backends.events import HOST_CLOCK
+from etscope.errors import MismatchError
+from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.pooling import require_comparable
+from etscope.inspector.regression.result import Comparison, LayerRow, MethodRow, Verdict
+from etscope.inspector.regression.sample import Sample, Track, TrackKey
+from etscope.inspector.regression.tracks import TrackComparison, compare_tracks, one_sided
+from etscope.support.garbage import gc_paused
+
+_Row = TypeVar("_Row", LayerRow, MethodRow)
+
+
+@gc_paused()
+def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
+    require_comparable(base, new)
+    tracks = _compare_each_track(base, new, limits)
+    methods = [track.method for track in tracks]
+    rows = [row for track in tracks for row in track.rows]
+    notes = [*base.notes, *new.notes]
+    for track in tracks:
+        notes += track.notes
+    if base.cpu and new.cpu and base.cpu != new.cpu:
+        notes.append(
+            f"The sides ran on different CPUs ({base.cpu}; {new.cpu}), so nothing can be concluded. "
+            "Capture both on one machine."
+        )
+        methods = [_in_doubt(method) for method in methods]
+        rows = [_in_doubt(row) for row in rows]
+    if "reference" in (base.runtime, new.runtime):
+        notes.append("These are times of torch kernels on etscope's reference runtime, not of a device.")
+    rows.sort(key=lambda row: (_is_to_blame(row, limits), row.share_change or 0), reverse=True)
+    return Comparison(rows=rows, methods=methods, verdict=_overall_verdict(methods), notes=notes)
+
+
+def _compare_each_track(base: Sample, new: Sample, limits: Limits) -> list[TrackComparison]:
+    base_tracks = _under_new_names(base, new)
+    if base_tracks.keys().isdisjoint(new.tracks):
+        cause = f"it ran {', '.join(new.methods)}, and {base.name} ran {', '.join(base.methods)}"
+        raise MismatchError(new.name, cause, "Compare captures of the same methods.")
+    compared = []
+    for key, track in new.tracks.items():
+        if key in base_tracks:
+            compared.append(compare_tracks(key, base_tracks[key], track, limits))
+        else:
+            compared.append(one_sided(key, track, Verdict.ADDED))
+    removed = [one_sided(key, track, Verdict.REMOVED) for key, track in base_tracks.items() if key not in new.tracks]
+    return compared + removed
+
+
+def _under_new_names(base: Sample, new: Sample) -> dict[TrackKey, Track]:
+    """A trace alone does not name its methods; if a side has none named, they pair in order."""
+    if len(base.methods) != len(new.methods) or (_names_a_method(base) and _names_a_method(new)):
+        return dict(base.tracks)
+    new_name = dict(zip(base.methods, new.methods, strict=True))
+    return {TrackKey(new_name[key.method], key.clock): track for key, track in base.tracks.items()}
+
+
+def _names_a_method(sample: Sample) -> bool:
+    """A method whose name is unknown has a label in brackets."""
+    return any(not method.startswith("(") for method in sample.methods)
+
+
+def _in_doubt(row: _Row) -> _Row:
+    if row.verdict in (Verdict.ADDED, Verdict.REMOVED):
+        return row
+    return replace(row, verdict=Verdict.INCONCLUSIVE)
+
+
+def _is_to_blame(row: LayerRow, limits: Limits) -> bool:
+    if row.verdict is Verdict.ADDED:
+        return (row.share_change or 0) > limits.min_share
+    return row.verdict is Verdict.REGRESSION
+
+
+def _overall_verdict(methods: Sequence[MethodRow]) -> Verdict:
+    found = {method.verdict for method in methods}
+    if any(method.verdict is Verdict.REMOVED and method.clock == HOST_CLOCK for method in methods):
+        found.add(Verdict.INCONCLUSIVE)  # A method that no longer runs was not checked.
+    for verdict in (Verdict.REGRESSION, Verdict.INCONCLUSIVE, Verdict.IMPROVEMENT):
+        if verdict in found:
+            return verdict
+    return Verdict.UNCHANGED

@@ -1,0 +1,83 @@
+"""Two sides' tracks of one method, lined up pair by pair, and what kind of evidence they are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from etscope.inspector.regression.pairing import Pair, kernel_name, pair_layers
+from etscope.inspector.regression.sample import Statistic, Track
+from etscope.inspector.regression.statistics import Times
+
+_ENOUGH_RUNS = 5  # On each side, to call anything unchanged.
+_STEADY_CYCLES = 0.01  # Cycle counts are exact if all runs lie within this part of the median.
+# From these counts on, the process is the unit of sampling.
+_PROCESSES_A_SIDE = 2
+_PROCESSES_IN_ALL = 5
+
+MIXED_KERNELS = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairedTracks:
+    """Arrays have an entry for each pair of layers."""
+
+    base: Track
+    new: Track
+    pairs: list[Pair]
+    in_base: np.ndarray
+    in_new: np.ndarray
+    kernels: np.ndarray  # The name of the one kernel that runs the pair on both sides, or MIXED_KERNELS.
+    resolution: np.ndarray  # The coarsest clock step among the pair's layers.
+    exact: bool  # Cycle counts that do not vary.
+    replicated: bool  # There are enough processes to measure how much processes differ.
+
+    @property
+    def fewest_runs(self) -> int:
+        return min(self.base.run_count, self.new.run_count)
+
+    @property
+    def too_few_runs(self) -> bool:
+        return not self.exact and self.fewest_runs < _ENOUGH_RUNS
+
+    def by_pair(self, base: Statistic, new: Statistic) -> tuple[Times, Times]:
+        """Each side's layer times, summed within each pair."""
+        return (
+            _summed(base.layers, [pair.base for pair in self.pairs]),
+            _summed(new.layers, [pair.new for pair in self.pairs]),
+        )
+
+
+def pair_tracks(base: Track, new: Track) -> PairedTracks:
+    pairs = pair_layers(base.layers, new.layers)
+    processes = [base.process_count, new.process_count]
+    return PairedTracks(
+        base=base,
+        new=new,
+        pairs=pairs,
+        in_base=np.array([bool(pair.base) for pair in pairs]),
+        in_new=np.array([bool(pair.new) for pair in pairs]),
+        kernels=np.array([_shared_kernel(pair, base, new) for pair in pairs], object),
+        resolution=np.array([max([*base.resolution[pair.base], *new.resolution[pair.new]]) for pair in pairs]),
+        exact=_is_exact(base) and _is_exact(new),
+        replicated=min(processes) >= _PROCESSES_A_SIDE and sum(processes) >= _PROCESSES_IN_ALL,
+    )
+
+
+def _shared_kernel(pair: Pair, base: Track, new: Track) -> str:
+    names = {kernel_name(base.layers[index]) for index in pair.base}
+    names |= {kernel_name(new.layers[index]) for index in pair.new}
+    return names.pop() if len(names) == 1 else MIXED_KERNELS
+
+
+def _is_exact(track: Track) -> bool:
+    spread = abs(track.slowest_run - track.quickest_run)
+    return track.counts_cycles and bool(spread <= _STEADY_CYCLES * track.typical.total.time.mean())
+
+
+def _summed(layers: Times, groups: list[list[int]]) -> Times:
+    time, variance = np.zeros((2, len(groups), len(layers.time)))
+    members = [index for group in groups for index in group]
+    group_of_member = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    np.add.at(time, group_of_member, layers.time.T[members])
+    np.add.at(variance, group_of_member, layers.error.T[members] ** 2)
+    return Times(time=time.T, error=np.sqrt(variance).T)

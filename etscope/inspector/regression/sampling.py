@@ -1,0 +1,162 @@
+"""Reduce a Profile's runs to a Sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.regression.sample import Layer, Sample, Track, TrackKey
+from etscope.inspector.regression.statistics import MAD_TO_SIGMA
+
+# By default an eighth of the runs are warm-up, and at most five.
+_RUNS_PER_WARMUP_RUN = 8
+_LONGEST_WARMUP = 5
+
+# Quantiles, since a minimum would fall with the number of runs.
+_LEAST = 0.02
+_QUIET = 0.06
+_QUARTILE = 0.25
+_QUIET_ERROR = 2.2  # From the gap between the quiet time and the quartile to the former's standard error, for one run.
+_MEDIAN_ERROR = 1.2533 * MAD_TO_SIGMA  # From the median absolute deviation to the median's standard error, likewise.
+
+_RUNS_FOR_RESOLUTION = 200  # Bounds the work of finding the clock's step in a long trace.
+_COARSEST_STEP = 1000  # In ticks: XNNPACK counts whole microseconds, on a clock of nanoseconds.
+
+
+def sample_of(profile: Profile, warmup: int | None) -> Sample:
+    """`warmup` is the number of runs to drop from each process, or None for the default."""
+    timings = profile.timings
+    tracks = {}
+    for method in timings.methods:
+        processes = _runs_by_process(profile, method, warmup)
+        if not processes:
+            continue
+        clocks = dict.fromkeys(site.clock for site in timings.sites if site.method == method and site.is_additive)
+        for clock in clocks:
+            key = TrackKey(method, clock)
+            tracks[key] = _track(profile, key, processes)
+    return Sample(
+        name=profile.capture.name,
+        runtime=profile.capture.runtime,
+        cpu=profile.capture.cpu,
+        captures_tensors=bool((timings.runs.has_tensors & timings.timed).any()),
+        tracks=tracks,
+        notes=profile.capture.notes,
+    )
+
+
+def default_warmup(runs: int) -> int:
+    """At least one run, unless that is the only one."""
+    return min(_LONGEST_WARMUP, max(1, runs // _RUNS_PER_WARMUP_RUN), runs - 1)
+
+
+def _runs_by_process(profile: Profile, method: str, warmup: int | None) -> list[np.ndarray]:
+    """The numbers of a method's runs after warm-up, for each process that has some."""
+    timings = profile.timings
+    kept = profile.select(Selection(warmup=warmup or 0)) & (timings.method_of_run == timings.methods.index(method))
+    processes = [np.flatnonzero(kept & (timings.process == process)) for process in np.unique(timings.process[kept])]
+    if warmup is None and not profile.capture.is_warm:
+        return [runs[default_warmup(len(runs)) :] for runs in processes]
+    return processes
+
+
+def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Track:
+    timings = profile.timings
+    own = [number for number, site in enumerate(timings.sites) if (site.method, site.clock) == key and site.is_additive]
+    sites = [timings.sites[number] for number in own]
+    column_of_site = np.full(len(timings.sites), -1)
+    column_of_site[own] = np.arange(len(own))
+    ticks = timings.per_run(np.concatenate(processes), column_of_site, len(own))  # [run, layer]
+
+    counted_unit = None if key.clock == HOST_CLOCK else sites[0].unit
+    divisor, unit = profile.units.of(counted_unit)
+    run_counts = np.array([len(runs) for runs in processes])
+    resolution = _resolution(ticks)
+    totals, layer_times = zip(*map(_reduce_process, np.split(ticks, np.cumsum(run_counts)[:-1])), strict=True)
+    return Track(
+        unit=unit,
+        counts_cycles=(counted_unit or profile.units.ticks) == "cycles",
+        layers=[_layer(site) for site in sites],
+        resolution=resolution / divisor,
+        runs=run_counts,
+        total=np.array(totals) / divisor,
+        times=np.array(layer_times) / divisor,
+    )
+
+
+def _layer(site: Site) -> Layer:
+    return Layer(
+        instruction=site.instruction,
+        name=site.name,
+        kind=site.kind,
+        backend=site.backend,
+        op=site.op,
+        module=site.layer.module,
+        source=site.layer.source,
+        role=site.role,
+        fused=", ".join(site.fused) or None,
+    )
+
+
+def _resolution(ticks: np.ndarray) -> np.ndarray:
+    """Each layer's clock step: the greatest common divisor of its times."""
+    coarsest = _COARSEST_STEP if len(ticks) > 1 else 1  # One run's time is its own divisor.
+    step = np.gcd.reduce(ticks[:_RUNS_FOR_RESOLUTION].astype(np.int64), axis=0).clip(max=coarsest)
+    # A layer that never took any time borrows the coarsest step of the others.
+    return np.where(step > 0, step, step.max(initial=1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Summary:
+    """An entry for each series of times."""
+
+    median: np.ndarray
+    median_error: np.ndarray
+    quiet: np.ndarray
+    quiet_error: np.ndarray
+    least: np.ndarray
+
+
+def _reduce_process(ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One process's [run, layer] times, as TOTAL_FIELDS and as [TIME_FIELDS, layer]."""
+    run_totals = ticks.sum(axis=1)
+    layers = _summarise(np.ascontiguousarray(ticks.T))
+    total = _summarise(run_totals[None].copy())
+    quiet_total = layers.least.sum()  # No one run is quiet throughout, but each layer has been at some time.
+    total_fields = [total.median[0], total.median_error[0], quiet_total, total.quiet_error[0]]
+    return (
+        np.array([*total_fields, run_totals.min(), run_totals.max()]),
+        np.array([layers.median, layers.median_error, layers.quiet, layers.quiet_error]),
+    )
+
+
+def _summarise(series: np.ndarray) -> _Summary:
+    """`series` is [series, run]. It is overwritten, to spare a long trace a copy."""
+    runs = series.shape[1]
+    root = np.sqrt(runs)
+    series.sort(axis=1)
+
+    def quantile(part: float) -> np.ndarray:
+        return series[:, int(part * (runs - 1))].copy()
+
+    least = quantile(_LEAST)
+    quiet = quantile(_QUIET)
+    quiet_error = _QUIET_ERROR * (quantile(_QUARTILE) - quiet) / root
+    mean = series.mean(axis=1)
+    mean_error = np.array([times.std() for times in series]) / root
+    median = (series[:, runs // 2] + series[:, (runs - 1) // 2]) / 2
+    series -= median[:, None]
+    median_error = _MEDIAN_ERROR * np.median(np.abs(series, out=series), axis=1, overwrite_input=True) / root
+
+    # A layer in a branch, or too quick for the clock, is zero in many runs and still costs something.
+    typical = np.where(median > 0, median, mean)
+    typical_error = np.where(median > 0, median_error, mean_error)
+    return _Summary(
+        median=typical,
+        median_error=typical_error,
+        quiet=np.where(least > 0, quiet, typical),
+        quiet_error=np.where(least > 0, quiet_error, typical_error),
+        least=np.where(least > 0, least, typical),
+    )

@@ -1,0 +1,41 @@
+"""A budget check, for a terminal or a CI dashboard."""
+
+from etscope.inspector.regression.budgets import BudgetCheck, BudgetRow
+from etscope.visualization.junit import Case, junit
+from etscope.visualization.terminal import notes_text, paragraph
+from etscope.visualization.text import number
+
+_MET = "ok      "
+_MISSED = "FAILED  "
+_INDENT = " " * len(_MISSED)
+
+
+def budget_text(check: BudgetCheck, width: int | None = None) -> str:
+    met = [row for row in check.rows if row.passed]
+    head = f"{check.verdict}: {len(met)} of {len(check.rows)} limits are met.\n\n"
+    lines = [paragraph(_line(row), width, _INDENT, _MET if row.passed else _MISSED) for row in check.rows]
+    return head + "".join(lines) + notes_text(check.notes, width)
+
+
+def budget_junit(check: BudgetCheck) -> str:
+    cases = [
+        Case(
+            group=row.method or "program",
+            name=f"{row.budget} {row.module or ''} ({row.unit})",
+            outcome="passed" if row.passed else "failure",
+            message=_line(row),
+        )
+        for row in check.rows
+    ]
+    return junit("etscope check", cases)
+
+
+def _line(row: BudgetRow) -> str:
+    scope = " ".join(name for name in (row.method, row.module) if name) or "the program"
+    line = f"{row.budget} of {scope}: {_figure(row.actual)} {row.unit}, against {_figure(row.limit)}"
+    return f"{line} ({row.detail})" if row.detail else line
+
+
+def _figure(value: float) -> str:
+    """Counts and sizes in full, since one byte can decide."""
+    return f"{value:,.0f}" if value.is_integer() else number(value)

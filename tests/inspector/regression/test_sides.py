@@ -1,0 +1,91 @@
+"""What can be a side, which sides can be compared, and flags that do nothing to them."""
+
+import json
+
+import pytest
+
+import etscope
+from etscope import FormatError, Inspector, MismatchError, UsageError
+from etscope.inspector.comparing import compare_sides
+from etscope.inspector.opening import open_profile
+from etscope.inspector.regression.result import Verdict
+from tests.stored import stored
+
+
+def described(folder, **facts):
+    manifest = {"format": "etscope-capture", "version": 1, "runtime": "executorch"} | facts
+    (folder / "capture.json").write_text(json.dumps(manifest))
+    return folder
+
+
+def test_profiles_and_inspectors_are_sides(side):
+    comparison = compare_sides([Inspector.open(side()), side()], open_profile(side(speed=2)), warmup=None)
+    assert comparison.verdict is Verdict.REGRESSION
+    (method,) = comparison.methods
+    assert method.base_processes == 2
+    assert method.ratio == pytest.approx(2, rel=0.02)
+
+
+def test_the_public_result_holds_plain_text_and_lists(side):
+    result = etscope.diff(side(), side("conv"))
+    assert type(result.verdict) is str
+    assert type(result.notes) is list
+    assert {type(value) for value in [*result.rows["verdict"], *result.rows["change"].dropna()]} == {str}
+    assert list(result.rows.attrs["methods"][0]) == list(result.methods.columns)
+
+
+def test_tensor_capture_on_one_side_is_refused(side):
+    with pytest.raises(MismatchError, match="captured tensors"):
+        etscope.diff(side(), stored("conv_xnnpack"))
+
+
+def test_different_runtimes_are_refused(side):
+    with pytest.raises(MismatchError, match="reference runtime"):
+        etscope.diff(described(side()), described(side(), runtime="reference"))
+
+
+def test_different_units_are_refused_in_the_callers_words(side):
+    with pytest.raises(MismatchError, match="in cycles.*`clock_hz=`"):
+        etscope.diff(side(), Inspector.open(side(), ticks="cycles"))
+
+
+def test_different_cpus_are_inconclusive(side):
+    assert etscope.diff(described(side(), cpu="Big"), described(side(), cpu="Little")).verdict == "inconclusive"
+
+
+def test_a_capture_from_a_later_release_is_refused(side):
+    with pytest.raises(FormatError, match="Upgrade etscope"):
+        Inspector.open(described(side(), version=99))
+
+
+def test_a_bad_limit_is_named_as_the_caller_gave_it(cli):
+    assert "--min-share: -1.0 is not a fraction" in cli("diff", "a", "b", "--min-share", "-1", status=2).err
+    with pytest.raises(UsageError, match="^min_share"):
+        etscope.diff("a", "b", min_share=-1)
+
+
+@pytest.mark.parametrize(
+    "flags, unused",
+    [
+        (["--clock-hz", "1e9"], ["--clock-hz"]),
+        (["--clock-hz", "1e9", "--ticks", "cycles"], []),
+        (["--top", "3", "--format", "junit"], ["--top"]),
+        (["--top", "3", "--warmup", "1", "--layer-threshold", "0.3"], []),
+        (["--layer-threshold", "0.3", "--ticks", "cycles"], ["--layer-threshold"]),
+        (["--debug-buffer", stored("conv_xnnpack") / "debug.bin"], ["--debug-buffer"]),
+    ],
+)
+def test_flags_that_do_nothing_to_captures_get_a_note(cli, side, flags, unused):
+    capture = side(noise=0)
+    notes = cli("diff", capture, capture, *flags).err.splitlines()
+    assert [note.partition(" has no effect")[0] for note in notes] == [f"Note: {flag}" for flag in unused]
+
+
+def test_flags_for_reading_captures_do_nothing_to_two_baselines(cli, side, tmp_path):
+    capture = side()
+    baseline = tmp_path / "base.json"
+    etscope.save_baseline(capture, baseline)
+    flags = ["--warmup", "0", "--pte", capture / "model.pte", "--salvage", "--format", "json"]
+    notes = cli("diff", baseline, baseline, *flags).json["notes"]
+    assert [note.partition(" has no effect")[0] for note in notes] == ["--warmup", "--pte", "--salvage"]
+    assert cli("diff", baseline, capture, *flags).json["notes"] == []
