@@ -1,5 +1,7 @@
 """The values that a trace logged: scalars from the trace itself, tensors from the debug buffer."""
 
+from math import prod
+
 from etscope.errors import Damage
 from etscope.etdump.trace import Trace, ValueKind
 from etscope.files.blob import Blob
@@ -11,23 +13,29 @@ LoggedValue = TensorData | int | float | bool | None
 
 def logged_value(trace: Trace, row: int, buffer: Blob | None) -> LoggedValue:
     """Row `row` of `trace.debug`; None for a tensor whose bytes are not all in `buffer`."""
-    debug = trace.debug
-    kind, integer = debug.kind[row], int(debug.integer[row])
+    kind = trace.debug.kind[row]
     if kind == ValueKind.NULL:
         return None
-    if kind in (ValueKind.INT, ValueKind.BOOL):
-        return integer if kind == ValueKind.INT else bool(integer)
+    if kind == ValueKind.INT:
+        return int(trace.debug.integer[row])
+    if kind == ValueKind.BOOL:
+        return bool(trace.debug.integer[row])
     if kind in (ValueKind.FLOAT, ValueKind.DOUBLE):
-        return float(debug.real[row])
-    dtype, shape = dtypes.from_code(int(debug.dtype[row])), trace.shape(debug.sizes[row])
+        return float(trace.debug.real[row])
+    return _logged_tensor(trace, row, buffer)
+
+
+def _logged_tensor(trace: Trace, row: int, buffer: Blob | None) -> TensorData | None:
+    dtype = dtypes.from_code(int(trace.debug.dtype[row]))
+    shape = trace.shape(trace.debug.sizes[row])
     if 0 in shape:
-        return TensorData(dtype, shape, dense_strides(shape), memoryview(b""))
-    if buffer is None or integer < 0:
+        return TensorData(dtype=dtype, shape=shape, strides=dense_strides(shape), data=memoryview(b""))
+    offset = int(trace.debug.integer[row])
+    size = prod(shape) * dtype.itemsize
+    if buffer is None or offset < 0 or offset + size > len(buffer.data):
         return None
-    stored = buffer.data[integer : integer + trace.tensor_type(row).nbytes]
-    if len(stored) < trace.tensor_type(row).nbytes:
-        return None
+    strides = trace.shape(trace.debug.strides[row]) or dense_strides(shape)
     try:
-        return TensorData(dtype, shape, trace.shape(debug.strides[row]) or dense_strides(shape), stored)
-    except Damage:
+        return TensorData(dtype=dtype, shape=shape, strides=strides, data=buffer.data[offset : offset + size])
+    except Damage:  # Its strides reach past the bytes that were logged.
         return None

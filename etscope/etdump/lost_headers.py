@@ -8,94 +8,166 @@ import mmap
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
 from etscope.errors import Damage
-from etscope.etdump import trace as names
+from etscope.etdump import slots
+from etscope.etdump.reader import promised_size
+from etscope.etdump.trace import INSTRUCTION_CALLS, NATIVE_PREFIX
 from etscope.flatbuffer.columns import Buffer, Tables
+from etscope.flatbuffer.wire import LENGTH_BYTES, MAX_BYTES, REFERENCE_BYTES, vtable_bytes
 
-_Slots = dict[int, int]  # A field's slot, and its offset in the table.
-_TIMES = {6: 4, 7: 12}
-_TIMING_HEADER_BYTES, _MAX_HEADERS = 20, 64
-_RUNTIME_NAMES = (*names.INSTRUCTION_CALLS, names.NATIVE_PREFIX, "Method::", "Program::")
+_Offsets = dict[int, int]  # Each field's offset in its table, by slot.
+
+# Where the runtime's writer puts fields.
+_FIRST_FIELD = 4  # Behind the table's distance to its header.
+_TIMES = {slots.ProfileEvent.START: 4, slots.ProfileEvent.END: 12}
+_RUNTIME_TIMINGS = (  # A field at its default is left out, and the rest move up.
+    _TIMES | {slots.ProfileEvent.CHAIN: 20, slots.ProfileEvent.INSTRUCTION: 24, slots.ProfileEvent.NAME: 28},
+    _TIMES | {slots.ProfileEvent.INSTRUCTION: 20, slots.ProfileEvent.NAME: 24},
+    _TIMES | {slots.ProfileEvent.NAME: 20},
+)
+_DELEGATE_TIMING = _TIMES | {slots.ProfileEvent.INSTRUCTION: 20, slots.ProfileEvent.METADATA: 28}
+_DELEGATE_ID_OFFSET = 24  # A name or a number.
+_EVENT_LIST_OFFSETS = (16, 12, 8)  # In a block: the last of four, three or two fields.
+_LOGGED_VALUE_OFFSET = 8  # In a debug event, as its last field.
+_RIGHT_BEHIND = REFERENCE_BYTES  # A reference to whatever follows it.
+_MAX_METADATA_DISTANCE = 12  # A delegate's metadata follows its event, after any padding.
+
+_TIMING_HEADER_BYTES = vtable_bytes(slots.ProfileEvent.END + 1)  # No other kind of event has as many slots.
+_LARGEST_TABLE_BYTES = 32
+_BLOCK_TABLE_BYTES = 24  # With room for all of a block's fields.
+_BLOCK_NAME_BYTES = 16  # With room for "Execute" or "Default", and its length.
+
+_RUNTIME_NAMES = (*INSTRUCTION_CALLS, NATIVE_PREFIX, "Method::", "Program::")
+_MAX_LOST_HEADERS = 64  # A sound trace has only a few.
+_SAMPLE_TABLES = 50  # Of those that share a header, so many are examined.
+_SAMPLE_TEXT_BYTES = 200
+_MAX_EVENT_TICKS = 1 << 40  # 18 minutes in nanoseconds. Fields that are further apart are not a start and an end.
+_ALTERED = "it is altered as well as cut short"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remains:
+    """The blocks of a damaged trace that may be readable."""
+
+    data: memoryview
+    blocks: np.ndarray  # Their positions in `data`.
+    original_count: int
 
 
 def is_cut(data: memoryview) -> bool:
-    return data[8:12] == b"ED00" and len(data) < int.from_bytes(data[:4], "little") + 4 <= 1 << 31
+    return len(data) < promised_size(data) <= MAX_BYTES + 1
 
 
-class Mender:
-    """`data` is the trace at its full length, with zeros where it was cut. Raises Damage."""
+def mend(cut: memoryview) -> Remains:
+    """The trace at its full length with its headers put back, and the blocks before the cut. Raises Damage."""
+    return _Mender(cut).mend()
 
+
+class _Mender:
     def __init__(self, cut: memoryview) -> None:
         self._end = len(cut)
         try:  # Pages that are never touched cost nothing.
-            self.data = memoryview(mmap.mmap(-1, int.from_bytes(cut[:4], "little") + 4, access=mmap.ACCESS_COPY))
+            self._data = memoryview(mmap.mmap(-1, promised_size(cut), access=mmap.ACCESS_COPY))
         except OSError:
             raise Damage("the length that it claims is too large") from None
-        self.data[: self._end] = cut
-        self._buffer = Buffer(self.data[: self._end])
+        self._data[: self._end] = cut
+        self._kept = Buffer(self._data[: self._end])
+        self._whole = Buffer(self._data)  # Only this one reaches the restored headers.
 
-    def mend(self) -> tuple[np.ndarray, int]:
-        """Returns the blocks that lie wholly before the cut, and how many there were in all."""
-        buffer, whole = self._buffer, Buffer(self.data)
-        root = buffer.follow(np.array([4]))
-        self._restore(root, lambda _: {1: 4})
-        vectors, lengths = Tables(whole, root).vectors(1, 4)
-        blocks = buffer.follow(buffer.items(vectors, lengths, 4))
-        blocks = blocks[blocks + 24 < self._end]
-        blocks = blocks[buffer.follow(blocks + 4) + 16 < self._end]  # A block's name is written first, so it lies last.
+    def mend(self) -> Remains:
+        root = self._kept.follow(np.array([slots.SIZE_PREFIX_BYTES]))
+        self._restore(root, lambda _: {slots.Root.BLOCKS: _FIRST_FIELD})
+        all_blocks = self._listed(root, slots.Root.BLOCKS)
+
+        blocks = all_blocks[all_blocks + _BLOCK_TABLE_BYTES < self._end]
+        names = self._kept.follow(blocks + _FIRST_FIELD)  # A block's name is written first, so it lies last.
+        blocks = blocks[names + _BLOCK_NAME_BYTES < self._end]
         self._restore(blocks, self._block_fields)
-        vectors, counts = Tables(whole, blocks).vectors(3, 4)
-        events = buffer.follow(buffer.items(vectors, counts, 4))
 
-        def event_fields(sample: np.ndarray) -> _Slots:
-            held = buffer.follow(sample + 4)
-            return {0: 4} if (whole.read("<u2", held - buffer.read("<i4", held)) == _TIMING_HEADER_BYTES).all() else {}
+        events = self._listed(blocks, slots.Block.EVENTS)
+        self._restore(self._contents(events), self._timing_fields)
+        self._restore(events, self._event_fields)
+        return Remains(data=self._data, blocks=blocks, original_count=len(all_blocks))
 
-        self._restore(buffer.follow(events + 4), self._timing_fields)  # An event of any kind has one field.
-        self._restore(events, event_fields)
-        return blocks, int(lengths[0])
+    def _listed(self, tables: np.ndarray, slot: int) -> np.ndarray:
+        vectors, lengths = Tables(self._whole, tables).vectors(slot)
+        return self._kept.listed_tables(vectors, lengths)
 
-    def _restore(self, tables: np.ndarray, fields_of: Callable[[np.ndarray], _Slots]) -> None:
-        headers = tables - self._buffer.read("<i4", tables)
+    def _contents(self, events: np.ndarray) -> np.ndarray:
+        """An event of any kind has one field."""
+        return self._kept.follow(events + _FIRST_FIELD)
+
+    def _restore(self, tables: np.ndarray, fields_of: Callable[[np.ndarray], _Offsets]) -> None:
+        """Write the lost headers of `tables`. `fields_of` works one out from a sample of the tables that share it."""
+        headers = self._kept.vtables_of(tables)
         if headers.min(initial=0) < 0:
-            raise Damage("it is altered as well as cut short")
-        lost = np.unique(headers[headers + 20 > self._end])
-        if len(lost) > _MAX_HEADERS:
-            raise Damage("it is altered as well as cut short")
+            raise Damage(_ALTERED)
+        lost = np.unique(headers[headers + _TIMING_HEADER_BYTES > self._end])
+        if len(lost) > _MAX_LOST_HEADERS:
+            raise Damage(_ALTERED)
         for header in lost.tolist():
-            fields = fields_of(tables[headers == header][:50])
+            fields = fields_of(tables[headers == header][:_SAMPLE_TABLES])
             offsets = [fields.get(slot, 0) for slot in range(max(fields, default=-1) + 1)]
-            with suppress(struct.error):
-                struct.pack_into(f"<{len(offsets) + 2}H", self.data, header, 4 + 2 * len(offsets), 32, *offsets)
+            words = [vtable_bytes(len(offsets)), _LARGEST_TABLE_BYTES, *offsets]
+            with suppress(struct.error):  # It lies outside the file, so reading its tables will fail.
+                struct.pack_into(f"<{len(words)}H", self._data, header, *words)
 
-    def _block_fields(self, sample: np.ndarray) -> _Slots:
+    def _block_fields(self, sample: np.ndarray) -> _Offsets:
         """The list of events comes last in a block, and lies right behind it."""
-        at = next((at for at in (16, 12, 8) if (self._buffer.read("<u4", sample + at) == 4).all()), None)
-        return {0: 4} if at is None else {0: 4, 3: at}
+        for offset in _EVENT_LIST_OFFSETS:
+            if (self._kept.read("<u4", sample + offset) == _RIGHT_BEHIND).all():
+                return {slots.Block.NAME: _FIRST_FIELD, slots.Block.EVENTS: offset}
+        return {slots.Block.NAME: _FIRST_FIELD}
 
-    def _timing_fields(self, sample: np.ndarray) -> _Slots:
-        """Empty if these are not timing events."""
-        for fields in (_TIMES | {1: 20, 2: 24, 0: 28}, _TIMES | {2: 20, 0: 24}, _TIMES | {0: 20}):
-            named = sum(self._text(at + fields[0]).startswith(_RUNTIME_NAMES) for at in sample.tolist())
-            if 2 * named > len(sample):
-                return fields
-        # A logged value's table is short, and the table of its content follows at once.
-        next_header = sample + 12 - self._buffer.read("<i4", sample + 12)
-        if ((self._buffer.read("<u4", sample + 8) == 4) & (next_header >= 0) & (next_header < len(self.data))).all():
-            return {}
-        start, end, metadata = (
-            self._buffer.read(kind, sample + at) for kind, at in (("<i8", 4), ("<i8", 12), ("<u4", 28))
-        )
-        sound_times = (start >= 0) & (start <= end) & (end - start < 1 << 40) & (sample % 8 == 4)
-        if (sound_times & (metadata > 0) & (metadata <= 12)).all():
-            return _TIMES | {2: 20, 4 if all(self._text(at + 24) for at in sample.tolist()) else 3: 24, 5: 28}
+    def _event_fields(self, sample: np.ndarray) -> _Offsets:
+        """Empty unless these events hold timings, which are all that is salvaged."""
+        header_sizes = self._whole.read("<u2", self._kept.vtables_of(self._contents(sample)))
+        if (header_sizes == _TIMING_HEADER_BYTES).all():
+            return {slots.Event.PROFILE: _FIRST_FIELD}
         return {}
 
+    def _timing_fields(self, sample: np.ndarray) -> _Offsets:
+        """Empty if these are not timings."""
+        for fields in _RUNTIME_TIMINGS:
+            names = self._texts(sample + fields[slots.ProfileEvent.NAME])
+            if sum(name.startswith(_RUNTIME_NAMES) for name in names) > len(sample) / 2:
+                return fields
+        if self._are_logged_values(sample) or not self._are_delegate_timings(sample):
+            return {}
+        by_name = all(self._texts(sample + _DELEGATE_ID_OFFSET))
+        id_slot = slots.DelegateId.NAME if by_name else slots.DelegateId.NUMBER
+        return _DELEGATE_TIMING | {id_slot: _DELEGATE_ID_OFFSET}
+
+    def _are_logged_values(self, sample: np.ndarray) -> bool:
+        """A debug event's table is short, and the table of its value follows at once."""
+        references = sample + _LOGGED_VALUE_OFFSET
+        value_headers = self._kept.vtables_of(references + _RIGHT_BEHIND)
+        follows = self._kept.read("<u4", references) == _RIGHT_BEHIND
+        return bool((follows & (value_headers >= 0) & (value_headers < len(self._data))).all())
+
+    def _are_delegate_timings(self, sample: np.ndarray) -> bool:
+        start_positions = sample + _TIMES[slots.ProfileEvent.START]
+        start = self._kept.read("<i8", start_positions)
+        end = self._kept.read("<i8", sample + _TIMES[slots.ProfileEvent.END])
+        metadata = self._kept.read("<u4", sample + _DELEGATE_TIMING[slots.ProfileEvent.METADATA])
+        aligned = start_positions % start.itemsize == 0
+        sound_times = (start >= 0) & (start <= end) & (end - start < _MAX_EVENT_TICKS)
+        metadata_follows = (metadata > 0) & (metadata <= _MAX_METADATA_DISTANCE)
+        return bool((aligned & sound_times & metadata_follows).all())
+
+    def _texts(self, references: np.ndarray) -> list[str]:
+        return [self._text(reference) for reference in references.tolist()]
+
     def _text(self, reference: int) -> str:
-        at = reference + int.from_bytes(self.data[reference : reference + 4], "little")
-        length = int.from_bytes(self.data[at : at + 4], "little")
-        text = bytes(self.data[at + 4 : at + 4 + min(length, 200)]).decode("ascii", "replace")
-        return text if at + 4 + length < self._end and text.isprintable() and self.data[at + 4 + length] == 0 else ""
+        """The start of the string that `reference` points at; empty if no whole, printable string is there."""
+        position = reference + int.from_bytes(self._data[reference : reference + REFERENCE_BYTES], "little")
+        start = position + LENGTH_BYTES
+        length = int.from_bytes(self._data[position:start], "little")
+        if start + length >= self._end or self._data[start + length] != 0:
+            return ""
+        text = str(self._data[start : start + min(length, _SAMPLE_TEXT_BYTES)], "ascii", "replace")
+        return text if text.isprintable() else ""

@@ -2,76 +2,96 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from etscope.etdump.trace import Allocations, Allocators, Blocks, DebugValues, ProfileEvents, Trace, concatenate
 
 _Item = TypeVar("_Item")
+_InBlocks = TypeVar("_InBlocks", ProfileEvents, DebugValues, Allocations, Allocators)
 
 
 def merge(name: str, traces: Sequence[Trace]) -> Trace:
+    """The blocks of all of `traces`, in order."""
     if len(traces) == 1:
         return traces[0]
-    strings: dict[bytes, int] = {}
-    shapes: dict[tuple[int, ...], int] = {}
-    moved, blocks, events = [], 0, 0
-    for trace in traces:
-        text, shape = _recoding(trace.strings, strings), _recoding(trace.shapes, shapes)
-        profile, debug = trace.profile, trace.debug
-        moved.append(
-            Trace(
-                name,
-                blocks=replace(trace.blocks, name=text[trace.blocks.name]),
-                profile=replace(
-                    profile, block=profile.block + blocks, name=text[profile.name], metadata=text[profile.metadata]
-                ),
-                debug=replace(
-                    debug,
-                    block=debug.block + blocks,
-                    before=debug.before + events,
-                    name=text[debug.name],
-                    sizes=shape[debug.sizes],
-                    strides=shape[debug.strides],
-                ),
-                allocations=replace(trace.allocations, block=trace.allocations.block + blocks),
-                allocators=Allocators(trace.allocators.block + blocks, text[trace.allocators.name]),
-            )
-        )
-        blocks, events = blocks + len(trace.blocks.name), events + len(profile.name)
+    joint = _JointNumbering()
+    parts = [joint.renumber(trace) for trace in traces]
     return Trace(
-        name,
-        list(strings),
-        list(shapes),
-        concatenate(Blocks, [trace.blocks for trace in moved]),
-        concatenate(ProfileEvents, [trace.profile for trace in moved]),
-        concatenate(DebugValues, [trace.debug for trace in moved]),
-        concatenate(Allocations, [trace.allocations for trace in moved]),
-        concatenate(Allocators, [trace.allocators for trace in moved]),
+        name=name,
+        strings=list(joint.strings),
+        shapes=list(joint.shapes),
+        blocks=concatenate(Blocks, [part.blocks for part in parts]),
+        profile=concatenate(ProfileEvents, [part.profile for part in parts]),
+        debug=concatenate(DebugValues, [part.debug for part in parts]),
+        allocations=concatenate(Allocations, [part.allocations for part in parts]),
+        allocators=concatenate(Allocators, [part.allocators for part in parts]),
     )
+
+
+class _JointNumbering:
+    """Numbers the strings, shapes, blocks and profile events of each trace after those of the traces before it."""
+
+    def __init__(self) -> None:
+        self.strings: dict[bytes, int] = {}
+        self.shapes: dict[tuple[int, ...], int] = {}
+        self._block_count = 0
+        self._event_count = 0
+
+    def renumber(self, trace: Trace) -> Trace:
+        string_code = _recoding(trace.strings, self.strings)
+        shape_code = _recoding(trace.shapes, self.shapes)
+        first_block = self._block_count
+        first_event = self._event_count
+        self._block_count += len(trace.blocks.name)
+        self._event_count += len(trace.profile.name)
+        return Trace(
+            name=trace.name,
+            blocks=replace(trace.blocks, name=string_code[trace.blocks.name]),
+            profile=replace(
+                trace.profile,
+                block=trace.profile.block + first_block,
+                name=string_code[trace.profile.name],
+                metadata=string_code[trace.profile.metadata],
+            ),
+            debug=replace(
+                trace.debug,
+                block=trace.debug.block + first_block,
+                before=trace.debug.before + first_event,
+                name=string_code[trace.debug.name],
+                sizes=shape_code[trace.debug.sizes],
+                strides=shape_code[trace.debug.strides],
+            ),
+            allocations=replace(trace.allocations, block=trace.allocations.block + first_block),
+            allocators=Allocators(block=trace.allocators.block + first_block, name=string_code[trace.allocators.name]),
+        )
+
+
+def _recoding(items: list[_Item], codes: dict[_Item, int]) -> np.ndarray:
+    """Old code to new, adding to `codes`. The last entry keeps -1 as -1."""
+    new_codes = [codes.setdefault(item, len(codes)) for item in items]
+    return np.array([*new_codes, -1], np.int32)
 
 
 def select_blocks(trace: Trace, kept: np.ndarray) -> Trace:
     """The blocks for which the mask `kept` is true."""
-
-    def rows(columns: Any) -> Any:
-        chosen = type(columns)(*(column[kept[columns.block]] for column in vars(columns).values()))
-        return replace(chosen, block=(np.cumsum(kept) - 1)[chosen.block])
-
-    debug = rows(trace.debug)
-    debug.before = np.concatenate([[0], np.cumsum(kept[trace.profile.block])])[debug.before]
-    blocks = Blocks(trace.blocks.name[kept], trace.blocks.bundled_input[kept])
+    debug = _rows_in(trace.debug, kept)
+    kept_events_before = np.concatenate([[0], np.cumsum(kept[trace.profile.block])])
     return replace(
         trace,
-        blocks=blocks,
-        profile=rows(trace.profile),
-        debug=debug,
-        allocations=rows(trace.allocations),
-        allocators=rows(trace.allocators),
+        blocks=Blocks(name=trace.blocks.name[kept], bundled_input=trace.blocks.bundled_input[kept]),
+        profile=_rows_in(trace.profile, kept),
+        debug=replace(debug, before=kept_events_before[debug.before]),
+        allocations=_rows_in(trace.allocations, kept),
+        allocators=_rows_in(trace.allocators, kept),
     )
 
 
-def _recoding(items: list[_Item], codes: dict[_Item, int]) -> np.ndarray:
-    """Old code to new. The last entry keeps -1 as -1."""
-    return np.array([*(codes.setdefault(item, len(codes)) for item in items), -1], np.int32)
+def _rows_in(columns: _InBlocks, kept: np.ndarray) -> _InBlocks:
+    """The rows of the kept blocks, with those blocks numbered from 0."""
+    rows = kept[columns.block]
+    chosen = {name: column[rows] for name, column in vars(columns).items()}
+    new_block = np.cumsum(kept) - 1
+    chosen["block"] = new_block[chosen["block"]]
+    return replace(columns, **chosen)

@@ -1,11 +1,12 @@
 """Recover the intact blocks of a damaged trace."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
 
 from etscope.errors import Damage, FormatError
-from etscope.etdump.lost_headers import Mender, is_cut
+from etscope.etdump.lost_headers import Remains, is_cut, mend
 from etscope.etdump.merge import merge
 from etscope.etdump.reader import block_tables, read_blocks, read_trace
 from etscope.etdump.trace import Trace
@@ -13,34 +14,51 @@ from etscope.files.blob import Blob
 from etscope.files.kinds import Kind, require
 from etscope.flatbuffer.columns import Buffer, Tables
 
-_MAX_FAILURES = 200
+_MAX_FAILURES = 200  # Each may have read much of the file, so this bounds the time that salvage takes.
+
+_log = logging.getLogger(__name__)
 
 
 def salvage_trace(blob: Blob) -> Trace:
+    blob.require_unchanged()
     require(blob, Kind.TRACE)
     try:
         return read_trace(blob)
     except FormatError as error:
-        failure = error
-    data, cut = blob.data, is_cut(blob.data)
+        cause = error.cause
+    was_cut = is_cut(blob.data)
+    remains = _find_blocks(blob.data, was_cut=was_cut)
+    pieces = _read_intact(blob.name, remains, skip_unknown=was_cut)
+    intact_count = sum(len(piece.blocks.name) for piece in pieces)
+    _log.debug("%s: salvaged %d of %d blocks", blob.name, intact_count, remains.original_count)
+    if not intact_count:
+        raise FormatError(blob.name, f"{cause}. No run in it is intact", "Copy or capture it again.")
+    return replace(merge(blob.name, pieces), lost_blocks=remains.original_count - intact_count, was_cut=was_cut)
+
+
+def _find_blocks(data: memoryview, *, was_cut: bool) -> Remains:
     try:
-        if cut:
-            mender = Mender(data)
-            data, (positions, count) = mender.data, mender.mend()
-        else:
-            positions = block_tables(Buffer(data)).positions
-            count = len(positions)
+        if was_cut:
+            return mend(data)
+        blocks = block_tables(Buffer(data)).positions
     except Damage:
-        positions, count = np.zeros(0, np.int64), 0
-    pieces, pending, failures = list[Trace](), [positions[np.sort(np.unique(positions, return_index=True)[1])]], 0
-    while pending and failures < _MAX_FAILURES:  # Halve each group that fails, down to single blocks.
+        blocks = np.zeros(0, np.int64)
+    return Remains(data=data, blocks=blocks, original_count=len(blocks))
+
+
+def _read_intact(name: str, remains: Remains, *, skip_unknown: bool) -> list[Trace]:
+    """Read all the blocks at once, and halve each group that fails, down to single blocks. Order is kept."""
+    _, first_mentions = np.unique(remains.blocks, return_index=True)  # Damage may list a block twice.
+    pending = [remains.blocks[np.sort(first_mentions)]]
+    pieces = []
+    failures = 0
+    while pending and failures < _MAX_FAILURES:
         group = pending.pop()
         try:
-            pieces.append(read_blocks(blob.name, Tables(Buffer(data), group), skip_unknown=cut))
+            pieces.append(read_blocks(name, Tables(Buffer(remains.data), group), skip_unknown=skip_unknown))
         except Damage:
             failures += 1
-            pending += [group[len(group) // 2 :], group[: len(group) // 2]] if len(group) > 1 else []
-    trace = merge(blob.name, pieces) if pieces else Trace(blob.name)
-    if not len(trace.blocks.name):
-        raise FormatError(blob.name, f"{failure.cause}. No run in it is intact", "Copy or capture it again.")
-    return replace(trace, lost_blocks=count - len(trace.blocks.name), was_cut=cut)
+            if len(group) > 1:
+                middle = len(group) // 2
+                pending += [group[middle:], group[:middle]]
+    return pieces

@@ -11,10 +11,16 @@ from etscope.tensors import dtypes
 from etscope.tensors.data import TensorType
 
 # The names that the runtime gives its own blocks and events.
-RUN_BLOCK, LOAD_BLOCK = "Execute", "Default"
-WHOLE_RUN, LOAD_METHOD, INIT_METHOD = "Method::execute", "Program::load_method", "Method::init"
-OPERATOR_CALL, DELEGATE_CALL = "OPERATOR_CALL", "DELEGATE_CALL"
-JUMP_CALL, MOVE_CALL, FREE_CALL = "JF_CALL", "MOVE_CALL", "FREE_CALL"
+RUN_BLOCK = "Execute"
+LOAD_BLOCK = "Default"
+WHOLE_RUN = "Method::execute"
+LOAD_METHOD = "Program::load_method"
+INIT_METHOD = "Method::init"
+OPERATOR_CALL = "OPERATOR_CALL"
+DELEGATE_CALL = "DELEGATE_CALL"
+JUMP_CALL = "JF_CALL"
+MOVE_CALL = "MOVE_CALL"
+FREE_CALL = "FREE_CALL"
 INSTRUCTION_CALLS = (OPERATOR_CALL, DELEGATE_CALL, JUMP_CALL, MOVE_CALL, FREE_CALL)
 NATIVE_PREFIX = "native_call_"
 FOLDED_SUFFIX = " (folded)"  # The reference runtime computed this instruction once, at load.
@@ -29,6 +35,8 @@ class Origin(IntEnum):
 
 
 class ValueKind(IntEnum):
+    """The format's own numbers. Scalars come before tensors."""
+
     NULL = 0
     INT = 1
     BOOL = 2
@@ -45,6 +53,8 @@ def _column(dtype: str) -> Any:
 
 @dataclass
 class ProfileEvents:
+    """One row per timed span, in the order written: a child comes before its parent."""
+
     block: np.ndarray = _column("i4")
     name: np.ndarray = _column("i4")
     origin: np.ndarray = _column("i1")
@@ -89,6 +99,8 @@ class Allocators:
 
 @dataclass
 class Blocks:
+    """One row per run, or load of a method. The `block` column of the other tables is an index into these."""
+
     name: np.ndarray = _column("i4")
     bundled_input: np.ndarray = _column("i4")
 
@@ -110,10 +122,12 @@ class Trace:
         return self.strings[code].decode("utf-8", "replace") if code >= 0 else ""
 
     def is_tensor(self) -> np.ndarray:
+        """For each row of `debug`."""
         return self.debug.kind >= ValueKind.TENSOR
 
     def tensor_type(self, row: int) -> TensorType:
-        return TensorType(dtypes.from_code(int(self.debug.dtype[row])).name, self.shape(self.debug.sizes[row]))
+        dtype = dtypes.from_code(int(self.debug.dtype[row]))
+        return TensorType(dtype.name, self.shape(self.debug.sizes[row]))
 
     def shape(self, code: int) -> tuple[int, ...]:
         return self.shapes[code] if code >= 0 else ()
@@ -124,7 +138,9 @@ Columns = TypeVar("Columns", ProfileEvents, DebugValues, Allocations, Allocators
 
 def concatenate(kind: type[Columns], parts: Sequence[Columns]) -> Columns:
     joined = kind()
-    for column in fields(kind) if parts else ():
+    if not parts:
+        return joined
+    for column in fields(kind):
         pieces = [getattr(part, column.name) for part in parts]
         setattr(joined, column.name, np.concatenate(pieces, dtype=column.metadata["dtype"], casting="unsafe"))
     return joined
@@ -133,10 +149,11 @@ def concatenate(kind: type[Columns], parts: Sequence[Columns]) -> Columns:
 def from_rows(kind: type[Columns], rows: Sequence[tuple[Any, ...]]) -> Columns:
     """Columns from tuples that follow the order of `kind`'s fields."""
     table = np.array(rows, dtype=[(column.name, column.metadata["dtype"]) for column in fields(kind)])
-    return kind(*(np.ascontiguousarray(table[column.name]) for column in fields(kind)))
+    return kind(**{column.name: np.ascontiguousarray(table[column.name]) for column in fields(kind)})
 
 
 def rows_of(block_column: np.ndarray, block: int) -> range:
     """The rows that belong to one block."""
-    first, last = np.searchsorted(block_column, np.array([block, block + 1], block_column.dtype))
-    return range(first, last)
+    bounds = np.array([block, block + 1], block_column.dtype)  # With another dtype, numpy would convert the column.
+    first, end = np.searchsorted(block_column, bounds)
+    return range(first, end)

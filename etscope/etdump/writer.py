@@ -1,215 +1,212 @@
-"""Encode a Trace as an ETDump, a column at a time.
-
-Every table of a type has all of its fields, so that one header (vtable) serves them and they form a numpy array.
-Offsets in a FlatBuffer point forward, so each part is laid down before the parts that it refers to.
-"""
+"""Encode a Trace as an ETDump, a column at a time."""
 
 import numpy as np
 
 from etscope.errors import UsageError
+from etscope.etdump import slots
 from etscope.etdump.trace import Origin, Trace, ValueKind
+from etscope.flatbuffer.column_writer import REFERENCE, ColumnWriter, Pool, TableGroup, TableLists
+from etscope.flatbuffer.wire import MAX_BYTES
 
-_MAX_BYTES = (1 << 31) - 1
-
-
-class _Encoder:
-    def __init__(self) -> None:
-        self.parts: list[np.ndarray] = []
-        self.size = 0
-
-    def add(self, part: np.ndarray, *, skew: int = 0) -> int:
-        """Lay `part` down `skew` bytes past a multiple of 8, and return its position."""
-        padding = np.zeros((skew - self.size) % 8, np.uint8)
-        self.parts += [padding, part]
-        self.size += len(padding) + part.nbytes
-        return self.size - part.nbytes
-
-    def vectors(self, lengths: np.ndarray) -> tuple[np.ndarray, "_References"]:
-        """Lists of references: the position of each list, and all their items in order."""
-        words = np.zeros(len(lengths) + int(lengths.sum()), "<u4")
-        heads = np.cumsum(lengths + 1) - lengths - 1
-        words[heads] = lengths
-        start, items = self.add(words), np.delete(np.arange(len(words)), heads)
-        return start + 4 * heads, _References(words, items, start + 4 * items)
-
-    def pool(self, items: list[bytes], itemsize: int) -> np.ndarray:
-        """Strings or lists of scalars, and an empty one after them for the code -1."""
-        chunks = [
-            (len(item) // itemsize).to_bytes(4, "little") + item + bytes(8 - (len(item) + 4) % 8)
-            for item in [*items, b""]
-        ]
-        sizes = np.array([len(chunk) for chunk in chunks])
-        return self.add(np.frombuffer(b"".join(chunks), np.uint8), skew=4) + np.cumsum(sizes) - sizes
-
-
-class _References:
-    def __init__(self, array: np.ndarray, indices: np.ndarray | slice, positions: np.ndarray) -> None:
-        self._array, self._indices, self._positions = array, indices, positions
-
-    def point_at(self, targets: np.ndarray) -> None:
-        self._array[self._indices] = targets - self._positions
-
-
-class _Tables:
-    """`fields` maps a slot to its type; "<u4" is a reference."""
-
-    def __init__(self, encoder: _Encoder, count: int, fields: dict[int, str]) -> None:
-        widest_first = sorted(fields, key=lambda slot: -np.dtype(fields[slot]).itemsize)
-        dtype = np.dtype([("vtable", "<i4"), *((str(slot), fields[slot]) for slot in widest_first)], align=True)
-        self._offsets = {slot: dtype.fields[str(slot)][1] for slot in fields}  # type: ignore[index]
-        slots = [self._offsets.get(slot, 0) for slot in range(max(fields) + 1)]
-        vtable = encoder.add(np.array([4 + 2 * len(slots), dtype.itemsize, *slots], "<u2"))
-        self._rows = np.zeros(count, dtype)
-        self.positions = encoder.add(self._rows) + dtype.itemsize * np.arange(count)
-        self._rows["vtable"] = self.positions - vtable
-
-    def set(self, slot: int, values: np.ndarray) -> "_Tables":
-        self._rows[str(slot)] = values
-        return self
-
-    def point(self, slot: int, targets: np.ndarray) -> None:
-        self._rows[str(slot)] = targets - self.positions - self._offsets[slot]
-
-
-_Pending = list[tuple[_Tables, int, np.ndarray]]  # References to a pool that is not laid down yet, with their codes.
+_HEADER = np.dtype([("size", "<u4"), ("root", "<u4"), ("identifier", "S4")])
+_CONTENT_SLOTS = {
+    ValueKind.TENSOR: slots.Value.TENSOR,
+    ValueKind.TENSOR_LIST: slots.Value.TENSOR_LIST,
+    **{kind: field.slot for kind, field in slots.SCALAR_FIELDS.items()},
+}
 
 
 def encode_trace(trace: Trace) -> bytes:
     """Size-prefixed, as the C++ runtime writes it."""
-    encoder, strings, shapes = _Encoder(), _Pending(), _Pending()
-    header = np.frombuffer(bytearray(b"\0\0\0\0\0\0\0\0ED00"), "<u4")
-    encoder.add(header)
-    root = _Tables(encoder, 1, {0: "<u4", 1: "<u4"})
-    count = len(trace.blocks.name)
-    block_list, block_items = encoder.vectors(np.array([count]))
-    root.point(1, block_list)
-    blocks = _Tables(encoder, count, {0: "<u4", 1: "<i4", 2: "<u4", 3: "<u4"}).set(1, trace.blocks.bundled_input)
-    block_items.point_at(blocks.positions)
-    allocator_lists, allocator_items = encoder.vectors(np.bincount(trace.allocators.block, minlength=count))
-    blocks.point(2, allocator_lists)
-    allocators = _Tables(encoder, len(trace.allocators.name), {0: "<u4"})
-    allocator_items.point_at(allocators.positions)
-    strings += [(blocks, 0, trace.blocks.name), (allocators, 0, trace.allocators.name)]
-
-    logged = np.flatnonzero(trace.debug.item == 0)
-    block_of_event = np.concatenate([trace.profile.block, trace.allocations.block, trace.debug.block[logged]])
-    sequence = np.concatenate(
-        [
-            2 * np.arange(len(trace.profile.block)) + 1,
-            np.full(len(trace.allocations.block), -1),
-            2 * trace.debug.before[logged],
-        ]
-    )
-    event_lists, event_items = encoder.vectors(np.bincount(block_of_event, minlength=count))
-    blocks.point(3, event_lists)
-    events = [
-        _Tables(encoder, size, {slot: "<u4"})
-        for slot, size in enumerate(map(len, (trace.profile.block, trace.allocations.block, logged)))
-    ]
-    event_items.point_at(np.concatenate([each.positions for each in events])[np.lexsort((sequence, block_of_event))])
-    events[0].point(0, _profile_events(encoder, trace, strings))
-    allocations = _Tables(encoder, len(trace.allocations.size), {0: "<i4", 1: "<i8"})
-    events[1].point(1, allocations.set(0, trace.allocations.allocator).set(1, trace.allocations.size).positions)
-    events[2].point(2, _debug_events(encoder, trace, logged, strings, shapes))
-
-    for pending, items, itemsize in (
-        (shapes, [np.array(shape, "<i8").tobytes() for shape in trace.shapes], 8),
-        (strings, trace.strings, 1),
-    ):
-        positions = encoder.pool(items, itemsize)
-        for tables, slot, codes in pending:
-            tables.point(slot, positions[codes])
-    if encoder.size > _MAX_BYTES:
-        raise UsageError(
-            trace.name, f"the trace would take {encoder.size:,} bytes, and the format ends at 2 GB", "Trace fewer runs."
-        )
-    header[:2] = encoder.size - 4, root.positions[0] - 4
-    return b"".join(part.tobytes() for part in encoder.parts)
+    return _TraceWriter(trace).encode()
 
 
-def _identified(
-    encoder: _Encoder,
-    trace: Trace,
-    origin: int,
-    names: np.ndarray,
-    name_slot: int,
-    fields: dict[int, str],
-    strings: _Pending,
-) -> _Tables:
-    """Events of one origin, each with its name or the delegate's id in the slot that suits."""
-    if origin == Origin.DELEGATE_BY_NUMBER:
-        distinct, which = np.unique(names, return_inverse=True)
-        return _Tables(encoder, len(names), fields | {3: "<i4"}).set(
-            3, np.array([int(trace.text(code)) for code in distinct], int)[which]
-        )
-    slot = name_slot if origin == Origin.RUNTIME else 4
-    if origin == Origin.RUNTIME and (names < 0).all():
-        return _Tables(encoder, len(names), fields)
-    tables = _Tables(encoder, len(names), fields | {slot: "<u4"})
-    strings.append((tables, slot, names))
-    return tables
+class _TraceWriter:
+    """Each step lays down one level of tables, then those below it, and returns where its own lie."""
 
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._writer = ColumnWriter()
+        self._strings = Pool(trace.strings, itemsize=1)
+        self._shapes = Pool([np.array(shape, "<i8").tobytes() for shape in trace.shapes], slots.SHAPE_ITEM_BYTES)
+        self._block_count = len(trace.blocks.name)
+        # The first row of each debug event. A tensor list is one event, with a row per tensor.
+        self._debug_rows = np.flatnonzero(trace.debug.item == 0)
 
-def _profile_events(encoder: _Encoder, trace: Trace, strings: _Pending) -> np.ndarray:
-    profile, positions = trace.profile, np.zeros(len(trace.profile.name), np.int64)
-    for origin in Origin:
-        rows = np.flatnonzero(profile.origin == origin)
-        fields = {1: "<i4", 2: "<i4", 6: "<i8", 7: "<i8"} | ({5: "<u4"} if origin != Origin.RUNTIME else {})
-        tables = _identified(encoder, trace, origin, profile.name[rows], 0, fields, strings)
-        tables.set(1, profile.chain[rows]).set(2, profile.instruction[rows]).set(6, profile.start[rows]).set(
-            7, profile.end[rows]
-        )
-        if 5 in fields:
-            strings.append((tables, 5, profile.metadata[rows]))
-        positions[rows] = tables.positions
-    return positions
+    def encode(self) -> bytes:
+        writer = self._writer
+        header = np.zeros(1, _HEADER)
+        writer.add(header)
+        root = TableGroup(writer, 1, {slots.Root.VERSION: "<u4", slots.Root.BLOCKS: REFERENCE})
+        block_list = TableLists(writer, np.array([self._block_count]))
+        root.point(slots.Root.BLOCKS, block_list.positions)
+        block_list.point(self._blocks())
+        self._shapes.lay_down(writer)
+        self._strings.lay_down(writer)
+        if writer.size > MAX_BYTES:
+            cause = f"the trace would take {writer.size:,} bytes, and the format ends at 2 GB"
+            raise UsageError(self._trace.name, cause, "Trace fewer runs.")
+        header["size"] = writer.size - slots.SIZE_PREFIX_BYTES
+        header["root"] = root.positions - slots.SIZE_PREFIX_BYTES
+        header["identifier"] = slots.IDENTIFIER
+        return writer.to_bytes()
 
+    def _blocks(self) -> np.ndarray:
+        fields = {
+            slots.Block.NAME: REFERENCE,
+            slots.Block.BUNDLED_INPUT: "<i4",
+            slots.Block.ALLOCATORS: REFERENCE,
+            slots.Block.EVENTS: REFERENCE,
+        }
+        blocks = TableGroup(self._writer, self._block_count, fields)
+        self._strings.refer(blocks, slots.Block.NAME, self._trace.blocks.name)
+        blocks.set(slots.Block.BUNDLED_INPUT, self._trace.blocks.bundled_input)
+        blocks.point(slots.Block.ALLOCATORS, self._allocator_lists())
+        blocks.point(slots.Block.EVENTS, self._event_lists())
+        return blocks.positions
 
-def _debug_events(
-    encoder: _Encoder, trace: Trace, logged: np.ndarray, strings: _Pending, shapes: _Pending
-) -> np.ndarray:
-    debug, positions, groups = trace.debug, np.zeros(len(logged), np.int64), []
-    for origin in Origin:
-        members = np.flatnonzero(debug.origin[logged] == origin)
-        tables = _identified(encoder, trace, origin, debug.name[logged[members]], 5, {1: "<i4", 2: "<u4"}, strings)
-        positions[members] = tables.set(1, debug.instruction[logged[members]]).positions
-        groups.append((tables, members))
-    values = _values(encoder, trace, logged, shapes)
-    for tables, members in groups:
-        tables.point(2, values[members])
-    return positions
+    def _allocator_lists(self) -> np.ndarray:
+        allocators = self._trace.allocators
+        lists = TableLists(self._writer, np.bincount(allocators.block, minlength=self._block_count))
+        tables = TableGroup(self._writer, len(allocators.name), {slots.Allocator.NAME: REFERENCE})
+        self._strings.refer(tables, slots.Allocator.NAME, allocators.name)
+        lists.point(tables.positions)
+        return lists.positions
 
+    def _event_lists(self) -> np.ndarray:
+        trace = self._trace
+        block = np.concatenate([trace.profile.block, trace.allocations.block, trace.debug.block[self._debug_rows]])
+        lists = TableLists(self._writer, np.bincount(block, minlength=self._block_count))
+        timed = TableGroup(self._writer, len(trace.profile.block), {slots.Event.PROFILE: REFERENCE})
+        allocated = TableGroup(self._writer, len(trace.allocations.block), {slots.Event.ALLOCATION: REFERENCE})
+        logged = TableGroup(self._writer, len(self._debug_rows), {slots.Event.DEBUG: REFERENCE})
 
-def _values(encoder: _Encoder, trace: Trace, logged: np.ndarray, shapes: _Pending) -> np.ndarray:
-    debug, positions = trace.debug, np.zeros(len(logged), np.int64)
-    boxes = {
-        ValueKind.INT: (3, "<i8", debug.integer),
-        ValueKind.FLOAT: (4, "<f4", debug.real),
-        ValueKind.DOUBLE: (5, "<f8", debug.real),
-        ValueKind.BOOL: (6, "u1", debug.integer),
-    }
-    for kind in map(ValueKind, np.unique(debug.kind).tolist()):
-        members = np.flatnonzero(debug.kind[logged] == kind)
-        rows = logged[members]
-        slot = boxes[kind][0] if kind in boxes else {ValueKind.TENSOR: 1, ValueKind.TENSOR_LIST: 2}.get(kind, 7)
-        values = _Tables(encoder, len(rows), {0: "i1", slot: "<u4", 7: "<u4"}).set(0, debug.kind[rows])
-        positions[members] = values.positions
-        values.point(7, _Tables(encoder, len(rows), {0: "u1"}).set(0, debug.is_output[rows]).positions)
-        if kind in boxes:
-            values.point(slot, _Tables(encoder, len(rows), {0: boxes[kind][1]}).set(0, boxes[kind][2][rows]).positions)
-        elif kind == ValueKind.TENSOR:
-            values.point(slot, _tensors(encoder, trace, rows, shapes))
-        elif kind == ValueKind.TENSOR_LIST:
-            lists = _Tables(encoder, len(rows), {0: "<u4"})
-            values.point(slot, lists.positions)
-            vectors, items = encoder.vectors(np.diff(logged, append=len(debug.kind))[members])
-            lists.point(0, vectors)
-            items.point_at(_tensors(encoder, trace, np.flatnonzero(debug.kind == kind), shapes))
-    return positions
+        # In a block, allocations come first, and each value lies just before the profile event that followed it.
+        timed_rank = 2 * np.arange(len(trace.profile.block)) + 1
+        allocated_rank = np.full(len(trace.allocations.block), -1)
+        logged_rank = 2 * trace.debug.before[self._debug_rows]
+        order = np.lexsort((np.concatenate([timed_rank, allocated_rank, logged_rank]), block))
+        lists.point(np.concatenate([timed.positions, allocated.positions, logged.positions])[order])
 
+        timed.point(slots.Event.PROFILE, self._profile_events())
+        allocated.point(slots.Event.ALLOCATION, self._allocation_events())
+        logged.point(slots.Event.DEBUG, self._debug_events())
+        return lists.positions
 
-def _tensors(encoder: _Encoder, trace: Trace, rows: np.ndarray, shapes: _Pending) -> np.ndarray:
-    debug = trace.debug
-    tensors = _Tables(encoder, len(rows), {0: "i1", 1: "<u4", 2: "<u4", 3: "<i8"})
-    shapes += [(tensors, 1, debug.sizes[rows]), (tensors, 2, debug.strides[rows])]
-    return tensors.set(0, debug.dtype[rows]).set(3, debug.integer[rows]).positions
+    def _named_events(self, origin: Origin, names: np.ndarray, name_slot: int, fields: dict[int, str]) -> TableGroup:
+        """Events of one origin: `fields`, and the runtime's name or the delegate's id in the slot that suits."""
+        if origin == Origin.DELEGATE_BY_NUMBER:
+            distinct, which = np.unique(names, return_inverse=True)
+            numbers = np.array([int(self._trace.text(code)) for code in distinct], int)
+            events = TableGroup(self._writer, len(names), fields | {slots.DelegateId.NUMBER: "<i4"})
+            events.set(slots.DelegateId.NUMBER, numbers[which])
+            return events
+        if origin == Origin.RUNTIME and (names < 0).all():
+            return TableGroup(self._writer, len(names), fields)
+        slot = name_slot if origin == Origin.RUNTIME else slots.DelegateId.NAME
+        events = TableGroup(self._writer, len(names), fields | {slot: REFERENCE})
+        self._strings.refer(events, slot, names)
+        return events
+
+    def _profile_events(self) -> np.ndarray:
+        profile = self._trace.profile
+        positions = np.zeros(len(profile.name), np.int64)
+        for origin in Origin:
+            rows = np.flatnonzero(profile.origin == origin)
+            fields = {
+                slots.ProfileEvent.CHAIN: "<i4",
+                slots.ProfileEvent.INSTRUCTION: "<i4",
+                slots.ProfileEvent.START: "<i8",
+                slots.ProfileEvent.END: "<i8",
+            }
+            has_metadata = origin != Origin.RUNTIME
+            if has_metadata:
+                fields[slots.ProfileEvent.METADATA] = REFERENCE
+            events = self._named_events(origin, profile.name[rows], slots.ProfileEvent.NAME, fields)
+            events.set(slots.ProfileEvent.CHAIN, profile.chain[rows])
+            events.set(slots.ProfileEvent.INSTRUCTION, profile.instruction[rows])
+            events.set(slots.ProfileEvent.START, profile.start[rows])
+            events.set(slots.ProfileEvent.END, profile.end[rows])
+            if has_metadata:
+                self._strings.refer(events, slots.ProfileEvent.METADATA, profile.metadata[rows])
+            positions[rows] = events.positions
+        return positions
+
+    def _allocation_events(self) -> np.ndarray:
+        allocations = self._trace.allocations
+        fields = {slots.AllocationEvent.ALLOCATOR: "<i4", slots.AllocationEvent.SIZE: "<i8"}
+        events = TableGroup(self._writer, len(allocations.size), fields)
+        events.set(slots.AllocationEvent.ALLOCATOR, allocations.allocator)
+        events.set(slots.AllocationEvent.SIZE, allocations.size)
+        return events.positions
+
+    def _debug_events(self) -> np.ndarray:
+        debug = self._trace.debug
+        fields = {slots.DebugEvent.INSTRUCTION: "<i4", slots.DebugEvent.VALUE: REFERENCE}
+        positions = np.zeros(len(self._debug_rows), np.int64)
+        groups = []
+        for origin in Origin:
+            members = np.flatnonzero(debug.origin[self._debug_rows] == origin)
+            rows = self._debug_rows[members]
+            events = self._named_events(origin, debug.name[rows], slots.DebugEvent.NAME, fields)
+            events.set(slots.DebugEvent.INSTRUCTION, debug.instruction[rows])
+            positions[members] = events.positions
+            groups.append((events, members))
+        values = self._values()
+        for events, members in groups:
+            events.point(slots.DebugEvent.VALUE, values[members])
+        return positions
+
+    def _values(self) -> np.ndarray:
+        debug = self._trace.debug
+        positions = np.zeros(len(self._debug_rows), np.int64)
+        for kind in map(ValueKind, np.unique(debug.kind).tolist()):
+            members = np.flatnonzero(debug.kind[self._debug_rows] == kind)
+            rows = self._debug_rows[members]
+            fields = {slots.Value.KIND: "i1"}
+            if kind in _CONTENT_SLOTS:
+                fields[_CONTENT_SLOTS[kind]] = REFERENCE
+            values = TableGroup(self._writer, len(rows), fields | {slots.Value.IS_OUTPUT: REFERENCE})
+            values.set(slots.Value.KIND, debug.kind[rows])
+            values.point(slots.Value.IS_OUTPUT, self._boxes(debug.is_output[rows], "u1"))
+            if kind in _CONTENT_SLOTS:
+                values.point(_CONTENT_SLOTS[kind], self._contents(kind, members))
+            positions[members] = values.positions
+        return positions
+
+    def _contents(self, kind: ValueKind, members: np.ndarray) -> np.ndarray:
+        """What the debug events `members`, which are all those of one kind, have logged."""
+        debug = self._trace.debug
+        rows = self._debug_rows[members]
+        if kind == ValueKind.TENSOR:
+            return self._tensors(rows)
+        if kind == ValueKind.TENSOR_LIST:
+            row_counts = np.diff(self._debug_rows, append=len(debug.kind))
+            boxes = TableGroup(self._writer, len(rows), {slots.Box.CONTENT: REFERENCE})
+            lists = TableLists(self._writer, row_counts[members])
+            boxes.point(slots.Box.CONTENT, lists.positions)
+            lists.point(self._tensors(np.flatnonzero(debug.kind == kind)))
+            return boxes.positions
+        field = slots.SCALAR_FIELDS[kind]
+        column = debug.real if field.is_real else debug.integer
+        return self._boxes(column[rows], field.dtype)
+
+    def _boxes(self, scalars: np.ndarray, dtype: str) -> np.ndarray:
+        boxes = TableGroup(self._writer, len(scalars), {slots.Box.CONTENT: dtype})
+        boxes.set(slots.Box.CONTENT, scalars)
+        return boxes.positions
+
+    def _tensors(self, rows: np.ndarray) -> np.ndarray:
+        debug = self._trace.debug
+        fields = {
+            slots.Tensor.DTYPE: "i1",
+            slots.Tensor.SIZES: REFERENCE,
+            slots.Tensor.STRIDES: REFERENCE,
+            slots.Tensor.OFFSET: "<i8",
+        }
+        tensors = TableGroup(self._writer, len(rows), fields)
+        tensors.set(slots.Tensor.DTYPE, debug.dtype[rows])
+        tensors.set(slots.Tensor.OFFSET, debug.integer[rows])
+        self._shapes.refer(tensors, slots.Tensor.SIZES, debug.sizes[rows])
+        self._shapes.refer(tensors, slots.Tensor.STRIDES, debug.strides[rows])
+        return tensors.positions

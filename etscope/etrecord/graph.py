@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from etscope.etrecord.provenance import module_of, source_of
 from etscope.ops import kinds
@@ -29,13 +29,29 @@ class Constant:
     name: str
 
 
+class SymbolicSize(NamedTuple):
+    """One size of a dynamic tensor."""
+
+    expression: str
+    example: int | None
+
+
+class SymbolicScalar(NamedTuple):
+    """A value that is a number, and not a tensor."""
+
+    kind: str  # "int", "bool" or "float"
+    expression: str
+
+
 @dataclass(eq=False)
 class Node:
+    """One call of an operator. Nodes are equal only to themselves, so they can be keys."""
+
     name: str
     target: str  # "aten.add.Tensor", "higher_order.cond", "_operator.mul"
     arguments: list[tuple[str, Any]]  # A value is a literal, Ref, Constant, Graph, or a list of those.
-    outputs: tuple[str, ...]
-    handle: int | None
+    outputs: tuple[str, ...]  # The names of the values that it makes.
+    handle: int | None  # Its debug handle, shared by all the nodes that one operator decomposed into.
     metadata: dict[str, str]
 
     @cached_property
@@ -49,7 +65,9 @@ class Node:
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        return tuple(ref.name for ref in _flatten([value for _, value in self.arguments]) if isinstance(ref, Ref))
+        """The names of the values that it takes, in order, with lists spelled out."""
+        values = _flatten([value for _, value in self.arguments])
+        return tuple(value.name for value in values if isinstance(value, Ref))
 
     @property
     def subgraphs(self) -> list["Graph"]:
@@ -61,10 +79,12 @@ class Node:
 
     @property
     def module(self) -> str | None:
+        """The innermost module that it came from, as in `named_modules()`."""
         return module_of(self.metadata.get("nn_module_stack", ""))
 
     @property
     def source(self) -> str | None:
+        """The `file:line` of the user's code that it came from."""
         return source_of(self.stack_trace)
 
     @property
@@ -72,6 +92,12 @@ class Node:
         return self.metadata.get("stack_trace", "")
 
     def argument(self, name: str, default: Any = None) -> Any:
+        """The value of one argument.
+
+        Args:
+            name: The argument's name in the operator's schema.
+            default: What to return if the call left it out.
+        """
         return next((value for key, value in self.arguments if key == name), default)
 
 
@@ -86,13 +112,15 @@ class Port:
 
 @dataclass(eq=False)
 class Graph:
+    """Nodes in running order. Values go by name, and `types` has each tensor's dtype and shape."""
+
     inputs: list[Port]
     outputs: list[Port]
     nodes: list[Node]
     types: dict[str, TensorType] = field(default_factory=dict)
-    # Known only at export: each dynamic tensor's sizes as (expression, example), and each scalar's type and expression.
-    symbolic_sizes: dict[str, list[tuple[str, int | None]]] = field(default_factory=dict)
-    scalars: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # These two are known only at export.
+    symbolic_sizes: dict[str, list[SymbolicSize]] = field(default_factory=dict)
+    scalars: dict[str, SymbolicScalar] = field(default_factory=dict)
 
     def walk(self) -> Iterator[tuple["Graph", Node]]:
         """Every node in program order, those inside branches and loops too, with the graph that holds it."""
@@ -103,10 +131,12 @@ class Graph:
 
     @cached_property
     def producers(self) -> dict[str, Node]:
+        """The node that makes each value."""
         return {name: node for node in self.nodes for name in node.outputs}
 
     @cached_property
     def consumers(self) -> dict[str, list[Node]]:
+        """The nodes that take each value."""
         found: dict[str, list[Node]] = {}
         for node in self.nodes:
             for name in dict.fromkeys(node.inputs):
@@ -133,7 +163,13 @@ class Graph:
         return [port.value.name for port in self.outputs if isinstance(port.value, Ref)]
 
     def users(self, node: Node) -> list[Node]:
-        return list(dict.fromkeys(user for name in node.outputs for user in self.consumers.get(name, ())))
+        """The nodes that take any of a node's results, each once.
+
+        Args:
+            node: One of this graph's nodes.
+        """
+        users = (user for name in node.outputs for user in self.consumers.get(name, ()))
+        return list(dict.fromkeys(users))
 
     def types_of(self, names: tuple[str, ...]) -> tuple[TensorType, ...]:
         return tuple(self.types[name] for name in names if name in self.types)

@@ -7,31 +7,60 @@ from etscope.errors import Damage
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
 from etscope.tensors.data import TensorType, check_shape
 
+_Json = dict[str, Any]
+
 EDGE_PREFIX = "executorch.exir.dialects.edge.ops."
-_TARGET_PREFIXES = (EDGE_PREFIX, "executorch.exir.dialects.backend.ops.", "torch.ops.")
-DTYPES = dict(
-    enumerate(
-        "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool bfloat16 uint16 "
-        "float8_e5m2 float8_e4m3fn".split(),
-        start=1,
-    )
-)
+TORCH_PREFIX = "torch.ops."
+_TARGET_PREFIXES = (EDGE_PREFIX, "executorch.exir.dialects.backend.ops.", TORCH_PREFIX)
+
+# The JSON form's own numbers, which are not those of programs and traces.
+DTYPES = {
+    1: "uint8",
+    2: "int8",
+    3: "int16",
+    4: "int32",
+    5: "int64",
+    6: "float16",
+    7: "float32",
+    8: "float64",
+    9: "complex32",
+    10: "complex64",
+    11: "complex128",
+    12: "bool",
+    13: "bfloat16",
+    14: "uint16",
+    15: "float8_e5m2",
+    16: "float8_e4m3fn",
+}
 MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
 STRIDED = 7
-MAX_GRAPH_DEPTH = 32
 
-_LITERALS: dict[str, type | tuple[type, ...]] = {
-    "as_int": int, "as_float": (int, float), "as_string": str, "as_bool": bool,
-}  # fmt: skip
-_LISTS = {
-    "as_tensors": "as_tensor", "as_ints": "as_int", "as_floats": "as_float", "as_strings": "as_string",
-    "as_bools": "as_bool", "as_sym_ints": "as_sym_int", "as_sym_bools": "as_sym_int", "as_sym_floats": "as_sym_int",
+MAX_GRAPH_DEPTH = 32  # Graphs are walked by recursion, which must stay within Python's limit.
+
+# An argument is a union, written as {tag: content}.
+_LITERAL_TYPES: dict[str, type | tuple[type, ...]] = {
+    "as_int": int,
+    "as_float": (int, float),
+    "as_string": str,
+    "as_bool": bool,
+}
+_ITEM_TAGS = {
+    "as_tensors": "as_tensor",
+    "as_ints": "as_int",
+    "as_floats": "as_float",
+    "as_strings": "as_string",
+    "as_bools": "as_bool",
+    "as_sym_ints": "as_sym_int",
+    "as_sym_bools": "as_sym_bool",
+    "as_sym_floats": "as_sym_float",
     "as_optional_tensors": "as_optional_tensor",
-}  # fmt: skip
+}
+_NESTED_UNIONS = ("as_sym_int", "as_sym_bool", "as_sym_float", "as_optional_tensor")
 _TARGET_KEYS = ("parameter_name", "buffer_name", "tensor_constant_name", "custom_obj_name")
 
 
 def parse_json(data: memoryview, what: str) -> Any:
+    """Raises Damage."""
     try:
         return json.loads(bytes(data))
     except RecursionError:
@@ -41,13 +70,14 @@ def parse_json(data: memoryview, what: str) -> Any:
 
 
 def read_graph(data: memoryview, name: str) -> Graph:
+    """Raises Damage."""
     document = parse_json(data, name)
     try:
         module = document["graph_module"]
-        graph = _graph(module["graph"], 0)
+        graph = _graph(module["graph"], depth=0)
         signature = module["signature"]
-        graph.inputs = _ports(graph.inputs, signature["input_specs"])
-        graph.outputs = _ports(graph.outputs, signature["output_specs"])
+        graph.inputs = _described(graph.inputs, signature["input_specs"])
+        graph.outputs = _described(graph.outputs, signature["output_specs"])
     except Damage:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, StopIteration, OverflowError) as error:
@@ -61,84 +91,119 @@ def _expect(value: Any, kind: type | tuple[type, ...]) -> Any:
     return value
 
 
-def _variant(union: dict[str, Any]) -> tuple[str, Any]:
-    """Records from 2023 spell out every alternative, with null for those not taken."""
+def _variant(union: _Json) -> tuple[str, Any]:
+    """Its tag and content. Records from 2023 spell out every alternative, with null for those not taken."""
     if len(union) == 1:
         return next(iter(union.items()))
-    return next(item for item in union.items() if item[1] is not None)
+    return next((tag, content) for tag, content in union.items() if content is not None)
 
 
-def _graph(graph: dict[str, Any], depth: int) -> Graph:
+def _graph(graph: _Json, depth: int) -> Graph:
     if depth > MAX_GRAPH_DEPTH:
         raise Damage(f"its graphs are nested more than {MAX_GRAPH_DEPTH} deep")
     return Graph(
-        inputs=[Port("user_input", _argument(*_variant(value), depth)) for value in graph["inputs"]],
-        outputs=[Port("user_output", _argument(*_variant(value), depth)) for value in graph["outputs"]],
+        inputs=[Port("user_input", _argument(each, depth)) for each in graph["inputs"]],
+        outputs=[Port("user_output", _argument(each, depth)) for each in graph["outputs"]],
         nodes=[_node(node, depth) for node in graph["nodes"]],
         types={name: _type(meta.get("meta", meta)) for name, meta in graph["tensor_values"].items()},
     )
 
 
-def _ports(ports: list[Port], specs: list[dict[str, Any]]) -> list[Port]:
+def _described(ports: list[Port], specs: list[_Json]) -> list[Port]:
+    """The ports, with the kinds and targets that the signature gives them."""
     described = []
-    for port, (kind, spec) in zip(ports, map(_variant, specs), strict=True):
+    for port, union in zip(ports, specs, strict=True):
+        kind, spec = _variant(union)
         keys = ("user_input_name",) if kind == "user_input_mutation" else _TARGET_KEYS
-        described.append(Port(kind, port.value, next((_expect(spec[key], str) for key in keys if key in spec), "")))
+        target = next((spec[key] for key in keys if key in spec), "")
+        described.append(Port(kind, port.value, _expect(target, str)))
     return described
 
 
-def _node(node: dict[str, Any], depth: int) -> Node:
+def _node(node: _Json, depth: int) -> Node:
     target = _expect(node["target"], str)
     for prefix in _TARGET_PREFIXES:
         target = target.removeprefix(prefix)
-    outputs: list[str] = []
-    for output in node["outputs"]:
-        value = _argument(*_variant(output), depth)
-        outputs += [
-            item.name if isinstance(item, Ref) else "" for item in (value if isinstance(value, list) else [value])
-        ]
+    outputs = _output_names(node["outputs"], depth)
+    default_name = outputs[0] if outputs else target
+    # `from_node` is long, and nothing here reads it.
     metadata = {key: value for key, value in node["metadata"].items() if isinstance(value, str) and key != "from_node"}
     handle = metadata.get("debug_handle", "")
     return Node(
-        name=_expect(node.get("name") or (outputs[0] if outputs else target), str),
+        name=_expect(node.get("name") or default_name, str),
         target=target,
-        arguments=[(_expect(item["name"], str), _argument(*_variant(item["arg"]), depth)) for item in node["inputs"]],
-        outputs=tuple(outputs),
+        arguments=[(_expect(item["name"], str), _argument(item["arg"], depth)) for item in node["inputs"]],
+        outputs=outputs,
         handle=int(handle) if handle.isdigit() else None,
         metadata=metadata,
     )
 
 
-def _argument(kind: str, value: Any, depth: int) -> Any:
-    if kind == "as_tensor":
-        return Ref(_expect(value if isinstance(value, str) else value["name"], str))
-    if kind in _LITERALS:
-        return float(value) if kind == "as_float" and isinstance(value, str) else _expect(value, _LITERALS[kind])
-    if kind in _LISTS:
-        return [_argument(_LISTS[kind], item, depth) for item in _expect(value, list)]
-    if kind == "as_none":
+def _output_names(outputs: list[_Json], depth: int) -> tuple[str, ...]:
+    """With lists spelled out, and "" for an output that has no name."""
+    names = []
+    for output in outputs:
+        value = _argument(output, depth)
+        items = value if isinstance(value, list) else [value]
+        for item in items:
+            names.append(item.name if isinstance(item, Ref) else "")
+    return tuple(names)
+
+
+def _argument(union: _Json, depth: int) -> Any:
+    tag, content = _variant(union)
+    if tag == "as_graph":
+        return _graph(content["graph"], depth + 1)
+    return _value(tag, content)
+
+
+def _value(tag: str, content: Any) -> Any:
+    if tag == "as_tensor":
+        name = content if isinstance(content, str) else content["name"]
+        return Ref(_expect(name, str))
+    if tag == "as_float" and isinstance(content, str):  # JSON has no infinity or NaN.
+        return float(content)
+    if tag in _LITERAL_TYPES:
+        return _expect(content, _LITERAL_TYPES[tag])
+    if tag in _ITEM_TAGS:
+        return [_value(_ITEM_TAGS[tag], item) for item in _expect(content, list)]
+    if tag == "as_none":
         return None
-    if kind in ("as_sym_int", "as_sym_bool", "as_sym_float", "as_optional_tensor"):
-        inner, content = _variant(value)
-        if inner not in ("as_name", "as_tensor", "as_none", *_LITERALS):
-            raise TypeError(f"unexpected {inner}")
-        return _argument("as_tensor" if inner == "as_name" else inner, content, depth)
-    if kind == "as_graph":
-        return _graph(value["graph"], depth + 1)
-    if kind == "as_scalar_type":
-        return Constant("dtype", DTYPES.get(value, "unknown"))
-    if kind == "as_memory_format":
-        return Constant("memory_format", MEMORY_FORMATS.get(value, "unknown"))
-    if kind == "as_layout":
-        return Constant("layout", "strided" if value == STRIDED else "unknown")
-    return Constant("device", "cpu") if kind == "as_device" else Constant("unknown", kind)
+    if tag in _NESTED_UNIONS:
+        return _name_or_literal(content)
+    return _constant(tag, content)
 
 
-def _type(meta: dict[str, Any]) -> TensorType:
-    shape, dynamic = [], False
+def _name_or_literal(union: _Json) -> Any:
+    tag, content = _variant(union)
+    if tag in ("as_name", "as_tensor"):
+        return _value("as_tensor", content)
+    if tag == "as_none" or tag in _LITERAL_TYPES:
+        return _value(tag, content)
+    raise TypeError(f"unexpected {tag}")
+
+
+def _constant(tag: str, code: Any) -> Constant:
+    if tag == "as_scalar_type":
+        return Constant("dtype", DTYPES.get(code, "unknown"))
+    if tag == "as_memory_format":
+        return Constant("memory_format", MEMORY_FORMATS.get(code, "unknown"))
+    if tag == "as_layout":
+        return Constant("layout", "strided" if code == STRIDED else "unknown")
+    if tag == "as_device":
+        return Constant("device", "cpu")
+    return Constant("unknown", tag)
+
+
+def _type(meta: _Json) -> TensorType:
+    shape = []
+    dynamic = False
     for size in meta["sizes"]:
-        if size.get("as_int") is None:
-            dynamic, size = True, size["as_expr"].get("hint") or {"as_int": 0}
-        shape.append(_expect(size["as_int"], int))
+        number = size.get("as_int")
+        if number is None:
+            dynamic = True
+            example = size["as_expr"].get("hint")
+            number = example["as_int"] if example else 0
+        shape.append(_expect(number, int))
     check_shape(shape)
     return TensorType(DTYPES.get(meta["dtype"], "unknown"), tuple(shape), dynamic)

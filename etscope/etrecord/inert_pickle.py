@@ -6,29 +6,33 @@ values here, and nothing is ever imported or called.
 
 import pickletools
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from etscope.errors import Damage
 from etscope.files.blob import BlobReader
 
-MAX_INSTRUCTIONS = 5_000_000
+MAX_INSTRUCTIONS = 5_000_000  # Each may make an object, so this bounds the memory that a file can ask for.
 
 
 @dataclass(frozen=True)
 class Name:
+    """A class or function that was not imported."""
+
     dotted: str
 
 
 @dataclass(eq=False)
-class Mapping:
+class Pairs:
     """A dict as a list of pairs: hashing a deeply nested key would overflow the C stack."""
 
-    pairs: list[tuple[Any, Any]]
+    pairs: list[tuple[Any, Any]] = field(default_factory=list)
 
 
-@dataclass(eq=False)
-class Call(Mapping):
+@dataclass(eq=False, kw_only=True)
+class Call(Pairs):
+    """A call that was not made. Items may be set on its result, as on an OrderedDict."""
+
     function: Any
     arguments: Any
     state: Any = None
@@ -46,10 +50,12 @@ _LITERALS = frozenset(
     "SHORT_BINUNICODE BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8".split()
 )
 _SINGLETONS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_SHORT_TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_FRAMING = ("PROTO", "FRAME", "STOP")
 
 
 def read_pickle(stream: BlobReader) -> Any:
-    """The next pickle in `stream`."""
+    """The next pickle in `stream`. Raises Damage."""
     machine = _Machine()
     try:
         with warnings.catch_warnings():
@@ -66,56 +72,75 @@ def read_pickle(stream: BlobReader) -> Any:
 
 
 class _Machine:
+    """Pickle's stack machine, with only the instructions that saved tensors use."""
+
     def __init__(self) -> None:
-        self.stack: list[Any] = []
-        self._outer: list[list[Any]] = []
+        self.stack: list[Any] = []  # What lies above the latest mark.
+        self._below_marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
-
-    def _pop(self, count: int) -> list[Any]:
-        return [self.stack.pop() for _ in range(count)][::-1]
-
-    def _pop_to_mark(self) -> list[Any]:
-        items, self.stack = self.stack, self._outer.pop()
-        return items
 
     def step(self, opcode: str, argument: Any) -> None:
         if opcode in _LITERALS:
             self.stack.append(argument)
-        elif opcode in _SINGLETONS:
-            self.stack.append(_SINGLETONS[opcode])
         elif opcode in ("BINPUT", "LONG_BINPUT", "PUT", "MEMOIZE"):
-            self._memo[len(self._memo) if argument is None else argument] = self.stack[-1]
+            key = len(self._memo) if opcode == "MEMOIZE" else argument
+            self._memo[key] = self.stack[-1]
         elif opcode in ("BINGET", "LONG_BINGET", "GET"):
             self.stack.append(self._memo[argument])
         elif opcode == "MARK":
-            self._outer.append(self.stack)
+            self._below_marks.append(self.stack)
             self.stack = []
-        elif opcode in ("APPEND", "APPENDS", "ADDITEMS"):
-            items = self._pop(1) if opcode == "APPEND" else self._pop_to_mark()
-            self.stack[-1].extend(items)
+        elif opcode in ("APPEND", "APPENDS", "ADDITEMS", "SETITEM", "SETITEMS", "BUILD"):
+            self._fill_in(opcode)
+        elif opcode not in _FRAMING:
+            made = self._make(opcode, argument)  # First, since it may replace `self.stack`.
+            self.stack.append(made)
+
+    def _fill_in(self, opcode: str) -> None:
+        """Move items from the stack into the object below them."""
+        if opcode == "BUILD":
+            state = self.stack.pop()
+            self.stack[-1].state = state
         elif opcode in ("SETITEM", "SETITEMS"):
             items = self._pop(2) if opcode == "SETITEM" else self._pop_to_mark()
             self.stack[-1].pairs.extend(zip(items[::2], items[1::2], strict=True))
-        elif opcode == "BUILD":
-            state = self.stack.pop()
-            self.stack[-1].state = state
-        elif opcode not in ("PROTO", "FRAME", "STOP"):
-            made = self._make(opcode, argument)
-            self.stack.append(made)
+        else:
+            items = self._pop(1) if opcode == "APPEND" else self._pop_to_mark()
+            self.stack[-1].extend(items)
 
     def _make(self, opcode: str, argument: Any) -> Any:
-        if opcode.startswith("TUPLE"):
-            return tuple(self._pop_to_mark() if opcode == "TUPLE" else self._pop(int(opcode[-1])))
+        if opcode in _SINGLETONS:
+            return _SINGLETONS[opcode]
+        if opcode in _SHORT_TUPLES:
+            return tuple(self._pop(_SHORT_TUPLES[opcode]))
+        if opcode == "TUPLE":
+            return tuple(self._pop_to_mark())
         if opcode in ("EMPTY_LIST", "EMPTY_SET"):
             return []
         if opcode == "EMPTY_DICT":
-            return Mapping([])
+            return Pairs()
+        return self._write_down(opcode, argument)
+
+    def _write_down(self, opcode: str, argument: Any) -> Name | Call | External:
+        """The instructions that would import or call something."""
         if opcode == "GLOBAL":
             return Name(argument.replace(" ", "."))
         if opcode == "STACK_GLOBAL":
             return Name(".".join(self._pop(2)))
         if opcode in ("REDUCE", "NEWOBJ"):
-            return Call([], *self._pop(2))
+            function, arguments = self._pop(2)
+            return Call(function=function, arguments=arguments)
         if opcode == "BINPERSID":
             return External(self.stack.pop())
         raise Damage(f"a pickle uses the instruction {opcode}, which saved tensors do not")
+
+    def _pop(self, count: int) -> list[Any]:
+        """The top items, in the order that they were pushed."""
+        items = [self.stack.pop() for _ in range(count)]
+        items.reverse()
+        return items
+
+    def _pop_to_mark(self) -> list[Any]:
+        items = self.stack
+        self.stack = self._below_marks.pop()
+        return items

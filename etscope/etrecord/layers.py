@@ -1,24 +1,27 @@
 """From debug handles to layers: which nodes a handle covers, and whose work a node is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from etscope.etrecord.graph import Graph, Node
+from etscope.ops import kinds
 from etscope.tensors.data import TensorType
 
 Attribution = Literal["exact", "inferred", "none"]
-_MAX_HOPS = 8
+_MAX_HOPS = 8  # Longer than any chain of quantization nodes, and an end to a damaged graph that loops.
 
 
 @dataclass(frozen=True)
 class Layer:
+    """Whose work something is, and how that is known."""
+
     module: str | None = None
     source: str | None = None
     attribution: Attribution = "none"
     stack_trace: str = ""
 
     def inferred(self) -> "Layer":
-        return self if self.attribution == "none" else Layer(self.module, self.source, "inferred", self.stack_trace)
+        return self if self.attribution == "none" else replace(self, attribution="inferred")
 
 
 class GraphIndex:
@@ -26,9 +29,9 @@ class GraphIndex:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.owner: dict[Node, Graph] = {}
+        self.owner: dict[Node, Graph] = {}  # The graph or body that holds each node.
         self.by_handle: dict[int, list[Node]] = {}
-        self._enclosing: dict[Graph, Node] = {}
+        self._enclosing: dict[Graph, Node] = {}  # The branch or loop that runs each body.
         for owner, node in graph.walk():
             self.owner[node] = owner
             self._enclosing |= dict.fromkeys(node.subgraphs, node)
@@ -42,11 +45,16 @@ class GraphIndex:
         if node.is_quantization:
             served = self.served_by(node)
             return self.layer(served).inferred() if served else Layer()
-        module, holder = node.module, node
-        while module is None and self.owner[holder] in self._enclosing:
-            holder = self._enclosing[self.owner[holder]]
-            module = holder.module
-        return Layer(module, node.source, "exact" if module is not None or node.source else "none", node.stack_trace)
+        module = self._module(node)
+        known = module is not None or node.source
+        attribution: Attribution = "exact" if known else "none"
+        return Layer(module=module, source=node.source, attribution=attribution, stack_trace=node.stack_trace)
+
+    def _module(self, node: Node) -> str | None:
+        """A node in a body may name no module, and then has that of its branch or loop."""
+        while node.module is None and self.owner[node] in self._enclosing:
+            node = self._enclosing[self.owner[node]]
+        return node.module
 
     def served_by(self, node: Node) -> Node | None:
         """The op that a quantization node works for, since its own handle and module are borrowed.
@@ -54,18 +62,15 @@ class GraphIndex:
         Static quantization of a result belongs to the op that made it; all the rest, to the one op that takes it.
         """
         graph = self.owner[node]
-        if node.op.startswith("quantize_") and len(node.inputs) == 1:
+        if node.operator in kinds.QUANTIZE and len(node.inputs) == 1:
             maker = graph.producers.get(node.inputs[0])
             if maker and not maker.is_quantization:
                 return maker
-        frontier = [node]
-        for _ in range(_MAX_HOPS):
-            if not any(each.is_quantization for each in frontier):
-                break
-            after = (graph.users(each) if each.is_quantization else [each] for each in frontier)
-            frontier = list(dict.fromkeys(user for users in after for user in users))
-        alike = len({(each.module, each.source) for each in frontier}) == 1
-        return frontier[0] if alike and not frontier[0].is_quantization else None
+        takers = _past_quantization(graph, node)
+        places = {(taker.module, taker.source) for taker in takers}
+        if len(places) != 1 or takers[0].is_quantization:
+            return None
+        return takers[0]
 
     def input_types(self, node: Node) -> tuple[TensorType, ...]:
         return self.owner[node].types_of(node.inputs)
@@ -74,6 +79,22 @@ class GraphIndex:
         return self.owner[node].types_of(node.outputs)
 
 
+def _past_quantization(graph: Graph, node: Node) -> list[Node]:
+    """The nodes that a value reaches from `node`, through quantization nodes alone."""
+    frontier = [node]
+    for _ in range(_MAX_HOPS):
+        if not any(each.is_quantization for each in frontier):
+            break
+        reached = []
+        for each in frontier:
+            reached += graph.users(each) if each.is_quantization else [each]
+        frontier = list(dict.fromkeys(reached))
+    return frontier
+
+
 def principal(nodes: list[Node]) -> Node | None:
     """The node that speaks for several with one handle: not one that only borrowed it."""
-    return next((node for node in nodes if not node.is_quantization), nodes[0] if nodes else None)
+    for node in nodes:
+        if not node.is_quantization:
+            return node
+    return nodes[0] if nodes else None

@@ -9,12 +9,14 @@ _LIBRARY_FRAME = re.compile(
     r"|(^|/)(site|dist)-packages/(torch|torchao|executorch|etscope)/"
     r"|(^|/)torch/(_\w+|nn|fx|export|ao|utils|autograd|amp|functional|overrides)(/|\.py$)"
 )
+# Dynamo writes a module's path as Python: L['self'].blocks[0] or L['self']._modules['head'].
 _DYNAMO_ROOT = re.compile(r"^L\[['\"]self['\"]\]\.?")
 _DYNAMO_ITEM = re.compile(r"(?:\._modules)?\[['\"]?([^\[\]'\"]*)['\"]?\]")
-_MAX_DEPTH = 100
+_MAX_DEPTH = 100  # The text of a name's ancestors grows with the square of its depth.
+_CACHED_TEXTS = 4096  # Many nodes share one; bounded, since they come from files.
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_CACHED_TEXTS)
 def source_of(stack_trace: str) -> str | None:
     """`file:line` of the innermost frame outside torch."""
     for file, line in reversed(_FRAME.findall(stack_trace)):
@@ -25,17 +27,26 @@ def source_of(stack_trace: str) -> str | None:
 
 def stack_entries(text: str) -> dict[str, tuple[str, str]]:
     """`nn_module_stack` as torch has it: {key: (path, class)}."""
-    parts = ((key, *rest.rpartition(",")) for key, _, rest in (entry.partition(",") for entry in text.split(";")))
-    return {key: (path, kind) for key, path, comma, kind in parts if comma}
+    entries = {}
+    for entry in text.split(";"):
+        key, _, rest = entry.partition(",")
+        path, comma, class_name = rest.rpartition(",")
+        if comma:
+            entries[key] = (path, class_name)
+    return entries
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_CACHED_TEXTS)
 def module_of(text: str) -> str | None:
     """The innermost module's name, as in `named_modules()`."""
     paths = [path for path, _ in stack_entries(text).values() if not path.startswith("_empty_nn_module_stack")]
-    if paths and _DYNAMO_ROOT.match(paths[-1]):
-        return _DYNAMO_ITEM.sub(r".\1", _DYNAMO_ROOT.sub("", paths[-1])).removeprefix("_modules").lstrip(".")
-    return paths[-1] if paths else None
+    if not paths:
+        return None
+    innermost = paths[-1]
+    if not _DYNAMO_ROOT.match(innermost):
+        return innermost
+    dotted = _DYNAMO_ITEM.sub(r".\1", _DYNAMO_ROOT.sub("", innermost))
+    return dotted.removeprefix("_modules").lstrip(".")
 
 
 def ancestors(module: str) -> list[str]:
@@ -45,5 +56,9 @@ def ancestors(module: str) -> list[str]:
 
 
 def common_ancestor(modules: set[str]) -> str | None:
-    chains = zip(*map(ancestors, modules), strict=False)
-    return next((level[0] for level in reversed(list(chains)) if len(set(level)) == 1), None)
+    """The innermost module that is or contains each of them; None if there are none."""
+    common = None
+    for level in zip(*map(ancestors, modules), strict=False):
+        if len(set(level)) == 1:
+            common = level[0]
+    return common

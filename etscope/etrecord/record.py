@@ -1,7 +1,6 @@
 """Open an ETRecord. Only its small maps are read at once; graphs and weights wait until they are asked for."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +13,20 @@ from etscope.files.blob import Source, open_blob
 from etscope.files.kinds import RECORD_MARKER, Kind, require
 from etscope.tensors.data import TensorData
 
+# The names of members.
 EDGE_GRAPH = "edge_dialect_exported_program"
 ATEN_GRAPH = "exported_program"
-HANDLE_MAP, DELEGATE_MAP, OUTPUT_COUNTS = "debug_handle_map", "delegate_map", "instruction_id_to_num_outs_map"
-REPRESENTATIVE_INPUTS, REFERENCE_OUTPUTS = "representative_inputs", "reference_outputs"
-STATE_DICT, CONSTANTS, EXAMPLE_INPUTS = "_state_dict", "_constants", "_example_inputs"
-MAX_JSON_BYTES = 1 << 30
+HANDLE_MAP = "debug_handle_map"
+DELEGATE_MAP = "delegate_map"
+OUTPUT_COUNTS = "instruction_id_to_num_outs_map"
+REPRESENTATIVE_INPUTS = "representative_inputs"
+REFERENCE_OUTPUTS = "reference_outputs"
+# The members that go with a graph have its name and one of these.
+STATE_DICT = "_state_dict"
+CONSTANTS = "_constants"
+EXAMPLE_INPUTS = "_example_inputs"
+
+MAX_JSON_BYTES = 1 << 30  # It is parsed whole, into several times as much memory.
 _REMEDY = "Copy it again, or export again with generate_etrecord=True."
 
 
@@ -39,27 +46,29 @@ class MethodMap:
 
 
 class Record:
+    """An opened ETRecord. Whatever reads the file does so inside `_decoding`, which checks that it is unchanged."""
+
     def __init__(self, source: Source) -> None:
         self.blob = open_blob(source)
         self._blob = self.blob
         self.name = self.blob.name
-        require(self.blob, Kind.RECORD)
-        with self._decoding():
-            self._archive = Archive(self.blob)
-            marker = min((name for name in self._archive.members if name.endswith(RECORD_MARKER)), key=len)
-            self._folder = marker.removesuffix(RECORD_MARKER)
-            self.members = {
-                name.removeprefix(self._folder): entry.file_size
-                for name, entry in self._archive.members.items()
-                if name.startswith(self._folder)
-            }
-            self.graph_names = [name for name in self.members if name + STATE_DICT in self.members or _is_edge(name)]
-            if not self.graph_names:
-                cause = "this ETRecord has its marker but no graph, so saving it failed part-way"
-                remedy = "Look for the error that the export printed (torch.cond is a known cause), or go without it."
-                raise FormatError(self.name, cause, remedy)
-            self.methods = self._read_maps()
         self._graphs: dict[str, Graph] = {}
+        with self._decoding():
+            require(self.blob, Kind.RECORD)
+            self._archive = Archive(self.blob)
+        self._folder = _folder_of_marker(self._archive)
+        self.members = {  # Each one's size, unpacked.
+            name.removeprefix(self._folder): entry.file_size
+            for name, entry in self._archive.members.items()
+            if name.startswith(self._folder)
+        }
+        self.graph_names = [name for name in self.members if name + STATE_DICT in self.members or _is_edge(name)]
+        if not self.graph_names:
+            cause = "this ETRecord has its marker but no graph, so saving it failed part-way"
+            remedy = "Look for the error that the export printed (torch.cond is a known cause), or go without it."
+            raise FormatError(self.name, cause, remedy)
+        with self._decoding():
+            self.methods = _method_maps(self.json(HANDLE_MAP), self.json(DELEGATE_MAP), self.json(OUTPUT_COUNTS))
 
     def graph_name(self, method: str) -> str | None:
         """The member that holds a method's graph. A lone method's is filed under `forward`, or with no name."""
@@ -80,14 +89,18 @@ class Record:
 
     def weights(self, graph_name: str) -> dict[str, TensorData]:
         """A graph's parameters, buffers and constants. One that it lacks may be stored once, with an earlier graph."""
-        wanted, found = set(self.graph(graph_name).weights.values()), dict[str, TensorData]()
+        wanted = set(self.graph(graph_name).weights.values())
         earlier = self.graph_names[: self.graph_names.index(graph_name)]
-        for name in (graph_name, *reversed(earlier)):
-            for suffix in (STATE_DICT, CONSTANTS):
-                saved = self.saved(name + suffix) if wanted - found.keys() else None
-                if isinstance(saved, dict):
-                    found = {key: value for key, value in saved.items() if isinstance(value, TensorData)} | found
-        return {key: value for key, value in found.items() if key in wanted}
+        members = [name + suffix for name in (graph_name, *reversed(earlier)) for suffix in (STATE_DICT, CONSTANTS)]
+        found: dict[str, TensorData] = {}
+        for member in members:
+            if len(found) == len(wanted):
+                break
+            saved = self.saved(member)
+            if isinstance(saved, dict):
+                usable = {key: value for key, value in saved.items() if key in wanted and isinstance(value, TensorData)}
+                found = usable | found
+        return found
 
     def saved(self, member: str) -> Any:
         """A member that `torch.save` or `pickle` wrote, with TensorData for tensors; None if it is absent or empty."""
@@ -109,37 +122,44 @@ class Record:
         """The bytes that each member takes in the file."""
         return {name: self._archive.members[self._folder + name].compress_size for name in self.members}
 
-    @contextmanager
-    def _decoding(self) -> Iterator[None]:
-        with self.blob.decoding("ETRecord", _REMEDY):
-            yield
+    def _decoding(self) -> AbstractContextManager[None]:
+        return self.blob.decoding("ETRecord", _REMEDY)
 
     def _json_member(self, name: str) -> memoryview:
         if self.members[name] > MAX_JSON_BYTES:
             raise Damage(f"{name} has {self.members[name]:,} bytes; the limit is {MAX_JSON_BYTES:,}")
         return self._archive.read(self._folder + name, verify=True)
 
-    def _read_maps(self) -> dict[str, MethodMap]:
-        handles, delegates, counts = map(self.json, (HANDLE_MAP, DELEGATE_MAP, OUTPUT_COUNTS))
-        try:
-            return {
-                method: MethodMap(
-                    {int(key): _numbers(value) for key, value in entries.items()},
-                    {int(key): _delegate(value) for key, value in delegates.get(method, {}).items()},
-                    {int(key): _numbers(value)[0] for key, value in counts.get(method, {}).items()},
-                )
-                for method, entries in handles.items()
-            }
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            raise Damage(f"its instruction maps are not valid ({type(error).__name__}: {error})") from None
+
+def _folder_of_marker(archive: Archive) -> str:
+    """A record that was unzipped and zipped again has its members in a folder."""
+    markers = [name for name in archive.members if name.endswith(RECORD_MARKER)]
+    return min(markers, key=len).removesuffix(RECORD_MARKER)
 
 
 def _is_edge(name: str) -> bool:
     return name.partition("/")[0] == EDGE_GRAPH and not name.endswith((STATE_DICT, CONSTANTS, EXAMPLE_INPUTS))
 
 
+def _method_maps(handles: Any, delegates: Any, output_counts: Any) -> dict[str, MethodMap]:
+    """Each argument is JSON by method, then by instruction. Raises Damage."""
+    try:
+        return {
+            method: MethodMap(
+                handles={int(key): _numbers(entry) for key, entry in handles[method].items()},
+                delegates={int(key): _delegate(entry) for key, entry in delegates.get(method, {}).items()},
+                output_counts={int(key): _numbers(entry)[0] for key, entry in output_counts.get(method, {}).items()},
+            )
+            for method in handles.keys()
+        }
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise Damage(f"its instruction maps are not valid ({type(error).__name__}: {error})") from None
+
+
 def _numbers(entry: Any) -> tuple[int, ...]:
-    return tuple(int(item) for item in (entry if isinstance(entry, list) else [entry]) if item is not None)
+    """A map's entry is a number or a list of them."""
+    items = entry if isinstance(entry, list) else [entry]
+    return tuple(int(item) for item in items if item is not None)
 
 
 def _delegate(entry: dict[str, Any]) -> DelegateMap:

@@ -1,4 +1,4 @@
-"""From scheduled nodes to a method: values, instructions, a memory plan, and the maps for the record."""
+"""From scheduled nodes to a method's values and instructions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,273 +6,246 @@ from typing import Any
 import torch
 
 from etscope.errors import ExportError
-from etscope.etrecord.graph import Constant, Graph, Node, Ref
-from etscope.etrecord.record import DelegateMap, MethodMap
-from etscope.export.operators import out_overload, with_scalar_operand
+from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
+from etscope.etrecord.record import MethodMap
+from etscope.export.method_builder import MethodBuilder
+from etscope.export.operators import kernel_for
 from etscope.export.partitioning import Partition
-from etscope.program.dataflow import VIEW
-from etscope.program.lifetimes import lifetimes, pack
-from etscope.program.model import (
-    Delegate,
-    DelegateCall,
-    Instruction,
-    JumpIfFalse,
-    KernelCall,
-    LiteralList,
-    Method,
-    Move,
-    Placement,
-    Tensor,
-    Value,
-    ValueList,
-)
+from etscope.ops.names import OpName
+from etscope.program.model import NO_VALUE, JumpIfFalse, KernelCall, LiteralList, Method, Tensor, ValueList
 from etscope.tensors.dtypes import BY_NAME
-from etscope.tensors.torch_bridge import from_torch, torch_dtype
+from etscope.tensors.torch_bridge import dtype_of, torch_dtype
 
-_SCALAR_OF_TENSOR = {"sym_size": "int", "sym_numel": "", "_local_scalar_dense": ""}
-_Scope = dict[str, int]
+# The ops that give a number about a tensor, with the overloads that the runtime has for them.
+_SCALAR_OF_TENSOR = {
+    OpName("aten", "sym_size"): "int",
+    OpName("aten", "sym_numel"): "",
+    OpName("aten", "_local_scalar_dense"): "",
+}
+_ZEROS = {"int": 0, "bool": False, "float": 0.0}  # What a scalar holds until it is computed.
+
+_Work = Sequence[Node | Partition]
 
 
-class Emitter:
-    def __init__(
-        self, name: str, graph: Graph, tensors: Mapping[str, torch.Tensor], work: Sequence[Node | Partition]
-    ) -> None:
-        self.method, self.maps = Method(name), MethodMap()
-        self._views: set[int] = set()
-        self._state: dict[int, memoryview] = {}
-        scope = self._inputs(graph, tensors, work)
-        self._body(graph, work, scope)
-        self._outputs(graph, scope)
-        self._plan_memory()
+def emit_method(name: str, graph: Graph, tensors: Mapping[str, torch.Tensor], work: _Work) -> tuple[Method, MethodMap]:
+    """`tensors` has the graph's weights by their names in the module, and `work` is its nodes in running order."""
+    builder = MethodBuilder(name)
+    emitter = _Emitter(builder, graph)
+    emitter.weights(tensors, work)
+    emitter.inputs()
+    emitter.body(work)
+    emitter.outputs()
+    builder.plan_memory()
+    return builder.method, builder.maps
 
-    def _add(self, value: Value) -> int:
-        self.method.values.append(value)
-        return len(self.method.values) - 1
 
-    def _emit(self, instruction: Instruction, node: Node | None = None) -> int:
-        number = len(self.method.instructions)
-        self.method.instructions.append(instruction)
-        if node and node.handle is not None:
-            self.maps.handles[number] = (node.handle,)
-        return number
+class _Emitter:
+    """Emits one graph: the method's own, or a branch."""
 
-    def _define(self, graph: Graph, name: str) -> int:
-        if name not in graph.types:
-            return self._add({"int": 0, "bool": False, "float": 0.0}.get(graph.scalars.get(name, ("",))[0]))
-        kind = graph.types[name]
-        if kind.dtype not in BY_NAME:
-            raise ExportError(
-                self.method.name, f"{name} is of type {kind.dtype}, which a program cannot hold", "Use another dtype."
-            )
-        return self._add(Tensor(BY_NAME[kind.dtype], kind.shape, tuple(range(len(kind.shape))), kind.dynamic))
+    def __init__(self, builder: MethodBuilder, graph: Graph) -> None:
+        self._builder = builder
+        self._graph = graph
+        self._results = set(graph.output_names)
+        self._scope: dict[str, int] = {}  # The method's value for each of the graph's.
 
-    def _constant(self, tensor: torch.Tensor, name: str = "") -> int:
-        data = from_torch(tensor)
-        return self._add(
-            Tensor(
-                data.dtype,
-                data.shape,
-                tuple(range(tensor.dim())),
-                data=data.data if tensor.numel() else None,
-                name=name,
-            )
-        )
-
-    def _inputs(self, graph: Graph, tensors: Mapping[str, torch.Tensor], work: Sequence[Node | Partition]) -> _Scope:
-        used, scope = {name for item in work for name in item.inputs} | set(graph.output_names), {}
-        for name, target in graph.weights.items():
-            if name not in graph.constants:
-                scope[name] = self._define(graph, name)
-                self._state[scope[name]] = from_torch(tensors[target].clone()).data
-                self._tensor(scope[name]).name = target
+    def weights(self, tensors: Mapping[str, torch.Tensor], work: _Work) -> None:
+        used = {name for item in work for name in item.inputs} | self._results
+        for name, target in self._graph.weights.items():
+            if name not in self._graph.constants:
+                self._builder.make_buffer(self._define(name), target, tensors[target])
             elif name in used:
-                scope[name] = self._constant(tensors[target], target)
-        for port in graph.inputs:
-            if port.kind == "user_input":
-                index = self._define(graph, port.value.name) if isinstance(port.value, Ref) else self._add(port.value)
-                scope[port.value.name if isinstance(port.value, Ref) else ""] = index
-                self.method.inputs += (index,)
-        return scope
+                self._scope[name] = self._builder.add_constant(tensors[target], target)
 
-    def _outputs(self, graph: Graph, scope: _Scope) -> None:
-        names = {target: name for name, target in graph.weights.items()}
-        targets = {
-            port.target: scope[names.get(port.target, port.target) if port.kind == "buffer_mutation" else port.target]
-            for port in graph.outputs
-            if port.target
-        }
-        sources = []
-        for port in graph.outputs:
-            index = scope[port.value.name] if isinstance(port.value, Ref) else self._add(port.value)
-            if index in targets.values():  # Its old contents are wanted, and are about to be overwritten.
-                index = self._copy(index, self._define(graph, port.value.name))
-            sources.append(index)
-        for port, index in zip(graph.outputs, sources, strict=True):
-            if port.target:
-                target = targets[port.target]
-                self._emit(
-                    KernelCall("aten::copy_", "", (target, index, self._add(False), target)),
-                    graph.producers.get(port.value.name),
-                )
-            if port.kind != "buffer_mutation":
-                self.method.outputs += (index,)
+    def inputs(self) -> None:
+        indices = []
+        for port in self._graph.inputs:
+            if port.kind != "user_input":
+                continue
+            if isinstance(port.value, Ref):
+                indices.append(self._define(port.value.name))
+            else:  # A literal that the export fixed.
+                indices.append(self._builder.add(port.value))
+        self._builder.method.inputs = tuple(indices)
 
-    def _copy(self, source: int, target: int, node: Node | None = None) -> int:
-        if isinstance(self.method.values[target], Tensor):
-            self._emit(KernelCall("aten::alias_copy", "out", (source, target, target)), node)
-        else:
-            self._emit(Move(source, target))
-        return target
-
-    def _body(self, graph: Graph, work: Sequence[Node | Partition], scope: _Scope) -> None:
-        results = set(graph.output_names)
+    def body(self, work: _Work) -> None:
         for item in work:
             if isinstance(item, Partition):
-                self._delegate(graph, item, scope)
-            elif item.target == "higher_order.cond":
-                self._cond(graph, item, scope)
-            elif item.target.startswith("higher_order."):
-                where = f" at {item.source}" if item.source else ""
-                raise ExportError(
-                    self.method.name,
-                    f"{item.op}{where} cannot be exported",
-                    "Of control flow, only torch.cond can; unroll it, or export with ExecuTorch.",
-                )
-            elif item.outputs[0] in graph.scalars and (item.op in _SCALAR_OF_TENSOR or item.target.count(".") == 1):
-                self._scalar(graph, item, scope)
-            elif (
-                item.target == "aten.view_copy.default"
-                and item.outputs[0] not in results
-                and self._can_view(scope[item.inputs[0]])
-            ):
-                arguments = [self._argument(value, scope) for _, value in item.arguments]
-                scope[item.outputs[0]] = self._define(graph, item.outputs[0])
-                self._views.add(scope[item.outputs[0]])
-                self._emit(KernelCall(VIEW, "default", (*arguments, scope[item.outputs[0]])), item)
+                inputs = [self._scope[name] for name in item.inputs]
+                outputs = [self._define(name) for name in item.outputs]
+                self._builder.emit_delegate(item, inputs, outputs)
             else:
-                self._operator(graph, item, scope)
+                self._node(item)
 
-    def _can_view(self, index: int) -> bool:
-        return index not in self._state and self._tensor(index).type.numel > 0
+    def outputs(self) -> None:
+        """Write back the buffers and inputs that the method mutates, and name its results."""
+        builder = self._builder
+        ports = self._graph.outputs
+        mutated = self._mutated_values()
+        sources = [self._output_value(port, overwritten=list(mutated.values())) for port in ports]
+        for port, source in zip(ports, sources, strict=True):
+            if port.target:
+                target = mutated[port.target]
+                non_blocking = builder.add(False)
+                write_back = KernelCall("aten::copy_", "", (target, source, non_blocking, target))
+                builder.emit(write_back, self._graph.producers.get(port.value.name))
+            if port.kind != "buffer_mutation":
+                builder.method.outputs += (source,)
 
-    def _tensor(self, index: int) -> Tensor:
-        tensor = self.method.values[index]
-        assert isinstance(tensor, Tensor)
-        return tensor
+    def branch(self, operands: Sequence[int], outputs: Sequence[int], cond: Node) -> None:
+        """Emit the whole graph as a branch of `cond`, between values that are already there."""
+        for port, index in zip(self._graph.inputs, operands, strict=True):
+            if isinstance(port.value, Ref):
+                self._scope[port.value.name] = index
+        self.body(self._graph.nodes)
+        for port, output in zip(self._graph.outputs, outputs, strict=True):
+            self._builder.emit_copy(self._argument(port.value, cond), output, cond)
 
-    def _scalar(self, graph: Graph, node: Node, scope: _Scope) -> None:
-        arguments = [self._argument(value, scope) for _, value in node.arguments]
-        result = scope[node.outputs[0]] = self._define(graph, node.outputs[0])
-        name, overload = (
-            (f"aten::{node.op}", _SCALAR_OF_TENSOR[node.op])
-            if node.op in _SCALAR_OF_TENSOR
-            else (f"executorch_prim::{node.op}", "Scalar")
+    def _mutated_values(self) -> dict[str, int]:
+        """By the output port's target, which for a buffer is its name in the module."""
+        buffer_inputs = {target: name for name, target in self._graph.weights.items()}
+        mutated = {}
+        for port in self._graph.outputs:
+            if port.kind == "buffer_mutation":
+                mutated[port.target] = self._scope[buffer_inputs.get(port.target, port.target)]
+            elif port.target:
+                mutated[port.target] = self._scope[port.target]
+        return mutated
+
+    def _output_value(self, port: Port, overwritten: list[int]) -> int:
+        if not isinstance(port.value, Ref):
+            return self._builder.add(port.value)
+        index = self._scope[port.value.name]
+        if index not in overwritten:
+            return index
+        old_contents = self._add_like(port.value.name)
+        self._builder.emit_copy(index, old_contents)
+        return old_contents
+
+    def _define(self, name: str) -> int:
+        self._scope[name] = self._add_like(name)
+        return self._scope[name]
+
+    def _add_like(self, name: str) -> int:
+        """A new value with the type of the graph's."""
+        if name in self._graph.types:
+            return self._builder.add_tensor(name, self._graph.types[name])
+        if name in self._graph.scalars:
+            return self._builder.add(_ZEROS[self._graph.scalars[name].kind])
+        return self._builder.add(None)
+
+    def _node(self, node: Node) -> None:
+        if node.target == "higher_order.cond":
+            self._cond(node)
+        elif node.operator.namespace == "higher_order":
+            where = f" at {node.source}" if node.source else ""
+            remedy = "Of control flow, only torch.cond can; unroll it, or export with ExecuTorch."
+            raise ExportError(self._builder.method.name, f"{node.op}{where} cannot be exported", remedy)
+        elif self._is_primitive(node):
+            self._primitive(node)
+        elif self._is_free_view(node):
+            arguments = self._arguments(node)
+            self._builder.emit_view(arguments, self._define(node.outputs[0]), node)
+        else:
+            self._kernel(node)
+
+    def _is_primitive(self, node: Node) -> bool:
+        """Whether it reads a number from a tensor, or is Python's arithmetic on such numbers."""
+        is_python_function = node.target.count(".") == 1  # An operator's name has an overload too.
+        return node.outputs[0] in self._graph.scalars and (is_python_function or node.operator in _SCALAR_OF_TENSOR)
+
+    def _is_free_view(self, node: Node) -> bool:
+        """Whether it can share its input's memory, and so copy nothing."""
+        return (
+            node.target == "aten.view_copy.default"
+            and node.outputs[0] not in self._results
+            and self._builder.can_view(self._scope[node.inputs[0]])
         )
-        self._emit(KernelCall(name, overload, (*arguments, result)), node)
 
-    def _operator(self, graph: Graph, node: Node, scope: _Scope) -> None:
-        operator = with_scalar_operand(node, graph)
-        variant = out_overload(operator)
-        overload, parameters = variant or (operator._schema.overload_name, operator._schema.arguments)
-        given, arguments = dict(node.arguments), []
-        for parameter in parameters:
-            value, kind = given.get(parameter.name, parameter.default_value), str(parameter.type)
-            if kind == "Tensor" and not (isinstance(value, Ref) and value.name in graph.types):
-                arguments.append(self._scalar_as_tensor(graph, node, value, scope))
-            else:
-                arguments.append(
-                    self._argument(None if parameter.name == "memory_format" else value, scope, kind, node)
-                )
-        outputs = [self._define(graph, name) for name in node.outputs]
-        scope.update(zip(node.outputs, outputs, strict=True))
-        returns_list = any(str(each.type) == "List[Tensor]" for each in operator._schema.returns)
-        returned = self._add(ValueList("tensors", tuple(outputs))) if returns_list or len(outputs) > 1 else outputs[0]
-        outs = [] if variant is None else [returned] if returns_list else outputs
-        self._emit(KernelCall(operator._schema.name, overload, (*arguments, *outs, returned)), node)
+    def _primitive(self, node: Node) -> None:
+        args = (*self._arguments(node), self._define(node.outputs[0]))
+        if node.operator in _SCALAR_OF_TENSOR:
+            call = KernelCall(str(node.operator), _SCALAR_OF_TENSOR[node.operator], args)
+        else:
+            call = KernelCall(f"executorch_prim::{node.op}", "Scalar", args)
+        self._builder.emit(call, node)
 
-    def _scalar_as_tensor(self, graph: Graph, node: Node, value: Any, scope: _Scope) -> int:
+    def _kernel(self, node: Node) -> None:
+        """A call lists its inputs, then its out arguments, then the one value that it returns."""
+        kernel = kernel_for(node, self._graph)
+        args = [self._kernel_input(node, parameter) for parameter in kernel.inputs]
+        outputs = [self._define(name) for name in node.outputs]
+        if kernel.returns_list or len(outputs) > 1:
+            returned = self._builder.add(ValueList("tensors", tuple(outputs)))
+        else:
+            returned = outputs[0]
+        if kernel.takes_outputs:
+            args += [returned] if kernel.returns_list else outputs
+        self._builder.emit(KernelCall(kernel.name, kernel.overload, (*args, returned)), node)
+
+    def _kernel_input(self, node: Node, parameter: Any) -> int:
+        if parameter.name == "memory_format":  # Every tensor in our programs is contiguous.
+            return self._builder.add(None)
+        value = node.argument(parameter.name, parameter.default_value)
+        schema_type = str(parameter.type)
+        is_tensor = isinstance(value, Ref) and value.name in self._graph.types
+        if schema_type == "Tensor" and not is_tensor:
+            return self._scalar_as_tensor(value, node)
+        return self._argument(value, node, schema_type)
+
+    def _scalar_as_tensor(self, value: Any, node: Node) -> int:
         """Torch wraps a number that is given for a tensor, without letting it widen the result."""
-        partner = next(
-            (
-                graph.types[name]
-                for name in (*node.inputs, *node.outputs)
-                if name in graph.types and graph.types[name].dtype != "bool"
-            ),
-            None,
-        )
-        example = (
-            {"int": 0, "bool": False, "float": 0.0}[graph.scalars[value.name][0]] if isinstance(value, Ref) else value
-        )
-        dtype = torch.result_type(torch.empty(1, dtype=torch_dtype(partner.dtype if partner else "bool")), example)
+        dtypes = [each.dtype for each in self._graph.types_of(node.inputs + node.outputs)]
+        partner_dtype = next((dtype for dtype in dtypes if dtype != "bool"), "bool")
+        partner = torch.empty(1, dtype=torch_dtype(partner_dtype))
         if not isinstance(value, Ref):
-            return self._constant(torch.tensor(value, dtype=dtype))
-        tensor = self._add(Tensor(from_torch(torch.empty(0, dtype=dtype)).dtype, (), ()))
-        self._emit(KernelCall("aten::scalar_tensor", "out", (scope[value.name], tensor, tensor)), node)
+            return self._builder.add_constant(torch.tensor(value, dtype=torch.result_type(partner, value)))
+        dtype = torch.result_type(partner, _ZEROS[self._graph.scalars[value.name].kind])
+        tensor = self._builder.add(Tensor(dtype=dtype_of(dtype), shape=(), dim_order=()))
+        self._builder.emit(KernelCall("aten::scalar_tensor", "out", (self._scope[value.name], tensor, tensor)), node)
         return tensor
 
-    def _argument(self, value: Any, scope: _Scope, kind: str = "List[int]", node: Node | None = None) -> int:
+    def _arguments(self, node: Node) -> list[int]:
+        return [self._argument(value, node) for _, value in node.arguments]
+
+    def _argument(self, value: Any, node: Node, schema_type: str = "") -> int:
+        """`schema_type` is as torch prints it, such as "Optional[float]"."""
         if isinstance(value, Ref):
-            return scope[value.name]
+            return self._scope[value.name]
         if isinstance(value, Constant):
-            return self._add(BY_NAME[value.name].code if value.kind == "dtype" else None)
-        if not isinstance(value, list):
-            if value is not None and type(value) not in (int, float, bool, str):
-                raise ExportError(
-                    self.method.name,
-                    f"{node.target if node else 'a node'} takes {value!r}, which a program cannot hold",
-                    "Pass it as a tensor.",
-                )
-            return self._add(float(value) if type(value) is int and kind in ("float", "Optional[float]") else value)
-        if "float" in kind or "bool" in kind:
-            return self._add(LiteralList("floats" if "float" in kind else "bools", tuple(value)))
-        items = tuple(-1 if item is None else self._argument(item, scope) for item in value)
-        return self._add(
-            ValueList(
-                "optional_tensors" if "[Optional[Tensor" in kind else "tensors" if "Tensor" in kind else "ints", items
-            )
-        )
+            return self._builder.add(BY_NAME[value.name].code if value.kind == "dtype" else None)
+        if isinstance(value, list):
+            return self._builder.add(self._list(value, node, schema_type))
+        if value is not None and type(value) not in (int, float, bool, str):
+            cause = f"{node.target} takes {value!r}, which a program cannot hold"
+            raise ExportError(self._builder.method.name, cause, "Pass it as a tensor.")
+        if type(value) is int and schema_type in ("float", "Optional[float]"):
+            return self._builder.add(float(value))
+        return self._builder.add(value)
 
-    def _cond(self, graph: Graph, node: Node, scope: _Scope) -> None:
-        condition, if_true, if_false, operands = (value for _, value in node.arguments)
-        given = [self._argument(value, scope) for value in operands]
-        outputs = [self._define(graph, name) for name in node.outputs]
-        scope.update(zip(node.outputs, outputs, strict=True))
-        # Each branch has a jump over it: the first is taken if the condition is false, the second always.
-        jumps, tests = [], (self._argument(condition, scope), self._add(False))
-        for branch, test in zip((if_true, if_false), tests, strict=True):
-            jumps.append(self._emit(JumpIfFalse(test, 0), node))
-            inner = {
-                port.value.name: index
-                for port, index in zip(branch.inputs, given, strict=True)
-                if isinstance(port.value, Ref)
-            }
-            self._body(branch, branch.nodes, inner)
-            for port, output in zip(branch.outputs, outputs, strict=True):
-                self._copy(self._argument(port.value, inner), output, node)
-        instructions = self.method.instructions
-        for at, test, destination in zip(jumps, tests, (jumps[1] + 1, len(instructions)), strict=True):
-            instructions[at] = JumpIfFalse(test, destination)
+    def _list(self, values: list[Any], node: Node, schema_type: str) -> ValueList | LiteralList:
+        if "float" in schema_type:
+            return LiteralList("floats", tuple(values))
+        if "bool" in schema_type:
+            return LiteralList("bools", tuple(values))
+        items = tuple(NO_VALUE if value is None else self._argument(value, node) for value in values)
+        if "[Optional[Tensor" in schema_type:
+            return ValueList("optional_tensors", items)
+        return ValueList("tensors" if "Tensor" in schema_type else "ints", items)
 
-    def _delegate(self, graph: Graph, partition: Partition, scope: _Scope) -> None:
-        inputs = [scope[name] for name in partition.inputs]
-        scope.update((name, self._define(graph, name)) for name in partition.outputs)
-        specs = {key: str(value).encode() for key, value in partition.options.items()}
-        self.method.delegates.append(Delegate(partition.backend, memoryview(partition.compiled.payload), specs))
-        number = self._emit(
-            DelegateCall(len(self.method.delegates) - 1, (*inputs, *(scope[name] for name in partition.outputs)))
-        )
-        self.maps.handles[number] = tuple(node.handle for node in partition.nodes if node.handle is not None)
-        self.maps.delegates[number] = DelegateMap(
-            partition.backend, {str(key): tuple(handles) for key, handles in partition.compiled.handles.items()}
-        )
-        self.maps.output_counts[number] = len(partition.outputs)
+    def _cond(self, node: Node) -> None:
+        """Each branch has a jump over it: the first is taken if the condition is false, the second always."""
+        builder = self._builder
+        instructions = builder.method.instructions
+        predicate, if_true, if_false, operand_list = (value for _, value in node.arguments)
+        operands = [self._argument(value, node) for value in operand_list]
+        outputs = [self._define(name) for name in node.outputs]
+        condition = self._argument(predicate, node)
+        false = builder.add(False)
 
-    def _plan_memory(self) -> None:
-        lives = {index: life for index, life in lifetimes(self.method).items() if index not in self._views}
-        for index in self._state.keys() & lives.keys():
-            lives[index].first, lives[index].last = 0, len(self.method.instructions)
-            self._tensor(index).data = self._state[index]
-        offsets, size = pack([self._tensor(index).type.nbytes for index in lives], list(lives.values()))
-        for index, offset in zip(lives, offsets, strict=True):
-            self._tensor(index).placement = Placement(1, offset)
-        self.method.arena_sizes = (0, size)
+        # A jump's destination is filled in once the branch behind it is there.
+        over_true = builder.emit(JumpIfFalse(condition, destination=0), node)
+        _Emitter(builder, if_true).branch(operands, outputs, node)
+        over_false = builder.emit(JumpIfFalse(false, destination=0), node)
+        instructions[over_true] = JumpIfFalse(condition, destination=len(instructions))
+        _Emitter(builder, if_false).branch(operands, outputs, node)
+        instructions[over_false] = JumpIfFalse(false, destination=len(instructions))

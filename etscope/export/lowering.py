@@ -1,5 +1,6 @@
 """`lower`: the whole way from a module to a program and its record."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,25 +11,38 @@ from torch.utils import _pytree as pytree
 
 from etscope.errors import ExportError, UsageError
 from etscope.etrecord import record as members
-from etscope.etrecord.graph import UNRECORDED_KEY
 from etscope.export.delegates import Lowering
-from etscope.export.emitter import Emitter
-from etscope.export.partitioning import Configured, schedule
+from etscope.export.emitter import emit_method
+from etscope.export.partitioning import ConfiguredBackend, schedule
 from etscope.export.recording import Recording
-from etscope.export.tracing import export_module, trace
+from etscope.export.tracing import Example, export_module, trace
 from etscope.extensions import registry
 from etscope.extensions.backend_rules import OptionValues, check_options
 from etscope.files import atomic
 from etscope.files.atomic import PathLike
 from etscope.program.model import Program
 from etscope.program.writer import encode_program
+from etscope.support.caller import hint, option
+
+_PROGRAM_FILE = "model.pte"
+_RECORD_FILE = "model.etrecord"
+
+_log = logging.getLogger(__name__)
 
 
 class Lowered:
-    """A program and its record. Until it is saved, it shares the model's weights: do not change them in between."""
+    """A program and its record, as `lower` returns them.
+
+    Until it is saved, it shares the model's weights: do not change them in between.
+
+    Attributes:
+        notes: A line for each node that the record holds only in part, and that numerics therefore cannot run.
+    """
 
     def __init__(self, program: Program, recording: Recording, notes: list[str]) -> None:
-        self._program, self._recording, self.notes = program, recording, notes
+        self._program = program
+        self._recording = recording
+        self.notes = notes
 
     @property
     def buffer(self) -> bytes:
@@ -36,10 +50,14 @@ class Lowered:
         return b"".join(encode_program(self._program))
 
     def save(self, folder: PathLike) -> Path:
-        """Write `model.pte` and `model.etrecord`."""
+        """Write `model.pte` and `model.etrecord`, and return the folder.
+
+        Args:
+            folder: Where they go. It is made if need be, and files with those names are replaced once both are whole.
+        """
         with atomic.filling(folder) as staging:
-            atomic.write(staging / "model.pte", encode_program(self._program))
-            with atomic.replacing(staging / "model.etrecord") as file:
+            atomic.write(staging / _PROGRAM_FILE, encode_program(self._program))
+            with atomic.replacing(staging / _RECORD_FILE) as file:
                 self._recording.write(file)
         return Path(folder)
 
@@ -57,92 +75,112 @@ def lower(
     reference_outputs: Any = None,
     extra_graphs: Mapping[str, ExportedProgram] | None = None,
 ) -> Lowered:
-    """Export a module, an ExportedProgram, or a dict of them by method name.
+    """Export a model to a program and its record, with torch alone.
 
-    For a dict, `inputs`, `kwargs`, `dynamic_shapes` and `reference_outputs` are dicts by method name too. Earlier
-    `backends` choose their nodes first. The last four arguments say what else the record holds.
+    For a dict of methods, `inputs`, `kwargs`, `dynamic_shapes` and `reference_outputs` are dicts by method name too.
+
+    Args:
+        model: An nn.Module, an ExportedProgram, or a dict of them by method name.
+        inputs: A module's example inputs: a tuple, one tensor, or a dict of keyword inputs.
+        kwargs: Its example keyword inputs.
+        dynamic_shapes: As for `torch.export.export`. Every dynamic size needs an upper bound.
+        backends: The delegates to give nodes to, as names or Lowering classes. Earlier ones choose first.
+        backend_options: Their options, as {backend name: {option: value}}.
+        store_weights: Whether the record holds the weights, which numerics needs.
+        representative_inputs: Inputs for the record to hold.
+        reference_outputs: Outputs for the record to hold, as those that the program should give.
+        extra_graphs: Further graphs for the record to hold as they are, each under a Python identifier.
+
+    Raises:
+        ExportError: The model fails, or has something that a program cannot hold.
+        UsageError: An argument is wrong.
     """
     if isinstance(model, Lowered):
-        raise ExportError(
-            "lower",
-            "this model is already lowered, and a region cannot be delegated twice",
-            "Lower the original module, with all its backends at once.",
-        )
+        cause = "this model is already lowered, and a region cannot be delegated twice"
+        raise ExportError("lower", cause, "Lower the original module, with all its backends at once.")
     configured = _configure(backends, backend_options or {})
-    program, recording = Program("model.pte", {}), Recording(store_weights=store_weights)
+    program = Program(name=_PROGRAM_FILE, methods={})
+    recording = Recording(store_weights=store_weights)
     for name, exported in export_methods(model, inputs, kwargs, dynamic_shapes).items():
         traced = trace(name, exported)
-        emitter = Emitter(name, traced.graph, traced.tensors, schedule(name, traced.graph, traced.tensors, configured))
-        program.methods[name], recording.maps[name] = emitter.method, emitter.maps
+        work = schedule(name, traced.graph, traced.tensors, configured)
+        method, maps = emit_method(name, traced.graph, traced.tensors, work)
+        _log.debug("lowered %s: %d nodes to %d instructions", name, len(traced.graph.nodes), len(method.instructions))
+        program.methods[name] = method
+        recording.maps[name] = maps
         recording.add_graph(f"{members.EDGE_GRAPH}/{name}", traced, edge=True)
-    for name, exported in (extra_graphs or {}).items():
-        if not name.isidentifier() or members.ATEN_GRAPH in name:
-            raise UsageError(
-                "extra_graphs",
-                f"{name!r} cannot name a graph",
-                f"Use an identifier without `{members.ATEN_GRAPH}` in it.",
-            )
-        recording.add_graph(f"{name}/forward", trace(name, exported, decompose=False), edge=False)
+    _record_extra_graphs(recording, extra_graphs or {})
     if representative_inputs is not None:
         recording.saved[members.REPRESENTATIVE_INPUTS] = pytree.tree_leaves(representative_inputs)
     if reference_outputs is not None:
         by_method = reference_outputs if isinstance(model, Mapping) else {"forward": reference_outputs}
-        recording.saved[members.REFERENCE_OUTPUTS] = {
-            name: [pytree.tree_leaves(outputs)] for name, outputs in by_method.items()
-        }
-    notes = [
-        f"{node.name} in {name} is recorded only in part ({node.metadata[UNRECORDED_KEY]}), so numerics cannot run it."
-        for name, (traced, _) in recording.graphs.items()
-        for _, node in traced.graph.walk()
-        if UNRECORDED_KEY in node.metadata
-    ]
-    return Lowered(program, recording, notes)
+        cases = {name: [pytree.tree_leaves(outputs)] for name, outputs in by_method.items()}
+        recording.saved[members.REFERENCE_OUTPUTS] = cases
+    return Lowered(program, recording, recording.notes())
 
 
 def export_methods(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> dict[str, ExportedProgram]:
+    """Run torch.export on each method. The arguments are as for `lower`."""
     if not isinstance(model, Mapping):
-        model, inputs, kwargs, dynamic_shapes = ({"forward": each} for each in (model, inputs, kwargs, dynamic_shapes))
+        return {"forward": _export_method("forward", model, inputs, kwargs, dynamic_shapes)}
     if not model or not all(each is None or isinstance(each, Mapping) for each in (inputs, kwargs, dynamic_shapes)):
-        raise UsageError(
-            "lower", "a dict of methods needs at least one, and its inputs as a dict too", "Give both by method name."
-        )
-    exported = {}
-    for name, module in model.items():
-        given, keywords = (inputs or {}).get(name), dict((kwargs or {}).get(name) or {})
-        if isinstance(given, Mapping):  # As a tokenizer returns them.
-            keywords = {**given, **keywords}
-            given = ()
-        if given is None and not keywords and isinstance(module, torch.nn.Module):
-            raise UsageError(name, "there are no example inputs", "Pass a tuple of them.")
-        args = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
-        exported[name] = export_module(name, module, args, keywords, (dynamic_shapes or {}).get(name))
-    return exported
+        cause = "a dict of methods needs at least one, and its inputs as a dict too"
+        raise UsageError("lower", cause, "Give both by method name.")
+    inputs = inputs or {}
+    kwargs = kwargs or {}
+    dynamic_shapes = dynamic_shapes or {}
+    return {
+        name: _export_method(name, module, inputs.get(name), kwargs.get(name), dynamic_shapes.get(name))
+        for name, module in model.items()
+    }
 
 
 def find_lowering(backend: str | type[Lowering]) -> type[Lowering]:
     found = registry.find("lowering", backend) if isinstance(backend, str) else backend
     if found is None:
-        remedy = (
-            f"Choose from {', '.join(registry.names('lowering'))}. Lowering to XNNPACK is ExecuTorch's job: "
-            "use runtime executorch."
-        )
-        raise UsageError("backends", f"there is no backend {backend} to lower to", remedy)
+        choices = ", ".join(registry.names("lowering"))
+        xnnpack = hint(" Lowering to XNNPACK is ExecuTorch's job: use {runtime=executorch}.")
+        cause = f"there is no backend {backend} to lower to"
+        raise UsageError(option("backends"), cause, f"Choose from {choices}.{xnnpack}")
     return found
 
 
-def _configure(backends: Sequence[str | type[Lowering]], options: OptionValues) -> list[Configured]:
-    found = [find_lowering(backend) for backend in ([backends] if isinstance(backends, str) else backends)]
-    names = [backend.name for backend in found]
+def _export_method(name: str, module: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+    if inputs is None and not kwargs and isinstance(module, torch.nn.Module):
+        raise UsageError(name, "there are no example inputs", "Pass a tuple of them.")
+    args, keywords = _example(inputs, dict(kwargs or {}))
+    return export_module(name, module, args, keywords, dynamic_shapes)
+
+
+def _example(inputs: Any, keywords: dict[str, Any]) -> Example:
+    if inputs is None:
+        return (), keywords
+    if isinstance(inputs, Mapping):  # As a tokenizer returns them.
+        return (), {**inputs, **keywords}
+    if isinstance(inputs, list | tuple):
+        return tuple(inputs), keywords
+    return (inputs,), keywords
+
+
+def _record_extra_graphs(recording: Recording, graphs: Mapping[str, ExportedProgram]) -> None:
+    for name, exported in graphs.items():
+        if not name.isidentifier() or members.ATEN_GRAPH in name:
+            remedy = f"Use an identifier without `{members.ATEN_GRAPH}` in it."
+            raise UsageError("extra_graphs", f"{name!r} cannot name a graph", remedy)
+        recording.add_graph(f"{name}/forward", trace(name, exported, decompose=False), edge=False)
+
+
+def _configure(backends: Sequence[str | type[Lowering]], options: OptionValues) -> list[ConfiguredBackend]:
+    listed = [backends] if isinstance(backends, str) else backends
+    lowerings = [find_lowering(backend) for backend in listed]
+    names = [lowering.name for lowering in lowerings]
     if len(set(names)) < len(names):
-        raise ExportError(
-            "backends", "a backend is listed twice, and a region cannot be delegated twice", "List each once."
-        )
+        cause = "a backend is listed twice, and a region cannot be delegated twice"
+        raise ExportError(option("backends"), cause, "List each once.")
     if unused := options.keys() - set(names):
-        raise UsageError(
-            "backend_options",
-            f"{min(unused)} is not among the backends",
-            f"The backends are: {', '.join(names) or 'none'}.",
-        )
+        remedy = f"The backends are: {', '.join(names) or 'none'}."
+        raise UsageError(option("backend_options"), f"{min(unused)} is not among the backends", remedy)
     return [
-        (backend(), check_options(backend.name, backend.options, options.get(backend.name, {}))) for backend in found
+        ConfiguredBackend(lowering(), check_options(lowering.name, lowering.options, options.get(lowering.name, {})))
+        for lowering in lowerings
     ]

@@ -11,11 +11,17 @@ from etscope.errors import ExportError
 from etscope.etrecord.graph import NOT_DELEGATED_KEY, Graph, Node, Port, Ref
 from etscope.export.delegates import Lowering, Preprocessed, Region
 
-Configured = tuple[Lowering, Mapping[str, Any]]
+
+@dataclass(frozen=True, eq=False)
+class ConfiguredBackend:
+    lowering: Lowering
+    options: Mapping[str, Any]
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Partition:
+    """One delegate call."""
+
     backend: str
     nodes: list[Node]
     inputs: list[str]
@@ -24,128 +30,181 @@ class Partition:
     options: Mapping[str, Any]
 
 
+_Owners = dict[Node, ConfiguredBackend]  # A node that is not in it runs as a plain operator.
+
+
 def schedule(
-    method: str, graph: Graph, tensors: Mapping[str, torch.Tensor], backends: Sequence[Configured]
+    method: str, graph: Graph, tensors: Mapping[str, torch.Tensor], backends: Sequence[ConfiguredBackend]
 ) -> list[Node | Partition]:
     """The graph's work in running order. Each node that no backend took gets the reasons in its metadata."""
     if not backends:
         return list(graph.nodes)
-    model = Region(graph, {name: tensors[target] for name, target in graph.weights.items() if name in graph.constants})
-    owner = _assign(method, model, backends)
-    # Work on constants alone goes with whoever needs its result, and is repeated if several do.
-    floating = {node for node in owner if graph.constants.issuperset(node.outputs)}
-    floating -= _needed_outside(graph, owner, floating)
-    groups = _group([node for node in graph.nodes if node not in floating], owner, graph)
+    weights = {name: tensors[target] for name, target in graph.weights.items() if name in graph.constants}
+    model = Region(graph, weights)
+    owners = _assign(method, model, backends)
+    floating = _floating_nodes(graph, owners)
     position = {node: index for index, node in enumerate(graph.nodes)}
     work: list[Node | Partition] = []
-    for group in groups:
-        if group[0] not in owner:
+    for group in _Grouper(graph, owners, floating).groups():
+        if group[0] in owners:
+            nodes = sorted(_with_floating_makers(graph, group, floating), key=position.__getitem__)
+            work.append(_compile(model, nodes, floating, owners[group[0]]))
+        else:
             work += group
-            continue
-        members, pending = set(group), list(group)
-        while pending:
-            makers = {graph.producers.get(name) for name in pending.pop().inputs}
-            pending += [maker for maker in makers if maker in floating and maker not in members]
-            members.update(pending)
-        work.append(_compile(model, sorted(members, key=position.__getitem__), floating, backends[owner[group[0]]]))
     return work
 
 
-def _assign(method: str, model: Region, backends: Sequence[Configured]) -> dict[Node, int]:
-    owner: dict[Node, int] = {}
-    reasons: dict[Node, list[str]] = {node: [] for node in model.graph.nodes}
-    for number, (backend, options) in enumerate(backends):
-        free = [node for node in model.graph.nodes if node not in owner and not node.subgraphs]
-        answers = backend.partition(model, free, options)
-        for node in (node for node, reason in answers.items() if reason is None):
-            if node in owner:
-                cause = (
-                    f"{backend.name} asked for {node.name}, "
-                    f"which is already delegated to {backends[owner[node]][0].name}"
-                )
+def _assign(method: str, model: Region, backends: Sequence[ConfiguredBackend]) -> _Owners:
+    owners: _Owners = {}
+    refusals: dict[Node, list[str]] = {node: [] for node in model.graph.nodes}
+    for backend in backends:
+        name = backend.lowering.name
+        offered = [node for node in model.graph.nodes if node not in owners and not node.subgraphs]
+        answers = backend.lowering.partition(model, offered, backend.options)
+        taken = [node for node, reason in answers.items() if reason is None]
+        for node in taken:
+            if node in owners:
+                cause = f"{name} asked for {node.name}, which is already delegated to {owners[node].lowering.name}"
                 raise ExportError(method, cause, "A backend may take only the nodes that it is offered.")
-            owner[node] = number
-        for node in free:
-            reasons[node].append(f"{backend.name}: {answers.get(node) or 'not supported'}")
-    for holder, node in model.graph.walk():
-        if node not in owner:
-            in_flow = node.subgraphs or holder is not model.graph
-            node.metadata[NOT_DELEGATED_KEY] = (
-                "control flow and its bodies are not delegated" if in_flow else "; ".join(reasons[node])
-            )
-    return owner
+            owners[node] = backend
+        for node in offered:
+            refusals[node].append(f"{name}: {answers.get(node) or 'not supported'}")
+    _note_refusals(model.graph, owners, refusals)
+    return owners
 
 
-def _needed_outside(graph: Graph, owner: dict[Node, int], floating: set[Node]) -> set[Node]:
-    """The floating nodes whose results another backend, a plain operator or the caller takes."""
-    anchored, results = set[Node](), set(graph.output_names)
-    for node in reversed(graph.nodes):
-        if node in floating and (
-            not results.isdisjoint(node.outputs) or any(owner.get(user) != owner[node] for user in graph.users(node))
-        ):
-            anchored.add(node)
-    return anchored
+def _note_refusals(graph: Graph, owners: _Owners, refusals: dict[Node, list[str]]) -> None:
+    for holder, node in graph.walk():
+        if node in owners:
+            continue
+        if node.subgraphs or holder is not graph:
+            node.metadata[NOT_DELEGATED_KEY] = "control flow and its bodies are not delegated"
+        else:
+            node.metadata[NOT_DELEGATED_KEY] = "; ".join(refusals[node])
 
 
-def _group(nodes: list[Node], owner: dict[Node, int], graph: Graph) -> list[list[Node]]:
-    """Walk in dependency order, staying with one owner while it has work that is ready.
+def _floating_nodes(graph: Graph, owners: _Owners) -> set[Node]:
+    """Delegated work on constants alone. It goes with each partition that needs it, and is repeated if several do.
+
+    A node whose result goes to the caller, a plain operator or another backend stays in its place.
+    """
+    results = set(graph.output_names)
+    floating = set()
+    for node, owner in owners.items():
+        is_constant = graph.constants.issuperset(node.outputs)
+        if is_constant and results.isdisjoint(node.outputs):
+            if all(owners.get(user) is owner for user in graph.users(node)):
+                floating.add(node)
+    return floating
+
+
+def _with_floating_makers(graph: Graph, group: list[Node], floating: set[Node]) -> set[Node]:
+    members = set(group)
+    pending = list(group)
+    while pending:
+        for name in pending.pop().inputs:
+            maker = graph.producers.get(name)
+            if maker in floating and maker not in members:
+                members.add(maker)
+                pending.append(maker)
+    return members
+
+
+class _Grouper:
+    """Walks in dependency order, staying with one owner while it has work that is ready.
 
     Each group is then an unbroken stretch of a valid order, so groups cannot depend on each other in a cycle.
     """
-    index = {node: number for number, node in enumerate(nodes)}
+
+    def __init__(self, graph: Graph, owners: _Owners, floating: set[Node]) -> None:
+        self._owners = owners
+        self._nodes = [node for node in graph.nodes if node not in floating]
+        self._position = {node: index for index, node in enumerate(self._nodes)}
+        self._ready: dict[ConfiguredBackend | None, list[int]] = {}  # A heap of positions for each owner.
+        self._needs = _dependencies(graph, floating)
+        self._needed_by: dict[Node, list[Node]] = {node: [] for node in self._nodes}
+        for node in self._nodes:
+            for need in self._needs[node]:
+                self._needed_by[need].append(node)
+            self._queue_if_ready(node)
+
+    def groups(self) -> list[list[Node]]:
+        groups = []
+        while queue := self._next_queue():
+            group = []
+            while queue:
+                node = self._nodes[heapq.heappop(queue)]
+                group.append(node)
+                for user in self._needed_by[node]:
+                    self._needs[user].remove(node)
+                    self._queue_if_ready(user)
+            groups.append(group)
+        return groups
+
+    def _queue_if_ready(self, node: Node) -> None:
+        if not self._needs[node]:
+            queue = self._ready.setdefault(self._owners.get(node), [])
+            heapq.heappush(queue, self._position[node])
+
+    def _next_queue(self) -> list[int]:
+        """Plain operators go first, since each one done may let a partition grow; then the earliest node's owner."""
+        if self._ready.get(None):
+            return self._ready[None]
+        queues = [queue for queue in self._ready.values() if queue]
+        return min(queues, key=min, default=[])
+
+
+def _dependencies(graph: Graph, floating: set[Node]) -> dict[Node, set[Node]]:
+    """The nodes that must run before each. A floating node passes on what it needs itself."""
     needs: dict[Node, set[Node]] = {}
-    for node in graph.nodes:  # A floating node passes on what it needs itself.
-        makers = [graph.producers[name] for name in node.inputs if name in graph.producers]
-        needs[node] = {each for maker in makers for each in ([maker] if maker in index else needs[maker])}
-    waiting = {node: len(needs[node]) for node in nodes}
-    unblocks: dict[Node, list[Node]] = {node: [] for node in nodes}
-    ready: dict[int | None, list[int]] = {}
-    for node in nodes:
-        for need in needs[node]:
-            unblocks[need].append(node)
-        if not waiting[node]:
-            ready.setdefault(owner.get(node), []).append(index[node])
-    groups = []
-    while any(ready.values()):
-        # Plain operators go first, since each one done may let a partition grow.
-        queue = ready[None] if ready.get(None) else min((each for each in ready.values() if each), key=min)
-        group = []
-        while queue:
-            group.append(node := nodes[heapq.heappop(queue)])
-            for user in unblocks[node]:
-                waiting[user] -= 1
-                if not waiting[user]:
-                    heapq.heappush(ready.setdefault(owner.get(user), []), index[user])
-        groups.append(group)
-    return groups
+    for node in graph.nodes:
+        needs[node] = set()
+        for name in node.inputs:
+            maker = graph.producers.get(name)
+            if maker in floating:
+                needs[node] |= needs[maker]
+            elif maker:
+                needs[node].add(maker)
+    return needs
 
 
-def _compile(model: Region, nodes: list[Node], floating: set[Node], configured: Configured) -> Partition:
-    graph, (backend, options) = model.graph, configured
-    made, inside, results = {name for node in nodes for name in node.outputs}, set(nodes), set(graph.output_names)
+def _compile(model: Region, nodes: list[Node], floating: set[Node], backend: ConfiguredBackend) -> Partition:
+    made = {name for node in nodes for name in node.outputs}
     taken = list(dict.fromkeys(name for node in nodes for name in node.inputs if name not in made))
-    inputs = [name for name in taken if name not in model.weights]
-    outputs = [
-        name
-        for node in nodes
-        if node not in floating
-        for name in node.outputs
-        if name in results or not inside.issuperset(graph.consumers.get(name, ()))
-    ]
-    ports = [
-        Port("parameter", Ref(name), name) if name in model.weights else Port("user_input", Ref(name)) for name in taken
-    ]
-    names = {*made, *taken}
-    region = Graph(
-        ports,
-        [Port("user_output", Ref(name)) for name in outputs],
-        nodes,
-        *(
-            {name: value for name, value in facts.items() if name in names}
-            for facts in (graph.types, graph.symbolic_sizes, graph.scalars)
-        ),  # type: ignore[arg-type]
+    outputs = _used_outside(model.graph, nodes, floating)
+    weights = {name: model.weights[name] for name in taken if name in model.weights}
+    names = made.union(taken)
+    graph = Graph(
+        inputs=[_input_port(name, is_weight=name in weights) for name in taken],
+        outputs=[Port("user_output", Ref(name)) for name in outputs],
+        nodes=nodes,
+        types=_only(names, model.graph.types),
+        symbolic_sizes=_only(names, model.graph.symbolic_sizes),
+        scalars=_only(names, model.graph.scalars),
     )
-    compiled = backend.preprocess(
-        Region(region, {name: model.weights[name] for name in taken if name in model.weights}), options
+    return Partition(
+        backend=backend.lowering.id,
+        nodes=nodes,
+        inputs=[name for name in taken if name not in weights],
+        outputs=outputs,
+        compiled=backend.lowering.preprocess(Region(graph, weights), backend.options),
+        options=backend.options,
     )
-    return Partition(backend.id, nodes, inputs, outputs, compiled, options)
+
+
+def _used_outside(graph: Graph, nodes: list[Node], floating: set[Node]) -> list[str]:
+    """What `nodes` make for the caller or for other nodes. Whoever needs a floating node has its own copy."""
+    inside = set(nodes)
+    results = set(graph.output_names)
+    made = [name for node in nodes if node not in floating for name in node.outputs]
+    return [name for name in made if name in results or not inside.issuperset(graph.consumers.get(name, ()))]
+
+
+def _input_port(name: str, *, is_weight: bool) -> Port:
+    if is_weight:
+        return Port("parameter", Ref(name), target=name)
+    return Port("user_input", Ref(name))
+
+
+def _only(names: set[str], by_name: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in by_name.items() if name in names}

@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -10,92 +9,112 @@ import torch
 from torch.utils import _pytree as pytree
 
 from etscope.etrecord import record as members
+from etscope.etrecord.graph import UNRECORDED_KEY
 from etscope.etrecord.graph_writer import encode_graph
 from etscope.etrecord.record import MethodMap
-from etscope.export.tracing import Traced
+from etscope.export.tracing import Example, Traced
 from etscope.files.kinds import RECORD_MARKER
 
+_Tensors = dict[str, torch.Tensor]
 
-@dataclass
+
+@dataclass(frozen=True)
+class _RecordedGraph:
+    traced: Traced
+    json: bytes
+
+
+@dataclass(kw_only=True)
 class Recording:
-    graphs: dict[str, tuple[Traced, bytes]] = field(default_factory=dict)  # By member name, with its JSON.
-    maps: dict[str, MethodMap] = field(default_factory=dict)
+    """All that a record will hold."""
+
     store_weights: bool = True
+    graphs: dict[str, _RecordedGraph] = field(default_factory=dict)  # By member name.
+    maps: dict[str, MethodMap] = field(default_factory=dict)  # By method name.
     saved: dict[str, Any] = field(default_factory=dict)  # Further members for `torch.save`.
 
     def add_graph(self, name: str, traced: Traced, *, edge: bool) -> None:
-        self.graphs[name] = (
-            traced,
-            encode_graph(traced.graph, edge=edge, ranges=traced.ranges, structure=traced.structure),
-        )
+        encoded = encode_graph(traced.graph, edge=edge, ranges=traced.ranges, structure=traced.structure)
+        self.graphs[name] = _RecordedGraph(traced, encoded)
+
+    def notes(self) -> list[str]:
+        """One for each node that could not be written whole."""
+        notes = []
+        for name, recorded in self.graphs.items():
+            for _, node in recorded.traced.graph.walk():
+                if reason := node.metadata.get(UNRECORDED_KEY):
+                    notes.append(
+                        f"{node.name} in {name} is recorded only in part ({reason}), so numerics cannot run it."
+                    )
+        return notes
 
     def write(self, file: BinaryIO) -> None:
-        stored: dict[str, torch.Tensor] = {}
+        stored: _Tensors = {}
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr(RECORD_MARKER, "")
-            for name, (traced, text) in self.graphs.items():
-                archive.writestr(name, text)
-                # A weight is left out if the latest earlier graph to have one of that name has the same.
-                new = {
-                    key: tensor
-                    for key, tensor in traced.tensors.items()
-                    if self.store_weights and not _same(stored.get(key), tensor)
-                }
-                stored |= new
-                constants = {port.target for port in traced.graph.inputs if port.kind == "tensor_constant"}
-                _save(
-                    archive,
-                    name + members.STATE_DICT,
-                    {key: tensor for key, tensor in new.items() if key not in constants},
-                )
-                _save(
-                    archive, name + members.CONSTANTS, {key: tensor for key, tensor in new.items() if key in constants}
-                )
-                _save(archive, name + members.EXAMPLE_INPUTS, _plain_example(traced.example_inputs))
-            for name, content in _maps(self.maps).items():
-                archive.writestr(name, json.dumps(content))
+            for name, recorded in self.graphs.items():
+                weights = _not_yet_stored(recorded.traced.tensors, stored) if self.store_weights else {}
+                stored |= weights
+                _write_graph(archive, name, recorded, weights)
+            self._write_maps(archive)
             for name, content in self.saved.items():
                 _save(archive, name, content)
 
+    def _write_maps(self, archive: zipfile.ZipFile) -> None:
+        handles = {method: _handle_entries(maps) for method, maps in self.maps.items()}
+        delegates = {method: _delegate_entries(maps) for method, maps in self.maps.items()}
+        output_counts = {method: maps.output_counts for method, maps in self.maps.items()}
+        archive.writestr(members.HANDLE_MAP, json.dumps(handles))
+        archive.writestr(members.DELEGATE_MAP, json.dumps(delegates))
+        archive.writestr(members.OUTPUT_COUNTS, json.dumps(output_counts))
 
-def _same(earlier: torch.Tensor | None, tensor: torch.Tensor) -> bool:
-    return (
-        earlier is not None
-        and earlier.dtype == tensor.dtype
-        and (earlier.is_set_to(tensor) or torch.equal(earlier, tensor))
-    )
+
+def _write_graph(archive: zipfile.ZipFile, name: str, recorded: _RecordedGraph, weights: _Tensors) -> None:
+    constant_names = {port.target for port in recorded.traced.graph.inputs if port.kind == "tensor_constant"}
+    state_dict = {key: tensor for key, tensor in weights.items() if key not in constant_names}
+    constants = {key: tensor for key, tensor in weights.items() if key in constant_names}
+    archive.writestr(name, recorded.json)
+    _save(archive, name + members.STATE_DICT, state_dict)
+    _save(archive, name + members.CONSTANTS, constants)
+    _save(archive, name + members.EXAMPLE_INPUTS, _plain_example(recorded.traced.example_inputs))
 
 
-def _plain_example(example: tuple[tuple[Any, ...], dict[str, Any]]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _not_yet_stored(weights: _Tensors, stored: _Tensors) -> _Tensors:
+    """A reader takes a weight that a graph lacks from the latest earlier graph to have one of that name."""
+    return {key: tensor for key, tensor in weights.items() if key not in stored or not _same(stored[key], tensor)}
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.dtype == b.dtype and (a.is_set_to(b) or torch.equal(a, b))
+
+
+def _plain_example(example: Example) -> Example:
     """Readers load only built-in containers, so inputs in any other are stored flat."""
+    if _is_plain(example):
+        return example
+    return tuple(pytree.tree_leaves(example)), {}
 
-    def is_plain(value: Any) -> bool:
-        if type(value) in (tuple, list, dict):
-            return all(map(is_plain, value.values() if isinstance(value, dict) else value))
-        return value is None or isinstance(value, torch.Tensor | int | float | str)
 
-    return example if is_plain(example) else (tuple(pytree.tree_leaves(example)), {})
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(map(_is_plain, value.values()))
+    if type(value) in (tuple, list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, torch.Tensor | int | float | str)
 
 
 def _save(archive: zipfile.ZipFile, name: str, content: Any) -> None:
-    with archive.open(name, "w", force_zip64=True) as member:
+    with archive.open(name, "w", force_zip64=True) as member:  # Its size is not known until it is written.
         torch.save(content, member)
 
 
-def _maps(maps: Mapping[str, MethodMap]) -> dict[str, Any]:
+def _handle_entries(maps: MethodMap) -> dict[int, Any]:
+    """A list for a delegate call, and a lone number for any other instruction."""
+    return {number: handles if number in maps.delegates else handles[0] for number, handles in maps.handles.items()}
+
+
+def _delegate_entries(maps: MethodMap) -> dict[int, Any]:
     return {
-        members.HANDLE_MAP: {
-            method: {
-                number: handles if number in each.delegates else handles[0] for number, handles in each.handles.items()
-            }
-            for method, each in maps.items()
-        },
-        members.DELEGATE_MAP: {
-            method: {
-                number: {"name": delegate.backend, "delegate_map": delegate.handles_by_id}
-                for number, delegate in each.delegates.items()
-            }
-            for method, each in maps.items()
-        },
-        members.OUTPUT_COUNTS: {method: each.output_counts for method, each in maps.items()},
+        number: {"name": delegate.backend, "delegate_map": delegate.handles_by_id}
+        for number, delegate in maps.delegates.items()
     }

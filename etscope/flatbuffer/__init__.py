@@ -1,1 +1,4 @@
-"""Bounds-checked access to FlatBuffers: `decode` for whole small documents, `columns` for millions of tables."""
+"""Bounds-checked FlatBuffers.
+
+`decode` and `encode` take whole small documents; `columns` and `column_writer` take millions of tables at a time.
+"""

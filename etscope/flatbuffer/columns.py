@@ -4,119 +4,152 @@ Positions are int64 and never negative, so numpy's own index check is the bounds
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from pandas import factorize
 
 from etscope.errors import Damage
-from etscope.flatbuffer.decode import MAX_REREAD
+from etscope.flatbuffer.limits import BEFORE_THE_START, PAST_THE_END, ReadBudget
+from etscope.flatbuffer.wire import LENGTH_BYTES, REFERENCE_BYTES, VTABLE_ENTRY_BYTES, VTABLE_HEAD_BYTES, vtable_bytes
 
-_CUT_SHORT = "an offset points past its end, as in a file that was cut short"
+# Aligned values of these sizes are much quicker to gather, once there are enough to repay checking that they are.
+_SHIFT_BY_ITEMSIZE = {4: 2, 8: 3}
+_FEW_POSITIONS = 256
+_EXPECTED_VTABLES = 16  # Only sizes a hash table, which would otherwise be made as large as the input.
 
 
 class Buffer:
     def __init__(self, data: memoryview) -> None:
         self.data = data
         self.size = len(data)
-        self._bytes_left = MAX_REREAD * len(data) + (1 << 16)
+        self.budget = ReadBudget(len(data))
 
     def read(self, dtype: str, positions: np.ndarray) -> np.ndarray:
         """The value that starts at each position, aligned or not."""
-        size = np.dtype(dtype).itemsize
-        starts = max(self.size - size + 1, 0)
+        itemsize = np.dtype(dtype).itemsize
+        worth_checking = itemsize in _SHIFT_BY_ITEMSIZE and len(positions) > _FEW_POSITIONS
         try:
-            if size in (4, 8) and len(positions) > 256 and not np.bitwise_or.reduce(positions) % size:  # Much quicker.
-                return np.frombuffer(self.data, dtype, self.size // size).take(positions >> size.bit_length() - 1)
-            return np.ndarray((starts,), dtype, self.data, strides=(1,))[positions]
+            if worth_checking and np.bitwise_or.reduce(positions) % itemsize == 0:
+                aligned_values = np.frombuffer(self.data, dtype, self.size // itemsize)
+                return aligned_values.take(positions >> _SHIFT_BY_ITEMSIZE[itemsize])
+            start_count = max(self.size - itemsize + 1, 0)
+            value_at_every_byte: np.ndarray = np.ndarray((start_count,), dtype, self.data, strides=(1,))
+            return value_at_every_byte[positions]
         except IndexError:
-            raise Damage(_CUT_SHORT) from None
+            raise Damage(PAST_THE_END) from None
 
     def follow(self, references: np.ndarray) -> np.ndarray:
+        """Where the reference at each position points."""
         return references + self.read("<u4", references)
+
+    def vtables_of(self, tables: np.ndarray) -> np.ndarray:
+        """Where each table says that its vtable is. These positions may be negative."""
+        return tables - self.read("<i4", tables)
 
     def lengths(self, vectors: np.ndarray, itemsize: int) -> np.ndarray:
         lengths = self.read("<u4", vectors).astype(np.int64)
-        if len(lengths) and (vectors + lengths * itemsize).max() + 4 > self.size:
+        if len(lengths) and (vectors + lengths * itemsize).max() + LENGTH_BYTES > self.size:
             raise Damage("a list runs past its end, as in a file that was cut short")
         return lengths
 
-    def items(self, vectors: np.ndarray, lengths: np.ndarray, itemsize: int) -> np.ndarray:
-        """The position of every item of every vector, in order."""
-        total = int(lengths.sum())
-        self.spend(total * itemsize)
-        firsts = np.cumsum(lengths) - lengths
-        return np.repeat(vectors + 4 - firsts * itemsize, lengths) + np.arange(0, total * itemsize, itemsize)
+    def listed_tables(self, vectors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The position of every table in every vector, in order."""
+        total_bytes = int(lengths.sum()) * REFERENCE_BYTES
+        self.budget.spend(total_bytes)
+        # Lay all the items end to end, then move each vector's run of them to where that vector is.
+        end_to_end = np.arange(0, total_bytes, REFERENCE_BYTES)
+        items_before = np.cumsum(lengths) - lengths
+        shifts = vectors + LENGTH_BYTES - items_before * REFERENCE_BYTES
+        return self.follow(np.repeat(shifts, lengths) + end_to_end)
 
-    def spend(self, count: int) -> None:
-        self._bytes_left -= count
-        if self._bytes_left < 0:
-            raise Damage(f"its offsets fan out to more than {MAX_REREAD} times its size")
+
+class _Vtables(NamedTuple):
+    """The few vtables that serve many tables."""
+
+    of_table: np.ndarray  # For each table, an index into the other two.
+    positions: np.ndarray
+    sizes: np.ndarray
 
 
 class Tables:
-    """Tables of one type. Fields go by slot number."""
+    """Tables of one type. Fields go by slot number, and an owner is the index of one of these tables."""
 
     def __init__(self, buffer: Buffer, positions: np.ndarray) -> None:
-        self.buffer, self.positions = buffer, positions
+        self.buffer = buffer
+        self.positions = positions
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def scalar(self, slot: int, dtype: str, default: int = 0) -> np.ndarray:
-        offsets = self._offsets(slot)
+        offsets = self._offset_by_vtable(slot)
         if not offsets.any():
             return np.full(len(self), default, dtype)
         if offsets.all():
-            return self.buffer.read(dtype, self.positions + self._each(offsets))
-        each = self._each(offsets)
-        # An absent field reads the start of the file instead, which is always in bounds.
-        present = each != 0
-        return np.where(present, self.buffer.read(dtype, (self.positions + each) * present), default).astype(dtype)
+            return self.buffer.read(dtype, self.positions + self._per_table(offsets))
+        owners, fields = self._present_fields(offsets)
+        values = np.full(len(self), default, dtype)
+        values[owners] = self.buffer.read(dtype, fields)
+        return values
 
     def targets(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
-        """Which tables have this string, vector or table field, and where each one points."""
-        offsets = self._offsets(slot)
+        """The owners of this string, vector or table field, and where each one points."""
+        offsets = self._offset_by_vtable(slot)
         if offsets.all():
-            return np.arange(len(self)), self.buffer.follow(self.positions + self._each(offsets))
+            return np.arange(len(self)), self.buffer.follow(self.positions + self._per_table(offsets))
         if not offsets.any():
             return np.zeros(0, np.int64), np.zeros(0, np.int64)
-        each = self._each(offsets)
-        owners = np.flatnonzero(each != 0)
-        return owners, self.buffer.follow((self.positions + each)[owners])
+        owners, fields = self._present_fields(offsets)
+        return owners, self.buffer.follow(fields)
 
     def child(self, slot: int) -> tuple[np.ndarray, "Tables"]:
+        """The owners of a table field, and those tables."""
         owners, positions = self.targets(slot)
         return owners, Tables(self.buffer, positions)
 
-    def vectors(self, slot: int, itemsize: int) -> tuple[np.ndarray, np.ndarray]:
+    def vectors(self, slot: int, itemsize: int = REFERENCE_BYTES) -> tuple[np.ndarray, np.ndarray]:
         """Each table's vector and its length; an absent one is empty."""
         owners, found = self.targets(slot)
-        vectors, lengths = np.zeros((2, len(self)), np.int64)
-        vectors[owners], lengths[owners] = found, self.buffer.lengths(found, itemsize)
+        vectors = np.zeros(len(self), np.int64)
+        vectors[owners] = found
+        lengths = np.zeros(len(self), np.int64)
+        lengths[owners] = self.buffer.lengths(found, itemsize)
         return vectors, lengths
 
     def children(self, slot: int) -> tuple[np.ndarray, "Tables"]:
         """The owner of every table in a vector field, and those tables."""
-        vectors, lengths = self.vectors(slot, 4)
-        positions = self.buffer.follow(self.buffer.items(vectors, lengths, 4))
+        vectors, lengths = self.vectors(slot)
+        positions = self.buffer.listed_tables(vectors, lengths)
         return np.repeat(np.arange(len(self)), lengths), Tables(self.buffer, positions)
 
     @cached_property
-    def _vtables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Few vtables serve all tables: each table's number among them, their positions, and their sizes."""
-        numbers, vtables = factorize(self.positions - self.buffer.read("<i4", self.positions), size_hint=16)
-        if len(vtables) and vtables.min() < 0:
-            raise Damage("an offset points before its start")
-        sizes = self.buffer.read("<u2", vtables)
-        if ((sizes < 4) | (sizes % 2 == 1)).any():
+    def _vtables(self) -> _Vtables:
+        of_table, positions = factorize(self.buffer.vtables_of(self.positions), size_hint=_EXPECTED_VTABLES)
+        if len(positions) and positions.min() < 0:
+            raise Damage(BEFORE_THE_START)
+        sizes = self.buffer.read("<u2", positions)
+        if ((sizes < VTABLE_HEAD_BYTES) | (sizes % VTABLE_ENTRY_BYTES != 0)).any():
             raise Damage("a table's header is not valid")
-        return numbers, vtables, sizes
+        return _Vtables(of_table, positions, sizes)
 
-    def _offsets(self, slot: int) -> np.ndarray:
-        _, vtables, sizes = self._vtables
-        inside = sizes > 4 + 2 * slot
-        return (self.buffer.read("<u2", vtables + (4 + 2 * slot) * inside) * inside).astype(np.int64)
+    def _offset_by_vtable(self, slot: int) -> np.ndarray:
+        """The field's offset in the tables of each vtable; 0 where it is absent."""
+        vtables = self._vtables
+        entry = vtable_bytes(slot)
+        long_enough = vtables.sizes > entry
+        offsets = np.zeros(len(vtables.positions), np.int64)
+        offsets[long_enough] = self.buffer.read("<u2", vtables.positions[long_enough] + entry)
+        return offsets
 
-    def _each(self, offsets: np.ndarray) -> np.ndarray:
-        same = len(offsets) == 0 or (offsets == offsets[0]).all()
-        return offsets[:1] if same else offsets.take(self._vtables[0])
+    def _per_table(self, offsets: np.ndarray) -> np.ndarray:
+        """Each table's offset, or just one if they are all the same."""
+        if len(offsets) == 0 or (offsets == offsets[0]).all():
+            return offsets[:1]
+        return offsets.take(self._vtables.of_table)
+
+    def _present_fields(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The owners of a field that only some tables have, and its position in each."""
+        per_table = offsets.take(self._vtables.of_table)
+        owners = np.flatnonzero(per_table != 0)
+        return owners, (self.positions + per_table).take(owners)

@@ -6,99 +6,117 @@ from functools import partial
 from typing import Any
 
 from etscope.errors import Damage
-from etscope.flatbuffer.layout import SCALARS, Bytes, Field, Layout, Union, Vector
+from etscope.flatbuffer.layout import SCALARS, Bytes, Field, Layout, Table, Union, Vector
+from etscope.flatbuffer.limits import BEFORE_THE_START, PAST_THE_END, ReadBudget
+from etscope.flatbuffer.wire import LENGTH_BYTES, REFERENCE_BYTES, VTABLE_ENTRY_BYTES, VTABLE_HEAD_BYTES
+
+MAX_TABLES = 5_000_000  # Each becomes a dict, so this bounds the memory that a file can ask for.
+_LISTED_TABLE_COST = 16  # Bytes of budget: a table's own fields are not counted, so its place in a list pays for them.
 
 _u32 = struct.Struct("<I").unpack_from
 _i32 = struct.Struct("<i").unpack_from
 _u16 = struct.Struct("<H").unpack_from
 
-# Offsets may share a target, so a small file can describe a vast tree. A sound one is read about once.
-MAX_REREAD = 4
-MAX_TABLES = 5_000_000
-
-_Reader = Callable[[int], Any]
+_Reader = Callable[[int], Any]  # From a field's position to its value.
+_Plan = list[tuple[str, int, _Reader]]  # The name, offset and reader of each field that a vtable has.
 
 
-def decode(data: memoryview, root: Layout) -> dict[str, Any]:
+def decode(data: memoryview, root: Layout) -> Table:
     """Raises Damage. Layouts cannot refer to themselves, so neither depth nor loops need a limit."""
     try:
         return _Decoder(data).table(root, 0)
     except struct.error:
-        raise Damage("an offset points past its end, as in a file that was cut short") from None
+        raise Damage(PAST_THE_END) from None
 
 
 class _Decoder:
     def __init__(self, data: memoryview) -> None:
         self._data = data
-        self._bytes_left = MAX_REREAD * len(data) + (1 << 16)
+        self._budget = ReadBudget(len(data))
         self._tables_left = MAX_TABLES
-        self._plans: dict[tuple[Layout, int], list[tuple[str, int, _Reader]]] = {}
+        self._plans: dict[tuple[Layout, int], _Plan] = {}
 
-    def table(self, layout: Layout, reference: int) -> dict[str, Any]:
-        at = reference + _u32(self._data, reference)[0]
-        vtable = at - _i32(self._data, at)[0]
+    def table(self, layout: Layout, reference: int) -> Table:
+        position = reference + _u32(self._data, reference)[0]
+        vtable = position - _i32(self._data, position)[0]
         plan = self._plans.get((layout, vtable))
         if plan is None:
             plan = self._plans[layout, vtable] = self._plan(layout, vtable)
         fields = layout.defaults.copy()
         for name, offset, read in plan:
-            fields[name] = read(at + offset)
+            fields[name] = read(position + offset)
         return fields
 
-    def _plan(self, layout: Layout, vtable: int) -> list[tuple[str, int, _Reader]]:
-        if vtable < 0:
-            raise Damage("an offset points before its start")
-        present = min(max(_u16(self._data, vtable)[0] - 4, 0) // 2, layout.slots)
-        offsets = struct.unpack_from(f"<{present}H", self._data, vtable + 4) + (0,) * (layout.slots - present)
-        plan: list[tuple[str, int, _Reader]] = []
+    def _plan(self, layout: Layout, vtable: int) -> _Plan:
+        offsets = self._offsets(vtable, layout.slots)
+        plan: _Plan = []
         for name, slot, field in layout.fields:
-            if offsets[slot] and not isinstance(field, Union):
-                plan.append((name, offsets[slot], self._reader(field)))
-            elif offsets[slot] and isinstance(field, Union) and offsets[slot + 1]:
-                plan.append((name, offsets[slot], partial(self._union, field, offsets[slot + 1] - offsets[slot])))
+            offset = offsets[slot]
+            if not offset:
+                continue
+            if not isinstance(field, Union):
+                plan.append((name, offset, self._reader(field)))
+            elif member_offset := offsets[slot + 1]:
+                plan.append((name, offset, partial(self._union, field, member_offset - offset)))
         return plan
+
+    def _offsets(self, vtable: int, slots: int) -> tuple[int, ...]:
+        """Each slot's offset in the table; 0 for an absent field, as for all past the vtable's end."""
+        if vtable < 0:
+            raise Damage(BEFORE_THE_START)
+        entry_bytes = max(_u16(self._data, vtable)[0] - VTABLE_HEAD_BYTES, 0)
+        listed = min(entry_bytes // VTABLE_ENTRY_BYTES, slots)
+        offsets = struct.unpack_from(f"<{listed}H", self._data, vtable + VTABLE_HEAD_BYTES)
+        return offsets + (0,) * (slots - listed)
 
     def _reader(self, field: Field) -> _Reader:
         if isinstance(field, Layout):
             return partial(self.table, field)
         if isinstance(field, Vector):
-            item = field.item
-            return partial(self._tables, item) if isinstance(item, Layout) else partial(self._scalars, SCALARS[item])
+            if isinstance(field.item, Layout):
+                return partial(self._tables, field.item)
+            return partial(self._scalars, SCALARS[field.item])
         if isinstance(field, Bytes):
             return self._bytes
         if field == "str":
-            return lambda reference: str(self._bytes(reference), "utf-8", "replace")
-        unpack, data = SCALARS[str(field)].unpack_from, self._data
-        return lambda at: unpack(data, at)[0]
+            return self._text
+        unpack = SCALARS[str(field)].unpack_from
+        data = self._data
+        return lambda position: unpack(data, position)[0]
 
-    def _union(self, union: Union, distance: int, at: int) -> tuple[str, dict[str, Any]]:
-        tag = SCALARS["u8"].unpack_from(self._data, at)[0]
+    def _union(self, union: Union, tag_to_member: int, tag_position: int) -> tuple[str, Table]:
+        tag = SCALARS["u8"].unpack_from(self._data, tag_position)[0]
         if not 0 < tag <= len(union.members):
             return f"type {tag}", {}
         name, layout = union.members[tag - 1]
-        return name, self.table(layout, at + distance)
+        return name, self.table(layout, tag_position + tag_to_member)
 
-    def _vector(self, reference: int, itemsize: int, cost: int) -> tuple[int, int]:
-        at = reference + _u32(self._data, reference)[0]
-        length = _u32(self._data, at)[0]
-        if at + 4 + length * itemsize > len(self._data):
+    def _vector(self, reference: int, itemsize: int, cost_per_item: int) -> tuple[int, int]:
+        """The position of its first item, and its length."""
+        position = reference + _u32(self._data, reference)[0]
+        length = _u32(self._data, position)[0]
+        start = position + LENGTH_BYTES
+        if start + length * itemsize > len(self._data):
             raise Damage(f"a list of {length:,} items runs past its end, as in a file that was cut short")
-        self._bytes_left -= length * cost
-        if self._bytes_left < 0:
-            raise Damage(f"its offsets fan out to more than {MAX_REREAD} times its size")
-        return at + 4, length
+        self._budget.spend(length * cost_per_item)
+        return start, length
 
     def _bytes(self, reference: int) -> memoryview:
-        start, length = self._vector(reference, 1, 1)
+        start, length = self._vector(reference, itemsize=1, cost_per_item=1)
         return self._data[start : start + length]
+
+    def _text(self, reference: int) -> str:
+        return str(self._bytes(reference), "utf-8", "replace")
 
     def _scalars(self, scalar: struct.Struct, reference: int) -> tuple[Any, ...]:
         start, length = self._vector(reference, scalar.size, scalar.size)
-        return struct.unpack_from(f"<{length}{scalar.format[1]}", self._data, start)
+        type_code = scalar.format[-1]
+        return struct.unpack_from(f"<{length}{type_code}", self._data, start)
 
-    def _tables(self, layout: Layout, reference: int) -> list[dict[str, Any]]:
-        start, length = self._vector(reference, 4, 16)
+    def _tables(self, layout: Layout, reference: int) -> list[Table]:
+        start, length = self._vector(reference, REFERENCE_BYTES, _LISTED_TABLE_COST)
         self._tables_left -= length
         if self._tables_left < 0:
             raise Damage(f"it lists more than {MAX_TABLES:,} tables")
-        return [self.table(layout, at) for at in range(start, start + 4 * length, 4)]
+        items = range(start, start + REFERENCE_BYTES * length, REFERENCE_BYTES)
+        return [self.table(layout, item) for item in items]

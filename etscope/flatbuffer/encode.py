@@ -1,91 +1,128 @@
 """Encode dicts as a FlatBuffer, following a Layout. Fields that a dict lacks are left out."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import flatbuffers
 import numpy as np
 
-from etscope.flatbuffer.layout import SCALARS, Bytes, Field, Layout, Union, Vector
+from etscope.flatbuffer.layout import SCALARS, Bytes, Field, Layout, Table, Union, Vector
+from etscope.flatbuffer.wire import LENGTH_BYTES, MAX_BYTES, REFERENCE_BYTES
 
 _SLOT_WRITERS = {
-    "bool": "Bool", "i8": "Int8", "u8": "Uint8", "i16": "Int16", "u16": "Uint16", "i32": "Int32", "u32": "Uint32",
-    "i64": "Int64", "u64": "Uint64", "f32": "Float32", "f64": "Float64",
-}  # fmt: skip
+    "bool": flatbuffers.Builder.PrependBoolSlot,
+    "i8": flatbuffers.Builder.PrependInt8Slot,
+    "u8": flatbuffers.Builder.PrependUint8Slot,
+    "i16": flatbuffers.Builder.PrependInt16Slot,
+    "u16": flatbuffers.Builder.PrependUint16Slot,
+    "i32": flatbuffers.Builder.PrependInt32Slot,
+    "u32": flatbuffers.Builder.PrependUint32Slot,
+    "i64": flatbuffers.Builder.PrependInt64Slot,
+    "u64": flatbuffers.Builder.PrependUint64Slot,
+    "f32": flatbuffers.Builder.PrependFloat32Slot,
+    "f64": flatbuffers.Builder.PrependFloat64Slot,
+}
+_INITIAL_BYTES = 1 << 16  # The builder grows as it needs to.
+_CHEAP_TO_COPY_BYTES = 1 << 12
 
 
-_LARGE = 1 << 12
+def encode(root: Layout, table: Table, identifier: bytes) -> bytearray:
+    return _Encoder(defer_large=False).document(root, table, identifier)
 
 
-class _Builder(flatbuffers.Builder):
-    def __init__(self, large: int | None) -> None:
-        super().__init__(1 << 16)
-        self.large = large
-        self.deferred: list[tuple[int, Bytes, Any]] = []  # Each with its reference's distance from the end.
-
-
-def encode(root: Layout, table: dict[str, Any], identifier: bytes) -> bytearray:
-    return _finish(_Builder(None), root, table, identifier)
-
-
-def encode_chunks(root: Layout, table: dict[str, Any], identifier: bytes) -> list[Any]:
+def encode_chunks(root: Layout, table: Table, identifier: bytes) -> list[Any]:
     """Pieces to write in order. Large byte vectors follow the tables as they are, so they are never copied."""
-    builder = _Builder(_LARGE)
-    head = _finish(builder, root, table, identifier)
-    chunks, size = list[Any]([head]), len(head)
-    for from_end, field, data in builder.deferred:
-        padding, reference = -(size + 4) % max(field.alignment, 4), len(head) - from_end
-        if size + padding + 4 + len(data) >= 1 << 31:
+    encoder = _Encoder(defer_large=True)
+    head = encoder.document(root, table, identifier)
+    chunks: list[Any] = [head]
+    size = len(head)
+    for vector in encoder.deferred:
+        padding = -(size + LENGTH_BYTES) % vector.alignment
+        position = size + padding
+        size = position + LENGTH_BYTES + len(vector.data)
+        if size > MAX_BYTES:
             raise OverflowError("a FlatBuffer ends at 2 GB")
-        SCALARS["u32"].pack_into(head, reference, size + padding - reference)
-        chunks += [bytes(padding) + SCALARS["u32"].pack(len(data)), data]
-        size += padding + 4 + len(data)
+        reference = len(head) - vector.reference_from_end
+        SCALARS["u32"].pack_into(head, reference, position - reference)
+        chunks += [bytes(padding) + SCALARS["u32"].pack(len(vector.data)), vector.data]
     return chunks
 
 
-def _finish(builder: _Builder, root: Layout, table: dict[str, Any], identifier: bytes) -> bytearray:
-    builder.ForceDefaults(True)  # Or -0.0 would be taken for the default.
-    builder.Finish(_table(builder, root, table), file_identifier=identifier)
-    return builder.Output()
+@dataclass(frozen=True, kw_only=True)
+class _DeferredVector:
+    """Bytes that were left out of the tables, with a blank reference to them."""
+
+    data: Any
+    alignment: int
+    reference_from_end: int  # The builder works backwards, so that is all it knows of a position.
 
 
-def _table(builder: _Builder, layout: Layout, table: dict[str, Any]) -> int:
-    scalars, references, deferred = [], [], []
-    for name, slot, field in layout.fields:
-        if (value := table.get(name)) is None:
-            continue
-        if isinstance(field, Union):
-            tag = [member for member, _ in field.members].index(value[0])
-            scalars.append(("u8", slot, tag + 1))
-            references.append((slot + 1, _table(builder, field.members[tag][1], value[1])))
-        elif isinstance(field, Bytes) and builder.large and len(value) > builder.large:
-            deferred.append((slot, field, value))
-        elif field in SCALARS:
-            scalars.append((str(field), slot, value))
-        else:
-            references.append((slot, _referenced(builder, field, value)))
-    builder.StartObject(layout.slots)
-    for kind, slot, value in scalars:
-        getattr(builder, f"Prepend{_SLOT_WRITERS[kind]}Slot")(slot, value, 0)
-    for slot, offset in references:
-        builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
-    for slot, field, value in deferred:
-        builder.PrependUint32Slot(slot, 0, 0)
-        builder.deferred.append((builder.Offset(), field, value))
-    return builder.EndObject()
+class _Encoder:
+    def __init__(self, *, defer_large: bool) -> None:
+        self._builder = flatbuffers.Builder(_INITIAL_BYTES)
+        self._builder.ForceDefaults(True)  # Or -0.0 would be taken for the default.
+        self._defer_large = defer_large
+        self.deferred: list[_DeferredVector] = []
+
+    def document(self, root: Layout, table: Table, identifier: bytes) -> bytearray:
+        self._builder.Finish(self._table(root, table), file_identifier=identifier)
+        return self._builder.Output()
+
+    def _table(self, layout: Layout, table: Table) -> int:
+        # The builder makes one object at a time, so all that a table refers to is built before the table starts.
+        scalars: dict[int, tuple[str, Any]] = {}
+        references: dict[int, int] = {}
+        deferred: dict[int, tuple[Bytes, Any]] = {}
+        for name, slot, field in layout.fields:
+            value = table.get(name)
+            if value is None:
+                continue
+            if isinstance(field, Union):
+                member_name, member = value
+                tag, member_layout = field.member(member_name)
+                scalars[slot] = ("u8", tag)
+                references[slot + 1] = self._table(member_layout, member)
+            elif isinstance(field, Bytes) and self._defer_large and len(value) > _CHEAP_TO_COPY_BYTES:
+                deferred[slot] = (field, value)
+            elif field in SCALARS:
+                scalars[slot] = (str(field), value)
+            else:
+                references[slot] = self._referenced(field, value)
+        self._builder.StartObject(layout.slots)
+        self._fill_slots(scalars, references, deferred)
+        return self._builder.EndObject()
+
+    def _fill_slots(
+        self, scalars: dict[int, tuple[str, Any]], references: dict[int, int], deferred: dict[int, tuple[Bytes, Any]]
+    ) -> None:
+        builder = self._builder
+        for slot, (kind, value) in scalars.items():
+            _SLOT_WRITERS[kind](builder, slot, value, 0)
+        for slot, offset in references.items():
+            builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+        for slot, (field, data) in deferred.items():
+            builder.PrependUint32Slot(slot, 0, 0)
+            vector = _DeferredVector(data=data, alignment=_alignment(field), reference_from_end=builder.Offset())
+            self.deferred.append(vector)
+
+    def _referenced(self, field: Field, value: Any) -> int:
+        builder = self._builder
+        if isinstance(field, Layout):
+            return self._table(field, value)
+        if isinstance(field, Bytes):
+            builder.Prep(_alignment(field), len(value))
+            return builder.CreateByteVector(bytes(value))
+        if not isinstance(field, Vector):
+            return builder.CreateString(value)
+        if not isinstance(field.item, Layout):
+            return builder.CreateNumpyVector(np.array(value, SCALARS[field.item].format))
+        offsets = [self._table(field.item, item) for item in value]
+        builder.StartVector(REFERENCE_BYTES, len(offsets), REFERENCE_BYTES)
+        for offset in reversed(offsets):
+            builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
 
 
-def _referenced(builder: _Builder, field: Field, value: Any) -> int:
-    if isinstance(field, Layout):
-        return _table(builder, field, value)
-    if isinstance(field, Bytes):
-        builder.Prep(max(field.alignment, 4), len(value))
-        return builder.CreateByteVector(bytes(value))
-    if not isinstance(field, Vector):
-        return builder.CreateString(value)
-    if not isinstance(field.item, Layout):
-        return builder.CreateNumpyVector(np.array(value, SCALARS[field.item].format))
-    offsets = [_table(builder, field.item, item) for item in value]
-    builder.StartVector(4, len(offsets), 4)
-    for offset in reversed(offsets):
-        builder.PrependUOffsetTRelative(offset)
-    return builder.EndVector()
+def _alignment(field: Bytes) -> int:
+    """The length in front of the bytes must be aligned too."""
+    return max(field.alignment, LENGTH_BYTES)

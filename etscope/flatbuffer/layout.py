@@ -2,18 +2,29 @@
 
 import struct
 from dataclasses import dataclass
+from typing import Any
 
 SCALARS = {
-    name: struct.Struct("<" + code)
-    for name, code in {
-        "bool": "?", "i8": "b", "u8": "B", "i16": "h", "u16": "H", "i32": "i", "u32": "I",
-        "i64": "q", "u64": "Q", "f32": "f", "f64": "d",
-    }.items()
-}  # fmt: skip
+    "bool": struct.Struct("<?"),
+    "i8": struct.Struct("<b"),
+    "u8": struct.Struct("<B"),
+    "i16": struct.Struct("<h"),
+    "u16": struct.Struct("<H"),
+    "i32": struct.Struct("<i"),
+    "u32": struct.Struct("<I"),
+    "i64": struct.Struct("<q"),
+    "u64": struct.Struct("<Q"),
+    "f32": struct.Struct("<f"),
+    "f64": struct.Struct("<d"),
+}
+
+Table = dict[str, Any]  # A decoded table: its fields by name.
 
 
 @dataclass(frozen=True)
 class Vector:
+    """A list of scalars of one type, or of tables."""
+
     item: "str | Layout"
 
 
@@ -30,12 +41,17 @@ class Union:
     def __init__(self, **members: "Layout") -> None:
         self.members = list(members.items())
 
+    def member(self, name: str) -> tuple[int, "Layout"]:
+        """Its number and its layout."""
+        index = [member_name for member_name, _ in self.members].index(name)
+        return index + 1, self.members[index][1]
+
 
 class Layout:
     """A field is a scalar's name, "str", Bytes, a Vector, a Layout, a Union, or None for a slot that is not read."""
 
     def __init__(self, **fields: "Field | None") -> None:
-        self.fields: list[tuple[str, int, Field]] = []
+        self.fields: list[tuple[str, int, Field]] = []  # The name, slot and type of each.
         self.slots = 0
         for name, field in fields.items():
             if field is not None:
@@ -51,9 +67,13 @@ def _default(field: Field) -> object:
     if field == "str":
         return ""
     if isinstance(field, str):
-        return SCALARS[field].unpack(bytes(SCALARS[field].size))[0]
+        scalar = SCALARS[field]
+        (zero,) = scalar.unpack(bytes(scalar.size))
+        return zero
     if isinstance(field, Bytes):
         return memoryview(b"")
     if isinstance(field, Union):
         return "nothing", {}
-    return () if isinstance(field, Vector) else None
+    if isinstance(field, Vector):
+        return ()
+    return None

@@ -6,28 +6,69 @@ from dataclasses import dataclass
 from etscope.ops import kinds
 from etscope.program.model import (
     DelegateCall,
-    Free,
+    Instruction,
     JumpIfFalse,
     KernelCall,
     Method,
     Move,
     Placement,
     Tensor,
+    Value,
     ValueList,
 )
 
 VIEW = "executorch_prim::et_view"
-COPY_INDEX = "executorch_prim::et_copy_index"
-_PURE_NAMESPACES = ("aten::", "quantized_decomposed::", "dim_order_ops::", VIEW)
+COPY_INDEX = "executorch_prim::et_copy_index"  # Fills in one item of its first argument, in a loop.
+
+_Indices = tuple[int, ...]
+_Place = tuple[Placement, int]  # With the size in bytes.
 
 
 @dataclass(frozen=True)
 class Access:
     """Value indices, with lists spelled out."""
 
-    reads: tuple[int, ...]
-    writes: tuple[int, ...]
-    sources: tuple[int, ...] = ()  # `reads`, with each silent view replaced by the tensor under it.
+    reads: _Indices
+    writes: _Indices
+    sources: _Indices = ()  # `reads`, with each static view replaced by the tensor under it.
+
+
+def accesses(method: Method) -> list[Access]:
+    """One for each instruction."""
+    walk = _Walk(method)
+    return [walk.step(number, instruction) for number, instruction in enumerate(method.instructions)]
+
+
+def constant_instructions(method: Method) -> set[int]:
+    """The operators that read nothing but constants, and what such operators made."""
+    all_accesses = accesses(method)
+    write_counts = Counter(method.inputs)
+    for access in all_accesses:
+        write_counts.update(access.writes)
+    fixed = {index for index, value in enumerate(method.values) if index not in write_counts and _starts_fixed(value)}
+    found = set()
+    for number, (instruction, access) in enumerate(zip(method.instructions, all_accesses, strict=True)):
+        is_sole_writer = access.writes and all(write_counts[index] == 1 for index in access.writes)
+        if is_sole_writer and fixed.issuperset(access.sources) and _is_pure(instruction):
+            found.add(number)
+            fixed.update(access.writes)
+    return found
+
+
+def tensors_among(method: Method, indices: _Indices) -> list[Tensor]:
+    values = (method.values[index] for index in indices)
+    return [value for value in values if isinstance(value, Tensor)]
+
+
+def _starts_fixed(value: Value) -> bool:
+    return not isinstance(value, Tensor) or value.is_constant
+
+
+def _is_pure(instruction: Instruction) -> bool:
+    if not isinstance(instruction, KernelCall):
+        return False
+    in_place = instruction.op.endswith("_")
+    return instruction.operator in kinds.SELF_CONTAINED and instruction.operator not in kinds.RANDOM and not in_place
 
 
 class _Occupants:
@@ -38,132 +79,128 @@ class _Occupants:
 
     def __init__(self, method: Method) -> None:
         self._values = method.values
-        self._at: dict[tuple[Placement, int], int] = {}
-        self.sources: dict[int, int] = {}
-        self.unread: set[int] = set()
+        self._at: dict[_Place, int] = {}
+        self._sources: dict[int, int] = {}
 
     def under(self, index: int) -> int | None:
-        return self._at.get(place) if (place := self._place(index)) else None
+        """The tensor that was last written where this one is planned."""
+        place = self._place(index)
+        return self._at.get(place) if place else None
 
     def read(self, index: int) -> int:
-        if index not in self.sources:
+        """The value whose contents are read: this one, or the tensor that it is a view of."""
+        if index not in self._sources:
             base = self.under(index)
             if base is None:
                 self.write(index)
             else:
-                self.sources[index] = base
-        self.unread.discard(self.sources[index])
-        return self.sources[index]
+                self._sources[index] = base
+        return self._sources[index]
 
     def write(self, index: int) -> None:
-        self.sources.setdefault(index, index)
+        self._sources.setdefault(index, index)
         if place := self._place(index):
-            self._at[place] = self.sources[index]
+            self._at[place] = self._sources[index]
 
-    def _place(self, index: int) -> tuple[Placement, int] | None:
+    def _place(self, index: int) -> _Place | None:
         tensor = self._values[index]
-        planned = isinstance(tensor, Tensor) and tensor.placement is not None and not tensor.dynamic
-        return (tensor.placement, tensor.type.nbytes) if planned else None  # type: ignore[union-attr, return-value]
+        if not isinstance(tensor, Tensor) or tensor.placement is None or tensor.dynamic:
+            return None
+        return tensor.placement, tensor.type.nbytes
 
 
-def accesses(method: Method) -> list[Access]:
-    found: list[Access] = []
-    occupants = _Occupants(method)
-    for index in method.inputs:
-        occupants.write(index)
-    last_use = {
-        index: number
-        for number, instruction in enumerate(method.instructions)
-        for index in _spell_out(method, getattr(instruction, "args", ()))
-    }
-    newest = max(method.inputs, default=-1)
-    for number, instruction in enumerate(method.instructions):
-        if isinstance(instruction, KernelCall):
-            access = _kernel_access(method, instruction)
-        elif isinstance(instruction, DelegateCall):
-            alive = (
-                position
-                for position, index in enumerate(instruction.args)
-                if (base := occupants.under(index)) is not None
-                and (position == 0 or base in occupants.unread or last_use.get(base, -1) >= number)
-            )
-            split = _input_count(method, instruction, newest, max(alive, default=-1) + 1)
-            access = Access(instruction.args[:split], instruction.args[split:])
-        elif isinstance(instruction, Move):
-            access = Access((instruction.source,), (instruction.target,))
-        elif isinstance(instruction, JumpIfFalse):
-            access = Access((instruction.condition,), ())
-        elif isinstance(instruction, Free):
-            access = Access((), ())
-        found.append(Access(access.reads, access.writes, tuple(map(occupants.read, access.reads))))
-        for index in access.writes:
-            occupants.write(index)
+class _Walk:
+    """Goes through the instructions in order, keeping what it takes to tell a delegate's inputs from its outputs."""
+
+    def __init__(self, method: Method) -> None:
+        self._method = method
+        self._occupants = _Occupants(method)
+        for index in method.inputs:
+            self._occupants.write(index)
+        self._last_use = _last_uses(method)
+        self._unread: set[int] = set()  # Results that nothing has read yet.
+        self._highest_used = max(method.inputs, default=-1)
+
+    def step(self, number: int, instruction: Instruction) -> Access:
+        reads, writes = self._reads_and_writes(number, instruction)
+        sources = tuple(map(self._occupants.read, reads))
+        self._unread.difference_update(sources)
+        for index in writes:
+            self._occupants.write(index)
         # A kernel's further results, such as a norm's mean, are often never read.
-        occupants.unread.update(access.writes if isinstance(instruction, DelegateCall) else access.writes[:1])
-        newest = max((newest, *access.reads, *access.writes))
-    return found
+        self._unread.update(writes if isinstance(instruction, DelegateCall) else writes[:1])
+        self._highest_used = max((self._highest_used, *reads, *writes))
+        return Access(reads=reads, writes=writes, sources=sources)
+
+    def _reads_and_writes(self, number: int, instruction: Instruction) -> tuple[_Indices, _Indices]:
+        if isinstance(instruction, KernelCall):
+            return _kernel_reads_and_writes(self._method, instruction)
+        if isinstance(instruction, DelegateCall):
+            input_count = self._input_count(number, instruction.args)
+            return instruction.args[:input_count], instruction.args[input_count:]
+        if isinstance(instruction, Move):
+            return (instruction.source,), (instruction.target,)
+        if isinstance(instruction, JumpIfFalse):
+            return (instruction.condition,), ()
+        return (), ()
+
+    def _input_count(self, number: int, args: _Indices) -> int:
+        """The format does not mark a delegate's outputs, but the emitter numbers them last, in a row."""
+        certain_inputs = self._certain_input_count(number, args)
+        count = len(args)
+        while count > certain_inputs:
+            index = args[count - 1]
+            in_order = count == len(args) or index < args[count]
+            if not in_order or not self._may_be_output(index):
+                break
+            count -= 1
+        all_but_last = max(len(args) - 1, 0)  # There is always an output.
+        return min(count, all_but_last)
+
+    def _certain_input_count(self, number: int, args: _Indices) -> int:
+        """No output is planned over a live tensor, so an argument that is, and all before it, are inputs."""
+        count = 0
+        for position, index in enumerate(args):
+            base = self._occupants.under(index)
+            if base is None:
+                continue
+            is_live = base in self._unread or self._last_use.get(base, -1) >= number
+            if is_live or position == 0:
+                count = position + 1
+        return count
+
+    def _may_be_output(self, index: int) -> bool:
+        # A mutable buffer that nothing has touched yet is numbered before the method's inputs, so it is not taken.
+        value = self._method.values[index]
+        return index > self._highest_used and not (isinstance(value, Tensor) and value.is_constant)
 
 
-def constant_instructions(method: Method) -> set[int]:
-    """The operators that read nothing but constants, and what such operators made."""
-    found, all_accesses = set[int](), accesses(method)
-    writes = Counter([*method.inputs, *(index for access in all_accesses for index in access.writes)])
-    fixed = {
-        index
-        for index, value in enumerate(method.values)
-        if index not in writes and (not isinstance(value, Tensor) or value.is_constant)
-    }
-    for number, (call, access) in enumerate(zip(method.instructions, all_accesses, strict=True)):
-        pure = (
-            isinstance(call, KernelCall)
-            and call.name.startswith(_PURE_NAMESPACES)
-            and not call.op.endswith("_")
-            and call.operator not in kinds.RANDOM
-        )
-        if (
-            pure
-            and access.writes
-            and all(writes[index] == 1 for index in access.writes)
-            and fixed.issuperset(access.sources)
-        ):
-            found.add(number)
-            fixed.update(access.writes)
-    return found
+def _last_uses(method: Method) -> dict[int, int]:
+    """The last call to name each value."""
+    last_use = {}
+    for number, instruction in enumerate(method.instructions):
+        if isinstance(instruction, KernelCall | DelegateCall):
+            for index in _spell_out(method, instruction.args):
+                last_use[index] = number
+    return last_use
 
 
-def tensors_among(method: Method, indices: tuple[int, ...]) -> list[Tensor]:
-    return [value for index in indices if isinstance(value := method.values[index], Tensor)]
-
-
-def _spell_out(method: Method, indices: tuple[int, ...]) -> tuple[int, ...]:
+def _spell_out(method: Method, indices: _Indices) -> _Indices:
     items: list[int] = []
     for index in indices:
         value = method.values[index]
-        items += [item for item in value.items if item >= 0] if isinstance(value, ValueList) else [index]
+        if isinstance(value, ValueList):
+            items += value.present_items
+        else:
+            items.append(index)
     return tuple(items)
 
 
-def _kernel_access(method: Method, call: KernelCall) -> Access:
+def _kernel_reads_and_writes(method: Method, call: KernelCall) -> tuple[_Indices, _Indices]:
     if call.name == COPY_INDEX:
-        return Access(call.args, call.args[:1])
-    arguments, writes = _spell_out(method, call.args[:-1]), _spell_out(method, call.args[-1:])
-    if writes and arguments[-len(writes) :] == writes:  # The out arguments come last, and are what is returned.
-        arguments = arguments[: -len(writes)]
-    return Access(arguments, writes)
-
-
-def _input_count(method: Method, call: DelegateCall, newest: int, least: int) -> int:
-    """The format does not mark a delegate's outputs, but the emitter numbers them last, in a row.
-
-    `newest` is the highest value used so far. The first `least` arguments reach to one that lies on a live tensor.
-    """
-    split = len(call.args)
-    while split > least:
-        index = call.args[split - 1]
-        value = method.values[index]
-        follows = split == len(call.args) or index < call.args[split]
-        if index <= newest or not follows or (isinstance(value, Tensor) and value.is_constant):
-            break
-        split -= 1
-    # A mutable buffer that nothing has touched yet is numbered before the method's inputs, so it is not taken.
-    return min(split, max(len(call.args) - 1, 0))
+        return call.args, call.args[:1]
+    arguments = _spell_out(method, call.args[:-1])
+    returned = _spell_out(method, call.args[-1:])
+    if returned and arguments[-len(returned) :] == returned:  # The out arguments come last, and are what is returned.
+        arguments = arguments[: -len(returned)]
+    return arguments, returned

@@ -3,11 +3,20 @@
 import struct
 
 from etscope.flatbuffer.layout import Bytes, Layout, Union, Vector
+from etscope.flatbuffer.wire import IDENTIFIER_END
 
-# After the root offset and the identifier: magic, header length, FlatBuffer size, start of the segments.
+PROGRAM_IDENTIFIER = b"ET12"
+DATA_IDENTIFIER = b"FT01"
+
+HEADER_START = IDENTIFIER_END
+PROGRAM_MAGIC = b"eh00"
+DATA_MAGIC = b"FH01"
+# Magic, header length, FlatBuffer size, start of the segments.
 PROGRAM_HEADER = struct.Struct("<4sIQQ")
 # Magic, header length, FlatBuffer start and size, start and size of the segments.
 DATA_HEADER = struct.Struct("<4sIQQQQ")
+
+OFFSET_HIGH_UNIT = 1 << 32  # A tensor's offset in its arena is stored as two 32-bit halves.
 
 _TENSOR = Layout(
     dtype="i8",

@@ -4,56 +4,79 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from etscope.program.dataflow import VIEW, accesses
-from etscope.program.model import JumpIfFalse, KernelCall, Method, Move, Tensor
+from etscope.program.dataflow import COPY_INDEX, VIEW, Access, accesses
+from etscope.program.model import Instruction, JumpIfFalse, KernelCall, Method, Move, Tensor, Value
 
-ALIGNMENT = 16
+ALIGNMENT = 16  # As in ExecuTorch's own plans.
 
 
 @dataclass
 class Lifetime:
+    """From one instruction to another, both included."""
+
     first: int
     last: int
     writer: int | None = None  # The first instruction to write it; None for an input or a buffer.
     is_state: bool = False  # It carries over from one run to the next.
 
+    def extend_to(self, number: int) -> None:
+        self.last = max(self.last, number)
+
 
 def lifetimes(method: Method) -> dict[int, Lifetime]:
     """By value index, for each tensor that is not a constant. A view keeps the tensor under it alive."""
-    end = max(len(method.instructions) - 1, 0)
-    found = {index: Lifetime(0, 0) for index in method.inputs}
-    owners: dict[int, set[int]] = {}
-
-    def use(index: int, number: int) -> None:
-        for owner in owners.get(index, ()):
-            found[owner].last = max(found[owner].last, number)
-        life = found.setdefault(index, Lifetime(0, end, is_state=True))  # Read before anything wrote it.
-        life.last = max(life.last, number)
-
+    tracker = _Tracker(method)
     for number, (instruction, access) in enumerate(zip(method.instructions, accesses(method), strict=True)):
-        is_alias = isinstance(instruction, Move) or (isinstance(instruction, KernelCall) and instruction.name == VIEW)
-        fills_in = isinstance(instruction, KernelCall) and instruction.op == "et_copy_index"
-        for index in access.sources[fills_in:]:
-            use(index, number)
-        for index in access.writes:
-            found.setdefault(index, Lifetime(number, number, number))
-            use(index, number)
-            if is_alias and access.sources:
-                owners.setdefault(index, set()).update({access.sources[0]}, owners.get(access.sources[0], ()))
+        tracker.step(number, instruction, access)
     for index in method.outputs:
-        use(index, end)
+        tracker.use(index, tracker.end)
     for number, instruction in enumerate(method.instructions):
         if isinstance(instruction, JumpIfFalse) and instruction.destination <= number:
-            for life in found.values():  # What a loop takes from outside must last through every turn.
-                if life.first < instruction.destination <= life.last or (
-                    life.writer is None and life.last >= instruction.destination
-                ):
-                    life.last = max(life.last, number)
-    return {
-        index: life
-        for index, life in found.items()
-        if isinstance(value := method.values[index], Tensor) and not value.is_constant
-    }
+            tracker.keep_through_loop(first=instruction.destination, last=number)
+    return {index: life for index, life in tracker.lives.items() if _needs_memory(method.values[index])}
+
+
+class _Tracker:
+    def __init__(self, method: Method) -> None:
+        self.end = max(len(method.instructions) - 1, 0)
+        self.lives = {index: Lifetime(first=0, last=0) for index in method.inputs}
+        self._bases: dict[int, set[int]] = {}  # The values whose memory each alias shares.
+
+    def step(self, number: int, instruction: Instruction, access: Access) -> None:
+        sources = access.sources
+        if _calls(instruction, COPY_INDEX):  # It fills in its first argument, whose old contents it does not need.
+            sources = sources[1:]
+        for index in sources:
+            self.use(index, number)
+        is_alias = isinstance(instruction, Move) or _calls(instruction, VIEW)
+        for index in access.writes:
+            self.lives.setdefault(index, Lifetime(first=number, last=number, writer=number))
+            self.use(index, number)
+            if is_alias and sources:
+                base = sources[0]
+                self._bases.setdefault(index, set()).update({base}, self._bases.get(base, ()))
+
+    def use(self, index: int, number: int) -> None:
+        for base in self._bases.get(index, ()):
+            self.lives[base].extend_to(number)
+        if index not in self.lives:  # It is read before anything wrote it.
+            self.lives[index] = Lifetime(first=0, last=self.end, is_state=True)
+        self.lives[index].extend_to(number)
+
+    def keep_through_loop(self, first: int, last: int) -> None:
+        """What a loop takes from outside must last through every turn."""
+        for life in self.lives.values():
+            from_outside = life.first < first or life.writer is None
+            if from_outside and life.last >= first:
+                life.extend_to(last)
+
+
+def _calls(instruction: Instruction, name: str) -> bool:
+    return isinstance(instruction, KernelCall) and instruction.name == name
+
+
+def _needs_memory(value: Value) -> bool:
+    return isinstance(value, Tensor) and not value.is_constant
 
 
 def aligned(size: int) -> int:
@@ -62,13 +85,17 @@ def aligned(size: int) -> int:
 
 def pack(sizes: list[int], lives: list[Lifetime]) -> tuple[list[int], int]:
     """Offsets and the arena's size. Largest first, each into the lowest gap that is free for its whole life."""
-    first, last = np.array([life.first for life in lives]), np.array([life.last for life in lives])
+    first = np.array([life.first for life in lives])
+    last = np.array([life.last for life in lives])
     size = np.array([aligned(each) for each in sizes], np.int64)
-    offset, placed = np.zeros(len(sizes), np.int64), np.zeros(len(sizes), bool)
+    offset = np.zeros(len(sizes), np.int64)
+    placed = np.zeros(len(sizes), bool)
     for index in np.argsort(-size, kind="stable").tolist():
         rivals = np.flatnonzero(placed & (first <= last[index]) & (last >= first[index]))
         rivals = rivals[np.argsort(offset[rivals])]
-        free_from = np.concatenate([[0], np.maximum.accumulate(offset[rivals] + size[rivals])])
-        fits = np.append(offset[rivals] - free_from[:-1] >= size[index], True)
-        offset[index], placed[index] = free_from[fits.argmax()], True
+        # There is a gap below each rival, and an endless one above them all.
+        gap_starts = np.concatenate([[0], np.maximum.accumulate(offset[rivals] + size[rivals])])
+        fits = np.append(offset[rivals] - gap_starts[:-1] >= size[index], True)
+        offset[index] = gap_starts[fits.argmax()]
+        placed[index] = True
     return offset.tolist(), int((offset + size).max(initial=0))

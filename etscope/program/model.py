@@ -8,9 +8,13 @@ from etscope.ops.names import OpName
 from etscope.tensors.data import TensorData, TensorType, dense_strides
 from etscope.tensors.dtypes import DType
 
+NO_VALUE = -1  # Stands for None in a list of optional tensors.
+
 
 @dataclass(frozen=True)
 class Placement:
+    """Where the memory plan puts a tensor."""
+
     arena: int
     offset: int
 
@@ -35,15 +39,21 @@ class Tensor:
         return self.placement is None and (self.data is not None or self.external)
 
     def over(self, data: memoryview) -> TensorData:
-        return TensorData(self.dtype, self.shape, dense_strides(self.shape, self.dim_order), data)
+        """This tensor, with `data` as its bytes."""
+        strides = dense_strides(self.shape, self.dim_order)
+        return TensorData(dtype=self.dtype, shape=self.shape, strides=strides, data=data)
 
 
 @dataclass(frozen=True)
 class ValueList:
-    """A list of other values. -1 stands for None among optional tensors."""
+    """A list of other values."""
 
     kind: Literal["ints", "tensors", "optional_tensors"]
     items: tuple[int, ...]
+
+    @property
+    def present_items(self) -> list[int]:
+        return [index for index in self.items if index != NO_VALUE]
 
 
 @dataclass(frozen=True)
@@ -127,10 +137,13 @@ class Method:
     arena_sizes: tuple[int, ...] = (0,)  # Arena 0 is reserved and empty.
 
     def describe(self, index: int) -> str:
+        """A value's type, in words."""
         value = self.values[index]
         if isinstance(value, Tensor):
             return str(value.type)
-        return value.kind if isinstance(value, ValueList | LiteralList) else type(value).__name__
+        if isinstance(value, ValueList | LiteralList):
+            return value.kind
+        return type(value).__name__
 
 
 @dataclass(eq=False)

@@ -1,14 +1,18 @@
 """Read a program. Every index is checked here, so that later stages can trust them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from etscope.errors import Damage
 from etscope.files.blob import Source, open_blob
 from etscope.files.kinds import Kind, require
 from etscope.flatbuffer.decode import decode
+from etscope.flatbuffer.layout import Table
+from etscope.flatbuffer.wire import require_identifier
 from etscope.program import layout
+from etscope.program.file_sizes import sizes_by_purpose
 from etscope.program.model import (
+    NO_VALUE,
     Delegate,
     DelegateCall,
     Free,
@@ -25,190 +29,191 @@ from etscope.program.model import (
     ValueList,
 )
 from etscope.tensors import dtypes
-from etscope.tensors.data import check_shape
+from etscope.tensors.data import check_dim_order, check_shape
 
 _Item = TypeVar("_Item")
-_Table = dict[str, Any]
+_REMEDY = "Copy or export it again."
 
 
 def read_program(source: Source) -> Program:
     blob = open_blob(source)
-    require(blob, Kind.PROGRAM)
-    with blob.decoding("program", "Copy or export it again."):
-        _require_version(blob.data, b"ET12")
-        reader = _ProgramReader(blob.data)
-        methods = {table["name"]: reader.method(table) for table in reader.root["methods"]}
-        return Program(blob.name, methods, reader.named_data, reader.sizes())
+    with blob.decoding("program", _REMEDY):
+        require(blob, Kind.PROGRAM)
+        require_identifier(blob.data, layout.PROGRAM_IDENTIFIER)
+        return _ProgramReader(blob.data).program(blob.name)
 
 
 def read_external_data(source: Source) -> dict[str, memoryview]:
     """The named tensors and blobs of a .ptd file."""
     blob = open_blob(source)
-    require(blob, Kind.DATA)
-    with blob.decoding("weights file", "Copy or export it again."):
-        _require_version(blob.data, b"FT01")
-        if len(blob.data) < 8 + layout.DATA_HEADER.size or blob.data[8:12] != b"FH01":
+    with blob.decoding("weights file", _REMEDY):
+        require(blob, Kind.DATA)
+        require_identifier(blob.data, layout.DATA_IDENTIFIER)
+        header = blob.data[layout.HEADER_START :]
+        if len(header) < layout.DATA_HEADER.size or header[: len(layout.DATA_MAGIC)] != layout.DATA_MAGIC:
             raise Damage("its header is missing")
-        _, _, start, size, segments_start, _ = layout.DATA_HEADER.unpack_from(blob.data, 8)
-        root = decode(blob.data[: start + size], layout.DATA)
+        _, _, flatbuffer_start, flatbuffer_size, segments_start, _ = layout.DATA_HEADER.unpack_from(header)
+        root = decode(blob.data[: flatbuffer_start + flatbuffer_size], layout.DATA)
         return _named_data(root, _segments(blob.data, segments_start, root))
 
 
-def _require_version(data: memoryview, identifier: bytes) -> None:
-    if data[4:8] != identifier:
-        raise Damage(f"its format is {bytes(data[4:8]).decode()}, and only {identifier.decode()} is known")
-
-
-def _segments(data: memoryview, start: int, root: _Table) -> list[memoryview]:
-    needed = max((start + table["offset"] + table["size"] for table in root["segments"] if table["size"]), default=0)
+def _segments(data: memoryview, start: int, root: Table) -> list[memoryview]:
+    tables = root["segments"]
+    needed = max((start + table["offset"] + table["size"] for table in tables if table["size"]), default=0)
     if needed > len(data):
         raise Damage(f"it is cut short, with {len(data):,} of its {needed:,} bytes")
-    return [data[start + table["offset"] :][: table["size"]] for table in root["segments"]]
+    return [data[start + table["offset"] :][: table["size"]] for table in tables]
 
 
-def _named_data(root: _Table, segments: list[memoryview]) -> dict[str, memoryview]:
+def _named_data(root: Table, segments: list[memoryview]) -> dict[str, memoryview]:
     return {entry["key"]: _item(segments, entry["segment"], "segment") for entry in root["named_data"]}
 
 
+def _check_index(index: int, count: int, what: str) -> None:
+    if not 0 <= index < count:
+        raise Damage(f"it refers to {what} {index}, and has {count}")
+
+
 def _item(items: Sequence[_Item], index: int, what: str) -> _Item:
-    if not 0 <= index < len(items):
-        raise Damage(f"it refers to {what} {index}, and has {len(items)}")
+    _check_index(index, len(items), what)
     return items[index]
 
 
 def _check_values(indices: Sequence[int], count: int, lowest: int = 0) -> None:
-    if indices and not lowest <= min(indices) <= max(indices) < count:
+    if indices and (min(indices) < lowest or max(indices) >= count):
         raise Damage(f"it refers to values {min(indices)} to {max(indices)}, and has {count}")
+
+
+def _read_header(data: memoryview) -> tuple[int, int]:
+    """The size of the FlatBuffer, and the start of the segments. A program with no segments may have no header."""
+    header = data[layout.HEADER_START :]
+    any_version = layout.PROGRAM_MAGIC.rstrip(b"0")
+    if len(header) < layout.PROGRAM_HEADER.size or header[: len(any_version)] != any_version:
+        return len(data), 0
+    _, _, flatbuffer_size, segments_start = layout.PROGRAM_HEADER.unpack_from(header)
+    if flatbuffer_size > len(data):
+        raise Damage(f"it is cut short, with {len(data):,} of at least {flatbuffer_size:,} bytes")
+    return flatbuffer_size, segments_start
 
 
 class _ProgramReader:
     def __init__(self, data: memoryview) -> None:
-        self._file_size = self._flatbuffer_size = len(data)
-        segments_start = 0
-        if data[8:10] == b"eh" and len(data) >= 8 + layout.PROGRAM_HEADER.size:
-            _, _, self._flatbuffer_size, segments_start = layout.PROGRAM_HEADER.unpack_from(data, 8)
-            if self._flatbuffer_size > len(data):
-                raise Damage(f"it is cut short, with {len(data):,} of at least {self._flatbuffer_size:,} bytes")
-        self.root = decode(data[: self._flatbuffer_size], layout.PROGRAM)
-        self._segments = _segments(data, segments_start, self.root)
-        self.named_data = _named_data(self.root, self._segments)
+        self._file_size = len(data)
+        self._flatbuffer_size, segments_start = _read_header(data)
+        self._root = decode(data[: self._flatbuffer_size], layout.PROGRAM)
+        self._segments = _segments(data, segments_start, self._root)
 
-    def method(self, table: _Table) -> Method:
+    def program(self, name: str) -> Program:
+        named_data = _named_data(self._root, self._segments)
+        methods = {table["name"]: self._method(table) for table in self._root["methods"]}
+        sizes = sizes_by_purpose(self._root, flatbuffer_size=self._flatbuffer_size, file_size=self._file_size)
+        return Program(name=name, methods=methods, named_data=named_data, sizes=sizes)
+
+    def _method(self, table: Table) -> Method:
         if len(table["chains"]) > 1:
             raise Damage(f"method {table['name']} has several instruction chains, which no exporter writes")
         if min(table["arena_sizes"], default=0) < 0:
             raise Damage("a memory arena has a negative size")
+        value_count = len(table["values"])
+        calls = table["chains"][0]["instructions"] if table["chains"] else ()
         method = Method(
-            table["name"],
-            values=[self._value(len(table["values"]), *value["value"]) for value in table["values"]],
+            name=table["name"],
+            values=[self._value(entry["value"], value_count) for entry in table["values"]],
             inputs=table["inputs"],
             outputs=table["outputs"],
             delegates=[self._delegate(delegate) for delegate in table["delegates"]],
+            instructions=[_instruction(entry["call"], table, len(calls)) for entry in calls],
             arena_sizes=table["arena_sizes"],
         )
-        calls = table["chains"][0]["instructions"] if table["chains"] else ()
-        method.instructions = [_instruction(table, len(calls), *call["call"]) for call in calls]
-        _check_values(method.inputs + method.outputs, len(method.values))
-        for value in method.values:
-            if isinstance(value, ValueList) and any(
-                isinstance(method.values[i], ValueList) for i in value.items if i >= 0
-            ):
-                raise Damage("a list holds another list")
+        _check_values(method.inputs + method.outputs, value_count)
+        _check_lists_are_flat(method.values)
         return method
 
-    def _value(self, count: int, kind: str, table: _Table) -> Value:
+    def _value(self, member: tuple[Any, Table], value_count: int) -> Value:
+        kind, table = member
         if kind == "tensor":
             return self._tensor(table)
         if kind in ("none", "int", "bool", "float", "str"):
             return table.get("value")
         if kind in ("ints", "tensors", "optional_tensors"):
-            _check_values(table["items"], count, -1 if kind == "optional_tensors" else 0)
-            return ValueList(kind, table["items"])  # type: ignore[arg-type]
+            _check_values(table["items"], value_count, lowest=NO_VALUE if kind == "optional_tensors" else 0)
+            return ValueList(kind, table["items"])
         if kind in ("floats", "bools"):
-            return LiteralList(kind, table["items"])  # type: ignore[arg-type]
+            return LiteralList(kind, table["items"])
         raise Damage(f"a value is of unknown {kind}")
 
-    def _tensor(self, table: _Table) -> Tensor:
-        shape, order = table["shape"], table["dim_order"] or tuple(range(len(table["shape"])))
+    def _tensor(self, table: Table) -> Tensor:
+        shape = table["shape"]
+        dim_order = table["dim_order"] or tuple(range(len(shape)))
         check_shape(shape)
-        if sorted(order) != list(range(len(shape))):
-            raise Damage(f"dimension order {list(order)} does not suit the shape {list(shape)}")
-        tensor = Tensor(dtypes.from_code(table["dtype"]), shape, order, dynamic=table["dynamism"] != 0)
+        check_dim_order(shape, dim_order)
+        dtype = dtypes.from_code(table["dtype"])
+        tensor = Tensor(dtype=dtype, shape=shape, dim_order=dim_order, dynamic=table["dynamism"] != 0)
         if placed := table["placement"]:
-            tensor.placement = Placement(placed["arena"], placed["offset_high"] << 32 | placed["offset_low"])
+            offset = placed["offset_high"] * layout.OFFSET_HIGH_UNIT + placed["offset_low"]
+            tensor.placement = Placement(placed["arena"], offset)
         if extra := table["extra"]:
-            tensor.name, tensor.external = extra["name"], bool(extra["external"])
+            tensor.name = extra["name"]
+            tensor.external = bool(extra["external"])
         if table["data_index"] and not tensor.external:
-            data = self._tensor_data(table["data_index"], placed is not None, extra["mutable_segment"] if extra else 0)
+            data = self._data_from(table)
             size = tensor.type.nbytes
             if len(data) < size:
                 raise Damage(f"the data of a {tensor.type} constant is cut short")
             tensor.data = data[:size]
         return tensor
 
-    def _tensor_data(self, index: int, mutable: bool, mutable_segment: int) -> memoryview:
-        source = _item(self.root["mutable_data"], mutable_segment, "buffer") if mutable else self.root["constants"]
-        if not source or not source["offsets"]:
-            return _item(self.root["inline_constants"], index, "constant")["data"]
-        return _item(self._segments, source["segment"], "segment")[_item(source["offsets"], index, "constant") :]
+    def _data_from(self, tensor: Table) -> memoryview:
+        """The bytes from a tensor's first to the end of whatever holds it."""
+        if tensor["placement"]:  # The first contents of a mutable buffer.
+            number = tensor["extra"]["mutable_segment"] if tensor["extra"] else 0
+            store = _item(self._root["mutable_data"], number, "buffer")
+        else:
+            store = self._root["constants"]
+        if not store or not store["offsets"]:
+            return _item(self._root["inline_constants"], tensor["data_index"], "constant")["data"]
+        segment = _item(self._segments, store["segment"], "segment")
+        start = _item(store["offsets"], tensor["data_index"], "constant")
+        return segment[start:]
 
-    def _delegate(self, table: _Table) -> Delegate:
+    def _delegate(self, table: Table) -> Delegate:
         where = table["payload"]
         if where is None:
             raise Damage("a delegate has no payload")
         if where["in_segment"]:
             payload = _item(self._segments, where["index"], "segment")
         else:
-            payload = _item(self.root["inline_payloads"], where["index"], "payload")["data"]
-        return Delegate(
-            table["backend"], payload, {spec["key"]: bytes(spec["value"]) for spec in table["compile_specs"]}
-        )
-
-    def sizes(self) -> dict[str, int]:
-        """Every byte of the file, by what it is for."""
-        root, parts = self.root, {"instructions and tables": self._flatbuffer_size}
-
-        def add(part: str, sizes: Iterable[int]) -> int:
-            total = sum(sizes)
-            parts[part] = parts.get(part, 0) + total
-            return total
-
-        uses = {entry["segment"]: "named data (delegates' weights)" for entry in root["named_data"]}
-        uses |= {entry["segment"]: "initial buffer contents" for entry in root["mutable_data"]}
-        if root["constants"] and root["constants"]["offsets"]:
-            uses[root["constants"]["segment"]] = "constants"
-        inline_uses: dict[int, str] = {}
-        for delegate in (delegate for method in root["methods"] for delegate in method["delegates"]):
-            where = delegate["payload"]
-            (uses if where["in_segment"] else inline_uses)[where["index"]] = f"{delegate['backend']} payloads"
-        inline = add("constants", (len(entry["data"]) for entry in root["inline_constants"]))
-        for index, entry in enumerate(root["inline_payloads"]):
-            inline += add(inline_uses.get(index, "unused data"), [len(entry["data"])])
-        parts["instructions and tables"] -= inline
-        for index, segment in enumerate(self._segments):
-            add(uses.get(index, "unused data"), [len(segment)])
-        parts["padding"] = self._file_size - sum(parts.values())
-        return {part: size for part, size in parts.items() if size}
+            payload = _item(self._root["inline_payloads"], where["index"], "payload")["data"]
+        compile_specs = {spec["key"]: bytes(spec["value"]) for spec in table["compile_specs"]}
+        return Delegate(backend=table["backend"], payload=payload, compile_specs=compile_specs)
 
 
-def _instruction(method: _Table, instruction_count: int, kind: str, call: _Table) -> Instruction:
-    count = len(method["values"])
+def _check_lists_are_flat(values: list[Value]) -> None:
+    lists = {index: value for index, value in enumerate(values) if isinstance(value, ValueList)}
+    for value in lists.values():
+        if not lists.keys().isdisjoint(value.items):
+            raise Damage("a list holds another list")
+
+
+def _instruction(member: tuple[str, Table], method: Table, instruction_count: int) -> Instruction:
+    kind, call = member
+    value_count = len(method["values"])
     if kind == "kernel":
-        _check_values(call["args"], count)
+        _check_values(call["args"], value_count)
         operator = _item(method["operators"], call["index"], "operator")
         return KernelCall(operator["name"], operator["overload"], call["args"])
     if kind == "delegate":
-        _check_values(call["args"], count)
-        _item(method["delegates"], call["index"], "delegate")
+        _check_values(call["args"], value_count)
+        _check_index(call["index"], len(method["delegates"]), "delegate")
         return DelegateCall(call["index"], call["args"])
     if kind == "move":
-        _check_values((call["source"], call["target"]), count)
+        _check_values((call["source"], call["target"]), value_count)
         return Move(call["source"], call["target"])
     if kind == "jump":
-        _check_values((call["condition"],), count)
-        _item(range(instruction_count + 1), call["destination"], "instruction")
+        _check_values((call["condition"],), value_count)
+        _check_index(call["destination"], instruction_count + 1, "instruction")  # It may jump to the end.
         return JumpIfFalse(call["condition"], call["destination"])
     if kind == "free":
-        _check_values((call["value"],), count)
+        _check_values((call["value"],), value_count)
         return Free(call["value"])
     raise Damage(f"an instruction is of unknown {kind}")

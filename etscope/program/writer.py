@@ -1,11 +1,14 @@
 """Write a program. Weights go from where they are straight to the file."""
 
+import struct
 import zlib
-from typing import Any
 
 from etscope.flatbuffer.encode import encode
+from etscope.flatbuffer.layout import Table
+from etscope.flatbuffer.wire import REFERENCE_BYTES
 from etscope.program import layout
 from etscope.program.model import (
+    Delegate,
     DelegateCall,
     Instruction,
     JumpIfFalse,
@@ -19,126 +22,165 @@ from etscope.program.model import (
     ValueList,
 )
 
-_SEGMENT_ALIGNMENT, _TENSOR_ALIGNMENT = 128, 64
-_HEADER_BYTES = 32  # A multiple of the FlatBuffer's own alignment, which inserting it must keep.
+_SEGMENT_ALIGNMENT = 128  # As ExecuTorch's own exporter has it.
+_TENSOR_ALIGNMENT = 64  # A cache line.
+# The header ends with the size of the segments. Its 32 bytes keep the alignment of the FlatBuffer that it is put into.
+_HEADER = struct.Struct(layout.PROGRAM_HEADER.format + "Q")
+_CONSTANT_SEGMENT = 0
+_MUTABLE_SEGMENT = 1
+_FINGERPRINTED_BYTES = 4096  # Only tensors that start alike are compared in full.
+_COMPARED_AT_ONCE = 1 << 20
 
 Chunks = list[bytes | memoryview]
 
 
-class _Segment:
+def encode_program(program: Program) -> Chunks:
+    """Pieces to write in order."""
+    return _ProgramWriter().encode(program)
+
+
+class _TensorSegment:
     """Tensors end to end. Equal ones are stored once, and index 0 stands for none."""
 
     def __init__(self) -> None:
         self.chunks: Chunks = []
-        self.offsets, self.size = [0], 0
-        self._seen: dict[tuple[int, int], list[tuple[memoryview, int]]] = {}
+        self.offsets = [0]
+        self._size = 0
+        self._by_fingerprint: dict[tuple[int, int], list[tuple[memoryview, int]]] = {}
 
     def add(self, data: memoryview) -> int:
-        alike = self._seen.setdefault((len(data), zlib.crc32(data[:4096])), [])
+        """Its index in `offsets`."""
+        fingerprint = (len(data), zlib.crc32(data[:_FINGERPRINTED_BYTES]))
+        alike = self._by_fingerprint.setdefault(fingerprint, [])
         for earlier, index in alike:
             if _equal(earlier, data):
                 return index
-        padding = -self.size % _TENSOR_ALIGNMENT
+        index = len(self.offsets)
+        padding = -self._size % _TENSOR_ALIGNMENT
         self.chunks += [bytes(padding), data]
-        self.offsets.append(self.size + padding)
-        self.size += padding + len(data)
-        alike.append((data, len(self.offsets) - 1))
-        return len(self.offsets) - 1
+        self.offsets.append(self._size + padding)
+        self._size += padding + len(data)
+        alike.append((data, index))
+        return index
 
 
 def _equal(a: memoryview, b: memoryview) -> bool:
-    step = 1 << 20  # Comparing memoryviews themselves goes a byte at a time.
-    return all(bytes(a[at : at + step]) == bytes(b[at : at + step]) for at in range(0, len(a), step))
+    """Through copies of a piece at a time, since comparing memoryviews themselves goes a byte at a time."""
+    pieces = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, len(a), _COMPARED_AT_ONCE))
+    return all(bytes(a[piece]) == bytes(b[piece]) for piece in pieces)
 
 
-def encode_program(program: Program) -> Chunks:
-    constants, mutable = _Segment(), _Segment()
-    blobs: list[memoryview] = []
+class _ProgramWriter:
+    """Makes the tables, and collects the data that they refer to into segments."""
 
-    def segment_for(data: memoryview) -> int:
-        blobs.append(data)
-        return len(blobs) + 1
+    def __init__(self) -> None:
+        self._constants = _TensorSegment()
+        self._mutable = _TensorSegment()
+        self._segments: list[Chunks] = [self._constants.chunks, self._mutable.chunks]
 
-    methods = [_method(method, constants, mutable, segment_for) for method in program.methods.values()]
-    named_data = [{"key": key, "segment": segment_for(data)} for key, data in program.named_data.items()]
-    chunks: Chunks = []
-    segments, size = [], 0
-    for parts in [constants.chunks, mutable.chunks, *(Chunks([blob]) for blob in blobs)]:
-        padding, length = -size % _SEGMENT_ALIGNMENT, sum(map(len, parts))
-        segments.append({"offset": size + padding, "size": length})
-        chunks += [bytes(padding), *parts]
-        size += padding + length
-    root = {
-        "version": 0,
-        "methods": methods,
-        "inline_constants": [],
-        "inline_payloads": [],
-        "segments": segments,
-        "constants": {"segment": 0, "offsets": constants.offsets},
-        "mutable_data": [{"segment": 1, "offsets": mutable.offsets}],
-        "named_data": named_data,
-    }
-    flatbuffer = encode(layout.PROGRAM, root, b"ET12")
-    length = len(flatbuffer) + _HEADER_BYTES
-    start = length + -length % _SEGMENT_ALIGNMENT
-    root_offset = int.from_bytes(flatbuffer[:4], "little") + _HEADER_BYTES
-    header = layout.PROGRAM_HEADER.pack(b"eh00", _HEADER_BYTES, length, start) + size.to_bytes(8, "little")
-    return [root_offset.to_bytes(4, "little") + b"ET12" + header, bytes(flatbuffer[8:]), bytes(start - length), *chunks]
-
-
-def _method(method: Method, constants: _Segment, mutable: _Segment, segment_for: Any) -> dict[str, Any]:
-    operators: dict[tuple[str, str], int] = {}
-    instructions = [{"call": _instruction(instruction, operators)} for instruction in method.instructions]
-    ports = {"inputs": method.inputs, "outputs": method.outputs}
-    return ports | {
-        "name": method.name,
-        "structure": {"inputs": "", "outputs": ""},
-        "values": [{"value": _value(value, constants, mutable)} for value in method.values],
-        "chains": [ports | {"instructions": instructions}],
-        "operators": [{"name": name, "overload": overload} for name, overload in operators],
-        "delegates": [
-            {
-                "backend": delegate.backend,
-                "payload": {"in_segment": 1, "index": segment_for(delegate.payload)},
-                "compile_specs": [{"key": key, "value": value} for key, value in delegate.compile_specs.items()],
-            }
-            for delegate in method.delegates
-        ],
-        "arena_sizes": method.arena_sizes,
-    }
-
-
-def _value(value: Value, constants: _Segment, mutable: _Segment) -> tuple[str, dict[str, Any]]:
-    if isinstance(value, ValueList | LiteralList):
-        return value.kind, {"items": value.items}
-    if not isinstance(value, Tensor):
-        return ("none", {}) if value is None else (type(value).__name__, {"value": value})
-    table: dict[str, Any] = {
-        "dtype": value.dtype.code,
-        "shape": value.shape,
-        "dim_order": value.dim_order,
-        "dynamism": int(value.dynamic),
-    }
-    if value.data is not None:
-        table["data_index"] = (mutable if value.placement else constants).add(value.data)
-    if value.placement:
-        offset = value.placement.offset
-        table["placement"] = {
-            "arena": value.placement.arena,
-            "offset_low": offset & 0xFFFFFFFF,
-            "offset_high": offset >> 32,
+    def encode(self, program: Program) -> Chunks:
+        methods = [self._method(method) for method in program.methods.values()]
+        named_data = [{"key": key, "segment": self._own_segment(data)} for key, data in program.named_data.items()]
+        segment_tables, segment_chunks = _lay_out(self._segments)
+        root = {
+            "version": 0,
+            "methods": methods,
+            "inline_constants": [],
+            "inline_payloads": [],
+            "segments": segment_tables,
+            "constants": {"segment": _CONSTANT_SEGMENT, "offsets": self._constants.offsets},
+            "mutable_data": [{"segment": _MUTABLE_SEGMENT, "offsets": self._mutable.offsets}],
+            "named_data": named_data,
         }
-    if value.name:
-        table["extra"] = {"name": value.name, "external": int(value.external)}
-    return "tensor", table
+        flatbuffer = encode(layout.PROGRAM, root, layout.PROGRAM_IDENTIFIER)
+        return _with_header(flatbuffer, segments_size=sum(map(len, segment_chunks))) + segment_chunks
+
+    def _own_segment(self, data: memoryview) -> int:
+        self._segments.append([data])
+        return len(self._segments) - 1
+
+    def _method(self, method: Method) -> Table:
+        operators: dict[tuple[str, str], int] = {}
+        instructions = [{"call": _instruction(instruction, operators)} for instruction in method.instructions]
+        return {
+            "name": method.name,
+            "structure": {"inputs": "", "outputs": ""},
+            "values": [{"value": self._value(value)} for value in method.values],
+            "inputs": method.inputs,
+            "outputs": method.outputs,
+            "chains": [{"inputs": method.inputs, "outputs": method.outputs, "instructions": instructions}],
+            "operators": [{"name": name, "overload": overload} for name, overload in operators],
+            "delegates": [self._delegate(delegate) for delegate in method.delegates],
+            "arena_sizes": method.arena_sizes,
+        }
+
+    def _delegate(self, delegate: Delegate) -> Table:
+        return {
+            "backend": delegate.backend,
+            "payload": {"in_segment": 1, "index": self._own_segment(delegate.payload)},
+            "compile_specs": [{"key": key, "value": value} for key, value in delegate.compile_specs.items()],
+        }
+
+    def _value(self, value: Value) -> tuple[str, Table]:
+        if value is None:
+            return "none", {}
+        if isinstance(value, Tensor):
+            return "tensor", self._tensor(value)
+        if isinstance(value, ValueList | LiteralList):
+            return value.kind, {"items": value.items}
+        return type(value).__name__, {"value": value}  # The layout names these members after Python's types.
+
+    def _tensor(self, tensor: Tensor) -> Table:
+        table: Table = {
+            "dtype": tensor.dtype.code,
+            "shape": tensor.shape,
+            "dim_order": tensor.dim_order,
+            "dynamism": int(tensor.dynamic),
+        }
+        if tensor.data is not None:
+            segment = self._mutable if tensor.placement else self._constants
+            table["data_index"] = segment.add(tensor.data)
+        if tensor.placement:
+            high, low = divmod(tensor.placement.offset, layout.OFFSET_HIGH_UNIT)
+            table["placement"] = {"arena": tensor.placement.arena, "offset_low": low, "offset_high": high}
+        if tensor.name:
+            table["extra"] = {"name": tensor.name, "external": int(tensor.external)}
+        return table
 
 
-def _instruction(instruction: Instruction, operators: dict[tuple[str, str], int]) -> tuple[str, dict[str, Any]]:
+def _instruction(instruction: Instruction, operators: dict[tuple[str, str], int]) -> tuple[str, Table]:
+    """Numbers a new operator in `operators`."""
     if isinstance(instruction, KernelCall):
         index = operators.setdefault((instruction.name, instruction.overload), len(operators))
         return "kernel", {"index": index, "args": instruction.args}
     if isinstance(instruction, DelegateCall):
         return "delegate", {"index": instruction.delegate, "args": instruction.args}
-    return "move" if isinstance(instruction, Move) else "jump" if isinstance(
-        instruction, JumpIfFalse
-    ) else "free", vars(instruction)
+    if isinstance(instruction, Move):
+        return "move", {"source": instruction.source, "target": instruction.target}
+    if isinstance(instruction, JumpIfFalse):
+        return "jump", {"condition": instruction.condition, "destination": instruction.destination}
+    return "free", {"value": instruction.value}
+
+
+def _lay_out(segments: list[Chunks]) -> tuple[list[Table], Chunks]:
+    """The table that places each segment, and all their bytes with the padding between them."""
+    tables = []
+    chunks: Chunks = []
+    end = 0
+    for segment in segments:
+        padding = -end % _SEGMENT_ALIGNMENT
+        size = sum(map(len, segment))
+        tables.append({"offset": end + padding, "size": size})
+        chunks += [bytes(padding), *segment]
+        end += padding + size
+    return tables, chunks
+
+
+def _with_header(flatbuffer: bytearray, segments_size: int) -> Chunks:
+    """The file up to its segments. The header goes behind the identifier, which moves the root table."""
+    size = len(flatbuffer) + _HEADER.size
+    padding = -size % _SEGMENT_ALIGNMENT
+    root = int.from_bytes(flatbuffer[:REFERENCE_BYTES], "little") + _HEADER.size
+    header = _HEADER.pack(layout.PROGRAM_MAGIC, _HEADER.size, size, size + padding, segments_size)
+    front = root.to_bytes(REFERENCE_BYTES, "little") + layout.PROGRAM_IDENTIFIER + header
+    return [front, bytes(flatbuffer[layout.HEADER_START :]), bytes(padding)]

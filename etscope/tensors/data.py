@@ -7,18 +7,13 @@ from math import prod
 import numpy as np
 
 from etscope.errors import Damage
+from etscope.files.mapping import require_unchanged
+from etscope.tensors import float8
 from etscope.tensors.dtypes import BY_NAME, DType
 
-MAX_DIMENSIONS = 32
-_MAX_ELEMENTS = 1 << 60
-
-# Exponent bits, exponent bias, and the bit patterns that are NaN.
-_FLOAT8 = {
-    "float8_e5m2": (5, 15, [125, 126, 127, 253, 254, 255]),
-    "float8_e4m3fn": (4, 7, [127, 255]),
-    "float8_e5m2fnuz": (5, 16, [128]),
-    "float8_e4m3fnuz": (4, 8, [128]),
-}
+MAX_DIMENSIONS = 32  # As many as every version of numpy allows.
+_MAX_ELEMENTS = 1 << 56  # Even at 16 bytes each, their size fits a signed 64-bit number.
+_BFLOAT16_SHIFT = np.uint32(16)  # A bfloat16 is the top half of a float32.
 
 
 @dataclass(frozen=True)
@@ -35,15 +30,26 @@ class TensorType:
 
     @property
     def nbytes(self) -> int:
-        return self.numel * BY_NAME[self.dtype].itemsize if self.dtype in BY_NAME else self.numel
+        """An unknown dtype counts as one byte."""
+        itemsize = BY_NAME[self.dtype].itemsize if self.dtype in BY_NAME else 1
+        return self.numel * itemsize
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]{'*' if self.dynamic else ''}"
+        sizes = ",".join(map(str, self.shape))
+        mark = "*" if self.dynamic else ""
+        return f"{self.dtype}[{sizes}]{mark}"
 
 
 @dataclass(frozen=True, eq=False)
 class TensorData:
-    """A tensor whose bytes stay where they are, usually in a memory-mapped file. Strides count elements."""
+    """A tensor whose bytes stay where they are, usually in a memory-mapped file, until `numpy()` reads them.
+
+    Args:
+        dtype: The type of its elements. `dtype.name` is torch's name for it, such as "bfloat16".
+        shape: Its sizes.
+        strides: How many elements apart the neighbours along each dimension lie.
+        data: Its bytes, from its first element on.
+    """
 
     dtype: DType
     shape: tuple[int, ...]
@@ -57,37 +63,61 @@ class TensorData:
 
     @classmethod
     def from_numpy(cls, array: np.ndarray, dtype: DType | None = None) -> "TensorData":
+        """Shares a contiguous array's memory. `dtype` says what its bits are, if numpy lacks that type."""
         flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        return cls(dtype or BY_NAME[array.dtype.name], array.shape, dense_strides(array.shape), flat.data)
+        dtype = dtype or BY_NAME[array.dtype.name]
+        return cls(dtype=dtype, shape=array.shape, strides=dense_strides(array.shape), data=flat.data)
 
     @property
     def type(self) -> TensorType:
         return TensorType(self.dtype.name, self.shape)
 
     def bits(self) -> np.ndarray:
-        """A view of the elements in the numpy type that stores them."""
+        """A view of the elements in the numpy type that stores them. It is for reading at once, not for keeping."""
+        require_unchanged(self.data)
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype.storage)
-        steps = [
+        # A dimension of size 1 never uses its stride, so a file may hold one that is too large for numpy.
+        byte_strides = [
             stride * self.dtype.itemsize if size > 1 else 0
             for size, stride in zip(self.shape, self.strides, strict=True)
         ]
-        return np.ndarray(self.shape, self.dtype.storage, self.data, strides=steps)
+        return np.ndarray(self.shape, self.dtype.storage, self.data, strides=byte_strides)
 
     def numpy(self) -> np.ndarray:
-        """The values, without a copy; bfloat16 and float8, which numpy lacks, are widened to float32."""
+        """The values, in a new array that is yours to keep and change.
+
+        bfloat16 and float8, which numpy lacks, are widened to float32.
+
+        Raises:
+            FormatError: The file that holds them was rewritten after it was opened.
+        """
+        bits = self.bits()
+        # `asarray` undoes numpy's turning a result with no dimensions into a scalar.
         if self.dtype.name == "bfloat16":
-            return np.asarray(self.bits().astype("<u4") << np.uint32(16)).view("<f4")
-        if self.dtype.name in _FLOAT8:
-            return np.asarray(_float8_values(self.dtype.name)[self.bits()])
-        return self.bits()
+            return np.asarray(bits.astype("<u4") << _BFLOAT16_SHIFT).view("<f4")
+        if self.dtype.name in float8.FORMATS:
+            return np.asarray(float8.FORMATS[self.dtype.name].values()[bits])
+        return bits.copy(order="K")
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_DIMENSIONS:
+        raise Damage(f"a tensor has {rank} dimensions; the limit is {MAX_DIMENSIONS}")
 
 
 def check_shape(shape: Sequence[int]) -> None:
-    if len(shape) > MAX_DIMENSIONS:
-        raise Damage(f"a tensor has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}")
-    if shape and (min(shape) < 0 or prod(filter(None, shape)) >= _MAX_ELEMENTS // 16):
+    if not shape:
+        return
+    check_rank(len(shape))
+    # Zeros are left out, since numpy refuses vast sizes even in an empty array.
+    if min(shape) < 0 or prod(filter(None, shape)) >= _MAX_ELEMENTS:
         raise Damage(f"a tensor has the impossible shape {list(shape)}")
+
+
+def check_dim_order(shape: Sequence[int], dim_order: Sequence[int]) -> None:
+    if sorted(dim_order) != list(range(len(shape))):
+        raise Damage(f"dimension order {list(dim_order)} does not suit the shape {list(shape)}")
 
 
 def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
@@ -95,28 +125,18 @@ def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
     check_shape(shape)
     if len(shape) != len(strides) or min(strides, default=0) < 0:
         raise Damage(f"strides {list(strides)} do not suit the shape {list(shape)}")
-    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    if 0 in shape:
+        return 0
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def dense_strides(shape: Sequence[int], dim_order: Sequence[int] | None = None) -> tuple[int, ...]:
     """The strides of a tensor with no gaps whose dimensions lie in `dim_order`, outermost first."""
-    order = dim_order or range(len(shape))
-    if sorted(order) != list(range(len(shape))):
-        raise Damage(f"dimension order {list(order)} does not suit the shape {list(shape)}")
-    strides, step = [0] * len(shape), 1
-    for dimension in reversed(order):
+    if dim_order:
+        check_dim_order(shape, dim_order)
+    strides = [0] * len(shape)
+    step = 1
+    for dimension in reversed(dim_order or range(len(shape))):
         strides[dimension] = step
         step *= max(shape[dimension], 1)
     return tuple(strides)
-
-
-def _float8_values(name: str) -> np.ndarray:
-    exponent_bits, bias, not_numbers = _FLOAT8[name]
-    codes, steps = np.arange(256), 1 << (7 - exponent_bits)
-    exponent, fraction = (codes & 127) // steps, codes % steps / steps
-    values = np.where(exponent == 0, fraction * 2.0 ** (1 - bias), (1 + fraction) * 2.0 ** (exponent - bias))
-    if name == "float8_e5m2":
-        values[[124, 252]] = np.inf
-    values[128:] *= -1
-    values[not_numbers] = np.nan
-    return values.astype(np.float32)

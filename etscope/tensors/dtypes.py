@@ -21,38 +21,39 @@ class DType:
 
 
 _ALL = (
-    DType("uint8", 0, 1, "u1"),
-    DType("int8", 1, 1, "i1"),
-    DType("int16", 2, 2, "<i2"),
-    DType("int32", 3, 4, "<i4"),
-    DType("int64", 4, 8, "<i8"),
-    DType("float16", 5, 2, "<f2"),
-    DType("float32", 6, 4, "<f4"),
-    DType("float64", 7, 8, "<f8"),
-    DType("complex32", 8, 4, "<u4"),
-    DType("complex64", 9, 8, "<c8"),
-    DType("complex128", 10, 16, "<c16"),
-    DType("bool", 11, 1, "?"),
-    DType("qint8", 12, 1, "i1"),
-    DType("quint8", 13, 1, "u1"),
-    DType("qint32", 14, 4, "<i4"),
-    DType("bfloat16", 15, 2, "<u2"),
-    DType("quint4x2", 16, 1, "u1"),
-    DType("quint2x4", 17, 1, "u1"),
-    DType("bits16", 22, 2, "<u2"),
-    DType("float8_e5m2", 23, 1, "u1"),
-    DType("float8_e4m3fn", 24, 1, "u1"),
-    DType("float8_e5m2fnuz", 25, 1, "u1"),
-    DType("float8_e4m3fnuz", 26, 1, "u1"),
-    DType("uint16", 27, 2, "<u2"),
-    DType("uint32", 28, 4, "<u4"),
-    DType("uint64", 29, 8, "<u8"),
+    DType("uint8", code=0, itemsize=1, storage="u1"),
+    DType("int8", code=1, itemsize=1, storage="i1"),
+    DType("int16", code=2, itemsize=2, storage="<i2"),
+    DType("int32", code=3, itemsize=4, storage="<i4"),
+    DType("int64", code=4, itemsize=8, storage="<i8"),
+    DType("float16", code=5, itemsize=2, storage="<f2"),
+    DType("float32", code=6, itemsize=4, storage="<f4"),
+    DType("float64", code=7, itemsize=8, storage="<f8"),
+    DType("complex32", code=8, itemsize=4, storage="<u4"),
+    DType("complex64", code=9, itemsize=8, storage="<c8"),
+    DType("complex128", code=10, itemsize=16, storage="<c16"),
+    DType("bool", code=11, itemsize=1, storage="?"),
+    DType("qint8", code=12, itemsize=1, storage="i1"),
+    DType("quint8", code=13, itemsize=1, storage="u1"),
+    DType("qint32", code=14, itemsize=4, storage="<i4"),
+    DType("bfloat16", code=15, itemsize=2, storage="<u2"),
+    DType("quint4x2", code=16, itemsize=1, storage="u1"),
+    DType("quint2x4", code=17, itemsize=1, storage="u1"),
+    DType("bits16", code=22, itemsize=2, storage="<u2"),
+    DType("float8_e5m2", code=23, itemsize=1, storage="u1"),
+    DType("float8_e4m3fn", code=24, itemsize=1, storage="u1"),
+    DType("float8_e5m2fnuz", code=25, itemsize=1, storage="u1"),
+    DType("float8_e4m3fnuz", code=26, itemsize=1, storage="u1"),
+    DType("uint16", code=27, itemsize=2, storage="<u2"),
+    DType("uint32", code=28, itemsize=4, storage="<u4"),
+    DType("uint64", code=29, itemsize=8, storage="<u8"),
 )
 BY_NAME = {dtype.name: dtype for dtype in _ALL}
 BY_CODE = {dtype.code: dtype for dtype in _ALL}
 
 
 def from_code(code: int) -> DType:
+    """Raises Damage."""
     if code not in BY_CODE:
         raise Damage(f"scalar type {code} does not exist")
     return BY_CODE[code]

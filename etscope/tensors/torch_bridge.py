@@ -5,13 +5,20 @@ import warnings
 import torch
 
 from etscope.errors import UsageError
+from etscope.files.mapping import require_unchanged
 from etscope.tensors.data import TensorData, dense_strides, extent
 from etscope.tensors.dtypes import BY_NAME, DType
+
+# torch's quantized tensors need a scale, which the formats do not hold, so these are read as their integers.
+_QUANTIZED_STORAGE = {"qint8": "int8", "qint32": "int32", "quint8": "uint8", "quint4x2": "uint8", "quint2x4": "uint8"}
+_WIDEST_ALIGNMENT = 8  # A complex128 is two doubles.
+# A dimension of size 1 never uses its stride, so a file may hold one that is too large for torch.
+_MAX_UNUSED_STRIDE = 1 << 40
 
 
 def torch_dtype(dtype: DType | str) -> torch.dtype:
     name = str(dtype)
-    return getattr(torch, {"qint8": "int8", "qint32": "int32"}.get(name, "uint8" if name.startswith("quint") else name))
+    return getattr(torch, _QUANTIZED_STORAGE.get(name, name))
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
@@ -29,26 +36,35 @@ def over_bytes(data: memoryview, dtype: torch.dtype) -> torch.Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")
         flat = torch.frombuffer(data, dtype=dtype, count=count)
-        if flat.data_ptr() % min(dtype.itemsize, 8):
+        if flat.data_ptr() % min(dtype.itemsize, _WIDEST_ALIGNMENT):
             return torch.frombuffer(bytearray(data), dtype=dtype, count=count)
     return flat
 
 
 def to_torch(tensor: TensorData) -> torch.Tensor:
     """A view for reading only."""
+    require_unchanged(tensor.data)
     dtype = torch_dtype(tensor.dtype)
     if 0 in tensor.shape:
         return torch.empty(tensor.shape, dtype=dtype)
     strides = [
-        stride if size > 1 else min(stride, 1 << 40) for size, stride in zip(tensor.shape, tensor.strides, strict=True)
+        stride if size > 1 else min(stride, _MAX_UNUSED_STRIDE)
+        for size, stride in zip(tensor.shape, tensor.strides, strict=True)
     ]
-    return over_bytes(tensor.data[: extent(tensor.shape, tensor.strides) * dtype.itemsize], dtype).as_strided(
-        tensor.shape, strides
-    )
+    size_in_bytes = extent(tensor.shape, tensor.strides) * dtype.itemsize
+    return over_bytes(tensor.data[:size_in_bytes], dtype).as_strided(tensor.shape, strides)
 
 
 def from_torch(tensor: torch.Tensor) -> TensorData:
     """Shares a contiguous tensor's memory."""
+    shape = tuple(tensor.shape)
+    return TensorData(dtype=dtype_of(tensor.dtype), shape=shape, strides=dense_strides(shape), data=_bytes_of(tensor))
+
+
+def _bytes_of(tensor: torch.Tensor) -> memoryview:
+    if not tensor.numel():
+        return memoryview(b"")
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    data = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy().data if dense.numel() else memoryview(b"")
-    return TensorData(dtype_of(tensor.dtype), tuple(tensor.shape), dense_strides(tensor.shape), data)
+    # Not `flatten`: a lone element counts as contiguous with any stride, and a view as bytes needs a stride of 1.
+    flat = dense.as_strided((dense.numel(),), (1,))
+    return flat.view(torch.uint8).numpy().data

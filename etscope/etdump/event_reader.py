@@ -1,0 +1,189 @@
+"""Turn the event tables of an ETDump into columns, a batch at a time. All of it raises Damage."""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from etscope.errors import Damage
+from etscope.etdump import slots
+from etscope.etdump.trace import Allocations, DebugValues, Origin, ProfileEvents, ValueKind
+from etscope.flatbuffer.columns import Tables
+from etscope.flatbuffer.interning import Interner
+from etscope.flatbuffer.wire import LENGTH_BYTES
+from etscope.tensors import dtypes
+from etscope.tensors.data import check_rank, check_shape
+
+
+class EventReader:
+    """Collects one piece of each kind of column per batch, and the strings and shapes that they share."""
+
+    def __init__(self, *, skip_unknown: bool) -> None:
+        self._skip_unknown = skip_unknown
+        self._profile_count = 0
+        self.strings = Interner()
+        self.shapes: dict[tuple[int, ...], int] = {}
+        self.profile: list[ProfileEvents] = []
+        self.debug: list[DebugValues] = []
+        self.allocations: list[Allocations] = []
+
+    def add(self, events: Tables, block: np.ndarray) -> None:
+        """`block` is the block of each event."""
+        timed, profile = events.child(slots.Event.PROFILE)
+        allocated, allocations = events.child(slots.Event.ALLOCATION)
+        logged, debug = events.child(slots.Event.DEBUG)
+        if len(timed) + len(allocated) + len(logged) != len(events) and not self._skip_unknown:
+            raise Damage("an event is not exactly one of a timing, an allocation and a value")
+        if len(logged):
+            next_profile_event = self._profile_count + np.searchsorted(timed, logged)
+            self.debug.append(self._debug_values(debug, block[logged], next_profile_event))
+        if len(allocated):
+            self.allocations.append(_allocations(allocations, block[allocated]))
+        self.profile.append(self._profile_events(profile, block.take(timed)))
+        self._profile_count += len(timed)
+
+    def _profile_events(self, events: Tables, block: np.ndarray) -> ProfileEvents:
+        name, origin = self._names_and_origins(events, slots.ProfileEvent.NAME)
+        return ProfileEvents(
+            block=block,
+            name=name,
+            origin=origin,
+            chain=events.scalar(slots.ProfileEvent.CHAIN, "<i4"),
+            instruction=events.scalar(slots.ProfileEvent.INSTRUCTION, "<i4", default=-1),
+            metadata=self.strings.field(events, slots.ProfileEvent.METADATA),
+            start=events.scalar(slots.ProfileEvent.START, "<i8"),
+            end=events.scalar(slots.ProfileEvent.END, "<i8"),
+        )
+
+    def _names_and_origins(self, events: Tables, name_slot: int) -> tuple[np.ndarray, np.ndarray]:
+        """A delegate's name for an event wins over its number, and both over the runtime's name."""
+        delegate_name = self.strings.field(events, slots.DelegateId.NAME)
+        by_name = delegate_name >= 0
+        name = np.where(by_name, delegate_name, self.strings.field(events, name_slot))
+        origin = np.where(by_name, np.int8(Origin.DELEGATE_BY_NAME), np.int8(Origin.RUNTIME))
+        number = events.scalar(slots.DelegateId.NUMBER, "<i4", default=slots.NO_DELEGATE_NUMBER)
+        numbered = np.flatnonzero((number != slots.NO_DELEGATE_NUMBER) & ~by_name)
+        if len(numbered):
+            distinct, which = np.unique(number[numbered], return_inverse=True)
+            codes = np.array([self.strings.code(b"%d" % each) for each in distinct.tolist()])
+            name[numbered] = codes[which]
+            origin[numbered] = Origin.DELEGATE_BY_NUMBER
+        return name, origin
+
+    def _debug_values(self, events: Tables, block: np.ndarray, before: np.ndarray) -> DebugValues:
+        owners, values = events.child(slots.DebugEvent.VALUE)
+        if len(owners) != len(events):
+            raise Damage("a logged value has no content")
+        kind = _kinds(values)
+        scalars = _scalars(values, kind)
+        tensor_events, tensors = _tensors(values, kind)
+        scalar_events = np.flatnonzero(kind < ValueKind.TENSOR)
+
+        # There is a row for each tensor and each scalar, in the order of their events.
+        unsorted_events = np.concatenate([tensor_events, scalar_events])
+        order = np.argsort(unsorted_events, kind="stable")
+        event = unsorted_events[order]
+        first_row_of_event = np.searchsorted(event, event)
+
+        def in_row_order(of_tensors: np.ndarray, of_scalars: np.ndarray | int) -> np.ndarray:
+            return np.concatenate([of_tensors, np.broadcast_to(of_scalars, len(scalar_events))])[order]
+
+        dtype = _dtype_codes(tensors)
+        name, origin = self._names_and_origins(events, slots.DebugEvent.NAME)
+        return DebugValues(
+            block=block[event],
+            before=before[event],
+            name=name[event],
+            origin=origin[event],
+            instruction=events.scalar(slots.DebugEvent.INSTRUCTION, "<i4", default=-1)[event],
+            kind=kind[event],
+            is_output=_output_flags(values)[event],
+            item=np.arange(len(event)) - first_row_of_event,
+            integer=in_row_order(tensors.scalar(slots.Tensor.OFFSET, "<i8"), scalars.integer[scalar_events]),
+            real=scalars.real[event],
+            dtype=in_row_order(dtype, 0),
+            sizes=in_row_order(self._shape_codes(tensors, slots.Tensor.SIZES), -1),
+            strides=in_row_order(self._shape_codes(tensors, slots.Tensor.STRIDES), -1),
+        )
+
+    def _shape_codes(self, tensors: Tables, slot: int) -> np.ndarray:
+        """Each tensor's sizes or strides, as a code into `shapes`; -1 for none."""
+        vectors, ranks = tensors.vectors(slot, slots.SHAPE_ITEM_BYTES)
+        check_rank(int(ranks.max(initial=0)))
+        codes = np.full(len(tensors), -1, np.int32)
+        for rank in np.unique(ranks[ranks > 0]).tolist():
+            group = np.flatnonzero(ranks == rank)
+            packed = tensors.buffer.read(f"V{slots.SHAPE_ITEM_BYTES * rank}", vectors[group] + LENGTH_BYTES)
+            distinct, which = np.unique(packed, return_inverse=True)
+            shapes = [struct.unpack(f"<{rank}q", each.tobytes()) for each in distinct]
+            if slot == slots.Tensor.SIZES:
+                for shape in shapes:
+                    check_shape(shape)
+            distinct_codes = np.array([self.shapes.setdefault(shape, len(self.shapes)) for shape in shapes])
+            codes[group] = distinct_codes[which]
+        return codes
+
+
+def _allocations(events: Tables, block: np.ndarray) -> Allocations:
+    return Allocations(
+        block=block,
+        allocator=events.scalar(slots.AllocationEvent.ALLOCATOR, "<i4"),
+        size=events.scalar(slots.AllocationEvent.SIZE, "<i8"),
+    )
+
+
+def _kinds(values: Tables) -> np.ndarray:
+    kind = values.scalar(slots.Value.KIND, "i1")
+    if ((kind < 0) | (kind > max(ValueKind))).any():
+        raise Damage("a logged value has a type that does not exist")
+    kind[kind == ValueKind.STRING] = ValueKind.NULL  # The format has the tag but no field for the text.
+    return kind
+
+
+class _Scalars(NamedTuple):
+    """By value; 0 for a value of another kind."""
+
+    integer: np.ndarray
+    real: np.ndarray
+
+
+def _scalars(values: Tables, kind: np.ndarray) -> _Scalars:
+    scalars = _Scalars(integer=np.zeros(len(values), np.int64), real=np.zeros(len(values)))
+    for wanted_kind, field in slots.SCALAR_FIELDS.items():
+        owners, boxes = values.child(field.slot)
+        wanted = kind[owners] == wanted_kind
+        column = scalars.real if field.is_real else scalars.integer
+        with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns.
+            column[owners[wanted]] = boxes.scalar(slots.Box.CONTENT, field.dtype)[wanted]
+    return scalars
+
+
+def _output_flags(values: Tables) -> np.ndarray:
+    owners, boxes = values.child(slots.Value.IS_OUTPUT)
+    is_output = np.zeros(len(values), bool)
+    is_output[owners] = boxes.scalar(slots.Box.CONTENT, "u1") != 0
+    return is_output
+
+
+def _tensors(values: Tables, kind: np.ndarray) -> tuple[np.ndarray, Tables]:
+    """The value that holds each tensor, alone or in a list, and those tensors."""
+    lone_owners, lone_positions = values.targets(slots.Value.TENSOR)
+    lone_wanted = kind[lone_owners] == ValueKind.TENSOR
+    if lone_wanted.sum() != (kind == ValueKind.TENSOR).sum():
+        raise Damage("a logged tensor has no description")
+
+    list_owners, lists = values.child(slots.Value.TENSOR_LIST)
+    list_of_tensor, listed = lists.children(slots.Box.CONTENT)
+    listed_owners = list_owners[list_of_tensor]
+    listed_wanted = kind[listed_owners] == ValueKind.TENSOR_LIST
+
+    owners = np.concatenate([lone_owners[lone_wanted], listed_owners[listed_wanted]])
+    positions = np.concatenate([lone_positions[lone_wanted], listed.positions[listed_wanted]])
+    return owners, Tables(values.buffer, positions)
+
+
+def _dtype_codes(tensors: Tables) -> np.ndarray:
+    codes = tensors.scalar(slots.Tensor.DTYPE, "i1")
+    for code in np.unique(codes).tolist():
+        dtypes.from_code(code)  # Refuses one that does not exist.
+    return codes
