@@ -10,32 +10,39 @@ from etscope.etrecord.graph_reader import parse_json
 
 VERSION = 1
 _HEADER = struct.Struct("<4sIQI")  # Magic, version, the description's length, the number of blobs.
-_EXTENT = struct.Struct("<QQ")
-_ALIGNMENT = 64
+_EXTENT = struct.Struct("<QQ")  # A blob's offset in the payload, and its size.
+_ALIGNMENT = 64  # Blobs are used in place as tensors, and torch aligns its own like this.
 
 
 def pack(magic: bytes, description: Any, blobs: Sequence[bytes | memoryview]) -> bytes:
     text = json.dumps(description).encode()
-    position, extents, chunks = _HEADER.size + _EXTENT.size * len(blobs) + len(text), [], list[bytes | memoryview]()
+    header = _HEADER.pack(magic, VERSION, len(text), len(blobs))
+    position = _HEADER.size + _EXTENT.size * len(blobs) + len(text)
+    extents = []
+    padded_blobs: list[bytes | memoryview] = []
     for blob in blobs:
         padding = -position % _ALIGNMENT
         extents.append(_EXTENT.pack(position + padding, len(blob)))
-        chunks += [bytes(padding), blob]
+        padded_blobs += [bytes(padding), blob]
         position += padding + len(blob)
-    return b"".join([_HEADER.pack(magic, VERSION, len(text), len(blobs)), *extents, text, *chunks])
+    return b"".join([header, *extents, text, *padded_blobs])
 
 
 def unpack(magic: bytes, payload: memoryview) -> tuple[Any, list[memoryview]]:
-    """Raises Damage."""
-    if len(payload) < _HEADER.size or payload[:4] != magic:
+    """The description and the blobs. Raises Damage."""
+    if len(payload) < _HEADER.size or payload[: len(magic)] != magic:
         raise Damage("it does not begin with this backend's mark")
-    _, version, length, count = _HEADER.unpack_from(payload)
+    _, version, text_length, blob_count = _HEADER.unpack_from(payload)
     if version > VERSION:
         raise Damage(f"it has format version {version}, and this etscope reads up to {VERSION}")
-    start = _HEADER.size + _EXTENT.size * count
-    extents = list(_EXTENT.iter_unpack(payload[_HEADER.size : start])) if start + length <= len(payload) else None
-    if extents is None or any(offset + size > len(payload) for offset, size in extents):
+    text_start = _HEADER.size + _EXTENT.size * blob_count
+    text = _part(payload, text_start, text_length)
+    extents = _EXTENT.iter_unpack(payload[_HEADER.size : text_start])
+    blobs = [_part(payload, offset, size) for offset, size in extents]
+    return parse_json(text, "its description"), blobs
+
+
+def _part(payload: memoryview, offset: int, size: int) -> memoryview:
+    if offset + size > len(payload):
         raise Damage("it is cut short")
-    return parse_json(payload[start : start + length], "its description"), [
-        payload[offset : offset + size] for offset, size in extents
-    ]
+    return payload[offset : offset + size]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
@@ -13,42 +13,74 @@ HOST_CLOCK = "cpu"
 
 @dataclass(frozen=True)
 class LoggedEvent:
-    """A delegate's event as it appears in the first call that has it. Times are in the trace's own ticks."""
+    """A delegate's event as it appears in the first call that has it.
 
-    name: str  # A numeric id is given as its digits.
+    Args:
+        name: Its id. A numeric one is given as its digits.
+        metadata: What the backend logged with it.
+        start: When it began, in the trace's own ticks.
+        end: When it ended, likewise.
+        inside_call: Whether it lies within its delegate call's span, and so is most likely on the same clock.
+    """
+
+    name: str
     metadata: bytes
     start: int
     end: int
-    inside_call: bool  # Within its delegate call's span, and so most likely on the same clock.
+    inside_call: bool
 
 
 @dataclass
 class DelegateSite:
-    """One delegate instruction, with all that the files at hand say about it."""
+    """One delegate instruction, with all that the files at hand say about it.
+
+    Args:
+        events: What it logged, in the trace's order.
+        payload: Its compiled blob, if the program is at hand.
+        graph: The method's graph, if the record is at hand.
+        handles: The debug handles of the nodes that were delegated, in order.
+        handles_by_id: The record's delegate map: the debug handles behind each event's id.
+    """
 
     events: Sequence[LoggedEvent]
     payload: memoryview | None = None
     graph: GraphIndex | None = None
-    handles: tuple[int, ...] = ()  # Of the nodes that were delegated, in order.
+    handles: tuple[int, ...] = ()
     handles_by_id: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass
 class Kernel:
-    """What one event stands for."""
+    """What one event stands for.
+
+    Args:
+        name: What to call it in tables.
+        op: The operator that it runs, without namespace or overload.
+        layer: The module and source line that it works for.
+        nodes: The op's own node first, then those fused into it.
+        role: For what is not the model's own work: "layout" or "conversion" if the compiler added it, "total" for a
+            sum of other events, or "counter" for a figure that is no time.
+        inputs: The types of the tensors that it reads.
+        outputs: The types of those that it makes.
+        clock: A name for the clock that timed it. Times on different clocks are never added up.
+        unit: "ns", "us", "cycles", "bytes" or "count"; "ticks" if unknown; None for the trace's own ticks.
+        parent: The position of the event whose time includes this one's.
+        details: Further facts about it, by name.
+        channels_last: Whether `inputs` and `outputs` are the backend's own tensors, with images as NHWC.
+    """
 
     name: str
     op: str | None = None
     layer: Layer = field(default_factory=Layer)
-    nodes: tuple[Node, ...] = ()  # The op's own node first, then those fused into it.
-    role: str | None = None  # "layout" or "conversion" for work that the compiler added; "total"; "counter".
+    nodes: tuple[Node, ...] = ()
+    role: str | None = None
     inputs: tuple[TensorType, ...] = ()
     outputs: tuple[TensorType, ...] = ()
     clock: str = HOST_CLOCK
-    unit: str | None = None  # "ns", "us", "cycles", "bytes" or "count"; None for the trace's own ticks.
-    parent: int | None = None  # The event whose time includes this one's.
+    unit: str | None = None
+    parent: int | None = None
     details: dict[str, str] = field(default_factory=dict)
-    channels_last: bool = False  # `inputs` and `outputs` are the backend's own tensors, with images as NHWC.
+    channels_last: bool = False
 
 
 @dataclass
@@ -61,70 +93,114 @@ class InnerValue:
     precision: str | None = None  # "bfloat16" or "quantized", if the backend rounds more coarsely than the graph.
 
 
+class StoredWeight(NamedTuple):
+    """A weight that a delegate holds."""
+
+    handle: int | None  # Of the node that uses it.
+    key: str  # Equal for weights that share their data.
+    nbytes: int
+
+
 class Unexplained(Exception):
     """The events cannot have come from this payload or graph."""
 
 
 class EventReader:
-    """Explains events through the ETRecord's delegate map. Backends that know more override `explain`."""
+    """Explains events through the ETRecord's delegate map. Backends that know more override `explain`.
+
+    Attributes:
+        id: The backend's name as programs store it. Needed only by a reader that no entry point names.
+        host_ticks: What the clock counts on devices that have this backend, if not nanoseconds.
+    """
 
     part: ClassVar[str] = "events"
-    id: ClassVar[str]  # As programs store it. Needed only by a reader that no entry point names.
-    host_ticks: str | None = None  # What the clock counts on devices that have this backend, if not nanoseconds.
+    id: ClassVar[str]
+    host_ticks: str | None = None
 
     def recognises(self, names: Sequence[str]) -> bool:
-        """Whether these event names can only be this backend's, for a trace that comes alone."""
+        """Whether these events can only be this backend's, for a trace that comes alone.
+
+        Args:
+            names: The names of one delegate call's events.
+        """
         return False
 
     def explain(self, site: DelegateSite) -> list[Kernel]:
-        """A Kernel for each of `site.events`. Raises Unexplained, or Damage for a bad payload."""
+        """A Kernel for each of `site.events`. Raises Unexplained, or Damage for a bad payload.
+
+        Args:
+            site: The delegate instruction that logged them.
+        """
         kernels = [mapped_kernel(site, event.name, event.name) for event in site.events]
         for kernel, event in zip(kernels, site.events, strict=True):
-            kernel.clock = HOST_CLOCK if event.inside_call else "delegate"
-            kernel.unit = (
-                "ticks" if event.start == 0 and not event.inside_call else None
-            )  # A bare count of who knows what.
+            if event.inside_call:
+                continue
+            kernel.clock = "delegate"
+            if event.start == 0:  # A bare count, of nobody knows what.
+                kernel.unit = "ticks"
         nest_by_time(site.events, kernels)
         return kernels
 
     def fallback_advice(self, op: str) -> str:
-        """What to do about an op that was left out of this backend."""
+        """What to do about an op that was left out of this backend.
+
+        Args:
+            op: Its name, with its namespace if it is not a standard op.
+        """
         return (
             f"Replace {op} with ops that the backend supports, "
             "or add a second partitioner (such as XNNPACK) that takes it."
         )
 
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
-        """For those of `ids` that can be placed in the graph."""
-        kernels = {debug_id: mapped_kernel(site, debug_id, debug_id) for debug_id in ids}
-        return {
-            debug_id: InnerValue([(each.nodes[0], each.nodes[-1])]) for debug_id, each in kernels.items() if each.nodes
-        }
+        """What each tensor that the delegate logged may be, for those that can be placed in the graph.
 
-    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[tuple[int | None, str, int]]:
-        """(debug handle, key that is equal for shared data, bytes) for each weight; empty if the payload is opaque."""
+        Args:
+            site: The delegate instruction that logged them.
+            ids: The ids that they were logged under.
+        """
+        found = {}
+        for debug_id in ids:
+            if nodes := mapped_kernel(site, debug_id, debug_id).nodes:
+                found[debug_id] = InnerValue(candidates=[(nodes[0], nodes[-1])])
+        return found
+
+    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> Sequence[StoredWeight]:
+        """The weights that the delegate holds; none if its payload is opaque.
+
+        Args:
+            payload: Its compiled blob.
+            named_data: The program's named blobs, which the payload may refer to.
+        """
         return []
 
 
 def mapped_kernel(site: DelegateSite, name: str, debug_id: str) -> Kernel:
-    """A kernel linked through the delegate map, if `debug_id` is in it.
+    """A kernel linked to its layer through the delegate map, or one with only a name if the map does not have it.
 
-    A handle can cover many nodes. An id made of node names joined by `+` says which of them are meant.
+    Args:
+        site: The delegate instruction that logged the event.
+        name: What to call the kernel.
+        debug_id: The event's key in the map. A handle can cover many nodes; an id made of node names joined by `+`
+            says which of them are meant.
     """
-    nodes = site.graph.nodes(site.handles_by_id.get(debug_id, ())) if site.graph else []
+    if site.graph is None:
+        return Kernel(name)
+    nodes = site.graph.nodes(site.handles_by_id.get(debug_id, ()))
     main = principal(nodes)
-    if main is None or site.graph is None:
+    if main is None:
         return Kernel(name)
     by_name = {node.name: node for node in nodes}
-    if by_name.keys() >= set(debug_id.split("+")):
-        main, *fused = (by_name[part] for part in debug_id.split("+"))
+    named = debug_id.split("+")
+    if all(part in by_name for part in named):
+        main, *fused = (by_name[part] for part in named)
     else:
         fused = [node for node in nodes if node.handle != main.handle]
     return Kernel(
-        name,
-        main.op,
-        site.graph.layer(main),
-        (main, *fused),
+        name=name,
+        op=main.op,
+        layer=site.graph.layer(main),
+        nodes=(main, *fused),
         inputs=site.graph.input_types(main),
         outputs=site.graph.output_types(main),
     )
@@ -132,13 +208,21 @@ def mapped_kernel(site: DelegateSite, name: str, debug_id: str) -> Kernel:
 
 def nest_by_time(events: Sequence[LoggedEvent], kernels: list[Kernel]) -> None:
     """Give each kernel on the host's clock the narrowest event that encloses it as its parent."""
+
+    def outermost_first(index: int) -> tuple[int, int, int]:
+        return events[index].start, -events[index].end, -index
+
     on_host = [index for index, kernel in enumerate(kernels) if kernel.clock == HOST_CLOCK]
     open_spans: list[int] = []
-    for index in sorted(on_host, key=lambda i: (events[i].start, -events[i].end, -i)):
+    for index in sorted(on_host, key=outermost_first):
         event = events[index]
-        while open_spans and not (event.end <= events[open_spans[-1]].end and event.start < events[open_spans[-1]].end):
+        while open_spans and not _ends_within(event, events[open_spans[-1]]):
             open_spans.pop()
         # A child is written before its parent, and an event with no duration may sit on any boundary.
         if open_spans and open_spans[-1] > index and event.end > event.start:
             kernels[index].parent = open_spans[-1]
         open_spans.append(index)
+
+
+def _ends_within(event: LoggedEvent, span: LoggedEvent) -> bool:
+    return event.start < span.end and event.end <= span.end

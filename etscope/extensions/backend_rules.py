@@ -26,7 +26,14 @@ class Final(ABC):  # noqa: B024
 
 @dataclass(frozen=True)
 class Option:
-    """A backend's option. Its type is that of its default."""
+    """An option that a backend declares.
+
+    Args:
+        default: Its value unless one is given. A given value must be of the same type, or an int for a float.
+        help: What it does, in a sentence.
+        choices: The only values allowed; any, if empty.
+        minimum: The least value allowed.
+    """
 
     default: bool | int | float | str
     help: str = ""
@@ -34,27 +41,31 @@ class Option:
     minimum: float | None = None
 
     def accepts(self, value: Any) -> bool:
-        right_type = type(value) is type(self.default) or (type(value) is int and type(self.default) is float)
-        return (
-            right_type
-            and (not self.choices or value in self.choices)
-            and (self.minimum is None or value >= self.minimum)
-        )
+        int_for_float = type(value) is int and type(self.default) is float
+        if type(value) is not type(self.default) and not int_for_float:
+            return False
+        if self.choices and value not in self.choices:
+            return False
+        return self.minimum is None or value >= self.minimum
 
     def __str__(self) -> str:
-        bound = "" if self.minimum is None else f" from {self.minimum}"
-        return "|".join(map(str, self.choices)) or type(self.default).__name__ + bound
+        """What it accepts, such as `simple|profiling` or `int from 1`."""
+        if self.choices:
+            return "|".join(map(str, self.choices))
+        kind = type(self.default).__name__
+        return kind if self.minimum is None else f"{kind} from {self.minimum}"
 
 
 def check_options(backend: str, declared: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` over the defaults, as a new dict."""
+    """`given` over the defaults, as a new dict. Raises UsageError for what was not declared."""
+    subject = f"backend {backend}"
     valid = ", ".join(f"{name} ({option})" for name, option in declared.items())
     remedy = f"Its options: {valid}." if valid else "It has no options."
     if not isinstance(given, Mapping):
-        raise UsageError(f"backend {backend}", f"its options must be a dict, not {given!r}", remedy)
+        raise UsageError(subject, f"its options must be a dict, not {given!r}", remedy)
     for name, value in given.items():
         if name not in declared:
-            raise UsageError(f"backend {backend}", f"there is no option {name}", remedy)
+            raise UsageError(subject, f"there is no option {name}", remedy)
         if not declared[name].accepts(value):
-            raise UsageError(f"backend {backend}", f"option {name} cannot be {value!r}", remedy)
+            raise UsageError(subject, f"option {name} cannot be {value!r}", remedy)
     return {name: given.get(name, option.default) for name, option in declared.items()}

@@ -39,11 +39,13 @@ def find(part: Part, name: str) -> Any | None:
 
 
 def names(part: Part) -> list[str]:
+    """The built-in backends that have this part, then the installed ones."""
     return list(_BUILT_IN[part] | _installed(part))
 
 
 @cache
 def _installed(part: Part) -> dict[str, str]:
-    from importlib.metadata import entry_points
+    """`module:class` by name, from the entry points of installed packages."""
+    from importlib.metadata import entry_points  # Slow to import, and built-in backends do without it.
 
     return {entry.name: entry.value for entry in entry_points(group=f"etscope.backends.{part}")}

@@ -1,4 +1,4 @@
-"""Run programs: on the reference interpreter, which uses torch's kernels, or on ExecuTorch's own runtime."""
+"""The reference runtime: an interpreter of ExecuTorch programs that uses torch's kernels."""
 
 from etscope.extensions.backend_rules import Option
 from etscope.runtime.delegates import Backend, Context

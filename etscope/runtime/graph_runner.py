@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 import torch
 
 from etscope.etrecord.graph import UNRECORDED_KEY, Constant, Graph, Node, Ref
+from etscope.ops.names import OpName
 from etscope.runtime.operators import python_operator, torch_operator
 from etscope.runtime.scalars import scalar_function
+from etscope.runtime.torch_internals import schema_of
 from etscope.tensors.dtypes import BY_NAME
 from etscope.tensors.torch_bridge import torch_dtype
 
@@ -24,11 +26,14 @@ def _converted(self: torch.Tensor, dtype: torch.dtype | None = None, **_: Any) -
     return self.to(dtype or self.dtype)
 
 
-_DIM_ORDER_OPS: dict[str, Any] = {
-    "dim_order_ops._to_dim_order_copy": _converted,
-    "dim_order_ops._clone_dim_order": _converted,
-    "dim_order_ops._empty_dim_order": lambda size, dtype=None, **_: torch.zeros(size, dtype=dtype),
+_DIM_ORDER_OPS: dict[str, Callable[..., Any]] = {
+    "_to_dim_order_copy": _converted,
+    "_clone_dim_order": _converted,
+    "_empty_dim_order": lambda size, dtype=None, **_: torch.zeros(size, dtype=dtype),
 }
+# A graph spells arithmetic on sizes as functions of these Python modules.
+_PYTHON_MODULES = ("_operator", "math", "torch", "builtins")
+_SIZE_OF_TENSOR = OpName("aten", "sym_size")
 
 
 def node_function(node: Node) -> tuple[Callable[..., Any], bool]:
@@ -37,49 +42,70 @@ def node_function(node: Node) -> tuple[Callable[..., Any], bool]:
         raise Unsupported(f"{node.target} was not recorded whole: {node.metadata[UNRECORDED_KEY]}")
     namespace, _, rest = node.target.partition(".")
     name, _, overload = rest.partition(".")
-    by_position = namespace in ("higher_order", "_operator", "math", "torch", "builtins") or name.startswith("sym_size")
+    by_position = True
     if namespace == "higher_order":
         function = _CONTROL_FLOW.get(name)
-    elif by_position:
+    elif namespace in _PYTHON_MODULES or node.operator == _SIZE_OF_TENSOR:
         function = scalar_function(name)
     else:
-        function = python_operator(namespace, name, overload, {}) or _DIM_ORDER_OPS.get(f"{namespace}.{name}")
-        if function is None and (found := torch_operator(namespace, name, overload)) and not found._schema.is_mutable:
-            function = found
+        function = _tensor_operator(namespace, name, overload)
+        by_position = False
     if function is None:
         raise Unsupported(f"there is no operator {node.target}")
     return function, by_position
 
 
+def _tensor_operator(namespace: str, name: str, overload: str) -> Callable[..., Any] | None:
+    """None for one that changes its inputs, since other nodes may share them."""
+    if function := python_operator(namespace, name, overload, {}):
+        return function
+    if namespace == "dim_order_ops" and name in _DIM_ORDER_OPS:
+        return _DIM_ORDER_OPS[name]
+    operator = torch_operator(namespace, name, overload)
+    return None if operator is None or schema_of(operator).is_mutable else operator
+
+
 def compile_node(node: Node) -> NodeFunction:
+    """Raises Unsupported."""
     function, by_position = node_function(node)
-    fixed = {key: _resolve(value, {}) for key, value in node.arguments if not by_position and not _varies(value)}
-    varying = [(key, value) for key, value in node.arguments if by_position or _varies(value)]
-    varying = [(key, _resolve(value, {}) if isinstance(value, Graph) else value) for key, value in varying]
+    return _call_by_position(node, function) if by_position else _call_by_keyword(node, function)
+
+
+def _call_by_position(node: Node, function: Callable[..., Any]) -> NodeFunction:
+    # Branches and loop bodies are compiled once, here.
+    arguments = [compile_graph(value) if isinstance(value, Graph) else value for _, value in node.arguments]
 
     def run(values: Values) -> Sequence[Any]:
-        if by_position:
-            result = function(*[_resolve(value, values) for _, value in varying])
-        else:
-            result = function(
-                **fixed,
-                **{
-                    key: values[value.name] if type(value) is Ref else _resolve(value, values) for key, value in varying
-                },
-            )
-        return result if isinstance(result, list | tuple) else (result,)
+        result = function(*[_resolve(argument, values) for argument in arguments])
+        return result if isinstance(result, (list, tuple)) else (result,)
+
+    return run
+
+
+def _call_by_keyword(node: Node, function: Callable[..., Any]) -> NodeFunction:
+    fixed = {key: _resolve(value, {}) for key, value in node.arguments if not _varies(value)}
+    varying = [(key, value) for key, value in node.arguments if _varies(value)]
+
+    def run(values: Values) -> Sequence[Any]:
+        arguments = fixed.copy()
+        for key, value in varying:
+            # Nearly all are plain references, which need no further call.
+            arguments[key] = values[value.name] if type(value) is Ref else _resolve(value, values)
+        result = function(**arguments)
+        return result if isinstance(result, (list, tuple)) else (result,)
 
     return run
 
 
 def last_uses(steps: Iterable[tuple[Sequence[_Key], Sequence[_Key]]], kept: Iterable[_Key]) -> list[list[_Key]]:
     """For each (inputs, outputs) step, the values that nothing needs after it."""
-    last, count = dict[_Key, int](), 0
-    for count, (inputs, outputs) in enumerate(steps, 1):
-        last |= dict.fromkeys([*inputs, *outputs], count - 1)
-    dead: list[list[_Key]] = [[] for _ in range(count)]
-    for name in last.keys() - set(kept):
-        dead[last[name]].append(name)
+    dead: list[list[_Key]] = []
+    last_step: dict[_Key, int] = {}
+    for number, (inputs, outputs) in enumerate(steps):
+        dead.append([])
+        last_step |= dict.fromkeys([*inputs, *outputs], number)
+    for name in last_step.keys() - set(kept):
+        dead[last_step[name]].append(name)
     return dead
 
 
@@ -116,6 +142,7 @@ def _resolve(value: Any, values: Values) -> Any:
 
 
 def literal(value: Any) -> Any:
+    """A recorded argument as torch takes it."""
     if not isinstance(value, Constant):
         return value
     if value.kind == "dtype" and value.name in BY_NAME:

@@ -12,43 +12,63 @@ from etscope.program.model import KernelCall, Method, Tensor, ValueList
 from etscope.runtime.memory import Memory
 from etscope.runtime.operators import UserOperators, python_operator, torch_operator
 from etscope.runtime.scalars import scalar_function
+from etscope.runtime.torch_internals import OpOverload, schema_of
 from etscope.tensors.dtypes import from_code
 from etscope.tensors.torch_bridge import torch_dtype
 
 Step = Callable[[], Any]
+_Compute = Callable[[], Sequence[Any]]
+_Decoder = Callable[[Any], Any]
 
+# A program stores arguments of these types as numbers.
 _MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
-_DECODERS: dict[str, Callable[[Any], Any]] = {
+_DECODERS: dict[str, _Decoder] = {
     "ScalarType": lambda code: torch_dtype(from_code(code)),
     "MemoryFormat": lambda code: _MEMORY_FORMATS[code],
     "Layout": lambda _: torch.strided,
     "Device": lambda _: torch.device("cpu"),
 }
-# Storing a result already gives it the planned dtype and dimension order.
-_PLAIN: dict[str, Any] = {
-    "dim_order_ops::_to_dim_order_copy": lambda self, *_: self,
-    "dim_order_ops::_clone_dim_order": lambda self, *_: self,
-    "dim_order_ops::_empty_dim_order": lambda size, *_: torch.zeros(size),
-    "aten::_to_copy": lambda self, *_: self,
-    "aten::clone": lambda self, *_: self,
-    "aten::empty": lambda size, *_: torch.zeros(size),
-    "aten::full_like": lambda self, value, *_: torch.tensor(
-        value, dtype=torch.float64 if isinstance(value, float) else None
-    ).expand(self.shape),
+
+
+def _unchanged(self: torch.Tensor, *_: Any) -> torch.Tensor:
+    return self
+
+
+def _zeros(size: list[int], *_: Any) -> torch.Tensor:
+    return torch.zeros(size)
+
+
+def _full_like(self: torch.Tensor, value: Any, *_: Any) -> torch.Tensor:
+    dtype = torch.float64 if isinstance(value, float) else None  # So that it is rounded only once, when it is stored.
+    return torch.tensor(value, dtype=dtype).expand(self.shape)
+
+
+def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, eps: float) -> Any:
+    return torch.native_batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+
+
+# Operators that run as a function from inputs to results, in place of torch's out variant.
+_SUBSTITUTES: dict[str, Callable[..., Any]] = {
+    # Storing a result already gives it the planned dtype and dimension order.
+    "dim_order_ops::_to_dim_order_copy": _unchanged,
+    "dim_order_ops::_clone_dim_order": _unchanged,
+    "dim_order_ops::_empty_dim_order": _zeros,
+    "aten::_to_copy": _unchanged,
+    "aten::clone": _unchanged,
+    "aten::empty": _zeros,
+    "aten::full_like": _full_like,
     # Torch's out variants of these are missing, or take a slower path than the plain ones.
     "aten::native_layer_norm": torch.native_layer_norm,
-    "aten::_native_batch_norm_legit_no_training": lambda x, weight, bias, mean, variance, momentum, eps: (
-        torch.native_batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
-    ),
+    "aten::_native_batch_norm_legit_no_training": _batch_norm,
     "aten::embedding": torch.embedding,
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Kernel:
     """An instruction, ready to run."""
 
-    compute: Callable[[], Sequence[Any]]  # Returns the results without placing them.
+    compute: _Compute  # Returns the results without placing them.
     step: Step
 
 
@@ -58,129 +78,179 @@ def find_operator(call: KernelCall, user: UserOperators) -> Any | None:
         return {VIEW: _view, COPY_INDEX: _copy_index}.get(call.name) or scalar_function(name)
     return (
         python_operator(namespace, name, call.overload, user)
-        or _PLAIN.get(call.name)
+        or _SUBSTITUTES.get(call.name)
         or torch_operator(namespace, name, call.overload)
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class _TorchCall:
+    """One of torch's operators, with an instruction's arguments sorted as its schema wants them."""
+
+    operator: OpOverload
+    inputs: Callable[[], list[Any]]  # Their values as they are now: the positional ones, then the keyword ones.
+    positional_count: int
+    keywords: list[str]
+    outs: dict[str, int]  # The value behind each out argument.
+
+    def invoke(self, **outs: Any) -> Any:
+        inputs = self.inputs()
+        by_keyword = dict(zip(self.keywords, inputs[self.positional_count :], strict=True))
+        return self.operator(*inputs[: self.positional_count], **by_keyword, **outs)
+
+    def with_inputs_fixed(self, **outs: Any) -> Step:
+        """The fastest form: no Python runs between the interpreter's loop and torch."""
+        inputs = self.inputs()
+        by_keyword = dict(zip(self.keywords, inputs[self.positional_count :], strict=True))
+        return partial(self.operator.op, *inputs[: self.positional_count], **by_keyword, **outs)
+
+
 class KernelBinder:
+    """Gives each instruction the cheapest step that is right for it."""
+
     def __init__(self, method: Method, memory: Memory, rebound: set[int]) -> None:
-        self._method, self._memory = method, memory
+        self._method = method
+        self._memory = memory
         self._rebound = rebound  # The values that become another object from run to run.
 
     def bind(self, call: KernelCall, access: Access, operator: Any) -> Kernel:
-        values, writes = self._memory.values, access.writes
         if call.name == COPY_INDEX:
-            step = partial(_copy_index, self._memory, *call.args)
-            return Kernel(lambda: (), step)
-        if isinstance(operator, torch._ops.OpOverload):
+            return Kernel(compute=lambda: (), step=partial(_copy_index, self._memory, *call.args))
+        if isinstance(operator, OpOverload):
             return self._bind_torch(call, access, operator)
-        arguments = self._arguments(self._without_outs(call, writes))
+        return self._bind_function(call, access.writes, operator)
+
+    def _bind_function(self, call: KernelCall, writes: tuple[int, ...], function: Callable[..., Any]) -> Kernel:
+        values = self._memory.values
+        arguments = self._argument_reader(_without_outs(call, writes))
 
         def compute() -> Sequence[Any]:
-            result = operator(*arguments())
-            return result if isinstance(result, list | tuple) else (result,)
+            return _as_results(function(*arguments()))
+
+        def rebind() -> None:
+            values[writes[0]] = function(*arguments())
 
         if call.name == VIEW:
-            return Kernel(compute, lambda: values.__setitem__(writes[0], operator(*arguments())))
-        if len(writes) == 1 and self._stays(writes[0]) and not call.is_primitive:
-            copy = values[writes[0]].copy_
-            return Kernel(compute, lambda: copy(operator(*arguments())))
+            return Kernel(compute, rebind)
+        if self._is_one_fixed_tensor(writes) and not call.is_primitive:
+            copy_to_result = values[writes[0]].copy_
+            return Kernel(compute, lambda: copy_to_result(function(*arguments())))
         return Kernel(compute, partial(self._store_all, writes, compute))
 
-    def _bind_torch(self, call: KernelCall, access: Access, operator: Any) -> Kernel:
-        schema, writes, memory = operator._schema, access.writes, self._memory
-        if len(call.args) - len(schema.arguments) not in (0, 1):
-            raise ValueError(
-                f"it has {len(call.args)} arguments, and torch's {call.full_name} takes {len(schema.arguments)}"
-            )
-        pairs = list(zip(schema.arguments, call.args, strict=False))
-        for argument, index in pairs:
-            if (
-                argument.alias_info
-                and argument.alias_info.is_write
-                and not argument.is_out
-                and self._is_constant(index)
-            ):
-                raise ValueError("it writes to a constant")
-        inputs = [(argument, index) for argument, index in pairs if not argument.is_out]
-        outs = {argument.name: index for argument, index in pairs if argument.is_out}
-        keywords = [argument.name for argument, _ in inputs if argument.kwarg_only]
-        positional = len(inputs) - len(keywords)
-        arguments = self._arguments([index for _, index in inputs], [_decoder(argument) for argument, _ in inputs])
-
-        def invoke(**out: Any) -> Any:
-            given = arguments()
-            return operator(*given[:positional], **dict(zip(keywords, given[positional:], strict=True)), **out)
-
-        def compute() -> Sequence[Any]:
-            fresh = {name: self._fresh(index) for name, index in outs.items()}
-            result = invoke(**fresh)
-            results = list(fresh.values()) if outs else list(result) if isinstance(result, list | tuple) else [result]
-            return results[0] if results and isinstance(results[0], list) else results
-
-        if not outs and schema.is_mutable and writes[:1] == call.args[:1]:
-            return Kernel(compute, invoke)
-        if len(outs) != 1 or len(writes) != 1 or not self._stays(writes[0]) or writes[0] in access.reads:
+    def _bind_torch(self, call: KernelCall, access: Access, operator: OpOverload) -> Kernel:
+        torch_call = self._match_schema(call, operator)
+        compute = partial(self._compute_afresh, torch_call)
+        writes = access.writes
+        works_in_place = not torch_call.outs and schema_of(operator).is_mutable and writes[:1] == call.args[:1]
+        if works_in_place:
+            return Kernel(compute, torch_call.invoke)
+        can_write_to_plan = (
+            len(torch_call.outs) == 1 and self._is_one_fixed_tensor(writes) and writes[0] not in access.reads
+        )
+        if not can_write_to_plan:
             return Kernel(compute, partial(self._store_all, writes, compute))
-        out = {name: memory.read(index) for name, index in outs.items()}
+        outs = {name: self._memory.read(index) for name, index in torch_call.outs.items()}
         if self._rebound.isdisjoint(access.reads):
-            given = arguments()
-            return Kernel(
-                compute,
-                partial(
-                    operator._op, *given[:positional], **dict(zip(keywords, given[positional:], strict=True)), **out
-                ),
-            )
-        return Kernel(compute, partial(invoke, **out))
+            return Kernel(compute, torch_call.with_inputs_fixed(**outs))
+        return Kernel(compute, partial(torch_call.invoke, **outs))
 
-    def _stays(self, index: int) -> bool:
-        return self._memory.is_pinned(index) and index not in self._rebound
+    def _match_schema(self, call: KernelCall, operator: OpOverload) -> _TorchCall:
+        parameters = schema_of(operator).arguments
+        if len(call.args) - len(parameters) not in (0, 1):  # One more is what it returns.
+            raise ValueError(f"it has {len(call.args)} arguments, and torch's {call.full_name} takes {len(parameters)}")
+        outs = {}
+        indices = []
+        decoders = []
+        keywords = []
+        for parameter, index in zip(parameters, call.args, strict=False):
+            if parameter.is_out:
+                outs[parameter.name] = index
+                continue
+            if parameter.alias_info and parameter.alias_info.is_write and self._is_constant(index):
+                raise ValueError("it writes to a constant")
+            indices.append(index)
+            decoders.append(_decoder(parameter))
+            if parameter.kwarg_only:
+                keywords.append(parameter.name)
+        return _TorchCall(
+            operator=operator,
+            inputs=self._argument_reader(indices, decoders),
+            positional_count=len(indices) - len(keywords),
+            keywords=keywords,
+            outs=outs,
+        )
 
-    def _is_constant(self, index: int) -> bool:
-        return isinstance(spec := self._method.values[index], Tensor) and spec.is_constant
+    def _compute_afresh(self, call: _TorchCall) -> Sequence[Any]:
+        """The results in new tensors, which torch sizes, with a list of them spelled out."""
+        outs = {name: self._empty_result(index) for name, index in call.outs.items()}
+        returned = call.invoke(**outs)
+        results = list(outs.values()) if outs else _as_results(returned)
+        if results and isinstance(results[0], list):
+            return results[0]
+        return results
 
-    def _fresh(self, index: int) -> Any:
+    def _empty_result(self, index: int) -> Any:
         spec = self._method.values[index]
         if isinstance(spec, ValueList):
-            return [self._fresh(item) for item in spec.items]
+            return [self._empty_result(item) for item in spec.items]
         if not isinstance(spec, Tensor):
             raise ValueError("its output is not a tensor")
         return torch.empty(0, dtype=torch_dtype(spec.dtype))
 
-    def _without_outs(self, call: KernelCall, writes: tuple[int, ...]) -> tuple[int, ...]:
-        given = call.args[:-1]
-        if given[-1:] == call.args[-1:] and not call.is_primitive:
-            return given[:-1]
-        return given[: -len(writes)] if len(writes) > 1 and given[-len(writes) :] == writes else given
-
-    def _arguments(self, indices: Sequence[int], decoders: Sequence[Any] = ()) -> Callable[[], list[Any]]:
-        read, specs = self._memory.read, self._method.values
-        fixed = [read(index) for index in indices]
+    def _argument_reader(
+        self, indices: Sequence[int], decoders: Sequence[_Decoder | None] = ()
+    ) -> Callable[[], list[Any]]:
+        """A function that gives these values, reading again only those that can have become another object."""
+        read = self._memory.read
+        arguments = [read(index) for index in indices]
         for position, decode in enumerate(decoders):
-            if decode and fixed[position] is not None:
-                fixed[position] = decode(fixed[position])
-        changing = [
-            (position, index)
-            for position, index in enumerate(indices)
-            if index in self._rebound
-            or (isinstance(spec := specs[index], ValueList) and not self._rebound.isdisjoint(spec.items))
-        ]
+            if decode and arguments[position] is not None:
+                arguments[position] = decode(arguments[position])
+        changing = [(position, index) for position, index in enumerate(indices) if self._is_rebound(index)]
+        if not changing:
+            return lambda: arguments
 
-        def current() -> list[Any]:
+        def refreshed() -> list[Any]:
             for position, index in changing:
-                fixed[position] = read(index)
-            return fixed
+                arguments[position] = read(index)
+            return arguments
 
-        return current if changing else lambda: fixed
+        return refreshed
 
-    def _store_all(self, writes: tuple[int, ...], compute: Callable[[], Sequence[Any]]) -> None:
+    def _store_all(self, writes: tuple[int, ...], compute: _Compute) -> None:
         for index, result in zip(writes, compute(), strict=True):
             self._memory.store(index, result)
 
+    def _is_rebound(self, index: int) -> bool:
+        spec = self._method.values[index]
+        return index in self._rebound or (isinstance(spec, ValueList) and not self._rebound.isdisjoint(spec.items))
 
-def _decoder(argument: Any) -> Callable[[Any], Any] | None:
-    return _DECODERS.get(str(argument.real_type).removeprefix("Optional[").removesuffix("]"))
+    def _is_one_fixed_tensor(self, writes: tuple[int, ...]) -> bool:
+        return len(writes) == 1 and self._memory.is_pinned(writes[0]) and writes[0] not in self._rebound
+
+    def _is_constant(self, index: int) -> bool:
+        spec = self._method.values[index]
+        return isinstance(spec, Tensor) and spec.is_constant
+
+
+def _without_outs(call: KernelCall, writes: tuple[int, ...]) -> tuple[int, ...]:
+    """A call's arguments are its inputs, its out arguments if it has any, and what it returns."""
+    arguments = call.args[:-1]
+    returns_its_last_argument = arguments[-1:] == call.args[-1:]
+    if returns_its_last_argument and not call.is_primitive:
+        return arguments[:-1]
+    if len(writes) > 1 and arguments[-len(writes) :] == writes:
+        return arguments[: -len(writes)]
+    return arguments
+
+
+def _as_results(returned: Any) -> Sequence[Any]:
+    return returned if isinstance(returned, (list, tuple)) else (returned,)
+
+
+def _decoder(parameter: torch.Argument) -> _Decoder | None:
+    type_name = str(parameter.real_type).removeprefix("Optional[").removesuffix("]")
+    return _DECODERS.get(type_name)
 
 
 def _view(self: torch.Tensor, size: list[int]) -> torch.Tensor:
@@ -189,7 +259,8 @@ def _view(self: torch.Tensor, size: list[int]) -> torch.Tensor:
 
 def _copy_index(memory: Memory, target: int, source: int, position: int) -> None:
     """One turn of a `map` puts its row into the result, which grows with it."""
-    row, index = memory.values[source], memory.values[position]
+    row = memory.values[source]
+    row_number = memory.values[position]
     if not memory.is_pinned(target):
-        memory.values[target] = memory.resized(target, (index + 1, *row.shape))
-    memory.values[target][index].copy_(row)
+        memory.values[target] = memory.resized(target, (row_number + 1, *row.shape))
+    memory.values[target][row_number].copy_(row)

@@ -16,8 +16,16 @@ from etscope.runtime.tracer import Tracer
 
 
 class Program:
+    """A program that is open for running. Get one from `load`.
+
+    Args:
+        program: The program as its file stores it.
+        resources: The weights, operators and backends that its methods may use.
+    """
+
     def __init__(self, program: model.Program, resources: Resources) -> None:
-        self._program, self._resources = program, resources
+        self._program = program
+        self._resources = resources
 
     @property
     def method_names(self) -> list[str]:
@@ -31,8 +39,16 @@ class Program:
         tracer: Tracer | None = None,
         fold_constants: bool = True,
     ) -> Method:
-        """A new instance of a method. `fold_constants` does work on constants alone once, now."""
-        return Method(method_named(self._program, name), self._resources, backend_options or {}, tracer, fold_constants)
+        """A new instance of a method, with its own memory and state.
+
+        Args:
+            name: One of `method_names`.
+            backend_options: Options by backend, such as `{"fused": {"executor": "profiling"}}`.
+            tracer: Records the load and every run.
+            fold_constants: Whether to do the work on constants alone once, now.
+        """
+        method = method_named(self._program, name)
+        return Method(method, self._resources, options=backend_options or {}, tracer=tracer, fold=fold_constants)
 
 
 def method_named(program: model.Program, name: str) -> model.Method:
@@ -48,15 +64,21 @@ def load(
     operators: UserOperators | None = None,
     backends: Iterable[type[Backend]] = (),
 ) -> Program:
-    """Open a .pte file, with its external weights if it has any.
+    """Open a program for the reference runtime.
 
-    `operators` maps names such as "mylib::scale" to functions from inputs to outputs; those registered with
-    `torch.library` are found without it. `backends` adds backends that no entry point names.
+    Args:
+        program: The .pte file, as a path or its bytes.
+        data: The .ptd file with its external weights, if it has any.
+        operators: Functions from inputs to outputs, by names such as "mylib::scale". Those that are registered with
+            `torch.library` are found without this.
+        backends: `Backend` classes that no entry point names.
     """
     return load_with(program, data, Extensions(dict(operators or {}), backends))
 
 
 def load_with(program: Source, data: Source | None, extensions: Extensions) -> Program:
     parsed = read_program(program)
-    named_data = parsed.named_data | (read_external_data(data) if data is not None else {})
+    named_data = dict(parsed.named_data)
+    if data is not None:
+        named_data |= read_external_data(data)
     return Program(parsed, Resources(parsed.name, named_data, extensions))

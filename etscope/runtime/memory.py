@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from etscope.program.model import LiteralList, Method, Tensor, ValueList
+from etscope.program.model import LiteralList, Method, Placement, Tensor, Value, ValueList
 from etscope.tensors.data import dense_strides
 from etscope.tensors.torch_bridge import over_bytes, to_torch, torch_dtype
 
@@ -15,18 +15,18 @@ class Memory:
     """`values[i]` is value i as it is now. Raises ValueError for a plan or weights that do not fit."""
 
     def __init__(self, method: Method, external: Mapping[str, memoryview]) -> None:
-        self._specs, self._external = method.values, external
+        self._specs = method.values
+        self._external = external
         self._arenas = [_allocate(size) for size in method.arena_sizes]
-        self._slots: dict[int, torch.Tensor] = {}
+        self._slots: dict[int, torch.Tensor] = {}  # Each planned tensor's part of its arena, flat.
         self.values: list[Any] = [self._create(index, spec) for index, spec in enumerate(method.values)]
 
     def read(self, index: int) -> Any:
+        """The value, with the items of a list looked up."""
         spec = self._specs[index]
-        return (
-            [None if item < 0 else self.values[item] for item in spec.items]
-            if isinstance(spec, ValueList)
-            else self.values[index]
-        )
+        if isinstance(spec, ValueList):
+            return [None if item < 0 else self.values[item] for item in spec.items]
+        return self.values[index]
 
     def is_pinned(self, index: int) -> bool:
         """Whether the tensor is always the same object: planned, and of one shape."""
@@ -40,10 +40,13 @@ class Memory:
             if isinstance(result, torch.Tensor) or isinstance(spec, ValueList):
                 raise ValueError("the program has no tensor where this result is one")
             self.values[index] = result
-        elif index not in self._slots:
+            return
+        slot = self._slots.get(index)
+        current = self.values[index]
+        if slot is None:
             self.values[index] = result.to(torch_dtype(spec.dtype), copy=True)
-        elif result.shape == self.values[index].shape and self.values[index]._base is self._slots[index]:
-            self.values[index].copy_(result)
+        elif result.shape == current.shape and current._base is slot:
+            current.copy_(result)
         else:
             self.values[index] = self.resized(index, tuple(result.shape)).copy_(result)
 
@@ -58,30 +61,46 @@ class Memory:
             self.hold(view, self.values[base].reshape(self.values[view].shape))
 
     def resized(self, index: int, shape: tuple[int, ...]) -> torch.Tensor:
-        spec, slot = self._specs[index], self._slots[index]
+        """A planned tensor's slot, seen in this shape."""
+        spec = self._specs[index]
+        slot = self._slots[index]
         assert isinstance(spec, Tensor)
         size = torch.Size(shape).numel()
-        if size > slot.numel() or not (spec.dynamic or shape == spec.shape or size == 0):
+        shape_is_allowed = spec.dynamic or shape == spec.shape or size == 0
+        if size > slot.numel() or not shape_is_allowed:
             raise ValueError(f"the result has shape {list(shape)}, and the program planned {spec.type}")
-        return slot.as_strided(shape, dense_strides(shape, spec.dim_order if len(shape) == len(spec.shape) else None))
+        dim_order = spec.dim_order if len(shape) == len(spec.shape) else None
+        return slot.as_strided(shape, dense_strides(shape, dim_order))
 
-    def _create(self, index: int, spec: Any) -> Any:
+    def _create(self, index: int, spec: Value) -> Any:
         if not isinstance(spec, Tensor):
             return list(spec.items) if isinstance(spec, LiteralList) else spec
-        data, size = spec.data, spec.type.nbytes
-        if spec.external:
-            data = self._external[spec.name]
+        data = self._external[spec.name] if spec.external else spec.data
         if spec.placement is None:
-            if data is not None:
-                return to_torch(spec.over(data))
-            return torch.empty(spec.shape, dtype=torch_dtype(spec.dtype)) if size == 0 else None
-        arena, offset = spec.placement.arena, spec.placement.offset
-        if arena >= len(self._arenas) or offset + size > len(self._arenas[arena]):
-            raise ValueError(f"the memory plan puts a {spec.type} at offset {offset} of arena {arena}, past its end")
-        # A storage of its own, which cannot grow, keeps every kernel inside the slot.
-        self._slots[index] = over_bytes(self._arenas[arena][offset : offset + size], torch_dtype(spec.dtype))
+            return _unplanned(spec, data)
+        self._slots[index] = self._slot(spec, spec.placement)
         tensor = self.resized(index, spec.shape)
-        return tensor if data is None else tensor.copy_(to_torch(spec.over(data)))
+        if data is not None:
+            tensor.copy_(to_torch(spec.over(data)))
+        return tensor
+
+    def _slot(self, spec: Tensor, placement: Placement) -> torch.Tensor:
+        arena = placement.arena
+        start = placement.offset
+        end = start + spec.type.nbytes
+        if arena >= len(self._arenas) or end > len(self._arenas[arena]):
+            raise ValueError(f"the memory plan puts a {spec.type} at offset {start} of arena {arena}, past its end")
+        # A storage of its own, which cannot grow, keeps every kernel inside the slot.
+        return over_bytes(self._arenas[arena][start:end], torch_dtype(spec.dtype))
+
+
+def _unplanned(spec: Tensor, data: memoryview | None) -> torch.Tensor | None:
+    """A constant or an empty tensor; None for one that gets its value during a run."""
+    if data is not None:
+        return to_torch(spec.over(data))
+    if spec.type.nbytes == 0:
+        return torch.empty(spec.shape, dtype=torch_dtype(spec.dtype))
+    return None
 
 
 def _allocate(size: int) -> memoryview:

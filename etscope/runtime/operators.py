@@ -1,4 +1,7 @@
-"""Find an operator by name. Names come from files, so only operators that touch nothing but tensors are found."""
+"""Find an operator by name.
+
+Names come from files, so of torch's own operators only those that touch nothing but tensors are found.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,29 +10,60 @@ from typing import Any
 import torch
 
 from etscope.runtime import quantized
+from etscope.runtime.torch_internals import OpOverload, has_kernel, schema_of
 
 UserOperators = Mapping[str, Callable[..., Any]]
 
+# The namespaces that torch, its relatives and ExecuTorch's exporter fill for their own use. Any other is taken for the
+# application's. A test fails if the installed torch registers one that nobody has decided about.
+_REFUSED_NAMESPACES = frozenset(
+    (
+        # Collectives.
+        "bucketing cplib device_mesh fsdp pippy symm_mem "
+        # Profiler hooks, and logging to files.
+        "profiler quant_logger "
+        # Compiler internals.
+        "bc executorch_prim export flex_lib higher_order prim prims rngprims static_runtime streams tensorexpr torch "
+        "triton "
+        # Kernels for particular libraries and devices, many of which take packed or opaque data on trust.
+        "ao cuda mkl mps mtia onednn prepacked quantization quantized semi_structured sparse torch_attn torch_nn "
+        "torchao xnnpack xpu"
+    ).split()
+)
+# Families of the same, such as `c10d_functional`, and `debugprims`, which reads files.
+_REFUSED_PREFIXES = ("_", "aoti", "c10d", "debug", "dynamo", "inductor", "ipex", "mkldnn", "onnx")
+
+# The private ATen operators that exported programs use. Many of the others skip checks on their arguments.
 _PRIVATE_BUT_SAFE = re.compile(
     r"_(softmax|log_softmax|safe_softmax|to_copy|adaptive_avg_pool[23]d|[cp]dist_forward|conj_physical|fft_[cr]2[cr]"
     r"|local_scalar_dense|upsample_\w+_aa|prelu_kernel|native_batch_norm_legit\w*|weight_norm_interface|linalg_\w+"
     r"|assert_tensor_metadata|assert_scalar|is_all_true|is_any_true|trilinear)"
 )
+# Public ATen operators that skip checks, change a tensor's storage, read files or belong to one library.
 _UNSAFE = re.compile(
     r"unsafe|sparse|nested|^(set_?|resize\w*|from_file|record_stream|pin_memory)$|cudnn|miopen|mkldnn|mps|fbgemm"
 )
 _PLAIN_TYPE = re.compile(r"((List|Optional)\[)*(Tensor|int|float|bool|number|complex|Device|Generator|SymBool)\]*")
+# The only string arguments that are allowed, since any other might be a path.
 _MODE_ARGUMENTS = frozenset(
     "approximate rounding_mode reduce mode padding side equation UPLO norm ord indexing assert_msg".split()
 )
-# Torch's own namespaces hold collectives, profiler hooks, compiler internals and file access.
-_TORCH_NAMESPACES = re.compile(
-    r"_.*|prims?|debug\w*|profiler|c10d\w*|inductor\w*|symm_mem|fsdp|mkl|mkldnn\w*|onednn|quantized|quantization|sparse"
-    r"|static_runtime|export|higher_order|rngprims|streams|triton|cuda|onnx\w*|prepacked|xnnpack|flex_lib|torch\w*|aoti\w*"
-    r"|ao|semi_structured|bucketing|device_mesh|dynamo\w*|test\w*|bc|tensorexpr|ipex\w*|mtia|xpu|mps|pippy|executorch_prim"
-)
 
-# These run as torch's view of the same name, which saves a copy.
+
+def _slice(
+    self: torch.Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> torch.Tensor:
+    return torch.ops.aten.slice.Tensor(self, dim, start, end, step)
+
+
+def _as_strided(
+    self: torch.Tensor, size: list[int], stride: list[int], storage_offset: int | None = None
+) -> torch.Tensor:
+    """Programs and records describe dense tensors, whatever layout torch's kernels chose."""
+    return self.clone(memory_format=torch.contiguous_format).as_strided(size, stride, storage_offset)
+
+
+# These ATen operators run as torch's view of the same name, which saves a copy.
 VIEWS: dict[str, Callable[..., Any]] = {
     "view_copy": lambda self, size: self.reshape(size),
     "permute_copy": lambda self, dims: self.permute(dims),
@@ -39,39 +73,10 @@ VIEWS: dict[str, Callable[..., Any]] = {
     "detach_copy": lambda self: self,
     "t_copy": lambda self: self.t(),
     "select_copy": lambda self, dim, index: self.select(dim, index),
-    "slice_copy": lambda self, dim=0, start=None, end=None, step=1: torch.ops.aten.slice.Tensor(
-        self, dim, start, end, step
-    ),
-    # Programs and records describe dense tensors, whatever layout torch's kernels chose.
-    "as_strided_copy": lambda self, size, stride, storage_offset=None: self.clone(
-        memory_format=torch.contiguous_format
-    ).as_strided(size, stride, storage_offset),
+    "slice_copy": _slice,
+    "as_strided_copy": _as_strided,
 }
-
-
-def torch_operator(namespace: str, name: str, overload: str) -> Any | None:
-    """An ATen operator, or one that the application registered with `torch.library`."""
-    if not all(part.isidentifier() and part.isascii() for part in (namespace, name, overload or "default")):
-        return None
-    if namespace == "aten":
-        if _UNSAFE.search(name) or (
-            name.startswith("_") and not _PRIVATE_BUT_SAFE.fullmatch(name) and not name.endswith("__")
-        ):
-            return None
-    elif _TORCH_NAMESPACES.fullmatch(namespace):
-        return None
-    suffix = "" if overload in ("", "default") else f".{overload}"
-    if not torch._C._dispatch_has_kernel(
-        f"{namespace}::{name}{suffix}"
-    ):  # TorchScript's built-ins, such as save, have none.
-        return None
-    operator = getattr(getattr(getattr(torch.ops, namespace), name, None), overload or "default", None)
-    if not isinstance(operator, torch._ops.OpOverload):
-        return None
-    plain = (
-        _PLAIN_TYPE.fullmatch(str(each.type)) or each.name in _MODE_ARGUMENTS for each in operator._schema.arguments
-    )
-    return operator if namespace != "aten" or all(plain) else None
+_REINTERPRETING_OVERLOADS = ("dtype", "dtype_out")  # Of `view_copy`: they take a dtype where it has a shape.
 
 
 def python_operator(namespace: str, name: str, overload: str, user: UserOperators) -> Callable[..., Any] | None:
@@ -79,6 +84,48 @@ def python_operator(namespace: str, name: str, overload: str, user: UserOperator
     qualified = f"{namespace}::{name}"
     if function := user.get(f"{qualified}.{overload}") or user.get(qualified):
         return function
-    if namespace == "aten" and overload not in ("dtype", "dtype_out"):
+    if namespace == "aten" and overload not in _REINTERPRETING_OVERLOADS:
         return VIEWS.get(name)
     return quantized.OPERATORS.get(qualified)
+
+
+def torch_operator(namespace: str, name: str, overload: str) -> Any | None:
+    """An ATen operator, or one that the application registered with `torch.library`."""
+    if is_refused_namespace(namespace):
+        return None
+    if namespace != "aten":
+        return _registered(namespace, name, overload)
+    if not _is_safe_aten_name(name):
+        return None
+    operator = _registered(namespace, name, overload)
+    return operator if operator is not None and _takes_plain_arguments(operator) else None
+
+
+def is_refused_namespace(namespace: str) -> bool:
+    return namespace in _REFUSED_NAMESPACES or namespace.startswith(_REFUSED_PREFIXES)
+
+
+def _registered(namespace: str, name: str, overload: str) -> OpOverload | None:
+    overload = overload or "default"
+    if not all(part.isidentifier() and part.isascii() for part in (namespace, name, overload)):
+        return None
+    suffix = "" if overload == "default" else f".{overload}"
+    if not has_kernel(f"{namespace}::{name}{suffix}"):  # This rules out TorchScript's built-ins, such as `save`.
+        return None
+    overloads = getattr(getattr(torch.ops, namespace), name, None)
+    operator = getattr(overloads, overload, None)
+    return operator if isinstance(operator, OpOverload) else None
+
+
+def _is_safe_aten_name(name: str) -> bool:
+    if _UNSAFE.search(name):
+        return False
+    is_private = name.startswith("_") and not name.endswith("__")  # `__and__` and its like are public.
+    return not is_private or _PRIVATE_BUT_SAFE.fullmatch(name) is not None
+
+
+def _takes_plain_arguments(operator: OpOverload) -> bool:
+    return all(
+        _PLAIN_TYPE.fullmatch(str(argument.type)) or argument.name in _MODE_ARGUMENTS
+        for argument in schema_of(operator).arguments
+    )

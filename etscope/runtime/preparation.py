@@ -1,5 +1,6 @@
-"""Everything that is done once, when a method is loaded: find operators and backends, fold constants, bind steps."""
+"""What is done once, when a method is loaded: lay out memory, fold constants, start backends, bind steps."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,103 +18,82 @@ from etscope.program import model
 from etscope.program.call_events import CALL_EVENTS
 from etscope.program.dataflow import VIEW, Access, accesses, constant_instructions
 from etscope.program.model import DelegateCall, Free, KernelCall, Move, Tensor
-from etscope.runtime.delegates import Backend, Context
-from etscope.runtime.kernels import KernelBinder, Step, find_operator
+from etscope.runtime.delegates import Context
+from etscope.runtime.kernels import Kernel, KernelBinder, Step
 from etscope.runtime.memory import Memory
-from etscope.runtime.tracer import Labels, Tracer
+from etscope.runtime.recorder import Labels
+from etscope.runtime.requirements import find_requirements
+from etscope.runtime.torch_internals import is_view
+from etscope.runtime.tracer import Tracer
 from etscope.tensors.torch_bridge import torch_dtype
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
 class Resources:
     """What a program's methods run with."""
 
-    name: str
+    name: str  # The program's, for errors.
     named_data: Mapping[str, memoryview]
     extensions: Extensions = NO_EXTENSIONS
 
-    def backend(self, backend_id: str) -> type[Backend] | None:
-        return self.extensions.find("execution", backend_id)
-
 
 def dim_orders(method: model.Method, call: DelegateCall) -> list[tuple[int, ...]]:
-    return [value.dim_order if isinstance(value := method.values[index], Tensor) else () for index in call.args]
+    """For each of a delegate's arguments; empty for one that is no tensor."""
+    arguments = [method.values[index] for index in call.args]
+    return [value.dim_order if isinstance(value, Tensor) else () for value in arguments]
 
 
 class Prepared:
     """`steps[i]` runs instruction i; it is None for a jump, and for work that was done at load."""
 
     def __init__(
-        self, method: model.Method, resources: Resources, given: OptionValues, tracer: Tracer | None, fold: bool
+        self, method: model.Method, resources: Resources, options: OptionValues, tracer: Tracer | None, fold: bool
     ) -> None:
-        self.method, self._resources, self._tracer = method, resources, tracer
+        self.method = method
         self.accesses = accesses(method)
-        self._operators = {
-            call.full_name: find_operator(call, resources.extensions.operators)
-            for call in method.instructions
-            if isinstance(call, KernelCall)
-        }
-        found = {delegate.backend: resources.backend(delegate.backend) for delegate in method.delegates}
-        self._require_everything(found)
-        self.backends = {backend_id: backend for backend_id, backend in found.items() if backend}
+        self._resources = resources
+        self._tracer = tracer
+        self._required = find_requirements(resources.name, method, resources.named_data, resources.extensions)
         self.options = {
-            backend.name: check_options(backend.name, backend.options, {}) for backend in self.backends.values()
+            backend.name: check_options(backend.name, backend.options, {})
+            for backend in self._required.backends.values()
         }
-        self.set_options(given)
-        with self.blaming(None):
-            self.memory = Memory(method, resources.named_data)
-        self.folded_bytes = 0
-        self.labels = Labels(
-            [CALL_EVENTS[type(each)] for each in method.instructions], [None] * len(method.instructions)
-        )
-        self._writes = Counter(index for access in self.accesses for index in access.writes)
-        self._writes.update(method.inputs)
-        self._rebound = {index for index in self._writes if not self.memory.is_pinned(index)}
-        self._rebound |= {each.target for each in method.instructions if isinstance(each, Move)}
+        self.set_options(options)
         self._folded = constant_instructions(method) if fold else set()
-        self._binder = KernelBinder(method, self.memory, self._rebound)
-        self.steps: list[Step | None] = []
-        for number, access in enumerate(self.accesses):
-            with self.blaming(number):
-                for index, source in zip(access.reads, access.sources, strict=True):
-                    if index != source:
-                        self.memory.follow(index, source)
-                self.steps.append(self._step(number, access))
+        self._folded_bytes = 0
+        self.labels = _labels(method, self._folded)
+        self._write_counts = Counter(index for access in self.accesses for index in access.writes)
+        self._write_counts.update(method.inputs)
+        with torch.no_grad():
+            with self._blaming(None):
+                self.memory = Memory(method, resources.named_data)
+            self._rebound = self._rebound_values()
+            self._binder = KernelBinder(method, self.memory, self._rebound)
+            self.steps = [self._prepare(number, access) for number, access in enumerate(self.accesses)]
+        _log.debug("Loaded %s: %d instructions, %d folded", method.name, len(self.steps), len(self._folded))
 
     def set_options(self, given: OptionValues) -> None:
         """All are checked before any is changed."""
-        by_name = {key: backend for backend in self.backends.values() for key in (backend.id, backend.name)}
+        backends = {key: backend for backend in self._required.backends.values() for key in (backend.id, backend.name)}
         checked = {}
         for name, values in given.items():
-            if name not in by_name:
-                uses = f"It uses: {', '.join(self.options)}." if self.options else "It uses no backend."
-                raise UsageError(
-                    self._resources.name, f"method {self.method.name} has no backend {name} to take options", uses
-                )
-            backend = by_name[name]
+            if name not in backends:
+                cause = f"method {self.method.name} has no backend {name} to take options"
+                remedy = f"It uses: {', '.join(self.options)}." if self.options else "It uses no backend."
+                raise UsageError(self._resources.name, cause, remedy)
+            backend = backends[name]
             check_options(backend.name, backend.options, values)
             checked[backend.name] = values
         for name, values in checked.items():
             self.options[name].update(values)
 
-    @contextmanager
-    def blaming(self, number: int | None) -> Iterator[None]:
-        try:
-            yield
-        except EtscopeError:
-            raise
-        except Exception as error:
-            raise self.failure(number, error) from error
-
-    def failure(self, number: int | None, error: Exception) -> ExecutionError:
-        where = (
-            f"method {self.method.name}"
-            if number is None
-            else f"instruction {number} of {self.method.name} ({self.describe(number)})"
-        )
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        remedy = "Check the inputs and the options; if they are right, export the program again."
-        return ExecutionError(self._resources.name, f"{where} failed: {reason}", remedy)
+    def allocations(self) -> dict[str, int]:
+        """The bytes that loading took, by what they are for."""
+        sizes = {f"arena {number}": size for number, size in enumerate(self.method.arena_sizes)}
+        sizes["folded constants"] = self._folded_bytes
+        return {name: size for name, size in sizes.items() if size}
 
     def describe(self, number: int) -> str:
         instruction = self.method.instructions[number]
@@ -121,98 +101,128 @@ class Prepared:
             return self.method.delegates[instruction.delegate].backend
         return instruction.full_name if isinstance(instruction, KernelCall) else type(instruction).__name__
 
-    def _require_everything(self, backends: Mapping[str, Any]) -> None:
-        weights = [
-            value.name
-            for value in self.method.values
-            if isinstance(value, Tensor) and value.external and value.name not in self._resources.named_data
-        ]
-        missing = {
-            "backends": (
-                [name for name, found in backends.items() if found is None],
-                "Run it on a runtime that has the backend, or install a package that provides it.",
-            ),
-            "operators": (
-                [name for name, found in self._operators.items() if found is None],
-                "Register custom operators with torch.library, or pass them as `operators=`.",
-            ),
-            "external weights": (weights[:3] + ["..."] * (len(weights) > 3), "Pass the .ptd file with --data."),
-        }
-        if lacking := {what: entry for what, entry in missing.items() if entry[0]}:
-            cause = "; ".join(f"{what} {', '.join(items)}" for what, (items, _) in lacking.items())
-            remedy = " ".join(remedy for _, remedy in lacking.values())
-            raise ExecutionError(
-                self._resources.name,
-                f"method {self.method.name} needs what the reference runtime lacks: {cause}",
-                remedy,
-            )
+    def failure(self, number: int | None, error: Exception) -> ExecutionError:
+        """`error` as the failure of one instruction, or with no number of the whole method."""
+        if number is None:
+            where = f"method {self.method.name}"
+        else:
+            where = f"instruction {number} of {self.method.name} ({self.describe(number)})"
+        lines = str(error).strip().splitlines()
+        reason = lines[0] if lines else type(error).__name__
+        remedy = "Check the inputs and the options; if they are right, export the program again."
+        return ExecutionError(self._resources.name, f"{where} failed: {reason}", remedy)
+
+    @contextmanager
+    def _blaming(self, number: int | None) -> Iterator[None]:
+        try:
+            yield
+        except EtscopeError:
+            raise
+        except Exception as error:
+            raise self.failure(number, error) from error
+
+    def _rebound_values(self) -> set[int]:
+        """The values that become another object from run to run, so that a step must look them up each time."""
+        unpinned = {index for index in self._write_counts if not self.memory.is_pinned(index)}
+        moved_to = {each.target for each in self.method.instructions if isinstance(each, Move)}
+        return unpinned | moved_to
+
+    def _prepare(self, number: int, access: Access) -> Step | None:
+        with self._blaming(number):
+            for index, source in zip(access.reads, access.sources, strict=True):
+                if index != source:
+                    self.memory.follow(index, source)
+            return self._step(number, access)
 
     def _step(self, number: int, access: Access) -> Step | None:
-        instruction, values = self.method.instructions[number], self.memory.values
+        instruction = self.method.instructions[number]
+        values = self.memory.values
         if isinstance(instruction, KernelCall):
-            return self._kernel(number, instruction, access)
+            return self._kernel_step(number, instruction, access)
         if isinstance(instruction, DelegateCall):
-            return self._delegate(number, instruction, access)
+            return self._delegate_step(number, instruction, access)
         if isinstance(instruction, Move):
-            return lambda: values.__setitem__(instruction.target, values[instruction.source])
+            return partial(_move, values, instruction)
         if isinstance(instruction, Free) and instruction.value in self._rebound:
             return partial(values.__setitem__, instruction.value, None)
         return None
 
-    def _kernel(self, number: int, call: KernelCall, access: Access) -> Step | None:
-        kernel = self._binder.bind(call, access, self._operators[call.full_name])
-        once = bool(access.writes) and all(self._writes[index] == 1 for index in access.writes)
-        folds = number in self._folded
-        if not call.is_primitive:
-            self.labels.natives[number] = (
-                names.NATIVE_PREFIX
-                + call.full_name.removeprefix("aten::").rpartition("::")[2]
-                + names.FOLDED_SUFFIX * folds
-            )
-        if folds:
-            for index, result in zip(access.writes, kernel.compute(), strict=True):
-                spec = self.method.values[index]
-                if isinstance(spec, Tensor):
-                    result = result.to(torch_dtype(spec.dtype))
-                    self.folded_bytes += 0 if result._is_view() else result.nbytes
-                self.memory.hold(index, result)
-        elif (
-            call.name == VIEW
-            and once
-            and self._rebound.isdisjoint(access.reads)
-            and self.memory.values[access.reads[0]].is_contiguous()
-        ):
-            kernel.step()  # The view of a tensor that never moves is always the same object.
+    def _kernel_step(self, number: int, call: KernelCall, access: Access) -> Step | None:
+        kernel = self._binder.bind(call, access, self._required.operators[call.full_name])
+        if number in self._folded:
+            self._fold(kernel, access)
+        elif self._is_fixed_view(call, access):
+            kernel.step()
         else:
             return kernel.step
+        # Its results are now the same objects in every run, which later steps can rely on.
         self._rebound.difference_update(access.writes)
         return None
 
-    def _delegate(self, number: int, call: DelegateCall, access: Access) -> Step:
-        delegate, memory = self.method.delegates[call.delegate], self.memory
-        backend = self.backends[delegate.backend]()
+    def _fold(self, kernel: Kernel, access: Access) -> None:
+        for index, result in zip(access.writes, kernel.compute(), strict=True):
+            spec = self.method.values[index]
+            if isinstance(spec, Tensor):
+                result = result.to(torch_dtype(spec.dtype))
+                if not is_view(result):
+                    self._folded_bytes += result.nbytes
+            self.memory.hold(index, result)
+
+    def _is_fixed_view(self, call: KernelCall, access: Access) -> bool:
+        """The view of a tensor that never moves need only be made once."""
+        if call.name != VIEW or not access.writes:
+            return False
+        written_once = all(self._write_counts[index] == 1 for index in access.writes)
+        if not written_once or not self._rebound.isdisjoint(access.reads):
+            return False
+        return self.memory.values[access.reads[0]].is_contiguous()  # Reshaping any other may copy it.
+
+    def _delegate_step(self, number: int, call: DelegateCall, access: Access) -> Step:
+        delegate = self.method.delegates[call.delegate]
+        memory = self.memory
+        backend = self._required.backends[delegate.backend]()
         context = Context(
-            self.options[backend.name],
-            self._resources.named_data,
-            delegate.compile_specs,
-            self._tracer,
-            number,
-            dim_orders(self.method, call),
+            options=self.options[backend.name],
+            named_data=self._resources.named_data,
+            compile_specs=delegate.compile_specs,
+            tracer=self._tracer,
+            instruction=number,
+            dim_orders=dim_orders(self.method, call),
         )
         backend.init(delegate.payload, context)
+        expected = len(access.writes)
 
         def step() -> None:
             outputs = backend.execute([memory.values[index] for index in access.reads], context)
-            if len(outputs) != len(access.writes):
-                raise ValueError(
-                    f"the backend gave {len(outputs)} outputs, and the program expects {len(access.writes)}"
-                )
-            # An output may be a view of an input whose memory the plan gives to another output.
-            outputs = [
-                each.clone() if len(outputs) > 1 and isinstance(each, torch.Tensor) and each._is_view() else each
-                for each in outputs
-            ]
+            if len(outputs) != expected:
+                raise ValueError(f"the backend gave {len(outputs)} outputs, and the program expects {expected}")
+            if expected > 1:
+                # An output may be a view of an input whose memory the plan gives to another output.
+                outputs = [_copied_if_view(output) for output in outputs]
             for index, output in zip(access.writes, outputs, strict=True):
                 memory.store(index, output)
 
         return step
+
+
+def _move(values: list[Any], move: Move) -> None:
+    values[move.target] = values[move.source]
+
+
+def _copied_if_view(value: Any) -> Any:
+    return value.clone() if isinstance(value, torch.Tensor) and is_view(value) else value
+
+
+def _labels(method: model.Method, folded: set[int]) -> Labels:
+    return Labels(
+        calls=[CALL_EVENTS[type(each)] for each in method.instructions],
+        natives=[_kernel_label(each, number in folded) for number, each in enumerate(method.instructions)],
+    )
+
+
+def _kernel_label(instruction: model.Instruction, is_folded: bool) -> str | None:
+    """As the real runtime names it, with no namespace."""
+    if not isinstance(instruction, KernelCall) or instruction.is_primitive:
+        return None
+    label = names.NATIVE_PREFIX + instruction.full_name.rpartition("::")[2]
+    return label + names.FOLDED_SUFFIX if is_folded else label

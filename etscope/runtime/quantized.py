@@ -12,18 +12,29 @@ from etscope.tensors.torch_bridge import torch_dtype
 
 _DTypeLike = torch.dtype | int | None  # Programs store a dtype as its number.
 _FLOAT_EPSILON = torch.finfo(torch.float32).eps
+_INT8 = torch.iinfo(torch.int8)
+# Where each code lies in a byte of a packed embedding, by its width. Only with 4 bits is the first in the high half.
+_EMBEDDING_SHIFTS = {4: (4, 0), 2: (0, 2, 4, 6)}
 
 
 def _dtype(dtype: _DTypeLike, default: torch.dtype = torch.float32) -> torch.dtype:
-    return default if dtype is None else torch_dtype(from_code(dtype)) if isinstance(dtype, int) else dtype
+    if dtype is None:
+        return default
+    return torch_dtype(from_code(dtype)) if isinstance(dtype, int) else dtype
 
 
 def _as_float(value: Any) -> Any:
-    return value.float() if isinstance(value, Tensor) else 0 if value is None else value
+    """A scale or a zero point, which may be a tensor, a number or absent."""
+    if value is None:
+        return 0
+    return value.float() if isinstance(value, Tensor) else value
 
 
 def _along(values: Tensor | None, axis: int, rank: int) -> Tensor | None:
-    return None if values is None else values.reshape([-1 if each == axis % rank else 1 for each in range(rank)])
+    """One value per channel, shaped to broadcast along `axis`."""
+    if values is None:
+        return None
+    return values.reshape([-1 if each == axis % rank else 1 for each in range(rank)])
 
 
 def quantize_per_tensor(
@@ -48,9 +59,9 @@ def dequantize_per_tensor(
 def quantize_per_channel(
     input: Tensor, scales: Tensor, zero_points: Tensor, axis: int, quant_min: int, quant_max: int, dtype: _DTypeLike
 ) -> Tensor:
-    return quantize_per_tensor(
-        input, _along(scales, axis, input.dim()), _along(zero_points, axis, input.dim()), quant_min, quant_max, dtype
-    )
+    scale = _along(scales, axis, input.dim())
+    zero_point = _along(zero_points, axis, input.dim())
+    return quantize_per_tensor(input, scale, zero_point, quant_min, quant_max, dtype)
 
 
 def dequantize_per_channel(
@@ -63,9 +74,9 @@ def dequantize_per_channel(
     dtype: _DTypeLike,
     out_dtype: _DTypeLike = None,
 ) -> Tensor:
-    return dequantize_per_tensor(
-        input, _along(scales, axis, input.dim()), _along(zero_points, axis, input.dim()), out_dtype=out_dtype
-    )
+    scale = _along(scales, axis, input.dim())
+    zero_point = _along(zero_points, axis, input.dim())
+    return dequantize_per_tensor(input, scale, zero_point, out_dtype=out_dtype)
 
 
 def quantize_per_token(
@@ -98,13 +109,14 @@ def dequantize_per_channel_group(
     group_size: int = 128,
     output_dtype: _DTypeLike = None,
 ) -> Tensor:
-    return dequantize_affine(
-        w_int8, [1, min(group_size, w_int8.shape[-1])], scales, zero_points, output_dtype=output_dtype
-    )
+    block_size = [1, min(group_size, w_int8.shape[-1])]
+    return dequantize_affine(w_int8, block_size, scales, zero_points, output_dtype=output_dtype)
 
 
 def _asymmetric(low: Tensor, high: Tensor, quant_min: int, quant_max: int, eps: float) -> tuple[Tensor, Tensor]:
-    low, high = low.float().clamp(max=0), high.float().clamp(min=0)
+    """The scale and zero point that spread a range, widened to include zero, over all the steps."""
+    low = low.float().clamp(max=0)
+    high = high.float().clamp(min=0)
     scale = ((high - low) / (quant_max - quant_min)).clamp(min=eps)
     return scale, (quant_min - (low / scale).round()).clamp(quant_min, quant_max)
 
@@ -117,25 +129,35 @@ def choose_qparams(
 
 
 def choose_qparams_per_token_asymmetric(input: Tensor, dtype: _DTypeLike) -> tuple[Tensor, Tensor]:
-    scale, zero_point = _asymmetric(
-        input.amin(-1, keepdim=True), input.amax(-1, keepdim=True), -128, 127, _FLOAT_EPSILON
-    )
+    low = input.amin(-1, keepdim=True)
+    high = input.amax(-1, keepdim=True)
+    scale, zero_point = _asymmetric(low, high, _INT8.min, _INT8.max, _FLOAT_EPSILON)
     return scale.double(), zero_point.long()
 
 
-def _in_blocks(input: Tensor, block_size: Sequence[int], *parameters: Tensor | None) -> list[Any]:
-    """`input` as [blocks, block, blocks, block, ...], and per-block parameters shaped to match."""
-    counts = [size // block for size, block in zip(input.shape, block_size, strict=True)]
-    blocked = input.reshape([each for pair in zip(counts, block_size, strict=True) for each in pair])
-    return [
-        blocked,
-        *(None if each is None else each.reshape([n for count in counts for n in (count, 1)]) for each in parameters),
-    ]
+def _in_blocks(input: Tensor, block_size: Sequence[int]) -> Tensor:
+    """With each dimension split in two: the number of blocks, then the size of a block."""
+    shape = []
+    for size, block in zip(input.shape, block_size, strict=True):
+        shape += [size // block, block]
+    return input.reshape(shape)
+
+
+def _per_block(values: Tensor | None, blocked: Tensor) -> Tensor | None:
+    """One value per block, shaped to broadcast over what `_in_blocks` made."""
+    if values is None:
+        return None
+    shape = []
+    for count in blocked.shape[::2]:
+        shape += [count, 1]
+    return values.reshape(shape)
 
 
 def _range(dtype: _DTypeLike, quant_min: int | None, quant_max: int | None) -> tuple[int, int]:
     limits = torch.iinfo(_dtype(dtype))
-    return limits.min if quant_min is None else quant_min, limits.max if quant_max is None else quant_max
+    low = limits.min if quant_min is None else quant_min
+    high = limits.max if quant_max is None else quant_max
+    return low, high
 
 
 def quantize_affine(
@@ -147,7 +169,9 @@ def quantize_affine(
     quant_min: int | None = None,
     quant_max: int | None = None,
 ) -> Tensor:
-    blocked, scales, zero_points = _in_blocks(input, block_size, scale, zero_point)
+    blocked = _in_blocks(input, block_size)
+    scales = _per_block(scale, blocked)
+    zero_points = _per_block(zero_point, blocked)
     low, high = _range(output_dtype, quant_min, quant_max)
     return quantize_per_tensor(blocked, scales, zero_points, low, high, output_dtype).reshape(input.shape)
 
@@ -162,7 +186,9 @@ def dequantize_affine(
     quant_max: int | None = None,
     output_dtype: _DTypeLike = None,
 ) -> Tensor:
-    blocked, scales, zero_points = _in_blocks(input, block_size, scale, zero_point)
+    blocked = _in_blocks(input, block_size)
+    scales = _per_block(scale, blocked)
+    zero_points = _per_block(zero_point, blocked)
     return dequantize_per_tensor(blocked, scales, zero_points, out_dtype=output_dtype).reshape(input.shape)
 
 
@@ -178,16 +204,17 @@ def choose_qparams_affine(
     zero_point_dtype: _DTypeLike = None,
     keepdim: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    blocked, inner = _in_blocks(input, block_size)[0], list(range(1, 2 * input.dim(), 2))
-    low, high = blocked.amin(inner), blocked.amax(inner)
-    if not keepdim:
-        kept = [
-            count
-            for count, size, block in zip(low.shape, input.shape, block_size, strict=True)
-            if block == 1 or block != size
-        ]
-        low, high = low.reshape(kept), high.reshape(kept)
-    (quant_min, quant_max), eps = _range(target_dtype, quant_min, quant_max), eps or _FLOAT_EPSILON
+    blocked = _in_blocks(input, block_size)
+    within_blocks = list(range(1, blocked.dim(), 2))
+    low = blocked.amin(within_blocks)
+    high = blocked.amax(within_blocks)
+    if not keepdim:  # Drop each dimension that was reduced whole.
+        dimensions = zip(low.shape, input.shape, block_size, strict=True)
+        kept = [count for count, size, block in dimensions if block == 1 or block != size]
+        low = low.reshape(kept)
+        high = high.reshape(kept)
+    quant_min, quant_max = _range(target_dtype, quant_min, quant_max)
+    eps = eps or _FLOAT_EPSILON
     if mapping_type == "ASYMMETRIC":
         scale, zero_point = _asymmetric(low, high, quant_min, quant_max, eps)
     else:
@@ -197,7 +224,16 @@ def choose_qparams_affine(
 
 
 def _by_row_groups(weight: Tensor, scales: Tensor, zero_points: Tensor | None) -> Tensor:
-    return dequantize_affine(weight, [1, weight.numel() // max(scales.numel(), 1)], scales, zero_points)
+    """Dequantize a matrix whose rows are cut into equal groups, one for each scale."""
+    group_size = weight.numel() // max(scales.numel(), 1)
+    return dequantize_affine(weight, [1, group_size], scales, zero_points)
+
+
+def _unpacked(packed: Tensor, bits: int) -> Tensor:
+    """Codes are stored unsigned, with half their range added."""
+    levels = 1 << bits
+    codes = [(packed >> shift) & (levels - 1) for shift in _EMBEDDING_SHIFTS[bits]]
+    return torch.stack(codes, -1).flatten(1).to(torch.int8) - levels // 2
 
 
 def embedding(
@@ -212,14 +248,10 @@ def embedding(
 ) -> Tensor:
     rows = indices.reshape(-1)
     codes = weight[rows]
-    if bits < 8:
-        shifts = (4, 0) if bits == 4 else (0, 2, 4, 6)
-        codes = torch.stack([codes >> shift & (1 << bits) - 1 for shift in shifts], -1).flatten(1).to(torch.int8) - (
-            1 << bits - 1
-        )
-    values = _by_row_groups(
-        codes, weight_scales[rows], None if weight_zero_points is None else weight_zero_points[rows]
-    )
+    if bits in _EMBEDDING_SHIFTS:
+        codes = _unpacked(codes, bits)
+    zero_points = None if weight_zero_points is None else weight_zero_points[rows]
+    values = _by_row_groups(codes, weight_scales[rows], zero_points)
     return values.reshape(*indices.shape, -1).to(_dtype(dtype, weight_scales.dtype))
 
 
@@ -261,9 +293,8 @@ _DECOMPOSED: list[Callable[..., Any]] = [
 _AFFINE: list[Callable[..., Any]] = [quantize_affine, dequantize_affine, choose_qparams_affine]
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"quantized_decomposed::{function.__name__}": function for function in _DECOMPOSED},
-    **{
-        f"quantized_decomposed::embedding_{name}": partial(embedding, bits)
-        for name, bits in (("byte", 8), ("4bit", 4), ("2bit", 2))
-    },
+    "quantized_decomposed::embedding_byte": partial(embedding, 8),
+    "quantized_decomposed::embedding_4bit": partial(embedding, 4),
+    "quantized_decomposed::embedding_2bit": partial(embedding, 2),
     **{f"{namespace}::{function.__name__}": function for function in _AFFINE for namespace in ("torchao", "quant")},
 }

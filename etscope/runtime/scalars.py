@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+_INTEGER_LIMIT = 1 << 63  # The real runtime counts in signed 64 bits.
 _OPERATORS = "add sub mul truediv floordiv mod neg eq ne lt le gt ge and_ or_ not_".split()
 
 SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -34,8 +35,12 @@ def scalar_function(name: str) -> Callable[..., Any] | None:
 
     def on_numbers(*values: Any) -> Any:
         # Left unchecked, a file could multiply a list, or square a number until memory runs out.
-        if not all(isinstance(value, float) or (isinstance(value, int) and abs(value) < 1 << 63) for value in values):
+        if not all(map(_is_64_bit_number, values)):
             raise TypeError(f"{name} takes 64-bit numbers")
         return SCALAR_FUNCTIONS[name](*values)
 
     return on_numbers
+
+
+def _is_64_bit_number(value: Any) -> bool:
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < _INTEGER_LIMIT)

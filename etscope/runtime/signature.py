@@ -7,68 +7,43 @@ import torch
 from torch.utils import _pytree as pytree
 
 from etscope.errors import UsageError
-from etscope.program.model import Method, Tensor
+from etscope.program.model import Method, Tensor, Value
 from etscope.tensors.data import TensorData
 from etscope.tensors.torch_bridge import to_torch, torch_dtype
+
+_SHOWN_CHARACTERS = 40  # Of a wrong value, which may be of any length.
 
 
 def flatten(values: Any) -> list[Any]:
     """Nested tensors and scalars as a flat list of torch's own."""
-
-    def converted(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return torch.from_numpy(np.array(value, value.dtype.newbyteorder("=")))
-        return to_torch(value) if isinstance(value, TensorData) else value
-
-    return [converted(value) for value in pytree.tree_leaves(values)]
+    return [_as_torch(value) for value in pytree.tree_leaves(values)]
 
 
 def from_saved(method: Method, indices: tuple[int, ...], saved: list[Any]) -> list[Any]:
     """Undo what .npz files do to values: a scalar becomes an array, and bfloat16 is widened."""
     values = flatten(saved)
     for position, (index, value) in enumerate(zip(indices, values, strict=False)):
-        spec = method.values[index]
-        if not isinstance(spec, Tensor) and isinstance(value, torch.Tensor) and value.numel() == 1:
-            values[position] = value.item()
-        elif (
-            isinstance(spec, Tensor)
-            and spec.dtype.is_float
-            and spec.dtype.storage[-2] != "f"
-            and isinstance(value, torch.Tensor)
-        ):
-            values[position] = value.to(torch_dtype(spec.dtype)) if value.is_floating_point() else value
+        if isinstance(value, torch.Tensor):
+            values[position] = _restored(method.values[index], value)
     return values
 
 
 def check_values(method: Method, indices: tuple[int, ...], given: list[Any], subject: str, what: str = "input") -> None:
-    wanted = ", ".join(map(method.describe, indices))
-    remedy = f"Its {what}s are ({wanted})" + ("; sizes marked * are upper bounds." if "*" in wanted else ".")
+    """Raise UsageError unless `given` fits the method's values at `indices`, which `what` names."""
     if len(given) != len(indices):
-        raise UsageError(subject, f"{method.name} has {len(indices)} {what}s, and {len(given)} were given", remedy)
+        cause = f"{method.name} has {len(indices)} {what}s, and {len(given)} were given"
+        raise UsageError(subject, cause, _signature(method, indices, what))
     for position, (index, value) in enumerate(zip(indices, given, strict=True)):
-        if not _fits(method.values[index], value, fixed=what == "input"):
-            found = (
-                f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
-                if isinstance(value, torch.Tensor)
-                else repr(value)[:40]
-            )
-            spec = method.values[index]
-            must = (
-                method.describe(index)
-                if isinstance(spec, Tensor) or what != "input"
-                else f"{spec!r}, as it was at export"
-            )
-            raise UsageError(subject, f"{what} {position} of {method.name} is {found}, and must be {must}", remedy)
-
-
-def _fits(spec: Any, value: Any, fixed: bool) -> bool:
-    if not isinstance(spec, Tensor):
-        return type(value) is type(spec) and (not fixed or value == spec)
-    if not isinstance(value, torch.Tensor) or value.dtype != torch_dtype(spec.dtype) or value.dim() != len(spec.shape):
-        return False
-    return all(
-        size <= bound if spec.dynamic else size == bound for size, bound in zip(value.shape, spec.shape, strict=True)
-    )
+        spec = method.values[index]
+        if isinstance(spec, Tensor):
+            fits = _fits_tensor(spec, value)
+        else:
+            # Export builds a scalar input into the program, so no other value would have any effect.
+            fits = type(value) is type(spec) and (what != "input" or value == spec)
+        if not fits:
+            wanted = _describe_wanted(method, index, what)
+            cause = f"{what} {position} of {method.name} is {_describe_given(value)}, and must be {wanted}"
+            raise UsageError(subject, cause, _signature(method, indices, what))
 
 
 def placeholder_inputs(method: Method) -> list[Any]:
@@ -77,3 +52,47 @@ def placeholder_inputs(method: Method) -> list[Any]:
     return [
         torch.ones(spec.shape, dtype=torch_dtype(spec.dtype)) if isinstance(spec, Tensor) else spec for spec in specs
     ]
+
+
+def _as_torch(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        in_native_byte_order = np.array(value, value.dtype.newbyteorder("="))
+        return torch.from_numpy(in_native_byte_order)
+    return to_torch(value) if isinstance(value, TensorData) else value
+
+
+def _restored(spec: Value, saved: torch.Tensor) -> Any:
+    if not isinstance(spec, Tensor):
+        return saved.item() if saved.numel() == 1 else saved
+    numpy_lacks_it = spec.dtype.is_float and np.dtype(spec.dtype.storage).kind != "f"
+    if numpy_lacks_it and saved.is_floating_point():
+        return saved.to(torch_dtype(spec.dtype))
+    return saved
+
+
+def _fits_tensor(spec: Tensor, value: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or value.dtype != torch_dtype(spec.dtype) or value.dim() != len(spec.shape):
+        return False
+    if spec.dynamic:
+        return all(size <= bound for size, bound in zip(value.shape, spec.shape, strict=True))
+    return tuple(value.shape) == tuple(spec.shape)
+
+
+def _signature(method: Method, indices: tuple[int, ...], what: str) -> str:
+    types = ", ".join(map(method.describe, indices))
+    ending = "; sizes marked * are upper bounds." if "*" in types else "."
+    return f"Its {what}s are ({types}){ending}"
+
+
+def _describe_wanted(method: Method, index: int, what: str) -> str:
+    spec = method.values[index]
+    if what == "input" and not isinstance(spec, Tensor):
+        return f"{spec!r}, as it was at export"
+    return method.describe(index)
+
+
+def _describe_given(value: Any) -> str:
+    if not isinstance(value, torch.Tensor):
+        return repr(value)[:_SHOWN_CHARACTERS]
+    dtype = str(value.dtype).removeprefix("torch.")
+    return f"{dtype}[{','.join(map(str, value.shape))}]"

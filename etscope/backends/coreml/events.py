@@ -11,8 +11,10 @@ class CoreMlEvents(EventReader):
     def explain(self, site: DelegateSite) -> list[Kernel]:
         kernels = [mapped_kernel(site, event.name, event.name) for event in site.events]
         for kernel, event in zip(kernels, site.events, strict=True):
-            kernel.clock, kernel.unit = "coreml", "ns"
-            kernel.op = kernel.op or (event.name.rpartition(":")[2] if ":" in event.name else None)
+            kernel.clock = "coreml"
+            kernel.unit = "ns"
+            if kernel.op is None and ":" in event.name:
+                kernel.op = event.name.rpartition(":")[2]
             if unit := _COMPUTE_UNIT.search(event.metadata):
                 kernel.details["compute_unit"] = unit[1].decode("utf-8", "replace")
         return kernels

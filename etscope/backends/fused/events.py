@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
-from etscope.backends.events import DelegateSite, EventReader, Kernel
+from etscope.backends.events import DelegateSite, EventReader, Kernel, StoredWeight
 from etscope.backends.fused.payload import read_plan
 
-SPECIALIZE, GUARD, FALLBACK = "specialize", "guard", "fallback"
+SPECIALIZE = "specialize"  # It packed weights for the shapes that it had seen.
+GUARD = "guard"  # It checked the shapes, and they were those.
+FALLBACK = "fallback"  # It checked the shapes, and they were not.
 
 
 class FusedEvents(EventReader):
@@ -16,7 +18,10 @@ class FusedEvents(EventReader):
                 kernel.role = "executor"
         return kernels
 
-    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[tuple[int | None, str, int]]:
+    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
         plan = read_plan(payload)
-        users = {name: nodes[0].handle for name, nodes in plan.graph.consumers.items()}
-        return [(users.get(name), f"{id(payload)}/{name}", len(weight.data)) for name, weight in plan.weights.items()]
+        first_users = {name: nodes[0].handle for name, nodes in plan.graph.consumers.items()}
+        return [
+            StoredWeight(handle=first_users.get(name), key=f"{id(payload)}/{name}", nbytes=len(weight.data))
+            for name, weight in plan.weights.items()
+        ]

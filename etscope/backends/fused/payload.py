@@ -1,6 +1,7 @@
 """The payload: a graph as the record would hold it, its weights, and its nodes grouped into steps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from etscope.backends import container
 from etscope.errors import Damage
@@ -19,8 +20,17 @@ class Step:
     nodes: list[Node]  # Each feeds only the next.
     compiled: bool = False
 
+    @property
+    def reads(self) -> list[str]:
+        """All its nodes' inputs, those that it makes itself included."""
+        return [name for node in self.nodes for name in node.inputs]
 
-@dataclass
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        return self.nodes[-1].outputs
+
+
+@dataclass(frozen=True)
 class Plan:
     graph: Graph
     steps: list[Step]
@@ -31,8 +41,9 @@ def write_plan(plan: Plan) -> bytes:
     steps = [
         {"id": step.id, "nodes": [node.name for node in step.nodes], "compiled": step.compiled} for step in plan.steps
     ]
-    blobs = [encode_graph(plan.graph), *(weight.data for weight in plan.weights.values())]
-    return container.pack(_MAGIC, {"steps": steps, "weights": list(plan.weights)}, blobs)  # type: ignore[arg-type]
+    blobs: list[bytes | memoryview] = [encode_graph(plan.graph)]
+    blobs += [weight.data for weight in plan.weights.values()]
+    return container.pack(_MAGIC, {"steps": steps, "weights": list(plan.weights)}, blobs)
 
 
 def read_plan(payload: memoryview) -> Plan:
@@ -40,11 +51,12 @@ def read_plan(payload: memoryview) -> Plan:
     description, blobs = container.unpack(_MAGIC, payload)
     try:
         graph = read_graph(blobs[0], "its graph")
-        nodes, weights = {node.name: node for node in graph.nodes}, {}
+        nodes = {node.name: node for node in graph.nodes}
         steps = [
-            Step(str(step["id"]), [nodes[name] for name in step["nodes"]], bool(step["compiled"]))
+            Step(id=str(step["id"]), nodes=[nodes[name] for name in step["nodes"]], compiled=bool(step["compiled"]))
             for step in description["steps"]
         ]
+        weights = {}
         for name, data in zip(description["weights"], blobs[1:], strict=True):
             kind = graph.types[name]
             weights[name] = TensorData(BY_NAME[kind.dtype], kind.shape, dense_strides(kind.shape), data)

@@ -1,20 +1,20 @@
 """Turn the steps of a plan into functions: general ones, or ones made for known shapes."""
 
-import os
-import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from etscope.backends.fused.payload import Step
-from etscope.errors import ExecutionError
+from etscope.backends.op_keys import op_key
 from etscope.etrecord.graph import Node, Ref
+from etscope.ops import kinds
 from etscope.runtime.graph_runner import NodeFunction, Values, compile_node
 
+# These three tables hold ops by `op_key`.
 # In place, since the producer's result is new and has no other user.
-ACTIVATIONS: dict[str, Any] = {
+ACTIVATIONS: dict[str, Callable[..., torch.Tensor]] = {
     "relu": lambda self: self.relu_(),
     "sigmoid": lambda self: self.sigmoid_(),
     "tanh": lambda self: self.tanh_(),
@@ -24,115 +24,109 @@ ACTIVATIONS: dict[str, Any] = {
     "leaky_relu": lambda self, negative_slope=0.01: torch.nn.functional.leaky_relu_(self, negative_slope),
 }
 TAKES_ACTIVATION = ("convolution", "addmm", "mm", "bmm", "add", "sub", "mul")
-POINTWISE = frozenset(
-    [
-        *ACTIVATIONS,
-        *(
-            "add sub mul div neg abs exp log sqrt rsqrt pow erf sin cos where minimum "
-            "maximum reciprocal eq ne lt le gt ge logical_not"
-        ).split(),
-    ]
+POINTWISE = frozenset(ACTIVATIONS).union(
+    "add sub mul div neg abs exp log sqrt rsqrt pow erf sin cos where minimum maximum reciprocal".split(),
+    "eq ne lt le gt ge logical_not".split(),
 )
+
+# For each layer that oneDNN can run, the arguments that are its input, its weight and its bias.
+_LAYER_ARGUMENTS = {
+    "convolution": ("input", "weight", "bias"),
+    "addmm": ("mat1", "mat2", "self"),
+    "mm": ("self", "mat2", None),
+}
+_NO_POST_OP: tuple[Any, ...] = ("none", [], "")  # oneDNN's own fused activation: name, arguments and algorithm.
+
+
+@dataclass(frozen=True)
+class _Operands:
+    input_name: str
+    weight: torch.Tensor
+    bias: torch.Tensor | None
 
 
 def general(step: Step) -> NodeFunction:
-    first, *rest = step.nodes
-    if len(rest) == 1 and first.op in TAKES_ACTIVATION and rest[0].op in ACTIVATIONS and not step.compiled:
-        return _activated(compile_node(first), rest)
-    functions = [compile_node(node) for node in step.nodes]
+    first = step.nodes[0]
+    last = step.nodes[-1]
+    if len(step.nodes) == 1:
+        return compile_node(first)
+    if len(step.nodes) == 2 and op_key(first) in TAKES_ACTIVATION and op_key(last) in ACTIVATIONS and not step.compiled:
+        return _activated(compile_node(first), last)
+    leading = [(node.outputs[0], compile_node(node)) for node in step.nodes[:-1]]
+    run_last = compile_node(last)
 
     def run(values: Values) -> Any:
-        for node, function in zip(step.nodes[:-1], functions, strict=False):
-            values[node.outputs[0]] = function(values)[0]
-        return functions[-1](values)
+        for output, function in leading:
+            values[output] = function(values)[0]
+        return run_last(values)
 
-    return run if rest else functions[0]
+    return run
 
 
 def specialized(step: Step, constants: Values, shapes: Mapping[str, torch.Size]) -> NodeFunction | None:
     """A convolution or linear layer with its weights packed by oneDNN for these shapes; None for any other step."""
-    node, (x, weight, bias) = step.nodes[0], _operands(step.nodes[0], constants)
-    if weight is None or weight.dtype != torch.float32 or x not in shapes or not torch.backends.mkldnn.is_available():
+    node = step.nodes[0]
+    operands = _operands(node, constants)
+    if operands is None or operands.weight.dtype != torch.float32 or operands.input_name not in shapes:
         return None
-    onednn = torch.ops.mkldnn
-    if node.op == "convolution":
-        geometry = [node.argument(name) for name in ("padding", "stride", "dilation", "groups")]
-        if node.argument("transposed") or any(len(each) != 2 for each in geometry[:3]):
-            return None
-        packed = onednn._reorder_convolution_weight(weight, *geometry, list(shapes[x]))
-        return _activated(
-            lambda values: (
-                onednn._convolution_pointwise(
-                    values[x].contiguous(memory_format=torch.channels_last), packed, bias, *geometry, "none", [], ""
-                ),
-            ),
-            step.nodes[1:],
-        )
-    packed = onednn._reorder_linear_weight(weight.T.contiguous(), shapes[x][0])
-    return _activated(
-        lambda values: (onednn._linear_pointwise(values[x].contiguous(), packed, bias, "none", [], ""),), step.nodes[1:]
-    )
+    if not torch.backends.mkldnn.is_available():
+        return None
+    shape = shapes[operands.input_name]
+    if node.operator in kinds.CONVOLUTIONS:
+        layer = _packed_convolution(node, operands, shape)
+    else:
+        layer = _packed_linear(operands, shape)
+    if layer is not None and len(step.nodes) > 1:
+        return _activated(layer, step.nodes[1])
+    return layer
 
 
-def _operands(node: Node, constants: Values) -> tuple[str, torch.Tensor | None, torch.Tensor | None]:
-    names = {
-        "convolution": ("input", "weight", "bias"),
-        "addmm": ("mat1", "mat2", "self"),
-        "mm": ("self", "mat2", ""),
-    }.get(node.op)
-    if names is None or node.argument("alpha", 1) != 1 or node.argument("beta", 1) != 1:
-        return "", None, None
-    x, weight, bias = (value.name if isinstance(value := node.argument(name), Ref) else "" for name in names)
-    usable = weight in constants and (
-        not bias or (bias in constants and constants[bias].dim() == 1 and len(constants[bias]) > 1)
-    )
-    return (x, constants[weight], constants.get(bias)) if usable else ("", None, None)
+def _operands(node: Node, constants: Values) -> _Operands | None:
+    """None unless the node is a plain layer whose weight and bias are constants."""
+    arguments = _LAYER_ARGUMENTS.get(op_key(node))
+    if arguments is None or node.argument("alpha", 1) != 1 or node.argument("beta", 1) != 1:
+        return None
+    input_name, weight_name, bias_name = (_value_name(node, argument) for argument in arguments)
+    if input_name is None or weight_name not in constants:
+        return None
+    if bias_name is None:
+        return _Operands(input_name, constants[weight_name], None)
+    bias = constants.get(bias_name)
+    if bias is None or bias.dim() != 1 or len(bias) <= 1:  # It must need no broadcasting.
+        return None
+    return _Operands(input_name, constants[weight_name], bias)
 
 
-def _activated(producer: NodeFunction, activations: list[Node]) -> NodeFunction:
-    if not activations:
-        return producer
-    function, arguments = ACTIVATIONS[activations[0].op], dict(activations[0].arguments[1:])
-    return lambda values: (function(producer(values)[0], **arguments),)
+def _value_name(node: Node, argument: str | None) -> str | None:
+    value = node.argument(argument) if argument else None
+    return value.name if isinstance(value, Ref) else None
 
 
-class Compiler:
-    """Compiles chains of pointwise nodes with torch.compile. Chains that are alike share their code."""
+def _packed_convolution(node: Node, operands: _Operands, shape: torch.Size) -> NodeFunction | None:
+    window = [node.argument(name) for name in ("padding", "stride", "dilation")]
+    is_2d = all(len(each) == 2 for each in window)
+    if node.argument("transposed") or not is_2d:
+        return None
+    geometry = [*window, node.argument("groups")]
+    pack = torch.ops.mkldnn._reorder_convolution_weight
+    convolve = torch.ops.mkldnn._convolution_pointwise
+    weight = pack(operands.weight, *geometry, list(shape))
 
-    def __init__(self) -> None:
-        compiler = os.environ.get("CXX") or next(filter(shutil.which, ("g++", "clang++", "cl")), "g++")
-        if not shutil.which(compiler):
-            cause = f"the inductor fuser needs a C++ compiler, and {compiler} was not found"
-            raise ExecutionError("backend fused", cause, "Install one or set CXX, or lower with fuser=fold.")
-        self._compiled: dict[str, Callable[..., Any]] = {}
+    def run(values: Values) -> tuple[torch.Tensor]:
+        image = values[operands.input_name].contiguous(memory_format=torch.channels_last)
+        return (convolve(image, weight, operands.bias, *geometry, *_NO_POST_OP),)
 
-    def compile(self, step: Step, inputs: list[str], examples: list[Any], dynamic: bool) -> NodeFunction:
-        names = {name: f"v{number}" for number, name in enumerate([*inputs, *(node.outputs[0] for node in step.nodes)])}
-        nodes = [
-            replace(
-                node,
-                arguments=[
-                    (key, Ref(names[value.name]) if isinstance(value, Ref) else value) for key, value in node.arguments
-                ],
-                outputs=(names[node.outputs[0]],),
-            )
-            for node in step.nodes
-        ]
-        key = repr(
-            [
-                [(node.target, node.arguments) for node in nodes],
-                [(getattr(each, "shape", None), getattr(each, "dtype", None)) for each in examples],
-            ]
-        )
-        if key not in self._compiled:
-            from torch.fx.experimental.proxy_tensor import make_fx
+    return run
 
-            eager = general(replace(step, nodes=nodes))
-            traced = make_fx(
-                lambda *given: eager({f"v{number}": each for number, each in enumerate(given)})[0],
-                tracing_mode="symbolic",
-            )(*examples)
-            self._compiled[key] = torch.compile(traced, dynamic=dynamic)
-            self._compiled[key](*examples)
-        function = self._compiled[key]
-        return lambda values: (function(*[values[name] for name in inputs]),)
+
+def _packed_linear(operands: _Operands, shape: torch.Size) -> NodeFunction:
+    pack = torch.ops.mkldnn._reorder_linear_weight
+    linear = torch.ops.mkldnn._linear_pointwise
+    weight = pack(operands.weight.T.contiguous(), shape[0])
+    return lambda values: (linear(values[operands.input_name].contiguous(), weight, operands.bias, *_NO_POST_OP),)
+
+
+def _activated(producer: NodeFunction, activation: Node) -> NodeFunction:
+    activate = ACTIVATIONS[op_key(activation)]
+    arguments = dict(activation.arguments[1:])
+    return lambda values: (activate(producer(values)[0], **arguments),)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from etscope.backends.events import DelegateSite, EventReader, InnerValue, Kernel
+from etscope.backends.events import DelegateSite, EventReader, InnerValue, Kernel, StoredWeight
 from etscope.backends.lowbit.payload import read_plan
 
 
@@ -16,14 +16,11 @@ class LowbitEvents(EventReader):
         return kernels
 
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
-        return {
-            debug_id: replace(value, precision="quantized")
-            for debug_id, value in super().inner_values(site, ids).items()
-        }
+        values = super().inner_values(site, ids)
+        return {debug_id: replace(value, precision="quantized") for debug_id, value in values.items()}
 
-    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[tuple[int | None, str, int]]:
-        sizes = (
-            (layer, len(layer.weights.table) + len(layer.weights.codes) + len(layer.bias))
+    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
+        return [
+            StoredWeight(handle=layer.handle, key=f"{id(payload)}/{layer.id}", nbytes=layer.nbytes)
             for layer in read_plan(payload).layers
-        )
-        return [(layer.handle, f"{id(payload)}/{layer.id}", size) for layer, size in sizes]
+        ]

@@ -9,25 +9,30 @@ from etscope.backends.lowbit.packing import codes_of, table_of, unpack
 from etscope.backends.lowbit.payload import BITS, PackedWeights
 
 Multiply = Callable[[torch.Tensor], torch.Tensor]
-_BLOCK_ELEMENTS = 1 << 18
+
+_BLOCK_ELEMENTS = 1 << 18  # The portable kernel holds 1 MiB of unpacked weights at a time.
 _SIMD = frozenset(["AVX2", "AVX512", "NEON", "SVE256"])
+# What torch's low-bit kernels demand.
+_INT4_GROUP_SIZES = (32, 64, 128, 256)
+_INT4_OUTPUTS_MULTIPLE = 16
+_INT8_INPUTS_MULTIPLE = 16
+_INT4_MIDDLE_CODE = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class KernelEntry:
     name: str
     formats: frozenset[str]
     prepare: Callable[[PackedWeights], Multiply]
     features: frozenset[str] = frozenset()  # The CPU needs one of these; none if empty.
-    objection: Callable[[PackedWeights], str | None] = lambda _: None
+    objection: Callable[[PackedWeights], str | None] = lambda _: None  # Why it cannot run weights of this shape.
 
 
 def _portable(weights: PackedWeights) -> Multiply:
     """Unpacks a block of rows at a time, so the weights stay packed in memory."""
-    block = max(1, _BLOCK_ELEMENTS // weights.inputs)
-    return lambda x: torch.cat(
-        [x @ unpack(weights, slice(row, row + block)).T for row in range(0, weights.outputs, block)], 1
-    )
+    rows = max(1, _BLOCK_ELEMENTS // weights.inputs)
+    blocks = [slice(start, start + rows) for start in range(0, weights.outputs, rows)]
+    return lambda x: torch.cat([x @ unpack(weights, block).T for block in blocks], 1)
 
 
 def _dequantized(weights: PackedWeights) -> Multiply:
@@ -37,37 +42,47 @@ def _dequantized(weights: PackedWeights) -> Multiply:
 
 def _torch_int4(weights: PackedWeights) -> Multiply:
     """Torch computes `(code - 8) * step + middle`, and is fast only on bfloat16 inputs."""
-    packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(codes_of(weights).int().contiguous(), 1)
+    repack = torch.ops.aten._convert_weight_to_int4pack_for_cpu
+    multiply = torch.ops.aten._weight_int4pack_mm_for_cpu
+    packed = repack(codes_of(weights).int().contiguous(), 1)
     step, low = table_of(weights).unbind(2)
-    table = torch.stack([step, low + 8 * step], 2).transpose(0, 1).contiguous().bfloat16()
-    return lambda x: torch.ops.aten._weight_int4pack_mm_for_cpu(
-        x.bfloat16().contiguous(), packed, weights.group_size, table
-    ).float()
+    middle = low + _INT4_MIDDLE_CODE * step
+    table = torch.stack([step, middle], 2).transpose(0, 1).contiguous().bfloat16()
+    return lambda x: multiply(x.bfloat16().contiguous(), packed, weights.group_size, table).float()
 
 
 def _torch_int8(weights: PackedWeights) -> Multiply:
-    codes, steps = codes_of(weights).clone(), table_of(weights).flatten().bfloat16()  # The kernel needs aligned rows.
-    return lambda x: torch.ops.aten._weight_int8pack_mm(
-        x.to(torch.bfloat16, memory_format=torch.contiguous_format, copy=True), codes, steps
-    ).float()
+    """The kernel needs aligned rows, so the codes and each input are copied."""
+    multiply = torch.ops.aten._weight_int8pack_mm
+    codes = codes_of(weights).clone()
+    steps = table_of(weights).flatten().bfloat16()
+
+    def run(x: torch.Tensor) -> torch.Tensor:
+        aligned = x.to(torch.bfloat16, memory_format=torch.contiguous_format, copy=True)
+        return multiply(aligned, codes, steps).float()
+
+    return run
 
 
 def _int4_objection(weights: PackedWeights) -> str | None:
-    fits = weights.group_size in (32, 64, 128, 256) and weights.outputs % 16 == 0
-    return None if fits else "it needs groups of 32, 64, 128 or 256, and a multiple of 16 outputs"
+    if weights.group_size in _INT4_GROUP_SIZES and weights.outputs % _INT4_OUTPUTS_MULTIPLE == 0:
+        return None
+    return f"it needs groups of 32, 64, 128 or 256, and a multiple of {_INT4_OUTPUTS_MULTIPLE} outputs"
 
 
 def _int8_objection(weights: PackedWeights) -> str | None:
-    return (
-        None
-        if weights.inputs % 16 == 0 and weights.group_size == weights.inputs
-        else "it needs a multiple of 16 inputs"
-    )
+    if weights.inputs % _INT8_INPUTS_MULTIPLE == 0 and weights.group_size == weights.inputs:
+        return None
+    return f"it needs a multiple of {_INT8_INPUTS_MULTIPLE} inputs"
 
 
 KERNELS = (
-    KernelEntry("portable", frozenset(BITS), _portable),
-    KernelEntry("dequantized", frozenset(BITS), _dequantized),
-    KernelEntry("torch_int4", frozenset(["int4"]), _torch_int4, _SIMD, _int4_objection),
-    KernelEntry("torch_int8", frozenset(["int8"]), _torch_int8, _SIMD, _int8_objection),
+    KernelEntry(name="portable", formats=frozenset(BITS), prepare=_portable),
+    KernelEntry(name="dequantized", formats=frozenset(BITS), prepare=_dequantized),
+    KernelEntry(
+        name="torch_int4", formats=frozenset(["int4"]), prepare=_torch_int4, features=_SIMD, objection=_int4_objection
+    ),
+    KernelEntry(
+        name="torch_int8", formats=frozenset(["int8"]), prepare=_torch_int8, features=_SIMD, objection=_int8_objection
+    ),
 )

@@ -2,18 +2,21 @@
 
 import struct
 from dataclasses import dataclass
+from typing import Any
 
 from etscope.backends import container
 from etscope.errors import Damage
 
 BITS = {"lut1": 1, "lut2": 2, "lut3": 3, "lut4": 4, "int4": 4, "int8": 8}
 WEIGHTS_VERSION = 1
-_MAGIC, _WEIGHTS_MAGIC = b"ETLB", b"LBWT"
+_MAGIC = b"ETLB"
+_WEIGHTS_MAGIC = b"LBWT"
+_FLOAT32_BYTES = 4
 # Magic, version, format name, outputs, inputs, group size.
 _WEIGHTS_HEADER = struct.Struct("<4sI12sIII")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class PackedWeights:
     """`table` is float32 for each group of each row: every level (lut), the step and the lowest level (int4), or the
     step (int8). `codes` holds each row's levels in `BITS[format]` bits apiece, lowest bit first.
@@ -33,7 +36,7 @@ class PackedWeights:
         return b"".join([header, self.table, self.codes])
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Linear:
     id: str
     handle: int | None
@@ -43,8 +46,12 @@ class Linear:
     weights: PackedWeights
     bias: memoryview  # float32, or empty.
 
+    @property
+    def nbytes(self) -> int:
+        return len(self.weights.table) + len(self.weights.codes) + len(self.bias)
 
-@dataclass
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     inputs: list[str]
     outputs: list[str]
@@ -52,7 +59,7 @@ class Plan:
 
 
 def read_weights(data: memoryview) -> PackedWeights:
-    if len(data) < _WEIGHTS_HEADER.size or data[:4] != _WEIGHTS_MAGIC:
+    if len(data) < _WEIGHTS_HEADER.size or data[: len(_WEIGHTS_MAGIC)] != _WEIGHTS_MAGIC:
         raise Damage("its packed weights have no header")
     _, version, padded_name, outputs, inputs, group_size = _WEIGHTS_HEADER.unpack_from(data)
     name = padded_name.rstrip(b"\0").decode("ascii", "replace")
@@ -63,12 +70,27 @@ def read_weights(data: memoryview) -> PackedWeights:
         )
     if not outputs or not inputs or not group_size or inputs % group_size:
         raise Damage(f"groups of {group_size} do not divide a {outputs} by {inputs} matrix")
-    table_end = _WEIGHTS_HEADER.size + 4 * outputs * (inputs // group_size) * {"int4": 2, "int8": 1}.get(
-        name, 1 << BITS[name]
-    )
-    if len(data) != table_end + outputs * -(-inputs * BITS[name] // 8):
+    groups = outputs * (inputs // group_size)
+    table_end = _WEIGHTS_HEADER.size + groups * _entries_per_group(name) * _FLOAT32_BYTES
+    bytes_per_row = (inputs * BITS[name] + 7) // 8
+    if len(data) != table_end + outputs * bytes_per_row:
         raise Damage("its packed weights are not the size that their header gives")
-    return PackedWeights(name, outputs, inputs, group_size, data[_WEIGHTS_HEADER.size : table_end], data[table_end:])
+    return PackedWeights(
+        format=name,
+        outputs=outputs,
+        inputs=inputs,
+        group_size=group_size,
+        table=data[_WEIGHTS_HEADER.size : table_end],
+        codes=data[table_end:],
+    )
+
+
+def _entries_per_group(format: str) -> int:
+    if format == "int8":
+        return 1
+    if format == "int4":
+        return 2
+    return 1 << BITS[format]
 
 
 def write_plan(plan: Plan) -> bytes:
@@ -83,22 +105,26 @@ def read_plan(payload: memoryview) -> Plan:
     """Raises Damage."""
     description, blobs = container.unpack(_MAGIC, payload)
     try:
-        layers = [
-            Linear(
-                str(name),
-                None if handle is None else int(handle),
-                str(source),
-                str(target),
-                int(rows),
-                read_weights(weights),
-                bias,
-            )
-            for (name, handle, source, target, rows), weights, bias in zip(
-                description["layers"], blobs[::2], blobs[1::2], strict=True
-            )
-        ]
-        return Plan(list(map(str, description["inputs"])), list(map(str, description["outputs"])), layers)
+        stored_layers = zip(description["layers"], blobs[::2], blobs[1::2], strict=True)
+        return Plan(
+            inputs=[str(name) for name in description["inputs"]],
+            outputs=[str(name) for name in description["outputs"]],
+            layers=[_read_layer(fields, weights, bias) for fields, weights, bias in stored_layers],
+        )
     except Damage:
         raise
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise Damage(f"its plan is not valid ({error})") from None
+
+
+def _read_layer(fields: list[Any], weights: memoryview, bias: memoryview) -> Linear:
+    name, handle, input_name, output_name, rows = fields
+    return Linear(
+        id=str(name),
+        handle=None if handle is None else int(handle),
+        input=str(input_name),
+        output=str(output_name),
+        rows=int(rows),
+        weights=read_weights(weights),
+        bias=bias,
+    )

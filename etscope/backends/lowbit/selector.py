@@ -1,5 +1,6 @@
 """Choose a kernel for a layer: of those that suit its format, its shape and this CPU, the one that times fastest."""
 
+import logging
 import platform
 import statistics
 import time
@@ -11,8 +12,15 @@ import torch
 from etscope.backends.lowbit.kernels import KERNELS, KernelEntry, Multiply
 from etscope.backends.lowbit.payload import PackedWeights
 
-_ROUNDS, _HOPELESS = 15, 3.0
+AUTO = "auto"  # The value of the `kernel` option that forces none.
+
+# The race happens while a method loads, so all of these keep it short.
+_ROUNDS = 15
+_ROUNDS_FOR_ALL = 3  # A kernel's first calls may be slow, so none drops out before it has had these.
+_HOPELESS_RATIO = 3.0  # A kernel whose best time is this many times the leader's drops out.
 _MAX_TRIAL_ROWS = 256
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -21,48 +29,65 @@ class Choice:
     reason: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Trial:
+    """All that a race's result depends on."""
+
+    format: str
+    group_size: int
+    outputs: int
+    inputs: int
+    rows: int
+    threads: int
+
+
 def cpu_features() -> frozenset[str]:
-    arm = platform.machine().lower() in ("arm64", "aarch64")
-    return frozenset([torch.backends.cpu.get_cpu_capability(), *(["NEON"] if arm else [])])
+    features = {torch.backends.cpu.get_cpu_capability()}
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        features.add("NEON")
+    return frozenset(features)
 
 
 class Selector:
+    """Remembers its choices, so layers of one shape are timed once. `clock` returns seconds."""
+
     def __init__(
         self,
         features: frozenset[str],
         kernels: Sequence[KernelEntry] = KERNELS,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self._features, self._kernels, self._clock = features, kernels, clock
-        self._choices: dict[tuple[str, int, int, int, int, int], Choice] = {}
+        self._features = features
+        self._kernels = kernels
+        self._clock = clock
+        self._choices: dict[_Trial, Choice] = {}
 
-    def choose(self, weights: PackedWeights, rows: int, forced: str = "auto") -> Choice:
+    def choose(self, weights: PackedWeights, rows: int, forced: str = AUTO) -> Choice:
         """Raises ValueError if no kernel, or not the forced one, can run these weights."""
+        candidates = self._candidates(weights, forced)
+        if forced != AUTO:
+            return Choice(candidates[0], "forced by the `kernel` option")
+        trial = _Trial(
+            format=weights.format,
+            group_size=weights.group_size,
+            outputs=weights.outputs,
+            inputs=weights.inputs,
+            rows=max(1, min(rows, _MAX_TRIAL_ROWS)),
+            threads=torch.get_num_threads(),
+        )
+        if trial not in self._choices:
+            self._choices[trial] = self._fastest(candidates, weights, trial.rows)
+        return self._choices[trial]
+
+    def _candidates(self, weights: PackedWeights, forced: str) -> list[KernelEntry]:
         objections = {kernel: self._objection(kernel, weights) for kernel in self._kernels}
-        usable = [kernel for kernel, objection in objections.items() if objection is None]
-        wanted = [kernel for kernel in usable if forced in ("auto", kernel.name)]
-        if not wanted:
-            why = "; ".join(
-                f"{kernel.name}: {objection}"
-                for kernel, objection in objections.items()
-                if forced in ("auto", kernel.name)
-            )
-            raise ValueError(
-                f"cannot run {weights.format} weights ({why}); kernels that can: "
-                f"{', '.join(each.name for each in usable) or 'none'}"
-            )
-        if forced != "auto":
-            return Choice(wanted[0], "forced by the `kernel` option")
-        rows = max(1, min(rows, _MAX_TRIAL_ROWS))
-        key = weights.format, weights.group_size, weights.outputs, weights.inputs, rows, torch.get_num_threads()
-        if key not in self._choices:
-            times = self._race({kernel: kernel.prepare(weights) for kernel in usable}, torch.ones(rows, weights.inputs))
-            ranked = sorted(times, key=times.__getitem__)
-            table = ", ".join(f"{kernel.name} {times[kernel] * 1e6:.0f} us" for kernel in ranked)
-            self._choices[key] = Choice(
-                ranked[0], f"fastest for {weights.format} at {rows}x{weights.inputs}x{weights.outputs}: {table}"
-            )
-        return self._choices[key]
+        wanted = [kernel for kernel in self._kernels if forced in (AUTO, kernel.name)]
+        candidates = [kernel for kernel in wanted if objections[kernel] is None]
+        if not candidates:
+            why = "; ".join(f"{kernel.name}: {objections[kernel]}" for kernel in wanted)
+            able = ", ".join(kernel.name for kernel in self._kernels if objections[kernel] is None)
+            raise ValueError(f"cannot run {weights.format} weights ({why}); kernels that can: {able or 'none'}")
+        return candidates
 
     def _objection(self, kernel: KernelEntry, weights: PackedWeights) -> str | None:
         if weights.format not in kernel.formats:
@@ -71,18 +96,26 @@ class Selector:
             return f"it needs a CPU with one of {', '.join(sorted(kernel.features))}"
         return kernel.objection(weights)
 
+    def _fastest(self, kernels: list[KernelEntry], weights: PackedWeights, rows: int) -> Choice:
+        functions = {kernel: kernel.prepare(weights) for kernel in kernels}
+        seconds = self._race(functions, torch.ones(rows, weights.inputs))
+        ranked = sorted(kernels, key=lambda kernel: seconds[kernel])
+        times = ", ".join(f"{kernel.name} {seconds[kernel] * 1e6:.0f} us" for kernel in ranked)
+        reason = f"fastest for {weights.format} at {rows}x{weights.inputs}x{weights.outputs}: {times}"
+        _log.debug("Chose %s, the %s", ranked[0].name, reason)
+        return Choice(ranked[0], reason)
+
     def _race(self, functions: dict[KernelEntry, Multiply], x: torch.Tensor) -> dict[KernelEntry, float]:
-        """Kernels take turns, so that a busy moment costs them all alike. One far behind drops out."""
+        """Each kernel's median time. They take turns, so that a busy moment costs them all alike."""
         samples: dict[KernelEntry, list[float]] = {kernel: [] for kernel in functions}
-        for turn in range(_ROUNDS):
-            for kernel, function in functions.items():
+        running = list(functions)
+        for rounds_done in range(1, _ROUNDS + 1):
+            for kernel in running:
+                multiply = functions[kernel]
                 start = self._clock()
-                function(x)
+                multiply(x)
                 samples[kernel].append(self._clock() - start)
-            best = min(min(each) for each in samples.values())
-            functions = {
-                kernel: function
-                for kernel, function in functions.items()
-                if turn < 2 or min(samples[kernel]) <= _HOPELESS * best
-            }
-        return {kernel: statistics.median(each) for kernel, each in samples.items()}
+            if rounds_done >= _ROUNDS_FOR_ALL:
+                best = min(min(times) for times in samples.values())
+                running = [kernel for kernel in running if min(samples[kernel]) <= _HOPELESS_RATIO * best]
+        return {kernel: statistics.median(times) for kernel, times in samples.items()}

@@ -40,16 +40,20 @@ class QnnEvents(EventReader):
             elif total is not None and kernels[total].unit == kernel.unit:
                 children[total].append(index)
             kernels.append(kernel)
-        for parent, nodes in children.items():
-            # What is left of a total is a row like its nodes, unless they ran side by side and add up to more.
-            if sum(site.events[index].end for index in nodes) <= site.events[parent].end:
-                kernels[parent].role = None
-                for index in nodes:
-                    kernels[index].parent = parent
-        in_cycles = [kernel for kernel in kernels if kernel.unit == "cycles"]
-        if len(in_cycles) == 1:
-            in_cycles[0].role = None
+        _settle_totals(site, kernels, children)
         return kernels
+
+
+def _settle_totals(site: DelegateSite, kernels: list[Kernel], children: dict[int, list[int]]) -> None:
+    for parent, nodes in children.items():
+        # What is left of a total is a row like its nodes, unless they ran side by side and add up to more.
+        if sum(site.events[index].end for index in nodes) <= site.events[parent].end:
+            kernels[parent].role = None
+            for index in nodes:
+                kernels[index].parent = parent
+    in_cycles = [kernel for kernel in kernels if kernel.unit == "cycles"]
+    if len(in_cycles) == 1:
+        in_cycles[0].role = None
 
 
 def _nodes_by_name(names: list[str], graph: GraphIndex, handles: tuple[int, ...]) -> dict[str, Node]:

@@ -4,7 +4,7 @@ This is Needleman-Wunsch, run from both ends so that every best alignment is kno
 gets all of its candidates, and the caller links it only if they name one layer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,17 +12,27 @@ import numpy as np
 
 from etscope.backends.xnnpack.vocabulary import ADDED_ROLES, HEAVY, KNOWN_FAMILIES
 
-MAX_CELLS = 40_000_000
-_IMPOSSIBLE = 1 << 20
-# What each departure from the expected costs. Only their order matters.
-_DROP_OPTIONAL, _DROP_LIGHT, _DROP_HEAVY = 0, 4, 12
-_ADD_USUAL, _ADD_OTHER, _ADD_HEAVY = 2, 5, 12
-_UNKNOWN_NAME = 3
+MAX_CELLS = 40_000_000  # Steps times kernels. The two tables of int32 then take 320 MB.
+_CACHED_ALIGNMENTS = 256  # Repeated blocks of a model give the same problem.
+
+# What each departure from the expected costs: the rarer it is in XNNPACK, the more.
+_DROP_OPTIONAL_STEP = 0
+_ADD_LAYOUT_OR_CONVERSION = 2  # XNNPACK inserts these on its own account.
+_MATCH_UNKNOWN_NAME = 3  # Less than dropping the step and adding the kernel.
+_DROP_LIGHT_STEP = 4
+_ADD_LIGHT_KERNEL = 5
+_DROP_HEAVY_STEP = 12  # XNNPACK neither drops nor adds a kernel with weights.
+_ADD_HEAVY_KERNEL = 12
+_MISMATCH = 1 << 20  # Never chosen, and still far from overflowing int32.
+
+Choices = frozenset[int | None]  # The steps that a kernel may stand for; None means no step.
 
 
 @dataclass(frozen=True)
 class Step:
-    families: frozenset[str]
+    """A kernel that is expected."""
+
+    families: frozenset[str]  # Those that it can run as; empty if unknown.
     optional: bool = False  # XNNPACK often leaves it out.
 
     @property
@@ -30,49 +40,70 @@ class Step:
         return not self.optional and not self.families.isdisjoint(HEAVY)
 
 
-@lru_cache(maxsize=256)  # Repeated blocks of a model give the same problem.
-def align(steps: tuple[Step, ...], kernels: tuple[str, ...]) -> tuple[frozenset[int | None], ...]:
-    """For each kernel family, the steps that it stands for in the best alignments; None means no step."""
-    if len(steps) == len(kernels) and all(k in step.families for step, k in zip(steps, kernels, strict=True)):
+@lru_cache(maxsize=_CACHED_ALIGNMENTS)
+def align(steps: tuple[Step, ...], kernels: tuple[str, ...]) -> tuple[Choices, ...]:
+    """For each kernel family, what it stands for in the best alignments; nothing if the problem is too large."""
+    if _ran_as_expected(steps, kernels):
         return tuple(frozenset([index]) for index in range(len(steps)))
     if len(steps) * len(kernels) > MAX_CELLS:
         return tuple(frozenset() for _ in kernels)
     drop = np.array([_drop_cost(step) for step in steps], np.int32)
     match = {kernel: np.array([_match_cost(step, kernel) for step in steps], np.int32) for kernel in set(kernels)}
-    before = _costs([match[kernel] for kernel in kernels], kernels, drop)
-    after = _costs([match[kernel][::-1] for kernel in reversed(kernels)], kernels[::-1], drop[::-1])[::-1, ::-1]
-    best, choices = before[-1, -1], []
+    before = _prefix_costs(kernels, match, drop)
+    after = _suffix_costs(kernels, match, drop)
+    best = before[-1, -1]
+    choices = []
     for row, kernel in enumerate(kernels):
-        matched = np.flatnonzero(before[row, :-1] + match[kernel] + after[row + 1, 1:] == best).tolist()
-        added = (before[row] + after[row + 1]).min() + _add_cost(kernel) == best
-        choices.append(frozenset([*matched, None] if added else matched))
+        cost_by_step = before[row, :-1] + match[kernel] + after[row + 1, 1:]
+        cost_as_added = (before[row] + after[row + 1]).min() + _add_cost(kernel)
+        candidates: list[int | None] = [int(step) for step in np.flatnonzero(cost_by_step == best)]
+        if cost_as_added == best:
+            candidates.append(None)
+        choices.append(frozenset(candidates))
     return tuple(choices)
 
 
-def _costs(matches: Sequence[np.ndarray], kernels: Sequence[str], drop: np.ndarray) -> np.ndarray:
+def _ran_as_expected(steps: Sequence[Step], kernels: Sequence[str]) -> bool:
+    if len(steps) != len(kernels):
+        return False
+    return all(kernel in step.families for step, kernel in zip(steps, kernels, strict=True))
+
+
+def _prefix_costs(kernels: Sequence[str], match: Mapping[str, np.ndarray], drop: np.ndarray) -> np.ndarray:
     """`[i, j]` is the least cost of aligning the first i kernels with the first j steps."""
     dropped = np.concatenate([[0], np.cumsum(drop)]).astype(np.int32)
     table = np.empty((len(kernels) + 1, len(dropped)), np.int32)
     table[0] = dropped
     for row, kernel in enumerate(kernels):
         costs = table[row] + _add_cost(kernel)
-        np.minimum(costs[1:], table[row, :-1] + matches[row], out=costs[1:])
+        np.minimum(costs[1:], table[row, :-1] + match[kernel], out=costs[1:])
+        # A cell can also be reached from any to its left, by dropping the steps between: a running minimum.
         table[row + 1] = np.minimum.accumulate(costs - dropped) + dropped
     return table
 
 
+def _suffix_costs(kernels: Sequence[str], match: Mapping[str, np.ndarray], drop: np.ndarray) -> np.ndarray:
+    """`[i, j]` is the least cost of aligning the kernels from i on with the steps from j on."""
+    reversed_match = {kernel: costs[::-1] for kernel, costs in match.items()}
+    return np.flip(_prefix_costs(kernels[::-1], reversed_match, drop[::-1]))
+
+
 def _drop_cost(step: Step) -> int:
-    return _DROP_OPTIONAL if step.optional else _DROP_HEAVY if step.is_heavy else _DROP_LIGHT
+    if step.optional:
+        return _DROP_OPTIONAL_STEP
+    return _DROP_HEAVY_STEP if step.is_heavy else _DROP_LIGHT_STEP
 
 
 def _add_cost(kernel: str) -> int:
-    return _ADD_USUAL if kernel in ADDED_ROLES else _ADD_HEAVY if kernel in HEAVY else _ADD_OTHER
+    if kernel in ADDED_ROLES:
+        return _ADD_LAYOUT_OR_CONVERSION
+    return _ADD_HEAVY_KERNEL if kernel in HEAVY else _ADD_LIGHT_KERNEL
 
 
 def _match_cost(step: Step, kernel: str) -> int:
     if kernel in step.families:
         return 0
     if kernel in KNOWN_FAMILIES and step.families:
-        return _IMPOSSIBLE
+        return _MISMATCH
     # A name never met may stand for a step that had to run, but is no evidence that an optional one did.
-    return _ADD_OTHER if step.optional else _UNKNOWN_NAME
+    return _ADD_LIGHT_KERNEL if step.optional else _MATCH_UNKNOWN_NAME

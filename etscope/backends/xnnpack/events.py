@@ -3,27 +3,43 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from etscope.backends.events import DelegateSite, EventReader, InnerValue, Kernel, Unexplained
-from etscope.backends.xnnpack.alignment import align
-from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, graph_node, node_kernels
+from etscope.backends.events import (
+    DelegateSite,
+    EventReader,
+    InnerValue,
+    Kernel,
+    LoggedEvent,
+    StoredWeight,
+    Unexplained,
+)
+from etscope.backends.xnnpack.alignment import Choices, align
+from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, node_kernels
 from etscope.backends.xnnpack.inner_values import inner_values
-from etscope.backends.xnnpack.payload import PayloadNode, read_payload
+from etscope.backends.xnnpack.origins import graph_node
+from etscope.backends.xnnpack.payload import Payload, read_payload
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
     FAMILIES_OF_OP,
     HEAVY,
     KNOWN_FAMILIES,
     LOOKUP_TABLE,
+    families_of,
     family,
     is_quantized,
     looks_like_kernel,
     parse_node_event,
 )
+from etscope.etrecord.layers import GraphIndex
 
 _PARTLY_TAKEN = {
     "mean": "over the last two dimensions of an image with keepdim=True; use adaptive_avg_pool2d or avg_pool2d",
     "pow": "with the integer exponent 2; multiply instead (x * x * x), or use nn.GELU if this is part of one",
 }
+# Kernels that XNNPACK's own rewrites can make, so that one with no step is no sign of a wrong file.
+_UNSURPRISING = frozenset([*ADDED_ROLES, "copy", "staticreshape", LOOKUP_TABLE])
+_MAX_SURPRISING_SHARE = 0.25  # Beyond this share of the kernels, the trace is taken to be another model's.
+_HANDLE_DIGITS = 9  # Metadata comes from a file, and may be of any length.
+_SHARED_FIELDS = ("op", "layer", "nodes", "role", "inputs", "outputs", "channels_last")
 
 
 class XnnpackEvents(EventReader):
@@ -33,30 +49,14 @@ class XnnpackEvents(EventReader):
     def explain(self, site: DelegateSite) -> list[Kernel]:
         if all(parse_node_event(event.name) for event in site.events):
             return _from_reference_runtime(site)
-        families = tuple(family(event.name) for event in site.events)
         if site.payload is not None:
-            expected = from_payload(read_payload(site.payload), site)
-        elif site.graph is not None and site.handles:
-            expected = from_graph(site.graph, site)
-        else:
-            return [Kernel(event.name) for event in site.events]
-        choices = align(tuple(each.step for each in expected), families)
-        if families and all(choices):
-            _require_plausible(expected, families, choices)
-        ran = {next(iter(choice)) for choice in choices if len(choice) == 1}
-        kernels = []
-        for event, kind, choice in zip(site.events, families, choices, strict=True):
-            stored = {expected[index].quantized if index is not None else None for index in choice}
-            if kind in HEAVY and stored == {not is_quantized(event.name)} and looks_like_kernel(event.name):
-                raise Unexplained(
-                    f"{event.name} ran where the weights are {'quantized' if True in stored else 'float'}"
-                )
-            kernel = _agreed([_as_run(expected, index, ran) if index is not None else _added(kind) for index in choice])
-            if site.payload is None and kernel.op is None and kernel.nodes and site.graph:
-                siblings = site.graph.by_handle.get(kernel.nodes[0].handle or 0, [])
-                kernel.op = next((node.op for node in siblings if kind in FAMILIES_OF_OP.get(node.op, ())), None)
-            kernels.append(replace(kernel, name=event.name))
-        return kernels
+            return _aligned(site, from_payload(read_payload(site.payload), site))
+        if site.graph is not None and site.handles:
+            kernels = _aligned(site, from_graph(site.graph, site))
+            for kernel in kernels:
+                kernel.op = kernel.op or _op_by_family(kernel, site.graph)
+            return kernels
+        return [Kernel(event.name) for event in site.events]
 
     def fallback_advice(self, op: str) -> str:
         if op in _PARTLY_TAKEN:
@@ -75,74 +75,126 @@ class XnnpackEvents(EventReader):
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
         return inner_values(read_payload(site.payload), site) if site.payload is not None else {}
 
-    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[tuple[int | None, str, int]]:
-        graph, found = read_payload(payload), []
+    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
+        graph = read_payload(payload)
+        found = []
         for node in graph.nodes:
-            for value in (graph.values[index] for index in node.inputs):
-                for index in filter(None, (value.constant, value.quantization.get("scale_constant"))):
-                    data, stored = graph.constant(index, named_data), graph.constants[index]
+            for value in (graph.values[each] for each in node.inputs):
+                for index in value.constants:
+                    data = graph.constant(index, named_data)
+                    stored = graph.constants[index]
                     key = stored if isinstance(stored, str) else f"{id(payload)}/{index}"
-                    found.append((node.handle, key, value.type.nbytes if data is None else len(data)))
+                    nbytes = value.type.nbytes if data is None else len(data)
+                    found.append(StoredWeight(handle=node.handle, key=key, nbytes=nbytes))
         return found
 
 
 def _from_reference_runtime(site: DelegateSite) -> list[Kernel]:
     """Each event names its node, and carries the node's debug handle."""
-    payload = read_payload(site.payload) if site.payload is not None else None
-    known, kernels = node_kernels(payload, site) if payload else [], []
+    if site.payload is None:
+        return [_by_handle(event, site.graph) for event in site.events]
+    payload = read_payload(site.payload)
+    by_position = node_kernels(payload, site)
+    kernels = []
     for event in site.events:
-        kind, index = parse_node_event(event.name) or ("", 0)
-        if payload and [node.kind for node in payload.nodes[index : index + 1]] != [kind]:
-            raise Unexplained(f"the payload has no {event.name}")
-        kernel = replace(known[index], name=event.name) if payload else Kernel(event.name)
-        if not payload and site.graph and event.metadata[:9].isdigit() and kind != "Convert":
-            origin = graph_node(PayloadNode(kind, (), (), int(event.metadata[:9]), None, {}), site.graph)
-            kernel = Kernel(event.name, origin.op, site.graph.layer(origin), (origin,)) if origin else kernel
-        elif site.graph and kernel.nodes:
-            kernel.layer = site.graph.layer(kernel.nodes[0])
+        kernel = replace(by_position[_position_in(payload, event)], name=event.name)
+        if site.graph and kernel.nodes:
+            kernel.layer = site.graph.layer(kernel.nodes[0])  # No longer inferred, since nothing was aligned.
         kernels.append(kernel)
     return kernels
 
 
+def _position_in(payload: Payload, event: LoggedEvent) -> int:
+    named = parse_node_event(event.name)
+    if named is None or named.position >= len(payload.nodes) or payload.nodes[named.position].kind != named.kind:
+        raise Unexplained(f"the payload has no {event.name}")
+    return named.position
+
+
+def _by_handle(event: LoggedEvent, graph: GraphIndex | None) -> Kernel:
+    named = parse_node_event(event.name)
+    digits = event.metadata[:_HANDLE_DIGITS]
+    if graph is None or named is None or named.kind == "Convert" or not digits.isdigit():
+        return Kernel(event.name)
+    origin = graph_node(graph, named.kind, int(digits))
+    if origin is None:
+        return Kernel(event.name)
+    return Kernel(name=event.name, op=origin.op, layer=graph.layer(origin), nodes=(origin,))
+
+
+def _aligned(site: DelegateSite, expected: list[Expected]) -> list[Kernel]:
+    families = tuple(family(event.name) for event in site.events)
+    all_choices = align(tuple(each.step for each in expected), families)
+    if families and all(all_choices):
+        _require_heavy_count(expected, families)
+        _require_few_surprises(families, all_choices)
+    certainly_ran = {index for choices in all_choices if len(choices) == 1 for index in choices}
+    kernels = []
+    for event, kind, choices in zip(site.events, families, all_choices, strict=True):
+        if kind in HEAVY:
+            _require_same_number_format(event.name, expected, choices)
+        candidates = [_added(kind) if index is None else _as_run(expected, index, certainly_ran) for index in choices]
+        kernels.append(replace(_agreed(candidates), name=event.name))
+    return kernels
+
+
+def _op_by_family(kernel: Kernel, graph: GraphIndex) -> str | None:
+    """Where a handle covers several ops, the kernel's name can still tell which of them it is."""
+    if not kernel.nodes:
+        return None
+    siblings = graph.by_handle.get(kernel.nodes[0].handle or 0, [])
+    kind = family(kernel.name)
+    return next((node.op for node in siblings if kind in families_of(node)), None)
+
+
 def _added(kind: str) -> Kernel:
-    return Kernel("", role=ADDED_ROLES.get(kind))
+    return Kernel(name="", role=ADDED_ROLES.get(kind))
 
 
-def _as_run(expected: list[Expected], index: int, ran: set[int | None]) -> Kernel:
+def _as_run(expected: list[Expected], index: int, certainly_ran: set[int | None]) -> Kernel:
     """The step's kernel, less an activation that ran as a kernel of its own."""
     kernel = expected[index].kernel
-    if index + 1 in ran and expected[index + 1].splits_off:
-        return replace(
-            kernel, nodes=tuple(node for node in kernel.nodes if node not in expected[index + 1].kernel.nodes)
-        )
-    return replace(kernel)
+    following = index + 1
+    if following not in certainly_ran or not expected[following].splits_off:
+        return kernel
+    split_off = expected[following].kernel.nodes
+    return replace(kernel, nodes=tuple(node for node in kernel.nodes if node not in split_off))
 
 
 def _agreed(candidates: list[Kernel]) -> Kernel:
     """Only what all the candidates share: a wrong layer is worse than none."""
     if len(candidates) == 1:
         return candidates[0]
-    kernel = Kernel("")
-    for field in ("op", "layer", "nodes", "role", "inputs", "outputs", "channels_last"):
-        if len({getattr(each, field) for each in candidates}) == 1:
-            setattr(kernel, field, getattr(candidates[0], field))
+    kernel = Kernel(name="")
+    for field in _SHARED_FIELDS:
+        values = {getattr(each, field) for each in candidates}
+        if len(values) == 1:
+            setattr(kernel, field, values.pop())
     return kernel
 
 
-def _require_plausible(
-    expected: list[Expected], families: tuple[str, ...], choices: Sequence[frozenset[int | None]]
-) -> None:
+def _require_same_number_format(kernel_name: str, expected: list[Expected], choices: Choices) -> None:
+    if not looks_like_kernel(kernel_name):
+        return
+    ran_quantized = is_quantized(kernel_name)
+    stored_quantized = {None if index is None else expected[index].quantized for index in choices}
+    if stored_quantized == {not ran_quantized}:
+        raise Unexplained(f"{kernel_name} ran where the weights are {'float' if ran_quantized else 'quantized'}")
+
+
+def _require_heavy_count(expected: list[Expected], families: tuple[str, ...]) -> None:
+    """A kernel or a step of an unknown kind may be a heavy one."""
+    steps = [each.step for each in expected]
     ran = sum(kind in HEAVY for kind in families)
-    strangers = sum(kind not in KNOWN_FAMILIES for kind in families)
-    needed = sum(each.step.is_heavy for each in expected)
-    possible = sum(not each.step.families.isdisjoint(HEAVY) or not each.step.families for each in expected)
-    if not needed - strangers <= ran <= possible:
+    unknown_kernels = sum(kind not in KNOWN_FAMILIES for kind in families)
+    needed = sum(step.is_heavy for step in steps)
+    possible = sum(not step.families or not step.families.isdisjoint(HEAVY) for step in steps)
+    if not needed - unknown_kernels <= ran <= possible:
         raise Unexplained(f"XNNPACK ran {ran} convolution and matrix kernels where {needed} were expected")
-    foreign = [
-        kind for kind, choice in zip(families, choices, strict=True) if choice == {None} and kind in KNOWN_FAMILIES
-    ]
-    foreign = [
-        kind for kind in foreign if kind not in ADDED_ROLES and kind not in ("copy", "staticreshape", LOOKUP_TABLE)
-    ]
-    if not HEAVY.isdisjoint(foreign) or len(foreign) > 0.25 * len(families):
-        raise Unexplained(f"XNNPACK ran kernels that were not expected there ({', '.join(sorted(set(foreign)))})")
+
+
+def _require_few_surprises(families: tuple[str, ...], all_choices: Sequence[Choices]) -> None:
+    without_step = [kind for kind, choices in zip(families, all_choices, strict=True) if choices == {None}]
+    surprises = [kind for kind in without_step if kind in KNOWN_FAMILIES and kind not in _UNSURPRISING]
+    if not HEAVY.isdisjoint(surprises) or len(surprises) > _MAX_SURPRISING_SHARE * len(families):
+        raise Unexplained(f"XNNPACK ran kernels that were not expected there ({', '.join(sorted(set(surprises)))})")

@@ -7,35 +7,36 @@ from etscope.flatbuffer.layout import Bytes, Layout, Union, Vector
 # Magic, header length, start and size of the FlatBuffer, start and size of the constants.
 HEADER = struct.Struct("<4x4sHIIIQ")
 
-DTYPES = dict(
-    enumerate("fp32 fp16 qint8 quint8 qint32 qcint8 qcint32 qcint4 qdint8 qbint4 qpint8 int32 pfp32 bf16".split(), 1)
-)
+_DTYPE_NAMES = "fp32 fp16 qint8 quint8 qint32 qcint8 qcint32 qcint4 qdint8 qbint4 qpint8 int32 pfp32 bf16"
+DTYPES = dict(enumerate(_DTYPE_NAMES.split(), start=1))
 
 
 def _words(names: str) -> dict[str, str]:
+    """Fields of 32 unsigned bits, in this order."""
     return dict.fromkeys(names.split(), "u32")
 
 
 _PADDING = "pad_top pad_right pad_bottom pad_left"
 _WINDOW = f"{_PADDING} kernel_h kernel_w stride_h stride_w dilation_h dilation_w"
-_THROUGH = _words("in_x out flags")
-_UNARY = Layout(**_THROUGH)
+_ONE_IN_ONE_OUT = _words("in_x out flags")
+_UNARY = Layout(**_ONE_IN_ONE_OUT)
 _BINARY = Layout(**_words("in_a in_b out flags"))
-_POOL = Layout(**_words(_WINDOW), **_THROUGH)
+_POOL = Layout(**_words(_WINDOW), **_ONE_IN_ONE_OUT)
 _CONV = Layout(**_words(f"{_WINDOW} group_in group_out groups adjust_h adjust_w in_x in_weight in_bias out flags"))
 _CAT = Layout(**_words("axis in_1 in_2 in_3 in_4 out flags in_5"))
 
+# A member's position is its number in the format.
 _NODE = Union(
     Add=_BINARY,
     FullyConnected=Layout(**_words("in_x in_weight in_bias out flags")),
     Softmax=_UNARY,
     Sigmoid=_UNARY,
-    StaticTranspose=Layout(rank="u32", order=Vector("u32"), **_THROUGH),
+    StaticTranspose=Layout(rank="u32", order=Vector("u32"), **_ONE_IN_ONE_OUT),
     Clamp=_UNARY,
     Conv2d=_CONV,
     Div=_BINARY,
-    StaticResizeBilinear2D=Layout(**_words("height width"), **_THROUGH),
-    StaticConstantPad=Layout(before=Vector("u32"), after=Vector("u32"), fill="f32", **_THROUGH),
+    StaticResizeBilinear2D=Layout(**_words("height width"), **_ONE_IN_ONE_OUT),
+    StaticConstantPad=Layout(before=Vector("u32"), after=Vector("u32"), fill="f32", **_ONE_IN_ONE_OUT),
     AvgPooling2d=_POOL,
     Minimum=_BINARY,
     DepthwiseConv2d=_CONV,
@@ -45,22 +46,22 @@ _NODE = Union(
     Floor=_UNARY,
     Convert=_UNARY,
     GlobalAvgPooling2d=_UNARY,
-    StaticReshape=Layout(rank="u32", shape=Vector("u32"), **_THROUGH),
+    StaticReshape=Layout(rank="u32", shape=Vector("u32"), **_ONE_IN_ONE_OUT),
     ArgMaxPooling2d=Layout(**_words(f"{_PADDING} kernel_h kernel_w in_x out out_index flags")),
     SquareRoot=_UNARY,
     Ceiling=_UNARY,
     Hardswish=_UNARY,
-    LeakyReLU=Layout(slope="f32", **_THROUGH),
+    LeakyReLU=Layout(slope="f32", **_ONE_IN_ONE_OUT),
     Maximum=_BINARY,
     Negate=_UNARY,
     Square=_UNARY,
-    ELU=Layout(alpha="f32", **_THROUGH),
+    ELU=Layout(alpha="f32", **_ONE_IN_ONE_OUT),
     Abs=_UNARY,
     PReLU=_BINARY,
     Concatenate2=_CAT,
     Concatenate3=_CAT,
     Concatenate4=_CAT,
-    StaticSlice=Layout(rank="u32", offsets=Vector("u32"), sizes=Vector("u32"), **_THROUGH),
+    StaticSlice=Layout(rank="u32", offsets=Vector("u32"), sizes=Vector("u32"), **_ONE_IN_ONE_OUT),
     ScaledDotProductAttention=Layout(**_words("in_query in_key in_value in_scale in_mask out flags")),
     BatchMatrixMultiply=_BINARY,
     Concatenate5=_CAT,

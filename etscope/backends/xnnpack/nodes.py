@@ -8,7 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 _Fields = dict[str, Any]
-_TRANSPOSE_WEIGHTS, _ALIGN_CORNERS, _KEEP_DIMENSIONS = 0x1, 0x8, 0x40
+
+# Bits of a node's `flags`.
+_TRANSPOSE_WEIGHTS = 0x1
+_ALIGN_CORNERS = 0x8
+_KEEP_DIMENSIONS = 0x40
 
 
 def _nchw(image: Tensor) -> Tensor:
@@ -24,6 +28,7 @@ def _pair(fields: _Fields, name: str) -> tuple[int, int]:
 
 
 def _padded(fields: _Fields, image: Tensor, fill: float) -> Tensor:
+    """As NCHW."""
     sides = [fields[f"pad_{side}"] for side in ("left", "right", "top", "bottom")]
     return functional.pad(_nchw(image), sides, value=fill) if any(sides) else _nchw(image)
 
@@ -33,11 +38,15 @@ def _fully_connected(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | 
 
 
 def _convolve(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Tensor:
-    even = (fields["pad_top"], fields["pad_left"]) == (fields["pad_bottom"], fields["pad_right"])
-    image, padding = (_nchw(x), (fields["pad_top"], fields["pad_left"])) if even else (_padded(fields, x, 0), (0, 0))
-    return _nhwc(
-        functional.conv2d(image, weight, bias, _pair(fields, "stride"), padding, _pair(fields, "dilation"), groups)
-    )
+    padding = fields["pad_top"], fields["pad_left"]
+    if padding == (fields["pad_bottom"], fields["pad_right"]):
+        image = _nchw(x)
+    else:  # Torch's convolution pads opposite sides alike.
+        image = _padded(fields, x, 0)
+        padding = 0, 0
+    stride = _pair(fields, "stride")
+    dilation = _pair(fields, "dilation")
+    return _nhwc(functional.conv2d(image, weight, bias, stride, padding, dilation, groups))
 
 
 def _convolution(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -51,40 +60,33 @@ def _depthwise(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | None =
 def _transposed_convolution(fields: _Fields, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     groups = fields["groups"]
     kernel = _nchw(weight).unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
-    padding = fields["pad_top"], fields["pad_left"]
-    return _nhwc(
-        functional.conv_transpose2d(
-            _nchw(x),
-            kernel,
-            bias,
-            _pair(fields, "stride"),
-            padding,
-            _pair(fields, "adjust"),
-            groups,
-            _pair(fields, "dilation"),
-        )
+    result = functional.conv_transpose2d(
+        _nchw(x),
+        kernel,
+        bias,
+        stride=_pair(fields, "stride"),
+        padding=(fields["pad_top"], fields["pad_left"]),
+        output_padding=_pair(fields, "adjust"),
+        groups=groups,
+        dilation=_pair(fields, "dilation"),
     )
+    return _nhwc(result)
 
 
 def _max_pool(fields: _Fields, x: Tensor) -> Tensor:
-    return _nhwc(
-        functional.max_pool2d(
-            _padded(fields, x, -torch.inf),
-            _pair(fields, "kernel"),
-            _pair(fields, "stride"),
-            0,
-            _pair(fields, "dilation"),
-        )
-    )
+    image = _padded(fields, x, -torch.inf)
+    dilation = _pair(fields, "dilation")
+    return _nhwc(functional.max_pool2d(image, _pair(fields, "kernel"), _pair(fields, "stride"), dilation=dilation))
 
 
 def _average_pool(fields: _Fields, x: Tensor) -> Tensor:
     """Padding does not count towards the average."""
-    total, count = (
-        functional.avg_pool2d(_padded(fields, each, 0), _pair(fields, "kernel"), _pair(fields, "stride"))
-        for each in (x, torch.ones_like(x[:1, :, :, :1]))
-    )
-    return _nhwc(total / count)
+
+    def pooled(image: Tensor) -> Tensor:
+        return functional.avg_pool2d(_padded(fields, image, 0), _pair(fields, "kernel"), _pair(fields, "stride"))
+
+    share_of_window_in_image = pooled(torch.ones_like(x[:1, :, :, :1]))
+    return _nhwc(pooled(x) / share_of_window_in_image)
 
 
 def _argmax_pool(fields: _Fields, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,29 +98,35 @@ def _argmax_pool(fields: _Fields, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _resize(fields: _Fields, x: Tensor) -> Tensor:
-    size, aligned = (fields["height"], fields["width"]), bool(fields["flags"] & _ALIGN_CORNERS)
+    size = fields["height"], fields["width"]
+    aligned = bool(fields["flags"] & _ALIGN_CORNERS)
     return _nhwc(functional.interpolate(_nchw(x), size, mode="bilinear", align_corners=aligned))
 
 
 def _pad(fields: _Fields, x: Tensor) -> Tensor:
-    sides = [side for pair in zip(fields["before"][::-1], fields["after"][::-1], strict=True) for side in pair]
+    sides: list[int] = []
+    for before, after in zip(fields["before"], fields["after"], strict=True):
+        sides = [before, after, *sides]  # Torch lists the last dimension first.
     return functional.pad(x, sides, value=fields["fill"])
 
 
 def _slice(fields: _Fields, x: Tensor) -> Tensor:
-    return x[
-        tuple(
-            slice(start, start + size if size else None)
-            for start, size in zip(fields["offsets"], fields["sizes"], strict=True)
-        )
-    ]
+    """A size of 0 means all that is left."""
+    extents = zip(fields["offsets"], fields["sizes"], strict=True)
+    slices = [slice(start, start + size if size else None) for start, size in extents]
+    return x[tuple(slices)]
+
+
+def _reshape(fields: _Fields, x: Tensor) -> Tensor:
+    """A size of 0 is worked out from the others."""
+    return x.reshape([size or -1 for size in fields["shape"]])
 
 
 def _matrix_multiply(fields: _Fields, a: Tensor, b: Tensor) -> Tensor:
     return a @ (b.mT if fields["flags"] & _TRANSPOSE_WEIGHTS else b)
 
 
-def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _without_fields(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda _, *inputs: function(*inputs)
 
 
@@ -131,9 +139,9 @@ _ELEMENTWISE: dict[str, Any] = {
 }  # fmt: skip
 
 FUNCTIONS: dict[str, Any] = {
-    **{kind: _plain(function) for kind, function in _ELEMENTWISE.items()},
+    **{kind: _without_fields(function) for kind, function in _ELEMENTWISE.items()},
     # Clamping and rounding are done for every node, and are all that these do.
-    **dict.fromkeys(("Clamp", "Convert", "Copy"), _plain(lambda x: x)),
+    **dict.fromkeys(("Clamp", "Convert", "Copy"), _without_fields(lambda x: x)),
     **{f"Concatenate{count}": lambda fields, *parts: torch.cat(parts, fields["axis"]) for count in range(2, 6)},
     "FullyConnected": _fully_connected,
     "BatchMatrixMultiply": _matrix_multiply,
@@ -148,7 +156,7 @@ FUNCTIONS: dict[str, Any] = {
     "StaticConstantPad": _pad,
     "StaticSlice": _slice,
     "StaticTranspose": lambda fields, x: x.permute(fields["order"]),
-    "StaticReshape": lambda fields, x: x.reshape([size or -1 for size in fields["shape"]]),
+    "StaticReshape": _reshape,
     "Softmax": lambda _, x: x.softmax(-1),
     "LeakyReLU": lambda fields, x: functional.leaky_relu(x, fields["slope"]),
     "ELU": lambda fields, x: functional.elu(x, fields["alpha"]),

@@ -1,7 +1,8 @@
 """An XNNPACK payload as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from etscope.backends.xnnpack import layout
@@ -9,37 +10,59 @@ from etscope.errors import Damage
 from etscope.flatbuffer.decode import decode
 from etscope.tensors.data import TensorType, check_shape
 
+_HEADER_MARK = b"XH00"
+_GRAPH_MARKS = (b"XN00", b"XN01")
+_MARK = slice(4, 8)  # Where the header and the FlatBuffer each have theirs.
 _INSERTED_HANDLE = 65535
 _NO_VALUE = 0xFFFFFFFF
-_INPUT_FLAG, _OUTPUT_FLAG = 1, 2
-_STORED_AS = {"fp32": "float32", "pfp32": "float32", "fp16": "float16", "bf16": "bfloat16", "quint8": "uint8"}
+_INPUT_FLAG = 1
+_OUTPUT_FLAG = 2
+_NO_CLAMP = (float("-inf"), float("inf"))
+_WEIGHTED = ("FullyConnected", "Conv2d", "DepthwiseConv2d", "ConvTranspose2d")
+# All other formats are stored as int8.
+_STORED_AS = {
+    "fp32": "float32",
+    "pfp32": "float32",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "quint8": "uint8",
+    "int32": "int32",
+    "qint32": "int32",
+    "qcint32": "int32",
+    "qcint4": "int4",
+    "qbint4": "int4",
+}
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Value:
-    dtype: str
+    dtype: str  # XNNPACK's name for it.
     shape: tuple[int, ...]
     constant: int  # An index into the constants; 0 for none.
-    scheme: str | None = None  # "tensor", "channel", "group" or "dynamic"
-    quantization: dict[str, Any] = field(default_factory=dict)
+    scheme: str | None  # How it is quantized: "tensor", "channel", "group" or "dynamic".
+    quantization: dict[str, Any]  # The fields of that scheme's table.
 
     @property
     def type(self) -> TensorType:
-        integer = "int32" if self.dtype.endswith("32") else "int4" if self.dtype.endswith("4") else "int8"
-        return TensorType(_STORED_AS.get(self.dtype, integer), self.shape)
+        return TensorType(_STORED_AS.get(self.dtype, "int8"), self.shape)
+
+    @property
+    def constants(self) -> list[int]:
+        """The constants that hold its data and its scales, as far as it has them."""
+        return [index for index in (self.constant, self.quantization.get("scale_constant")) if index]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class PayloadNode:
     kind: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     handle: int | None  # None if the compiler inserted it.
     clamp: tuple[float, float] | None
-    params: dict[str, Any]
+    params: dict[str, Any]  # The fields of its kind's table.
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Payload:
     nodes: list[PayloadNode]
     values: dict[int, Value]
@@ -54,45 +77,89 @@ class Payload:
         stored = self.constants[index]
         return named_data.get(stored) if isinstance(stored, str) else stored
 
+    def weight_of(self, node: PayloadNode) -> Value | None:
+        if node.kind not in _WEIGHTED or len(node.inputs) < 2:
+            return None
+        return self.values[node.inputs[1]]
+
+    def quantizes_dynamically(self, node: PayloadNode) -> bool:
+        return node.kind == "Convert" and self.values[node.outputs[0]].scheme == "dynamic"
+
 
 def read_payload(data: memoryview) -> Payload:
     """Raises Damage."""
-    flatbuffer, constant_data = data, data[:0]
-    if data[4:8] == b"XH00" and len(data) >= layout.HEADER.size:
-        _, _, start, size, constants_start, constants_size = layout.HEADER.unpack_from(data)
-        flatbuffer, constant_data = data[start : start + size], data[constants_start:][:constants_size]
-    if flatbuffer[4:8] not in (b"XN00", b"XN01"):
+    flatbuffer, constant_data = _sections(data)
+    if flatbuffer[_MARK] not in _GRAPH_MARKS:
         raise Damage("it is not an XNNPACK graph")
     root = decode(flatbuffer, layout.GRAPH)
-    values: dict[int, Value] = {}
-    externals: dict[int, list[tuple[int, int]]] = {_INPUT_FLAG: [], _OUTPUT_FLAG: []}
-    for kind, table in (entry["value"] for entry in root["values"]):
+    values = {}
+    tensors = []
+    for entry in root["values"]:
+        kind, table = entry["value"]
         tensor = table if kind == "plain" else table.get("tensor")
         if not tensor:
             raise Damage("a value has no tensor")
-        check_shape(tensor["shape"])
-        dtype = layout.DTYPES.get(tensor["dtype"], f"type {tensor['dtype']}")
-        values[tensor["id"]] = Value(dtype, tensor["shape"], tensor["constant"], *table.get("quantization", ()))
-        for flag, found in externals.items():
-            if tensor["flags"] & flag:
-                found.append((tensor["external"], tensor["id"]))
-    constants = [entry["key"] or constant_data[entry["offset"] :][: entry["size"]] for entry in root["constants"]]
-    inputs, outputs = ([value for _, value in sorted(found)] for found in externals.values())
-    nodes = [_node(entry, values) for entry in root["nodes"]]
-    return Payload(nodes, values, inputs, outputs, constants or [entry["data"] for entry in root["inline_constants"]])
+        values[tensor["id"]] = _value(tensor, table.get("quantization"))
+        tensors.append(tensor)
+    return Payload(
+        nodes=[_node(entry, values) for entry in root["nodes"]],
+        values=values,
+        inputs=_arguments(tensors, _INPUT_FLAG),
+        outputs=_arguments(tensors, _OUTPUT_FLAG),
+        constants=_constants(root, constant_data),
+    )
+
+
+def _sections(data: memoryview) -> tuple[memoryview, memoryview]:
+    """The FlatBuffer and the constants' data. An old payload has no header, and is all FlatBuffer."""
+    if data[_MARK] != _HEADER_MARK or len(data) < layout.HEADER.size:
+        return data, data[:0]
+    _, _, start, size, constants_start, constants_size = layout.HEADER.unpack_from(data)
+    return data[start : start + size], data[constants_start : constants_start + constants_size]
+
+
+def _value(tensor: dict[str, Any], quantization: tuple[str, dict[str, Any]] | None) -> Value:
+    check_shape(tensor["shape"])
+    scheme, parameters = quantization or (None, {})
+    return Value(
+        dtype=layout.DTYPES.get(tensor["dtype"], f"type {tensor['dtype']}"),
+        shape=tensor["shape"],
+        constant=tensor["constant"],
+        scheme=scheme,
+        quantization=parameters,
+    )
+
+
+def _arguments(tensors: list[dict[str, Any]], flag: int) -> list[int]:
+    flagged = [tensor for tensor in tensors if tensor["flags"] & flag]
+    return [tensor["id"] for tensor in sorted(flagged, key=itemgetter("external", "id"))]
+
+
+def _constants(root: dict[str, Any], constant_data: memoryview) -> list[memoryview | str]:
+    if not root["constants"]:
+        return [entry["data"] for entry in root["inline_constants"]]
+    return [
+        entry["key"] or constant_data[entry["offset"] : entry["offset"] + entry["size"]] for entry in root["constants"]
+    ]
 
 
 def _node(entry: dict[str, Any], values: dict[int, Value]) -> PayloadNode:
     kind, params = entry["node"]
-    inputs = tuple(value for key, value in params.items() if key.startswith("in_") and value != _NO_VALUE)
-    if kind.startswith("Concatenate"):
-        inputs = tuple(params[f"in_{position + 1}"] for position in range(int(kind[-1])))
+    if kind.startswith("Concatenate"):  # These share one table, and their names say how many of its inputs count.
+        count = int(kind.removeprefix("Concatenate"))
+        inputs = tuple(params[f"in_{number}"] for number in range(1, count + 1))
+    else:
+        inputs = tuple(value for key, value in params.items() if key.startswith("in_") and value != _NO_VALUE)
     outputs = tuple(value for key, value in params.items() if key.startswith("out"))
-    if not all(value in values for value in inputs + outputs) or (params and not inputs):
+    lacks_inputs = bool(params) and not inputs  # A node of an unknown kind has no fields at all.
+    if lacks_inputs or any(value not in values for value in inputs + outputs):
         raise Damage(f"a {kind} node refers to a value that does not exist")
-    clamp = (entry["clamp"]["low"], entry["clamp"]["high"]) if entry["clamp"] else None
-    if clamp == (float("-inf"), float("inf")):
-        clamp = None
+    clamp = (entry["clamp"]["low"], entry["clamp"]["high"]) if entry["clamp"] else _NO_CLAMP
     return PayloadNode(
-        kind, inputs, outputs, None if entry["handle"] == _INSERTED_HANDLE else entry["handle"], clamp, params
+        kind=kind,
+        inputs=inputs,
+        outputs=outputs,
+        handle=None if entry["handle"] == _INSERTED_HANDLE else entry["handle"],
+        clamp=None if clamp == _NO_CLAMP else clamp,
+        params=params,
     )

@@ -1,8 +1,12 @@
 """Three names for one piece of work: the graph's op, the payload's node, and the kernel in the trace."""
 
 import re
+from dataclasses import dataclass
 
-# Payload node: (kernel families that it can run as, graph ops that it can come from).
+from etscope.backends.op_keys import op_key
+from etscope.etrecord.graph import Node
+
+# Payload node: (kernel families that it can run as, graph ops that it can come from, by `op_key`).
 _NODES = {
     "Add": ("add", "add"),
     "Subtract": ("subtract", "sub rsub"),
@@ -56,16 +60,25 @@ _ELEMENTWISE = (
     "Hardswish LeakyReLU ELU Gelu Negate Abs Log Exp Tanh Sin Cos"
 ).split()
 
-FAMILIES_OF_NODE = {
-    kind: frozenset(families.split() + [LOOKUP_TABLE] * (kind in _ELEMENTWISE))
-    for kind, (families, _) in _NODES.items()
-}
+
+def _families_of_node(kind: str) -> frozenset[str]:
+    families, _ = _NODES[kind]
+    if kind in _ELEMENTWISE:
+        return frozenset([*families.split(), LOOKUP_TABLE])
+    return frozenset(families.split())
+
+
+def _families_by_op() -> dict[str, frozenset[str]]:
+    families: dict[str, frozenset[str]] = {}
+    for kind, ops in OPS_OF_NODE.items():
+        for op in ops:
+            families[op] = families.get(op, frozenset()) | FAMILIES_OF_NODE[kind]
+    return families
+
+
+FAMILIES_OF_NODE = {kind: _families_of_node(kind) for kind in _NODES}
 OPS_OF_NODE = {kind: tuple(ops.split()) for kind, (_, ops) in _NODES.items()}
-FAMILIES_OF_OP = {
-    op: frozenset().union(*(FAMILIES_OF_NODE[kind] for kind in _NODES if op in OPS_OF_NODE[kind]))
-    for ops in OPS_OF_NODE.values()
-    for op in ops
-}
+FAMILIES_OF_OP = _families_by_op()
 
 # Kernels with weights, which XNNPACK neither adds nor drops.
 HEAVY = frozenset(["fullyconnected", "dynamicfullyconnected", "batchmatrixmultiply", "convolution", "deconvolution"])
@@ -74,16 +87,34 @@ ADDED_ROLES = {"transpose": "layout", "packlh": "layout", "convert": "conversion
 KNOWN_FAMILIES = frozenset(ADDED_ROLES).union(*FAMILIES_OF_NODE.values())
 
 _KERNEL_NAME = re.compile(r"[A-Z][\w ]{1,60} \(N[A-Z2]+(, \w+){0,6}\)( [\w ]{1,40})? #\d+")
+_QUANTIZED_TYPE = re.compile(r", P?Q[A-Z]+\d")  # Such as QS8 or QD8, among a kernel's types.
+_NODE_EVENT = re.compile(r"(\w+) \(node (\d{1,9})\)")
 
 
-def node_event(kind: str, index: int) -> str:
+@dataclass(frozen=True)
+class NodeEvent:
+    kind: str
+    position: int  # Among the payload's nodes.
+
+
+def families_of(node: Node) -> frozenset[str]:
+    """The kernel families that a node of the graph can run as; none if XNNPACK lacks its op."""
+    return FAMILIES_OF_OP.get(op_key(node), frozenset())
+
+
+def is_origin_of(node: Node, kind: str) -> bool:
+    """Whether a node of the graph can become a payload node of this kind."""
+    return op_key(node) in OPS_OF_NODE.get(kind, ())
+
+
+def node_event(kind: str, position: int) -> str:
     """The reference runtime names its events after the payload's nodes, so they need no alignment."""
-    return f"{kind} (node {index})"
+    return f"{kind} (node {position})"
 
 
-def parse_node_event(name: str) -> tuple[str, int] | None:
-    match = re.fullmatch(r"(\w+) \(node (\d{1,9})\)", name)
-    return (match[1], int(match[2])) if match else None
+def parse_node_event(name: str) -> NodeEvent | None:
+    match = _NODE_EVENT.fullmatch(name)
+    return NodeEvent(kind=match[1], position=int(match[2])) if match else None
 
 
 def looks_like_kernel(name: str) -> bool:
@@ -91,7 +122,7 @@ def looks_like_kernel(name: str) -> bool:
 
 
 def is_quantized(kernel_name: str) -> bool:
-    return re.search(r", P?Q[A-Z]+\d", kernel_name) is not None
+    return _QUANTIZED_TYPE.search(kernel_name) is not None
 
 
 def family(kernel_name: str) -> str:

@@ -1,0 +1,10 @@
+"""How a backend looks a node up in its own tables of ops."""
+
+from etscope.etrecord.graph import Node
+
+_STANDARD_NAMESPACES = ("aten", "dim_order_ops")
+
+
+def op_key(node: Node) -> str:
+    """`relu` for ATen's, and `mylib::relu` for a user's, so that a table of standard ops never matches the latter."""
+    return node.op if node.operator.namespace in _STANDARD_NAMESPACES else str(node.operator)

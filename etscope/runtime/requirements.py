@@ -1,0 +1,76 @@
+"""Find all that a method needs, and report all that is missing in one error."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from etscope.errors import ExecutionError
+from etscope.extensions.extensions import Extensions
+from etscope.program.model import KernelCall, Method, Tensor
+from etscope.runtime.delegates import Backend
+from etscope.runtime.kernels import find_operator
+from etscope.support.caller import for_caller, hint
+
+_WEIGHTS_NAMED = 3  # A missing file takes all the weights with it, and a few names are enough to tell which.
+
+
+@dataclass(frozen=True)
+class Requirements:
+    operators: dict[str, Any]  # By full name.
+    backends: dict[str, type[Backend]]  # By id.
+
+
+def find_requirements(
+    program_name: str, method: Method, named_data: Mapping[str, memoryview], extensions: Extensions
+) -> Requirements:
+    calls = {each.full_name: each for each in method.instructions if isinstance(each, KernelCall)}
+    operators = {name: find_operator(call, extensions.operators) for name, call in calls.items()}
+    backends: dict[str, Any] = {each.backend: extensions.find("execution", each.backend) for each in method.delegates}
+
+    lacking = []
+    remedies = []
+    if missing := _not_found(backends):
+        lacking.append(f"backends {', '.join(missing)}")
+        remedies.append(_backend_remedy())
+    if missing := _not_found(operators):
+        lacking.append(f"operators {', '.join(missing)}")
+        remedies.append(_operator_remedy())
+    if missing := _missing_weights(method, named_data):
+        lacking.append(f"external weights {', '.join(missing)}")
+        remedies.append(hint("Pass the .ptd file with {data}.", "They are in the program's .ptd file."))
+    if lacking:
+        cause = f"method {method.name} needs what the reference runtime lacks: {'; '.join(lacking)}"
+        raise ExecutionError(program_name, cause, " ".join(remedies))
+    return Requirements(operators, backends)
+
+
+def _not_found(found: Mapping[str, Any]) -> list[str]:
+    return [name for name, implementation in found.items() if implementation is None]
+
+
+def _missing_weights(method: Method, named_data: Mapping[str, memoryview]) -> list[str]:
+    external = [value.name for value in method.values if isinstance(value, Tensor) and value.external]
+    missing = [name for name in external if name not in named_data]
+    if len(missing) > _WEIGHTS_NAMED:
+        return [*missing[:_WEIGHTS_NAMED], "..."]
+    return missing
+
+
+def _backend_remedy() -> str:
+    elsewhere = "Run it on a runtime that has the backend, or install a package that provides it."
+    own = for_caller(
+        command=hint("Load a backend of your own with {extensions} MODULE."),
+        python="Pass a backend of your own in `extensions=` (to `runtime.load`, in `backends=`).",
+    )
+    return f"{elsewhere} {own}".rstrip()
+
+
+def _operator_remedy() -> str:
+    return for_caller(
+        command=hint(
+            "Load the module that registers your operators with {extensions} MODULE.",
+            "Custom operators must be registered with torch.library.",
+        ),
+        python="Register custom operators with torch.library, "
+        "or pass them in `extensions=` (to `runtime.load`, in `operators=`).",
+    )
