@@ -28,11 +28,13 @@ class Role(Enum):
     DATA = "data"
     DEBUG_BUFFER = "debug buffer"
     CALLS = "calls"
+    EAGER = "eager outputs"
     MANIFEST = "manifest"
     BUNDLE = "bundle"
 
 
 _ROLE_OF_KIND = {Kind.TRACE: Role.TRACE, Kind.RECORD: Role.RECORD, Kind.PROGRAM: Role.PROGRAM, Kind.DATA: Role.DATA}
+_ROLE_OF_NAME = {names.CALLS: Role.CALLS, names.EAGER: Role.EAGER}
 _KIND_OF_SUFFIX = {
     ".etdp": Kind.TRACE,
     ".etdump": Kind.TRACE,
@@ -65,12 +67,13 @@ class CaptureFiles:
     data: Blob | None = None
     debug_buffer: Blob | None = None
     calls: Blob | None = None
+    eager: Blob | None = None  # What eager PyTorch returned for `calls`, under the same names.
     manifest: Blob | None = None
     bundle: Blob | None = None
     from_console_log: bool = False
 
     def besides_traces(self) -> list[Blob]:
-        blobs = self.record, self.program, self.data, self.debug_buffer, self.calls, self.bundle
+        blobs = self.record, self.program, self.data, self.debug_buffer, self.calls, self.eager, self.bundle
         return [blob for blob in blobs if blob]
 
     @property
@@ -130,8 +133,8 @@ class FoundFiles:
             self.unreadable[Role.DEBUG_BUFFER] = wrong_kind(blob, kind, "a debug buffer")
         elif fnmatch(leaf, "debug*.bin"):
             self.candidates[Role.DEBUG_BUFFER].append(blob)
-        elif leaf == names.CALLS:
-            self.candidates[Role.CALLS].append(blob)
+        elif leaf in _ROLE_OF_NAME:
+            self.candidates[_ROLE_OF_NAME[leaf]].append(blob)
         elif leaf == names.MANIFEST or is_manifest(blob):
             self.candidates[Role.MANIFEST].append(blob)
         elif wanted:
@@ -178,6 +181,7 @@ def choose_files(found: FoundFiles, named: NamedFiles) -> CaptureFiles:
         data=found.only(Role.DATA, named.data),
         debug_buffer=debug_buffer,
         calls=found.only(Role.CALLS),
+        eager=found.only(Role.EAGER),
         manifest=manifest,
         bundle=bundle or _saved_bundle(found, manifest),
         from_console_log=found.from_console_log,

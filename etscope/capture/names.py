@@ -6,6 +6,7 @@ RECORD = "model.etrecord"
 DATA = "model.ptd"
 BUNDLE = "model.bpte"
 CALLS = "calls.npz"
+EAGER = "eager.npz"
 DEBUG_BUFFER = "debug.bin"
 
 

@@ -112,6 +112,7 @@ def _by_file_name(files: CaptureFiles, manifest: Manifest) -> dict[str, Blob]:
         names.BUNDLE: files.bundle,
         names.DEBUG_BUFFER: files.debug_buffer,
         names.CALLS: files.calls,
+        names.EAGER: files.eager,
     }
     return dict(zip(trace_names, files.traces, strict=True)) | {name: blob for name, blob in others.items() if blob}
 

@@ -48,6 +48,14 @@ WEIGHTED = Kind(aten="linear addmm mm convolution")
 BATCH_NORMS = Kind(aten="_native_batch_norm_legit_no_training native_batch_norm")
 # The activations that backends and quantizers fuse into the op before them.
 CLAMPS = Kind(aten="relu hardtanh clamp")
+# Each element of the result comes from the same element of the inputs, so the result can take an input's memory.
+ELEMENTWISE = Kind(
+    aten="abs acos acosh add alias_copy asin asinh atan atan2 atanh bitwise_* ceil clamp clone copy cos cosh "
+    "detach_copy div elu eq erf exp expm1 floor floor_divide fmod full_like ge gelu gt hardtanh le leaky_relu log "
+    "log10 log1p log2 logical_* logit lt masked_fill maximum minimum mul ne neg pow reciprocal relu remainder round "
+    "rsqrt rsub sigmoid sign sin sinh sqrt squeeze_copy sub tan tanh trunc unsqueeze_copy view_copy where _to_copy",
+    dim_order_ops="_clone_dim_order _to_dim_order_copy",
+)
 # They move data and compute nothing.
 COPIES = Kind(aten="*_copy clone copy copy_ cat", dim_order_ops="_clone_dim_order _to_dim_order_copy")
 
