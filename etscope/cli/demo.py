@@ -6,6 +6,12 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.output import Output
 
+# Few enough rows that all four parts fit on one screen.
+_REAL_LAYERS_SHOWN = 6
+_FINDINGS_SHOWN = 2
+_LOCAL_LAYERS_SHOWN = 3
+_WARMUP = 1  # The stored trace has its cold first run.
+
 
 @command
 def demo(
@@ -15,13 +21,13 @@ def demo(
 ) -> None:
     """Inspect a real ExecuTorch capture; then export, run and inspect the same model here, and write reports."""
     folder = Path(output)
+    real_report = folder / "report.html"
+    local_report = folder / "report-here.html"
+    capture = folder / "capture"
     out = Output()
-    _show_real_capture(folder / "report.html", out)
-    _show_run_here(folder / "capture", folder / "report-here.html", out)
-    out.write(
-        f"\nOpen {folder / 'report.html'} and {folder / 'report-here.html'}, or try: "
-        f"etscope memory {folder / 'capture'}\n"
-    )
+    _show_real_capture(real_report, out)
+    _show_run_here(capture, local_report, out)
+    out.write(f"\nOpen {real_report} and {local_report}, or try: etscope memory {capture}\n")
 
 
 def _show_real_capture(report: Path, out: Output) -> None:
@@ -38,10 +44,10 @@ def _show_real_capture(report: Path, out: Output) -> None:
     inspector = etscope.Inspector.open(Path(etscope.__file__).parent / "demo" / "capture")
     profile = profile_of(inspector)
     out.write("1. A keyword spotter on XNNPACK, traced by the real ExecuTorch runtime (etscope inspect)\n\n")
-    out.write(summary_text(summarise(profile, Selection(warmup=1), top=6), out.width))
+    out.write(summary_text(summarise(profile, Selection(warmup=_WARMUP), top=_REAL_LAYERS_SHOWN), out.width))
     out.write("\n2. What to fix first (etscope triage)\n\n")
-    out.write(findings_text(triage(profile, ALL_RUNS).rows[:2], out.width))
-    write_report(inspector, report, warmup=1)
+    out.write(findings_text(triage(profile, ALL_RUNS).rows[:_FINDINGS_SHOWN], out.width))
+    write_report(inspector, report, warmup=_WARMUP)
 
 
 def _show_run_here(capture: Path, report: Path, out: Output) -> None:
@@ -56,7 +62,7 @@ def _show_run_here(capture: Path, report: Path, out: Output) -> None:
     inspector = etscope.profile(*model.make(), backends=["fused"], tensors="all", folder=capture)
     profile = profile_of(inspector)
     out.write("\n3. The same model, exported and run on this computer (etscope profile)\n\n")
-    out.write(summary_text(summarise(profile, top=3), out.width))
+    out.write(summary_text(summarise(profile, top=_LOCAL_LAYERS_SHOWN), out.width))
     out.write("\n4. Its numbers against the exported graph (etscope numerics)\n\n")
     out.write(numerics_headline(inspector.numerics()) + "\n")
     write_report(inspector, report)

@@ -43,6 +43,8 @@ DataOption = Annotated[str | None, _file("--data", "The external weights (.ptd).
 
 @dataclass
 class CaptureOptions:
+    """The flags of every command that reads a capture. All but `imports` are named as `Inspector.open` names them."""
+
     etrecord: EtrecordOption = None
     pte: Annotated[str | None, _file("--pte", "The program.")] = None
     data: DataOption = None
@@ -56,7 +58,6 @@ class CaptureOptions:
     ] = None
     clock_hz: Annotated[float | None, typer.Option(metavar="HZ", help="Convert cycles to time at this rate.")] = None
     salvage: Annotated[bool, typer.Option("--salvage", help="Read the intact runs of a damaged trace.")] = False
-
     imports: ImportOption = None
 
     def open(self, capture: str) -> "Inspector":

@@ -50,7 +50,6 @@ class Record:
 
     def __init__(self, source: Source) -> None:
         self.blob = open_blob(source)
-        self._blob = self.blob
         self.name = self.blob.name
         self._graphs: dict[str, Graph] = {}
         with self._decoding():

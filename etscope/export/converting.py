@@ -5,14 +5,13 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import HigherOrderOperator, OpOverload
-from torch.utils import _pytree as pytree
 
 from etscope.errors import ExportError
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref, SymbolicScalar, SymbolicSize
 from etscope.export.operators import schema_of
 from etscope.ops import kinds
 from etscope.ops.names import OpName
+from etscope.runtime.torch_internals import HigherOrderOperator, OpOverload, pytree
 from etscope.tensors.data import TensorType
 
 _Arguments = list[tuple[str, Any]]

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from etscope.errors import ExportError, UsageError
 from etscope.etrecord import record as members
@@ -22,6 +21,7 @@ from etscope.files import atomic
 from etscope.files.atomic import PathLike
 from etscope.program.model import Program
 from etscope.program.writer import encode_program
+from etscope.runtime.torch_internals import pytree
 from etscope.support.caller import hint, option
 
 _PROGRAM_FILE = "model.pte"

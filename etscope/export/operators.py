@@ -5,9 +5,9 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
 from etscope.etrecord.graph import Graph, Node, Ref
+from etscope.runtime.torch_internals import OpOverload
 
 # An out variant takes these from its output.
 _FACTORY_ARGUMENTS = ("dtype", "layout", "device", "pin_memory")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import torch
-from torch.utils import _pytree as pytree
 
 from etscope.etrecord import record as members
 from etscope.etrecord.graph import UNRECORDED_KEY
@@ -14,6 +13,7 @@ from etscope.etrecord.graph_writer import encode_graph
 from etscope.etrecord.record import MethodMap
 from etscope.export.tracing import Example, Traced
 from etscope.files.kinds import RECORD_MARKER
+from etscope.runtime.torch_internals import pytree
 
 _Tensors = dict[str, torch.Tensor]
 

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from etscope.errors import ExportError
 from etscope.etrecord.graph import Graph, Port
 from etscope.etrecord.provenance import source_of
 from etscope.export.converting import convert, finite_bound
+from etscope.runtime.torch_internals import OpOverload, get_decompositions, pytree
 
 # ExecuTorch has kernels for these, and decomposing them gives many slow ones.
 _KEPT_WHOLE = (torch.ops.aten.upsample_bilinear2d.vec, torch.ops.aten.upsample_nearest2d.vec)

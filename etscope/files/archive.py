@@ -10,12 +10,15 @@ from contextlib import contextmanager
 from etscope.errors import Damage
 from etscope.files.blob import Blob, BlobReader, expansion_limit, too_large, unpack
 
-MAX_MEMBERS = 100_000
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
+MAX_MEMBERS = 100_000  # A record has a few for each method, and one for each tensor that it saves.
+_MEMBER_MAGIC = b"PK\x03\x04"
+_EMPTY_ARCHIVE_MAGIC = b"PK\x05\x06"
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # The magic, then the lengths of the name and of the extra field.
+_ENCRYPTED_FLAG = 0x1
 
 
 def is_zip(data: memoryview) -> bool:
-    return data[:4] in (b"PK\x03\x04", b"PK\x05\x06")
+    return data[:4] in (_MEMBER_MAGIC, _EMPTY_ARCHIVE_MAGIC)
 
 
 class Archive:
@@ -37,7 +40,7 @@ class Archive:
     def read(self, name: str, *, verify: bool = False) -> memoryview:
         """A member's bytes. `verify` checks the CRC of an uncompressed member, which reads all of it."""
         entry = self.members[name]
-        if entry.flag_bits & 1:
+        if entry.flag_bits & _ENCRYPTED_FLAG:
             raise Damage(f"{name} is encrypted")
         if entry.compress_type == zipfile.ZIP_DEFLATED:
             with _zip_errors(), self._zip.open(entry) as stream:
@@ -45,21 +48,27 @@ class Archive:
         if entry.compress_type != zipfile.ZIP_STORED:
             # Python unpacks bzip2 and LZMA members with no bound on memory.
             raise Damage(f"{name} uses compression method {entry.compress_type}; only store and deflate are read")
-        data, start = self.blob.data, entry.header_offset
+        member = self._in_place(name, entry)
+        if verify and zlib.crc32(member) != entry.CRC:
+            raise Damage(f"{name} fails its checksum")
+        return member
+
+    def _in_place(self, name: str, entry: zipfile.ZipInfo) -> memoryview:
+        data = self.blob.data
+        start = entry.header_offset
         if not 0 <= start <= len(data) - _LOCAL_HEADER.size:
             raise Damage(f"{name} lies outside the archive")
         magic, name_length, extra_length = _LOCAL_HEADER.unpack_from(data, start)
         start += _LOCAL_HEADER.size + name_length + extra_length
         member = data[start : start + entry.file_size]
-        if magic != b"PK\x03\x04" or len(member) != entry.file_size:
+        if magic != _MEMBER_MAGIC or len(member) != entry.file_size:
             raise Damage(f"{name} is cut short")
-        if verify and zlib.crc32(member) != entry.CRC:
-            raise Damage(f"{name} fails its checksum")
         return member
 
 
 def _is_clutter(name: str) -> bool:
-    leaf = name.rpartition("/")[2]
+    """A folder's own entry, or what macOS adds to a zip."""
+    _, _, leaf = name.rpartition("/")
     return not leaf or name.startswith("__MACOSX/") or leaf.startswith("._") or leaf == ".DS_Store"
 
 

@@ -20,7 +20,8 @@ from etscope.files.mapping import FileStamp
 # Real traces shrink about 10 times and graphs about 40. Zero-filled buffers shrink 1,000 times, hence the floor.
 MAX_EXPANSION = 200
 ALWAYS_ALLOWED_BYTES = 256 << 20
-_CHUNK = 1 << 20
+_CHUNK_BYTES = 1 << 20
+_GZIP_MAGIC = b"\x1f\x8b\x08"  # With the only method, deflate. The flags come next.
 _SMALLEST_GZIP = 18  # A header and a trailer.
 _RESERVED_GZIP_FLAGS = 0xE0
 
@@ -74,8 +75,11 @@ def gunzip(blob: Blob) -> Blob:
 
 
 def _is_gzip(data: memoryview) -> bool:
+    if len(data) < _SMALLEST_GZIP or data[: len(_GZIP_MAGIC)] != _GZIP_MAGIC:
+        return False
     # A raw debug buffer can begin with any three bytes, so the flags must be sound too.
-    return len(data) >= _SMALLEST_GZIP and data[:3] == b"\x1f\x8b\x08" and not data[3] & _RESERVED_GZIP_FLAGS
+    flags = data[len(_GZIP_MAGIC)]
+    return not flags & _RESERVED_GZIP_FLAGS
 
 
 def expansion_limit(packed_bytes: int) -> int:
@@ -89,8 +93,8 @@ def too_large(name: str, limit: int) -> FormatError:
 
 def unpack(stream: io.BufferedIOBase | IO[bytes], name: str, limit: int) -> memoryview:
     """Drain a decompressing stream. Anything large goes to disk, so memory does not grow with the file."""
-    first = stream.read(_CHUNK)
-    if len(first) < _CHUNK:
+    first = stream.read(_CHUNK_BYTES)
+    if len(first) < _CHUNK_BYTES:
         return memoryview(first)
     with _scratch_file(name) as file:
         chunk = first
@@ -98,7 +102,7 @@ def unpack(stream: io.BufferedIOBase | IO[bytes], name: str, limit: int) -> memo
             if file.tell() + len(chunk) > limit:
                 raise too_large(name, limit)
             file.write(chunk)
-            chunk = stream.read(_CHUNK)
+            chunk = stream.read(_CHUNK_BYTES)
         return mapping.map_file(file)
 
 
@@ -108,7 +112,7 @@ def _scratch_file(name: str) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as file:
             yield file
     except OSError as error:
-        if error.errno is None:
+        if error.errno is None:  # Not the disk's: gzip reports a damaged file as an OSError.
             raise
         remedy = "Free some space, or point TMPDIR at another disk."
         raise FormatError(name, f"cannot make a temporary copy ({error.strerror})", remedy) from None
@@ -149,14 +153,16 @@ class BlobReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: len(self._data)}[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: len(self._data)}
+        position = origins[whence] + offset
         if position < 0:
             raise OSError("seek before the start")
         self._position = position
         return position
 
     def read(self, size: int = -1) -> bytes:
-        chunk = self._data[self._position : None if size < 0 else self._position + size]
+        end = len(self._data) if size < 0 else self._position + size
+        chunk = self._data[self._position : end]
         self._position += len(chunk)
         return bytes(chunk)
 

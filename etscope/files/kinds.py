@@ -15,7 +15,9 @@ NO_EVENTS_REMEDY = (
     "give it an ETDumpGen, and write the trace after the method has run."
 )
 _LOG_MARK = re.compile(rb"base64 -d *> *etdump\.bin")
-_HEAD_BYTES = 4096
+_HEAD_BYTES = 4096  # Enough to tell text from numbers.
+_FIRST_MEMBER_BYTES = 512  # A zip's first header, with room for a folder in the name.
+_BYTES_SHOWN = 12  # As far as the identifier of a size-prefixed FlatBuffer.
 _NOT_TEXT = re.compile("[\x01-\x08\x0e-\x1a\N{REPLACEMENT CHARACTER}]")
 _MOST_NOISE_IN_TEXT = 0.2  # A serial line adds some to a log at reset; in numbers it is about half of the bytes.
 
@@ -42,14 +44,10 @@ _IDENTIFIERS = {b"ED": Kind.TRACE, b"ET": Kind.PROGRAM, b"FT": Kind.DATA, b"BP":
 
 
 def recognise(blob: Blob) -> Kind | None:
-    head = bytes(blob.data[:12])
     if is_zip(blob.data):
         return Kind.RECORD if _is_record(blob) else Kind.ZIP
-    # Text has no zero byte, and a FlatBuffer's offsets have many.
-    if head[4:6] in _IDENTIFIERS and head[6:8].isdigit() and b"\0" in bytes(blob.data[:_HEAD_BYTES]):
-        return _IDENTIFIERS[head[4:6]]
-    if head[8:12] == b"ED00":
-        return Kind.TRACE
+    if kind := _flatbuffer_kind(bytes(blob.data[:_HEAD_BYTES])):
+        return kind
     return Kind.LOG if _is_log(blob) else None
 
 
@@ -74,7 +72,7 @@ def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
     if found is Kind.ZIP:
         cause = f"this zip archive has no {RECORD_MARKER} marker and is not {wanted}"
         return FormatError(blob.name, cause, "Unzip it and pass the file that you mean.")
-    begins = "it is text" if _is_text(blob) else f"it begins with {bytes(blob.data[:12]).hex(' ')}"
+    begins = "it is text" if _is_text(blob) else f"it begins with {bytes(blob.data[:_BYTES_SHOWN]).hex(' ')}"
     remedy = "Check the path, and that the file was copied in binary mode (`adb pull`, not `adb shell cat`)."
     return FormatError(blob.name, f"this is not {wanted}: {begins}", remedy)
 
@@ -88,12 +86,23 @@ def log_text(data: memoryview) -> bytes:
     return bytes(data).replace(b"\0", b"")
 
 
+def _flatbuffer_kind(head: bytes) -> Kind | None:
+    """After the root's offset come two letters for the format and two digits for its version."""
+    letters = head[4:6]
+    version = head[6:8]
+    # Text has no zero byte, and a FlatBuffer's offsets have many.
+    if letters in _IDENTIFIERS and version.isdigit() and b"\0" in head:
+        return _IDENTIFIERS[letters]
+    after_size_prefix = head[8:12]  # The C++ runtime writes one before a trace.
+    return Kind.TRACE if after_size_prefix == b"ED00" else None
+
+
 def _is_record(blob: Blob) -> bool:
     try:
         return any(name.rpartition("/")[2] == RECORD_MARKER for name in Archive(blob).members)
     except Damage:
         # A cut zip has lost its index, but the marker is the first member.
-        return RECORD_MARKER.encode() in bytes(blob.data[:512])
+        return RECORD_MARKER.encode() in bytes(blob.data[:_FIRST_MEMBER_BYTES])
 
 
 def _is_text(blob: Blob) -> bool:

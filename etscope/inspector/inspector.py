@@ -250,4 +250,4 @@ class Inspector:
 
 def profile_of(inspector: Inspector) -> Profile:
     """The one way in, for public functions that take an Inspector."""
-    return inspector._profile
+    return inspector._profile  # noqa: SLF001

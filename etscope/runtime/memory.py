@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from etscope.program.model import LiteralList, Method, Placement, Tensor, Value, ValueList
+from etscope.runtime.torch_internals import base_of
 from etscope.tensors.data import dense_strides
 from etscope.tensors.torch_bridge import over_bytes, to_torch, torch_dtype
 
@@ -45,7 +46,7 @@ class Memory:
         current = self.values[index]
         if slot is None:
             self.values[index] = result.to(torch_dtype(spec.dtype), copy=True)
-        elif result.shape == current.shape and current._base is slot:
+        elif result.shape == current.shape and base_of(current) is slot:
             current.copy_(result)
         else:
             self.values[index] = self.resized(index, tuple(result.shape)).copy_(result)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from etscope.errors import UsageError
 from etscope.program.model import Method, Tensor, Value
+from etscope.runtime.torch_internals import pytree
 from etscope.tensors.data import TensorData
 from etscope.tensors.torch_bridge import to_torch, torch_dtype
 

@@ -1,9 +1,23 @@
-"""What the runtime needs from torch that has no public form."""
+"""All that etscope needs from torch that has no public form, so that a new torch breaks one file."""
 
 import torch
-from torch._ops import OpOverload
+from torch._decomp import get_decompositions
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch._subclasses import FakeTensorMode
+from torch.utils import _pytree as pytree
 
-__all__ = ["OpOverload", "has_kernel", "is_view", "schema_of"]
+__all__ = [
+    "FakeTensorMode",
+    "HigherOrderOperator",
+    "OpOverload",
+    "base_of",
+    "get_decompositions",
+    "has_kernel",
+    "is_view",
+    "private_operator",
+    "pytree",
+    "schema_of",
+]
 
 
 def schema_of(operator: OpOverload) -> torch.FunctionSchema:
@@ -17,3 +31,13 @@ def has_kernel(full_name: str) -> bool:
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The tensor that this is a view of."""
+    return tensor._base
+
+
+def private_operator(namespace: str, name: str) -> OpOverloadPacket:
+    """One of torch's own kernels, for a built-in backend. Never pass a name that came from a file."""
+    return getattr(getattr(torch.ops, namespace), name)

@@ -88,7 +88,7 @@ class Tracer:
 
 def recorder_of(tracer: Tracer | None) -> Recorder | None:
     """The one way in, for the runtime itself."""
-    return None if tracer is None else tracer._recorder
+    return None if tracer is None else tracer._recorder  # noqa: SLF001
 
 
 def _checked_mode(mode: str) -> str:

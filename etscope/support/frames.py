@@ -6,7 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-TEXT, WHOLE, REAL, FLAG = "str", "Int64", "float64", "boolean"
+# The types of column. All can hold null.
+TEXT = "str"
+WHOLE = "Int64"
+REAL = "float64"
+FLAG = "boolean"
 
 
 def make_table(

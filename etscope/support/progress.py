@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
@@ -10,21 +10,20 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _Item = TypeVar("_Item")
-_DELAY_SECONDS = 1.0
-_shown: list["Progress"] = []  # A terminal has room for one live display, which nested tasks share.
+_DELAY_SECONDS = 1.0  # Work that ends sooner would only make the display flicker.
+_shown: list["Progress"] = []  # At most one: a terminal has room for one live display, which nested tasks share.
 
 
 def track(items: Collection[_Item], description: str) -> Iterator[_Item]:
-    with _task(description, len(items)) as task:
+    with _task(description, total=len(items)) as advance:
         for item in items:
             yield item
-            if task:
-                task[0].advance(task[1])  # type: ignore[arg-type]
+            advance()
 
 
 @contextmanager
 def working(description: str) -> Iterator[None]:
-    with _task(description, None):
+    with _task(description, total=None):
         yield
 
 
@@ -36,26 +35,37 @@ def finish() -> None:
 
 
 @contextmanager
-def _task(description: str, total: int | None) -> Iterator["tuple[Progress, int] | None"]:
+def _task(description: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """Yield a function that counts one more item as done."""
     if not (sys.stderr and sys.stderr.isatty()):
-        yield None
+        yield lambda: None
         return
-    timer = None
-    if not _shown:
-        _shown.append(_display())
-        timer = threading.Timer(_DELAY_SECONDS, _shown[0].start)
-        timer.daemon = True
-        timer.start()
-    display = _shown[0]
-    task = display.add_task(description, total=total)
+    with _shared_display() as display:
+        task = display.add_task(description, total=total)
+        try:
+            yield lambda: display.advance(task)
+        finally:
+            display.remove_task(task)
+
+
+@contextmanager
+def _shared_display() -> Iterator["Progress"]:
+    """The outermost task makes the display, shows it after a delay, and clears it."""
+    if _shown:
+        yield _shown[0]
+        return
+    display = _display()
+    _shown.append(display)
+    timer = threading.Timer(_DELAY_SECONDS, display.start)
+    timer.daemon = True
+    timer.start()
     try:
-        yield display, task
+        yield display
     finally:
-        display.remove_task(task)
-        if timer:
-            timer.cancel()
-            timer.join()
-            _shown.pop().live.stop()
+        timer.cancel()
+        timer.join()
+        _shown.clear()
+        display.live.stop()
 
 
 def _display() -> "Progress":

@@ -11,17 +11,27 @@ from etscope.backends.op_keys import op_key
 from etscope.etrecord.graph import Node, Ref
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import NodeFunction, Values, compile_node
+from etscope.runtime.torch_internals import private_operator
+
+
+def _hardtanh(self: torch.Tensor, min_val: float = -1, max_val: float = 1) -> torch.Tensor:
+    return self.clamp_(min_val, max_val)
+
+
+def _clamp(self: torch.Tensor, min: float | None = None, max: float | None = None) -> torch.Tensor:
+    return self.clamp_(min, max)
+
 
 # These three tables hold ops by `op_key`.
-# In place, since the producer's result is new and has no other user.
+# In place, since the producer's result is new and has no other user. Arguments have ATen's names.
 ACTIVATIONS: dict[str, Callable[..., torch.Tensor]] = {
-    "relu": lambda self: self.relu_(),
-    "sigmoid": lambda self: self.sigmoid_(),
-    "tanh": lambda self: self.tanh_(),
-    "hardtanh": lambda self, min_val=-1, max_val=1: self.clamp_(min_val, max_val),
-    "clamp": lambda self, min=None, max=None: self.clamp_(min, max),
-    "gelu": lambda self, approximate="none": torch.ops.aten.gelu_(self, approximate=approximate),
-    "leaky_relu": lambda self, negative_slope=0.01: torch.nn.functional.leaky_relu_(self, negative_slope),
+    "relu": torch.relu_,
+    "sigmoid": torch.sigmoid_,
+    "tanh": torch.tanh_,
+    "hardtanh": _hardtanh,
+    "clamp": _clamp,
+    "gelu": torch.ops.aten.gelu_,
+    "leaky_relu": torch.nn.functional.leaky_relu_,
 }
 TAKES_ACTIVATION = ("convolution", "addmm", "mm", "bmm", "add", "sub", "mul")
 POINTWISE = frozenset(ACTIVATIONS).union(
@@ -108,8 +118,8 @@ def _packed_convolution(node: Node, operands: _Operands, shape: torch.Size) -> N
     if node.argument("transposed") or not is_2d:
         return None
     geometry = [*window, node.argument("groups")]
-    pack = torch.ops.mkldnn._reorder_convolution_weight
-    convolve = torch.ops.mkldnn._convolution_pointwise
+    pack = private_operator("mkldnn", "_reorder_convolution_weight")
+    convolve = private_operator("mkldnn", "_convolution_pointwise")
     weight = pack(operands.weight, *geometry, list(shape))
 
     def run(values: Values) -> tuple[torch.Tensor]:
@@ -120,8 +130,8 @@ def _packed_convolution(node: Node, operands: _Operands, shape: torch.Size) -> N
 
 
 def _packed_linear(operands: _Operands, shape: torch.Size) -> NodeFunction:
-    pack = torch.ops.mkldnn._reorder_linear_weight
-    linear = torch.ops.mkldnn._linear_pointwise
+    pack = private_operator("mkldnn", "_reorder_linear_weight")
+    linear = private_operator("mkldnn", "_linear_pointwise")
     weight = pack(operands.weight.T.contiguous(), shape[0])
     return lambda values: (linear(values[operands.input_name].contiguous(), weight, operands.bias, *_NO_POST_OP),)
 

@@ -7,6 +7,7 @@ import torch
 
 from etscope.backends.lowbit.packing import codes_of, table_of, unpack
 from etscope.backends.lowbit.payload import BITS, PackedWeights
+from etscope.runtime.torch_internals import private_operator
 
 Multiply = Callable[[torch.Tensor], torch.Tensor]
 
@@ -42,8 +43,8 @@ def _dequantized(weights: PackedWeights) -> Multiply:
 
 def _torch_int4(weights: PackedWeights) -> Multiply:
     """Torch computes `(code - 8) * step + middle`, and is fast only on bfloat16 inputs."""
-    repack = torch.ops.aten._convert_weight_to_int4pack_for_cpu
-    multiply = torch.ops.aten._weight_int4pack_mm_for_cpu
+    repack = private_operator("aten", "_convert_weight_to_int4pack_for_cpu")
+    multiply = private_operator("aten", "_weight_int4pack_mm_for_cpu")
     packed = repack(codes_of(weights).int().contiguous(), 1)
     step, low = table_of(weights).unbind(2)
     middle = low + _INT4_MIDDLE_CODE * step
@@ -53,7 +54,7 @@ def _torch_int4(weights: PackedWeights) -> Multiply:
 
 def _torch_int8(weights: PackedWeights) -> Multiply:
     """The kernel needs aligned rows, so the codes and each input are copied."""
-    multiply = torch.ops.aten._weight_int8pack_mm
+    multiply = private_operator("aten", "_weight_int8pack_mm")
     codes = codes_of(weights).clone()
     steps = table_of(weights).flatten().bfloat16()
 

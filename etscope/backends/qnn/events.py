@@ -23,25 +23,38 @@ class QnnEvents(EventReader):
     def explain(self, site: DelegateSite) -> list[Kernel]:
         names = [_NODE_NUMBER.split(_UNIT.sub("", event.name))[0] for event in site.events]
         known = _nodes_by_name(names, site.graph, site.handles) if site.graph else {}
-        kernels, total, children = list[Kernel](), None, defaultdict[int, list[int]](list)
+        kernels: list[Kernel] = []
+        children: dict[int, list[int]] = defaultdict(list)
+        total = None  # The position of the latest one.
         for index, (event, name) in enumerate(zip(site.events, names, strict=True)):
-            kernel, suffix = mapped_kernel(site, event.name, name), _UNIT.search(event.name)
+            kernel = mapped_kernel(site, event.name, name)
             if not kernel.nodes and name in known and site.graph:
                 kernel = Kernel(event.name, known[name].op, site.graph.layer(known[name]).inferred(), (known[name],))
-            is_node = bool(kernel.nodes or _NODE_NUMBER.search(event.name)) or not (
-                _TOTAL.search(event.name) or (suffix and suffix[1] != "cycles")
-            )
-            kernel.unit = suffix[1] if suffix else kernels[total].unit if is_node and total is not None else "cycles"
+            is_node = bool(kernel.nodes) or _is_named_like_a_node(event.name)
+            unit_of_total = kernels[total].unit if is_node and total is not None else None
+            kernel.unit = _stated_unit(event.name) or unit_of_total or "cycles"
             kernel.clock = f"qnn {kernel.unit}"
             if kernel.unit in ("bytes", "count"):
                 kernel.role = "counter"
             elif not is_node:
-                kernel.role, total = "total", index
+                kernel.role = "total"
+                total = index
             elif total is not None and kernels[total].unit == kernel.unit:
                 children[total].append(index)
             kernels.append(kernel)
         _settle_totals(site, kernels, children)
         return kernels
+
+
+def _stated_unit(name: str) -> str | None:
+    suffix = _UNIT.search(name)
+    return suffix[1] if suffix else None
+
+
+def _is_named_like_a_node(name: str) -> bool:
+    if _NODE_NUMBER.search(name):
+        return True
+    return not _TOTAL.search(name) and _stated_unit(name) in (None, "cycles")
 
 
 def _settle_totals(site: DelegateSite, kernels: list[Kernel], children: dict[int, list[int]]) -> None:
@@ -65,7 +78,8 @@ def _nodes_by_name(names: list[str], graph: GraphIndex, handles: tuple[int, ...]
             groups[re.sub(r"_\d+$", "", item)].append(item)
         return groups
 
-    nodes, found = {node.name: node for node in graph.nodes(handles)}, dict[str, Node]()
+    nodes = {node.name: node for node in graph.nodes(handles)}
+    found: dict[str, Node] = {}
     recorded = by_stem(list(nodes))
     for stem, logged in by_stem(names).items():
         if len(logged) == len(recorded[stem]):

@@ -21,11 +21,17 @@ class VulkanEvents(EventReader):
 
 
 def _shader(site: DelegateSite, text: str) -> Kernel:
-    shader, operator, dispatch = (_field(text, key) for key in ("kernel_name", "name", "dispatch_id"))
-    name = text if shader is None else shader if dispatch is None else f"{shader} #{dispatch}"
+    shader = _field(text, "kernel_name")
+    operator = _field(text, "name")
+    dispatch = _field(text, "dispatch_id")
+    name = text if shader is None else shader
+    if shader is not None and dispatch is not None:
+        name += f" #{dispatch}"
     kernel = mapped_kernel(site, name, _field(text, "delegate_node_id") or text)
-    kernel.clock, kernel.unit = "gpu", "ns"
-    kernel.op = kernel.op or (operator.split(".")[min(1, operator.count("."))] if operator else None)
+    kernel.clock = "gpu"
+    kernel.unit = "ns"
+    if operator and not kernel.op:
+        kernel.op = operator.split(".")[1] if "." in operator else operator  # Such as `aten.linear.default`.
     fields = {
         "kernel_name": shader,
         "operator": operator,

@@ -55,7 +55,8 @@ def node_kernels(payload: Payload, site: DelegateSite) -> list[Kernel]:
 def _node_kernel(node: PayloadNode, payload: Payload, site: DelegateSite, absorbed: set[int]) -> Kernel:
     graph = site.graph
     weight = payload.weight_of(node)
-    origin = graph_node(graph, node.kind, node.handle, weight.type if weight else None) if graph else None
+    weight_type = weight.type if weight else None
+    origin = graph_node(graph, node.kind, node.handle, weight_type) if graph else None
     kernel = Kernel(
         name="",
         role=_added_role(node),

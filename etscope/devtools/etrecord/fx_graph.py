@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses import FakeTensorMode
 
 from etscope.etrecord.graph import Graph, Node, Port, Ref
 from etscope.etrecord.provenance import stack_entries
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Unsupported, literal, node_function
 from etscope.runtime.operators import torch_operator
+from etscope.runtime.torch_internals import FakeTensorMode
 from etscope.tensors.torch_bridge import torch_dtype
 
 

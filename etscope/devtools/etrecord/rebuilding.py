@@ -6,7 +6,6 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export import graph_signature as signature
-from torch.utils import _pytree as pytree
 
 from etscope.devtools.etrecord.fx_graph import graph_module
 from etscope.devtools.values import as_torch
@@ -14,6 +13,7 @@ from etscope.errors import FormatError
 from etscope.etrecord.graph import Graph, Port, Ref
 from etscope.etrecord.record import EDGE_GRAPH, EXAMPLE_INPUTS, Record
 from etscope.runtime.graph_runner import Unsupported
+from etscope.runtime.torch_internals import pytree
 
 # The kinds of input that torch's enum names differently from the record.
 _TORCH_INPUT_KINDS = {"tensor_constant": "constant_tensor", "constant_input": "user_input"}

@@ -36,7 +36,7 @@ def statistics_by_group(group: np.ndarray, values: np.ndarray, groups: int) -> S
 def _sorted_within_groups(group: np.ndarray, values: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     if not len(values):
         return np.zeros(1, np.int64)  # `take` needs something to clip to.
-    if len(counts) <= 1 << 16:
+    if len(counts) <= np.iinfo(np.uint16).max:
         group = group.astype(np.uint16)  # numpy sorts 16-bit integers by radix, in linear time.
     ordered = values.take(np.argsort(group, kind="stable"))
     for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
