@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import pytest
 
 from etscope.cli.main import main
+from tests.retiming import retimed
+from tests.stored import stored
 
 # Test workers run side by side, and thread pools that fight over cores stall each op for milliseconds.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -75,3 +77,9 @@ def cli():
         return Outcome(stop.value.code, out.getvalue(), err.getvalue())
 
     return call
+
+
+@pytest.fixture(scope="session")
+def steady(tmp_path_factory):
+    """A capture of 30 runs on XNNPACK with seeded times, and no tensors. Do not write into it."""
+    return retimed(stored("conv_xnnpack"), tmp_path_factory.mktemp("views") / "steady", seed=0)

@@ -1,13 +1,10 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import CaptureArgument, CaptureOptions
 from etscope.cli.output import Output
-
-if TYPE_CHECKING:
-    from etscope.inspector.attribution.profile import Profile
 
 
 @command
@@ -25,21 +22,18 @@ def check(
 
     profile = files.open_profile(capture)
     result = check_budgets(profile, budgets)
-    for flag, reason in _unused_flags(files, profile, {row.budget for row in result.rows}).items():
+    for flag, reason in _unused_flags(files, {row.budget for row in result.rows}).items():
         out.no_effect(flag, reason)
     out.table(result.to_frame(), text=lambda: budget_text(result, out.width), junit=lambda: budget_junit(result))
     if result.verdict is PassOrFail.FAILED:
         raise typer.Exit(1)
 
 
-def _unused_flags(files: CaptureOptions, profile: "Profile", limits: set[str]) -> dict[str, str]:
+def _unused_flags(files: CaptureOptions, limits: set[str]) -> dict[str, str]:
     """Each flag that none of these limits reads, and the reason, which follows "has no effect"."""
     unused = {}
-    if files.clock_hz is not None:
-        if "max_ms" not in limits:
-            unused["--clock-hz"] = "without a max_ms limit"
-        elif all((site.unit or profile.units.ticks) != "cycles" for site in profile.timings.sites):
-            unused["--clock-hz"] = "when the capture counts no cycles"
+    if files.clock_hz is not None and "max_ms" not in limits:  # With one, the timings' notes say if it is in vain.
+        unused["--clock-hz"] = "without a max_ms limit"
     if files.debug_buffer is not None and "min_output_snr_db" not in limits:
         unused["--debug-buffer"] = "without a min_output_snr_db limit"
     return unused

@@ -112,11 +112,8 @@ def _note_unused_unit(out: Output, unit: str, shown: Collection[str]) -> None:
 
 
 def _note_unused_rate(out: Output, profile: "Profile", by: str) -> None:
-    """If nothing at all counts cycles, the profile's own notes say so."""
-    from etscope.inspector.attribution.notes import counts_cycles
-    from etscope.inspector.attribution.units import CYCLES
+    from etscope.inspector.attribution.notes import only_delegates_count_cycles
     from etscope.inspector.time.tables import LATENCY_GROUPINGS
 
-    only_in_delegates = profile.units.ticks != CYCLES and counts_cycles(profile.timings, profile.units)
-    if only_in_delegates and by in LATENCY_GROUPINGS:
+    if by in LATENCY_GROUPINGS and only_delegates_count_cycles(profile.timings, profile.units):
         out.no_effect("--clock-hz", f"with --by {by}, since only a delegate's events count cycles")

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from etscope.extensions.extensions import Extensions
     from etscope.inspector.attribution.profile import Profile
     from etscope.inspector.inspector import Inspector
+    from etscope.inspector.regression.result import Comparison
 
 
 def _file(flag: str, text: str) -> Any:
@@ -69,6 +70,14 @@ class CaptureOptions:
         from etscope.inspector.opening import open_profile
 
         return open_profile(capture, **self.arguments())
+
+    def compare(self, profile: "Profile", baseline: str, warmup: int) -> "Comparison":
+        """As in `etscope diff`, a flag that says how to read a trace wins over what either side remembers."""
+        from etscope.capture.opening import ReadSettings
+        from etscope.inspector.comparing import compare_with_baseline
+
+        stated = ReadSettings(run_methods=self.run_methods, ticks=self.ticks, clock_hz=self.clock_hz)
+        return compare_with_baseline(profile, baseline, warmup=warmup, stated=stated)
 
     def arguments(self) -> dict[str, Any]:
         """As `Inspector.open` takes them."""

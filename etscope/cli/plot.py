@@ -14,7 +14,6 @@ from etscope.cli.options import (
     WarmupOption,
 )
 from etscope.cli.output import no_effect_note, say, say_written
-from etscope.cli.report import compare_as_flagged
 from etscope.errors import UsageError
 from etscope.files.streams import STANDARD_STREAM
 
@@ -66,7 +65,7 @@ def plot(
     if baseline is None:
         table = result_to_plot(profile, kind, Selection(method=method, warmup=warmup), run).to_frame()
     else:
-        table = compare_as_flagged(profile, baseline, warmup, files).to_frame()
+        table = files.compare(profile, baseline, warmup).to_frame()
     is_ranked = "--top" in _FLAGS_OF_KIND[kind]
     write_output(output, image(kind, table, image_format, top=top if is_ranked else None))
 

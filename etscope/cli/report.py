@@ -1,14 +1,10 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import BaselineOption, CaptureArgument, CaptureOptions, WarmupOption
 from etscope.cli.output import no_effect_note, say, say_written
-
-if TYPE_CHECKING:
-    from etscope.inspector.attribution.profile import Profile
-    from etscope.inspector.regression.result import Comparison
 
 
 @command
@@ -33,19 +29,10 @@ def report(
     profile = files.open_profile(capture)
     comparison = None
     if baseline is not None:
-        comparison = compare_as_flagged(profile, baseline, warmup, files)
+        comparison = files.compare(profile, baseline, warmup)
     data = report_data(profile, Selection(warmup=warmup), comparison=comparison, values=values)
     write_output(output, report_page(profile, data))
     if values and "numerics" not in data:
         reason = "here: the report has no numerics, which need the ETRecord and captured tensors"
         say(f"Note: {no_effect_note('--values', reason)}")
     say_written(output)
-
-
-def compare_as_flagged(profile: "Profile", baseline: str, warmup: int, files: CaptureOptions) -> "Comparison":
-    """As in `etscope diff`, a flag that says how to read a trace wins over what either side remembers."""
-    from etscope.capture.opening import ReadSettings
-    from etscope.visualization.baseline import compare_with_baseline
-
-    stated = ReadSettings(run_methods=files.run_methods, ticks=files.ticks, clock_hz=files.clock_hz)
-    return compare_with_baseline(profile, baseline, warmup=warmup, stated=stated)

@@ -1,11 +1,14 @@
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import CaptureArgument, CaptureOptions, MethodOption, TopOption, WarmupOption
 from etscope.cli.output import Output
+
+if TYPE_CHECKING:
+    from etscope.inspector.attribution.profile import Profile
 
 
 @command
@@ -27,7 +30,7 @@ def triage(
     from etscope.visualization.triage import triage_text
 
     profile = files.open_profile(capture)
-    _note_idle_flags(files, out, counts_cycles=profile.units.ticks == "cycles")
+    _note_idle_flags(files, out, profile)
     selection = Selection(method=method, warmup=warmup)
     if delegation:
         ops = tables.delegation_table(profile, selection)
@@ -38,10 +41,12 @@ def triage(
     out.table(shown.to_frame(), text=lambda: triage_text(shown, out.width))
 
 
-def _note_idle_flags(files: CaptureOptions, out: Output, *, counts_cycles: bool) -> None:
+def _note_idle_flags(files: CaptureOptions, out: Output, profile: "Profile") -> None:
+    from etscope.inspector.attribution.notes import only_delegates_count_cycles
+
     if files.data is not None:
         out.no_effect("--data", "on triage, which reads no weights")
     if files.debug_buffer is not None:
         out.no_effect("--debug-buffer", "on triage, which reads no tensors")
-    if files.clock_hz is not None and not counts_cycles:
-        out.no_effect("--clock-hz", "on triage unless the trace's own clock counts cycles (--ticks cycles)")
+    if files.clock_hz is not None and only_delegates_count_cycles(profile.timings, profile.units):
+        out.no_effect("--clock-hz", "on triage, since only a delegate's events count cycles")

@@ -1,16 +1,21 @@
 """The ways in to `regression` for a caller whose sides may be Inspectors."""
 
-from collections.abc import Mapping
 from typing import Any
 
+from etscope.capture.opening import ReadSettings
 from etscope.files import atomic
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.inspector import Inspector, profile_of
+from etscope.inspector.regression.alike import AlikeOpener
 from etscope.inspector.regression.baseline import write_baseline
 from etscope.inspector.regression.comparison import compare
 from etscope.inspector.regression.diff import Diff
 from etscope.inspector.regression.limits import DEFAULT_LIMITS, Limits
 from etscope.inspector.regression.result import Comparison
+from etscope.inspector.regression.sampling import sample_of
 from etscope.inspector.regression.sides import open_side
+
+_NOTHING_STATED = ReadSettings()
 
 
 def diff(
@@ -37,7 +42,9 @@ def diff(
         **options: Arguments of `Inspector.open`, for the files of both sides.
     """
     limits = Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share, noise=noise)
-    return Diff(compare_sides(base, new, warmup=warmup, limits=limits, options=options))
+    base_sample = open_side(_with_profiles(base), warmup, options)
+    new_sample = open_side(_with_profiles(new), warmup, options)
+    return Diff(compare(base_sample, new_sample, limits))
 
 
 def save_baseline(captures: Any, path: atomic.PathLike, *, warmup: int | None = None, **options: Any) -> None:
@@ -52,18 +59,16 @@ def save_baseline(captures: Any, path: atomic.PathLike, *, warmup: int | None = 
     write_baseline(path, open_side(_with_profiles(captures), warmup, options))
 
 
-def compare_sides(
-    base: Any,
-    new: Any,
-    *,
-    warmup: int | None,
-    limits: Limits = DEFAULT_LIMITS,
-    options: Mapping[str, Any] | None = None,
+def compare_with_baseline(
+    new: Profile, baseline: Any, *, warmup: int, stated: ReadSettings = _NOTHING_STATED
 ) -> Comparison:
-    """The typed result behind `diff`. A side may also be a Profile, and `options` go to `open_profile`."""
-    base_sample = open_side(_with_profiles(base), warmup, options or {})
-    new_sample = open_side(_with_profiles(new), warmup, options or {})
-    return compare(base_sample, new_sample, limits)
+    """For a view of `new`: `baseline` is any side of `diff`, and is read the way that `new` was.
+
+    A `warmup` of 0 leaves the choice to the comparison. `stated` holds for both sides, whatever they remember.
+    """
+    dropped = warmup or None
+    base_sample = open_side(_with_profiles(baseline), dropped, {}, AlikeOpener(new=new, stated=stated))
+    return compare(base_sample, sample_of(new, dropped), DEFAULT_LIMITS)
 
 
 def _with_profiles(side: Any) -> Any:

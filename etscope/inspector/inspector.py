@@ -114,11 +114,21 @@ class Inspector:
         return time_table(self._profile, by, selection, top=top, unit=unit, group=group).to_frame()
 
     def triage(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
-        """What to fix, most costly first. `method` and `warmup` choose the runs, as in `table`."""
+        """What to fix, most costly first.
+
+        Args:
+            method: Only this method's runs.
+            warmup: Drop the first runs of each method in each process.
+        """
         return triage(self._profile, Selection(method=method, warmup=warmup)).to_frame()
 
     def delegation(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
-        """Each op's count and typical time inside and outside delegates. `method` and `warmup` choose the runs."""
+        """Each op's count and typical time inside and outside delegates.
+
+        Args:
+            method: Only this method's runs.
+            warmup: Drop the first runs of each method in each process.
+        """
         return delegation_table(self._profile, Selection(method=method, warmup=warmup)).to_frame()
 
     def memory(self, by: str = "tensor", *, method: str | None = None) -> pd.DataFrame:
@@ -131,7 +141,12 @@ class Inspector:
         return memory_table(self._profile, by, method).to_frame()
 
     def roofline(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
-        """Work and speed of each convolution and matrix product. `method` and `warmup` choose the runs."""
+        """Work and speed of each convolution and matrix product.
+
+        Args:
+            method: Only this method's runs.
+            warmup: Drop the first runs of each method in each process.
+        """
         return roofline_table(self._profile, Selection(method=method, warmup=warmup)).to_frame()
 
     def timeline(
@@ -149,13 +164,20 @@ class Inspector:
         return timeline_table(self._profile, run, selection, unit=unit).to_frame().reset_index(drop=True)
 
     def graph(self, *, warmup: int = 0) -> pd.DataFrame:
-        """Each node with the nodes that feed it, its time and its backend. `warmup` drops the first runs."""
+        """Each node with the nodes that feed it, its time and its backend.
+
+        Args:
+            warmup: Drop the first runs of each method in each process.
+        """
         return graph_table(self._profile, Selection(warmup=warmup)).to_frame()
 
     def tensors(self, run: int | None = None) -> pd.DataFrame:
-        """The values that a run captured. `run` is by default the first that captured any.
+        """The values that a run captured.
 
         A tensor in the `value` column is a TensorData: its bytes are read only when `.numpy()` is used.
+
+        Args:
+            run: The run's number; by default the first that captured any.
         """
         return tensor_table(self._profile, run).to_frame()
 
@@ -225,12 +247,17 @@ class Inspector:
     def check(self, budgets: Any = "pyproject.toml") -> pd.DataFrame:
         """Each limit and what was measured; `attrs["verdict"]` is "passed" or "failed".
 
-        `budgets` is a TOML file, a dict that is one budget, or a list of such dicts.
+        Args:
+            budgets: A TOML file, a dict that is one budget, or a list of such dicts.
         """
         return check_budgets(self._profile, budgets).to_frame()
 
     def save(self, folder: PathLike) -> None:
-        """Write the capture into `folder`, where it replaces only an earlier capture that etscope wrote."""
+        """Write the capture, with its units and notes, so that it opens again with the same results.
+
+        Args:
+            folder: Where to write it. It replaces only an earlier capture that etscope wrote.
+        """
         save_profile(self._profile, folder)
 
     def __repr__(self) -> str:

@@ -52,7 +52,7 @@ def _missing_weights(method: Method, named_data: Mapping[str, memoryview]) -> li
     external = [value.name for value in method.values if isinstance(value, Tensor) and value.external]
     missing = [name for name in external if name not in named_data]
     if len(missing) > _WEIGHTS_NAMED:
-        return [*missing[:_WEIGHTS_NAMED], "..."]
+        return [*missing[:_WEIGHTS_NAMED], f"and {len(missing) - _WEIGHTS_NAMED} more"]
     return missing
 
 

@@ -234,7 +234,11 @@ def test_the_selector_picks_the_fastest_for_the_shape_and_remembers():
     now = [0.0]
 
     def costing(name, cost):
-        return KernelEntry(name, frozenset(["int8"]), lambda _: lambda x: now.__setitem__(0, now[0] + cost(len(x))))
+        return KernelEntry(
+            name=name,
+            formats=frozenset(["int8"]),
+            prepare=lambda _: lambda x: now.__setitem__(0, now[0] + cost(len(x))),
+        )
 
     selector = Selector(
         frozenset(), [costing("per_row", lambda rows: rows), costing("flat", lambda _: 10)], lambda: now[0]

@@ -98,7 +98,7 @@ def test_salvage_drops_only_the_altered_run(real):
     data = bytearray((real("conv").folder / "trace.etdp").read_bytes())
     totals = Inspector.open(data).table("run")["total_time"].tolist()
     data[len(data) // 2 : len(data) // 2 + 200] = b"\xff" * 200
-    with pytest.raises(FormatError, match="--salvage"):
+    with pytest.raises(FormatError, match="`salvage=True`"):
         Inspector.open(data)
     assert Inspector.open(data, salvage=True).table("run")["total_time"].tolist() == [totals[0], totals[2]]
 

@@ -105,7 +105,7 @@ def test_everything_missing_is_reported_at_once(real):
 
     with pytest.raises(ExecutionError, match="NpuBackend.*vendor::blur.out, aten::no_such_op.out"):
         edited(real("conv_xnnpack").folder / "model.pte", rename).load_method()
-    with pytest.raises(ExecutionError, match="--data"):
+    with pytest.raises(ExecutionError, match="and 1 more. Pass the .ptd file with `data=`"):
         runtime.load(real("external").folder / "model.pte").load_method()
 
 

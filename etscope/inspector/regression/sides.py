@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from etscope.capture.finding import Role, captures_in, find_files
@@ -20,46 +21,60 @@ from etscope.support.garbage import gc_paused
 _log = logging.getLogger(__name__)
 
 
+Side = Source | Profile | list[Any] | tuple[Any, ...]
+
+
 @gc_paused()
 def open_side(
-    side: Source | Profile | list[Any] | tuple[Any, ...], warmup: int | None, options: Mapping[str, Any]
+    side: Side, warmup: int | None, options: Mapping[str, Any], opener: Callable[..., Profile] = open_profile
 ) -> Sample:
-    """`options` go to `open_profile`."""
-    if isinstance(side, Profile):
-        return sample_of(side, warmup)
-    if isinstance(side, list | tuple):
-        return _open_list(side, warmup, options)
-    if isinstance(side, str | os.PathLike) and os.path.isdir(side):
-        return _open_folder(side, warmup, options)
-    blob = open_blob(side)
-    if is_baseline(blob):
-        _log.debug("Reading %s as a baseline", blob.name)
-        return read_baseline(blob)
-    return sample_of(open_profile(blob, **options), warmup)
+    """Each capture in it is opened as `opener(capture, **options)`."""
+    return _SideReader(warmup=warmup, options=options, opener=opener).read(side)
 
 
-def _open_list(sides: Sequence[Any], warmup: int | None, options: Mapping[str, Any]) -> Sample:
-    if not sides:
-        raise UsageError("diff", "a side has no captures", "Give at least one.")
-    samples = _open_each(sides, warmup, options)
-    name = samples[0].name
-    if len(samples) > 1:
-        name += f" and {len(samples) - 1} more"
-    return pooled(name, samples)
+@dataclass(frozen=True, kw_only=True)
+class _SideReader:
+    warmup: int | None
+    options: Mapping[str, Any]
+    opener: Callable[..., Profile]
 
+    def read(self, side: Side) -> Sample:
+        if isinstance(side, Profile):
+            return sample_of(side, self.warmup)
+        if isinstance(side, list | tuple):
+            return self._read_list(side)
+        if isinstance(side, str | os.PathLike) and os.path.isdir(side):
+            return self._read_folder(side)
+        blob = open_blob(side)
+        if is_baseline(blob):
+            _log.debug("Reading %s as a baseline", blob.name)
+            return read_baseline(blob)
+        return self._read_capture(blob)
 
-def _open_folder(folder: str | os.PathLike[str], warmup: int | None, options: Mapping[str, Any]) -> Sample:
-    members = captures_in(folder)
-    if not members:
-        return sample_of(open_profile(folder, **options), warmup)
-    _log.debug("Pooling the %d captures in %s", len(members), folder)
-    beside = find_files(folder)  # The program and record may lie once, beside the captures.
-    shared = {
-        "etrecord": beside.only(Role.RECORD, options.get("etrecord")),
-        "pte": beside.only(Role.PROGRAM, options.get("pte")),
-    }
-    return pooled(os.fspath(folder), _open_each(members, warmup, {**options, **shared}))
+    def read_each(self, sides: Sequence[Side]) -> list[Sample]:
+        return [self.read(side) for side in progress.track(sides, "Reading captures")]
 
+    def _read_list(self, sides: Sequence[Side]) -> Sample:
+        if not sides:
+            raise UsageError("diff", "a side has no captures", "Give at least one.")
+        samples = self.read_each(sides)
+        name = samples[0].name
+        if len(samples) > 1:
+            name += f" and {len(samples) - 1} more"
+        return pooled(name, samples)
 
-def _open_each(sides: Sequence[Any], warmup: int | None, options: Mapping[str, Any]) -> list[Sample]:
-    return [open_side(side, warmup, options) for side in progress.track(sides, "Reading captures")]
+    def _read_folder(self, folder: str | os.PathLike[str]) -> Sample:
+        members = captures_in(folder)
+        if not members:
+            return self._read_capture(folder)
+        _log.debug("Pooling the %d captures in %s", len(members), folder)
+        beside = find_files(folder)  # The program and record may lie once, beside the captures.
+        shared = {
+            "etrecord": beside.only(Role.RECORD, self.options.get("etrecord")),
+            "pte": beside.only(Role.PROGRAM, self.options.get("pte")),
+        }
+        with_shared = replace(self, options={**self.options, **shared})
+        return pooled(os.fspath(folder), with_shared.read_each(members))
+
+    def _read_capture(self, capture: Source) -> Sample:
+        return sample_of(self.opener(capture, **self.options), self.warmup)

@@ -14,9 +14,9 @@ from etscope import __version__
 from etscope.capture.outputs import write_output
 from etscope.files.atomic import PathLike
 from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.comparing import compare_with_baseline
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.support.frames import strict
-from etscope.visualization.baseline import compare_with_baseline
 from etscope.visualization.destination import require_destination, require_not_an_input
 from etscope.visualization.report.data import report_data
 from etscope.visualization.text import printable

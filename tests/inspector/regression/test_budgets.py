@@ -105,11 +105,17 @@ def test_a_key_that_no_limit_reads_gets_a_note(inspector, key, value):
     assert not unused(inspector.check({key: value, "max_program_size": 1, "max_ms": 1}).attrs["notes"])
 
 
+NO_CYCLES = (
+    "--clock-hz has no effect, since nothing here is known to count cycles. "
+    "If the trace's clock does, pass --ticks cycles."
+)
+
+
 @pytest.mark.parametrize(
     "limit, flags, notes",
     [
         ("max_ms", ["--clock-hz", "1e9", "--ticks", "cycles"], []),
-        ("max_ms", ["--clock-hz", "1e9"], ["--clock-hz has no effect when the capture counts no cycles."]),
+        ("max_ms", ["--clock-hz", "1e9"], [NO_CYCLES]),
         (
             "max_cycles",
             ["--clock-hz", "1e9", "--ticks", "cycles"],

@@ -6,7 +6,6 @@ import pytest
 
 import etscope
 from etscope import FormatError, Inspector, MismatchError, UsageError
-from etscope.inspector.comparing import compare_sides
 from etscope.inspector.opening import open_profile
 from etscope.inspector.regression.result import Verdict
 from tests.stored import stored
@@ -19,9 +18,9 @@ def described(folder, **facts):
 
 
 def test_profiles_and_inspectors_are_sides(side):
-    comparison = compare_sides([Inspector.open(side()), side()], open_profile(side(speed=2)), warmup=None)
-    assert comparison.verdict is Verdict.REGRESSION
-    (method,) = comparison.methods
+    result = etscope.diff([Inspector.open(side()), side()], open_profile(side(speed=2)))
+    assert result.verdict == Verdict.REGRESSION
+    (method,) = result.methods.itertuples()
     assert method.base_processes == 2
     assert method.ratio == pytest.approx(2, rel=0.02)
 

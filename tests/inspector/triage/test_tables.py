@@ -35,7 +35,6 @@ def test_top_limits_the_findings_and_not_their_delegation_table(cli, tmp_path):
 @pytest.mark.parametrize(
     "flag, value",
     [
-        ("--clock-hz", "1e6"),
         ("--debug-buffer", stored("external") / "debug.bin"),
         ("--data", stored("external") / "_default_external_constant.ptd"),
     ],
@@ -46,6 +45,11 @@ def test_a_flag_that_does_nothing_is_noted(cli, flag, value):
     assert outcome.out == cli("triage", stored("external")).out
 
 
+def test_a_clock_rate_for_nanoseconds_is_noted_once(cli):
+    outcome = cli("triage", stored("external"), "--clock-hz", "1e6")
+    assert (outcome.out + outcome.err).count("--clock-hz has no effect") == 1
+
+
 def test_the_clock_rate_counts_when_the_clock_counts_cycles(cli):
     outcome = cli("triage", stored("chain"), "--ticks", "cycles", "--clock-hz", "1e6")
-    assert "has no effect" not in outcome.err
+    assert "has no effect" not in outcome.out + outcome.err

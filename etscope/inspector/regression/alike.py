@@ -1,65 +1,26 @@
-"""Compare the capture that a view shows with a baseline, which is read the way that the capture was."""
+"""Open the captures that one is compared with, the way that it was opened itself."""
 
 import logging
-import os
 from dataclasses import dataclass, replace
-from typing import Any
 
-from etscope.capture.finding import NamedFiles, Role, captures_in, find_files
+from etscope.capture.finding import NamedFiles
 from etscope.capture.opening import Capture, ReadSettings, open_capture
 from etscope.errors import MismatchError, UsageError
-from etscope.files.blob import Source, open_blob
+from etscope.files.blob import Source
 from etscope.inspector.attribution.profile import Profile, join
-from etscope.inspector.comparing import compare_sides
-from etscope.inspector.inspector import Inspector
-from etscope.inspector.regression.baseline import is_baseline
-from etscope.inspector.regression.result import Comparison
-from etscope.support import progress
-from etscope.support.garbage import gc_paused
 
-_NOTHING_STATED = ReadSettings()
 _log = logging.getLogger(__name__)
 
 
-@gc_paused()
-def compare_with_baseline(
-    new: Profile, baseline: Any, *, warmup: int, stated: ReadSettings = _NOTHING_STATED
-) -> Comparison:
-    """`baseline` is any side of `diff`. A `warmup` of 0 leaves the choice to the comparison.
-
-    Each of its settings is the first that there is of: `stated`, for both sides; what it remembers; and `new`'s.
-    """
-    base = _BaselineReader(new=new, stated=stated).open_side(baseline)
-    return compare_sides(base, new, warmup=warmup or None)
-
-
 @dataclass(frozen=True, kw_only=True)
-class _BaselineReader:
+class AlikeOpener:
+    """Each setting is the first that there is of: `stated`, for both sides; what a capture remembers; and `new`'s."""
+
     new: Profile
     stated: ReadSettings
 
-    def open_side(self, side: Any) -> Any:
-        """The same side, with each capture in it opened."""
-        if isinstance(side, Inspector):
-            return side
-        if isinstance(side, list | tuple):
-            return [self.open_side(each) for each in side]
-        if isinstance(side, str | os.PathLike) and os.path.isdir(side):
-            return self._open_folder(side)
-        blob = open_blob(side)
-        if is_baseline(blob):  # Its times were converted when it was saved.
-            return blob
-        return self._open_capture(blob, NamedFiles())
-
-    def _open_folder(self, folder: str | os.PathLike[str]) -> Profile | list[Profile]:
-        members = captures_in(folder)
-        if not members:
-            return self._open_capture(folder, NamedFiles())
-        found = find_files(folder)  # The program and record may lie once, beside the captures.
-        shared = NamedFiles(etrecord=found.only(Role.RECORD), pte=found.only(Role.PROGRAM))
-        return [self._open_capture(member, shared) for member in progress.track(members, "Reading captures")]
-
-    def _open_capture(self, source: Source, named: NamedFiles) -> Profile:
+    def __call__(self, source: Source, *, etrecord: Source | None = None, pte: Source | None = None) -> Profile:
+        named = NamedFiles(etrecord=etrecord, pte=pte)
         capture = open_capture(source, named, replace(self.stated, salvage=self.new.capture.settings.salvage))
         capture = replace(capture, settings=self._settings_for(capture))
         try:

@@ -1,3 +1,5 @@
+"""The baseline of a report or a plot is read the way that its capture is."""
+
 import shutil
 
 import pytest
@@ -6,7 +8,7 @@ import etscope
 from etscope import Inspector
 from etscope.cli import options
 from etscope.extensions.extensions import Extensions
-from etscope.visualization import baseline as baseline_module
+from etscope.inspector.regression import alike
 from etscope.visualization import write_report
 from tests.retiming import retimed
 from tests.stored import stored
@@ -74,11 +76,9 @@ def test_salvage_reaches_the_baseline(by_command, cli, tmp_path):
 def test_imports_reach_the_baseline(by_command, monkeypatch, steady):
     mine = Extensions()
     joined_with = []
-    join = baseline_module.join
+    join = alike.join
     monkeypatch.setattr(options, "imported", lambda modules: mine)
-    monkeypatch.setattr(
-        baseline_module, "join", lambda capture, given: joined_with.append(given) or join(capture, given)
-    )
+    monkeypatch.setattr(alike, "join", lambda capture, given: joined_with.append(given) or join(capture, given))
     by_command(steady, "--baseline", steady, "--import", "mine")
     assert [each is mine for each in joined_with] == [True]
 
