@@ -24,7 +24,8 @@ from etscope.etdump.salvage import salvage_trace
 from etscope.etrecord.record import Record
 from etscope.files.blob import open_blob
 from etscope.inspector.info import file_info
-from etscope.program.reader import read_external_data, read_program
+from etscope.program.reader import read_program
+from etscope.program.weights_file import read_weights_file
 
 _WORDS = (0, 1, 4, 8, 0x7F, 0xFF, 0xFFFF, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFC, 0xFFFFFFFF)
 _JSON_VALUES = (None, -1, 2**70, 1e999, "", "x", [], {}, [[]], True, {"as_int": "x"}, {"as_tensor": {"name": "x"}})
@@ -140,7 +141,7 @@ def targets(folder):
             read_program,
             lambda data: (file_info(data), analyse(seed["trace"], **files | {"pte": data})),
         ),
-        "weights": ("weights", damaged, read_external_data, file_info),
+        "weights": ("weights", damaged, read_weights_file, file_info),
         "bundle": ("bundle", damaged, lambda data: Bundle(data).suites, file_info),
         "xnnpack": ("xnnpack", damaged, lambda data: read_payload(memoryview(data)), with_payload),
         "fused": ("fused", damaged, lambda data: fused.read_plan(memoryview(data)), None),

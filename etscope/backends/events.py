@@ -174,6 +174,14 @@ class EventReader:
         """
         return []
 
+    def named_data_sizes(self, payload: memoryview) -> Mapping[str, int]:
+        """The size of each named blob that the delegate looks up, by key; none if its payload is opaque.
+
+        Args:
+            payload: Its compiled blob.
+        """
+        return {}
+
 
 def mapped_kernel(site: DelegateSite, name: str, debug_id: str) -> Kernel:
     """A kernel linked to its layer through the delegate map, or one with only a name if the map does not have it.

@@ -8,7 +8,7 @@ from etscope.bundled_program.tolerances import Tolerances
 from etscope.capture.outputs import is_stdout, require_suffix, write_output
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike
-from etscope.files.blob import Source
+from etscope.files.blob import Source, Sources
 from etscope.program.bundle import Bundle, MethodTestSuite
 
 
@@ -34,7 +34,7 @@ def verify(
     bundle: Source | Bundle,
     *,
     runtime: str = "reference",
-    data: Source | None = None,
+    data: Sources | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     tolerances: Mapping[str | int, tuple[float, float]] | None = None,
@@ -46,7 +46,7 @@ def verify(
     Args:
         bundle: A .bpte file.
         runtime: "reference" or "executorch".
-        data: The external weights (.ptd).
+        data: The external weights: a .ptd file, or a list of them.
         rtol: The relative tolerance; by default one for each dtype.
         atol: The absolute tolerance, likewise.
         tolerances: (rtol, atol) for a dtype ("float16"), an output (0) or one method's output ("decode:0").

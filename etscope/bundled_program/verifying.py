@@ -11,7 +11,7 @@ from etscope.bundled_program.result import CheckedCases, OutputCheck
 from etscope.bundled_program.tolerances import Tolerances
 from etscope.errors import UsageError
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
-from etscope.files.blob import Blob, Source, open_blob
+from etscope.files.blob import Blob, Sources, open_blobs
 from etscope.program.bundle import Bundle, program_in
 from etscope.runtime.signature import flatten
 from etscope.support.results import PassOrFail
@@ -26,7 +26,7 @@ class Trial:
     target: Target
     tolerances: Tolerances
     program: Blob | None = None  # In place of the bundle's own.
-    data: Source | None = None
+    data: Sources | None = None
     reset_state: bool = False
     extensions: Extensions = NO_EXTENSIONS
 
@@ -59,8 +59,7 @@ def run_cases(trial: Trial) -> CheckedCases:
 
 
 def _cases(trial: Trial) -> Iterator[_Case]:
-    data = None if trial.data is None else open_blob(trial.data)
-    instance = Instance(program=trial.program or program_in(trial.bundle), data=data)
+    instance = Instance(program=trial.program or program_in(trial.bundle), data=open_blobs(trial.data))
     for suite in trial.bundle.suites:
         for number, case in enumerate(suite.test_cases):
             if trial.reset_state or number == 0:

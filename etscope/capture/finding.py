@@ -13,7 +13,7 @@ from etscope.capture.manifest import is_manifest, read_manifest
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.console_log import extract
 from etscope.files.archive import Archive
-from etscope.files.blob import Blob, Source, gunzip, open_blob
+from etscope.files.blob import Blob, Source, Sources, gunzip, open_blob, open_blobs
 from etscope.files.kinds import Kind, is_lfs_pointer, recognise, wrong_kind
 from etscope.program.bundle import program_in
 from etscope.support.caller import hint
@@ -42,7 +42,7 @@ _KIND_OF_SUFFIX = {
     ".pte": Kind.PROGRAM,
     ".ptd": Kind.DATA,
 }
-_OPTION_OF_ROLE = {Role.RECORD: "etrecord", Role.PROGRAM: "pte", Role.DATA: "data", Role.DEBUG_BUFFER: "debug_buffer"}
+_OPTION_OF_ROLE = {Role.RECORD: "etrecord", Role.PROGRAM: "pte", Role.DEBUG_BUFFER: "debug_buffer"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,20 +51,20 @@ class NamedFiles:
 
     etrecord: Source | None = None
     pte: Source | None = None
-    data: Source | None = None
+    data: Sources | None = None
     bundle: Source | None = None
     debug_buffer: Source | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class CaptureFiles:
-    """The one file for each role."""
+    """The files for each role. Only traces and external weights come in several."""
 
     name: str
     traces: Sequence[Blob] = ()
     record: Blob | None = None
     program: Blob | None = None
-    data: Blob | None = None
+    data: Sequence[Blob] = ()
     debug_buffer: Blob | None = None
     calls: Blob | None = None
     eager: Blob | None = None  # What eager PyTorch returned for `calls`, under the same names.
@@ -73,13 +73,8 @@ class CaptureFiles:
     from_console_log: bool = False
 
     def besides_traces(self) -> list[Blob]:
-        blobs = self.record, self.program, self.data, self.debug_buffer, self.calls, self.eager, self.bundle
+        blobs = self.record, self.program, *self.data, self.debug_buffer, self.calls, self.eager, self.bundle
         return [blob for blob in blobs if blob]
-
-    @property
-    def shipped_bytes(self) -> int:
-        """The size of the program with its external weights."""
-        return sum(len(blob.data) for blob in (self.program, self.data) if blob)
 
 
 @dataclass
@@ -110,6 +105,14 @@ class FoundFiles:
         if not found and role in self.unreadable:
             raise self.unreadable[role]
         return found[0] if found else None
+
+    def weights_files(self, named: Sources | None = None) -> list[Blob]:
+        """Those that are named, or else all that were found."""
+        if given := open_blobs(named):
+            return given
+        if Role.DATA in self.unreadable:
+            raise self.unreadable[Role.DATA]
+        return self.candidates[Role.DATA]
 
     def add(self, blob: Blob) -> None:
         kind = recognise(blob)
@@ -178,7 +181,7 @@ def choose_files(found: FoundFiles, named: NamedFiles) -> CaptureFiles:
         traces=found.candidates[Role.TRACE],
         record=found.only(Role.RECORD, named.etrecord),
         program=program_in(bundle) if bundle and named.pte is None else found.only(Role.PROGRAM, named.pte),
-        data=found.only(Role.DATA, named.data),
+        data=found.weights_files(named.data),
         debug_buffer=debug_buffer,
         calls=found.only(Role.CALLS),
         eager=found.only(Role.EAGER),

@@ -1,5 +1,8 @@
 """What a capture's files are called when etscope writes them."""
 
+import re
+from collections.abc import Sequence
+
 MANIFEST = "capture.json"
 PROGRAM = "model.pte"
 RECORD = "model.etrecord"
@@ -9,6 +12,8 @@ CALLS = "calls.npz"
 EAGER = "eager.npz"
 DEBUG_BUFFER = "debug.bin"
 
+_PLAIN_DATA_NAME = re.compile(r"\w[\w.-]{0,99}\.ptd", re.ASCII)
+
 
 def traces(count: int, *, last_has_tensors: bool) -> list[str]:
     """Names that sort in this order."""
@@ -16,3 +21,12 @@ def traces(count: int, *, last_has_tensors: bool) -> list[str]:
     if last_has_tensors and count > 1:
         listed[-1] = "trace_tensors.etdp"
     return listed
+
+
+def weights_files(sources: Sequence[str]) -> list[str]:
+    """Several keep their own names, which tell an adapter from its foundation, if those are plain and distinct."""
+    own = [re.split(r"[/\\]", source)[-1] for source in sources]
+    are_distinct = len({name.lower() for name in own}) == len(own)
+    if len(own) > 1 and are_distinct and all(map(_PLAIN_DATA_NAME.fullmatch, own)):
+        return own
+    return [DATA if number == 1 else f"model_{number}.ptd" for number in range(1, len(own) + 1)]

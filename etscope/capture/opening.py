@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from etscope.etdump.trace import Trace
 from etscope.etrecord.record import Record
 from etscope.files.blob import Blob, Source
 from etscope.program.bundle import Bundle
+from etscope.program.external import NO_WEIGHTS, ExternalWeights, read_external_weights
 from etscope.program.model import Program
-from etscope.program.reader import read_external_data, read_program
+from etscope.program.reader import read_program
 from etscope.support.caller import hint
 
 _log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class Capture:
     process_of_block: np.ndarray  # Which trace file each block came from.
     record: Record | None = None
     program: Program | None = None
-    external_data: dict[str, memoryview] = field(default_factory=dict)
+    external_weights: ExternalWeights = NO_WEIGHTS
     debug_buffer: Blob | None = None
     bundle: Bundle | None = None
     manifest: Manifest | None = None
@@ -73,7 +74,7 @@ class Capture:
 
     @property
     def named_data(self) -> dict[str, memoryview]:
-        return (self.program.named_data if self.program else {}) | self.external_data
+        return (self.program.named_data if self.program else {}) | self.external_weights.named_data
 
     def require_unchanged(self) -> None:
         """Call this before reading weights, payloads, graphs or tensors, which stay in their files."""
@@ -128,7 +129,7 @@ def read_capture(files: CaptureFiles, settings: ReadSettings) -> Capture:
         process_of_block=np.repeat(np.arange(len(traces)), [len(trace.blocks.name) for trace in traces]),
         record=Record(files.record) if files.record else None,
         program=read_program(files.program) if files.program else None,
-        external_data=read_external_data(files.data) if files.data else {},
+        external_weights=read_external_weights(files.data),
         debug_buffer=debug_buffer,
         bundle=Bundle(files.bundle) if files.bundle else None,
         manifest=manifest,

@@ -108,7 +108,7 @@ def _by_file_name(files: CaptureFiles, manifest: Manifest) -> dict[str, Blob]:
     others = {
         names.PROGRAM: files.program,
         names.RECORD: files.record,
-        names.DATA: files.data,
+        **dict(zip(names.weights_files([blob.name for blob in files.data]), files.data, strict=True)),
         names.BUNDLE: files.bundle,
         names.DEBUG_BUFFER: files.debug_buffer,
         names.CALLS: files.calls,

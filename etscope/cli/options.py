@@ -39,7 +39,7 @@ ImportOption = Annotated[
     list[str] | None,
     typer.Option("--import", metavar="MODULE", help="A module or .py file with your own operators or backends."),
 ]
-DataOption = Annotated[str | None, _file("--data", "The external weights (.ptd).")]
+DataOption = Annotated[list[str] | None, _file("--data", "The external weights (.ptd); repeat it for several files.")]
 
 
 @dataclass

@@ -8,7 +8,7 @@ import stat
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, Any
@@ -49,6 +49,7 @@ class Blob:
 
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Blob
+Sources = Source | Sequence[Source]
 
 
 def open_blob(source: Source) -> Blob:
@@ -62,6 +63,21 @@ def open_blob(source: Source) -> Blob:
     else:
         blob = _open_path(os.fspath(source))
     return gunzip(blob)
+
+
+def open_blobs(sources: Sources | None) -> list[Blob]:
+    """One source, several or none."""
+    if sources is None:
+        return []
+    if isinstance(sources, str | os.PathLike | bytes | bytearray | memoryview | Blob):
+        return [open_blob(sources)]
+    return [open_blob(source) for source in sources]
+
+
+def same_bytes(a: memoryview, b: memoryview) -> bool:
+    """Through copies of a piece at a time, since comparing memoryviews themselves goes a byte at a time."""
+    pieces = (slice(start, start + _CHUNK) for start in range(0, len(a), _CHUNK))
+    return len(a) == len(b) and all(bytes(a[piece]) == bytes(b[piece]) for piece in pieces)
 
 
 def gunzip(blob: Blob) -> Blob:

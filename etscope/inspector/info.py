@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from etscope.errors import UsageError
 from etscope.etdump import trace as names
 from etscope.etdump.console_log import extract
 from etscope.etdump.reader import read_trace
@@ -14,12 +16,16 @@ from etscope.etdump.trace import Origin, Trace
 from etscope.etrecord import record as members
 from etscope.etrecord.graph import Graph, Port, Ref
 from etscope.etrecord.record import Record
-from etscope.files.blob import Blob, Source, open_blob
+from etscope.extensions.extensions import NO_EXTENSIONS
+from etscope.files.blob import Blob, Source, Sources, open_blob
 from etscope.files.kinds import Kind, recognise, wrong_kind
 from etscope.inspector.attribution.listing import native_op
 from etscope.program.bundle import Bundle, MethodTestSuite, program_in
+from etscope.program.external import read_external_weights, wanted_by_program
 from etscope.program.model import KernelCall, Program
-from etscope.program.reader import read_external_data, read_program
+from etscope.program.reader import read_program
+from etscope.program.weights_file import read_weights_file
+from etscope.support.caller import hint, option
 from etscope.support.results import Result, Word
 from etscope.tensors.data import TensorData
 
@@ -36,6 +42,7 @@ class Section(Word):
     BACKEND = "backend"
     OPERATOR = "operator"
     SIZE = "size"
+    EXTERNAL = "external weight"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,10 +63,11 @@ class FileInfo(Result[FileFact]):
     row_type = FileFact
 
 
-def file_info(source: Source) -> FileInfo:
+def file_info(source: Source, data: Sources | None = None) -> FileInfo:
+    """`data` is the external weights of a program or a bundle."""
     describers: dict[Kind, Callable[[Blob], Iterator[FileFact]]] = {
-        Kind.PROGRAM: _describe_program,
-        Kind.BUNDLE: _describe_bundle,
+        Kind.PROGRAM: partial(_describe_program, data=data),
+        Kind.BUNDLE: partial(_describe_bundle, data=data),
         Kind.DATA: _describe_weights_file,
         Kind.RECORD: _describe_record,
         Kind.TRACE: _describe_trace,
@@ -70,6 +78,8 @@ def file_info(source: Source) -> FileInfo:
     if kind not in describers:
         raise wrong_kind(blob, kind, "a trace, record, program, weights file or bundle")
     heading = FileFact(section=Section.FILE, name=blob.name, detail=f"{kind.value}, {len(blob.data):,} bytes")
+    if data and kind not in (Kind.PROGRAM, Kind.BUNDLE):
+        raise UsageError(option("data"), f"{blob.name} is not a program, so it has no weights files", "Leave it out.")
     return FileInfo(rows=[heading, *describers[kind](blob)])
 
 
@@ -91,10 +101,11 @@ def _counts(section: Section, method: str | None, counts: Counter[str]) -> Itera
 # Programs, bundles and weights files.
 
 
-def _describe_program(blob: Blob) -> Iterator[FileFact]:
+def _describe_program(blob: Blob, data: Sources | None) -> Iterator[FileFact]:
     program = read_program(blob)
     yield from _program_contents(program)
     yield from _sizes(blob, program.sizes, rest="padding")
+    yield from _external_weights(program, data)
 
 
 def _program_contents(program: Program) -> Iterator[FileFact]:
@@ -109,11 +120,29 @@ def _program_contents(program: Program) -> Iterator[FileFact]:
         yield from _counts(Section.OPERATOR, name, operators)
 
 
+def _external_weights(program: Program, data: Sources | None) -> Iterator[FileFact]:
+    """What ships beside the program, so that its own size is not taken for the model's."""
+
+    def fact(name: str, size: int, remark: str) -> FileFact:
+        return FileFact(section=Section.EXTERNAL, name=name, detail=f"{size:,} bytes{remark}", bytes=size)
+
+    weights = read_external_weights(data)
+    weights.require_fit(program, NO_EXTENSIONS)
+    missing = weights.missing(wanted_by_program(program, NO_EXTENSIONS))
+    missing_bytes = sum(each.nbytes for each in missing)
+    for blob in weights.files:
+        yield fact(blob.name, len(blob.data), "")
+    if missing:
+        yield fact("not given", missing_bytes, " in .ptd files" + hint("; name them with {data}"))
+    if missing or weights.files:
+        yield fact("total", sum(program.sizes.values()) + weights.file_bytes + missing_bytes, ", with the program")
+
+
 def _signature(inputs: Iterable[str], outputs: Iterable[str]) -> str:
     return f"({', '.join(inputs)}) -> ({', '.join(outputs)})"
 
 
-def _describe_bundle(blob: Blob) -> Iterator[FileFact]:
+def _describe_bundle(blob: Blob, data: Sources | None) -> Iterator[FileFact]:
     bundle = Bundle(blob)
     program = read_program(program_in(bundle))
     yield from map(_suite_fact, bundle.suites)
@@ -123,6 +152,7 @@ def _describe_bundle(blob: Blob) -> Iterator[FileFact]:
     parts["test inputs"] = sum(_tensor_bytes(case.inputs) for case in cases)
     parts["expected outputs"] = sum(_tensor_bytes(case.expected_outputs) for case in cases)
     yield from _sizes(blob, parts, rest="tables and padding")
+    yield from _external_weights(program, data)
 
 
 def _suite_fact(suite: MethodTestSuite) -> FileFact:
@@ -142,7 +172,7 @@ def _tensor_bytes(values: list[Any]) -> int:
 
 
 def _describe_weights_file(blob: Blob) -> Iterator[FileFact]:
-    entries = read_external_data(blob)
+    entries = {key: entry.data for key, entry in read_weights_file(blob).items()}
     # Entries with equal content share their bytes, which count once.
     key_by_address = {np.frombuffer(data, np.uint8).ctypes.data: key for key, data in entries.items()}
     parts = {key: len(entries[key]) for key in key_by_address.values()}

@@ -7,7 +7,7 @@ import pandas as pd
 
 from etscope.extensions.extensions import Extensions
 from etscope.files.atomic import PathLike
-from etscope.files.blob import Source
+from etscope.files.blob import Source, Sources
 from etscope.inspector.attribution.captured import tensor_table
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.memory.tables import memory_table
@@ -40,7 +40,7 @@ class Inspector:
         *,
         etrecord: Source | None = None,
         pte: Source | None = None,
-        data: Source | None = None,
+        data: Sources | None = None,
         bundle: Source | None = None,
         debug_buffer: Source | None = None,
         run_methods: str | Sequence[str] | None = None,
@@ -55,7 +55,7 @@ class Inspector:
             capture: A folder, a zip, a trace, a console log, or a program alone.
             etrecord: The ETRecord, which gives rows their layers.
             pte: The program.
-            data: The external weights (.ptd).
+            data: The external weights: a .ptd file, or a list of them.
             bundle: A bundled program, for its program and its inputs.
             debug_buffer: The tensors that the trace captured.
             run_methods: Each run's method, such as "prefill,decode*", where the instructions cannot tell.

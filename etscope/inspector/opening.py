@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from etscope.capture.opening import NamedFiles, ReadSettings, open_capture
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
-from etscope.files.blob import Source
+from etscope.files.blob import Source, Sources
 from etscope.inspector.attribution.profile import Profile, join
 from etscope.support.garbage import gc_paused
 
@@ -18,7 +18,7 @@ def open_profile(
     *,
     etrecord: Source | None = None,
     pte: Source | None = None,
-    data: Source | None = None,
+    data: Sources | None = None,
     bundle: Source | None = None,
     debug_buffer: Source | None = None,
     run_methods: str | Sequence[str] | None = None,

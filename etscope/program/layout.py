@@ -85,4 +85,5 @@ PROGRAM = Layout(
     mutable_data=Vector(_SUBDIVIDED_SEGMENT),
     named_data=Vector(Layout(key="str", segment="u32")),
 )
-DATA = Layout(version="u32", segments=Vector(_SEGMENT), named_data=Vector(Layout(key="str", segment="u32")))
+_DATA_ENTRY = Layout(key="str", segment="u32", tensor=Layout(dtype="i8", shape=Vector("i32"), dim_order=Vector("u8")))
+DATA = Layout(version="u32", segments=Vector(_SEGMENT), named_data=Vector(_DATA_ENTRY))

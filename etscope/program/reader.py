@@ -9,7 +9,7 @@ from etscope.files.kinds import Kind, require
 from etscope.flatbuffer.decode import decode
 from etscope.flatbuffer.layout import Table
 from etscope.flatbuffer.wire import require_identifier
-from etscope.program import layout
+from etscope.program import layout, segments
 from etscope.program.file_sizes import sizes_by_purpose
 from etscope.program.model import (
     NO_VALUE,
@@ -41,32 +41,6 @@ def read_program(source: Source) -> Program:
         require(blob, Kind.PROGRAM)
         require_identifier(blob.data, layout.PROGRAM_IDENTIFIER)
         return _ProgramReader(blob.data).program(blob.name)
-
-
-def read_external_data(source: Source) -> dict[str, memoryview]:
-    """The named tensors and blobs of a .ptd file."""
-    blob = open_blob(source)
-    with blob.decoding("weights file", _REMEDY):
-        require(blob, Kind.DATA)
-        require_identifier(blob.data, layout.DATA_IDENTIFIER)
-        header = blob.data[layout.HEADER_START :]
-        if len(header) < layout.DATA_HEADER.size or header[: len(layout.DATA_MAGIC)] != layout.DATA_MAGIC:
-            raise Damage("its header is missing")
-        _, _, flatbuffer_start, flatbuffer_size, segments_start, _ = layout.DATA_HEADER.unpack_from(header)
-        root = decode(blob.data[: flatbuffer_start + flatbuffer_size], layout.DATA)
-        return _named_data(root, _segments(blob.data, segments_start, root))
-
-
-def _segments(data: memoryview, start: int, root: Table) -> list[memoryview]:
-    tables = root["segments"]
-    needed = max((start + table["offset"] + table["size"] for table in tables if table["size"]), default=0)
-    if needed > len(data):
-        raise Damage(f"it is cut short, with {len(data):,} of its {needed:,} bytes")
-    return [data[start + table["offset"] :][: table["size"]] for table in tables]
-
-
-def _named_data(root: Table, segments: list[memoryview]) -> dict[str, memoryview]:
-    return {entry["key"]: _item(segments, entry["segment"], "segment") for entry in root["named_data"]}
 
 
 def _check_index(index: int, count: int, what: str) -> None:
@@ -101,10 +75,10 @@ class _ProgramReader:
         self._file_size = len(data)
         self._flatbuffer_size, segments_start = _read_header(data)
         self._root = decode(data[: self._flatbuffer_size], layout.PROGRAM)
-        self._segments = _segments(data, segments_start, self._root)
+        self._segments = segments.read(data, segments_start, self._root)
 
     def program(self, name: str) -> Program:
-        named_data = _named_data(self._root, self._segments)
+        named_data = segments.named_data(self._root, self._segments)
         methods = {table["name"]: self._method(table) for table in self._root["methods"]}
         sizes = sizes_by_purpose(self._root, flatbuffer_size=self._flatbuffer_size, file_size=self._file_size)
         return Program(name=name, methods=methods, named_data=named_data, sizes=sizes)

@@ -3,10 +3,10 @@
 import struct
 import zlib
 
+from etscope.files.blob import same_bytes
 from etscope.flatbuffer.encode import encode
 from etscope.flatbuffer.layout import Table
-from etscope.flatbuffer.wire import REFERENCE_BYTES
-from etscope.program import layout
+from etscope.program import layout, segments
 from etscope.program.model import (
     Delegate,
     DelegateCall,
@@ -21,17 +21,14 @@ from etscope.program.model import (
     Value,
     ValueList,
 )
+from etscope.program.segments import Chunks
 
-_SEGMENT_ALIGNMENT = 128  # As ExecuTorch's own exporter has it.
 _TENSOR_ALIGNMENT = 64  # A cache line.
 # The header ends with the size of the segments. Its 32 bytes keep the alignment of the FlatBuffer that it is put into.
 _HEADER = struct.Struct(layout.PROGRAM_HEADER.format + "Q")
 _CONSTANT_SEGMENT = 0
 _MUTABLE_SEGMENT = 1
 _FINGERPRINTED_BYTES = 4096  # Only tensors that start alike are compared in full.
-_COMPARED_AT_ONCE = 1 << 20
-
-Chunks = list[bytes | memoryview]
 
 
 def encode_program(program: Program) -> Chunks:
@@ -53,7 +50,7 @@ class _TensorSegment:
         fingerprint = (len(data), zlib.crc32(data[:_FINGERPRINTED_BYTES]))
         alike = self._by_fingerprint.setdefault(fingerprint, [])
         for earlier, index in alike:
-            if _equal(earlier, data):
+            if same_bytes(earlier, data):
                 return index
         index = len(self.offsets)
         padding = -self._size % _TENSOR_ALIGNMENT
@@ -62,12 +59,6 @@ class _TensorSegment:
         self._size += padding + len(data)
         alike.append((data, index))
         return index
-
-
-def _equal(a: memoryview, b: memoryview) -> bool:
-    """Through copies of a piece at a time, since comparing memoryviews themselves goes a byte at a time."""
-    pieces = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, len(a), _COMPARED_AT_ONCE))
-    return all(bytes(a[piece]) == bytes(b[piece]) for piece in pieces)
 
 
 class _ProgramWriter:
@@ -81,7 +72,7 @@ class _ProgramWriter:
     def encode(self, program: Program) -> Chunks:
         methods = [self._method(method) for method in program.methods.values()]
         named_data = [{"key": key, "segment": self._own_segment(data)} for key, data in program.named_data.items()]
-        segment_tables, segment_chunks = _lay_out(self._segments)
+        segment_tables, segment_chunks = segments.lay_out(self._segments)
         root = {
             "version": 0,
             "methods": methods,
@@ -93,7 +84,8 @@ class _ProgramWriter:
             "named_data": named_data,
         }
         flatbuffer = encode(layout.PROGRAM, root, layout.PROGRAM_IDENTIFIER)
-        return _with_header(flatbuffer, segments_size=sum(map(len, segment_chunks))) + segment_chunks
+        header = _header(len(flatbuffer), segments_size=sum(map(len, segment_chunks)))
+        return segments.with_header(flatbuffer, header) + segment_chunks
 
     def _own_segment(self, data: memoryview) -> int:
         self._segments.append([data])
@@ -162,25 +154,6 @@ def _instruction(instruction: Instruction, operators: dict[tuple[str, str], int]
     return "free", {"value": instruction.value}
 
 
-def _lay_out(segments: list[Chunks]) -> tuple[list[Table], Chunks]:
-    """The table that places each segment, and all their bytes with the padding between them."""
-    tables = []
-    chunks: Chunks = []
-    end = 0
-    for segment in segments:
-        padding = -end % _SEGMENT_ALIGNMENT
-        size = sum(map(len, segment))
-        tables.append({"offset": end + padding, "size": size})
-        chunks += [bytes(padding), *segment]
-        end += padding + size
-    return tables, chunks
-
-
-def _with_header(flatbuffer: bytearray, segments_size: int) -> Chunks:
-    """The file up to its segments. The header goes behind the identifier, which moves the root table."""
-    size = len(flatbuffer) + _HEADER.size
-    padding = -size % _SEGMENT_ALIGNMENT
-    root = int.from_bytes(flatbuffer[:REFERENCE_BYTES], "little") + _HEADER.size
-    header = _HEADER.pack(layout.PROGRAM_MAGIC, _HEADER.size, size, size + padding, segments_size)
-    front = root.to_bytes(REFERENCE_BYTES, "little") + layout.PROGRAM_IDENTIFIER + header
-    return [front, bytes(flatbuffer[layout.HEADER_START :]), bytes(padding)]
+def _header(flatbuffer_size: int, segments_size: int) -> bytes:
+    size = flatbuffer_size + _HEADER.size
+    return _HEADER.pack(layout.PROGRAM_MAGIC, _HEADER.size, size, segments.aligned(size), segments_size)

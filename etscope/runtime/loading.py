@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from etscope.errors import UsageError
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import Extensions
-from etscope.files.blob import Source
+from etscope.files.blob import Source, Sources
 from etscope.program import model
-from etscope.program.reader import read_external_data, read_program
+from etscope.program.external import read_external_weights
+from etscope.program.reader import read_program
 from etscope.runtime.delegates import Backend
 from etscope.runtime.method import Method
 from etscope.runtime.operators import UserOperators
@@ -60,7 +61,7 @@ def method_named(program: model.Program, name: str) -> model.Method:
 def load(
     program: Source,
     *,
-    data: Source | None = None,
+    data: Sources | None = None,
     operators: UserOperators | None = None,
     backends: Iterable[type[Backend]] = (),
 ) -> Program:
@@ -68,7 +69,7 @@ def load(
 
     Args:
         program: The .pte file, as a path or its bytes.
-        data: The .ptd file with its external weights, if it has any.
+        data: Its external weights, if it has any: a .ptd file, or a list of them.
         operators: Functions from inputs to outputs, by names such as "mylib::scale". Those that are registered with
             `torch.library` are found without this.
         backends: `Backend` classes that no entry point names.
@@ -76,9 +77,9 @@ def load(
     return load_with(program, data, Extensions(dict(operators or {}), backends))
 
 
-def load_with(program: Source, data: Source | None, extensions: Extensions) -> Program:
+def load_with(program: Source, data: Sources | None, extensions: Extensions) -> Program:
     parsed = read_program(program)
-    named_data = dict(parsed.named_data)
-    if data is not None:
-        named_data |= read_external_data(data)
+    weights = read_external_weights(data)
+    weights.require_fit(parsed, extensions)
+    named_data = parsed.named_data | weights.named_data
     return Program(parsed, Resources(parsed.name, named_data, extensions))

@@ -37,7 +37,7 @@ def find_requirements(
         remedies.append(_operator_remedy())
     if missing := _missing_weights(method, named_data):
         lacking.append(f"external weights {', '.join(missing)}")
-        remedies.append(hint("Pass the .ptd file with {data}.", "They are in the program's .ptd file."))
+        remedies.append(hint("Pass its .ptd files with {data}.", "They are in the program's .ptd files."))
     if lacking:
         cause = f"method {method.name} needs what the reference runtime lacks: {'; '.join(lacking)}"
         raise ExecutionError(program_name, cause, " ".join(remedies))

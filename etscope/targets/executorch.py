@@ -17,7 +17,9 @@ from etscope.extensions.extensions import Extensions
 from etscope.files import atomic
 from etscope.files.blob import Blob
 from etscope.program import model
+from etscope.program.external import ExternalWeights, read_external_weights
 from etscope.program.reader import read_program
+from etscope.program.weights_file import encode_weights_file
 from etscope.runtime.loading import method_named
 from etscope.runtime.signature import check_values, flatten
 from etscope.support.caller import hint, option
@@ -41,15 +43,19 @@ class ExecuTorchTarget(LocalTarget):
             raise UsageError(option("backend_options"), cause, remedy)
 
     def load(self, instance: Instance, calls: Sequence[Call], extensions: Extensions) -> LoadedProgram:
-        return _Loaded(instance, calls)
+        return _Loaded(instance, calls, extensions)
 
     def machine(self) -> Machine:
         return this_computer(["torch", "executorch"])
 
 
 class _Loaded(LoadedProgram):
-    def __init__(self, instance: Instance, calls: Sequence[Call]) -> None:
+    def __init__(self, instance: Instance, calls: Sequence[Call], extensions: Extensions) -> None:
         self._parsed = read_program(instance.program)
+        weights = read_external_weights(instance.data)
+        weights.require_fit(self._parsed, extensions)
+        for name in dict.fromkeys(call.method for call in calls):
+            weights.require_all_of(method_named(self._parsed, name), self._parsed, extensions)
         self._debug_bytes = 0
         if instance.tracing.captures_values:
             methods = [method_named(self._parsed, call.method) for call in calls]
@@ -60,7 +66,7 @@ class _Loaded(LoadedProgram):
         # It reads external weights only from a path, and then the program too.
         self._copies = tempfile.TemporaryDirectory()
         path = self._on_disk(instance.program, "program")
-        options = {"data_path": self._on_disk(instance.data, "data")} if instance.data else {}
+        options = {"data_path": self._as_one_file(weights)} if weights.files else {}
         traced = instance.tracing is not Tracing.OFF
         with self._reporting("loading it"):
             try:
@@ -98,6 +104,14 @@ class _Loaded(LoadedProgram):
             return blob.stamp.path
         path = Path(self._copies.name, name)
         atomic.write(path, [blob.data], subject=tempfile.gettempdir())
+        return str(path)
+
+    def _as_one_file(self, weights: ExternalWeights) -> str:
+        """Its Python API takes a single path."""
+        if len(weights.files) == 1:
+            return self._on_disk(weights.files[0], "data")
+        path = Path(self._copies.name, "data")
+        atomic.write(path, encode_weights_file(weights.entries), subject=tempfile.gettempdir())
         return str(path)
 
     @contextmanager

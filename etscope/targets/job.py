@@ -29,7 +29,7 @@ class Instance:
     """One load of a program, with a state and a trace of its own. Each method is loaded when it is first called."""
 
     program: Blob
-    data: Blob | None = None
+    data: Sequence[Blob] = ()  # The external weights.
     tracing: Tracing = Tracing.OFF
     backend_options: OptionValues = field(default_factory=dict)
 

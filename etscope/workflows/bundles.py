@@ -10,7 +10,7 @@ from etscope.bundled_program.tolerances import Tolerances
 from etscope.bundled_program.verifying import Trial, run_cases
 from etscope.capture.calls import read_calls
 from etscope.errors import UsageError
-from etscope.files.blob import Source
+from etscope.files.blob import Source, Sources
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.numerics.analysis import Request, numerics
 from etscope.inspector.opening import open_profile
@@ -49,7 +49,7 @@ def verify_capture(
     bundle_file: Source,
     runtime: str,
     *,
-    data: Source | None = None,
+    data: Sources | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     tolerances: Mapping[str | int, tuple[float, float]] | None = None,

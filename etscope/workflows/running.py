@@ -12,7 +12,7 @@ from etscope.capture.opening import ReadSettings, read_capture
 from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
 from etscope.files.atomic import PathLike
-from etscope.files.blob import Blob, Source, open_blob
+from etscope.files.blob import Blob, Source, Sources, open_blob
 from etscope.inspector.attribution.profile import Profile, join
 from etscope.inspector.opening import open_profile
 from etscope.program.bundle import program_in
@@ -33,7 +33,7 @@ def run_program(
     settings: RunSettings,
     *,
     etrecord: Source | None,
-    data: Source | None,
+    data: Sources | None,
     inputs: Source | None,
     methods: Sequence[str],
 ) -> Profile:
@@ -51,7 +51,7 @@ def run_program(
     return open_profile(folder, extensions=settings.extensions)
 
 
-def _model_files(program: str, folder: PathLike, etrecord: Source | None, data: Source | None) -> CaptureFiles:
+def _model_files(program: str, folder: PathLike, etrecord: Source | None, data: Sources | None) -> CaptureFiles:
     found = find_files(program)
     bundle = found.only(Role.BUNDLE)
     blob = program_in(bundle) if bundle else found.only(Role.PROGRAM)
@@ -60,7 +60,7 @@ def _model_files(program: str, folder: PathLike, etrecord: Source | None, data: 
     if os.path.isfile(program) and os.path.isdir(folder) and Path(program).parent.samefile(folder):
         found = find_files(folder)  # The program stays where it is, and so do its record and weights.
     return CaptureFiles(
-        name=found.name, program=blob, record=found.only(Role.RECORD, etrecord), data=found.only(Role.DATA, data)
+        name=found.name, program=blob, record=found.only(Role.RECORD, etrecord), data=found.weights_files(data)
     )
 
 

@@ -16,7 +16,7 @@ from etscope.backends.xnnpack.alignment import Choices, align
 from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, node_kernels
 from etscope.backends.xnnpack.inner_values import inner_values
 from etscope.backends.xnnpack.origins import graph_node
-from etscope.backends.xnnpack.payload import Payload, read_payload
+from etscope.backends.xnnpack.payload import Payload, read_named_sizes, read_payload
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
     FAMILIES_OF_OP,
@@ -87,6 +87,9 @@ class XnnpackEvents(EventReader):
                     nbytes = value.type.nbytes if data is None else len(data)
                     found.append(StoredWeight(handle=node.handle, key=key, nbytes=nbytes))
         return found
+
+    def named_data_sizes(self, payload: memoryview) -> dict[str, int]:
+        return read_named_sizes(payload)
 
 
 def _from_reference_runtime(site: DelegateSite) -> list[Kernel]:

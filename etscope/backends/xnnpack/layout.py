@@ -85,6 +85,8 @@ _QUANTIZATION = Union(
     ),
 )
 
+_CONSTANTS = Vector(Layout(offset="u64", size="u64", key="str"))
+
 GRAPH = Layout(
     version="str",
     nodes=Vector(Layout(node=_NODE, handle="u32", clamp=Layout(low="f32", high="f32"))),
@@ -94,5 +96,10 @@ GRAPH = Layout(
     output_ids=None,
     inline_constants=Vector(Layout(data=Bytes(16))),  # Before the header existed.
     buffer_sizes=None,
-    constants=Vector(Layout(offset="u64", size="u64", key="str")),
+    constants=_CONSTANTS,
+)
+# The same table, for when the nodes and values are not worth decoding.
+GRAPH_CONSTANTS = Layout(
+    **dict.fromkeys("version nodes values external_count input_ids output_ids inline_constants buffer_sizes".split()),
+    constants=_CONSTANTS,
 )

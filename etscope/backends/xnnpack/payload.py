@@ -89,8 +89,6 @@ class Payload:
 def read_payload(data: memoryview) -> Payload:
     """Raises Damage."""
     flatbuffer, constant_data = _sections(data)
-    if flatbuffer[_MARK] not in _GRAPH_MARKS:
-        raise Damage("it is not an XNNPACK graph")
     root = decode(flatbuffer, layout.GRAPH)
     values = {}
     tensors = []
@@ -110,12 +108,24 @@ def read_payload(data: memoryview) -> Payload:
     )
 
 
+def read_named_sizes(data: memoryview) -> dict[str, int]:
+    """The size of each constant that lies in the named data, by key. Raises Damage."""
+    flatbuffer, _ = _sections(data)
+    constants = decode(flatbuffer, layout.GRAPH_CONSTANTS)["constants"]
+    return {entry["key"]: entry["size"] for entry in constants if entry["key"]}
+
+
 def _sections(data: memoryview) -> tuple[memoryview, memoryview]:
     """The FlatBuffer and the constants' data. An old payload has no header, and is all FlatBuffer."""
-    if data[_MARK] != _HEADER_MARK or len(data) < layout.HEADER.size:
-        return data, data[:0]
-    _, _, start, size, constants_start, constants_size = layout.HEADER.unpack_from(data)
-    return data[start : start + size], data[constants_start : constants_start + constants_size]
+    flatbuffer = data
+    constant_data = data[:0]
+    if data[_MARK] == _HEADER_MARK and len(data) >= layout.HEADER.size:
+        _, _, start, size, constants_start, constants_size = layout.HEADER.unpack_from(data)
+        flatbuffer = data[start : start + size]
+        constant_data = data[constants_start : constants_start + constants_size]
+    if flatbuffer[_MARK] not in _GRAPH_MARKS:
+        raise Damage("it is not an XNNPACK graph")
+    return flatbuffer, constant_data
 
 
 def _value(tensor: dict[str, Any], quantization: tuple[str, dict[str, Any]] | None) -> Value:

@@ -55,6 +55,8 @@ def join(capture: Capture, extensions: Extensions = NO_EXTENSIONS) -> Profile:
     """Raises MismatchError if the capture's files do not belong together."""
     if capture.program is None and capture.trace is None:
         raise capture.no_trace()
+    if capture.program:
+        capture.external_weights.require_fit(capture.program, extensions)
     settings = capture.settings
     ticks = settings.ticks or host_ticks(capture, extensions) or capture.ticks
     units = Units(ticks=ticks, clock_hz=settings.clock_hz)

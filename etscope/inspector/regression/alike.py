@@ -49,7 +49,9 @@ class AlikeOpener:
         is_bare = capture.program is None and capture.record is None
         if not is_bare or (lender.program is None and lender.record is None):
             return None
-        completed = replace(capture, program=lender.program, record=lender.record, external_data=lender.external_data)
+        completed = replace(
+            capture, program=lender.program, record=lender.record, external_weights=lender.external_weights
+        )
         try:
             profile = join(completed, self.new.extensions)
         except (MismatchError, UsageError) as error:

@@ -15,6 +15,7 @@ from etscope.inspector.regression.budget_file import Budget
 from etscope.inspector.regression.sampling import default_warmup
 from etscope.inspector.time.tables import match_module
 from etscope.ops import kinds
+from etscope.program.external import wanted_by_program
 from etscope.support.caller import hint
 
 _NAMED_IN_DETAIL = 3
@@ -26,6 +27,7 @@ class Measurement:
     value: float
     unit: str
     detail: str | None = None
+    is_complete: bool = True  # One that is not meets no limit.
 
 
 def milliseconds(profile: Profile, budget: Budget) -> Iterator[Measurement]:
@@ -70,8 +72,21 @@ def planned_memory(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
 
 def program_size(profile: Profile, budget: Budget) -> Iterator[Measurement]:
-    profile.capture.require_program("max_program_size")
-    yield Measurement(method=None, value=profile.capture.files.shipped_bytes, unit="bytes")
+    """With its external weights. Those that are missing count with the size that the program gives them."""
+    capture = profile.capture
+    capture.require_unchanged()
+    program = capture.require_program("max_program_size")
+    weights = capture.external_weights
+    missing = weights.missing(wanted_by_program(program, profile.extensions))
+    missing_bytes = sum(each.nbytes for each in missing)
+    detail = None
+    if missing:
+        remedy = hint("pass the .ptd files with {data}", "put the .ptd files in the folder")
+        detail = f"{missing_bytes:,} bytes of external weights are missing; {remedy}"
+    elif weights.files:
+        detail = f"with {weights.file_bytes:,} bytes of external weights"
+    size = sum(program.sizes.values()) + weights.file_bytes + missing_bytes
+    yield Measurement(method=None, value=size, unit="bytes", detail=detail, is_complete=not missing)
 
 
 def output_snr(profile: Profile, budget: Budget) -> Iterator[Measurement]:

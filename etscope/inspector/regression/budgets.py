@@ -70,6 +70,6 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetRow]:
                 actual=float(measured.value),
                 limit=float(limit),
                 unit=measured.unit,
-                passed=bool(rule.is_met(measured.value, limit)),
+                passed=measured.is_complete and bool(rule.is_met(measured.value, limit)),
                 detail=measured.detail,
             )
