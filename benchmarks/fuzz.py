@@ -6,7 +6,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.damage.test_damage import write_seeds
+from tests.damage.seeds import write_seeds
 from tests.fuzzing import PARSERS
 
 TABLES_EVERY = "50"  # One input in so many, if it parses, goes on through the Inspector's tables.

@@ -1,6 +1,6 @@
 """Damage sound files and feed them to each parser. It imports no torch, so that it runs in little memory.
 
-`python -m tests.fuzzing SEEDS PARSER COUNT` takes a folder that `tests.damage.test_damage.write_seeds` filled.
+`python -m tests.fuzzing SEEDS PARSER COUNT` takes a folder that `tests.damage.seeds.write_seeds` filled.
 """
 
 import io
@@ -8,6 +8,7 @@ import json
 import random
 import sys
 import time
+import traceback
 import warnings
 import zipfile
 from pathlib import Path
@@ -74,15 +75,17 @@ def damaged_zip(data, generator):
         for name in names:
             member = old.read(name)
             if name == victim:
-                member = (
-                    damaged_zip
-                    if member[:2] == b"PK"
-                    else damaged_json
-                    if member[:1] == b"{" and generator.random() < 0.8
-                    else damaged
-                )(member, generator)
+                member = damaged_member(member, generator)
             new.writestr(name, member)
     return result.getvalue()
+
+
+def damaged_member(data, generator):
+    if data.startswith(b"PK"):
+        return damaged_zip(data, generator)
+    if data.startswith(b"{") and generator.random() < 0.8:
+        return damaged_json(data, generator)
+    return damaged(data, generator)
 
 
 def analyse(trace, **files):
@@ -157,7 +160,9 @@ def fuzz(folder, parser, count, *, deep_every=1):
     """Returns how many inputs were refused, the slowest one's seconds, and each input number with another exception."""
     table, seed = targets(folder)
     name, damage, parse, go_on = table[parser]
-    refused, slowest, escaped = 0, 0.0, []
+    refused = 0
+    slowest = 0.0
+    escaped = []
     expected = (EtscopeError, Damage) if parser in ("xnnpack", "fused", "lowbit") else EtscopeError
     for number in range(count):
         data, start = damage(seed[name], random.Random(number)), time.perf_counter()
@@ -170,13 +175,8 @@ def fuzz(folder, parser, count, *, deep_every=1):
         except expected:
             refused += 1
         except Exception as error:
-            frame = error.__traceback__
-            places = []
-            while frame:
-                places += [f"{Path(frame.tb_frame.f_code.co_filename).name}:{frame.tb_lineno}"] * (
-                    "etscope" in frame.tb_frame.f_code.co_filename
-                )
-                frame = frame.tb_next
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "etscope" in frame.filename]
+            places = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames]
             escaped.append((number, repr(error)[:120], *places[-1:]))
         slowest = max(slowest, time.perf_counter() - start)
     return refused, slowest, escaped

@@ -41,13 +41,15 @@ def export(folder, methods, *, xnnpack=False, record=True, dynamic_shapes=None, 
     """Write the program and record of {name: (module, inputs)}. `xnnpack` may be a partitioner."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    if xnnpack is True:
+        xnnpack = XnnpackPartitioner()
     graphs = {
         name: torch.export.export(*pair, dynamic_shapes=(dynamic_shapes or {}).get(name))
         for name, pair in methods.items()
     }
     program = to_edge_transform_and_lower(
         graphs["forward"] if list(graphs) == ["forward"] else graphs,
-        partitioner=[XnnpackPartitioner() if xnnpack is True else xnnpack] if xnnpack else [],
+        partitioner=[xnnpack] if xnnpack else [],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
         constant_methods=constant_methods,
         generate_etrecord=record,

@@ -1,12 +1,18 @@
 """`etscope plot`."""
 
+import re
 import sys
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.image import imread
 
 from etscope import Inspector
 from etscope.cli.main import main
+from etscope.visualization.plots import style
 from tests.stored import stored
 from tests.visualization import drawn
 
@@ -78,10 +84,20 @@ def test_a_flag_with_no_effect_gets_a_note(plotted, steady, flags, note):
     assert said.splitlines()[:-1] == [f"Note: {note}"]
 
 
-@pytest.mark.parametrize("suffix, signature", [("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")])
-def test_the_suffix_chooses_the_format(cli, steady, tmp_path, suffix, signature):
-    cli("plot", steady, "--top", "1", "-o", tmp_path / f"plot.{suffix}")
-    assert (tmp_path / f"plot.{suffix}").read_bytes().startswith(signature)
+def test_a_png_shows_the_bars(cli, steady, tmp_path):
+    cli("plot", steady, "--top", "1", "-o", tmp_path / "plot.png")
+    colours = imread(tmp_path / "plot.png")[..., :3]
+    in_a_bar = np.isclose(colours, to_rgb(style.KINDS["kernel"]), atol=0.01).all(axis=-1)
+    assert in_a_bar.mean() > 0.05
+
+
+def test_an_svg_and_a_pdf_are_of_the_same_figure(cli, steady, tmp_path):
+    for suffix in ("svg", "pdf"):
+        cli("plot", steady, "--top", "1", "-o", tmp_path / f"plot.{suffix}")
+    assert "Top 1 of" in (tmp_path / "plot.svg").read_text()
+    svg_box = ElementTree.parse(tmp_path / "plot.svg").getroot().get("viewBox")
+    pdf_box = re.search(rb"/MediaBox \[(.*?)\]", (tmp_path / "plot.pdf").read_bytes())[1]
+    assert list(map(float, pdf_box.split())) == pytest.approx(list(map(float, svg_box.split())), rel=0.01)
 
 
 def test_standard_output_gets_the_same_png_as_a_file(cli, capsysbinary, steady, tmp_path):

@@ -1,17 +1,12 @@
-"""Records, bundles and delegation counts, beside ExecuTorch's."""
+"""Records, beside ExecuTorch's."""
 
-import copy
-from types import SimpleNamespace
-
-import pandas as pd
 import pytest
 import torch
-from executorch import exir
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 
 from etscope import devtools
 from etscope.export import lower
 from tests import models, oracle
+from tests.devtools import exported
 from tests.devtools.both import both
 
 pytestmark = pytest.mark.torch
@@ -32,62 +27,11 @@ def test_the_exported_program_has_the_same_nodes_and_runs(real, name):
     torch.testing.assert_close(mine.module()(*inputs), real(name).model(*inputs))
 
 
-@pytest.fixture(scope="module")
-def export():
-    """ExecuTorch's objects at each stage of one export."""
-    torch.manual_seed(0)
-    model, inputs = models.conv_net()
-    exported = torch.export.export(model, inputs)
-    edge = exir.to_edge(exported)
-    undelegated = copy.deepcopy(edge)
-    lowered = edge.to_backend(XnnpackPartitioner())
-    graph_module = lowered.exported_program().graph_module
-    delegation = [side.get_delegation_info(graph_module) for side in both(".backend_debug")]
-    return SimpleNamespace(
-        inputs=inputs,
-        expected=model(*inputs).detach(),
-        exported=exported,
-        edge=undelegated,
-        delegation=delegation,
-        program=lowered.to_executorch(),
-    )
-
-
-@pytest.fixture(scope="module")
-def bundles(export):
-    made = []
-    for side, config in zip(both(), both(".bundled_program.config"), strict=True):
-        case = config.MethodTestCase(export.inputs, (export.expected,))
-        made.append(side.BundledProgram(export.program, [config.MethodTestSuite("forward", [case])]))
-    return made
-
-
-def test_delegation_counts_are_theirs(export):
-    mine, other = export.delegation
-    assert mine.get_summary() == other.get_summary()
-    pd.testing.assert_frame_equal(mine.get_operator_delegation_dataframe(), other.get_operator_delegation_dataframe())
-
-
-def test_we_write_what_they_write_from_either_bundle(bundles):
-    ours, theirs = both(".bundled_program.serialize")
-    read = theirs.deserialize_from_flatbuffer_to_bundled_program
-    expected = read(theirs.serialize_from_bundled_program_to_flatbuffer(bundles[1]))
-    for bundle in bundles:
-        assert read(ours.serialize_from_bundled_program_to_flatbuffer(bundle)) == expected
-
-
-def test_we_read_what_they_write(bundles):
-    sides = both(".bundled_program.serialize")
-    data = sides[1].serialize_from_bundled_program_to_flatbuffer(bundles[1])
-    suites = [side.deserialize_from_flatbuffer_to_bundled_program(data).method_test_suites[0] for side in sides]
-    mine, other = (suite.test_cases[0].inputs[0].val for suite in suites)
-    assert mine.data == bytes(other.data)
-
-
-def test_a_record_of_their_objects_is_read_by_them_and_by_us(export, bundles, tmp_path):
+def test_a_record_of_their_objects_is_read_by_them_and_by_us(tmp_path):
+    export = exported.stages()
     ours, theirs = both()
     path = tmp_path / "model.etrecord"
-    ours.generate_etrecord(path, export.edge, bundles[0], export.exported, {"extra": export.exported})
+    ours.generate_etrecord(path, export.edge, exported.bundles()[0], export.exported, {"extra": export.exported})
     parsed = theirs.parse_etrecord(str(path))
     assert torch.equal(parsed._reference_outputs["forward"][0][0], export.expected)
     assert list(parsed.graph_map) == ["extra/forward"]

@@ -1,0 +1,43 @@
+import pytest
+
+from etscope.etrecord.provenance import common_ancestor, module_of, source_of
+
+
+def stack(*files):
+    return "".join(f'  File "{file}", line {line}, in forward\n    code\n' for line, file in enumerate(files, 1))
+
+
+@pytest.mark.parametrize(
+    "files, source",
+    [
+        (["net.py", "block.py", "/venv/site-packages/torch/nn/modules/linear.py"], "block.py:2"),
+        (["net.py", r"C:\venv\Lib\site-packages\torch\nn\functional.py"], "net.py:1"),
+        (["/home/me/torch/net.py", "<eval_with_key>.3"], "/home/me/torch/net.py:1"),
+        (["net.py", "/venv/site-packages/transformers/bert.py"], "/venv/site-packages/transformers/bert.py:2"),
+        (["/venv/site-packages/torch/nn/modules/container.py"], None),
+    ],
+)
+def test_the_source_is_the_innermost_frame_outside_torch(files, source):
+    assert source_of(stack(*files)) == source
+
+
+@pytest.mark.parametrize(
+    "text, module",
+    [
+        ("L__self__,,Net;L__self__blocks.1,blocks.1,torch.nn.Linear", "blocks.1"),
+        ("L__self__,,Net", ""),
+        ("key,L['self'].blocks[0].mlp,Mlp", "blocks.0.mlp"),
+        ("key,L['self']._modules['head'],Linear", "head"),
+        ("", None),
+    ],
+)
+def test_the_module_is_named_as_in_named_modules(text, module):
+    assert module_of(text) == module
+
+
+@pytest.mark.parametrize(
+    "modules, common",
+    [({"a.b.c", "a.b"}, "a.b"), ({"layers.1", "layers.10"}, "layers"), ({"a", "b"}, ""), (set(), None)],
+)
+def test_a_common_ancestor_is_made_of_whole_names(modules, common):
+    assert common_ancestor(modules) == common
