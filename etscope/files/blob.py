@@ -76,7 +76,7 @@ def open_blobs(sources: Sources | None) -> list[Blob]:
 
 def same_bytes(a: memoryview, b: memoryview) -> bool:
     """Through copies of a piece at a time, since comparing memoryviews themselves goes a byte at a time."""
-    pieces = (slice(start, start + _CHUNK) for start in range(0, len(a), _CHUNK))
+    pieces = (slice(start, start + _CHUNK_BYTES) for start in range(0, len(a), _CHUNK_BYTES))
     return len(a) == len(b) and all(bytes(a[piece]) == bytes(b[piece]) for piece in pieces)
 
 
