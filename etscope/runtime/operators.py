@@ -23,11 +23,11 @@ _REFUSED_NAMESPACES = frozenset(
         # Profiler hooks, and logging to files.
         "profiler quant_logger "
         # Compiler internals.
-        "bc executorch_prim export flex_lib higher_order prim prims rngprims static_runtime streams tensorexpr torch "
-        "triton "
+        "bc executorch_prim export flex_lib higher_order prim prims quant_fusion rngprims static_runtime streams "
+        "tensorexpr torch triton "
         # Kernels for particular libraries and devices, many of which take packed or opaque data on trust.
-        "ao cuda mkl mps mtia onednn prepacked quantization quantized semi_structured sparse torch_attn torch_nn "
-        "torchao xnnpack xpu"
+        "ao cuda et_copy float8_sparse mkl mps mtia onednn prepacked quantization quantized semi_structured sparse "
+        "torch_attn torch_nn torchao xnnpack xpu"
     ).split()
 )
 # Families of the same, such as `c10d_functional`, and `debugprims`, which reads files.

@@ -44,7 +44,7 @@ import torchao.quantization.pt2e, executorch.exir, executorch.runtime
 print(*{name.partition("::")[0] for name in torch._C._dispatch_get_all_op_names()})
 """
 # Those whose operators exported programs call.
-MEANT_FOR_PROGRAMS = {"aten", "dim_order_ops", "quantized_decomposed"}
+MEANT_FOR_PROGRAMS = {"aten", "dim_order_ops", "llama", "quantized_decomposed"}
 
 
 def test_every_namespace_that_torch_registers_is_refused_or_meant_for_programs():

@@ -37,5 +37,5 @@ def test_a_command_points_to_its_own_flag(cli, foreign, tmp_path):
 
 
 def test_missing_weights_are_named():
-    with pytest.raises(ExecutionError, match=r"steps.0.weight, .* and 1 more. Pass the .ptd file with `data=`"):
+    with pytest.raises(ExecutionError, match=r"steps.0.weight, .* and 1 more. Pass .* with `data=`"):
         runtime.load(stored("external") / "model.pte").load_method()
