@@ -19,7 +19,7 @@ from etscope.files.blob import Blob
 from etscope.program import model
 from etscope.program.external import ExternalWeights, read_external_weights
 from etscope.program.reader import read_program
-from etscope.program.weights_file import encode_weights_file
+from etscope.program.weights_writer import encode_weights_file
 from etscope.runtime.loading import method_named
 from etscope.runtime.signature import check_values, flatten
 from etscope.support.caller import hint, option
