@@ -54,6 +54,8 @@ def _show_run_here(capture: Path, report: Path, out: Output) -> None:
     import etscope
     from etscope.demo import model
     from etscope.inspector.inspector import profile_of
+    from etscope.inspector.numerics.analysis import numerics
+    from etscope.inspector.numerics.request import Request
     from etscope.inspector.time.summary import summarise
     from etscope.visualization import write_report
     from etscope.visualization.numerics import numerics_headline
@@ -64,5 +66,5 @@ def _show_run_here(capture: Path, report: Path, out: Output) -> None:
     out.write("\n3. The same model, exported and run on this computer (etscope profile)\n\n")
     out.write(summary_text(summarise(profile, top=_LOCAL_LAYERS_SHOWN), out.width))
     out.write("\n4. Its numbers against the exported graph (etscope numerics)\n\n")
-    out.write(numerics_headline(inspector.numerics()) + "\n")
+    out.write(numerics_headline(numerics(profile, Request())) + "\n")
     write_report(inspector, report)

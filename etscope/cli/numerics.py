@@ -8,15 +8,22 @@ from etscope.cli.output import Output
 from etscope.cli.run_options import InputsOption, typed
 from etscope.errors import UsageError
 
+_ROWS_SHOWN = 12
+
 
 @command
 def numerics(
     capture: CaptureArgument,
     *,
-    run: Annotated[int | None, typer.Option(metavar="N", help="This run; by default each method's first.")] = None,
+    run: Annotated[
+        int | None, typer.Option(metavar="N", help="This run; by default all whose inputs are known.")
+    ] = None,
     method: MethodOption = None,
     inputs: InputsOption = None,
-    outputs: Annotated[str | None, typer.Option(metavar="FILE.npz", help="Outputs that an app saved.")] = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Outputs that an app saved, in any form that --inputs takes."),
+    ] = None,
     min_snr: Annotated[
         list[str] | None,
         typer.Option(
@@ -35,22 +42,28 @@ def numerics(
     out: Output,
 ) -> None:
     """Which layer goes wrong first?"""
+    from etscope.inspector.numerics.analysis import numerics as check
+    from etscope.inspector.numerics.quantization import quantization_error
+    from etscope.inspector.numerics.request import Request
+    from etscope.inspector.numerics.result import Verdict
     from etscope.visualization.numerics import numerics_junit, numerics_text
 
-    inspector = files.open(capture)
+    profile = files.open_profile(capture)
     if quantization:
-        table = inspector.quantization_error(method=method, inputs=inputs, float_etrecord=float_etrecord)
+        for flag, value in {"--run": run, "--outputs": outputs, "--min-snr": min_snr}.items():
+            if value is not None:
+                out.no_effect(flag, "with --quantization, which runs the record's graph and no program")
+        table = quantization_error(profile, method, inputs, float_etrecord).to_frame()
         out.table(table.head(top) if top else table, optional=["source", "op", "method"])
         return
     if float_etrecord:
         raise UsageError("--float-etrecord", "it is used only with --quantization", "Add that flag.")
     thresholds = {kind: typed(value) for kind, _, value in (each.rpartition("=") for each in min_snr or ())}
-    table = inspector.numerics(
-        run=run,
-        method=method,
-        inputs=inputs,
-        outputs=outputs,
-        min_snr_db=thresholds[""] if list(thresholds) == [""] else thresholds,
+    min_snr_db = thresholds[""] if list(thresholds) == [""] else thresholds
+    result = check(profile, Request(run=run, method=method, inputs=inputs, outputs=outputs, min_snr_db=min_snr_db))
+    out.table(
+        result.to_frame(),
+        text=lambda: numerics_text(result, out.width, top or _ROWS_SHOWN),
+        junit=lambda: numerics_junit(result),
     )
-    out.table(table, text=lambda: numerics_text(table, out.width, top or 12), junit=lambda: numerics_junit(table))
-    raise typer.Exit(table.attrs["verdict"] != "match")
+    raise typer.Exit(result.verdict is not Verdict.MATCH)

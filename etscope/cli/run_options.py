@@ -16,7 +16,8 @@ RuntimeOption = Annotated[
     str, typer.Option(metavar="reference|executorch", help="etscope's interpreter, or the C++ runtime.")
 ]
 InputsOption = Annotated[
-    str | None, typer.Option(metavar="FILE.npz", help="Inputs, as arrays named like 0/forward/in0.")
+    list[str] | None,
+    typer.Option(metavar="FILE", help="Inputs: .npz, .npy, .pt or raw bytes. Repeat it for a file per input."),
 ]
 FolderOption = Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", help="Where to save the capture.")]
 

@@ -11,6 +11,7 @@ from etscope.files.blob import Source, Sources
 from etscope.inspector.attribution.captured import tensor_table
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.memory.tables import memory_table
+from etscope.inspector.numerics.request import Request
 from etscope.inspector.opening import open_profile
 from etscope.inspector.regression.budgets import check_budgets
 from etscope.inspector.saving import save_profile
@@ -186,24 +187,25 @@ class Inspector:
         *,
         run: int | None = None,
         method: str | None = None,
-        inputs: Source | None = None,
-        outputs: Source | None = None,
+        inputs: Any = None,
+        outputs: Any = None,
         min_snr_db: float | Mapping[str, float] | None = None,
         metrics: Mapping[str, Callable[[Any, Any], float]] | None = None,
     ) -> pd.DataFrame:
         """Compare the runtime's tensors with the record's graph, in running order.
 
-        `attrs` has `verdict`, `coverage`, `first_divergence` and `first_non_finite`.
+        `attrs` has `verdict`, `evidence`, `cause`, `coverage`, `first_divergence` and `first_non_finite`.
 
         Args:
-            run: The run to check; by default each method's first.
+            run: The run to check; by default each method's first, and the outputs of all whose inputs are known.
             method: Only this method.
-            inputs: An .npz file with the run's inputs.
-            outputs: An .npz file with the outputs that an application saved.
+            inputs: A tensor, a tuple or dict of them, a list of tuples for several runs, or files that hold them:
+                .npz, .npy, .pt, or raw bytes with a file for each input.
+            outputs: What an application saved, in any of those forms.
             min_snr_db: One threshold, or one for each of "float", "half", "bfloat16" and "quantized".
             metrics: Functions of (runtime, reference) torch tensors, each of which adds a column.
         """
-        from etscope.inspector.numerics.analysis import Request, numerics
+        from etscope.inspector.numerics.analysis import numerics
 
         request = Request(
             run=run, method=method, inputs=inputs, outputs=outputs, min_snr_db=min_snr_db, metrics=metrics or {}
@@ -216,7 +218,7 @@ class Inspector:
         *,
         run: int | None = None,
         method: str | None = None,
-        inputs: Source | None = None,
+        inputs: Any = None,
     ) -> pd.DataFrame:
         """A sample of one tensor's `reference` and `runtime` values.
 
@@ -224,20 +226,20 @@ class Inspector:
             node: A name from the `node` column of `numerics`; by default the first divergence, or else the output.
             run: The run; by default each method's first.
             method: Only this method.
-            inputs: An .npz file with the run's inputs.
+            inputs: The run's inputs, as `numerics` takes them.
         """
-        from etscope.inspector.numerics.analysis import Request, sampled_values
+        from etscope.inspector.numerics.analysis import sampled_values
 
         return sampled_values(self._profile, Request(run=run, method=method, inputs=inputs, sampled=node)).to_frame()
 
     def quantization_error(
-        self, *, method: str | None = None, inputs: Source | None = None, float_etrecord: Source | None = None
+        self, *, method: str | None = None, inputs: Any = None, float_etrecord: Source | None = None
     ) -> pd.DataFrame:
         """The layers of a quantized graph, by the harm that quantizing each does to the output.
 
         Args:
             method: Only this method.
-            inputs: An .npz file with inputs; by default the capture's or the record's.
+            inputs: As `numerics` takes them; by default the capture's or the record's.
             float_etrecord: The float model's record, for the weights that the quantized one has lost.
         """
         from etscope.inspector.numerics.quantization import quantization_error

@@ -11,8 +11,14 @@ class Kind:
 
     def __init__(self, **names: str) -> None:
         """For each namespace, its names with spaces between them; `*` stands for any text."""
+        self._listed = names
         self._names: dict[str | None, re.Pattern[str]] = {key: _any_of(text) for key, text in names.items()}
         self._names[None] = _any_of(" ".join(names.values()))
+
+    def __or__(self, other: "Kind") -> "Kind":
+        both = self._listed, other._listed
+        namespaces = {namespace for listed in both for namespace in listed}
+        return Kind(**{key: " ".join(listed.get(key, "") for listed in both) for key in namespaces})
 
     def __contains__(self, op: OpName | str | None) -> bool:
         if op is None:
@@ -110,3 +116,41 @@ RETURN_A_LIST = Kind(aten="split* unbind* chunk*", higher_order="cond map_impl")
 SIZE_QUERIES = Kind(aten="sym_*")
 # Known to touch nothing but their arguments. A user's own op may do anything.
 SELF_CONTAINED = Kind(aten="*", quantized_decomposed="*", dim_order_ops="*", executorch_prim="et_view")
+
+# What rounding does to each, for numerics.
+# They give their input's elements in the same order, perhaps in another shape or type.
+KEEP_ORDER = Kind(
+    aten="view_copy squeeze_copy unsqueeze_copy alias_copy detach_copy clone _to_copy",
+    dim_order_ops="_clone_dim_order _to_dim_order_copy",
+)
+# Every kernel gives the same bits.
+EXACT = Kind(
+    aten="*_copy clone copy cat embedding index index_select index_put gather scatter where masked_fill repeat "
+    "flip relu hardtanh clamp abs neg max min amax amin maximum minimum max_pool* topk sort full full_like "
+    "scalar_tensor floor ceil round trunc sign constant_pad_nd reflection_pad* replication_pad* upsample_nearest* "
+    "pixel_*shuffle",
+    dim_order_ops="*",
+    quantized_decomposed="dequantize_* choose_qparams*",
+    torchao="dequantize_* choose_qparams*",
+)
+# They add up the squares of their input.
+SUMS_OF_SQUARES = Kind(
+    aten="native_layer_norm native_group_norm _native_batch_norm_legit _native_batch_norm_legit_functional "
+    "layer_norm group_norm instance_norm rms_norm var var_mean std linalg_vector_norm _cdist_forward _pdist_forward"
+)
+# They add up their input, and divide.
+MEANS = Kind(aten="mean avg_pool* _adaptive_avg_pool* adaptive_avg_pool*")
+# Their terms may cancel, so they err by the size of the terms and not of the result.
+SUMS = (
+    Kind(
+        aten="add sub sum cumsum _softmax _log_softmax _native_batch_norm_legit_no_training _fft_* "
+        "upsample_bi* scaled_dot_product_attention"
+    )
+    | MATRIX_PRODUCTS
+    | CONVOLUTIONS
+    | SUMS_OF_SQUARES
+    | MEANS
+)
+# Their last result is the positions of the best of their input's elements.
+POOLS = Kind(aten="max_pool2d_with_indices")
+CHOICES = Kind(aten="argmax argmin max min topk sort") | POOLS

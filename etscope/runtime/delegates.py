@@ -1,7 +1,7 @@
 """The run-time half of the delegate interface."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -124,6 +124,10 @@ class Backend(Final):
             payload: What lowering made. It comes from a file, so check it; raise ValueError to refuse it.
             context: The options, the program's data and the tracer.
         """
+
+    def weights(self) -> Iterable[torch.Tensor]:
+        """The weights that `init` found, as real numbers in any layout, so that numerics can tell a wrong one."""
+        return ()
 
     @abstractmethod
     def execute(self, inputs: list[Any], context: Context) -> list[Any]:

@@ -7,7 +7,7 @@ import torch
 
 from etscope.etrecord.graph import UNRECORDED_KEY, Constant, Graph, Node, Ref
 from etscope.ops.names import OpName
-from etscope.runtime.operators import python_operator, torch_operator
+from etscope.runtime.operators import UserOperators, python_operator, torch_operator
 from etscope.runtime.scalars import scalar_function
 from etscope.runtime.torch_internals import schema_of
 from etscope.tensors.dtypes import BY_NAME
@@ -26,17 +26,21 @@ def _converted(self: torch.Tensor, dtype: torch.dtype | None = None, **_: Any) -
     return self.to(dtype or self.dtype)
 
 
+def _zeros(size: list[int], dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:
+    return torch.zeros(size, dtype=dtype)
+
+
 _DIM_ORDER_OPS: dict[str, Callable[..., Any]] = {
     "_to_dim_order_copy": _converted,
     "_clone_dim_order": _converted,
-    "_empty_dim_order": lambda size, dtype=None, **_: torch.zeros(size, dtype=dtype),
+    "_empty_dim_order": _zeros,
 }
 # A graph spells arithmetic on sizes as functions of these Python modules.
 _PYTHON_MODULES = ("_operator", "math", "torch", "builtins")
 _SIZE_OF_TENSOR = OpName("aten", "sym_size")
 
 
-def node_function(node: Node) -> tuple[Callable[..., Any], bool]:
+def node_function(node: Node, user: UserOperators | None = None) -> tuple[Callable[..., Any], bool]:
     """What a node calls, and whether it passes its arguments by position."""
     if UNRECORDED_KEY in node.metadata:
         raise Unsupported(f"{node.target} was not recorded whole: {node.metadata[UNRECORDED_KEY]}")
@@ -48,16 +52,16 @@ def node_function(node: Node) -> tuple[Callable[..., Any], bool]:
     elif namespace in _PYTHON_MODULES or node.operator == _SIZE_OF_TENSOR:
         function = scalar_function(name)
     else:
-        function = _tensor_operator(namespace, name, overload)
-        by_position = False
+        function = _tensor_operator(namespace, name, overload, user or {})
+        by_position = function is not None and function in (user or {}).values()  # Its parameters may have any names.
     if function is None:
         raise Unsupported(f"there is no operator {node.target}")
     return function, by_position
 
 
-def _tensor_operator(namespace: str, name: str, overload: str) -> Callable[..., Any] | None:
+def _tensor_operator(namespace: str, name: str, overload: str, user: UserOperators) -> Callable[..., Any] | None:
     """None for one that changes its inputs, since other nodes may share them."""
-    if function := python_operator(namespace, name, overload, {}):
+    if function := python_operator(namespace, name, overload, user):
         return function
     if namespace == "dim_order_ops" and name in _DIM_ORDER_OPS:
         return _DIM_ORDER_OPS[name]
@@ -65,15 +69,15 @@ def _tensor_operator(namespace: str, name: str, overload: str) -> Callable[..., 
     return None if operator is None or schema_of(operator).is_mutable else operator
 
 
-def compile_node(node: Node) -> NodeFunction:
+def compile_node(node: Node, user: UserOperators | None = None) -> NodeFunction:
     """Raises Unsupported."""
-    function, by_position = node_function(node)
-    return _call_by_position(node, function) if by_position else _call_by_keyword(node, function)
+    function, by_position = node_function(node, user)
+    return _call_by_position(node, function, user) if by_position else _call_by_keyword(node, function)
 
 
-def _call_by_position(node: Node, function: Callable[..., Any]) -> NodeFunction:
+def _call_by_position(node: Node, function: Callable[..., Any], user: UserOperators | None) -> NodeFunction:
     # Branches and loop bodies are compiled once, here.
-    arguments = [compile_graph(value) if isinstance(value, Graph) else value for _, value in node.arguments]
+    arguments = [compile_graph(value, user) if isinstance(value, Graph) else value for _, value in node.arguments]
 
     def run(values: Values) -> Sequence[Any]:
         result = function(*[_resolve(argument, values) for argument in arguments])
@@ -109,9 +113,9 @@ def last_uses(steps: Iterable[tuple[Sequence[_Key], Sequence[_Key]]], kept: Iter
     return dead
 
 
-def compile_graph(graph: Graph) -> Callable[..., list[Any]]:
+def compile_graph(graph: Graph, user: UserOperators | None = None) -> Callable[..., list[Any]]:
     """A function of all the graph's inputs, weights included."""
-    functions = [compile_node(node) for node in graph.nodes]
+    functions = [compile_node(node, user) for node in graph.nodes]
     dead = last_uses(((node.inputs, node.outputs) for node in graph.nodes), graph.output_names)
 
     def run(*inputs: Any) -> list[Any]:

@@ -1,7 +1,6 @@
-"""What all tables share: notes in `attrs`, nullable columns, and their plain forms."""
+"""What all tables share: nullable columns, and their plain forms."""
 
 import math
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -13,23 +12,9 @@ REAL = "float64"
 FLAG = "boolean"
 
 
-def make_table(
-    rows: Iterable[Mapping[str, Any]], columns: Mapping[str, str], notes: Iterable[str] = ()
-) -> pd.DataFrame:
-    """A table with these columns and types, even if it has no rows."""
-    listed = list(rows)
-    table = pd.DataFrame({name: column([row.get(name) for row in listed], kind) for name, kind in columns.items()})
-    return with_notes(table, notes)
-
-
 def column(values: list[Any], kind: str) -> pd.Series:
     # Object columns keep None as None in every pandas release.
     return pd.Series(values, dtype=object if kind == TEXT else kind)
-
-
-def with_notes(table: pd.DataFrame, notes: Iterable[str], **facts: Any) -> pd.DataFrame:
-    table.attrs = {"notes": list(dict.fromkeys(notes)), **facts}
-    return table
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -116,13 +116,3 @@ def _column_type(annotation: Any) -> str:
     nullable = NoneType in get_args(annotation)
     kind = get_args(annotation)[0] if nullable else annotation
     return {int: WHOLE, float: REAL, bool: FLAG}.get(kind, TEXT)
-
-
-def unconverted(table: pd.DataFrame) -> Table:
-    """A table whose `attrs` are already filled."""
-
-    class Unconverted(Table):
-        def to_frame(self) -> pd.DataFrame:
-            return table
-
-    return Unconverted(rows=table, notes=table.attrs.get("notes", ()))

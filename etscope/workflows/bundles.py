@@ -1,20 +1,23 @@
 """Bundles beside other files: building one from files, and explaining one that fails."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from etscope.bundled_program import Bundle, MethodTestCase, MethodTestSuite, build
 from etscope.bundled_program.result import CheckedCases
 from etscope.bundled_program.tolerances import Tolerances
 from etscope.bundled_program.verifying import Trial, run_cases
+from etscope.capture.arranging import fitted
 from etscope.capture.calls import read_calls
 from etscope.errors import UsageError
 from etscope.files.blob import Source, Sources
 from etscope.inspector.inspector import Inspector, profile_of
-from etscope.inspector.numerics.analysis import Request, numerics
+from etscope.inspector.numerics.analysis import numerics
+from etscope.inspector.numerics.request import Request
+from etscope.inspector.numerics.result import TensorRow
 from etscope.inspector.opening import open_profile
-from etscope.runtime.signature import flatten
+from etscope.program.reader import read_program
+from etscope.runtime.loading import method_named
 from etscope.support.caller import hint
 from etscope.support.results import PassOrFail
 from etscope.targets.choosing import target_named
@@ -23,7 +26,7 @@ from etscope.workflows.factory import load_model
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExplainedCases(CheckedCases):
-    first_divergence: Any = None
+    first_divergence: TensorRow | None = None
 
 
 def bundle_from_files(program: str, path: str, cases_file: str | None, factory: str | None) -> Bundle:
@@ -31,9 +34,8 @@ def bundle_from_files(program: str, path: str, cases_file: str | None, factory: 
     made = load_model(factory) if factory else None
     cases: dict[str, list[MethodTestCase]] = {}
     if cases_file is not None:
-        for call in read_calls(cases_file).values():
-            case = MethodTestCase(flatten(call.inputs), flatten(call.outputs) or None)
-            cases.setdefault(call.method or "forward", []).append(case)
+        for name, case in _saved_cases(program, cases_file):
+            cases.setdefault(name, []).append(case)
     elif made and made.inputs is not None:
         by_method = made.inputs if isinstance(made.model, Mapping) else {"forward": made.inputs}
         cases = {name: [MethodTestCase(inputs)] for name, inputs in by_method.items()}
@@ -42,6 +44,15 @@ def bundle_from_files(program: str, path: str, cases_file: str | None, factory: 
         raise UsageError(program, "there are no test cases to bundle with it", remedy)
     suites = [MethodTestSuite(name, each) for name, each in cases.items()]
     return build(program, suites, path, model=made.model if made else None)
+
+
+def _saved_cases(program: str, file: str) -> Iterator[tuple[str, MethodTestCase]]:
+    parsed = read_program(program)
+    for call in read_calls(file).values():
+        method = method_named(parsed, call.method or "forward")
+        inputs = fitted(method, method.inputs, call.inputs, file)
+        outputs = fitted(method, method.outputs, call.outputs, file) if call.outputs else None
+        yield method.name, MethodTestCase(inputs, outputs)
 
 
 def verify_capture(
@@ -82,16 +93,21 @@ def explain_failure(cases: CheckedCases, trial: Trial, bundle_file: Source, etre
     if failed is None:
         return ExplainedCases(rows=cases.rows, notes=cases.notes, verdict=cases.verdict)
     request = Request(run=failed.case, method=failed.method, reset_state=trial.reset_state)
-    facts = numerics(profile, request).to_frame().attrs
-    first, case = facts["first_divergence"], f"case {failed.case} of {failed.method}"
+    result = numerics(profile, request)
+    first, case = result.first_divergence, f"case {failed.case} of {failed.method}"
     if first:
-        place = ", ".join(filter(None, [first["op"], first["source"]]))
-        layer = f"{first['module'] or 'the root module'} ({place})"
-        note = f"In {case}, the first layer to depart from the record is {layer}, at {first['local_snr_db']:.1f} dB."
+        place = ", ".join(filter(None, [first.op, first.source]))
+        layer = f"{first.module or 'the root module'} ({place})"
+        sentences = [
+            f"In {case}, the first layer to depart from the record is {layer}.",
+            first.problem,
+            result.explanation,
+        ]
+        note = " ".join(filter(None, sentences))
     else:
         note = (
             f"In {case}, the program on the reference runtime agrees with the record's graph "
-            f"({facts['coverage']:.0%} of its ops), so suspect the expected outputs, the tolerance, "
+            f"({result.coverage:.0%} of its ops), so suspect the expected outputs, the tolerance, "
             "or the other runtime's kernels."
         )
     return ExplainedCases(rows=cases.rows, notes=[*cases.notes, note], verdict=cases.verdict, first_divergence=first)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from etscope.capture.calls import read_calls
+from etscope.capture.arranging import fitted
+from etscope.capture.calls import name_of, read_calls
 from etscope.capture.finding import CaptureFiles, Role, find_files
 from etscope.capture.opening import ReadSettings, read_capture
 from etscope.capture.writing import writing_capture
@@ -18,12 +19,12 @@ from etscope.inspector.opening import open_profile
 from etscope.program.bundle import program_in
 from etscope.program.model import Program
 from etscope.runtime.loading import method_named
-from etscope.runtime.signature import from_saved, placeholder_inputs
+from etscope.runtime.signature import placeholder_inputs
 from etscope.support.caller import option
 from etscope.targets.capturing import RunSettings, Step, capture_runs
 from etscope.targets.job import Target
 
-_ALL_ONES = "Every input was all ones; `etscope run --inputs FILE.npz` takes real ones."
+_ALL_ONES = "Every input was all ones; `etscope run --inputs FILE` takes real ones."
 
 
 def run_program(
@@ -34,15 +35,15 @@ def run_program(
     *,
     etrecord: Source | None,
     data: Sources | None,
-    inputs: Source | None,
+    inputs: Sequence[Source] | None,
     methods: Sequence[str],
 ) -> Profile:
     """Run a .pte file, or the one in a folder, and make a capture of it."""
     target.check_options(settings.backend_options)
     model = _model_files(program, folder, etrecord, data)
     parsed = read_capture(model, ReadSettings()).require_program("running")
-    saved = [] if inputs is None else [open_blob(inputs)]
-    steps = _saved_steps(parsed, saved[0], methods) if saved else _steps_on_ones(parsed, methods)
+    saved = [open_blob(each) for each in inputs or ()]
+    steps = _saved_steps(parsed, saved, methods) if saved else _steps_on_ones(parsed, methods)
     with writing_capture(folder, carried=model.besides_traces(), inputs=saved) as writer:
         files, manifest = capture_runs(target, model, steps, settings, writer.scratch)
         if not saved:
@@ -68,16 +69,16 @@ def _default_method(program: Program) -> str:
     return "forward" if "forward" in program.methods else next(iter(program.methods), "forward")
 
 
-def _saved_steps(program: Program, inputs: Blob, methods: Sequence[str]) -> list[Step]:
+def _saved_steps(program: Program, inputs: list[Blob], methods: Sequence[str]) -> list[Step]:
     unnamed = methods[0] if methods else _default_method(program)
     steps = []
     for call in read_calls(inputs).values():
         name = call.method or unnamed
         if not methods or name in methods:
             method = method_named(program, name)
-            steps.append(Step(name, from_saved(method, method.inputs, call.inputs)))
+            steps.append(Step(name, fitted(method, method.inputs, call.inputs, name_of(inputs))))
     if not steps:
-        raise UsageError(inputs.name, f"it has no call of {' or '.join(methods)}", f"Check {option('method')}.")
+        raise UsageError(name_of(inputs), f"it has no call of {' or '.join(methods)}", f"Check {option('method')}.")
     return steps
 
 

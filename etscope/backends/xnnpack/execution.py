@@ -33,6 +33,9 @@ class XnnpackBackend(Backend):
         # Each event carries its node's debug handle, so that a trace can be read without the program.
         self._metadata = [b"" if node.handle is None else b"%d" % node.handle for node in graph.nodes]
 
+    def weights(self) -> list[torch.Tensor]:
+        return list(self._constants.values())
+
     def execute(self, inputs: list[Any], context: Context) -> list[Any]:
         graph = self._graph
         values = dict(self._constants)

@@ -89,7 +89,8 @@ def _tensor_pairs(profile: Profile) -> list[_Pair]:
         remedy = "Call update_representative_inputs with those that it had."
         raise UsageError(profile.capture.name, "the run did not have the record's inputs", remedy)
     pairs = []
-    for row in records(table):
+    first_runs = table.groupby("method")["run"].min()
+    for row in records(table[table["run"].isin(first_runs)]):
         if row["kept_at"] is None or row["instruction"] is None:
             continue
         actual, reference = kept[int(row["kept_at"])]

@@ -1,43 +1,66 @@
 """Find the float weight behind each quantized one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 
-from etscope.etrecord.graph import Node, Ref
-from etscope.inspector.numerics.metrics import snr_db
+from etscope.etrecord.graph import Node
 from etscope.inspector.numerics.reference import Reference
+from etscope.inspector.numerics.weights import batch_norm_scale
+from etscope.ops import kinds
 
-_RELATED_DB = 3.0
+_HALF_A_STEP = 0.55  # With room for a scale that was itself rounded.
+_LEAST_SHARE_ROUNDED = 0.9  # The rest may have been clipped.
 
 
-def float_weight(layer: Node, dequantized: torch.Tensor, sources: list[Reference]) -> torch.Tensor | None:
-    """Of the weights under the layer's module name, the one that the quantized weight is a rounding of."""
-    scored = [
-        (snr_db(dequantized, each), each)
-        for source in sources
-        for each in _candidates(layer, source)
-        if each.shape == dequantized.shape
-    ]
-    score, best = max(scored, key=lambda pair: pair[0], default=(0.0, None))
-    return best.to(dequantized.dtype) if best is not None and score > _RELATED_DB else None
+@dataclass(frozen=True)
+class Search:
+    found: torch.Tensor | None
+    had_rivals: bool  # The layer has float weights of that shape.
+
+
+def find_float_weight(
+    layer: Node, dequantized: torch.Tensor, step: torch.Tensor, sources: Sequence[Reference]
+) -> Search:
+    """Of the weights that the layer has in these graphs, the one that the quantized weight is a rounding of."""
+    had_rivals = False
+    for source in sources:
+        for weight in _candidates(layer, source):
+            if weight.shape != dequantized.shape:
+                continue
+            had_rivals = True
+            is_near = (weight.float() - dequantized.float()).abs() <= _HALF_A_STEP * step
+            if is_near.float().mean() >= _LEAST_SHARE_ROUNDED:
+                return Search(weight.to(dequantized.dtype), had_rivals=True)
+    return Search(None, had_rivals)
 
 
 def _candidates(layer: Node, source: Reference) -> Iterator[torch.Tensor]:
     graph = source.graph
-    for name, target in graph.weights.items():
-        weight, module = source.weights.get(name), layer.module or ""
-        if weight is None or not weight.is_floating_point() or not (target.startswith(module + ".") or not module):
+    prefix = f"{layer.module}." if layer.module else ""
+    stored = [name for name, target in graph.weights.items() if target.startswith(prefix) and name in source.weights]
+    # A tied weight has another module's name, and a parametrized one is computed.
+    own_nodes = [node for node in graph.nodes if node.module == layer.module and not node.is_quantization]
+    used = [name for node in own_nodes for name in node.inputs if name in graph.constants]
+    for name in dict.fromkeys([*stored, *used]):
+        span = source.span_of(name)
+        if any(node.is_quantization for node in span.nodes):
             continue
-        yield weight
-        # Quantization folds a batch norm into the convolution before it rounds the weights.
-        for norm in (
-            user for node in graph.consumers.get(name, ()) for user in graph.users(node) if "batch_norm" in user.op
-        ):
-            gain, variance = (
-                source.weights.get(value.name) if isinstance(value := norm.argument(key), Ref) else None
-                for key in ("weight", "running_var")
-            )
-            if variance is not None and weight.dim() and len(variance) == len(weight):
-                scale = (1 if gain is None else gain) / (variance + norm.argument("eps", 1e-5)).sqrt()
-                yield weight * scale.reshape(-1, *[1] * (weight.dim() - 1))
+        weight = source.run_span(span, source.weights, [name]).get(name)
+        if isinstance(weight, torch.Tensor) and weight.is_floating_point():
+            yield weight
+            yield from _with_batch_norm(name, weight, source)
+
+
+def _with_batch_norm(name: str, weight: torch.Tensor, source: Reference) -> Iterator[torch.Tensor]:
+    """Quantization folds a batch norm into the layer before it, and then rounds the weights."""
+    graph = source.graph
+    following = (user for node in graph.consumers.get(name, ()) for user in graph.users(node))
+    for norm in (node for node in following if node.operator in kinds.BATCH_NORMS):
+        scale = batch_norm_scale(norm, source.weights)
+        if scale is None:
+            continue
+        for axis, size in enumerate(weight.shape[:2]):  # A transposed convolution has its output channels second.
+            if size == len(scale):
+                yield weight * scale.reshape([-1 if each == axis else 1 for each in range(weight.dim())])

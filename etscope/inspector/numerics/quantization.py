@@ -1,196 +1,176 @@
-"""Rank a quantized graph's layers by the harm that quantizing each does.
-
-The float model is the same graph with every quantizer switched off, so any one layer can be switched alone.
-"""
+"""Rank a quantized graph's layers by the harm that quantizing each does."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from etscope.errors import UsageError
+from etscope.errors import MismatchError, UsageError
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import Record
 from etscope.files.blob import Source
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.numerics.analysis import saved_inputs
-from etscope.inspector.numerics.float_weights import float_weight
-from etscope.inspector.numerics.inputs import RunId, input_choices
+from etscope.inspector.numerics.float_weights import find_float_weight
 from etscope.inspector.numerics.metrics import snr_db
 from etscope.inspector.numerics.reference import Reference
-from etscope.inspector.numerics.scales import affine_of, is_quantizer
+from etscope.inspector.numerics.request import Request
+from etscope.inspector.numerics.scales import affine_of
+from etscope.inspector.numerics.sources import Place, input_sources, read_saved
+from etscope.inspector.numerics.switching import QuantizedLayer, Switchboard, quantized_layers
 from etscope.runtime.graph_runner import Unsupported, Values
 from etscope.support import progress
-from etscope.support.frames import REAL, TEXT, make_table
-from etscope.support.results import Table, unconverted
+from etscope.support.caller import hint
+from etscope.support.results import Result
 
-_ACTIVATIONS = ("relu", "hardtanh", "clamp")
-_COLUMNS = {"method": TEXT, "module": TEXT, "op": TEXT, "source": TEXT} | dict.fromkeys(
-    ("regained_db", "snr_db", "local_snr_db", "weight_snr_db", "activation_snr_db", "clipped"), REAL
-)
+_RANKED_DECIMALS = 2  # Of a decibel; smaller differences are noise, and the layer's own error then decides.
+_PER_ROW = "The graph's dynamic quantization is per tensor; XNNPACK's is per row, and does less harm."
 
 
-@dataclass
-class _Layer:
-    head: Node
-    results: list[str]  # Its output, after its own rounding.
-    weights: list[Node] = field(default_factory=list)  # Dequantize nodes.
-    activations: list[Node] = field(default_factory=list)  # Quantize nodes.
+@dataclass(frozen=True, kw_only=True)
+class HarmRow:
+    method: str
+    module: str | None
+    op: str
+    source: str | None
+    regained_db: float
+    snr_db: float
+    local_snr_db: float
+    weight_snr_db: float | None
+    activation_snr_db: float | None
+    clipped: float | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QuantizationHarm(Result[HarmRow]):
+    row_type = HarmRow
 
 
 def quantization_error(
-    profile: Profile,
-    method: str | None,
-    inputs: Source | None,
-    float_etrecord: Source | None,
-) -> Table:
-    capture, models = profile.capture, profile.models
-    capture.require_unchanged()
-    record = capture.require_record("--quantization")
-    graphs = {name: model.graph for name, model in models.items() if method in (None, name) and model.graph}
-    quantized = {
-        name: graph for name, graph in graphs.items() if any(node.is_quantization for node in graph.graph.nodes)
-    }
-    if not quantized:
-        raise UsageError(
-            record.name,
-            f"{method or 'its graph'} has no quantize or dequantize nodes",
-            "Pass the record of the quantized export, or drop --quantization.",
-        )
-    saved, source = saved_inputs(capture, inputs)
-    rows, notes = list[dict[str, Any]](), list[str]()
-    for name, graph in quantized.items():
-        reference = Reference(record, name)
-        sources = [reference, *([Reference(Record(float_etrecord), name)] if float_etrecord is not None else [])]
-        number = next((run for run, call in (saved or {}).items() if call.method in (None, name)), 0)
-        choice = next(input_choices(capture, reference, [RunId(number, 0)], saved, source))
+    profile: Profile, method: str | None, inputs: Any, float_etrecord: Source | None
+) -> QuantizationHarm:
+    profile.capture.require_unchanged()
+    record = profile.capture.require_record("measuring quantization")
+    float_record = None if float_etrecord is None else Record(float_etrecord)
+    rows: list[HarmRow] = []
+    notes: list[str] = []
+    for name, index in _quantized_graphs(profile, method).items():
+        reference = Reference(record, name, profile.extensions)
+        values, origin = _first_inputs(profile, reference, inputs)
         try:
             with torch.no_grad():
-                study = _Study(reference, graph, sources, choice.values[0])
-                rows += [
-                    {"method": name} | study.row(layer)
-                    for layer in progress.track(study.layers, "Trying each layer in float")
-                ]
+                study = _Study(reference, index, float_record, values)
+                rows += map(study.row, progress.track(study.layers, "Trying each layer in float"))
         except Unsupported as reason:
-            raise UsageError(
-                record.name,
-                f"its graph cannot be run here: {reason}",
-                "Import the library that defines the operator first.",
-            ) from None
-        notes += [
-            f"With every layer quantized, the output of {name} is at {study.output_db:.1f} dB, on {choice.origin}.",
-            *study.notes(),
-        ]
-    rows.sort(key=lambda row: (-round(row["regained_db"], 2), row["local_snr_db"]))
-    return unconverted(make_table(rows, _COLUMNS, notes))
+            remedy = hint("Add the operator with {extensions}.", "Import the library that defines the operator first.")
+            raise UsageError(record.name, f"its graph cannot be run here: {reason}", remedy) from None
+        notes.append(f"With every layer quantized, the output of {name} is at {study.output_db:.1f} dB, on {origin}.")
+        notes += study.notes()
+    rows.sort(key=lambda row: (-round(row.regained_db, _RANKED_DECIMALS), row.local_snr_db))
+    return QuantizationHarm(rows=rows, notes=notes)
+
+
+def _quantized_graphs(profile: Profile, method: str | None) -> dict[str, GraphIndex]:
+    graphs = {name: model.graph for name, model in profile.models.items() if method in (None, name) and model.graph}
+    found = {name: index for name, index in graphs.items() if any(node.is_quantization for node in index.graph.nodes)}
+    if not found:
+        cause = f"{method or 'its graph'} has no quantize or dequantize nodes"
+        remedy = "Pass the record of the quantized export."
+        raise UsageError(profile.capture.require_record("numerics").name, cause, remedy)
+    return found
+
+
+def _first_inputs(profile: Profile, reference: Reference, given: Any) -> tuple[Values, str]:
+    saved = read_saved(profile, Request(inputs=given))
+    calls = saved.inputs or saved.folder
+    own = (
+        [number for number, call in calls.by_number.items() if call.method in (None, reference.method)] if calls else []
+    )
+    number = min(own, default=0)
+    place = Place(number=number, process=0, index=number, ordinal=0, method=reference.method)
+    source = input_sources(profile, {reference.method: reference}, [place], saved)[0]
+    return source.inputs(place), source.origin(place)
 
 
 class _Study:
-    def __init__(self, reference: Reference, index: GraphIndex, sources: list[Reference], inputs: Values) -> None:
-        self._reference, self._index, self._graph = reference, index, reference.graph
-        self.layers = self._find_layers()
-        self._float_weights: dict[Node, torch.Tensor] = {}
-        self._all = {node for layer in self.layers for node in layer.weights + layer.activations}
-        self._quantized = self._run(reference.weights | inputs, self._all, None)
-        for layer in self.layers:
-            for node in layer.weights:
-                if (weight := float_weight(layer.head, self._quantized[node.outputs[0]], sources)) is not None:
-                    self._float_weights[node] = weight
-        self._float = self._run(reference.weights | inputs, (), None)
-        self._outputs = [
-            name
-            for name in self._graph.output_names
-            if isinstance(self._float[name], torch.Tensor) and self._float[name].is_floating_point()
-        ]
+    def __init__(self, reference: Reference, index: GraphIndex, float_record: Record | None, inputs: Values) -> None:
+        self._reference = reference
+        self._index = index
+        self.layers = quantized_layers(index)
+        self._switches = {node for layer in self.layers for node in layer.switches}
+        start = reference.start(inputs, {})
+        self._quantized = Switchboard(reference, {}).run(start, off=())
+        self._board = Switchboard(reference, dict(self._float_weights(float_record)))
+        self._float = self._board.run(start, off=self._switches)
+        outputs = {name: self._float[name] for name in reference.graph.output_names}
+        self._outputs = [name for name, each in outputs.items() if torch.is_tensor(each) and each.is_floating_point()]
         self.output_db = self._snr(self._quantized, self._outputs)
 
-    def row(self, layer: _Layer) -> dict[str, Any]:
-        def alone(nodes: list[Node]) -> float:
-            return self._snr(self._run(self._float, nodes, nodes, layer.results), layer.results)
+    def row(self, layer: QuantizedLayer) -> HarmRow:
+        place = self._index.layer(layer.head)
+        spared = self._snr(self._board.run(self._quantized, off=layer.switches, changed=layer.switches), self._outputs)
+        judged = [node for node in layer.weights if node in self._board.float_weights]
+        return HarmRow(
+            method=self._reference.method,
+            module=place.module,
+            op=layer.head.op,
+            source=place.source,
+            regained_db=0.0 if spared == self.output_db else spared - self.output_db,
+            snr_db=self._snr(self._quantized, layer.results),
+            local_snr_db=self._alone(layer, layer.switches),
+            weight_snr_db=self._alone(layer, judged) if judged else None,
+            activation_snr_db=self._alone(layer, layer.activations) if layer.activations else None,
+            clipped=max(map(self._clipped, layer.activations), default=None),
+        )
 
-        own, place = layer.weights + layer.activations, self._index.layer(layer.head)
-        spared = self._snr(self._run(self._quantized, self._all - set(own), own), self._outputs)
-        judged = [node for node in layer.weights if node in self._float_weights]
-        return {
-            "module": place.module,
-            "op": layer.head.op,
-            "source": place.source,
-            "regained_db": 0.0 if spared == self.output_db else spared - self.output_db,
-            "snr_db": self._snr(self._quantized, layer.results),
-            "local_snr_db": alone(own),
-            "weight_snr_db": alone(judged) if judged else None,
-            "activation_snr_db": alone(layer.activations) if layer.activations else None,
-            "clipped": max(map(self._clipped, layer.activations), default=None),
-        }
-
-    def notes(self) -> list[str]:
-        weights, notes = [node for layer in self.layers for node in layer.weights], []
-        if unknown := len(weights) - len(self._float_weights):
-            notes.append(
-                f"The float weights of {unknown} of {len(weights)} layers are unknown, "
-                "so there only activations are judged; pass --float-etrecord."
+    def notes(self) -> Iterator[str]:
+        weights = [node for layer in self.layers for node in layer.weights]
+        if unknown := len(weights) - len(self._board.float_weights):
+            yield (
+                f"The float weights of {unknown} of {len(weights)} layers are unknown, so there only activations are "
+                "judged" + hint("; pass {float_etrecord}.", ".")
             )
-        if any(node.target.endswith("choose_qparams.tensor") for node in self._graph.nodes):
-            notes.append("The graph's dynamic quantization is per tensor; XNNPACK's is per row, and does less harm.")
-        return notes
+        if any(node.target.endswith("choose_qparams.tensor") for node in self._reference.graph.nodes):
+            yield _PER_ROW
 
-    def _find_layers(self) -> list[_Layer]:
-        graph, layers = self._graph, dict[Node, _Layer]()
-        for node in graph.nodes:
-            is_weight = node.op.startswith("dequantize_") and node.inputs[0] in graph.weights
-            if not (is_weight or is_quantizer(node)):
+    def _float_weights(self, float_record: Record | None) -> Iterator[tuple[Node, torch.Tensor]]:
+        """Raises MismatchError for a float record of other weights."""
+        given = [Reference(float_record, self._reference.method)] if float_record else []
+        matrices = found = 0
+        for layer, node in [(each, node) for each in self.layers for node in each.weights]:
+            weight = self._quantized[node.outputs[0]]
+            step = affine_of(node, self._quantized, weight).scale
+            search = find_float_weight(layer.head, weight, step, given or [self._reference])
+            if search.found is not None:
+                yield node, search.found
+            if weight.dim() < 2:  # A bias may have had anything folded into it.
                 continue
-            frontier = self._index.served_by(node) or next(
-                (user for each in graph.users(node) for user in graph.users(each)), node
-            )
-            head = self._head(frontier)
-            layer = layers.setdefault(head, _Layer(head, list(head.outputs[:1])))
-            (layer.weights if is_weight else layer.activations).append(node)
-            if not is_weight and graph.producers.get(node.inputs[0]) is frontier:
-                layer.results = [each.outputs[0] for each in graph.users(node)[:1]] or layer.results
-        return list(layers.values())
+            matrices += 1
+            found += search.found is not None
+            if float_record and search.had_rivals and search.found is None:
+                raise _not_the_float_model(float_record, f"the weights of {layer.head.module or layer.head.op} are")
+        if float_record and matrices and not found:
+            raise _not_the_float_model(float_record, "the quantized weights are")
 
-    def _head(self, node: Node) -> Node:
-        """An activation belongs to the op before it, and a weight's transposition to the op after it."""
-        maker = self._graph.producers.get(node.inputs[0]) if node.inputs else None
-        if node.op in _ACTIVATIONS and maker and not maker.is_quantization:
-            return maker
-        users = self._graph.users(node)
-        return users[0] if len(users) == 1 and self._graph.constants.issuperset(node.outputs) else node
+    def _alone(self, layer: QuantizedLayer, nodes: Sequence[Node]) -> float:
+        """The layer's SNR with only these switched on."""
+        values = self._board.run(self._float, off=self._switches - set(nodes), changed=nodes, until=layer.results)
+        return self._snr(values, layer.results)
 
-    def _run(
-        self, base: Values, enabled: Collection[Node], changed: Collection[Node] | None, until: Collection[str] = ()
-    ) -> Values:
-        """With `changed`, only what follows from those nodes is computed anew."""
-        values, fresh = dict(base), set[str]()
-        for node in self._graph.nodes:
-            if changed is not None and node not in changed and fresh.isdisjoint(node.inputs):
-                continue
-            first = values[node.inputs[0]] if node.inputs else None
-            if node in self._all and node not in enabled and (is_quantizer(node) or node in self._float_weights):
-                results: Any = [first if is_quantizer(node) else self._float_weights[node]]
-            elif node.op.startswith("dequantize_") and first is not None and first.is_floating_point():
-                results = [first]
-            else:
-                results = self._reference.run_node(node, values)
-            values.update(zip(node.outputs, results, strict=False))
-            fresh.update(node.outputs)
-            if until and fresh.issuperset(until):
-                break
-        return values
-
-    def _snr(self, values: Values, names: list[str]) -> float:
+    def _snr(self, values: Values, names: Collection[str]) -> float:
         return min((snr_db(values[name], self._float[name]) for name in names), default=math.inf)
 
     def _clipped(self, node: Node) -> float:
-        x = self._quantized[node.inputs[0]]
-        (scale, zero), limits = affine_of(node, self._quantized, x), torch.iinfo(self._quantized[node.outputs[0]].dtype)
-        low, high = (
-            limit if (given := node.argument(name)) is None else given
-            for name, limit in (("quant_min", limits.min), ("quant_max", limits.max))
-        )
-        steps = (x / scale).round() + zero
-        return float(((steps < low) | (steps > high)).float().mean())
+        source = self._quantized[node.inputs[0]]
+        steps = affine_of(node, self._quantized, source).to_steps(source)
+        limits = torch.iinfo(self._quantized[node.outputs[0]].dtype)
+        low, high = node.argument("quant_min"), node.argument("quant_max")
+        is_outside = (steps < (limits.min if low is None else low)) | (steps > (limits.max if high is None else high))
+        return float(is_outside.float().mean())
+
+
+def _not_the_float_model(record: Record, what: str) -> MismatchError:
+    remedy = "Pass the record of the very model that was quantized, with the same checkpoint."
+    return MismatchError(record.name, f"this is not the float model's record: {what} no rounding of its own", remedy)

@@ -1,101 +1,185 @@
 """A method's recorded graph, ready to run as the reference."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Container, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 
+from etscope.capture.arranging import Slot
 from etscope.errors import UsageError
-from etscope.etrecord.graph import Node, Ref
+from etscope.etrecord.graph import Node, Port, Ref
 from etscope.etrecord.record import Record
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
+from etscope.inspector.numerics.thresholds import Precision, precision_of
+from etscope.ops import kinds
 from etscope.runtime.graph_runner import NodeFunction, Unsupported, Values, compile_node, last_uses
 from etscope.runtime.signature import flatten
+from etscope.tensors.data import TensorType
 from etscope.tensors.torch_bridge import to_torch, torch_dtype
+
+State = dict[str, Any]  # The contents of buffers, by their names in the model.
+
+
+@dataclass(frozen=True)
+class Span:
+    """The nodes between a value and the nearest ones before it that are known."""
+
+    nodes: tuple[Node, ...]  # In the graph's order.
+    roots: frozenset[str]  # Those known values.
 
 
 class Reference:
-    def __init__(self, record: Record, method: str) -> None:
+    def __init__(self, record: Record, method: str, extensions: Extensions = NO_EXTENSIONS) -> None:
         name = record.graph_name(method)
         if name is None:
-            raise UsageError(
-                record.name, f"it has no graph for the method {method}", "Export again with this ExecuTorch or etscope."
-            )
-        self.method, self.graph_name, self.graph = method, name, record.graph(name)
-        stored, used = record.weights(name), self.graph.consumers.keys() | set(self.graph.output_names)
-        if missing := [
-            target for value, target in self.graph.weights.items() if target not in stored and value in used
-        ]:
-            raise UsageError(
-                record.name,
-                f"it does not store the weights ({missing[0]}, ...), so its graph cannot run",
-                "Export again with store_weights=True.",
-            )
-        self.weights: Values = {
-            value: to_torch(stored[target]) for value, target in self.graph.weights.items() if target in stored
-        }
+            remedy = "Export again with this ExecuTorch or etscope."
+            raise UsageError(record.name, f"it has no graph for the method {method}", remedy)
+        self.method = method
+        self.graph_name = name
+        self.graph = record.graph(name)
+        self._record = record
         self.user_inputs = [port for port in self.graph.inputs if not port.target]
+        # A program returns the inputs that it changed, before the model's own outputs.
+        self.returned = [port for port in self.graph.outputs if port.kind != "buffer_mutation"]
         self.dead = last_uses(((node.inputs, node.outputs) for node in self.graph.nodes), self.graph.output_names)
+        self._operators = extensions.operators
         self._functions: dict[Node, NodeFunction] = {}
+        self._position = {node: position for position, node in enumerate(self.graph.nodes)}
 
-    @property
-    def is_stateful(self) -> bool:
-        return any(port.kind == "buffer_mutation" for port in self.graph.outputs)
+    @cached_property
+    def mutated(self) -> set[str]:
+        """The buffers that it changes."""
+        return {port.target for port in self.graph.outputs if port.kind == "buffer_mutation"}
+
+    @cached_property
+    def returned_names(self) -> frozenset[str]:
+        return frozenset(port.value.name for port in self.returned if isinstance(port.value, Ref))
+
+    @cached_property
+    def weights(self) -> Values:
+        stored = self._record.weights(self.graph_name)
+        used = self.graph.consumers.keys() | set(self.graph.output_names)
+        missing = [target for name, target in self.graph.weights.items() if target not in stored and name in used]
+        if missing:
+            cause = f"it does not store the weights ({missing[0]}, ...), so its graph cannot run"
+            raise UsageError(self._record.name, cause, "Export again with store_weights=True.")
+        return {name: to_torch(stored[target]) for name, target in self.graph.weights.items() if target in stored}
+
+    @cached_property
+    def live_nodes(self) -> frozenset[Node]:
+        """Those that some output needs. The rest are assertions about sizes, which a program leaves out."""
+        needed = set(self.graph.output_names)
+        live = []
+        for node in reversed(self.graph.nodes):
+            if not needed.isdisjoint(node.outputs):
+                live.append(node)
+                needed.update(node.inputs)
+        return frozenset(live)
+
+    @cached_property
+    def whole(self) -> Span:
+        names = (port.value.name for port in self.graph.inputs if isinstance(port.value, Ref))
+        return Span(tuple(node for node in self.graph.nodes if node in self.live_nodes), frozenset(names))
 
     def run_node(self, node: Node, values: Values) -> Sequence[Any]:
         """Raises Unsupported."""
         try:
             if node not in self._functions:
-                self._functions[node] = compile_node(node)
+                self._functions[node] = compile_node(node, self._operators)
             return self._functions[node](values)
         except Unsupported:
             raise
         except Exception as error:
-            raise Unsupported(f"{node.target} failed: {(str(error).splitlines() or [''])[0]}") from error
+            reason = str(error).partition("\n")[0]
+            raise Unsupported(f"{node.target} failed: {reason}") from error
+
+    def run_span(self, span: Span, roots: Values, wanted: Collection[str]) -> Values:
+        """Empty if some node of it cannot be run."""
+        values = {name: value for name, value in roots.items() if value is not None}
+        dead = last_uses(((node.inputs, node.outputs) for node in span.nodes), wanted)
+        try:
+            for node, finished in zip(span.nodes, dead, strict=True):
+                values.update(zip(node.outputs, self.run_node(node, values), strict=False))
+                for name in finished:
+                    values.pop(name, None)
+        except Unsupported:
+            return {}
+        return {name: values[name] for name in wanted if name in values}
+
+    def span_of(self, name: str, known: Container[str] = ()) -> Span:
+        nodes, roots, pending = set(), set(), [name]
+        while pending:
+            value = pending.pop()
+            node = self.graph.producers.get(value)
+            if node is None or value in known:
+                roots.add(value)
+            elif node not in nodes:
+                nodes.add(node)
+                pending += node.inputs
+        return Span(tuple(sorted(nodes, key=self._position.__getitem__)), frozenset(roots))
+
+    def quantizes_dynamically(self, span: Span) -> bool:
+        """Whether it chooses scales as it runs, which a delegate may do in its own way."""
+        quantizers = (node for node in span.nodes if node.operator in kinds.QUANTIZE)
+        return any(not self.graph.constants.issuperset(node.inputs[1:]) for node in quantizers)
+
+    def precision_of(self, span: Span) -> Precision:
+        names = [*span.roots, *(name for node in span.nodes for name in node.outputs)]
+        dtypes = (each.dtype for each in self.graph.types_of(tuple(names)))
+        # Quantized weights are the same numbers on both sides; it is activations that get rounded anew.
+        rounds = any(
+            node.operator in kinds.QUANTIZE and node.outputs[0] not in self.graph.constants for node in span.nodes
+        )
+        return precision_of(dtypes, rounds)
+
+    def start(self, inputs: Values, state: State) -> Values:
+        """The values that a run begins with."""
+        carried = {name: state[target] for name, target in self.graph.weights.items() if target in state}
+        return self.weights | carried | inputs
+
+    def state_after(self, values: Values) -> State:
+        """A buffer whose new contents could not be computed is None."""
+        ports = (port for port in self.graph.outputs if port.kind == "buffer_mutation" and isinstance(port.value, Ref))
+        return {port.target: values.get(port.value.name) for port in ports}
+
+    def slots(self, ports: Sequence[Port]) -> list[Slot]:
+        return [
+            Slot(name=value.name, type=self.graph.types.get(value.name))
+            if isinstance(value, Ref)
+            else Slot(is_fixed=True, value=value)
+            for value in (port.value for port in ports)
+        ]
 
     def bind(self, inputs: Any) -> Values | None:
         """The inputs by name; None if they do not fit the graph."""
-        given, values = flatten(inputs), {}
+        given = flatten(inputs)
         if len(given) != len(self.user_inputs):
             return None
+        values = {}
         for port, value in zip(self.user_inputs, given, strict=True):
-            kind = self.graph.types.get(port.value.name) if isinstance(port.value, Ref) else None
+            if not isinstance(port.value, Ref):
+                continue
+            kind = self.graph.types.get(port.value.name)
             if kind is None:
-                value = value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
-            elif not isinstance(value, torch.Tensor) or value.dim() != len(kind.shape) or kind.dtype == "unknown":
-                return None
-            elif (not kind.dynamic and value.shape != kind.shape) or value.is_floating_point() != (
-                "float" in kind.dtype
-            ):
-                return None
+                values[port.value.name] = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+            elif _fits(value, kind):
+                values[port.value.name] = value.detach().to(torch_dtype(kind.dtype)).contiguous()
             else:
-                value = value.to(torch_dtype(kind.dtype))
-            if isinstance(port.value, Ref):
-                values[port.value.name] = value
+                return None
         return values
 
-    def carried(self, values: Values) -> Values:
-        """The buffers' contents after a run, under the names that the next run knows them by."""
-        names = {target: name for name, target in self.graph.weights.items()}
-        ports = (port for port in self.graph.outputs if port.kind == "buffer_mutation" and isinstance(port.value, Ref))
-        return {
-            names[port.target]: values[port.value.name]
-            for port in ports
-            if port.target in names and port.value.name in values
-        }
+    def positional(self, inputs: Values) -> list[Any]:
+        """As the program takes them."""
+        return [inputs[port.value.name] if isinstance(port.value, Ref) else port.value for port in self.user_inputs]
 
     def signature(self) -> str:
-        return ", ".join(
-            str(self.graph.types.get(port.value.name, "scalar")) if isinstance(port.value, Ref) else repr(port.value)
-            for port in self.user_inputs
-        )
+        slots = zip(self.user_inputs, self.slots(self.user_inputs), strict=True)
+        return ", ".join(str(slot.type or "scalar") if slot.name else repr(port.value) for port, slot in slots)
 
 
-def quantization_step(node: Node, values: Values) -> float | None:
-    """The widest step of a quantize or dequantize node."""
-    scale: Any = (
-        node.argument("scale", node.argument("scales")) if node.op.startswith(("quantize_", "dequantize_")) else None
-    )
-    with suppress(KeyError, TypeError, RuntimeError, AttributeError):
-        return float(values[scale.name].max()) if isinstance(scale, Ref) else float(scale)
-    return None
+def _fits(value: Any, kind: TensorType) -> bool:
+    if not isinstance(value, torch.Tensor) or value.dim() != len(kind.shape) or kind.dtype == "unknown":
+        return False
+    return (kind.dynamic or value.shape == kind.shape) and value.is_floating_point() == ("float" in kind.dtype)

@@ -1,8 +1,9 @@
 """Run a delegate's payload, or a whole program, on the reference runtime to see tensors that the device did not log."""
 
 import tempfile
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,15 @@ from etscope.etdump.reader import read_trace
 from etscope.extensions.backend_rules import check_options
 from etscope.files.blob import open_blob
 from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.numerics.runs import Run
 from etscope.program.model import DelegateCall
-from etscope.runtime.delegates import Context
+from etscope.runtime.delegates import Backend, Context
 from etscope.runtime.loading import Program
 from etscope.runtime.preparation import Resources, dim_orders
 from etscope.runtime.tracer import Tracer
+from etscope.support.caller import hint
 from etscope.tensors.torch_bridge import from_torch
 
 Lazy = Callable[[], torch.Tensor]
@@ -52,61 +56,105 @@ class Spool:
         return tensor
 
 
+@dataclass(frozen=True)
+class InnerTensor:
+    debug_id: str
+    load: Lazy
+
+
+@dataclass(frozen=True)
+class ReplayedDelegate:
+    outputs: list[Any]
+    inner: list[InnerTensor]
+
+
+@dataclass(frozen=True)
+class ReplayedProgram:
+    outputs: list[list[Any]]  # Of each run.
+    timings: Timings  # Its runs are the same ones, in order.
+
+
 class _Listening(Context):
     spool: Spool
-    heard: list[tuple[str, Lazy]]
+    heard: list[InnerTensor]
 
     @property
     def capturing(self) -> bool:
         return True
 
     def log_value(self, debug_id: str | int, value: torch.Tensor | list[torch.Tensor]) -> None:
-        self.heard += [
-            (str(debug_id), self.spool.park(each)) for each in (value if isinstance(value, list) else [value])
-        ]
+        tensors = value if isinstance(value, list) else [value]
+        self.heard += [InnerTensor(str(debug_id), self.spool.park(each)) for each in tensors]
 
 
 def replay_delegate(
     capture: Capture, model: MethodModel, instruction: int, inputs: list[Any], spool: Spool
-) -> tuple[list[Any], list[tuple[str, Lazy]]]:
-    """The delegate's outputs and inner values."""
+) -> ReplayedDelegate:
+    """Raises CannotReplay."""
+    with _explaining():
+        backend, context = _loaded(capture, model, instruction)
+        if any(value is None for value in inputs):
+            raise CannotReplay("its inputs were not captured")
+        context.spool = spool
+        return ReplayedDelegate(backend.execute(inputs, context), context.heard)
+
+
+def delegate_weights(capture: Capture, model: MethodModel, instruction: int) -> list[torch.Tensor]:
+    """Raises CannotReplay."""
+    with _explaining():
+        backend, _ = _loaded(capture, model, instruction)
+        return list(backend.weights())
+
+
+def _loaded(capture: Capture, model: MethodModel, instruction: int) -> tuple[Backend, _Listening]:
     if model.method is None:
-        raise CannotReplay("the program was not given (--pte)")
+        raise CannotReplay("the program was not given" + hint(" ({pte})"))
     call = model.method.instructions[instruction]
     assert isinstance(call, DelegateCall)
     delegate = model.method.delegates[call.delegate]
-    if (kind := model.extensions.find("execution", delegate.backend)) is None:
+    backend_class = model.extensions.find("execution", delegate.backend)
+    if backend_class is None:
         raise CannotReplay(f"the reference runtime has no {delegate.backend}")
-    if any(value is None for value in inputs):
-        raise CannotReplay("its inputs were not captured")
-    context = _Listening(
-        check_options(kind.name, kind.options, {}),
-        capture.named_data,
-        delegate.compile_specs,
-        dim_orders=dim_orders(model.method, call),
-    )
-    context.spool, context.heard = spool, []
+    options = check_options(backend_class.name, backend_class.options, {})
+    context = _Listening(options, capture.named_data, delegate.compile_specs, dim_orders=dim_orders(model.method, call))
+    context.heard = []
+    backend = backend_class()
+    backend.init(delegate.payload, context)
+    return backend, context
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    """A payload comes from a file and a backend may be anyone's, so anything can go wrong."""
     try:
-        backend = kind()
-        backend.init(delegate.payload, context)
-        return backend.execute(inputs, context), context.heard
+        yield
+    except EtscopeError as error:
+        raise CannotReplay(error.cause) from error
     except Exception as error:
-        raise CannotReplay(
-            error.cause if isinstance(error, EtscopeError) else (str(error).splitlines() or [""])[0]
-        ) from error
+        raise CannotReplay(str(error).partition("\n")[0]) from error
 
 
-def replay_program(capture: Capture, models: Mapping[str, MethodModel], method: str, runs: list[list[Any]]) -> Timings:
-    """The trace that the program makes here on these inputs, with every tensor."""
-    program, tracer = capture.require_program("numerics with no captured tensors"), Tracer(tensors="all")
-    loaded = Program(program, Resources(program.name, capture.named_data, models[method].extensions)).load_method(
-        method, tracer=tracer
-    )
-    for inputs in runs:
-        loaded.execute(inputs)
+def replay_program(profile: Profile, runs: Sequence[Run], with_tensors: Sequence[bool]) -> ReplayedProgram:
+    """Make these runs here, capturing every tensor of those that are `with_tensors`."""
+    capture = profile.capture
+    parsed = capture.require_program("numerics with no captured tensors")
+    program = Program(parsed, Resources(parsed.name, capture.named_data, profile.extensions))
+    tracer = Tracer()
+    names = [run.reference.method for run in runs]
+    methods = {name: program.load_method(name, tracer=tracer) for name in dict.fromkeys(names)}
+    outputs = []
+    for run, name, captures in zip(runs, names, with_tensors, strict=True):
+        tracer.tensors = "all" if captures else "off"
+        outputs.append(methods[name].execute(run.reference.positional(run.inputs)))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        tracer.save(Path(folder, "trace.etdp"))
-        trace, buffer = read_trace(Path(folder, "trace.etdp")), Path(folder, "debug.bin")
-        made = replace(capture, trace=trace, process_of_block=np.zeros(len(trace.blocks.name), int), manifest=None)
-        made = replace(made, debug_buffer=open_blob(buffer) if buffer.exists() else None)
-    return Timings(made, models, [method])
+        trace_path, buffer_path = Path(folder, "trace"), Path(folder, "values")
+        tracer.save(trace_path, buffer_path)
+        trace = read_trace(trace_path)
+        made = replace(
+            capture,
+            trace=trace,
+            process_of_block=np.zeros(len(trace.blocks.name), int),
+            manifest=None,
+            debug_buffer=open_blob(buffer_path) if buffer_path.exists() else None,
+        )
+    return ReplayedProgram(outputs, Timings(made, profile.models, names, profile.extensions))

@@ -1,38 +1,68 @@
-"""How much error an operator's number format explains."""
+"""How much error each number format explains."""
 
+import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from etscope.errors import UsageError
+from etscope.support.caller import option
+from etscope.support.results import Word
 
-# Decibels of local SNR, each well below what sound kernels reach: about 100, 55, 35 and 25.
-DEFAULTS = {"float": 70.0, "half": 35.0, "bfloat16": 20.0, "quantized": 15.0}
-_LONG_SPAN, _LONG_SPAN_ALLOWANCE = 8, 10.0
+
+class Precision(Word):
+    """From the finest to the coarsest."""
+
+    FLOAT = "float"
+    HALF = "half"
+    BFLOAT16 = "bfloat16"
+    QUANTIZED = "quantized"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Levels:
+    """In decibels."""
+
+    one_op: float  # An op at this level or above passes. Sound kernels reach about 100, 55, 35 and 25.
+    stretch: float  # The same for an output or a whole delegate. Lower ones pass only if rounding explains them.
+    floor: float  # Below this nothing passes: an error that rounding explains is then uncertain.
+    suspect: float  # An op that passes below this, for no reason that rounding gives, gets a note.
+
+
+LEVELS = {
+    Precision.FLOAT: Levels(one_op=70.0, stretch=70.0, floor=40.0, suspect=95.0),
+    Precision.HALF: Levels(one_op=35.0, stretch=52.0, floor=25.0, suspect=50.0),
+    Precision.BFLOAT16: Levels(one_op=20.0, stretch=36.0, floor=15.0, suspect=32.0),
+    Precision.QUANTIZED: Levels(one_op=15.0, stretch=45.0, floor=15.0, suspect=15.0),
+}
 
 
 class Thresholds:
+    """The caller's own, which replace the levels and all allowance for rounding."""
+
     def __init__(self, given: float | Mapping[str, float] | None = None) -> None:
-        self._given = (
-            dict(given) if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(DEFAULTS, given)
-        )
+        if given is None:
+            given = {}
+        self._given = dict(given) if isinstance(given, Mapping) else {str(each): given for each in Precision}
         for name, value in self._given.items():
-            if name not in DEFAULTS or not isinstance(value, int | float) or value != value:
-                raise UsageError(
-                    "--min-snr",
-                    f"{name}={value} is not a threshold",
-                    f"Give decibels, alone or for one of {', '.join(DEFAULTS)}.",
-                )
+            if name not in list(Precision) or not isinstance(value, int | float) or math.isnan(value):
+                remedy = f"Give decibels, alone or for one of {', '.join(Precision)}."
+                raise UsageError(option("min_snr_db"), f"{name}={value} is not a threshold", remedy)
 
-    def is_set(self, precision: str) -> bool:
-        return precision in self._given
+    def given(self, precision: Precision) -> float | None:
+        return self._given.get(precision.value)
 
-    def minimum(self, precision: str, operators: int = 1) -> float:
-        """Rounding adds up over a long stretch with no captured tensor, so the defaults ease for one."""
-        eased = operators > _LONG_SPAN and precision in ("float", "half")
-        return self._given.get(precision, DEFAULTS[precision] - _LONG_SPAN_ALLOWANCE * eased)
+    def for_one_op(self, precision: Precision) -> float:
+        return self._given.get(precision.value, LEVELS[precision].one_op)
 
 
-def precision_of(dtypes: Iterable[str], quantized: bool) -> str:
+def precision_of(dtypes: Iterable[str], is_quantized: bool) -> Precision:
     names = set(dtypes)
-    if quantized or any(name.startswith("float8") for name in names):
-        return "quantized"
-    return "bfloat16" if "bfloat16" in names else "half" if "float16" in names else "float"
+    if is_quantized or any(name.startswith("float8") for name in names):
+        return Precision.QUANTIZED
+    if "bfloat16" in names:
+        return Precision.BFLOAT16
+    return Precision.HALF if "float16" in names else Precision.FLOAT
+
+
+def coarsest(precisions: Iterable[Precision | None]) -> Precision:
+    return max(filter(None, precisions), key=list(Precision).index, default=Precision.FLOAT)

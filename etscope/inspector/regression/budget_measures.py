@@ -91,18 +91,21 @@ def program_size(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
 def output_snr(profile: Profile, budget: Budget) -> Iterator[Measurement]:
     """Of each method's worst output."""
-    from etscope.inspector.numerics.analysis import Request, numerics
+    from etscope.inspector.numerics.analysis import numerics  # It imports torch.
+    from etscope.inspector.numerics.request import Request
 
-    table = numerics(profile, Request(method=budget.method)).to_frame()
-    first = table.attrs["first_divergence"]
-    detail = f"first divergence in {first['module']}" if first else None
-    for method, rows in table.groupby("method", sort=False):
-        graph = profile.models[str(method)].graph
-        outputs = rows[rows["node"].isin(graph.graph.output_names if graph else ())]
-        if outputs["snr_db"].isna().all():
+    result = numerics(profile, Request(method=budget.method))
+    first = result.first_divergence
+    detail = f"first divergence in {first.module or first.op}" if first else None
+    for method in dict.fromkeys(row.method for row in result.rows):
+        outputs = [row for row in result.rows if row.method == method and row.is_output]
+        levels = [
+            row.local_snr_db if row.snr_db is None and row.status == "diverged" else row.snr_db for row in outputs
+        ]
+        if not levels or None in levels:
             cause = f"the outputs of {method} could not be compared"
             raise UsageError(budget.name, cause, "`etscope numerics` says why.")
-        yield Measurement(method=str(method), value=outputs["snr_db"].min(), unit="dB", detail=detail)
+        yield Measurement(method=method, value=min(level or 0.0 for level in levels), unit="dB", detail=detail)
 
 
 def _latency(profile: Profile, budget: Budget, unit: str) -> Iterator[Measurement]:

@@ -30,7 +30,8 @@ def result_to_plot(profile: Profile, kind: str, selection: Selection, run: int |
         return roofline_table(profile, selection)
     if kind == "memory":
         return memory_plan(profile, selection.method)
-    from etscope.inspector.numerics.analysis import Request, numerics, sampled_values  # It imports torch.
+    from etscope.inspector.numerics.analysis import numerics, sampled_values  # It imports torch.
+    from etscope.inspector.numerics.request import Request
 
     request = Request(run=run, method=selection.method)
     if kind == "errors":

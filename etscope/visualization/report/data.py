@@ -6,13 +6,14 @@ from etscope.errors import EtscopeError
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.memory.plan import memory_plan
 from etscope.inspector.memory.weights import weight_table
+from etscope.inspector.numerics.request import Request
 from etscope.inspector.regression.result import Comparison
 from etscope.inspector.time.graph import graph_table
 from etscope.inspector.time.tables import event_table
 from etscope.inspector.triage.tables import triage
 from etscope.support.results import plain
 from etscope.visualization.comparisons import method_line
-from etscope.visualization.numerics import numerics_headline
+from etscope.visualization.numerics import cause_line, numerics_headline
 from etscope.visualization.report.columns import columns, columns_of_rows
 from etscope.visualization.report.methods import methods_data
 
@@ -86,14 +87,14 @@ def _memory(profile: Profile) -> dict[str, Any]:
 
 
 def _numerics(profile: Profile, values: bool) -> dict[str, Any]:
-    from etscope.inspector.numerics.analysis import Request, numerics, sampled_values  # It imports torch.
+    from etscope.inspector.numerics.analysis import numerics, sampled_values  # It imports torch.
 
-    table = numerics(profile, Request()).to_frame()
+    result = numerics(profile, Request())
     section = {
-        "headline": numerics_headline(table),
-        "verdict": table.attrs["verdict"],
-        "notes": table.attrs["notes"],
-        "rows": columns(table, _NUMERICS_COLUMNS),
+        "headline": f"{numerics_headline(result)} {cause_line(result)}".strip(),
+        "verdict": result.verdict.value,
+        "notes": [note for note in result.notes if note != result.explanation],
+        "rows": columns_of_rows(result.rows, _NUMERICS_COLUMNS),
     }
     if values:
         section["values"] = columns(sampled_values(profile, Request()).to_frame(), ["reference", "runtime"])

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from etscope.capture.arranging import fitted
 from etscope.capture.calls import SavedCall, read_calls
 from etscope.errors import EtscopeError, ExecutionError
 from etscope.files.blob import open_blob
@@ -15,7 +16,7 @@ from etscope.inspector.numerics.metrics import snr_db
 from etscope.program.lifetimes import lifetimes
 from etscope.program.model import Program
 from etscope.program.reader import read_program
-from etscope.runtime.signature import flatten, from_saved
+from etscope.runtime.signature import flatten
 from etscope.targets.capturing import Step, calls_of_run
 from etscope.targets.choosing import target_named
 from etscope.targets.job import Call, Instance, Job, Outcome, Tracing
@@ -97,7 +98,7 @@ def _measure(order: Order) -> Measured:
 
 def _step(program: Program, call: SavedCall) -> Step:
     method = program.methods[str(call.method)]
-    return Step(method.name, from_saved(method, method.inputs, call.inputs))
+    return Step(method.name, fitted(method, method.inputs, call.inputs, program.name))
 
 
 def _is_stateful(program: Program) -> bool:
@@ -110,13 +111,11 @@ def _milliseconds(outcome: Outcome, run: list[Call]) -> float:
 
 def _agreement(outcome: Outcome, run: list[Call], eager: list[SavedCall]) -> list[float]:
     """Paired from the end, since a program returns the inputs that it changed before the model's own outputs."""
-    return [
-        snr_db(actual, expected)
-        for call, saved in zip(run, eager, strict=False)
-        for actual, expected in zip(
-            flatten(outcome.calls[call].outputs)[::-1], flatten(saved.outputs)[::-1], strict=False
-        )
-    ]
+    levels = []
+    for call, saved in zip(run, eager, strict=False):
+        made = [each for each in flatten(outcome.calls[call].outputs) if each is not None]
+        levels += map(snr_db, reversed(made), reversed(flatten(saved.outputs)))
+    return levels
 
 
 if __name__ == "__main__":

@@ -1,0 +1,136 @@
+"""Fit saved values to a method's inputs or outputs: put them in order, and give raw bytes their type."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import torch
+
+from etscope.capture.calls import Named
+from etscope.errors import UsageError
+from etscope.files.blob import Blob
+from etscope.program.model import Method, Tensor
+from etscope.runtime.signature import flatten, from_saved
+from etscope.tensors.data import TensorData, TensorType, dense_strides
+from etscope.tensors.dtypes import BY_NAME
+
+_COUNTED = re.compile(r"(.*?)(\d{1,9})")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slot:
+    """One input or output."""
+
+    name: str | None = None  # A record has names; a program has none.
+    type: TensorType | None = None  # None for a scalar.
+    dim_order: tuple[int, ...] | None = None
+    is_fixed: bool = False  # Export built `value` into the program, so a file may leave it out.
+    value: Any = None
+
+
+def arrange(given: list[Any] | Named, slots: Sequence[Slot], subject: str) -> list[Any]:
+    """A value for each slot. If their number is wrong they come back as they are, for the caller to refuse."""
+    open_slots = [slot for slot in slots if not slot.is_fixed]
+    held = [slot for slot in slots if not slot.is_fixed or isinstance(slot.value, int | float)]
+    if isinstance(given, Named):
+        given = _in_order(given, held if len(given) == len(held) else open_slots, subject)
+    values = flatten(given)
+    filled = next((each for each in (slots, held, open_slots) if len(each) == len(values)), None)
+    if filled is None:
+        return values
+    by_slot = {id(slot): _typed(value, slot) for slot, value in zip(filled, values, strict=True)}
+    return [by_slot.get(id(slot), slot.value) for slot in slots]
+
+
+def fitted(method: Method, indices: tuple[int, ...], given: list[Any] | Named, subject: str) -> list[Any]:
+    """As the program takes or returns them. `indices` are the method's inputs or its outputs."""
+    slots = []
+    for spec in (method.values[index] for index in indices):
+        if isinstance(spec, Tensor):
+            slots.append(Slot(type=spec.type, dim_order=spec.dim_order))
+        else:
+            slots.append(Slot(is_fixed=True, value=spec))
+    return from_saved(method, indices, arrange(given, slots, subject))
+
+
+def _in_order(given: Named, slots: Sequence[Slot], subject: str) -> list[Any]:
+    names = list(given.values)
+    order = _by_name(names, slots)
+    if order is None and (given.is_ordered or len(names) != len(slots) or len(names) == 1):
+        order = names
+    order = order or _by_number(names) or _by_type(given.values, slots)
+    if order is None:
+        remedy = "Name the arrays in0, in1 and so on (out0, out1 for outputs), or save them with no names."
+        raise UsageError(subject, f"the order of {', '.join(names)} is not plain from their names or shapes", remedy)
+    return [given.values[name] for name in order]
+
+
+def _by_name(names: list[str], slots: Sequence[Slot]) -> list[str] | None:
+    """Export writes an argument's name in lower case."""
+    spelled = {name.lower(): name for name in names}
+    found = [spelled[slot.name] for slot in slots if slot.name in spelled]
+    return found if found and len(found) == len(slots) else None
+
+
+def _by_number(names: list[str]) -> list[str] | None:
+    """Such as `input_0` and `input_1`."""
+    matches = list(filter(None, map(_COUNTED.fullmatch, names)))
+    numbers = {int(match[2]): match[0] for match in matches}
+    if len(numbers) != len(names) or len({match[1] for match in matches}) != 1:
+        return None
+    return [numbers[number] for number in sorted(numbers)]
+
+
+def _by_type(values: Mapping[str, Any], slots: Sequence[Slot]) -> list[str] | None:
+    """If names and shapes leave each array just one place."""
+    tensors = dict(zip(values, flatten(list(values.values())), strict=True))
+    rivals = [[name for name in values if name.lower() == slot.name] for slot in slots]
+    rivals = [
+        named or [name for name, tensor in tensors.items() if _could_be(tensor, slot)]
+        for named, slot in zip(rivals, slots, strict=True)
+    ]
+    for _ in slots:
+        settled = {each[0] for each in rivals if len(each) == 1}
+        rivals = [each if len(each) == 1 else [name for name in each if name not in settled] for each in rivals]
+    order = [each[0] for each in rivals if len(each) == 1]
+    return order if len(set(order)) == len(slots) else None
+
+
+def _could_be(tensor: torch.Tensor, slot: Slot) -> bool:
+    if slot.type is None:
+        return tensor.dim() == 0
+    is_same_kind = tensor.is_floating_point() == ("float" in slot.type.dtype)
+    if slot.type.dynamic:
+        return is_same_kind and tensor.dim() == len(slot.type.shape)
+    return is_same_kind and tensor.shape in (slot.type.shape, (slot.type.numel,))
+
+
+def _typed(value: Any, slot: Slot) -> Any:
+    if not isinstance(value, Blob):
+        return value
+    if slot.type is None or slot.type.dtype not in BY_NAME:
+        raise UsageError(value.name, "these are raw bytes, where the method has no tensor", "Save them with numpy.")
+    dtype = BY_NAME[slot.type.dtype]
+    count, spare = divmod(len(value.data), dtype.itemsize)
+    shape = None if spare else _shape_of(count, slot.type)
+    if shape is None:
+        cause = f"it has {len(value.data):,} raw bytes, and a {slot.type} takes {slot.type.nbytes:,}"
+        raise UsageError(value.name, cause, "Check the files' order and type, or save them with numpy.")
+    order = slot.dim_order if len(shape) == len(slot.type.shape) else None
+    return flatten(TensorData(dtype, shape, dense_strides(shape, order), value.data))[0]
+
+
+def _shape_of(count: int, kind: TensorType) -> tuple[int, ...] | None:
+    """A dynamic tensor's bytes stay flat, unless just one of its sizes can explain their number."""
+    if count == kind.numel:
+        return kind.shape
+    if not kind.dynamic:
+        return None
+    shapes = []
+    for axis, bound in enumerate(kind.shape):
+        others = prod(kind.shape[:axis] + kind.shape[axis + 1 :])
+        if others and count % others == 0 and count // others <= bound:
+            shapes.append((*kind.shape[:axis], count // others, *kind.shape[axis + 1 :]))
+    return shapes[0] if len(shapes) == 1 else (count,)

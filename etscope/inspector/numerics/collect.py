@@ -1,0 +1,212 @@
+"""Step 1: gather the inner tensors of one run, each with the graph's values that it could be."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import torch
+
+from etscope.backends.events import InnerValue
+from etscope.capture.opening import Capture
+from etscope.etdump.trace import OPERATOR_CALL
+from etscope.etrecord.graph import Node
+from etscope.inspector.attribution.captured import Captured
+from etscope.inspector.attribution.delegates import delegate_site, event_reader, reading_payload
+from etscope.inspector.attribution.links import Links, same_op
+from etscope.inspector.attribution.listing import Entry
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.numerics.replay import CannotReplay, InnerTensor, Lazy, Spool, replay_delegate
+from etscope.inspector.numerics.result import Origin
+from etscope.inspector.numerics.thresholds import Precision, coarsest
+from etscope.tensors.data import TensorData
+from etscope.tensors.torch_bridge import to_torch, torch_dtype
+
+
+class Kind(Enum):
+    """In the order in which tensors of one value are matched."""
+
+    OPERATOR = auto()
+    INNER = auto()  # Inside a delegate.
+    BOUNDARY = auto()  # A delegate's output.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Observation:
+    kind: Kind
+    load: Lazy
+    candidates: dict[str, Node]  # Each value that it may be, with the node that would then have done the work.
+    instruction: int
+    output: int
+    origin: Origin
+    orders: tuple[tuple[int, ...], ...] = ()  # Permutations that it may need, to be laid out as in the graph.
+    twin: Lazy | None = None  # For a delegate's output: the same output from its replay.
+    precision: Precision | None = None  # If the backend rounds more coarsely than the graph says.
+
+
+@dataclass
+class Collected:
+    observations: list[Observation] = field(default_factory=list)  # In running order.
+    delegate_inputs: dict[int, list[Any]] = field(default_factory=dict)
+    lost: set[Node] = field(default_factory=set)  # Their tensors are missing from the debug buffer.
+    notes: list[str] = field(default_factory=list)
+
+
+def as_torch(value: Any) -> Any:
+    return to_torch(value) if isinstance(value, TensorData) else value
+
+
+def collect(
+    capture: Capture, model: MethodModel, links: Links, values: Sequence[Captured], origin: Origin, spool: Spool
+) -> Collected:
+    """A delegate that logged no inner tensors is replayed from its inputs, where it can be."""
+    return _Collector(capture, model, links, origin, spool).collect(values)
+
+
+class _Collector:
+    def __init__(self, capture: Capture, model: MethodModel, links: Links, origin: Origin, spool: Spool) -> None:
+        assert model.graph is not None
+        self._capture = capture
+        self._model = model
+        self._index = model.graph
+        self._links = links
+        self._origin = origin
+        self._spool = spool
+        self._found = Collected()
+        self._opaque_calls = Counter[str]()  # By the reason.
+        self._instructions_of = Counter(handle for handles in model.maps.handles.values() for handle in set(handles))
+
+    def collect(self, values: Sequence[Captured]) -> Collected:
+        calls = [(number, list(group)) for number, group in groupby(values, lambda each: each.instruction)]
+        calls_of_instructions = [(number, group) for number, group in calls if number is not None]
+        stand_ins = self._stand_ins(calls_of_instructions)
+        for number, group in calls_of_instructions:
+            if number in self._model.maps.delegates:
+                self._delegate(number, group)
+            else:
+                self._operator(number, group, is_stand_in=number in stand_ins)
+        for reason, count in self._opaque_calls.items():
+            self._found.notes.append(f"{count} delegate calls are compared only at their boundary, since {reason}.")
+        return self._found
+
+    def _stand_ins(self, calls: list[tuple[int, list[Captured]]]) -> set[int]:
+        """Of an op that was decomposed or fused after the record was taken, the last instruction gives its result."""
+        handles = self._model.maps.handles
+        last = {handles.get(number): number for number, _ in calls}
+        recognised = {handles.get(number) for number, group in calls if self._nodes_of_same_op(number, group[0])}
+        return {number for own, number in last.items() if own not in recognised}
+
+    def _nodes_of_same_op(self, number: int, captured: Captured) -> list[Node]:
+        link = self._links.by_instruction.get(number)
+        return same_op(Entry(call=OPERATOR_CALL, op=captured.site.op), link.nodes) if link and captured.site else []
+
+    def _operator(self, number: int, group: list[Captured], *, is_stand_in: bool) -> None:
+        nodes = self._nodes_of_same_op(number, group[0])
+        if is_stand_in and number in self._links.by_instruction:
+            nodes = self._links.by_instruction[number].nodes[-1:]
+        for each in group:
+            if isinstance(each.value, TensorData):
+                made = {node.outputs[each.index]: node for node in nodes if each.index < len(node.outputs)}
+                self._add(Kind.OPERATOR, partial(to_torch, each.value), made, number, each.index, origin=self._origin)
+            elif each.type is not None:
+                self._found.lost.update(nodes)
+
+    def _delegate(self, number: int, group: list[Captured]) -> None:
+        nodes = self._index.nodes(self._model.maps.handles.get(number, ()))
+        inputs = [as_torch(each.value) for each in group if each.role == "input"]
+        outputs = [as_torch(each.value) for each in group if each.role == "output"]
+        self._found.delegate_inputs[number] = inputs
+        if any(value is None for value in outputs):
+            self._found.lost.update(nodes)
+
+        logged = [each for each in group if each.role == "inner" and isinstance(each.value, TensorData)]
+        inner = [InnerTensor(str(each.inner_id), partial(as_torch, each.value)) for each in logged]
+        inner_origin, twins = self._origin, outputs if inner else []
+        if not inner:
+            try:
+                replayed = replay_delegate(self._capture, self._model, number, inputs, self._spool)
+                if len(replayed.outputs) == len(outputs):
+                    inner, inner_origin, twins = replayed.inner, Origin.REPLAY, replayed.outputs
+            except CannotReplay as reason:
+                self._opaque_calls[str(reason)] += 1
+        precision = self._add_inner(number, inner, inner_origin)
+
+        for index, value in enumerate(outputs):
+            if isinstance(value, torch.Tensor):
+                leaving = {name: node for node, name in self._leaving(number, nodes) if self._could_be(name, value)}
+                twin = self._spool.park(twins[index]) if twins and inner_origin is not self._origin else None
+                self._add(
+                    Kind.BOUNDARY,
+                    partial(torch.as_tensor, value),
+                    leaving,
+                    number,
+                    index,
+                    origin=self._origin,
+                    twin=twin,
+                    precision=precision,
+                )
+
+    def _add_inner(self, number: int, inner: list[InnerTensor], origin: Origin) -> Precision | None:
+        """Returns the coarsest precision that the backend says it used."""
+        placed = self._place(number, inner)
+        for debug_id, tensors in groupby(inner, lambda each: each.debug_id):
+            if debug_id not in placed:
+                continue
+            value = placed[debug_id]
+            precision = Precision(value.precision) if value.precision else None
+            for index, tensor in enumerate(tensors):
+                made = {last.outputs[index]: first for first, last in value.candidates if index < len(last.outputs)}
+                self._add(
+                    Kind.INNER,
+                    tensor.load,
+                    made,
+                    number,
+                    index,
+                    origin=origin,
+                    orders=value.orders,
+                    precision=precision,
+                )
+        stated = [Precision(value.precision) for value in placed.values() if value.precision]
+        return coarsest(stated) if stated else None
+
+    def _place(self, number: int, inner: list[InnerTensor]) -> dict[str, InnerValue]:
+        if not inner:
+            return {}
+        reader = event_reader(self._model.maps.delegates[number].backend, self._model.extensions)
+        with reading_payload(self._capture.program.name if self._capture.program else "", self._model, number):
+            return reader.inner_values(delegate_site(self._model, number), [each.debug_id for each in inner])
+
+    def _add(
+        self, kind: Kind, load: Lazy, candidates: dict[str, Node], instruction: int, output: int, **facts: Any
+    ) -> None:
+        graph = self._index.graph
+        used = {
+            name: node
+            for name, node in candidates.items()
+            if name in graph.producers and (name in graph.consumers or name in graph.output_names)
+        }
+        if used or facts.get("twin"):
+            self._found.observations.append(
+                Observation(kind=kind, load=load, candidates=used, instruction=instruction, output=output, **facts)
+            )
+
+    def _leaving(self, number: int, nodes: Iterable[Node]) -> Iterator[tuple[Node, str]]:
+        """The values that may leave a delegate. A handle shared with other instructions may be on both sides."""
+        graph = self._index.graph
+        own = set(self._model.maps.handles.get(number, ()))
+        for node in nodes:
+            for name in node.outputs:
+                handles = [user.handle for user in graph.consumers.get(name, ())]
+                if name in graph.output_names or any(
+                    each not in own or self._instructions_of[each] > 1 for each in handles
+                ):
+                    yield node, name
+
+    def _could_be(self, name: str, value: torch.Tensor) -> bool:
+        kind = self._index.graph.types.get(name)
+        if kind is None or kind.dtype == "unknown" or torch_dtype(kind.dtype) != value.dtype:
+            return False
+        return kind.dynamic or kind.shape == value.shape

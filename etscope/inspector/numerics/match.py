@@ -1,0 +1,256 @@
+"""Step 2: walk the graph beside one run's tensors, and pair each tensor with a value.
+
+Each node runs twice. `pure` values come from the reference alone. `local` values are the runtime's wherever it showed
+them, so a node's local result is what it should have made of the runtime's own inputs. If several captured tensors
+could be a node's, the one closest to that result is taken.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from etscope.etrecord.graph import Node
+from etscope.inspector.numerics.collect import Kind, Observation
+from etscope.inspector.numerics.metrics import INCOMPARABLE, Difference, compare
+from etscope.inspector.numerics.reference import Reference, Span
+from etscope.inspector.numerics.replay import Lazy
+from etscope.inspector.numerics.result import Origin
+from etscope.inspector.numerics.scales import Affine, affine_of, is_quantizer, quantizer_behind
+from etscope.inspector.numerics.thresholds import LEVELS, coarsest
+from etscope.ops import kinds
+from etscope.runtime.graph_runner import Unsupported, Values
+
+_SAME_DB = 90.0  # No other tensor comes so close by chance.
+_RESEMBLES_DB = 6.0  # Unrelated tensors of one scale are at about -3.
+_CLEAR_LEAD_DB = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """A tensor and the graph's value that it is. Quantized ones are given as the real numbers that they stand for."""
+
+    observation: Observation
+    name: str
+    actual: torch.Tensor  # Laid out as in the graph, if it can be.
+    expected: torch.Tensor  # From the runtime's own inputs to this span.
+    pure: torch.Tensor | None  # From the reference alone; None after a node that it cannot compute.
+    difference: Difference  # From `expected`.
+    span: Span  # The nodes since the last tensors, which this one vouches for.
+    affine: Affine | None
+    twin: torch.Tensor | None  # The observation's, laid out like `actual`.
+
+
+@dataclass(frozen=True)
+class _Fit:
+    observation: Observation
+    order: tuple[int, ...] | None
+    difference: Difference
+
+
+class Walk:
+    def __init__(
+        self, reference: Reference, observations: Sequence[Observation], pure: Values, local: Values, in_order: bool
+    ) -> None:
+        """`in_order` says that the runtime ran the nodes in the graph's own order."""
+        self.reference = reference
+        self.pure = {name: value for name, value in pure.items() if value is not None}
+        self.local = {name: value for name, value in local.items() if value is not None}
+        self.failures: dict[Node, str] = {}
+        self.unclaimed = dict.fromkeys(observations)
+        self.seen: dict[str, Lazy] = {}  # The runtime's values, in the graph's layout and types.
+        self.seen_on_device: dict[str, Lazy] = {}
+        self._start = dict(self.local)
+        self._in_order = in_order
+        self._offers: dict[str, list[Observation]] = defaultdict(list)
+        self._rivals = Counter((each.kind, frozenset(each.candidates)) for each in observations)
+        for observation in observations:
+            for name in observation.candidates:
+                self._offers[name].append(observation)
+
+    def pairs(self) -> Iterator[Pair]:
+        """Fills in `pure` and `local` on the way, dropping each value after its last use."""
+        for node, dead in zip(self.reference.graph.nodes, self.reference.dead, strict=True):
+            self._evaluate(node)
+            for name in node.outputs:
+                yield from self._pairs_of(node, name)
+            for name in dead:
+                self.pure.pop(name, None)
+                self.local.pop(name, None)
+
+    def roots_of(self, span: Span, seen: dict[str, Lazy]) -> Callable[[], Values]:
+        """The values that the span starts from as they are now, to be read when they are needed."""
+        loads = {name: seen[name] for name in span.roots if name in seen}
+        return lambda: {name: loads[name]() if name in loads else self._start.get(name) for name in span.roots}
+
+    def affine_of(self, name: str, values: Values) -> Affine | None:
+        """If the value is a quantized tensor's integers."""
+        graph, tensor = self.reference.graph, values.get(name)
+        if not isinstance(tensor, torch.Tensor) or tensor.is_floating_point():
+            return None
+        node = graph.producers.get(name)
+        if node and is_quantizer(node) and values.keys() >= set(node.inputs):
+            return affine_of(node, values, tensor)
+        behind = quantizer_behind(graph, name)
+        return affine_of(behind, values, tensor) if behind else None
+
+    def _evaluate(self, node: Node) -> None:
+        if node.operator in kinds.RANDOM:
+            self.failures[node] = f"{node.op} has no one right answer"
+            return
+        if all(self.pure.get(name) is self.local.get(name) for name in node.inputs):
+            results = self._run(node, self.local)
+            self.local |= results
+            self.pure |= results
+        else:
+            self.local |= self._run(node, self.local)
+            self.pure |= self._run(node, self.pure)
+
+    def _run(self, node: Node, values: Values) -> Values:
+        if not all(name in values for name in node.inputs):
+            return {}
+        try:
+            results = self.reference.run_node(node, values)
+        except Unsupported as reason:
+            self.failures[node] = str(reason)
+            return {}
+        if node.operator in kinds.UNINITIALISED:
+            results = [each.zero_() for each in results]
+        return dict(zip(node.outputs, results, strict=False))
+
+    def _pairs_of(self, node: Node, name: str) -> Iterator[Pair]:
+        for kind in Kind:
+            offers = [each for each in self._offers.get(name, ()) if each.kind is kind and each in self.unclaimed]
+            if not offers:
+                continue
+            if name not in self.local:
+                self._go_on_from(offers, name)
+            elif node.operator in kinds.UNINITIALISED:
+                del self.unclaimed[offers[0]]
+            elif isinstance(self.local[name], torch.Tensor):
+                yield from self._take(offers, name)
+
+    def _go_on_from(self, offers: list[Observation], name: str) -> None:
+        """The reference cannot make this value, but can check what follows it if the runtime's is certain."""
+        offer = offers[0]
+        if len(offers) == 1 and len(offer.candidates) == 1 and not offer.orders:
+            self._adopt(name, offer.load, offer.origin)
+            del self.unclaimed[offer]
+
+    def _take(self, offers: list[Observation], name: str) -> Iterator[Pair]:
+        made = self.local[name]
+        affine = self.affine_of(name, self.local)
+        expected = _real(made, affine)
+        span = self.reference.span_of(name, self.seen)
+        fit = self._choose(offers, expected, affine, span)
+        if fit is None:
+            return
+        del self.unclaimed[fit.observation]
+        tensor = fit.observation.load()
+        twin = fit.observation.twin() if fit.observation.twin else None
+        if fit.order is not None:
+            tensor = tensor.permute(fit.order).reshape(made.shape)
+            twin = _laid_out_twin(twin, fit.order, made, affine)
+        pure = self.pure.get(name)
+        if pure is not None:
+            pure = expected if pure is made else _real(pure, self.affine_of(name, self.pure))
+        yield Pair(
+            observation=fit.observation,
+            name=name,
+            actual=_real(tensor, affine),
+            expected=expected,
+            pure=pure,
+            difference=fit.difference,
+            span=span,
+            affine=affine,
+            twin=twin,
+        )
+        if fit.order is not None:
+            load = partial(_as_in_graph, fit.observation.load, fit.order, made.shape, made.dtype, affine)
+            self._adopt(name, load, fit.observation.origin)
+
+    def _adopt(self, name: str, load: Lazy, origin: Origin) -> None:
+        self.local[name] = load()
+        self.seen[name] = load
+        if origin is Origin.DEVICE:
+            self.seen_on_device[name] = load
+
+    def _choose(
+        self, offers: list[Observation], expected: torch.Tensor, affine: Affine | None, span: Span
+    ) -> _Fit | None:
+        first = offers[0]
+        # With as many tensors as nodes, each node has one.
+        one_each = self._rivals[first.kind, frozenset(first.candidates)] == len(first.candidates) and all(
+            each.candidates.keys() == first.candidates.keys() for each in offers
+        )
+        if one_each and (len(first.candidates) == 1 or (self._in_order and first.kind is Kind.OPERATOR)):
+            fit = _best_fit(first, first.load(), expected, affine)
+            if fit is None and first.kind is Kind.OPERATOR:
+                return _Fit(first, None, INCOMPARABLE)
+            return fit
+        fits = []
+        for offer in offers:
+            fit = _best_fit(offer, offer.load(), expected, affine)
+            if fit is None:
+                continue
+            if fit.difference.snr_db > _SAME_DB or _twin_is(offer, expected, affine):
+                return fit
+            fits.append(fit)
+        return self._likeliest(fits, span, one_each)
+
+    def _likeliest(self, fits: list[_Fit], span: Span, one_each: bool) -> _Fit | None:
+        if not fits:
+            return None
+        best, *others = sorted(fits, key=lambda fit: -fit.difference.snr_db)
+        if one_each and not others and sum(name not in self.seen for name in best.observation.candidates) == 1:
+            return best
+        lead = best.difference.snr_db - (others[0].difference.snr_db if others else -math.inf)
+        precision = coarsest([self.reference.precision_of(span), best.observation.precision])
+        needed = _RESEMBLES_DB if one_each else LEVELS[precision].one_op
+        return best if best.difference.snr_db > needed and lead > _CLEAR_LEAD_DB else None
+
+
+def _real(tensor: torch.Tensor, affine: Affine | None) -> torch.Tensor:
+    return affine.to_real(tensor) if affine else tensor
+
+
+def _laid_out_twin(
+    twin: torch.Tensor | None, order: tuple[int, ...], made: torch.Tensor, affine: Affine | None
+) -> torch.Tensor | None:
+    if twin is None or twin.numel() != made.numel() or twin.dim() != len(order):
+        return None
+    return _real(twin.permute(order).reshape(made.shape), affine)
+
+
+def _as_in_graph(
+    load: Lazy, order: tuple[int, ...], shape: torch.Size, dtype: torch.dtype, affine: Affine | None
+) -> torch.Tensor:
+    tensor = load().permute(order).reshape(shape)
+    return (affine.to_steps(tensor) if affine else tensor).to(dtype).contiguous()
+
+
+def _twin_is(offer: Observation, expected: torch.Tensor, affine: Affine | None) -> bool:
+    """A delegate's output is this value if the same output of its replay is, however wrong the device's may be."""
+    fit = _best_fit(offer, offer.twin(), expected, affine) if offer.twin else None
+    return fit is not None and fit.difference.snr_db > _SAME_DB
+
+
+def _best_fit(offer: Observation, tensor: torch.Tensor, expected: torch.Tensor, affine: Affine | None) -> _Fit | None:
+    orders = [tuple(range(tensor.dim())), *(order for order in offer.orders if len(order) == tensor.dim())]
+    fits = [
+        _Fit(offer, order, compare(_real(tensor.permute(order).reshape(expected.shape), affine), expected))
+        for order in orders
+        if _has_shape(tensor.permute(order), expected)
+    ]
+    return max(fits, key=lambda fit: fit.difference.snr_db, default=None)
+
+
+def _has_shape(tensor: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Sizes of 1 do not count, and backends flatten a matrix product's rows."""
+    if [size for size in tensor.shape if size != 1] == [size for size in expected.shape if size != 1]:
+        return True
+    is_flattened = tensor.dim() == 2 < expected.dim() and tensor.shape[-1] == expected.shape[-1]
+    return is_flattened and tensor.numel() == expected.numel()

@@ -1,0 +1,87 @@
+"""What a reader must know of the runs that were checked."""
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from etscope.inspector.numerics.result import Status, TensorRow
+from etscope.inspector.numerics.session import CheckedRun
+from etscope.support.caller import for_caller, hint
+
+_FAR_BELOW_DB = 20.0  # Ten times the error of a typical layer.
+_EXACT_DB = 150.0  # Stands for the infinite SNR of a layer with no error at all.
+_SUSPECTS_NAMED = 3
+
+
+def input_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
+    """Which runs were compared, and on what."""
+    numbers: dict[tuple[str, str], list[int]] = {}
+    for each in checked:
+        run = each.run
+        if each.had_other_inputs:
+            yield (
+                f"Run {run.number} of {run.reference.method} did not have the reference's inputs "
+                f"({run.inputs_origin}), or else its very first kernel is wrong. So no layer is blamed for that, and "
+                "accumulated errors are left out." + hint(" Pass the run's own inputs and outputs with {inputs}.")
+            )
+        else:
+            numbers.setdefault((run.reference.method, run.inputs_origin), []).append(run.number)
+    for (method, origin), runs in numbers.items():
+        if len(runs) == 1:
+            yield f"Run {runs[0]} of {method} is compared on {origin}."
+        else:
+            yield f"Run {runs[0]} of {method} is compared on {origin}, and so are {len(runs) - 1} later ones."
+
+
+def quantization_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
+    references = {each.run.reference for each in checked}
+    if any(node.is_quantization for reference in references for node in reference.graph.nodes):
+        way = for_caller(command="`etscope numerics --quantization`", python="`quantization_error()`")
+        yield (
+            "The reference graph is itself quantized, so this checks the runtime against it; "
+            f"{way} measures it against float."
+        )
+
+
+def suspect_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
+    """Layers that pass, and are still far worse than their format and their neighbours explain."""
+    checks = [check for each in checked for check in each.checks if check.row.status is Status.MATCH]
+    others = [
+        min(check.row.local_snr_db or 0.0, _EXACT_DB)
+        for check in checks
+        if check.row.instruction is not None and not check.is_suspect
+    ]
+    typical = median(others) if others else _EXACT_DB
+    worst: dict[str, float] = {}
+    for row in (check.row for check in checks if check.is_suspect):
+        if row.local_snr_db is not None and row.local_snr_db < typical - _FAR_BELOW_DB:
+            worst[row.place] = min(row.local_snr_db, worst.get(row.place, typical))
+    places = sorted(worst, key=worst.__getitem__)
+    for place in places[:_SUSPECTS_NAMED]:
+        yield (
+            f"{place} passes, but its SNR of {worst[place]:.1f} dB is far below what rounding explains and what "
+            "the other layers reach. The runtime may compute a slightly different function there."
+        )
+    if len(places) > _SUSPECTS_NAMED:
+        yield f"The same holds for {len(places) - _SUSPECTS_NAMED} more layers; see their local_snr_db."
+
+
+def near_zero_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
+    if first := next((row for row in rows if row.is_near_zero), None):
+        yield (
+            f"The result of {first.place} is nearly zero on these inputs, and rounding alone explains its error, "
+            "so SNRs from there on mean little. Other inputs would test it better."
+        )
+
+
+def non_finite_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
+    first: dict[str, TensorRow] = {}
+    for row in rows:
+        if row.non_finite:
+            first.setdefault(row.non_finite, row)
+    for kind, row in first.items():
+        what = "NaN" if kind == "nan" else "infinity"
+        also = "the reference does not" if row.reference_is_finite else "so does the reference"
+        if row.instruction is None and not row.module:
+            yield f"Output {row.output} has {what}; {also}."
+        else:
+            yield f"The first op to give {what} is {row.place}; {also}."

@@ -1,0 +1,123 @@
+"""What `numerics` returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from etscope.support.frames import REAL, column
+from etscope.support.results import INTERNAL, Result, Table, Word
+
+
+class Verdict(Word):
+    MATCH = "match"
+    DIVERGED = "diverged"
+    INCOMPLETE = "incomplete"
+
+
+class Status(Word):
+    MATCH = "match"
+    DIVERGED = "diverged"
+    UNCERTAIN = "uncertain"  # There is no reference for it, or rounding alone could have moved it anywhere.
+    UNMATCHED = "unmatched"  # It could be the result of several nodes.
+    INPUTS_DIFFER = "inputs_differ"
+
+
+class Origin(Word):
+    DEVICE = "device"
+    REPLAY = "replay"  # The program, on the reference runtime.
+    EAGER = "eager"  # The model before it was exported.
+
+
+class Evidence(Word):
+    """The most that came from the device."""
+
+    TENSORS = "tensors"
+    OUTPUTS = "outputs"
+    EXPORT = "export"  # Nothing.
+
+
+class Cause(Word):
+    WEIGHTS = "weights"
+    KERNEL = "kernel"
+    EXPORT = "export"
+    INPUT_LAYOUT = "input_layout"
+    INITIAL_STATE = "initial_state"
+    MEMORY_PLAN = "memory_plan"
+    OVERFLOW = "overflow"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The same elements of two tensors, for a plot."""
+
+    reference: list[float]
+    runtime: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorRow:
+    method: str
+    run: int | None
+    instruction: int | None = None
+    module: str | None = None
+    op: str
+    source: str | None = None
+    output: int | None
+    origin: Origin
+    max_abs_error: float | None = None
+    snr_db: float | None = None
+    local_snr_db: float | None = None
+    status: Status
+    threshold_db: float | None = None
+    non_finite: str | None = None  # "nan" or "inf"
+    mean_abs_error: float | None = None
+    mse: float | None = None
+    l1: float | None = None
+    cosine: float | None = None
+    node: str | None = None
+
+    problem: str | None = field(default=None, metadata=INTERNAL)  # What is wrong, as a sentence.
+    reference_is_finite: bool = field(default=True, metadata=INTERNAL)
+    is_near_zero: bool = field(default=False, metadata=INTERNAL)
+    is_output: bool = field(default=False, metadata=INTERNAL)
+    metrics: Mapping[str, float] = field(default_factory=dict, metadata=INTERNAL)  # The caller's own.
+    sample: Sample | None = field(default=None, metadata=INTERNAL)
+
+    @property
+    def place(self) -> str:
+        """Such as "gelu in blocks.0.mlp at model.py:12"."""
+        words = [self.op]
+        if self.module:
+            words.append(f"in {self.module}")
+        if self.source:
+            words.append(f"at {self.source}")
+        return " ".join(words)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Numerics(Result[TensorRow]):
+    row_type = TensorRow
+    verdict: Verdict
+    evidence: Evidence
+    cause: Cause | None
+    coverage: float
+    first_divergence: TensorRow | None
+    first_non_finite: TensorRow | None
+    # The note that gives the cause and its remedy, or what is missing for a verdict.
+    explanation: str | None = field(default=None, metadata=INTERNAL)
+    metric_names: Sequence[str] = field(default=(), metadata=INTERNAL)
+
+    def to_frame(self) -> pd.DataFrame:
+        table = super().to_frame()
+        for name in self.metric_names:
+            table[name] = column([row.metrics.get(name) for row in self.rows], REAL)
+            for key, row in (("first_divergence", self.first_divergence), ("first_non_finite", self.first_non_finite)):
+                if row:
+                    table.attrs[key][name] = row.metrics.get(name)
+        return table
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SampledValues(Table):
+    row: TensorRow

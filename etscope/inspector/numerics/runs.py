@@ -1,0 +1,230 @@
+"""Choose the runs to check, and gather what is known of each: its inputs, and outputs that were saved."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from etscope.errors import UsageError
+from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.numerics.reference import Reference
+from etscope.inspector.numerics.request import Request
+from etscope.inspector.numerics.sources import Calls, InputSource, Place, Saved, input_sources
+from etscope.program.state import methods_sharing_state
+from etscope.runtime.graph_runner import Values
+from etscope.support.caller import hint, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    reference: Reference
+    number: int
+    trace_run: int | None  # The run of the trace, if it logged values.
+    inputs: Values
+    inputs_origin: str
+    inputs_are_guessed: bool
+    # Saved from this very call with its outputs, or by etscope as it made the call.
+    inputs_are_certain: bool = False
+    saved_outputs: Sequence[list[Any]] = ()  # From each file that has them.
+    eager_outputs: list[Any] | None = None
+    is_checked: bool = True  # Otherwise it only builds up the state.
+    is_detailed: bool = True  # Its inner tensors get rows, even if that takes a replay.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    """Runs in the order in which they happened, of one method or of methods that share their state."""
+
+    runs: Sequence[Run]
+    is_stateful: bool
+    notes: Sequence[str] = field(default=())
+
+
+def plan_sessions(
+    profile: Profile, references: Mapping[str, Reference], request: Request, saved: Saved
+) -> Iterator[list[Session]]:
+    """For each group of methods, a session for each guess at its inputs; just one if they are known."""
+    places = _traced_places(profile) if profile.timings_if_any else _untraced_places(references, request, saved)
+    anchors = _anchors(profile, places, references, request)
+    for group in _groups(profile, anchors):
+        own = [anchors[method] for method in group if method in anchors]
+        for process in dict.fromkeys(anchor.process for anchor in own):
+            line = [place for place in places if place.process == process and place.method in group]
+            line += _saved_beyond(places, process, group, saved.inputs or saved.folder)
+            line = [place for place in line if place.method in references]
+            planner = _Planner(profile, references, request, saved, [each for each in own if each.process == process])
+            yield [planner.session(line, source) for source in input_sources(profile, references, line, saved)]
+
+
+class _Planner:
+    def __init__(
+        self,
+        profile: Profile,
+        references: Mapping[str, Reference],
+        request: Request,
+        saved: Saved,
+        anchors: list[Place],
+    ) -> None:
+        self._profile = profile
+        self._references = references
+        self._request = request
+        self._saved = saved
+        self._anchors = anchors
+
+    def session(self, line: list[Place], source: InputSource) -> Session:
+        is_stateful = not self._request.reset_state and any(self._references[each.method].mutated for each in line)
+        checked = [place for place in line if self._is_checked(place, source)]
+        needed = line[: line.index(checked[-1]) + 1] if is_stateful else checked
+        chosen = set(checked)
+        runs = [self._run(place, source, is_stateful, is_checked=place in chosen) for place in needed]
+        unknown = [place for place in line if place.has_values and place not in chosen and self._is_wanted(place)]
+        notes = []
+        if unknown and self._request.run is None:
+            remedy = hint(" Pass them with {inputs}, or one run with {run}.")
+            notes.append(
+                f"{len(unknown)} more runs logged values and are not checked: their inputs are not known.{remedy}"
+            )
+        return Session(runs=runs, is_stateful=is_stateful, notes=notes)
+
+    def _is_wanted(self, place: Place) -> bool:
+        return self._request.method in (None, place.method)
+
+    def _is_checked(self, place: Place, source: InputSource) -> bool:
+        if place in self._anchors:
+            return True
+        if self._request.run is not None or not self._is_wanted(place) or not source.knows(place):
+            return False
+        files = (self._saved.outputs, self._saved.inputs, self._saved.folder)
+        saved_outputs = any(calls and (call := calls.exactly(place)) and call.outputs for calls in files)
+        return place.has_values or saved_outputs
+
+    def _run(self, place: Place, source: InputSource, is_stateful: bool, *, is_checked: bool) -> Run:
+        reference = self._references[place.method]
+        inputs = source.inputs(place)
+        outputs = []
+        is_certain = False
+        if self._saved.outputs and (place in self._anchors or self._saved.outputs.exactly(place)):
+            outputs.append(self._saved.outputs.outputs(place, reference))
+        for calls in filter(None, (self._saved.inputs, self._saved.folder)):
+            call = calls.exactly(place) or (None if is_stateful else calls.serving(place))
+            if call and call.outputs and _has_these_inputs(calls, place, reference, inputs):
+                outputs.append(calls.outputs(place, reference))
+                is_certain = is_certain or bool(call.inputs)
+        eager = self._saved.eager
+        has_eager = eager and eager.exactly(place) and _has_these_inputs(self._saved.folder, place, reference, inputs)
+        return Run(
+            reference=reference,
+            number=place.number,
+            trace_run=place.number if place.has_values else None,
+            inputs=inputs,
+            inputs_origin=source.origin(place),
+            inputs_are_guessed=source.is_guess,
+            inputs_are_certain=is_certain,
+            saved_outputs=outputs if is_checked else (),
+            eager_outputs=eager.outputs(place, reference) if eager and has_eager and is_checked else None,
+            is_checked=is_checked,
+            is_detailed=place in self._anchors,
+        )
+
+
+def _has_these_inputs(calls: Calls | None, place: Place, reference: Reference, inputs: Values) -> bool:
+    """True also of a call that has outputs alone."""
+    call = calls.serving(place) if calls else None
+    if calls is None or call is None or not call.inputs:
+        return True
+    theirs = calls.inputs(place, reference)
+    return all(same_bits(theirs[name], value) for name, value in inputs.items())
+
+
+def same_bits(first: Any, second: Any) -> bool:
+    """Equal in every element, with NaN equal to NaN."""
+    if not all(isinstance(each, torch.Tensor | int | float) for each in (first, second)):
+        return type(first) is type(second) and first == second
+    first, second = (torch.as_tensor(each).reshape(-1) for each in (first, second))
+    if len(first) != len(second):
+        return False
+    return bool(((first == second) | ((first != first) & (second != second))).all())
+
+
+def _traced_places(profile: Profile) -> list[Place]:
+    timings = profile.timings
+    trace, blocks = timings.runs.trace, timings.runs.block
+    starts = timings.process.searchsorted(timings.process).tolist()
+    has_values = np.isin(blocks, trace.debug.block).tolist()
+    cases = trace.blocks.bundled_input[blocks].tolist()
+    ordinals = timings.ordinal().tolist()
+    return [
+        Place(
+            number=number,
+            process=process,
+            index=number - starts[number],
+            ordinal=ordinals[number],
+            method=timings.methods[method],
+            has_values=has_values[number],
+            bundled_case=cases[number] if cases[number] >= 0 else None,
+        )
+        for number, (process, method) in enumerate(zip(timings.process.tolist(), timings.method_of_run, strict=True))
+    ]
+
+
+def _untraced_places(references: Mapping[str, Reference], request: Request, saved: Saved) -> list[Place]:
+    """With no trace, the runs are the saved calls, or else one of each method."""
+    default = request.method or next(iter(references))
+    calls = saved.inputs or saved.outputs or saved.folder
+    if calls:
+        methods = {number: call.method or default for number, call in calls.by_number.items()}
+    elif request.run is not None:
+        methods = dict.fromkeys(range(max(request.run, 0) + 1), default)
+    else:
+        methods = dict(enumerate(references))
+    places: list[Place] = []
+    for number, method in methods.items():
+        ordinal = sum(place.method == method for place in places)
+        places.append(Place(number=number, process=0, index=number, ordinal=ordinal, method=method))
+    return places
+
+
+def _saved_beyond(places: list[Place], process: int, group: list[str], calls: Calls | None) -> list[Place]:
+    """Calls that were saved, and came after the last one that was traced."""
+    own = [place for place in places if place.process == process]
+    later = {index: call for index, call in calls.by_number.items() if index > own[-1].index} if calls else {}
+    added: list[Place] = []
+    for index, call in later.items():
+        if call.method in group:
+            ordinal = sum(place.method == call.method for place in [*own, *added])
+            number = own[-1].number + index - own[-1].index
+            added.append(Place(number=number, process=process, index=index, ordinal=ordinal, method=str(call.method)))
+    return added
+
+
+def _anchors(
+    profile: Profile, places: list[Place], references: Mapping[str, Reference], request: Request
+) -> dict[str, Place]:
+    """The run of each method that is checked in detail: the one asked for, or else the first that logged values."""
+    name = profile.capture.name
+    if request.run is None:
+        candidates = sorted(places, key=lambda place: not place.has_values)
+    else:
+        candidates = [place for place in places if place.number == request.run]
+    if not candidates:
+        raise UsageError(name, f"there is no run {request.run}", f"Its runs are 0 to {places[-1].number}.")
+    anchors: dict[str, Place] = {}
+    for place in candidates:
+        if not references.keys().isdisjoint(place.method.split("|")) and place.method not in references:
+            remedy = hint("Name each run's method with {run_methods}.")
+            raise UsageError(name, f"run {place.number} may be any of {place.method}", remedy)
+        if place.method in references and request.method in (None, place.method):
+            anchors.setdefault(place.method, place)
+    if not anchors:
+        remedy = f"Check {option('run')} and {option('method')}."
+        raise UsageError(name, "no such run is of a method that the record has", remedy)
+    return anchors
+
+
+def _groups(profile: Profile, anchors: Mapping[str, Place]) -> list[list[str]]:
+    program = profile.capture.program
+    sharing = methods_sharing_state(program) if program else []
+    alone = [[method] for method in anchors if method not in sharing]
+    return [sharing, *alone] if anchors.keys() & set(sharing) else alone

@@ -1,0 +1,236 @@
+"""Where a run's inputs and saved outputs come from. A trace does not log a model's inputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from etscope.capture.arranging import Slot, arrange
+from etscope.capture.calls import SavedCall, Side, name_of, read_calls
+from etscope.errors import EtscopeError, UsageError
+from etscope.etrecord.record import EXAMPLE_INPUTS, REPRESENTATIVE_INPUTS
+from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.numerics.reference import Reference
+from etscope.inspector.numerics.request import Request
+from etscope.program.bundle import Bundle, cases_of
+from etscope.program.model import Method, Tensor
+from etscope.runtime.graph_runner import Values
+from etscope.runtime.signature import placeholder_inputs
+from etscope.support.caller import hint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """Which run this is."""
+
+    number: int  # In the capture.
+    process: int
+    index: int  # In its process, among all methods.
+    ordinal: int  # In its process, among its own method's runs.
+    method: str
+    has_values: bool = False  # The trace logged some.
+    bundled_case: int | None = None  # As the trace has it, if it does.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calls:
+    """One file of saved calls."""
+
+    name: str
+    by_number: Mapping[int, SavedCall]
+    methods: Mapping[str, Method]  # The program's, for the layout of raw bytes.
+    repeats: bool = False  # They were made again and again, as etscope makes them.
+
+    def exactly(self, place: Place) -> SavedCall | None:
+        call = self.by_number.get(place.index)
+        return call if call and call.method in (None, place.method) else None
+
+    def serving(self, place: Place) -> SavedCall | None:
+        """A file with one call of a method serves all its runs."""
+        if self.repeats:
+            place = replace(place, index=place.index % len(self.by_number))
+        own = [call for call in self.by_number.values() if call.method in (None, place.method)]
+        return self.exactly(place) or (own[0] if len(own) == 1 else None)
+
+    def inputs(self, place: Place, reference: Reference) -> Values:
+        slots = self._laid_out(reference.slots(reference.user_inputs), place, "in")
+        given = arrange(self._required(place).inputs, slots, self.name)
+        return bound(reference, given, self.name, f"run {place.index}")
+
+    def outputs(self, place: Place, reference: Reference) -> list[Any]:
+        given = self._required(place).outputs
+        own = [port for port in reference.returned if port.kind == "user_output"]
+        for ports in sorted([reference.returned, own], key=lambda each: abs(len(each) - len(given))):
+            values = arrange(given, self._laid_out(reference.slots(ports), place, "out"), self.name)
+            if len(values) == len(ports):
+                return values
+        cause = f"it has {len(values)} outputs, and {reference.method} has {len(own)}"
+        raise UsageError(self.name, cause, "Name the arrays like 0/forward/out0.")
+
+    def _required(self, place: Place) -> SavedCall:
+        call = self.serving(place)
+        if call is None:
+            remedy = f"Name the arrays like {place.index}/{place.method}/in0."
+            raise UsageError(self.name, f"it has no run {place.index} of {place.method}", remedy)
+        return call
+
+    def _laid_out(self, slots: list[Slot], place: Place, side: Side) -> list[Slot]:
+        method = self.methods.get(place.method)
+        if method is None:
+            return slots
+        indices = method.inputs if side == "in" else method.outputs
+        specs = [method.values[index] for index in indices[len(indices) - len(slots) :]]
+        if len(specs) != len(slots):
+            return slots
+        return [
+            replace(slot, type=spec.type, dim_order=spec.dim_order) if isinstance(spec, Tensor) else slot
+            for slot, spec in zip(slots, specs, strict=True)
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved:
+    inputs: Calls | None  # What the caller named. A file of inputs may hold their outputs too.
+    outputs: Calls | None
+    folder: Calls | None  # The capture's own, whoever wrote it.
+    eager: Calls | None
+    notes: Sequence[str] = ()
+
+
+def read_saved(profile: Profile, request: Request) -> Saved:
+    capture = profile.capture
+    methods = capture.program.methods if capture.program else {}
+
+    def read(source: Any, side: Side, *, repeats: bool = False) -> Calls | None:
+        if source is None:
+            return None
+        return Calls(name=name_of(source), by_number=read_calls(source, unnamed=side), methods=methods, repeats=repeats)
+
+    named = Saved(inputs=read(request.inputs, "in"), outputs=read(request.outputs, "out"), folder=None, eager=None)
+    try:
+        folder = read(capture.files.calls, "in", repeats=capture.runtime is not None)
+    except EtscopeError as error:
+        if named.inputs is None:
+            raise
+        return replace(named, notes=[f"Left out: {error}"])
+    return replace(named, folder=folder, eager=read(capture.files.eager, "out"))
+
+
+class InputSource(ABC):
+    is_guess = False
+
+    @abstractmethod
+    def knows(self, place: Place) -> bool:
+        """Whether it has this very run's inputs, and not only some that may serve."""
+
+    @abstractmethod
+    def inputs(self, place: Place) -> Values: ...
+
+    @abstractmethod
+    def origin(self, place: Place) -> str: ...
+
+
+@dataclass(frozen=True)
+class _FromCalls(InputSource):
+    references: Mapping[str, Reference]
+    calls: Calls
+
+    def knows(self, place: Place) -> bool:
+        return self.calls.exactly(place) is not None
+
+    def inputs(self, place: Place) -> Values:
+        return self.calls.inputs(place, self.references[place.method])
+
+    def origin(self, place: Place) -> str:
+        return self.calls.name
+
+
+@dataclass(frozen=True)
+class _FromBundle(InputSource):
+    references: Mapping[str, Reference]
+    bundle: Bundle
+
+    def knows(self, place: Place) -> bool:
+        return place.bundled_case is not None
+
+    def inputs(self, place: Place) -> Values:
+        cases, number = cases_of(self.bundle, place.method), self._case(place)
+        if number >= len(cases):
+            remedy = "Pass the bundle that was run" + hint(", or {inputs}.", ".")
+            raise UsageError(self.bundle.name, f"it has no case {number} for {place.method}", remedy)
+        return bound(self.references[place.method], cases[number].inputs, self.bundle.name, f"case {number}")
+
+    def origin(self, place: Place) -> str:
+        return f"case {self._case(place)} of {self.bundle.name}"
+
+    def _case(self, place: Place) -> int:
+        if place.bundled_case is not None:
+            return place.bundled_case
+        return place.ordinal % max(len(cases_of(self.bundle, place.method)), 1)
+
+
+@dataclass(frozen=True)
+class _Guess(InputSource):
+    is_guess = True
+    description: str
+    by_method: Mapping[str, Values]
+
+    def knows(self, place: Place) -> bool:
+        return False
+
+    def inputs(self, place: Place) -> Values:
+        return self.by_method[place.method]
+
+    def origin(self, place: Place) -> str:
+        return self.description
+
+
+def input_sources(
+    profile: Profile, references: Mapping[str, Reference], places: Sequence[Place], saved: Saved
+) -> list[InputSource]:
+    """Inputs that were named or saved are the only choice. Failing those, the record's are guesses."""
+    methods = list(dict.fromkeys(place.method for place in places))
+    if saved.inputs:
+        return [_FromCalls(references, saved.inputs)]
+    if profile.capture.bundle:
+        return [_FromBundle(references, profile.capture.bundle)]
+    if saved.folder and all(_has_inputs_for(saved.folder, references[method]) for method in methods):
+        return [_FromCalls(references, saved.folder)]
+
+    guesses = list(_guesses(profile, {method: references[method] for method in methods}))
+    if not guesses:
+        remedy = hint("Pass them with {inputs} or {bundle}.", "Save them in the folder as calls.npz.")
+        record = profile.capture.require_record("numerics")
+        raise UsageError(record.name, f"it has no inputs that fit {' and '.join(methods)}", remedy)
+    return guesses
+
+
+def _guesses(profile: Profile, references: Mapping[str, Reference]) -> Iterator[InputSource]:
+    record = profile.capture.require_record("numerics")
+    examples = {method: record.saved(each.graph_name + EXAMPLE_INPUTS) for method, each in references.items()}
+    likely = {
+        "the record's representative inputs": dict.fromkeys(references, record.saved(REPRESENTATIVE_INPUTS)),
+        "the record's example inputs": examples,
+    }
+    program = profile.capture.program
+    if program and profile.capture.debug_buffer:
+        ones = {method: placeholder_inputs(program.methods[method]) for method in references}
+        likely["inputs of all ones, which executor_runner uses by default"] = ones
+    for description, inputs in likely.items():
+        fitting = {method: references[method].bind(() if each is None else each) for method, each in inputs.items()}
+        if None not in fitting.values():
+            yield _Guess(description, {method: values or {} for method, values in fitting.items()})
+
+
+def _has_inputs_for(calls: Calls, reference: Reference) -> bool:
+    own = [call for call in calls.by_number.values() if call.method in (None, reference.method)]
+    return bool(own) and all(call.inputs or not reference.user_inputs for call in own)
+
+
+def bound(reference: Reference, inputs: Any, subject: str, what: str) -> Values:
+    values = reference.bind(inputs)
+    if values is None:
+        raise UsageError(
+            subject, f"{what} does not fit {reference.method}", f"Its inputs are ({reference.signature()})."
+        )
+    return values

@@ -1,0 +1,158 @@
+"""Compare the weights that a program holds for a layer with the record's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import torch
+
+from etscope.capture.opening import Capture
+from etscope.etrecord.graph import Graph, Node, Ref
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.numerics.checks import Check
+from etscope.inspector.numerics.metrics import snr_db
+from etscope.inspector.numerics.reference import Reference
+from etscope.inspector.numerics.replay import CannotReplay, delegate_weights
+from etscope.inspector.numerics.thresholds import Precision
+from etscope.ops import kinds
+from etscope.program.dataflow import accesses, tensors_among
+from etscope.program.model import DelegateCall
+from etscope.tensors.torch_bridge import to_torch
+
+_SAME_DB = 100.0  # Folding a batch norm changes the last bits.
+_SAME_WHEN_ROUNDED_DB = 40.0  # A delegate keeps biases as integers, and the scales of groups in bfloat16.
+_MOST_DIMENSIONS = 5  # Of a weight whose every layout is tried.
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str  # The parameter or parameters that it comes from.
+    tensor: torch.Tensor
+
+
+@dataclass(frozen=True)
+class WeightComparison:
+    differing: Sequence[str] = ()
+    are_the_same: bool = False  # All were found. If some were neither found nor told apart, nothing is known.
+
+
+def compare_weights(capture: Capture, model: MethodModel, reference: Reference, check: Check) -> WeightComparison:
+    method, number = model.method, check.row.instruction
+    if method is None or number is None or check.is_departure:
+        return WeightComparison()
+    is_delegated = isinstance(method.instructions[number], DelegateCall)
+    try:
+        stored = delegate_weights(capture, model, number) if is_delegated else []
+    except CannotReplay:
+        return WeightComparison()
+    stored += _constants_read(capture, model, number)
+    wanted = _as_delegated(reference, check.nodes) if is_delegated else _as_stored(reference, check.roots)
+    is_exact = not is_delegated or (check.case and reference.precision_of(check.case.span) is Precision.FLOAT)
+    is_rounded = not is_exact or any(node.is_quantization for node in check.nodes)
+    differing, missing = [], 0
+    for weight in wanted:
+        rivals = [each for each in stored if each.numel() == weight.tensor.numel()]
+        if not rivals:
+            missing += 1
+        elif not any(_is_same(each, weight.tensor, is_rounded and is_delegated, is_delegated) for each in rivals):
+            differing.append(weight.name)
+    return WeightComparison(list(dict.fromkeys(differing)), are_the_same=not differing and not missing)
+
+
+def batch_norm_scale(norm: Node, values: dict[str, torch.Tensor]) -> torch.Tensor | None:
+    """What folding it multiplies each channel's weights by."""
+    gain, variance = (_argument(norm, key, values) for key in ("weight", "running_var"))
+    if variance is None:
+        return None
+    scale = (variance.float() + norm.argument("eps", 1e-5)).rsqrt()
+    return scale if gain is None else scale * gain
+
+
+def _argument(node: Node, key: str, values: dict[str, torch.Tensor]) -> torch.Tensor | None:
+    value = node.argument(key)
+    return values.get(value.name) if isinstance(value, Ref) else None
+
+
+def _constants_read(capture: Capture, model: MethodModel, number: int) -> list[torch.Tensor]:
+    assert model.method is not None
+    constants = [
+        each for each in tensors_among(model.method, accesses(model.method)[number].sources) if each.is_constant
+    ]
+    stored = [(each, capture.named_data.get(each.name) if each.external else each.data) for each in constants]
+    return [to_torch(tensor.over(data)) for tensor, data in stored if data is not None]
+
+
+def _as_stored(reference: Reference, roots: frozenset[str]) -> list[Weight]:
+    graph = reference.graph
+    names = [name for name in reference.weights if name in roots and name in graph.constants]
+    return [Weight(graph.weights[name], reference.weights[name]) for name in names]
+
+
+def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]:
+    """The real numbers that the working nodes take, with a batch norm folded into the layer before it."""
+    graph = reference.graph
+    working = [node for node in nodes if not node.is_quantization and not graph.constants.issuperset(node.outputs)]
+    weights: list[Weight] = []
+    previous = None
+    for node in working:
+        values = dict(_constant_inputs(reference, node))
+        own = [Weight(_name(reference, node, name), tensor) for name, tensor in values.items()]
+        if node.operator in kinds.BATCH_NORMS and previous and previous.operator in kinds.WEIGHTED:
+            weights = _folded(weights, node, values, node.module or "a batch norm")
+        else:
+            weights += own
+        previous = node
+    return weights
+
+
+def _constant_inputs(reference: Reference, node: Node) -> Iterator[tuple[str, torch.Tensor]]:
+    for name in node.inputs:
+        if name in reference.graph.constants:
+            value = reference.run_span(reference.span_of(name), reference.weights, [name]).get(name)
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                yield name, value
+
+
+def _name(reference: Reference, user: Node, value: str) -> str:
+    """A quantizer renames the weights that it rounds, so those go by their layer and their role."""
+    graph = reference.graph
+    targets = [graph.weights[root] for root in _roots_in_order(graph, reference, value)]
+    if targets and not targets[0].rpartition(".")[2].startswith("_"):
+        return targets[0]
+    role = next((key for key, each in user.arguments if each == Ref(value)), "")
+    return ".".join(filter(None, [user.module, "bias" if role in ("bias", "self") else "weight"]))
+
+
+def _roots_in_order(graph: Graph, reference: Reference, value: str) -> list[str]:
+    span = reference.span_of(value)
+    read = [name for node in span.nodes for name in node.inputs] or [value]
+    return [name for name in read if name in graph.weights]
+
+
+def _folded(weights: list[Weight], norm: Node, values: dict[str, torch.Tensor], norm_name: str) -> list[Weight]:
+    scale, mean = batch_norm_scale(norm, values), _argument(norm, "running_mean", values)
+    kernels = [each for each in weights if each.tensor.dim() > 1]
+    if scale is None or mean is None or len(kernels) != 1 or len(scale) not in kernels[0].tensor.shape[:2]:
+        return []
+    kernel = kernels[0]
+    axis = kernel.tensor.shape.index(len(scale))
+    bias = next((each for each in weights if each.tensor.dim() == 1), None)
+    shift = _argument(norm, "bias", values)
+    folded_bias = ((bias.tensor if bias else 0) - mean) * scale + (0 if shift is None else shift)
+    along = [-1 if each == axis else 1 for each in range(kernel.tensor.dim())]
+    return [
+        Weight(f"{kernel.name} (with {norm_name} folded in)", kernel.tensor * scale.reshape(along)),
+        Weight(f"{bias.name} (with {norm_name} folded in)" if bias else f"shift of {norm_name}", folded_bias),
+    ]
+
+
+def _is_same(stored: torch.Tensor, wanted: torch.Tensor, is_rounded: bool, in_any_layout: bool) -> bool:
+    stored, wanted = stored.squeeze(), wanted.squeeze()
+    if not in_any_layout:
+        return snr_db(stored.reshape(-1), wanted.reshape(-1)) >= _SAME_DB
+    level = _SAME_WHEN_ROUNDED_DB if is_rounded else _SAME_DB
+    orders = permutations(range(wanted.dim())) if wanted.dim() <= _MOST_DIMENSIONS else ()
+    layouts = (wanted.permute(order) for order in orders)
+    if any(each.shape == stored.shape and snr_db(stored, each) >= level for each in layouts):
+        return True
+    return snr_db(stored.flatten().float().sort().values, wanted.flatten().float().sort().values) >= _SAME_DB

@@ -1,0 +1,110 @@
+"""A program's outputs against eager PyTorch's, for a capture that has those and no record (of `torch.cond`, say)."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from etscope.capture.calls import read_calls
+from etscope.errors import UsageError
+from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.numerics.metrics import compare
+from etscope.inspector.numerics.outputs import OUTPUT
+from etscope.inspector.numerics.request import Request
+from etscope.inspector.numerics.result import Cause, Evidence, Numerics, Origin, Status, TensorRow, Verdict
+from etscope.inspector.numerics.thresholds import LEVELS, Precision, Thresholds, precision_of
+from etscope.ops import kinds
+from etscope.program.model import KernelCall, Method, Tensor
+from etscope.program.overlaps import overlaps
+from etscope.runtime.signature import flatten
+
+_NO_RECORD = "There is no ETRecord, so only the outputs are compared, with eager PyTorch's, and no layer can be blamed."
+_OVERLAP = "Two live tensors overlap in the memory plan. `etscope memory` lists them, with the remedy."
+_UNSETTLED = "Without the record's graph, an error of this size cannot be told from rounding."
+
+
+def against_eager(profile: Profile, request: Request) -> Numerics:
+    capture = profile.capture
+    methods = capture.require_program("numerics with no record").methods
+    rows = list(_rows(profile, request))
+    if not rows:
+        capture.require_record("numerics of that run")
+    first = next((row for row in rows if row.status is Status.DIVERGED), None)
+    verdict, cause, explanation = Verdict.MATCH, None, None
+    if first:
+        verdict = Verdict.DIVERGED
+        if overlaps(methods[first.method]):
+            cause, explanation = Cause.MEMORY_PLAN, _OVERLAP
+    elif any(row.status is Status.UNCERTAIN for row in rows):
+        verdict, explanation = Verdict.INCOMPLETE, _UNSETTLED
+    return Numerics(
+        rows=rows,
+        notes=[_NO_RECORD, *filter(None, [explanation]), *capture.notes],
+        verdict=verdict,
+        evidence=Evidence.OUTPUTS,
+        cause=cause,
+        coverage=1.0,
+        first_divergence=first,
+        first_non_finite=next((row for row in rows if row.non_finite), None),
+        explanation=explanation,
+        metric_names=list(request.metrics),
+    )
+
+
+def _rows(profile: Profile, request: Request) -> Iterator[TensorRow]:
+    capture = profile.capture
+    methods = capture.require_program("numerics").methods
+    source = capture.files.calls if request.outputs is None else request.outputs
+    made = read_calls(source, unnamed="out") if source is not None else {}
+    for run, eager in read_calls(capture.files.eager, unnamed="out").items():
+        if run not in made or eager.method not in methods or request.run not in (None, run):
+            continue
+        if request.method not in (None, eager.method):
+            continue
+        actual, expected = flatten(made[run].outputs), flatten(eager.outputs)
+        if len(actual) < len(expected):
+            cause = f"run {run} has {len(actual)} outputs, and the model gives {len(expected)}"
+            raise UsageError(capture.name, cause, "Name the arrays like 0/forward/out0.")
+        # A program also returns the inputs that it changed, before the model's own outputs.
+        for index, pair in enumerate(zip(actual[len(actual) - len(expected) :], expected, strict=True)):
+            row = _row(request, _precision(methods[str(eager.method)]), *pair)
+            yield replace(row, method=str(eager.method), run=run, output=index)
+
+
+def _precision(method: Method) -> Precision:
+    dtypes = (value.dtype.name for value in method.values if isinstance(value, Tensor))
+    calls = (each for each in method.instructions if isinstance(each, KernelCall))
+    return precision_of(dtypes, is_quantized=any(call.operator in kinds.QUANTIZATION for call in calls))
+
+
+def _row(request: Request, precision: Precision, actual: torch.Tensor, expected: torch.Tensor) -> TensorRow:
+    actual = actual.reshape(expected.shape) if actual.numel() == expected.numel() else actual
+    difference = compare(actual, expected)
+    given = Thresholds(request.min_snr_db).given(precision)
+    passes, fails = (LEVELS[precision].stretch, LEVELS[precision].floor) if given is None else (given, given)
+    if not (expected.is_floating_point() or expected.is_complex()):
+        passes = fails = float("inf")
+    status = Status.MATCH
+    if difference.score_db < passes:
+        status = Status.DIVERGED if difference.score_db < fails else Status.UNCERTAIN
+    non_finite = "nan" if actual.isnan().any() else "inf"
+    return TensorRow(
+        method="",
+        run=None,
+        op=OUTPUT,
+        output=None,
+        origin=Origin.DEVICE,
+        status=status,
+        max_abs_error=difference.max_abs_error,
+        snr_db=difference.snr_db,
+        local_snr_db=difference.snr_db,
+        threshold_db=passes,
+        non_finite=non_finite if difference.non_finite else None,
+        mean_abs_error=difference.mean_abs_error,
+        mse=difference.mse,
+        l1=difference.l1,
+        cosine=difference.cosine,
+        problem=f"It has an SNR of {difference.snr_db:.1f} dB against eager PyTorch's.",
+        is_output=True,
+        metrics={name: float(metric(actual.clone(), expected.clone())) for name, metric in request.metrics.items()},
+    )
