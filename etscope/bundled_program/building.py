@@ -12,6 +12,7 @@ from etscope.flatbuffer.encode import encode_chunks
 from etscope.program.bundle import IDENTIFIER, LAYOUT, VERSION, MethodTestSuite
 from etscope.program.model import Method, Tensor
 from etscope.program.reader import read_program
+from etscope.program.state import methods_sharing_state
 from etscope.runtime.loading import method_named
 from etscope.runtime.signature import check_values, flatten, from_saved
 from etscope.tensors.torch_bridge import from_torch
@@ -27,11 +28,16 @@ def encode_bundle(program: Any, suites: Sequence[MethodTestSuite], model: Any = 
     if len({suite.method_name for suite in suites}) < len(suites):
         cause = "a method has two suites, and runtimes find only the first"
         raise UsageError(blob.name, cause, "Put its cases in one.")
+    sharing = methods_sharing_state(parsed)
+    if not sharing:  # Otherwise their order matters.
+        suites = sorted(suites, key=lambda suite: suite.method_name)
+    in_turn = [suite for suite in suites if suite.method_name in sharing]
+    eager = _copies(model, in_turn)
     tables = []
-    for suite in sorted(suites, key=lambda suite: suite.method_name):
-        eager = model.get(suite.method_name) if isinstance(model, Mapping) else model
-        cases = _cases(method_named(parsed, suite.method_name), suite, eager)
-        tables.append({"method": suite.method_name, "cases": list(cases)})
+    for suite in suites:
+        name = suite.method_name
+        own = eager if name in sharing else _copies(model, [suite])
+        tables.append({"method": name, "cases": list(_cases(method_named(parsed, name), suite, own.get(name)))})
     try:
         return encode_chunks(LAYOUT, {"version": VERSION, "suites": tables, "program": blob.data}, IDENTIFIER)
     except OverflowError:
@@ -39,9 +45,15 @@ def encode_bundle(program: Any, suites: Sequence[MethodTestSuite], model: Any = 
         raise UsageError(blob.name, "the bundle would pass the format's limit of 2 GB", remedy) from None
 
 
-def _cases(method: Method, suite: MethodTestSuite, model: Any) -> Iterator[_Table]:
-    lacks_outputs = any(case.expected_outputs is None for case in suite.test_cases)
-    eager = copy.deepcopy(model) if lacks_outputs else None
+def _copies(model: Any, suites: Sequence[MethodTestSuite]) -> dict[str, Any]:
+    """The model of each suite's method, copied together so that they share what they did; none if none is needed."""
+    if all(case.expected_outputs is not None for suite in suites for case in suite.test_cases):
+        return {}
+    names = [suite.method_name for suite in suites]
+    return copy.deepcopy({name: model.get(name) if isinstance(model, Mapping) else model for name in names})
+
+
+def _cases(method: Method, suite: MethodTestSuite, eager: Any) -> Iterator[_Table]:
     for number, case in enumerate(suite.test_cases):
         subject = f"case {number} of {method.name}"
         inputs = from_saved(method, method.inputs, case.inputs)

@@ -20,7 +20,8 @@ def build(program: Any, suites: Sequence[MethodTestSuite], path: PathLike, *, mo
         suites: The cases of each method.
         path: The file to write.
         model: A module, or a dict of them by method name, for cases with no expected outputs. Each suite runs in
-            order on a fresh copy of it, as `verify` runs the program.
+            order on a fresh copy of it, as `verify` runs the program. The suites of methods that share their state
+            run on one copy, in the order given.
     """
     from etscope.bundled_program.building import encode_bundle
 
@@ -50,7 +51,8 @@ def verify(
         rtol: The relative tolerance; by default one for each dtype.
         atol: The absolute tolerance, likewise.
         tolerances: (rtol, atol) for a dtype ("float16"), an output (0) or one method's output ("decode:0").
-        reset_state: Load the method anew for each case. Otherwise a suite's cases run in order on one instance.
+        reset_state: Load the method anew for each case. Otherwise a suite's cases run in order on one instance,
+            and so do the suites of methods that share their state.
         extensions: Your own operators and backends.
     """
     from etscope.bundled_program.verifying import Trial, run_cases

@@ -13,7 +13,10 @@ from etscope.errors import UsageError
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.blob import Blob, Sources, open_blobs
 from etscope.program.bundle import Bundle, program_in
+from etscope.program.reader import read_program
+from etscope.program.state import methods_sharing_state
 from etscope.runtime.signature import flatten
+from etscope.support.caller import hint
 from etscope.support.results import PassOrFail
 from etscope.targets.job import Call, Instance, Job, Target
 
@@ -39,7 +42,11 @@ class _Case:
 
 
 def run_cases(trial: Trial) -> CheckedCases:
-    cases = list(_cases(trial))
+    program = trial.program or program_in(trial.bundle)
+    tested = [suite.method_name for suite in trial.bundle.suites]
+    share_state = [] if trial.reset_state else methods_sharing_state(read_program(program))
+    in_turn = [name for name in tested if name in share_state]
+    cases = list(_cases(trial, program, in_turn))
     if not any(case.expected for case in cases):
         cause = "its cases have no expected outputs" if cases else "it has no test cases"
         raise UsageError(trial.bundle.name, f"{cause}, so there is nothing to verify", "Build it again with some.")
@@ -50,6 +57,9 @@ def run_cases(trial: Trial) -> CheckedCases:
 
     rows = [row for case in cases for row in _check(case, outcome.calls[case.call].outputs or [], trial.tolerances)]
     notes = [f"Run on the {trial.target.runtime} runtime."]
+    if len(in_turn) > 1:
+        remedy = hint(" With {reset_state}, each case starts from the initial state.")
+        notes.append(f"The methods share their state, which carried over in this order: {', '.join(in_turn)}.{remedy}")
     notes += [
         f"Case {case.number} of {case.call.method} ran, and has no expected outputs."
         for case in cases
@@ -58,12 +68,14 @@ def run_cases(trial: Trial) -> CheckedCases:
     return CheckedCases(rows=rows, notes=notes, verdict=PassOrFail.of(all(row.passed for row in rows)))
 
 
-def _cases(trial: Trial) -> Iterator[_Case]:
-    instance = Instance(program=trial.program or program_in(trial.bundle), data=open_blobs(trial.data))
+def _cases(trial: Trial, program: Blob, in_turn: list[str]) -> Iterator[_Case]:
+    """The suites of the methods `in_turn` run on one instance. Any other starts from the initial state."""
+    shared = Instance(program=program, data=open_blobs(trial.data))
     for suite in trial.bundle.suites:
+        instance = shared if suite.method_name in in_turn else replace(shared)
         for number, case in enumerate(suite.test_cases):
-            if trial.reset_state or number == 0:
-                instance = replace(instance)  # Another instance, which starts from the initial state.
+            if trial.reset_state:
+                instance = replace(shared)
             call = Call(instance=instance, method=suite.method_name, inputs=case.inputs, keeps_outputs=True)
             yield _Case(number, call, flatten(case.expected_outputs))
 

@@ -23,6 +23,13 @@ class Layer:
     def inferred(self) -> "Layer":
         return self if self.attribution == "none" else replace(self, attribution="inferred")
 
+    def in_words(self) -> str:
+        """`blocks.0 (model.py:12)`, with what is known of it; empty if nothing is."""
+        module = "the root module" if self.module == "" else self.module
+        if module and self.source:
+            return f"{module} ({self.source})"
+        return module or self.source or ""
+
 
 class GraphIndex:
     """A method's graph, with branches and loop bodies, by debug handle."""

@@ -32,6 +32,11 @@ def mutable_buffers(method: Method) -> list[Buffer]:
     return buffers
 
 
+def is_stateful(program: Program) -> bool:
+    """Whether a run can depend on the runs before it."""
+    return any(map(mutable_buffers, program.methods.values()))
+
+
 def methods_sharing_state(program: Program) -> list[str]:
     """The methods that keep their mutable buffers in one arena between them; none, or at least two."""
     sharing = [name for name in methods_with_shared_arena(program) if mutable_buffers(program.methods[name])]

@@ -1,6 +1,7 @@
 """Open a program for the reference runtime."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from etscope.errors import UsageError
 from etscope.extensions.backend_rules import OptionValues
@@ -9,7 +10,9 @@ from etscope.files.blob import Source, Sources
 from etscope.program import model
 from etscope.program.external import read_external_weights
 from etscope.program.reader import read_program
+from etscope.program.state import SHARED_ARENA, methods_sharing_state
 from etscope.runtime.delegates import Backend
+from etscope.runtime.memory import SharedArena
 from etscope.runtime.method import Method
 from etscope.runtime.operators import UserOperators
 from etscope.runtime.preparation import Resources
@@ -26,7 +29,10 @@ class Program:
 
     def __init__(self, program: model.Program, resources: Resources) -> None:
         self._program = program
-        self._resources = resources
+        self._resources = dict.fromkeys(program.methods, resources)
+        if sharing := methods_sharing_state(program):
+            arena = SharedArena(program.methods[sharing[0]].arena_sizes[SHARED_ARENA])
+            self._resources |= dict.fromkeys(sharing, replace(resources, shared_arena=arena))
 
     @property
     def method_names(self) -> list[str]:
@@ -42,6 +48,9 @@ class Program:
     ) -> Method:
         """A new instance of a method, with its own memory and state.
 
+        Methods that were exported with `share_mutable_buffers` have one state for the whole Program instead. As on
+        ExecuTorch, loading one sets the buffers whose initial values are stored, so load them all before running any.
+
         Args:
             name: One of `method_names`.
             backend_options: Options by backend, such as `{"fused": {"executor": "profiling"}}`.
@@ -49,7 +58,8 @@ class Program:
             fold_constants: Whether to do the work on constants alone once, now.
         """
         method = method_named(self._program, name)
-        return Method(method, self._resources, options=backend_options or {}, tracer=tracer, fold=fold_constants)
+        resources = self._resources[name]
+        return Method(method, resources, options=backend_options or {}, tracer=tracer, fold=fold_constants)
 
 
 def method_named(program: model.Program, name: str) -> model.Method:

@@ -2,23 +2,40 @@
 
 import mmap
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from etscope.program.model import LiteralList, Method, Placement, Tensor, Value, ValueList
+from etscope.program.state import SHARED_ARENA
 from etscope.runtime.torch_internals import base_of
 from etscope.tensors.data import dense_strides
 from etscope.tensors.torch_bridge import over_bytes, to_torch, torch_dtype
 
 
+@dataclass
+class SharedArena:
+    """The state that several methods of one program use. The first to be loaded allocates it."""
+
+    size: int
+
+    @cached_property
+    def memory(self) -> memoryview:
+        return _allocate(self.size)
+
+
 class Memory:
     """`values[i]` is value i as it is now. Raises ValueError for a plan or weights that do not fit."""
 
-    def __init__(self, method: Method, external: Mapping[str, memoryview]) -> None:
+    def __init__(self, method: Method, external: Mapping[str, memoryview], shared: SharedArena | None = None) -> None:
         self._specs = method.values
         self._external = external
-        self._arenas = [_allocate(size) for size in method.arena_sizes]
+        self._arenas = [
+            shared.memory if shared and number == SHARED_ARENA else _allocate(size)
+            for number, size in enumerate(method.arena_sizes)
+        ]
         self._slots: dict[int, torch.Tensor] = {}  # Each planned tensor's part of its arena, flat.
         self.values: list[Any] = [self._create(index, spec) for index, spec in enumerate(method.values)]
 

@@ -20,7 +20,7 @@ from etscope.program.dataflow import VIEW, Access, accesses, constant_instructio
 from etscope.program.model import DelegateCall, Free, KernelCall, Move, Tensor
 from etscope.runtime.delegates import Context
 from etscope.runtime.kernels import Kernel, KernelBinder, Step
-from etscope.runtime.memory import Memory
+from etscope.runtime.memory import Memory, SharedArena
 from etscope.runtime.recorder import Labels
 from etscope.runtime.requirements import find_requirements
 from etscope.runtime.torch_internals import is_view
@@ -37,6 +37,7 @@ class Resources:
     name: str  # The program's, for errors.
     named_data: Mapping[str, memoryview]
     extensions: Extensions = NO_EXTENSIONS
+    shared_arena: SharedArena | None = None  # For a method that shares its state with others.
 
 
 def dim_orders(method: model.Method, call: DelegateCall) -> list[tuple[int, ...]]:
@@ -68,7 +69,7 @@ class Prepared:
         self._write_counts.update(method.inputs)
         with torch.no_grad():
             with self._blaming(None):
-                self.memory = Memory(method, resources.named_data)
+                self.memory = Memory(method, resources.named_data, resources.shared_arena)
             self._rebound = self._rebound_values()
             self._binder = KernelBinder(method, self.memory, self._rebound)
             self.steps = [self._prepare(number, access) for number, access in enumerate(self.accesses)]

@@ -19,6 +19,7 @@ from etscope.files.blob import Blob
 from etscope.program import model
 from etscope.program.external import ExternalWeights, read_external_weights
 from etscope.program.reader import read_program
+from etscope.program.state import methods_sharing_state, mutable_buffers
 from etscope.program.weights_writer import encode_weights_file
 from etscope.runtime.loading import method_named
 from etscope.runtime.signature import check_values, flatten
@@ -60,7 +61,10 @@ class _Loaded(LoadedProgram):
         if instance.tracing.captures_values:
             methods = [method_named(self._parsed, call.method) for call in calls]
             self._debug_bytes = debug_buffer_bytes(self._parsed, methods)
-        runtime = import_executorch("runtime").Runtime.get()
+        self._as_module = _needs_memory_per_method(self._parsed, calls)
+        load = import_executorch("runtime").Runtime.get().load_program
+        if self._as_module:
+            load = import_executorch("extension.pybindings.portable_lib")._load_for_executorch  # noqa: SLF001
         with suppress(UsageError):
             import_executorch("kernels.quantized")
         # It reads external weights only from a path, and then the program too.
@@ -70,16 +74,16 @@ class _Loaded(LoadedProgram):
         traced = instance.tracing is not Tracing.OFF
         with self._reporting("loading it"):
             try:
-                self._program = runtime.load_program(
-                    path, enable_etdump=traced, debug_buffer_size=self._debug_bytes, **options
-                )
+                self._program = load(path, enable_etdump=traced, debug_buffer_size=self._debug_bytes, **options)
             except TypeError:
                 raise _no_tracer() from None
 
     def load_method(self, name: str) -> Execute:
         spec = method_named(self._parsed, name)
+        if self._as_module:  # It loads a method in its first call.
+            return partial(self._execute, spec, partial(self._program.run_method, name))
         with self._reporting(f"loading {name}"):
-            return partial(self._execute, spec, self._program.load_method(name))
+            return partial(self._execute, spec, self._program.load_method(name).execute)
 
     def save_trace(self, trace: Path, debug_buffer: Path) -> None:
         with quietly(), suppress(RuntimeError):
@@ -92,12 +96,12 @@ class _Loaded(LoadedProgram):
             raise _no_tracer()
         raise atomic.cannot_write(trace, "ExecuTorch wrote only part of its trace")
 
-    def _execute(self, spec: model.Method, method: Any, inputs: Any) -> list[Any]:
+    def _execute(self, spec: model.Method, run: Execute, inputs: Any) -> list[Any]:
         given = flatten(inputs)
         check_values(spec, spec.inputs, given, self._parsed.name)
         laid_out = [_in_order(value, spec.values[index]) for index, value in zip(spec.inputs, given, strict=True)]
         with self._reporting(f"running {spec.name}"):
-            return list(method.execute(laid_out))
+            return list(run(laid_out))
 
     def _on_disk(self, blob: Blob, name: str) -> str:
         if blob.stamp and blob.stamp.is_regular_file_of(len(blob.data)):
@@ -126,6 +130,16 @@ class _Loaded(LoadedProgram):
                     "Check that this executorch has the program's backends and operators; `etscope info` lists them."
                 )
                 raise ExecutionError(self._parsed.name, cause.strip(), remedy) from error
+
+
+def _needs_memory_per_method(program: model.Program, calls: Sequence[Call]) -> bool:
+    """Python's `Program` lays all the methods over one set of arenas, where one tramples another's state.
+
+    Its `Module` gives each method its own, as an application gets, but cannot share the state that is meant to be.
+    """
+    called = {call.method for call in calls}
+    has_state = any(mutable_buffers(method_named(program, name)) for name in called)
+    return len(called) > 1 and has_state and not methods_sharing_state(program)
 
 
 def _no_tracer() -> ExecutionError:

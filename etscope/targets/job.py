@@ -26,7 +26,11 @@ class Tracing(Enum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Instance:
-    """One load of a program, with a state and a trace of its own. Each method is loaded when it is first called."""
+    """One load of a program, with a state and a trace of its own.
+
+    Each method is loaded when it is first called, and has its own state. If the program's methods share theirs, all
+    that the job calls are loaded before the first call, since a load may set the state back.
+    """
 
     program: Blob
     data: Sequence[Blob] = ()  # The external weights.

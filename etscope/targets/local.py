@@ -19,6 +19,8 @@ from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import Extensions
 from etscope.files import atomic
 from etscope.files.blob import Blob, open_blob
+from etscope.program.reader import read_program
+from etscope.program.state import methods_sharing_state
 from etscope.support import progress
 from etscope.targets.job import Call, CallResult, Instance, InstanceResult, Job, Outcome, Target, Tracing
 from etscope.targets.machine import Machine
@@ -47,11 +49,14 @@ class _Session:
     methods: dict[str, Execute] = field(default_factory=dict)
     load_seconds: float = 0.0
 
-    def call(self, call: Call) -> CallResult:
-        if call.method not in self.methods:
+    def load(self, method: str) -> None:
+        if method not in self.methods:
             start = time.perf_counter()
-            self.methods[call.method] = self.program.load_method(call.method)
+            self.methods[method] = self.program.load_method(method)
             self.load_seconds += time.perf_counter() - start
+
+    def call(self, call: Call) -> CallResult:
+        self.load(call.method)
         start = time.perf_counter()
         outputs = self.methods[call.method](call.inputs)
         return CallResult(seconds=time.perf_counter() - start, outputs=outputs if call.keeps_outputs else None)
@@ -74,12 +79,20 @@ class LocalTarget(Target):
         for call in progress.track(job.calls, job.description):
             instance = call.instance
             if instance not in sessions:
-                _log.debug("Loading %s on the %s runtime", instance.program.name, self.runtime)
-                sessions[instance] = _Session(self.load(instance, calls_of[instance], job.extensions))
+                sessions[instance] = self._start(instance, calls_of[instance], job.extensions)
             calls[call] = sessions[instance].call(call)
             if call is calls_of[instance][-1]:  # Free its memory before the next one is loaded.
                 instances[instance] = _finish(sessions.pop(instance), calls_of[instance], scratch)
         return Outcome(calls=calls, instances=instances, machine=self.machine())
+
+    def _start(self, instance: Instance, calls: Sequence[Call], extensions: Extensions) -> _Session:
+        _log.debug("Loading %s on the %s runtime", instance.program.name, self.runtime)
+        session = _Session(self.load(instance, calls, extensions))
+        methods = dict.fromkeys(call.method for call in calls)
+        if len(methods) > 1 and methods_sharing_state(read_program(instance.program)):
+            for method in methods:
+                session.load(method)
+        return session
 
 
 def _finish(session: _Session, calls: Sequence[Call], scratch: Path) -> InstanceResult:

@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from etscope.errors import UsageError
-from etscope.etrecord.graph import Node
-from etscope.etrecord.layers import GraphIndex, Layer
-from etscope.etrecord.provenance import common_ancestor
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.memory.makers import layer_that_makes, op_that_makes
+from etscope.inspector.memory.overlaps import overlap_notes
 from etscope.inspector.memory.sizes import MAX_BYTES, Sizes, chosen_models, record_notes
+from etscope.inspector.memory.state import separate_state_notes, shared_arena_note
 from etscope.program.lifetimes import Lifetime, lifetimes
 from etscope.program.model import Method, Tensor
+from etscope.program.state import SHARED_ARENA, methods_with_shared_arena, mutable_buffers
 from etscope.support.garbage import gc_paused
 from etscope.support.results import Word
 
@@ -72,17 +73,28 @@ class Arenas(Sizes[Arena]):
 @gc_paused()
 def memory_plan(profile: Profile, method: str | None) -> Plan:
     models = chosen_models(profile, method)
-    program_name = profile.capture.require_program("memory").name
+    program = profile.capture.require_program("memory")
+    with_shared_arena = methods_with_shared_arena(program)
+    sharing = [model for model in models if model.name in with_shared_arena]
     tensors: list[PlannedTensor] = []
     arenas: list[Arena] = []
     for model in models:
         assert model.method is not None
-        for number, own in _tensors_by_arena(program_name, model).items():
+        by_arena = _tensors_by_arena(program.name, model)
+        if sharing and model is sharing[0]:
+            by_arena[SHARED_ARENA] = _shared_state(program.name, sharing)
+        elif model.name in with_shared_arena:
+            del by_arena[SHARED_ARENA]
+        for number, own in by_arena.items():
             arena = _measure_arena(model.method, number, own)
             arenas.append(arena)
             tensors += [_mark_if_at_peak(tensor, arena) for tensor in own]
     tensors.sort(key=lambda tensor: (not tensor.at_peak, -tensor.bytes))
-    return Plan(rows=tensors, arenas=arenas, notes=record_notes(profile) + _plan_notes(models, tensors))
+    notes = [note for model in models for note in overlap_notes(model)]
+    if sharing:
+        notes.append(shared_arena_note(with_shared_arena, counted_under=sharing[0].name))
+    notes += separate_state_notes(profile) + record_notes(profile) + _plan_notes(models, tensors)
+    return Plan(rows=tensors, arenas=arenas, notes=notes)
 
 
 def arena_table(profile: Profile, method: str | None) -> Arenas:
@@ -112,26 +124,41 @@ def _tensors_by_arena(program_name: str, model: MethodModel) -> dict[int, list[P
         tensor = method.values[index]
         if not isinstance(tensor, Tensor) or tensor.placement is None:
             continue
-        if max(tensor.placement.offset, tensor.type.nbytes) > MAX_BYTES:
-            cause = f"its plan puts a {tensor.type} at offset {tensor.placement.offset}, which cannot be"
-            raise UsageError(program_name, cause, "Copy or export it again.")
-        layer = _layer_that_makes(model, tensor, life)
-        row = PlannedTensor(
-            method=method.name,
-            arena=tensor.placement.arena,
-            offset=tensor.placement.offset,
-            bytes=tensor.type.nbytes,
-            first_instruction=life.first,
-            last_instruction=life.last,
-            module=layer.module,
-            op=_op_that_makes(model, life),
-            tensor=str(tensor.type),
-            role=_role(method, index, life),
-            source=layer.source,
-        )
+        row = _planned(program_name, model, tensor, life, _role(method, index, life))
         found[row.arena].append(row)
     sized = {number for number, size in enumerate(method.arena_sizes) if size}
     return {number: found[number] for number in sorted(found.keys() | sized)}
+
+
+def _shared_state(program_name: str, sharing: list[MethodModel]) -> list[PlannedTensor]:
+    """Each buffer once, under the first method, and alive throughout it even if only the others use the buffer."""
+    first = sharing[0]
+    assert first.method is not None
+    always = Lifetime(first=0, last=max(len(first.method.instructions) - 1, 0), is_state=True)
+    buffers = (buffer for model in sharing if model.method for buffer in mutable_buffers(model.method))
+    tensors = {buffer.tensor.placement: buffer.tensor for buffer in buffers}
+    return [_planned(program_name, first, tensor, always, TensorRole.STATE) for tensor in tensors.values()]
+
+
+def _planned(program_name: str, model: MethodModel, tensor: Tensor, life: Lifetime, role: TensorRole) -> PlannedTensor:
+    assert tensor.placement is not None
+    if max(tensor.placement.offset, tensor.type.nbytes) > MAX_BYTES:
+        cause = f"its plan puts a {tensor.type} at offset {tensor.placement.offset}, which cannot be"
+        raise UsageError(program_name, cause, "Copy or export it again.")
+    layer = layer_that_makes(model, tensor, life)
+    return PlannedTensor(
+        method=model.name,
+        arena=tensor.placement.arena,
+        offset=tensor.placement.offset,
+        bytes=tensor.type.nbytes,
+        first_instruction=life.first,
+        last_instruction=life.last,
+        module=layer.module,
+        op=op_that_makes(model, life),
+        tensor=str(tensor.type),
+        role=role,
+        source=layer.source,
+    )
 
 
 def _measure_arena(method: Method, number: int, tensors: list[PlannedTensor]) -> Arena:
@@ -177,44 +204,3 @@ def _role(method: Method, index: int, life: Lifetime) -> TensorRole:
     if index in method.outputs:
         return TensorRole.OUTPUT
     return TensorRole.TEMPORARY
-
-
-def _op_that_makes(model: MethodModel, life: Lifetime) -> str | None:
-    """For a delegate's output, the backend."""
-    if life.writer is None or model.listing is None:
-        return None
-    entry = model.listing[life.writer]
-    return entry.op or entry.backend
-
-
-def _layer_that_makes(model: MethodModel, tensor: Tensor, life: Lifetime) -> Layer:
-    if life.writer is None:
-        is_named_buffer = life.is_state and tensor.name
-        return Layer(module=tensor.name.rpartition(".")[0]) if is_named_buffer else Layer()
-    if model.graph and life.writer in model.maps.delegates:
-        return _layer_inside_delegate(model.graph, set(model.maps.handles.get(life.writer, ())), tensor)
-    link = model.links({}).by_instruction.get(life.writer)
-    return link.layer if link else Layer()
-
-
-def _layer_inside_delegate(index: GraphIndex, handles: set[int], output: Tensor) -> Layer:
-    """No file says which node makes a delegate's output. Take those whose result has its shape and leaves the delegate.
-
-    If they are of several layers, the answer is the smallest module that holds them all.
-    """
-
-    def has_its_shape(node: Node) -> bool:
-        return any(result.dynamic or result.shape == output.shape for result in index.output_types(node))
-
-    def leaves_delegate(node: Node) -> bool:
-        is_returned = any(name in index.graph.output_names for name in node.outputs)
-        return is_returned or any(user.handle not in handles for user in index.graph.users(node))
-
-    fitting = [node for node in index.nodes(tuple(handles)) if has_its_shape(node)]
-    leaving = [node for node in fitting if leaves_delegate(node)]
-    layers = [index.layer(node) for node in leaving or fitting]
-    places = {(layer.module, layer.source) for layer in layers if layer.module is not None}
-    if len(places) == 1:
-        module, source = places.pop()
-        return Layer(module=module, source=source)
-    return Layer(module=common_ancestor({module for module, _ in places}))

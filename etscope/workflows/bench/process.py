@@ -13,9 +13,9 @@ from etscope.capture.calls import SavedCall, read_calls
 from etscope.errors import EtscopeError, ExecutionError
 from etscope.files.blob import open_blob
 from etscope.inspector.numerics.metrics import snr_db
-from etscope.program.lifetimes import lifetimes
 from etscope.program.model import Program
 from etscope.program.reader import read_program
+from etscope.program.state import is_stateful
 from etscope.runtime.signature import flatten
 from etscope.targets.capturing import Step, calls_of_run
 from etscope.targets.choosing import target_named
@@ -76,7 +76,7 @@ def _measure(order: Order) -> Measured:
     plain_runs = [calls_of_run(plain, steps) for _ in range(unkept + order.runs)]
     traced_runs = [calls_of_run(traced, steps, is_warmup=turn < unkept) for turn in range(unkept + order.runs)]
     # Specialised code must agree too; a stateful model has moved on.
-    last = [] if _is_stateful(program) else calls_of_run(plain, steps, keeps_outputs=True)
+    last = [] if is_stateful(program) else calls_of_run(plain, steps, keeps_outputs=True)
     turns = [call for pair in zip(plain_runs, traced_runs, strict=True) for run in pair for call in run]
     job = Job(calls=[*first, *turns, *last], extensions=import_extensions(order.imports))
     outcome = target_named(order.runtime).run(job, Path(order.scratch))
@@ -99,10 +99,6 @@ def _measure(order: Order) -> Measured:
 def _step(program: Program, call: SavedCall) -> Step:
     method = program.methods[str(call.method)]
     return Step(method.name, fitted(method, method.inputs, call.inputs, program.name))
-
-
-def _is_stateful(program: Program) -> bool:
-    return any(life.is_state for method in program.methods.values() for life in lifetimes(method).values())
 
 
 def _milliseconds(outcome: Outcome, run: list[Call]) -> float:
