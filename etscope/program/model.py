@@ -38,6 +38,11 @@ class Tensor:
     def is_constant(self) -> bool:
         return self.placement is None and (self.data is not None or self.external)
 
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether its dimensions lie in memory in their own order, as opposed to channels-last or the like."""
+        return self.dim_order == tuple(range(len(self.shape)))
+
     def over(self, data: memoryview) -> TensorData:
         """This tensor, with `data` as its bytes."""
         strides = dense_strides(self.shape, self.dim_order)

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from etscope.program.dataflow import COPY_INDEX, VIEW, Access
+from etscope.program.dataflow import COPY_INDEX, VIEW, Access, tensors_among
 from etscope.program.model import KernelCall, Method, Tensor, ValueList
 from etscope.runtime.memory import Memory
-from etscope.runtime.operators import UserOperators, python_operator, torch_operator
+from etscope.runtime.operators import UserOperators, as_strided, python_operator, torch_operator
 from etscope.runtime.scalars import scalar_function
 from etscope.runtime.torch_internals import OpOverload, schema_of
 from etscope.tensors.dtypes import from_code
@@ -112,10 +112,16 @@ class KernelBinder:
         self._method = method
         self._memory = memory
         self._rebound = rebound  # The values that become another object from run to run.
+        # Several of torch's out variants ignore the layout of their output, or change it to their input's.
+        tensors = (value for value in method.values if isinstance(value, Tensor) and not value.is_constant)
+        self._is_all_contiguous = all(tensor.is_contiguous for tensor in tensors)
 
     def bind(self, call: KernelCall, access: Access, operator: Any) -> Kernel:
         if call.name == COPY_INDEX:
             return Kernel(compute=lambda: (), step=partial(_copy_index, self._memory, *call.args))
+        if operator is as_strided:
+            source = tensors_among(self._method, call.args[:1])[0]
+            operator = partial(as_strided, dim_order=source.dim_order)
         if isinstance(operator, OpOverload):
             return self._bind_torch(call, access, operator)
         return self._bind_function(call, access.writes, operator)
@@ -147,7 +153,7 @@ class KernelBinder:
         can_write_to_plan = (
             len(torch_call.outs) == 1 and self._is_one_fixed_tensor(writes) and writes[0] not in access.reads
         )
-        if not can_write_to_plan:
+        if not (can_write_to_plan and self._is_all_contiguous):
             return Kernel(compute, partial(self._store_all, writes, compute))
         outs = {name: self._memory.read(index) for name, index in torch_call.outs.items()}
         if self._rebound.isdisjoint(access.reads):

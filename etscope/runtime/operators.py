@@ -4,13 +4,13 @@ Names come from files, so of torch's own operators only those that touch nothing
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from etscope.runtime import quantized
-from etscope.runtime.torch_internals import OpOverload, has_kernel, schema_of
+from etscope.runtime.torch_internals import OpOverload, has_kernel, pytree, schema_of
 
 UserOperators = Mapping[str, Callable[..., Any]]
 
@@ -56,11 +56,31 @@ def _slice(
     return torch.ops.aten.slice.Tensor(self, dim, start, end, step)
 
 
-def _as_strided(
-    self: torch.Tensor, size: list[int], stride: list[int], storage_offset: int | None = None
+def as_strided(
+    self: torch.Tensor,
+    size: list[int],
+    stride: list[int],
+    storage_offset: int | None = None,
+    *,
+    dim_order: Sequence[int] | None = None,
 ) -> torch.Tensor:
-    """Programs and records describe dense tensors, whatever layout torch's kernels chose."""
-    return self.clone(memory_format=torch.contiguous_format).as_strided(size, stride, storage_offset)
+    """The strides are for a dense tensor in `dim_order`, by default contiguous, whatever layout a kernel chose."""
+    in_memory_order = self if dim_order is None else self.permute(list(dim_order))
+    return in_memory_order.clone(memory_format=torch.contiguous_format).as_strided(size, stride, storage_offset)
+
+
+def _on_contiguous(operator: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, (args, kwargs))
+        return operator(*args, **kwargs)
+
+    return call
+
+
+# Torch's kernels for these refuse or misread other layouts, since the functions that people call convert first.
+_NEED_CONTIGUOUS = {
+    name: _on_contiguous(getattr(torch.ops.aten, name).default) for name in ("native_group_norm", "_pdist_forward")
+}
 
 
 # These ATen operators run as torch's view of the same name, which saves a copy.
@@ -74,7 +94,7 @@ VIEWS: dict[str, Callable[..., Any]] = {
     "t_copy": lambda self: self.t(),
     "select_copy": lambda self, dim, index: self.select(dim, index),
     "slice_copy": _slice,
-    "as_strided_copy": _as_strided,
+    "as_strided_copy": as_strided,
 }
 _REINTERPRETING_OVERLOADS = ("dtype", "dtype_out")  # Of `view_copy`: they take a dtype where it has a shape.
 
@@ -85,7 +105,7 @@ def python_operator(namespace: str, name: str, overload: str, user: UserOperator
     if function := user.get(f"{qualified}.{overload}") or user.get(qualified):
         return function
     if namespace == "aten" and overload not in _REINTERPRETING_OVERLOADS:
-        return VIEWS.get(name)
+        return VIEWS.get(name) or _NEED_CONTIGUOUS.get(name)
     return quantized.OPERATORS.get(qualified)
 
 

@@ -24,7 +24,11 @@ ORDER = ["write", "read", "write", "read"]
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    return functools.cache(lambda **how: sharing.export(tmp_path_factory.mktemp("state"), **how))
+    @functools.cache
+    def once(share, names, initial):
+        return sharing.export(tmp_path_factory.mktemp("state"), share=share, names=names, initial=initial)
+
+    return lambda *, share, names=False, initial=True: once(share, names, initial)
 
 
 def outputs_on(runtime_name, folder, scratch, tracing=Tracing.OFF):
@@ -37,7 +41,8 @@ def outputs_on(runtime_name, folder, scratch, tracing=Tracing.OFF):
 @pytest.mark.parametrize("names", [False, True])
 @pytest.mark.parametrize("share", [False, True])
 def test_sharing_is_told_from_the_program(exported, share, names):
-    program = read_program(exported(share=share, names=names) / "model.pte")
+    # With names, ExecuTorch stores the wrong initial value for a buffer that equals another method's constant.
+    program = read_program(exported(share=share, names=names, initial=share or not names) / "model.pte")
     assert sorted(methods_sharing_state(program)) == (["read", "write"] if share else [])
 
 
@@ -58,14 +63,14 @@ def test_only_a_program_with_buffers_is_stateful(name):
 @pytest.mark.parametrize("runtime_name", ["reference", "executorch"])
 def test_methods_that_share_a_buffer_run_as_the_model_does(exported, tmp_path, runtime_name):
     model = sharing.methods()
-    outputs, _ = outputs_on(runtime_name, exported(share=True, names=False), tmp_path)
+    outputs, _ = outputs_on(runtime_name, exported(share=True), tmp_path)
     torch.testing.assert_close(outputs, [model[name](*INPUTS) for name in ORDER])
 
 
 @pytest.mark.parametrize("runtime_name", ["reference", "executorch"])
 def test_methods_with_their_own_copies_leave_each_other_alone(exported, tmp_path, runtime_name):
     model = {name: sharing.methods()[name] for name in ORDER}
-    outputs, result = outputs_on(runtime_name, exported(share=False, names=False), tmp_path, Tracing.TENSORS)
+    outputs, result = outputs_on(runtime_name, exported(share=False), tmp_path, Tracing.TENSORS)
     torch.testing.assert_close(outputs, [model[name](*INPUTS) for name in ORDER])
     inspector = etscope.Inspector.open(result.trace, debug_buffer=result.debug_buffer)
     torch.testing.assert_close(torch.tensor(inspector.tensors(run=3)["value"].iloc[-1].numpy()), outputs[3])
@@ -78,12 +83,12 @@ def test_a_late_load_sets_shared_state_back_as_on_executorch(exported):
         program.load_method("write").execute(INPUTS)
         return program.load_method("read").execute(INPUTS)
 
-    path = exported(share=True, names=False) / "model.pte"
+    path = exported(share=True) / "model.pte"
     torch.testing.assert_close(outputs(runtime.load(path)), outputs(Runtime.get().load_program(path)))
 
 
 def test_without_sharing_each_load_starts_afresh(exported):
-    program = runtime.load(exported(share=False, names=False) / "model.pte")
+    program = runtime.load(exported(share=False) / "model.pte")
     first = program.load_method("read")
     before = first.execute(INPUTS)
     torch.testing.assert_close(program.load_method("read").execute(INPUTS), before)
@@ -92,7 +97,7 @@ def test_without_sharing_each_load_starts_afresh(exported):
 
 @pytest.mark.parametrize("runtime_name", ["reference", "executorch"])
 def test_a_bundles_suites_carry_shared_state_in_their_order(exported, tmp_path, runtime_name):
-    program = exported(share=True, names=False) / "model.pte"
+    program = exported(share=True) / "model.pte"
     suites = [MethodTestSuite(name, [MethodTestCase(INPUTS)]) for name in ("write", "read")]
     bundle = bundled_program.build(program, suites, tmp_path / "cases.bpte", model=sharing.methods())
     assert bundle.suites[1].test_cases[0].expected_outputs[0].numpy().tolist() == [(1 + 5) * 5 + 2] * 4
@@ -118,7 +123,7 @@ def test_memory_says_when_methods_hold_separate_copies(exported):
     def notes(inspector):
         return " ".join(inspector.memory().attrs["notes"])
 
-    by_record = etscope.Inspector.open(exported(share=False, names=False))
+    by_record = etscope.Inspector.open(exported(share=False))
     by_program = etscope.Inspector.open(etscope.export.lower(sharing.methods(), dict.fromkeys(ORDER, INPUTS)).buffer)
     for inspector in (by_record, by_program):
         assert "hold separate copies of tally.total, so" in notes(inspector)
