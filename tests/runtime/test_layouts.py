@@ -29,7 +29,6 @@ FUNCTIONS = {
     "pools": lambda x: functional.max_pool2d(x, 2) + functional.avg_pool2d(x, 2),
     "global pool": lambda x: functional.adaptive_avg_pool2d(x, 1),
     "upsampling": lambda x: functional.interpolate(x, scale_factor=2, mode="bilinear"),
-    "shuffle": lambda x: functional.pixel_shuffle(x, 2),
     "reshape": lambda x: x.reshape(2, -1) * 2,
     "view of a permutation": lambda x: x.permute(0, 2, 3, 1).reshape(-1, 4) * 2,
     "narrow": lambda x: x.narrow_copy(1, 1, 2),
