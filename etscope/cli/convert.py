@@ -4,7 +4,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import CaptureArgument, CaptureOptions
-from etscope.cli.output import say, say_written
+from etscope.cli.output import say, say_idle_clock_rate, say_written
 
 
 @command
@@ -22,7 +22,9 @@ def convert(
     from etscope.visualization.converters.convert import require_viewer_path, write_for_viewer
 
     require_viewer_path(to, output)
-    notes = write_for_viewer(files.open_profile(capture), to, output, run)
+    profile = files.open_profile(capture)
+    notes = write_for_viewer(profile, to, output, run)
     for note in notes:
         say(f"Note: {note}")
+    say_idle_clock_rate(profile)
     say_written(output)

@@ -1,5 +1,7 @@
 """The `etscope` command. Errors are caught here, once."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -34,6 +36,10 @@ for _name in COMMANDS:
         app.add_typer(_command, name=_name)
     else:
         app.command(_name)(_command)
+
+
+# Python's last collections would walk every object of pandas, which is a twentieth of a short command.
+atexit.register(gc.freeze)
 
 
 def _print_version(wanted: bool) -> None:

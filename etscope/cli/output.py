@@ -121,6 +121,15 @@ def show_new_capture(profile: "Profile", folder: str) -> None:
     say(f"Saved the capture in {folder}")
 
 
+def say_idle_clock_rate(profile: "Profile") -> None:
+    """For a command whose file has no place for the timings' notes."""
+    from etscope.inspector.attribution.notes import idle_rate_notes
+
+    if profile.timings_if_any is not None:
+        for note in idle_rate_notes(profile.timings, profile.units):
+            say(f"Note: {note}")
+
+
 def say_written(path: str) -> None:
     if path != STANDARD_STREAM:
         say(f"Wrote {path}")

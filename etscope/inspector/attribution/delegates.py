@@ -7,13 +7,13 @@ from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEve
 from etscope.capture.opening import Capture
 from etscope.errors import Damage, FormatError
 from etscope.etdump.trace import Trace
-from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
+from etscope.extensions.extensions import Extensions
 from etscope.inspector.attribution.model import MethodModel
 
 _NAMES_TO_RECOGNISE = 1000  # A trace's strings include its events' metadata, so there can be one for every event.
 
 
-def event_reader(backend: str | None, extensions: Extensions = NO_EXTENSIONS) -> EventReader:
+def event_reader(backend: str | None, extensions: Extensions) -> EventReader:
     """The backend's own reader, or else the general one."""
     reader_class = extensions.find("events", backend) if backend else None
     return reader_class() if reader_class else EventReader()

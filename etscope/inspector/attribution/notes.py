@@ -68,11 +68,14 @@ def _clocks(timings: Timings, units: Units) -> Iterator[str]:
             f"Rows on another clock ({', '.join(other_clocks)}) stand outside the method's total; "
             "their share is of their own clock."
         )
-    has_cycles = counts_cycles(timings, units)
-    if has_cycles and units.clock_hz is None:
+    if units.clock_hz is None and counts_cycles(timings, units):
         advice = hint("; {clock_hz} converts them, and {ticks} says what the clock counts")
         yield f"Cycles are shown as cycles{advice}."
-    elif not has_cycles and units.clock_hz is not None:
+    yield from idle_rate_notes(timings, units)
+
+
+def idle_rate_notes(timings: Timings, units: Units) -> Iterator[str]:
+    if units.clock_hz is not None and not counts_cycles(timings, units):
         manifest = timings.capture.manifest
         was_saved = manifest is not None and manifest.clock_hz == units.clock_hz
         rate = "The clock rate that was saved with the capture" if was_saved else option("clock_hz")

@@ -84,6 +84,13 @@ def test_a_flag_with_no_effect_gets_a_note(plotted, steady, flags, note):
     assert said.splitlines()[:-1] == [f"Note: {note}"]
 
 
+@pytest.mark.parametrize("command", ["plot -o out.svg", "convert --to perfetto -o out.json"])
+def test_a_clock_rate_for_nanoseconds_gets_a_note(cli, monkeypatch, steady, tmp_path, command):
+    monkeypatch.chdir(tmp_path)
+    assert "--clock-hz has no effect" in cli(*command.split(), steady, "--clock-hz", "1e6").err
+    assert "no effect" not in cli(*command.split(), steady, "--clock-hz", "1e6", "--ticks", "cycles").err
+
+
 def test_a_png_shows_the_bars(cli, steady, tmp_path):
     cli("plot", steady, "--top", "1", "-o", tmp_path / "plot.png")
     colours = imread(tmp_path / "plot.png")[..., :3]
