@@ -43,7 +43,7 @@ class Named:
 
 @dataclass
 class SavedCall:
-    """`arranging.arrange` fits each side to a method. A Blob among its values is a tensor's raw bytes."""
+    """`targets.arranging` fits each side to a method. A Blob among its values is a tensor's raw bytes."""
 
     method: str | None  # None if the file does not say.
     inputs: list[Any] | Named = field(default_factory=list)

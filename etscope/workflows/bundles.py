@@ -7,7 +7,6 @@ from etscope.bundled_program import Bundle, MethodTestCase, MethodTestSuite, bui
 from etscope.bundled_program.result import CheckedCases
 from etscope.bundled_program.tolerances import Tolerances
 from etscope.bundled_program.verifying import Trial, run_cases
-from etscope.capture.arranging import fitted
 from etscope.capture.calls import read_calls
 from etscope.errors import UsageError
 from etscope.files.blob import Source, Sources
@@ -20,6 +19,7 @@ from etscope.program.reader import read_program
 from etscope.runtime.loading import method_named
 from etscope.support.caller import hint
 from etscope.support.results import PassOrFail
+from etscope.targets.arranging import fitted
 from etscope.targets.choosing import target_named
 from etscope.workflows.factory import load_model
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from etscope.capture.arranging import fitted
 from etscope.capture.calls import name_of, read_calls
 from etscope.capture.finding import CaptureFiles, Role, find_files
 from etscope.capture.opening import ReadSettings, read_capture
 from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
+from etscope.etrecord.record import Record
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Blob, Source, Sources, open_blob
 from etscope.inspector.attribution.profile import Profile, join
@@ -21,6 +21,7 @@ from etscope.program.model import Program
 from etscope.runtime.loading import method_named
 from etscope.runtime.signature import placeholder_inputs
 from etscope.support.caller import option
+from etscope.targets.arranging import fitted, input_names
 from etscope.targets.capturing import RunSettings, Step, capture_runs
 from etscope.targets.job import Target
 
@@ -41,9 +42,10 @@ def run_program(
     """Run a .pte file, or the one in a folder, and make a capture of it."""
     target.check_options(settings.backend_options)
     model = _model_files(program, folder, etrecord, data)
-    parsed = read_capture(model, ReadSettings()).require_program("running")
+    opened = read_capture(model, ReadSettings())
+    parsed = opened.require_program("running")
     saved = [open_blob(each) for each in inputs or ()]
-    steps = _saved_steps(parsed, saved, methods) if saved else _steps_on_ones(parsed, methods)
+    steps = _saved_steps(parsed, opened.record, saved, methods) if saved else _steps_on_ones(parsed, methods)
     with writing_capture(folder, carried=model.besides_traces(), inputs=saved) as writer:
         files, manifest = capture_runs(target, model, steps, settings, writer.scratch)
         if not saved:
@@ -69,14 +71,15 @@ def _default_method(program: Program) -> str:
     return "forward" if "forward" in program.methods else next(iter(program.methods), "forward")
 
 
-def _saved_steps(program: Program, inputs: list[Blob], methods: Sequence[str]) -> list[Step]:
+def _saved_steps(program: Program, record: Record | None, inputs: list[Blob], methods: Sequence[str]) -> list[Step]:
     unnamed = methods[0] if methods else _default_method(program)
     steps = []
     for call in read_calls(inputs).values():
         name = call.method or unnamed
         if not methods or name in methods:
             method = method_named(program, name)
-            steps.append(Step(name, fitted(method, method.inputs, call.inputs, name_of(inputs))))
+            names = input_names(record, name)
+            steps.append(Step(name, fitted(method, method.inputs, call.inputs, name_of(inputs), names)))
     if not steps:
         raise UsageError(name_of(inputs), f"it has no call of {' or '.join(methods)}", f"Check {option('method')}.")
     return steps

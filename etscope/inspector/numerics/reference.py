@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from etscope.capture.arranging import Slot
 from etscope.errors import UsageError
 from etscope.etrecord.graph import Node, Port, Ref
 from etscope.etrecord.record import Record
@@ -16,6 +15,7 @@ from etscope.inspector.numerics.thresholds import Precision, precision_of
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import NodeFunction, Unsupported, Values, compile_node, last_uses
 from etscope.runtime.signature import flatten
+from etscope.targets.arranging import Slot
 from etscope.tensors.data import TensorType
 from etscope.tensors.torch_bridge import to_torch, torch_dtype
 

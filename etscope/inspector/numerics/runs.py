@@ -1,5 +1,6 @@
 """Choose the runs to check, and gather what is known of each: its inputs, and outputs that were saved."""
 
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from etscope.errors import UsageError
+from etscope.inspector.attribution.captured import captured_values
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
@@ -15,6 +17,7 @@ from etscope.inspector.numerics.sources import Calls, InputSource, Place, Saved,
 from etscope.program.state import methods_sharing_state
 from etscope.runtime.graph_runner import Values
 from etscope.support.caller import hint, option
+from etscope.tensors.data import TensorData
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,14 +82,22 @@ class _Planner:
         needed = line[: line.index(checked[-1]) + 1] if is_stateful else checked
         chosen = set(checked)
         runs = [self._run(place, source, is_stateful, is_checked=place in chosen) for place in needed]
-        unknown = [place for place in line if place.has_values and place not in chosen and self._is_wanted(place)]
-        notes = []
-        if unknown and self._request.run is None:
-            remedy = hint(" Pass them with {inputs}, or one run with {run}.")
-            notes.append(
-                f"{len(unknown)} more runs logged values and are not checked: their inputs are not known.{remedy}"
-            )
-        return Session(runs=runs, is_stateful=is_stateful, notes=notes)
+        return Session(runs=runs, is_stateful=is_stateful, notes=self._unchecked_notes(line, chosen))
+
+    def _unchecked_notes(self, line: list[Place], checked: set[Place]) -> list[str]:
+        """For runs whose outputs the trace has, unless they only repeat those of a run that is checked."""
+        left = [place for place in line if place.has_values and place not in checked and self._is_wanted(place)]
+        if not left or self._request.run is not None:
+            return []
+        known = {self._results(place) for place in checked if place.has_values}
+        count = sum(self._results(place) not in known for place in left)
+        remedy = hint(" Pass them with {inputs}.")
+        note = f"{count} more runs logged other values, and are not checked: their inputs are not known.{remedy}"
+        return [note] if count else []
+
+    def _results(self, place: Place) -> tuple[object, ...]:
+        values = (each.value for each in captured_values(self._profile.timings, place.number) if each.role == "result")
+        return tuple(zlib.crc32(each.bits().tobytes()) if isinstance(each, TensorData) else each for each in values)
 
     def _is_wanted(self, place: Place) -> bool:
         return self._request.method in (None, place.method)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from etscope.capture.arranging import Slot, arrange
 from etscope.capture.calls import SavedCall, Side, name_of, read_calls
 from etscope.errors import EtscopeError, UsageError
 from etscope.etrecord.record import EXAMPLE_INPUTS, REPRESENTATIVE_INPUTS
@@ -17,6 +16,7 @@ from etscope.program.model import Method, Tensor
 from etscope.runtime.graph_runner import Values
 from etscope.runtime.signature import placeholder_inputs
 from etscope.support.caller import hint
+from etscope.targets.arranging import Slot, arrange
 
 
 @dataclass(frozen=True, kw_only=True)

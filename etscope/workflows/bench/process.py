@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from etscope.capture.arranging import fitted
 from etscope.capture.calls import SavedCall, read_calls
 from etscope.errors import EtscopeError, ExecutionError
 from etscope.files.blob import open_blob
@@ -17,6 +16,7 @@ from etscope.program.model import Program
 from etscope.program.reader import read_program
 from etscope.program.state import is_stateful
 from etscope.runtime.signature import flatten
+from etscope.targets.arranging import fitted
 from etscope.targets.capturing import Step, calls_of_run
 from etscope.targets.choosing import target_named
 from etscope.targets.job import Call, Instance, Job, Outcome, Tracing
@@ -107,7 +107,7 @@ def _milliseconds(outcome: Outcome, run: list[Call]) -> float:
 
 def _agreement(outcome: Outcome, run: list[Call], eager: list[SavedCall]) -> list[float]:
     """Paired from the end, since a program returns the inputs that it changed before the model's own outputs."""
-    levels = []
+    levels: list[float] = []
     for call, saved in zip(run, eager, strict=False):
         made = [each for each in flatten(outcome.calls[call].outputs) if each is not None]
         levels += map(snr_db, reversed(made), reversed(flatten(saved.outputs)))

@@ -1,6 +1,5 @@
 """Numerics on captures from the real runtime, with faults whose place is known."""
 
-import shutil
 import subprocess
 import sys
 
@@ -12,25 +11,10 @@ from torch import nn
 import etscope
 from etscope import Inspector, UsageError
 from etscope.export import lower
-from etscope.inspector.numerics.metrics import compare
 from tests import captures, faults, models, oracle
+from tests.inspector.numerics.cases import copied, saved_calls
 
 pytestmark = pytest.mark.torch
-
-
-def saved_calls(capture, path, side="in"):
-    values = [inputs for _, inputs in capture.calls] if side == "in" else capture.outputs
-    arrays = {
-        f"{run}/{capture.calls[run][0]}/{side}{i}": x.numpy()
-        for run, each in enumerate(values)
-        for i, x in enumerate(each)
-    }
-    np.savez(path, **arrays)
-    return path
-
-
-def copied(capture, tmp_path):
-    return shutil.copytree(capture.folder, tmp_path / "copy")
 
 
 @pytest.mark.parametrize("name", [name for name in captures.RECIPES if name not in ("branch", "twins")])
@@ -99,30 +83,6 @@ def test_outputs_of_one_shape_are_not_confused(tmp_path):
     assert table[table["status"] != "match"]["module"].tolist() == ["layers.1"]
 
 
-@pytest.mark.parametrize("name, run", [("dynamic", 2), ("stateful", 3)])
-def test_a_run_with_other_inputs_is_not_blamed_on_layer_one(cli, real, tmp_path, name, run):
-    result = cli("numerics", real(name).folder, "--run", run, "--format", "json", status=1).json
-    assert (result["verdict"], result["first_divergence"]) == (
-        "incomplete",
-        None,
-    ) and "did not have the reference's inputs" in result["notes"][0]
-    inputs = saved_calls(real(name), tmp_path / "inputs.npz")
-    assert (
-        cli("numerics", real(name).folder, "--run", run, "--inputs", inputs, "--format", "json").json["coverage"] == 1
-    )
-
-
-@pytest.mark.parametrize("with_program", [True, False])
-@pytest.mark.parametrize("name", ["conv", "conv_xnnpack", "encoder_xnnpack"])
-def test_other_inputs_of_the_same_shape_are_noticed(real, tmp_path, name, with_program):
-    folder = copied(real(name), tmp_path)
-    np.save(tmp_path / "other.npy", real(name).calls[0][1][0].flip(-1).numpy())
-    if not with_program:
-        (folder / "model.pte").unlink()
-    table = Inspector.open(folder).numerics(inputs=tmp_path / "other.npy")
-    assert table.attrs["verdict"] == "incomplete" and "inputs_differ" in table["status"].tolist()
-
-
 def test_nan_is_reported_and_is_a_match_only_if_the_reference_has_it(real, tmp_path):
     facts = Inspector.open(real("nan").folder).numerics().attrs
     assert facts["first_non_finite"]["op"] == "sqrt" and "so does the reference" in facts["notes"][-1]
@@ -182,58 +142,3 @@ def test_numerics_needs_no_executorch(real):
 def test_a_record_without_weights_says_so(tmp_path):
     with pytest.raises(UsageError, match="store_weights"):
         Inspector.open(lower(*models.chain(4, 4), store_weights=False).save(tmp_path)).numerics()
-
-
-def test_metrics_by_their_definitions():
-    a, b = np.array([1.0, 2, 5, -1]), np.array([1.0, 3, 3, -1])
-    found = compare(torch.tensor(a), torch.tensor(b))
-    assert (found.max_abs_error, found.mean_abs_error, found.mse, found.l1) == (2, 0.75, 1.25, 3)
-    assert (found.snr_db, found.cosine) == pytest.approx(
-        (10 * np.log10(20 / 5), a @ b / np.linalg.norm(a) / np.linalg.norm(b))
-    )
-
-
-def quantization_table(folder, model, inputs, **options):
-    oracle.export(folder / "float", {"forward": (model, inputs)})
-    oracle.export(folder, {"forward": (oracle.quantize(model, inputs, **options), inputs)}, xnnpack=True)
-    return Inspector.open(folder).quantization_error(float_etrecord=folder / "float/model.etrecord")
-
-
-@pytest.mark.parametrize("dynamic, guilty", [(False, "2"), (True, "3")])
-def test_an_activation_outlier_puts_its_layer_first(tmp_path, dynamic, guilty):
-    """Static quantization rounds a layer's output, and dynamic quantization the next one's input."""
-    model, inputs = nn.Sequential(*(nn.Linear(16, 16) for _ in range(5))), (torch.randn(32, 16),)
-    model[2].bias.data[0], model[3].weight.data[:, 0] = 60, 0
-    worst = quantization_table(tmp_path, model, inputs, dynamic=dynamic).iloc[0]
-    assert (
-        worst["module"] == guilty
-        and worst["regained_db"] > 10
-        and worst["activation_snr_db"] < worst["weight_snr_db"] - 15
-    )
-
-
-def test_a_weight_outlier_puts_its_layer_first(tmp_path):
-    model, inputs = (
-        nn.Sequential(
-            *(layer for _ in range(4) for layer in (nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8), nn.ReLU()))
-        ).eval(),
-        (torch.randn(4, 8, 6, 6),),
-    )
-    model[3].bias.data[0], model[6].weight.data[:, 0] = -100, 40  # Huge weights, on a channel that is always zero.
-    model[7].running_var.uniform_(0.2, 3)
-    table = quantization_table(tmp_path, model, inputs)
-    worst = table.iloc[0]
-    assert worst["module"] == "6" and worst["weight_snr_db"] < worst["activation_snr_db"] - 10
-    assert sorted(table["module"]) == ["0", "3", "6", "9"] and table["weight_snr_db"].notna().all()
-
-
-def test_clipping_and_unknown_float_weights_are_reported(cli, real, tmp_path):
-    np.save(tmp_path / "loud.npy", real("conv_int8").calls[0][1][0].numpy() * 5)
-    calm, loud = (
-        cli("numerics", real("conv_int8").folder, "--quantization", "--format", "json", *extra).json
-        for extra in ([], ["--inputs", tmp_path / "loud.npy"])
-    )
-    assert max(row["clipped"] or 0 for row in calm["rows"]) < 0.05 < max(row["clipped"] or 0 for row in loud["rows"])
-    judged = sum(row["weight_snr_db"] is not None for row in calm["rows"])
-    assert (judged < 7) == any("only activations are judged" in note for note in calm["notes"])
-    assert "no quantize" in cli("numerics", real("conv").folder, "--quantization", status=2).err

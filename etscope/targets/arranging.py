@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from math import prod
 from typing import Any
 
@@ -10,6 +11,8 @@ import torch
 
 from etscope.capture.calls import Named
 from etscope.errors import UsageError
+from etscope.etrecord.graph import Ref
+from etscope.etrecord.record import Record
 from etscope.files.blob import Blob
 from etscope.program.model import Method, Tensor
 from etscope.runtime.signature import flatten, from_saved
@@ -44,15 +47,24 @@ def arrange(given: list[Any] | Named, slots: Sequence[Slot], subject: str) -> li
     return [by_slot.get(id(slot), slot.value) for slot in slots]
 
 
-def fitted(method: Method, indices: tuple[int, ...], given: list[Any] | Named, subject: str) -> list[Any]:
+def fitted(
+    method: Method, indices: tuple[int, ...], given: list[Any] | Named, subject: str, names: Sequence[str | None] = ()
+) -> list[Any]:
     """As the program takes or returns them. `indices` are the method's inputs or its outputs."""
     slots = []
-    for spec in (method.values[index] for index in indices):
+    for index, name in zip(indices, chain(names, repeat(None)), strict=False):
+        spec = method.values[index]
         if isinstance(spec, Tensor):
-            slots.append(Slot(type=spec.type, dim_order=spec.dim_order))
+            slots.append(Slot(name=name, type=spec.type, dim_order=spec.dim_order))
         else:
             slots.append(Slot(is_fixed=True, value=spec))
     return from_saved(method, indices, arrange(given, slots, subject))
+
+
+def input_names(record: Record | None, method: str) -> list[str | None]:
+    graph = record.method_graph(method) if record else None
+    ports = [port for port in graph.inputs if not port.target] if graph else []
+    return [port.value.name if isinstance(port.value, Ref) else None for port in ports]
 
 
 def _in_order(given: Named, slots: Sequence[Slot], subject: str) -> list[Any]:
