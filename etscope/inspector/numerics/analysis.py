@@ -8,6 +8,7 @@ import torch
 
 from etscope.errors import UsageError
 from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.memory.state import separate_state_notes
 from etscope.inspector.numerics import notes as say
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
@@ -33,7 +34,7 @@ def numerics(profile: Profile, request: Request) -> Numerics:
     references = references_of(profile, request.method)
     saved = read_saved(profile, request)
     checked: list[CheckedRun] = []
-    notes = [*capture.notes, *saved.notes]
+    notes = [*capture.notes, *saved.notes, *separate_state_notes(profile)]
     with torch.no_grad():
         for guesses in plan_sessions(profile, references, request, saved):
             session, runs = _on_likeliest_inputs(profile, request, guesses)
