@@ -11,22 +11,28 @@ PEER_COMMAND = (
     "import sys; from executorch.devtools import Inspector; Inspector(sys.argv[1], etrecord=sys.argv[2]).to_dataframe()"
 )
 
-if __name__ == "__main__":
+
+def in_process():
     folder = workloads.captured("minilm", 1000)
+    trace = str(folder / "trace.etdp")
+    record = str(folder / "model.etrecord")
     events = Inspector.open(folder).table()["calls"].sum()
-    ours = [measure.seconds(lambda: Inspector.open(folder).table()) for _ in range(5)]
-    theirs = measure.seconds(
-        lambda: Peer(str(folder / "trace.etdp"), etrecord=str(folder / "model.etrecord")).to_dataframe()
-    )
+    ours = statistics.median(measure.seconds(lambda: Inspector.open(folder).table()) for _ in range(5))
+    theirs = measure.seconds(lambda: Peer(trace, etrecord=record).to_dataframe())
+    print(f"MiniLM, 1,000 runs, {events:,} events, in process: ", end="")
+    print(f"{ours:.3f} s against {theirs:.1f} s: {theirs / ours:.0f}x")
+
+
+def whole_command():
+    folder = workloads.captured("gpt2", 20)
+    ours = measure.command("-m", "etscope", "inspect", folder)
+    theirs = measure.command("-c", PEER_COMMAND, folder / "trace.etdp", folder / "model.etrecord")
     print(
-        f"MiniLM, 1,000 runs, {events:,} events, in process: "
-        f"{statistics.median(ours):.3f} s against {theirs:.1f} s: {theirs / statistics.median(ours):.0f}x"
+        f"distilgpt2, 20 runs, whole command: {ours.seconds:.2f} s, {ours.megabytes:.0f} MB against "
+        f"{theirs.seconds:.1f} s, {theirs.megabytes:.0f} MB: {theirs.seconds / ours.seconds:.1f}x"
     )
 
-    folder = workloads.captured("gpt2", 20)
-    ours, our_memory = measure.command("-m", "etscope", "inspect", folder)
-    theirs, their_memory = measure.command("-c", PEER_COMMAND, folder / "trace.etdp", folder / "model.etrecord")
-    print(
-        f"distilgpt2, 20 runs, whole command: {ours:.2f} s, {our_memory:.0f} MB against {theirs:.1f} s, "
-        f"{their_memory:.0f} MB: {theirs / ours:.1f}x"
-    )
+
+if __name__ == "__main__":
+    in_process()
+    whole_command()

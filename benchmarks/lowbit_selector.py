@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from functools import partial
 
 import torch
 
@@ -10,21 +11,32 @@ from etscope.backends.lowbit.kernels import KERNELS
 from etscope.backends.lowbit.packing import pack
 from etscope.backends.lowbit.selector import Selector, cpu_features
 
+FORMATS = ("int4", "int8", "lut2")
+WEIGHT_SHAPES = ((256, 256), (1536, 384), (2048, 2048))
+INPUT_ROWS = (1, 4, 16, 128)
+GROUP_SIZE = 32
+CLOSE_ENOUGH = 0.15  # Of the fastest kernel's time.
+
+
+def picks_and_ratios(selector, format, shape):
+    """For each size of input: the kernel picked, and its time over the fastest one's."""
+    weights = pack(torch.randn(shape), format, GROUP_SIZE)
+    kernels = {kernel.name: kernel.prepare(weights) for kernel in KERNELS if format in kernel.formats}
+    for rows in INPUT_ROWS:
+        pick = selector.choose(weights, rows).kernel.name
+        x = torch.randn(rows, weights.inputs)
+        times = measure.interleaved({name: partial(kernel, x) for name, kernel in kernels.items()}, repeats=25)
+        yield pick, times[pick] / min(times.values())
+
+
 if __name__ == "__main__":
-    selector, ratios, picks = Selector(cpu_features()), [], Counter()
-    for format, (outputs, inputs) in itertools.product(
-        ("int4", "int8", "lut2"), ((256, 256), (1536, 384), (2048, 2048))
-    ):
-        weights = pack(torch.randn(outputs, inputs), format, 32)
-        kernels = {kernel.name: kernel.prepare(weights) for kernel in KERNELS if format in kernel.formats}
-        for rows in (1, 4, 16, 128):
-            x, pick = torch.randn(rows, inputs), selector.choose(weights, rows).kernel.name
-            times = measure.interleaved(
-                {name: lambda kernel=kernel, x=x: kernel(x) for name, kernel in kernels.items()}, 25
-            )
-            ratios.append(times[pick] / min(times.values()))
-            picks[pick] += 1
+    selector = Selector(cpu_features())
+    results = []
+    for format, shape in itertools.product(FORMATS, WEIGHT_SHAPES):
+        results += picks_and_ratios(selector, format, shape)
+    picks, ratios = zip(*results, strict=True)
+    close = [ratio for ratio in ratios if ratio <= 1 + CLOSE_ENOUGH]
     print(
         f"{len(ratios)} shapes: the pick takes at worst {max(ratios):.2f}x the fastest kernel's time; "
-        f"{sum(ratio <= 1.15 for ratio in ratios)} are within 15%; picks: {dict(picks)}"
+        f"{len(close)} are within {CLOSE_ENOUGH:.0%}; picks: {dict(Counter(picks))}"
     )

@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
+from typing import NamedTuple
 
 # Linux carries a parent's peak memory into its children, so a small process in between does the measuring.
 _MEASURE = """
@@ -11,8 +12,9 @@ import os, subprocess, sys, time
 start = time.perf_counter()
 child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 _, status, usage = os.wait4(child.pid, 0)
-print(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6,
-os.waitstatus_to_exitcode(status))
+elapsed = time.perf_counter() - start
+bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+print(elapsed, usage.ru_maxrss * bytes_per_unit / 1e6, os.waitstatus_to_exitcode(status))
 """
 
 
@@ -28,10 +30,22 @@ def interleaved(functions, repeats):
     return {name: statistics.median(each[name] for each in rounds) for name in functions}
 
 
-def command(*arguments, repeats=3, statuses=(0,)):
-    """Median seconds and peak megabytes of `python ARGUMENTS`."""
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def command(*arguments, repeats=3):
+    """The median time and the peak memory of `python ARGUMENTS`."""
+    costs = [_once(arguments) for _ in range(repeats)]
+    return Cost(
+        seconds=statistics.median(cost.seconds for cost in costs), megabytes=max(cost.megabytes for cost in costs)
+    )
+
+
+def _once(arguments):
     call = [sys.executable, "-S", "-c", _MEASURE, sys.executable, *map(str, arguments)]
-    results = [subprocess.check_output(call, text=True).split() for _ in range(repeats)]
-    if any(int(status) not in statuses for _, _, status in results):
+    elapsed, megabytes, status = subprocess.check_output(call, text=True).split()
+    if int(status):
         raise RuntimeError(f"{arguments} failed")
-    return statistics.median(float(each[0]) for each in results), max(float(each[1]) for each in results)
+    return Cost(seconds=float(elapsed), megabytes=float(megabytes))

@@ -1,13 +1,19 @@
 """Ten times the events, and ten times the graph: how much more time and memory does each command take?"""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import etscope
 from benchmarks import measure, workloads
 from etscope import Inspector
 from etscope.export import lower
+from etscope.visualization import write_report
 from tests import models, oracle
+
+# The aim for peak memory: a few times the trace, and room for the imports.
+ALLOWED_TRACE_SIZES = 3
+ALLOWED_EXTRA_MB = 200
 
 
 def deep(blocks):
@@ -18,38 +24,45 @@ def deep(blocks):
     return folder
 
 
-def jobs(folder, page):
-    return {
-        "inspect": (lambda: repr(Inspector.open(folder)), [folder]),
-        "triage": (lambda: Inspector.open(folder).triage(), [folder]),
-        "diff": (lambda: etscope.diff(folder, folder), [folder, folder]),
-        "report": (lambda: etscope.visualization.write_report(Inspector.open(folder), page), [folder, "-o", page]),
-    }
+def in_process(command, folder, page):
+    if command == "inspect":
+        repr(Inspector.open(folder))
+    elif command == "triage":
+        Inspector.open(folder).triage()
+    elif command == "diff":
+        etscope.diff(folder, folder)
+    else:
+        write_report(Inspector.open(folder), page)
+
+
+def whole_command(command, folder, page):
+    more = {"diff": [folder], "report": ["-o", page]}.get(command, [])
+    return measure.command("-m", "etscope", command, folder, *more, repeats=1)
+
+
+def compare(small, large, page):
+    size = (large / "trace.etdp").stat().st_size / 1e6
+    table = Inspector.open(large).table()
+    print(
+        f"{large.name}: {table['calls'].sum():,} events, {table['instruction'].max() + 1:,} instructions, "
+        f"{size:.0f} MB; allowed {ALLOWED_TRACE_SIZES * size + ALLOWED_EXTRA_MB:.0f} MB"
+    )
+    for command in ("inspect", "triage", "diff", "report"):
+        jobs = {folder: partial(in_process, command, folder, page) for folder in (small, large)}
+        times = measure.interleaved(jobs, repeats=3)
+        short = whole_command(command, small, page)
+        long = whole_command(command, large, page)
+        print(
+            f"  {command}: in process {times[large]:.2f} s, {times[large] / times[small]:.1f}x; "
+            f"whole command {long.seconds:.1f} s, {long.seconds / short.seconds:.1f}x, {long.megabytes:.0f} MB"
+        )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for small, large in (
-            (workloads.captured("minilm", 1000), workloads.captured("minilm", 10_000)),
-            (deep(12), deep(120)),
-        ):
-            size, table = (large / "trace.etdp").stat().st_size / 1e6, Inspector.open(large).table()
-            print(
-                f"{large.name}: {table['calls'].sum():,} events, {table['instruction'].max() + 1:,} instructions, "
-                f"{size:.0f} MB; allowed {3 * size + 200:.0f} MB"
-            )
-            few, many = (jobs(folder, Path(scratch, "report.html")) for folder in (small, large))
-            for name in few:
-                times = measure.interleaved({"small": few[name][0], "large": many[name][0]}, 3)
-                (short, _), (long, peak) = (
-                    measure.command("-m", "etscope", name, *each[name][1], repeats=1) for each in (few, many)
-                )
-                print(
-                    f"  {name}: in process {times['large']:.2f} s, {times['large'] / times['small']:.1f}x; "
-                    f"whole command {long:.1f} s, {long / short:.1f}x, {peak:.0f} MB"
-                )
+        page = Path(scratch, "report.html")
+        compare(workloads.captured("minilm", 1000), workloads.captured("minilm", 10_000), page)
+        compare(deep(12), deep(120), page)
         for name in ("resnet", "gpt2"):
-            etscope.visualization.write_report(
-                Inspector.open(workloads.captured(name, 20)), page := Path(scratch, "report.html")
-            )
+            write_report(Inspector.open(workloads.captured(name, 20)), page)
             print(f"{name}: the report is {page.stat().st_size / 1e6:.2f} MB")

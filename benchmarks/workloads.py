@@ -6,12 +6,15 @@ from pathlib import Path
 import torch
 
 DATA = Path(os.environ.get("ETSCOPE_BENCHMARK_DATA", Path(__file__).parent / "data"))
+DEBUG_BUFFER_BYTES = 32 << 20  # Room for one run's tensors.
 
 
 class OneOutput(torch.nn.Module):
     def __init__(self, model, field, **options):
         super().__init__()
-        self.model, self.field, self.options = model, field, options
+        self.model = model
+        self.field = field
+        self.options = options
 
     def forward(self, x):
         return getattr(self.model(x, **self.options), self.field)
@@ -57,10 +60,11 @@ def captured(name, runs, *, tensors=False):
     """A capture of `exported(name)` from the real runtime."""
     from tests import oracle
 
-    folder = DATA / f"{name}-{runs}{'-tensors' * tensors}"
+    folder = DATA / (f"{name}-{runs}-tensors" if tensors else f"{name}-{runs}")
+    debug_bytes = DEBUG_BUFFER_BYTES if tensors else 0
     if not (folder / "trace.etdp").exists():
         link_model(exported(name), folder)
-        oracle.run(folder, [("forward", inputs_of(name))] * runs, debug_bytes=tensors * (32 << 20))
+        oracle.run(folder, [("forward", inputs_of(name))] * runs, debug_bytes=debug_bytes)
     return folder
 
 

@@ -7,10 +7,10 @@ from tests import oracle
 
 if __name__ == "__main__":
     for name in ("resnet", "minilm", "gpt2", "resnet_int8", "minilm_int8"):
-        folder, inputs = workloads.exported(name), workloads.inputs_of(name)
-        ((theirs,),) = oracle.run(folder, [("forward", inputs)], trace=None)
+        folder = workloads.exported(name)
+        inputs = workloads.inputs_of(name)
+        (outputs,) = oracle.run(folder, [("forward", inputs)], trace=None)
+        (theirs,) = outputs
         (ours,) = load(folder / "model.pte").load_method().execute(inputs)
-        print(
-            f"{name}: largest error {(ours - theirs).abs().max() / (theirs.max() - theirs.min()):.1e} "
-            f"of the range; {snr_db(ours, theirs):.1f} dB"
-        )
+        error = (ours - theirs).abs().max() / (theirs.max() - theirs.min())
+        print(f"{name}: largest error {error:.1e} of the range; {snr_db(ours, theirs):.1f} dB")

@@ -39,12 +39,11 @@ def trials(folder, name, xnnpack, count, seed):
     for layer in [None, *generator.choices(layers, k=count)]:
         running = with_fault(model, layer, 10 ** generator.uniform(-2, -0.3)) if layer else model
         oracle.capture(folder, running, inputs, runs=1, debug_bytes=1 << 20, record=False, xnnpack=xnnpack)
-        facts = Inspector.open(folder).numerics().attrs
-        yield (
-            layer,
-            facts["first_divergence"]["module"]
-            if facts["first_divergence"]
-            else None
-            if facts["verdict"] == "match"
-            else facts["verdict"],
-        )
+        yield layer, blamed(Inspector.open(folder).numerics().attrs)
+
+
+def blamed(facts):
+    """The layer that diverges first; None for a match, and the verdict if it is neither."""
+    if facts["first_divergence"]:
+        return facts["first_divergence"]["module"]
+    return None if facts["verdict"] == "match" else facts["verdict"]

@@ -164,7 +164,7 @@ def _methods_in_scope(profile: Profile, budget: Budget, known: list[str]) -> lis
     if budget.method is None:
         return known
     if budget.method not in known:
-        cause = f"{profile.capture.name} has no method {budget.method}"
+        cause = f"{profile.capture.name} has no method {budget.method!r}"
         raise UsageError(budget.name, cause, f"It has {', '.join(known)}.")
     return [budget.method]
 

@@ -96,13 +96,15 @@ def test_a_kernel_that_could_be_either_step_keeps_both():
 
 
 def test_rewrites_never_move_a_weighted_kernel():
+    chance_to_vanish = {"clamp?": 0.5, "convert?": 0.5, "add": 0.1, "transpose": 0.1}
     generator = random.Random(0)
     for _ in range(300):
         planned = generator.choices(["convolution", "fullyconnected", "add", "clamp?", "convert?", "transpose"], k=25)
         ran = []
         for index, family in enumerate(planned):
-            ran += [("packlh", None)] * (generator.random() < 0.1)
-            if generator.random() > (0.5 if family.endswith("?") else 0.1 if family in ("add", "transpose") else 0):
+            if generator.random() < 0.1:
+                ran.append(("packlh", None))
+            if generator.random() > chance_to_vanish.get(family, 0):
                 ran.append((family.rstrip("?"), index))
         choices = align(steps(*planned), tuple(family for family, _ in ran))
         assert all(

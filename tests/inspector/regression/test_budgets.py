@@ -59,7 +59,7 @@ def test_a_limit_on_the_outputs_snr(inspector):
     [
         ({"max_msec": 1}, "Did you mean `max_ms`"),
         ({"module": "stage.0", "max_ms": 1}, "matches nothing.*Did you mean stages.0"),
-        ({"method": "decode", "max_ms": 1}, "no method decode"),
+        ({"method": "decode", "max_ms": 1}, "no method 'decode'"),
         ({"no_fallback": ["convolutoin"]}, "Did you mean convolution"),
         ({"max_ms": "fast"}, "cannot be 'fast'"),
         ({"max_ms": float("nan")}, "cannot be nan"),
