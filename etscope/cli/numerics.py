@@ -49,6 +49,9 @@ def numerics(
     from etscope.visualization.numerics import numerics_junit, numerics_text
 
     profile = files.open_profile(capture)
+    for flag, value in {"--ticks": files.ticks, "--clock-hz": files.clock_hz}.items():
+        if value is not None:
+            out.no_effect(flag, "on numerics, which reads no times")
     if quantization:
         for flag, value in {"--run": run, "--outputs": outputs, "--min-snr": min_snr}.items():
             if value is not None:

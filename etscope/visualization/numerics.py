@@ -3,6 +3,7 @@
 import math
 
 from etscope.inspector.numerics.result import Evidence, Numerics, Status, TensorRow, Verdict
+from etscope.support.caller import hint
 from etscope.support.results import table_of
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text
@@ -42,7 +43,8 @@ def numerics_text(result: Numerics, width: int | None, top: int) -> str:
     parts += ["\n", table_text(table_of(TensorRow, rows)[[*varying, *_COLUMNS]], width, _GIVE_WAY)]
     if len(rows) < len(result.rows):
         shown = f"{len(rows)} of {len(result.rows)} rows"
-        parts.append(f"({shown}: any that do not match, then those with the most error. --top N shows more.)\n")
+        more = hint(" {top=N} shows more.")
+        parts.append(f"({shown}: any that do not match, then those with the most error.{more})\n")
     parts.append(notes_text([note for note in result.notes if note != result.explanation], width))
     return "".join(parts)
 

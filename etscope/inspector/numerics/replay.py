@@ -1,8 +1,9 @@
 """Run a delegate's payload, or a whole program, on the reference runtime to see tensors that the device did not log."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from etscope.capture.opening import Capture
 from etscope.errors import EtscopeError
 from etscope.etdump.reader import read_trace
 from etscope.extensions.backend_rules import check_options
+from etscope.files.atomic import WriteError, writing_to
 from etscope.files.blob import open_blob
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
@@ -39,14 +41,18 @@ class Spool:
     """Tensors parked on disk, so that memory holds only those in use."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()
+        with writing_to(tempfile.gettempdir()):
+            self._file = tempfile.TemporaryFile()
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # A write that failed has been reported, and fails again here.
+            self._file.close()
 
     def park(self, tensor: torch.Tensor) -> Lazy:
-        offset = self._file.seek(0, 2)
-        self._file.write(from_torch(tensor).data)
+        with writing_to(tempfile.gettempdir()):
+            offset = self._file.seek(0, os.SEEK_END)
+            self._file.write(from_torch(tensor).data)
+            self._file.flush()
         return partial(self._read, offset, tensor.shape, tensor.dtype)
 
     def _read(self, offset: int, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
@@ -128,6 +134,8 @@ def _explaining() -> Iterator[None]:
     """A payload comes from a file and a backend may be anyone's, so anything can go wrong."""
     try:
         yield
+    except WriteError:
+        raise
     except EtscopeError as error:
         raise CannotReplay(error.cause) from error
     except Exception as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from etscope.errors import EtscopeError
+from etscope.files.atomic import WriteError
 from etscope.inspector.attribution.captured import Captured, captured_values, missing_notes
 from etscope.inspector.attribution.listing import list_events
 from etscope.inspector.attribution.profile import Profile
@@ -64,6 +65,8 @@ class Showing:
     def _replay(self) -> ReplayedProgram | None:
         try:
             return replay_program(self._profile, self._runs, self._is_replayed)
+        except WriteError:
+            raise
         except EtscopeError as error:
             self.replay_failure = error
             return None
