@@ -22,7 +22,8 @@ def run(
     running: RunOptions,
 ) -> None:
     """Run a program and save a capture."""
-    from etscope.targets.capturing import RunSettings
+    from etscope.inspector.attribution.failures import name_layers
+    from etscope.targets.capturing import CaptureError, RunSettings
     from etscope.targets.choosing import target_named
     from etscope.workflows.running import run_program
 
@@ -34,7 +35,10 @@ def run(
         extensions=imported(running.imports),
     )
     target = target_named(running.runtime)
-    made = run_program(
-        program, output, target, settings, etrecord=etrecord, data=data, inputs=inputs, methods=listed(method)
-    )
+    try:
+        made = run_program(
+            program, output, target, settings, etrecord=etrecord, data=data, inputs=inputs, methods=listed(method)
+        )
+    except CaptureError as error:
+        raise name_layers(error, error.files) from error
     show_new_capture(made, output)

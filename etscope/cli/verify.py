@@ -29,8 +29,11 @@ def verify(
     """Does it still give the expected outputs? With --etrecord, a failure names the first divergent layer."""
     from etscope.bundled_program.tolerances import Tolerances
     from etscope.bundled_program.verifying import Trial, run_cases
+    from etscope.capture.finding import CaptureFiles
     from etscope.files.blob import open_blob
-    from etscope.program.bundle import Bundle
+    from etscope.inspector.attribution.failures import name_layers
+    from etscope.program.bundle import Bundle, program_in
+    from etscope.program.failures import RunError
     from etscope.support.results import PassOrFail
     from etscope.targets.choosing import target_named
     from etscope.visualization.verification import verification_junit, verification_text
@@ -44,7 +47,11 @@ def verify(
         reset_state=reset_state,
         extensions=imported(imports),
     )
-    cases = run_cases(trial)
+    try:
+        cases = run_cases(trial)
+    except RunError as error:
+        record = open_blob(etrecord) if etrecord else None
+        raise name_layers(error, CaptureFiles(name=file, program=program_in(trial.bundle), record=record)) from error
     if etrecord:
         from etscope.workflows.bundles import explain_failure
 

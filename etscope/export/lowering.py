@@ -113,26 +113,42 @@ def lower(
     if representative_inputs is not None:
         recording.saved[members.REPRESENTATIVE_INPUTS] = pytree.tree_leaves(representative_inputs)
     if reference_outputs is not None:
-        by_method = reference_outputs if isinstance(model, Mapping) else {"forward": reference_outputs}
-        cases = {name: [pytree.tree_leaves(outputs)] for name, outputs in by_method.items()}
+        cases = {name: [pytree.tree_leaves(each)] for name, each in by_method(model, reference_outputs).items()}
         recording.saved[members.REFERENCE_OUTPUTS] = cases
     return Lowered(program, recording, recording.notes())
 
 
-def export_methods(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> dict[str, ExportedProgram]:
-    """Run torch.export on each method. The arguments are as for `lower`."""
+def export_methods(
+    model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any, *, keep_layouts: bool = False
+) -> dict[str, ExportedProgram]:
+    """Run torch.export on each method. The arguments are as for `lower`.
+
+    With `keep_layouts`, an input such as a channels-last one is traced as it is. `lower` makes only contiguous tensors.
+    """
+    models = by_method(model, model)
+    inputs, kwargs, dynamic_shapes = (by_method(model, each) for each in (inputs, kwargs, dynamic_shapes))
+    if not models:
+        raise _not_by_method()
+    exported = {}
+    for name, module in models.items():
+        args, keywords = _example_for(name, module, inputs.get(name), kwargs.get(name))
+        dynamic = dynamic_shapes.get(name)
+        exported[name] = export_module(name, module, args, keywords, dynamic, keep_layouts=keep_layouts)
+    return exported
+
+
+def by_method(model: Any, argument: Any) -> Mapping[str, Any]:
+    """An argument of `lower` by method name, whether `model` is a dict of methods or a lone `forward`."""
     if not isinstance(model, Mapping):
-        return {"forward": _export_method("forward", model, inputs, kwargs, dynamic_shapes)}
-    if not model or not all(each is None or isinstance(each, Mapping) for each in (inputs, kwargs, dynamic_shapes)):
-        cause = "a dict of methods needs at least one, and its inputs as a dict too"
-        raise UsageError("lower", cause, "Give both by method name.")
-    inputs = inputs or {}
-    kwargs = kwargs or {}
-    dynamic_shapes = dynamic_shapes or {}
-    return {
-        name: _export_method(name, module, inputs.get(name), kwargs.get(name), dynamic_shapes.get(name))
-        for name, module in model.items()
-    }
+        return {"forward": argument}
+    if argument is not None and not isinstance(argument, Mapping):
+        raise _not_by_method()
+    return argument or {}
+
+
+def _not_by_method() -> UsageError:
+    cause = "a dict of methods needs at least one, and its inputs as a dict too"
+    return UsageError("lower", cause, "Give both by method name.")
 
 
 def find_lowering(backend: str | type[Lowering]) -> type[Lowering]:
@@ -145,11 +161,10 @@ def find_lowering(backend: str | type[Lowering]) -> type[Lowering]:
     return found
 
 
-def _export_method(name: str, module: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+def _example_for(name: str, module: Any, inputs: Any, kwargs: Any) -> Example:
     if inputs is None and not kwargs and isinstance(module, torch.nn.Module):
         raise UsageError(name, "there are no example inputs", "Pass a tuple of them.")
-    args, keywords = _example(inputs, dict(kwargs or {}))
-    return export_module(name, module, args, keywords, dynamic_shapes)
+    return _example(inputs, dict(kwargs or {}))
 
 
 def _example(inputs: Any, keywords: dict[str, Any]) -> Example:

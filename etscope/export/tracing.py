@@ -36,15 +36,16 @@ class Traced:
 
 
 def export_module(
-    name: str, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+    name: str, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any, *, keep_layouts: bool
 ) -> ExportedProgram:
     if isinstance(model, ExportedProgram):
         return model
     if not isinstance(model, torch.nn.Module):
         remedy = "Pass an nn.Module, an ExportedProgram, or a dict of them by method name."
         raise ExportError(name, f"a {type(model).__name__} cannot be exported", remedy)
-    # A program's inputs are contiguous and separate, so the examples must be too.
-    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.contiguous().clone(), (args, kwargs))
+    # A program's inputs are dense and separate, so the examples must be too.
+    layout = torch.preserve_format if keep_layouts else torch.contiguous_format
+    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda each: each.clone(memory_format=layout), (args, kwargs))
     try:
         return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:

@@ -22,6 +22,12 @@ class Overlap:
     instruction: int | None  # The first to do it. None if setting the inputs does, or two buffers share bytes.
 
 
+class _Extent(NamedTuple):
+    arena: int
+    start: int
+    end: int
+
+
 class _Held(NamedTuple):
     """After a move or a view, a value's contents lie in the memory of another."""
 
@@ -32,11 +38,31 @@ class _Held(NamedTuple):
 def overlaps(method: Method) -> list[Overlap]:
     """Each pair once, in the order of the instructions. Dynamic tensors count at their upper bounds."""
     flow = Flow(method)
+    extents = _extents(method)
     found: dict[frozenset[int], Overlap] = {}
     for destroyed, written, number in _rivals(method, flow):
-        if overlap := _overlap(method, destroyed, written, number):
+        old, new = extents.get(destroyed), extents.get(written)
+        if old and new and old.arena == new.arena and old.start < new.end and new.start < old.end:
+            start = max(old.start, new.start)
+            overlap = Overlap(
+                destroyed=destroyed,
+                written=written,
+                arena=old.arena,
+                offset=start,
+                bytes=min(old.end, new.end) - start,
+                instruction=number,
+            )
             found.setdefault(frozenset((destroyed, written)), overlap)
     return list(found.values())
+
+
+def _extents(method: Method) -> dict[int, _Extent]:
+    """Of the planned tensors that are not empty."""
+    return {
+        index: _Extent(value.placement.arena, value.placement.offset, value.placement.offset + value.type.nbytes)
+        for index, value in enumerate(method.values)
+        if isinstance(value, Tensor) and value.placement and value.type.nbytes
+    }
 
 
 def _rivals(method: Method, flow: Flow) -> Iterator[tuple[int, int, int | None]]:
@@ -105,21 +131,3 @@ def _may_work_in_place(method: Method, number: int, read: int, written: int) -> 
         return False
     is_same_memory = source.placement == result.placement and source.type.nbytes == result.type.nbytes
     return is_same_memory and call.operator in kinds.ELEMENTWISE
-
-
-def _overlap(method: Method, destroyed: int, written: int, number: int | None) -> Overlap | None:
-    old, new = method.values[destroyed], method.values[written]
-    if not (isinstance(old, Tensor) and isinstance(new, Tensor) and old.placement and new.placement):
-        return None
-    start = max(old.placement.offset, new.placement.offset)
-    end = min(old.placement.offset + old.type.nbytes, new.placement.offset + new.type.nbytes)
-    if old.placement.arena != new.placement.arena or start >= end:
-        return None
-    return Overlap(
-        destroyed=destroyed,
-        written=written,
-        arena=old.placement.arena,
-        offset=start,
-        bytes=end - start,
-        instruction=number,
-    )

@@ -9,6 +9,7 @@ from etscope.errors import EtscopeError
 from etscope.etdump import trace as names
 from etscope.extensions.backend_rules import OptionValues
 from etscope.program import model
+from etscope.program.failures import describe_instruction
 from etscope.program.model import DelegateCall, JumpIfFalse, KernelCall, Tensor
 from etscope.runtime.preparation import Prepared, Resources
 from etscope.runtime.recorder import Block, Event, Recorder
@@ -166,7 +167,7 @@ class Method:
             indices = prepared.accesses[number].writes
         else:
             return
-        if recorder.wants_tensors_of(number, prepared.describe(number)):
+        if recorder.wants_tensors_of(number, describe_instruction(prepared.method, number)):
             for index in indices:
                 recorder.log_value(number, prepared.memory.values[index])
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 
-from etscope.errors import EtscopeError, ExecutionError, UsageError
+from etscope.errors import EtscopeError, UsageError
 from etscope.etdump import trace as names
 from etscope.extensions.backend_rules import OptionValues, check_options
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.program import model
 from etscope.program.call_events import CALL_EVENTS
 from etscope.program.dataflow import VIEW, Access, accesses, constant_instructions
+from etscope.program.failures import REFERENCE_RUNTIME, Failure, RunError, run_error
 from etscope.program.model import DelegateCall, Free, KernelCall, Move, Tensor
 from etscope.runtime.delegates import Context
 from etscope.runtime.kernels import Kernel, KernelBinder, Step
@@ -96,22 +97,13 @@ class Prepared:
         sizes["folded constants"] = self._folded_bytes
         return {name: size for name, size in sizes.items() if size}
 
-    def describe(self, number: int) -> str:
-        instruction = self.method.instructions[number]
-        if isinstance(instruction, DelegateCall):
-            return self.method.delegates[instruction.delegate].backend
-        return instruction.full_name if isinstance(instruction, KernelCall) else type(instruction).__name__
-
-    def failure(self, number: int | None, error: Exception) -> ExecutionError:
+    def failure(self, number: int | None, error: Exception) -> RunError:
         """`error` as the failure of one instruction, or with no number of the whole method."""
-        if number is None:
-            where = f"method {self.method.name}"
-        else:
-            where = f"instruction {number} of {self.method.name} ({self.describe(number)})"
         lines = str(error).strip().splitlines()
         reason = lines[0] if lines else type(error).__name__
+        failure = Failure(runtime=REFERENCE_RUNTIME, method=self.method.name, instruction=number, reason=reason)
         remedy = "Check the inputs and the options; if they are right, export the program again."
-        return ExecutionError(self._resources.name, f"{where} failed: {reason}", remedy)
+        return run_error(self._resources.name, self.method, failure, remedy)
 
     @contextmanager
     def _blaming(self, number: int | None) -> Iterator[None]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from etscope.errors import ExecutionError
 from etscope.extensions.extensions import Extensions
+from etscope.program.failures import REFERENCE_RUNTIME, Failure, run_error
 from etscope.program.model import KernelCall, Method, Tensor
 from etscope.runtime.delegates import Backend
 from etscope.runtime.kernels import find_operator
@@ -27,20 +27,22 @@ def find_requirements(
     operators = {name: find_operator(call, extensions.operators) for name, call in calls.items()}
     backends: dict[str, Any] = {each.backend: extensions.find("execution", each.backend) for each in method.delegates}
 
-    lacking = []
+    failure = Failure(
+        runtime=REFERENCE_RUNTIME,
+        method=method.name,
+        missing_backends=_not_found(backends),
+        missing_operators=_not_found(operators),
+        missing_weights=_missing_weights(method, named_data),
+    )
     remedies = []
-    if missing := _not_found(backends):
-        lacking.append(f"backends {', '.join(missing)}")
+    if failure.missing_backends:
         remedies.append(_backend_remedy())
-    if missing := _not_found(operators):
-        lacking.append(f"operators {', '.join(missing)}")
+    if failure.missing_operators:
         remedies.append(_operator_remedy())
-    if missing := _missing_weights(method, named_data):
-        lacking.append(f"external weights {', '.join(missing)}")
+    if failure.missing_weights:
         remedies.append(hint("Pass its .ptd files with {data}.", "They are in the program's .ptd files."))
-    if lacking:
-        cause = f"method {method.name} needs what the reference runtime lacks: {'; '.join(lacking)}"
-        raise ExecutionError(program_name, cause, " ".join(remedies))
+    if remedies:
+        raise run_error(program_name, method, failure, " ".join(remedies))
     return Requirements(operators, backends)
 
 

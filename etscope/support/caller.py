@@ -18,12 +18,18 @@ _flags_of_command: ContextVar[Collection[str] | None] = ContextVar("flags_of_com
 
 
 @contextmanager
-def running_command(flags: Collection[str]) -> Iterator[None]:
+def running_command(flags: Collection[str] | None) -> Iterator[None]:
     token = _flags_of_command.set(flags)
     try:
         yield
     finally:
         _flags_of_command.reset(token)
+
+
+def flags_of_command() -> list[str] | None:
+    """To hand to another process, for its `running_command`. None if the caller is Python."""
+    flags = _flags_of_command.get()
+    return None if flags is None else list(flags)
 
 
 def option(name: str) -> str:

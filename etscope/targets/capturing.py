@@ -13,6 +13,11 @@ from etscope.capture.manifest import Manifest
 from etscope.errors import UsageError
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
+from etscope.files.blob import Blob
+from etscope.program.failures import RunError
+from etscope.program.model import Program
+from etscope.program.reader import read_program
+from etscope.program.state import is_stateful
 from etscope.runtime.signature import flatten
 from etscope.support.caller import option
 from etscope.targets.job import Call, Instance, Job, Target, Tracing
@@ -47,6 +52,19 @@ class RunSettings:
             raise UsageError(option("warmup"), f"{self.warmup} runs are not possible", "Give 0 or more.")
 
 
+class CaptureError(RunError):
+    """A RunError with the `files` that it came of: the program, its record and weights, and the inputs."""
+
+    files: CaptureFiles
+
+    @classmethod
+    def of(cls, error: RunError, files: CaptureFiles) -> "CaptureError":
+        made = cls(error.subject, error.cause, error.remedy)
+        made.failure = error.failure
+        made.files = files
+        return made
+
+
 def capture_runs(
     target: Target, model: CaptureFiles, steps: Sequence[Step], settings: RunSettings, scratch: Path
 ) -> tuple[CaptureFiles, Manifest]:
@@ -55,20 +73,27 @@ def capture_runs(
     timed = Instance(
         program=model.program, data=model.data, tracing=Tracing.TIMES, backend_options=settings.backend_options
     )
-    calls = calls_of_run(timed, steps, keeps_outputs=True, is_warmup=settings.warmup > 0)
-    first_run = list(calls)
-    for turn in range(1, settings.warmup + settings.runs):
-        calls += calls_of_run(timed, steps, is_warmup=turn < settings.warmup)
+    kept = saved_runs(read_program(model.program), settings)
+    calls = []
+    for turn in range(settings.warmup + settings.runs):
+        calls += calls_of_run(timed, steps, keeps_outputs=turn < kept, is_warmup=turn < settings.warmup)
     instances = [timed]
     if tracing := _TRACING_OF_TENSORS[settings.tensors]:
         # A new instance, so that a stateful method starts as the reference does.
         instances.append(replace(timed, tracing=tracing))
         calls += calls_of_run(instances[-1], steps)
 
-    outcome = target.run(Job(calls=calls, extensions=settings.extensions), scratch)
+    try:
+        outcome = target.run(Job(calls=calls, extensions=settings.extensions), scratch)
+    except RunError as error:
+        raise CaptureError.of(error, replace(model, calls=inputs_file(steps))) from error
 
     results = [outcome.instances[instance] for instance in instances]
-    saved = [SavedCall(call.method, as_data(call.inputs), as_data(outcome.calls[call].outputs)) for call in first_run]
+    saved = [
+        SavedCall(call.method, as_data(call.inputs), as_data(outcome.calls[call].outputs))
+        for call in calls
+        if call.keeps_outputs
+    ]
     files = replace(
         model,
         traces=[result.trace for result in results if result.trace],
@@ -88,6 +113,20 @@ def capture_runs(
         tensor_methods=methods if tracing else [],
     )
     return files, manifest
+
+
+def saved_runs(program: Program, settings: RunSettings) -> int:
+    """How many runs, from the first warm-up on, have their inputs and outputs saved.
+
+    It takes a second to show that state carries over. None is added for that, since it might overfill a cache.
+    """
+    return min(2, settings.warmup + settings.runs) if is_stateful(program) else 1
+
+
+def inputs_file(steps: Sequence[Step]) -> Blob | None:
+    """As `etscope run --inputs` takes them; None if there are none."""
+    calls = [SavedCall(step.method, as_data(step.inputs)) for step in steps]
+    return encode_calls(calls) if any(call.inputs for call in calls) else None
 
 
 def calls_of_run(

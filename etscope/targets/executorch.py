@@ -1,8 +1,9 @@
 """ExecuTorch's own C++ runtime on this computer, as a target."""
 
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -26,11 +27,13 @@ from etscope.runtime.signature import check_values, flatten
 from etscope.support.caller import hint, option
 from etscope.targets.debug_buffer import debug_buffer_bytes
 from etscope.targets.executorch_imports import import_executorch, quietly
+from etscope.targets.executorch_log import failure_in_log
 from etscope.targets.job import Call, Instance, Tracing
 from etscope.targets.local import Execute, LoadedProgram, LocalTarget
 from etscope.targets.machine import Machine, this_computer
+from etscope.tensors.data import dense_strides
 
-_LOG_LINES_SHOWN = 3
+_CHANNELS_LAST = (0, 2, 3, 1)
 _PROBE_BYTES = 1 << 16  # More than a disk block, so that a full disk refuses it.
 
 
@@ -72,7 +75,7 @@ class _Loaded(LoadedProgram):
         path = self._on_disk(instance.program, "program")
         options = {"data_path": self._as_one_file(weights)} if weights.files else {}
         traced = instance.tracing is not Tracing.OFF
-        with self._reporting("loading it"):
+        with self._reporting(None):
             try:
                 self._program = load(path, enable_etdump=traced, debug_buffer_size=self._debug_bytes, **options)
             except TypeError:
@@ -82,7 +85,7 @@ class _Loaded(LoadedProgram):
         spec = method_named(self._parsed, name)
         if self._as_module:  # It loads a method in its first call.
             return partial(self._execute, spec, partial(self._program.run_method, name))
-        with self._reporting(f"loading {name}"):
+        with self._reporting(spec):
             return partial(self._execute, spec, self._program.load_method(name).execute)
 
     def save_trace(self, trace: Path, debug_buffer: Path) -> None:
@@ -100,7 +103,7 @@ class _Loaded(LoadedProgram):
         given = flatten(inputs)
         check_values(spec, spec.inputs, given, self._parsed.name)
         laid_out = [_in_order(value, spec.values[index]) for index, value in zip(spec.inputs, given, strict=True)]
-        with self._reporting(f"running {spec.name}"):
+        with self._reporting(spec):
             return list(run(laid_out))
 
     def _on_disk(self, blob: Blob, name: str) -> str:
@@ -119,17 +122,13 @@ class _Loaded(LoadedProgram):
         return str(path)
 
     @contextmanager
-    def _reporting(self, doing: str) -> Iterator[None]:
-        with quietly() as said:
+    def _reporting(self, method: model.Method | None) -> Iterator[None]:
+        # Its bindings send the log to `sys.stderr`, which in a notebook or a test is not the process's.
+        with quietly() as said, redirect_stderr(sys.__stderr__):
             try:
                 yield
             except RuntimeError as error:
-                lines = [line.partition("] ")[2] for line in said().splitlines() if "cpuinfo" not in line]
-                cause = f"ExecuTorch failed {doing}: {error} {' '.join(lines[:_LOG_LINES_SHOWN])}"
-                remedy = (
-                    "Check that this executorch has the program's backends and operators; `etscope info` lists them."
-                )
-                raise ExecutionError(self._parsed.name, cause.strip(), remedy) from error
+                raise failure_in_log(said(), self._parsed.name, method, str(error)) from error
 
 
 def _needs_memory_per_method(program: model.Program, calls: Sequence[Call]) -> bool:
@@ -166,4 +165,8 @@ def _in_order(value: Any, spec: Any) -> Any:
     """The runtime takes an input's bytes as they lie."""
     if not isinstance(spec, model.Tensor):
         return value
-    return torch.empty_permuted(value.shape, spec.dim_order, dtype=value.dtype).copy_(value.detach())
+    laid_out = torch.empty_permuted(value.shape, spec.dim_order, dtype=value.dtype).copy_(value.detach())
+    if spec.dim_order == _CHANNELS_LAST:
+        return laid_out
+    # Its Python API refuses any other order, so the same bytes go as contiguous ones.
+    return laid_out.as_strided(value.shape, dense_strides(tuple(value.shape)))

@@ -14,9 +14,11 @@ from etscope.export.lowering import find_lowering, lower
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import Extensions
 from etscope.files.blob import Blob, open_blob
+from etscope.program.reader import read_program
 from etscope.runtime.delegates import Backend
 from etscope.support.caller import option
 from etscope.workflows.executorch_lowering import lower_with_executorch
+from etscope.workflows.export_notes import buffers_that_start_nonzero, initial_value_notes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,11 @@ class ExportPlan:
     lowering_options: OptionValues
     running_options: OptionValues
     extensions: Extensions
+
+    @property
+    def keeps_layouts(self) -> bool:
+        """Whether its exporter takes an input's dimension order into the program."""
+        return self.runtime == "executorch"
 
     @property
     def backend_names(self) -> list[str]:
@@ -62,13 +69,12 @@ def plan_export(
 
 def export_into(folder: Path, exported: Mapping[str, Any], plan: ExportPlan) -> tuple[CaptureFiles, list[str]]:
     """The program and its record, written into a scratch folder, and notes."""
-    notes = []
     if plan.runtime == "executorch":
-        lower_with_executorch(folder, exported, plan.backends)
+        notes = lower_with_executorch(folder, exported, plan.backends)
     else:
         lowered = lower(exported, backends=plan.backends, backend_options=plan.lowering_options)
         lowered.save(folder)
-        notes = lowered.notes
+        notes = lowered.notes + initial_value_notes(buffers_that_start_nonzero(read_program(folder / names.PROGRAM)))
     files = CaptureFiles(
         name="the new capture",
         program=_opened(folder / names.PROGRAM, "the exported program"),

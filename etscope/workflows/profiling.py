@@ -11,16 +11,20 @@ from typing import Any
 
 from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
-from etscope.export.lowering import export_methods
+from etscope.export.lowering import by_method, export_methods
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike
 from etscope.inspector.attribution.profile import join
 from etscope.inspector.inspector import Inspector
+from etscope.program.reader import read_program
 from etscope.support import progress
-from etscope.targets.capturing import RunSettings, Step, capture_runs
+from etscope.targets.capturing import CaptureError, RunSettings, Step, capture_runs, saved_runs
 from etscope.targets.choosing import target_named
+from etscope.workflows.eager import eager_file
+from etscope.workflows.export_notes import layout_notes
 from etscope.workflows.exporting import export_into, plan_export
+from etscope.workflows.failed_runs import explain_and_keep
 
 
 def profile(
@@ -42,7 +46,8 @@ def profile(
 
     Args:
         model: A module, an ExportedProgram, or a dict of them by method name.
-        inputs: A tuple of example inputs. For a dict of methods, this and the next two are dicts too.
+        inputs: A tuple of example inputs. ExecuTorch's exporter gets them in their own layout, such as channels-last.
+            For a dict of methods, this and the next two are dicts too.
         kwargs: Keyword inputs.
         dynamic_shapes: As `torch.export.export` takes them.
         runtime: "reference" or "executorch".
@@ -54,6 +59,10 @@ def profile(
         tensors: "outputs" or "all" captures them in one more run, which is not timed.
         folder: Where to keep the capture. It replaces only an earlier capture that etscope wrote.
         extensions: Your own operators and backends.
+
+    Raises:
+        ExportError: The model cannot be exported.
+        ExecutionError: The program does not run. The message names the layer, and the folder that keeps the files.
     """
     target = target_named(runtime)
     plan = plan_export(target.runtime, backends, backend_options or {}, extensions or NO_EXTENSIONS)
@@ -62,26 +71,35 @@ def profile(
         runs=runs, warmup=warmup, tensors=tensors, backend_options=plan.running_options, extensions=plan.extensions
     )
     with ExitStack() as temporary:
+        place = folder or tempfile.mkdtemp(prefix="etscope-")
         if not folder:
-            folder = tempfile.mkdtemp(prefix="etscope-")
-            temporary.callback(shutil.rmtree, folder, ignore_errors=True)
-        with writing_capture(folder) as writer:
+            temporary.callback(shutil.rmtree, place, ignore_errors=True)
+        with writing_capture(place) as writer:
             with progress.working("Exporting"):
-                exported = export_methods(model, inputs, kwargs, dynamic_shapes)
+                exported = export_methods(model, inputs, kwargs, dynamic_shapes, keep_layouts=plan.keeps_layouts)
                 files, notes = export_into(writer.scratch, exported, plan)
-            steps = _example_steps(exported, inputs if isinstance(model, Mapping) else {"forward": inputs})
-            files, manifest = capture_runs(target, files, steps, settings, writer.scratch)
+            steps = _example_steps(exported, by_method(model, inputs))
+            try:
+                files, manifest = capture_runs(target, files, steps, settings, writer.scratch)
+            except CaptureError as error:
+                raise explain_and_keep(error, error.files, folder) from error
+            assert files.program is not None
+            program = read_program(files.program)
+            with progress.working("Running the model in PyTorch"):
+                saved_steps = steps * saved_runs(program, settings)
+                eager, eager_notes = eager_file(by_method(model, model), exported, saved_steps, program)
+            notes += layout_notes(steps, program, plan.runtime) + eager_notes
             manifest = replace(manifest, options=manifest.options | {"backends": plan.backend_names}, notes=notes)
-            writer.commit(files, manifest, check=partial(join, extensions=plan.extensions))
-        inspector = Inspector.open(folder, extensions=plan.extensions)
+            writer.commit(replace(files, eager=eager), manifest, check=partial(join, extensions=plan.extensions))
+        inspector = Inspector.open(place, extensions=plan.extensions)
         weakref.finalize(inspector, temporary.pop_all().close)
     return inspector
 
 
-def _example_steps(exported: Mapping[str, Any], given: Mapping[str, Any] | None) -> list[Step]:
+def _example_steps(exported: Mapping[str, Any], given: Mapping[str, Any]) -> list[Step]:
     steps = []
     for name, program in exported.items():
-        inputs = (given or {}).get(name)
+        inputs = given.get(name)
         takes_keywords = program.example_inputs is not None and bool(program.example_inputs[1])
         # A module was traced with the inputs that were given; an ExportedProgram may have been with others.
         if isinstance(inputs, list | tuple) and not takes_keywords:

@@ -1,6 +1,5 @@
 """Export a model for each setting, measure them in fresh processes that take turns, and keep a capture of each."""
 
-import copy
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -10,24 +9,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from etscope.capture import names
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
 from etscope.capture.writing import CaptureWriter, writing_capture
-from etscope.export.lowering import export_methods
+from etscope.export.lowering import by_method, export_methods
 from etscope.files import atomic
 from etscope.files.blob import open_blob
 from etscope.inspector.attribution.profile import join
+from etscope.program.failures import RunError
 from etscope.support import progress
-from etscope.targets.capturing import as_data
+from etscope.support.caller import flags_of_command
+from etscope.targets.capturing import Step, as_data, inputs_file
 from etscope.workflows.bench.process import Measured, Order, measure_in_fresh_process
 from etscope.workflows.bench.result import Agreement, Bench, BenchRow, bench_row
 from etscope.workflows.bench.settings import Setting
+from etscope.workflows.eager import run_eagerly
 from etscope.workflows.exporting import ExportPlan, export_into
 from etscope.workflows.factory import Made
+from etscope.workflows.failed_runs import explain_and_keep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,7 @@ class _Candidate:
     folder: Path
     writer: CaptureWriter
     files: CaptureFiles
+    notes: list[str]
     measured: list[Measured] = field(default_factory=list)
 
 
@@ -56,34 +58,33 @@ def run_bench(
     min_snr_db: float | None,
 ) -> Bench:
     """`imports` are the modules that each process needs, for the user's operators and backends."""
-    exported = export_methods(made.model, made.inputs, None, None)
-    eager = _eager_calls(made.model if isinstance(made.model, Mapping) else {"forward": made.model}, exported)
+    exports = {
+        keeps: export_methods(made.model, made.inputs, None, None, keep_layouts=keeps)
+        for keeps in {setting.plan.keeps_layouts for setting in settings}
+    }
+    exported = exports[settings[0].plan.keeps_layouts]
+    steps = [Step(name, program.example_inputs) for name, program in exported.items()]
+    calls = zip(steps, run_eagerly(by_method(made.model, made.model), exported, steps), strict=True)
+    eager = [SavedCall(step.method, as_data(step.inputs), call.outputs) for step, call in calls]
     with ExitStack() as writers:
         candidates = []
         for setting in progress.track(settings, "Exporting"):
             own = Path(folder, re.sub(r"[^\w+=.]+", "-", setting.label))
             writer = writers.enter_context(writing_capture(own))
-            files, _ = export_into(writer.scratch, exported, setting.plan)
+            files, notes = export_into(writer.scratch, exports[setting.plan.keeps_layouts], setting.plan)
             atomic.write(writer.scratch / names.CALLS, [encode_calls(eager).data])
-            candidates.append(_Candidate(setting=setting, folder=own, writer=writer, files=files))
+            candidates.append(_Candidate(setting=setting, folder=own, writer=writer, files=files, notes=notes))
         for _, candidate in progress.track(list(itertools.product(range(effort.processes), candidates)), "Measuring"):
             order = _order(candidate, effort, imports)
-            candidate.measured.append(measure_in_fresh_process(order, candidate.setting.label))
+            try:
+                candidate.measured.append(measure_in_fresh_process(order, candidate.setting.label))
+            except RunError as error:
+                files = replace(candidate.files, calls=inputs_file(steps))
+                raise explain_and_keep(error, files, candidate.folder) from error
         for candidate in candidates:
             _keep(candidate, list(exported), effort)
     rows = [bench_row(each.setting, each.measured, min_snr_db, str(each.folder)) for each in candidates]
     return _result(rows, settings, effort)
-
-
-def _eager_calls(models: Mapping[str, Any], exported: Mapping[str, Any]) -> list[SavedCall]:
-    calls = []
-    for name, program in exported.items():
-        args, kwargs = copy.deepcopy(program.example_inputs)
-        module = models[name] if isinstance(models[name], torch.nn.Module) else program.module()
-        with torch.no_grad():
-            outputs = copy.deepcopy(module)(*args, **kwargs)
-        calls.append(SavedCall(name, as_data(program.example_inputs), as_data(outputs)))
-    return calls
 
 
 def _order(candidate: _Candidate, effort: Effort, imports: Sequence[str]) -> Order:
@@ -97,6 +98,7 @@ def _order(candidate: _Candidate, effort: Effort, imports: Sequence[str]) -> Ord
         backend_options=dict(candidate.setting.plan.running_options),
         runs=effort.runs,
         warmup=effort.warmup,
+        flags=flags_of_command(),
     )
 
 
@@ -110,7 +112,12 @@ def _keep(candidate: _Candidate, methods: list[str], effort: Effort) -> None:
         "tensors": "off",
     }
     manifest = Manifest(
-        runtime=plan.runtime, cpu=first.cpu, versions=first.versions, options=options, run_methods=methods * effort.runs
+        runtime=plan.runtime,
+        cpu=first.cpu,
+        versions=first.versions,
+        options=options,
+        run_methods=methods * effort.runs,
+        notes=candidate.notes,
     )
     traces = [replace(open_blob(each.trace), name="the new trace") for each in candidate.measured]
     files = replace(candidate.files, traces=traces)

@@ -12,10 +12,12 @@ from etscope.capture.calls import SavedCall, read_calls
 from etscope.errors import EtscopeError, ExecutionError
 from etscope.files.blob import open_blob
 from etscope.inspector.numerics.metrics import snr_db
+from etscope.program.failures import Failure, RunError, run_error
 from etscope.program.model import Program
 from etscope.program.reader import read_program
 from etscope.program.state import is_stateful
 from etscope.runtime.signature import flatten
+from etscope.support.caller import running_command
 from etscope.targets.arranging import fitted
 from etscope.targets.capturing import Step, calls_of_run
 from etscope.targets.choosing import target_named
@@ -33,6 +35,7 @@ class Order:
     backend_options: dict[str, Any]
     runs: int
     warmup: int
+    flags: list[str] | None  # Those that its messages may name.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +58,13 @@ def measure_in_fresh_process(order: Order, subject: str) -> Measured:
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
-        raise ExecutionError(subject, f"its process failed: {reason}", "Try this setting alone with `etscope profile`.")
+        failure = Failure(runtime="its process", reason=reason)
+        raise run_error(subject, None, failure, "Try this setting alone with `etscope profile`.")
     answer = json.loads(done.stdout.splitlines()[-1])
+    if "failure" in answer:
+        failure = Failure(**answer["failure"])
+        method = read_program(order.program).methods.get(failure.method or "")
+        raise run_error(subject, method, failure, answer["remedy"])
     if "error" in answer:
         raise ExecutionError(subject, answer["error"], answer["remedy"])
     return Measured(**answer)
@@ -116,6 +124,10 @@ def _agreement(outcome: Outcome, run: list[Call], eager: list[SavedCall]) -> lis
 
 if __name__ == "__main__":
     try:
-        print(json.dumps(asdict(_measure(Order(**json.loads(sys.argv[1]))))))
+        _order = Order(**json.loads(sys.argv[1]))
+        with running_command(_order.flags):
+            print(json.dumps(asdict(_measure(_order))))
+    except RunError as error:
+        print(json.dumps({"failure": asdict(error.failure), "remedy": error.remedy}))
     except EtscopeError as error:
         print(json.dumps({"error": error.cause, "remedy": error.remedy}))
