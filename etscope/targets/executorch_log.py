@@ -12,6 +12,7 @@ RUNTIME = "ExecuTorch's runtime"
 # Python's wheel writes `[method.cpp:85] text`, and a runner `E 00:00:00.001 executorch:method.cpp:85] text`.
 _PREFIX = re.compile(r"^.*?\.(?:cpp|cc|c|h|mm):\d+\] ?")
 _CHATTER = re.compile(r"^[DI] \d\d:\d\d|cpuinfo|arg \d+ with type id")
+_ESCAPE = "\x1b"  # A progress bar may be drawn into the same stream.
 _FAILED_INSTRUCTION = re.compile(
     r"(?:KernelCall failed at instruction \d+:|CALL_DELEGATE execute failed at instruction )(\d{1,9})"
 )
@@ -54,7 +55,7 @@ def failure_in_log(log: str, program_name: str, method: Method | None, status: s
 def read_failure(log: str, method: Method | None, status: str) -> Failure:
     failure = Failure(runtime=RUNTIME, method=method.name if method else None)
     lines = [_PREFIX.sub("", line).strip(": \t") for line in log.splitlines() if not _CHATTER.search(line)]
-    lines = [line for line in lines if line]
+    lines = [line for line in lines if line and _ESCAPE not in line]
     for position, line in enumerate(lines):
         if found := _FAILED_INSTRUCTION.search(line):
             return replace(failure, instruction=int(found[1]), reason=_reason(lines[:position], line))

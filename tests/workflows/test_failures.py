@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from etscope import ExecutionError, ExportError, bundled_program
 from etscope.bundled_program import MethodTestCase, MethodTestSuite
 from etscope.program.reader import read_program
 from etscope.program.writer import encode_program
-from tests import models
+from tests import models, oracle
 from tests.stored import stored
 
 pytestmark = pytest.mark.torch
@@ -132,10 +131,19 @@ def test_an_op_that_cannot_be_lowered_names_its_layers():
 
 
 @pytest.mark.parametrize("runtime", ["reference", "executorch"])
-def test_a_delegate_call_that_fails_names_its_layers(cli, tmp_path, runtime):
-    program = read_program(stored("conv_xnnpack") / "model.pte")
-    shutil.copy(stored("conv_xnnpack") / "model.etrecord", tmp_path)
+def test_a_delegate_that_does_not_load_names_its_layers(cli, tmp_path, runtime):
+    oracle.export(tmp_path, {"forward": models.chain(4, 4, 4)}, xnnpack=True)
+    program = read_program(tmp_path / "model.pte")
     program.methods["forward"].delegates[0].payload = memoryview(bytes(64))
     (tmp_path / "model.pte").write_bytes(b"".join(encode_program(program)))
     said = cli("run", tmp_path, "--runtime", runtime, "-o", tmp_path / "out", status=2).err
-    assert re.search(r"\(XnnpackBackend\) failed in entry \(.*stages.0.squeeze .* more: ", said)
+    assert re.search(r"\(XnnpackBackend\) failed in steps.0 \(.*steps.1 \(", said)
+
+
+def test_a_delegate_call_that_fails_names_its_layers(tmp_path):
+    """Each size is within its bound, and the two do not agree."""
+    model, rows = nn.ModuleDict({"join": models.Function(torch.add)}), {0: torch.export.Dim("rows", max=8)}
+    model.forward = lambda a, b: model["join"](a, b)
+    exported = torch.export.export(model, (torch.ones(4, 4), torch.ones(4, 4)), dynamic_shapes=(rows, rows))
+    with pytest.raises(ExecutionError, match=r"\(XnnpackBackend\) failed in join \(.*\): .*shapes"):
+        etscope.profile(exported, (torch.ones(4, 4), torch.ones(3, 4)), runtime="executorch", folder=tmp_path)
