@@ -38,6 +38,8 @@ def _in_quantization_libraries(names: str) -> Kind:
 QUANTIZE = _in_quantization_libraries("quantize_*")
 DEQUANTIZE = _in_quantization_libraries("dequantize_*")
 QUANTIZATION = _in_quantization_libraries("quantize_* dequantize_* choose_qparams*")
+# A pass that runs after the record is taken makes one of an embedding and the dequantization of its table.
+QUANTIZED_EMBEDDINGS = Kind(quantized_decomposed="embedding_*")
 
 RANDOM = Kind(
     aten="rand rand_like randn randn_like randint randint_like randperm random random_ bernoulli bernoulli_ normal "

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from etscope.program.failures import Failure, RunError, instructions_that_call, run_error
 from etscope.program.model import Method, Tensor
-from etscope.support.caller import hint
+from etscope.support.caller import for_caller, hint
 
 RUNTIME = "ExecuTorch's runtime"
 
@@ -87,7 +87,7 @@ def _remedy(failure: Failure, method: Method | None) -> str:
     if failure.missing_backends:
         return "Run it on a build of ExecuTorch that has the backend, or export it without."
     if failure.missing_operators:
-        own = hint(" Load a library of your own kernels with {extensions}.")
+        own = for_caller(command=hint(" Load kernels of your own with {extensions} MODULE."), python="")
         return f"Rewrite those layers with other ops, delegate them, or use a build that has the kernels.{own}"
     if method is None or failure.instruction is None:
         return "Check that this ExecuTorch is no older than the one that exported the program, or export it again."

@@ -38,6 +38,8 @@ class XnnpackBackend(Backend):
 
     def execute(self, inputs: list[Any], context: Context) -> list[Any]:
         graph = self._graph
+        if len(inputs) != len(graph.inputs):
+            raise ValueError(f"the program passes it {len(inputs)} inputs, and its payload takes {len(graph.inputs)}")
         values = dict(self._constants)
         input_orders = context.dim_orders[: len(inputs)]
         output_orders = context.dim_orders[len(inputs) :]

@@ -79,7 +79,7 @@ def _link_by_order(unmapped: dict[OpName, list[int]], maps: MethodMap, graph: Gr
     has_bodies = any(node.subgraphs for node in graph.graph.nodes)
     mapped_handles = {handle for handles in maps.handles.values() for handle in handles}
     unclaimed = [node for node in graph.owner if node.handle not in mapped_handles]
-    by_instruction = {}
+    by_instruction = _link_fused_embeddings(unmapped, unclaimed, graph)
     conflicts = []
     for op, numbers in unmapped.items():
         candidates = [node for node in unclaimed if node.op == op.name]
@@ -89,6 +89,18 @@ def _link_by_order(unmapped: dict[OpName, list[int]], maps: MethodMap, graph: Gr
         elif not _may_lack_a_node(op, graph, has_bodies):
             conflicts += [f"instruction {number} is {op.name}, which the record does not have" for number in numbers]
     return Links(by_instruction=by_instruction, conflicts=conflicts)
+
+
+def _link_fused_embeddings(
+    unmapped: dict[OpName, list[int]], unclaimed: list[Node], graph: GraphIndex
+) -> dict[int, Link]:
+    """The fusion drops their handles, and keeps their order."""
+    numbers = sorted(number for op, own in unmapped.items() if op in kinds.QUANTIZED_EMBEDDINGS for number in own)
+    nodes = [node for node in unclaimed if node.op == "embedding"]
+    if len(numbers) != len(nodes):
+        return {}
+    pairs = zip(numbers, nodes, strict=True)
+    return {number: Link(layer=graph.layer(node).inferred(), nodes=[node], node=node) for number, node in pairs}
 
 
 def _may_lack_a_node(op: OpName, graph: GraphIndex, has_bodies: bool) -> bool:
