@@ -1,14 +1,15 @@
 """How a backend explains the events that it logs. Nothing here imports torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
 from etscope.tensors.data import TensorType
 
 HOST_CLOCK = "cpu"
+_Decoded = TypeVar("_Decoded")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class DelegateSite:
         graph: The method's graph, if the record is at hand.
         handles: The debug handles of the nodes that were delegated, in order.
         handles_by_id: The record's delegate map: the debug handles behind each event's id.
+        decodings: What `decoded` has made of the payload. The sites of one instruction share it.
     """
 
     events: Sequence[LoggedEvent]
@@ -47,6 +49,18 @@ class DelegateSite:
     graph: GraphIndex | None = None
     handles: tuple[int, ...] = ()
     handles_by_id: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    decodings: dict[object, Any] = field(default_factory=dict, repr=False)
+
+    def decoded(self, read: Callable[[memoryview], _Decoded]) -> _Decoded:
+        """The payload, which must be at hand, decoded once for all who ask.
+
+        Args:
+            read: The function that decodes it.
+        """
+        assert self.payload is not None
+        if read not in self.decodings:
+            self.decodings[read] = read(self.payload)
+        return self.decodings[read]
 
 
 @dataclass
@@ -102,7 +116,7 @@ class StoredWeight(NamedTuple):
 
 
 class Unexplained(Exception):
-    """The events cannot have come from this payload or graph."""
+    """The events, the payload and the graph cannot all be one model's."""
 
 
 class EventReader:
@@ -140,6 +154,13 @@ class EventReader:
                 kernel.unit = "ticks"
         nest_by_time(site.events, kernels)
         return kernels
+
+    def require_same_graph(self, site: DelegateSite) -> None:
+        """Raise Unexplained, saying what differs, if the payload cannot have been made from the record's nodes.
+
+        Args:
+            site: A delegate instruction with both its payload and its graph, and no events.
+        """
 
     def fallback_advice(self, op: str) -> str:
         """What to do about an op that was left out of this backend.
@@ -212,6 +233,14 @@ def mapped_kernel(site: DelegateSite, name: str, debug_id: str) -> Kernel:
         inputs=site.graph.input_types(main),
         outputs=site.graph.output_types(main),
     )
+
+
+def require_same_ids(ids: Sequence[str], site: DelegateSite) -> None:
+    """For a backend whose delegate map has an entry for each of the payload's steps, which are `ids`."""
+    if extra := set(ids) - site.handles_by_id.keys():
+        raise Unexplained(f"it has a step {min(extra)}, which the record does not put there")
+    if lacking := site.handles_by_id.keys() - set(ids):
+        raise Unexplained(f"it lacks the record's step {min(lacking)}")
 
 
 def nest_by_time(events: Sequence[LoggedEvent], kernels: list[Kernel]) -> None:

@@ -159,6 +159,10 @@ class Graph:
         return names
 
     @cached_property
+    def is_quantized(self) -> bool:
+        return any(node.is_quantization for _, node in self.walk())
+
+    @cached_property
     def output_names(self) -> list[str]:
         return [port.value.name for port in self.outputs if isinstance(port.value, Ref)]
 

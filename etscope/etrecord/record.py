@@ -15,6 +15,7 @@ from etscope.tensors.data import TensorData
 
 # The names of members.
 EDGE_GRAPH = "edge_dialect_exported_program"
+TRANSFORMED_GRAPH = "edge_after_transform"
 ATEN_GRAPH = "exported_program"
 HANDLE_MAP = "debug_handle_map"
 DELEGATE_MAP = "delegate_map"
@@ -85,6 +86,11 @@ class Record:
     def method_graph(self, method: str) -> Graph | None:
         name = self.graph_name(method)
         return self.graph(name) if name else None
+
+    def transformed_graph(self, method: str) -> Graph | None:
+        """The graph after the export's `transform_passes`, if it had any."""
+        name = f"{TRANSFORMED_GRAPH}/{method}"
+        return self.graph(name) if name in self.graph_names else None
 
     def weights(self, graph_name: str) -> dict[str, TensorData]:
         """A graph's parameters, buffers and constants. One that it lacks may be stored once, with an earlier graph."""

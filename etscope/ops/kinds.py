@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
-from etscope.ops.names import OpName
+from etscope.ops.names import CACHED_NAMES, OpName
 
 
 class Kind:
@@ -14,6 +15,7 @@ class Kind:
         self._listed = names
         self._names: dict[str | None, re.Pattern[str]] = {key: _any_of(text) for key, text in names.items()}
         self._names[None] = _any_of(" ".join(names.values()))
+        self._has = lru_cache(CACHED_NAMES)(self._matches)
 
     def __or__(self, other: "Kind") -> "Kind":
         both = self._listed, other._listed
@@ -21,6 +23,9 @@ class Kind:
         return Kind(**{key: " ".join(listed.get(key, "") for listed in both) for key in namespaces})
 
     def __contains__(self, op: OpName | str | None) -> bool:
+        return self._has(op)
+
+    def _matches(self, op: OpName | str | None) -> bool:
         if op is None:
             return False
         namespace, name = op if isinstance(op, OpName) else (None, op)

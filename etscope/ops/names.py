@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-_CACHED_NAMES = 4096  # Several times the operators that torch has; bounded, since names come from files.
+CACHED_NAMES = 4096  # Several times the operators that torch has; bounded, since names come from files.
 
 
 class OpName(NamedTuple):
@@ -11,14 +11,14 @@ class OpName(NamedTuple):
     name: str  # With no overload.
 
     @staticmethod
-    @lru_cache(_CACHED_NAMES)
+    @lru_cache(CACHED_NAMES)
     def parse(text: str) -> "OpName":
         """From a program's or a trace's spelling: `aten::add`, `aten::add.out` or `add.out`."""
         namespace, _, rest = text.rpartition("::")
         return OpName(namespace or None, rest.partition(".")[0])
 
     @staticmethod
-    @lru_cache(_CACHED_NAMES)
+    @lru_cache(CACHED_NAMES)
     def of_target(target: str) -> "OpName":
         """From a graph's spelling: `aten.add.Tensor`."""
         namespace, dot, rest = target.partition(".")

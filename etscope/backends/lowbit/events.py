@@ -3,7 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from etscope.backends.events import DelegateSite, EventReader, InnerValue, Kernel, StoredWeight
+from etscope.backends.events import (
+    DelegateSite,
+    EventReader,
+    InnerValue,
+    Kernel,
+    StoredWeight,
+    Unexplained,
+    require_same_ids,
+)
 from etscope.backends.lowbit.payload import read_plan
 
 
@@ -14,6 +22,24 @@ class LowbitEvents(EventReader):
             name, _, reason = event.metadata.decode("utf-8", "replace").partition("\n")
             kernel.details = {"kernel": name, "kernel_reason": reason}
         return kernels
+
+    def require_same_graph(self, site: DelegateSite) -> None:
+        """The record has the float weights, so any packed format fits it."""
+        assert site.payload is not None and site.graph is not None
+        layers = read_plan(site.payload).layers
+        require_same_ids([layer.id for layer in layers if layer.handle is not None], site)
+        recorded = {node.name: node for node in site.graph.nodes(site.handles)}
+        for layer in layers:
+            if layer.id not in recorded:
+                continue
+            origin = recorded[layer.id]
+            shape = (layer.weights.inputs, layer.weights.outputs)
+            for weight in site.graph.input_types(origin)[-1:]:
+                if weight.shape != shape:
+                    sizes = f"{list(shape)}, and of shape {list(weight.shape)}"
+                    raise Unexplained(f"its {layer.id} has a weight of shape {sizes} in the record")
+            if origin.inputs[-2:-1] != (layer.input,) and layer.input in site.graph.owner[origin].producers:
+                raise Unexplained(f"its {layer.id} takes {layer.input}, and does not in the record")
 
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
         values = super().inner_values(site, ids)

@@ -14,6 +14,7 @@ from etscope.backends.events import (
 )
 from etscope.backends.xnnpack.alignment import Choices, align
 from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, node_kernels
+from etscope.backends.xnnpack.fit import payload_difference
 from etscope.backends.xnnpack.inner_values import inner_values
 from etscope.backends.xnnpack.origins import graph_node
 from etscope.backends.xnnpack.payload import Payload, read_named_sizes, read_payload
@@ -50,13 +51,18 @@ class XnnpackEvents(EventReader):
         if all(parse_node_event(event.name) for event in site.events):
             return _from_reference_runtime(site)
         if site.payload is not None:
-            return _aligned(site, from_payload(read_payload(site.payload), site))
+            return _aligned(site, from_payload(site.decoded(read_payload), site))
         if site.graph is not None and site.handles:
             kernels = _aligned(site, from_graph(site.graph, site))
             for kernel in kernels:
                 kernel.op = kernel.op or _op_by_family(kernel, site.graph)
             return kernels
         return [Kernel(event.name) for event in site.events]
+
+    def require_same_graph(self, site: DelegateSite) -> None:
+        assert site.graph is not None
+        if difference := payload_difference(site.decoded(read_payload), site.graph, site.handles):
+            raise Unexplained(difference)
 
     def fallback_advice(self, op: str) -> str:
         if op in _PARTLY_TAKEN:
@@ -73,7 +79,7 @@ class XnnpackEvents(EventReader):
         )
 
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
-        return inner_values(read_payload(site.payload), site) if site.payload is not None else {}
+        return inner_values(site.decoded(read_payload), site) if site.payload is not None else {}
 
     def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
         graph = read_payload(payload)
@@ -96,7 +102,7 @@ def _from_reference_runtime(site: DelegateSite) -> list[Kernel]:
     """Each event names its node, and carries the node's debug handle."""
     if site.payload is None:
         return [_by_handle(event, site.graph) for event in site.events]
-    payload = read_payload(site.payload)
+    payload = site.decoded(read_payload)
     by_position = node_kernels(payload, site)
     kernels = []
     for event in site.events:

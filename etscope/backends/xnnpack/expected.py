@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from etscope.backends.events import DelegateSite, Kernel, Unexplained
+from etscope.backends.events import DelegateSite, Kernel
 from etscope.backends.xnnpack.alignment import Step
-from etscope.backends.xnnpack.origins import absorbed_handles, could_take, fused_after, graph_node
+from etscope.backends.xnnpack.origins import absorbed_handles, fused_after, graph_node
 from etscope.backends.xnnpack.payload import Payload, PayloadNode
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
@@ -14,7 +14,6 @@ from etscope.backends.xnnpack.vocabulary import (
     HEAVY,
     OPS_OF_NODE,
     families_of,
-    is_origin_of,
 )
 from etscope.etrecord.graph import Node, Ref
 from etscope.etrecord.layers import GraphIndex
@@ -68,7 +67,6 @@ def _node_kernel(node: PayloadNode, payload: Payload, site: DelegateSite, absorb
         if graph and origin and payload.quantizes_dynamically(node):
             kernel.layer = graph.layer(origin).inferred()
     elif graph and origin:
-        _require_same_weight(node, payload, origin, graph, site)
         _link(kernel, origin, graph, absorbed)
     elif node.kind in OPS_OF_NODE:
         kernel.op = OPS_OF_NODE[node.kind][0]
@@ -164,17 +162,3 @@ def _split_activation(kernel: Kernel, graph: GraphIndex | None) -> Expected:
         clamp.op = nodes[0].op
         clamp.layer = graph.layer(nodes[0]).inferred()
     return Expected(step=Step(_CLAMP, optional=True), kernel=clamp, splits_off=True)
-
-
-def _require_same_weight(
-    node: PayloadNode, payload: Payload, origin: Node, graph: GraphIndex, site: DelegateSite
-) -> None:
-    """Raises Unexplained if the payload and the record are from different exports."""
-    weight = payload.weight_of(node)
-    if weight is None:
-        return
-    if node.handle not in site.handles:
-        raise Unexplained(f"its {node.kind} has debug handle {node.handle}, which the record does not put there")
-    has_fixed_sizes = not any(each.dynamic for each in graph.input_types(origin)[1:])
-    if is_origin_of(origin, node.kind) and has_fixed_sizes and not could_take(origin, weight.type, graph):
-        raise Unexplained(f"its weight is {weight.type}, and the record's {origin.op} has none of that size")

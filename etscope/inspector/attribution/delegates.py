@@ -76,14 +76,16 @@ def delegate_site(
     model: MethodModel, instruction: int, events: Sequence[LoggedEvent] = (), *, with_record: bool = True
 ) -> DelegateSite:
     payload = model.payload(instruction)
+    decodings = model.payload_decodings.setdefault(instruction, {})
     if not with_record or instruction not in model.maps.delegates:
-        return DelegateSite(events=events, payload=payload)
+        return DelegateSite(events=events, payload=payload, decodings=decodings)
     return DelegateSite(
         events=events,
         payload=payload,
         graph=model.graph,
         handles=model.maps.handles.get(instruction, ()),
         handles_by_id=model.maps.delegates[instruction].handles_by_id,
+        decodings=decodings,
     )
 
 

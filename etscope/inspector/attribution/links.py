@@ -11,7 +11,8 @@ from etscope.inspector.attribution.listing import Entry, Listing, has_jumps
 from etscope.ops import kinds
 from etscope.ops.names import OpName
 
-_TOLERATED_CONFLICTS = 0.02  # A share of the operators, for custom passes; these instructions get no layer.
+TOLERATED_CONFLICTS = 0.02  # A share of the operators, for custom passes; these instructions get no layer.
+_FUNCTIONALIZED = ("auto_functionalized", "auto_functionalized_v2")  # Wrappers of a custom op that mutates.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,7 @@ def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool
     by_order = _link_by_order(unmapped, maps, graph)
     conflicts += by_order.conflicts
     refusal = _structure_conflict(listing, maps, complete)
-    if refusal is None and len(conflicts) > _TOLERATED_CONFLICTS * len(operators):
+    if refusal is None and len(conflicts) > TOLERATED_CONFLICTS * len(operators):
         refusal = conflicts[0]
     return Links(by_instruction=by_instruction | by_order.by_instruction, conflicts=conflicts, refusal=refusal)
 
@@ -106,9 +107,15 @@ def _link_fused_embeddings(
 def _may_lack_a_node(op: OpName, graph: GraphIndex, has_bodies: bool) -> bool:
     if op in kinds.ADDED_AFTER_RECORDING:
         return True
-    if any(node.op == op.name for node in graph.owner):
+    recorded = {node.op for node in graph.owner}
+    if op.name in recorded:
         return has_bodies
-    return any(node.is_quantization for node in graph.owner)  # A late fusion, such as embedding_byte.
+    # The record has a mutating op in its functional form, and the pass that restores it drops the handle.
+    if op.name.removesuffix("_") in recorded:
+        return True
+    if op.namespace != "aten" and not recorded.isdisjoint(_FUNCTIONALIZED):
+        return True
+    return graph.graph.is_quantized  # A late fusion, such as embedding_byte.
 
 
 def _structure_conflict(listing: Listing, maps: MethodMap, complete: bool) -> str | None:
@@ -131,7 +138,7 @@ def _structure_conflict(listing: Listing, maps: MethodMap, complete: bool) -> st
 
 def _conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | None:
     """Why an instruction cannot be any of the nodes with its handle."""
-    if entry.op is None or _may_differ_from_the_record(entry, nodes):
+    if entry.op is None or may_differ_from_the_record(entry, nodes):
         return None
     if same := same_op(entry, nodes):
         return _size_conflict(entry, same, graph)
@@ -141,7 +148,7 @@ def _conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | None:
     return f"is {entry.op}, and {nodes[0].op} in the record"
 
 
-def _may_differ_from_the_record(entry: Entry, nodes: list[Node]) -> bool:
+def may_differ_from_the_record(entry: Entry, nodes: list[Node]) -> bool:
     if entry.is_primitive or entry.operator in kinds.ADDED_AFTER_RECORDING or entry.operator in kinds.QUANTIZATION:
         return True
     return any(node.operator in kinds.DECOMPOSED_AFTER_RECORDING or node.subgraphs for node in nodes)

@@ -1,7 +1,8 @@
 """What the program and the record, together, say about each method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from etscope.capture.opening import Capture
 from etscope.errors import MismatchError
@@ -23,6 +24,7 @@ class MethodModel:
     method: Method | None = None
     record: Record | None = None
     extensions: Extensions = NO_EXTENSIONS
+    payload_decodings: dict[int, dict[object, Any]] = field(default_factory=dict, repr=False)  # By instruction.
 
     @cached_property
     def maps(self) -> MethodMap:
@@ -34,6 +36,12 @@ class MethodModel:
             return None
         graph = self.record.method_graph(self.name)
         return GraphIndex(graph) if graph else None
+
+    @cached_property
+    def lowered_graph(self) -> GraphIndex | None:
+        """The record's last graph before the program was made."""
+        transformed = self.record.transformed_graph(self.name) if self.graph and self.record else None
+        return GraphIndex(transformed) if transformed else self.graph
 
     @cached_property
     def listing(self) -> Listing | None:
@@ -54,14 +62,18 @@ class MethodModel:
         call = self.method.instructions[instruction]
         return self.method.delegates[call.delegate].payload if isinstance(call, DelegateCall) else None
 
+    def refuse_for(self, difference: str | None) -> None:
+        """Raise MismatchError if the program and the record have a difference."""
+        if difference and self.record:
+            cause = f"this ETRecord is not the program's: in {self.name}, {difference}"
+            raise MismatchError(self.record.name, cause, WRONG_FILE_REMEDY)
+
     @cached_property
     def _program_links(self) -> Links:
-        if self.graph is None or self.record is None or self.listing is None:
+        if self.graph is None or self.listing is None:
             return Links()
         links = link(self.listing, self.maps, self.graph, complete=True)
-        if links.refusal:
-            cause = f"this ETRecord is not the program's: in {self.name}, {links.refusal}"
-            raise MismatchError(self.record.name, cause, WRONG_FILE_REMEDY)
+        self.refuse_for(links.refusal)
         return links
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from etscope.capture.opening import Capture
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.inspector.attribution.delegates import host_ticks
+from etscope.inspector.attribution.fit import require_fit
 from etscope.inspector.attribution.model import MethodModel, method_models
 from etscope.inspector.attribution.notes import timing_notes
 from etscope.inspector.attribution.timings import Timings
@@ -62,4 +63,5 @@ def join(capture: Capture, extensions: Extensions = NO_EXTENSIONS) -> Profile:
     units = Units(ticks=ticks, clock_hz=settings.clock_hz)
     models = method_models(capture, extensions)
     timings = None if capture.trace is None else Timings(capture, models, settings.run_methods, extensions)
+    require_fit(models)  # After the trace, which can tell that the program is the odd one out.
     return Profile(capture=capture, models=models, units=units, extensions=extensions, timings_if_any=timings)
