@@ -103,8 +103,9 @@ def test_an_older_capture_stays_and_a_later_one_replaces_the_failure(tmp_path):
     assert contents(tmp_path) == before and "model.pte" in contents(tmp_path / "failed")
 
 
-def test_bench_names_the_layer_and_keeps_the_files(cli, tmp_path):
-    options = "--runtime", "executorch", "--processes", 1, "-o", tmp_path
+def test_bench_names_the_layer_and_keeps_the_files(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = "--runtime", "executorch", "--processes", 1
     said = cli("bench", f"{__name__}:cropping", *options, status=2).err
     assert f"failed in 1 ({line_of(Crop)}): " in said and "must be non-negative" in said
     assert "--runtime reference" in said
