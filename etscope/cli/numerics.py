@@ -53,8 +53,8 @@ def numerics(
         if value is not None:
             out.no_effect(flag, "on numerics, which reads no times")
     if quantization:
-        for flag, value in {"--run": run, "--outputs": outputs, "--min-snr": min_snr}.items():
-            if value is not None:
+        for flag, given in {"--run": run, "--outputs": outputs, "--min-snr": min_snr}.items():
+            if given is not None:
                 out.no_effect(flag, "with --quantization, which runs the record's graph and no program")
         table = quantization_error(profile, method, inputs, float_etrecord).to_frame()
         out.table(table.head(top) if top else table, optional=["source", "op", "method"])

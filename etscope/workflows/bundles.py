@@ -10,11 +10,13 @@ from etscope.bundled_program.verifying import Trial, run_cases
 from etscope.capture.calls import read_calls
 from etscope.errors import UsageError
 from etscope.files.blob import Source, Sources
+from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.numerics.analysis import numerics
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import TensorRow
 from etscope.inspector.opening import open_profile
+from etscope.program.failures import RunError
 from etscope.program.reader import read_program
 from etscope.runtime.loading import method_named
 from etscope.support.caller import hint
@@ -78,7 +80,10 @@ def verify_capture(
         reset_state=reset_state,
         extensions=profile.extensions,
     )
-    cases = run_cases(trial)
+    try:
+        cases = run_cases(trial)
+    except RunError as error:
+        raise name_layers(error, files) from error
     if cases.verdict is PassOrFail.FAILED and files.record:
         return explain_failure(cases, trial, bundle_file, files.record)
     return cases
