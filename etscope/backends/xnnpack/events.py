@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from etscope.backends.alignment import Choices
 from etscope.backends.events import (
     DelegateSite,
     EventReader,
@@ -12,7 +13,7 @@ from etscope.backends.events import (
     StoredWeight,
     Unexplained,
 )
-from etscope.backends.xnnpack.alignment import Choices, align
+from etscope.backends.xnnpack.alignment import align
 from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, node_kernels
 from etscope.backends.xnnpack.fit import payload_difference
 from etscope.backends.xnnpack.inner_values import inner_values
