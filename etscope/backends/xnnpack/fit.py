@@ -3,13 +3,14 @@
 The compiler fuses, drops and inserts nodes, so only what none of its passes can explain counts as a difference.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 
 from etscope.backends.op_keys import op_key
-from etscope.backends.xnnpack.node_fit import Bounds, Difference, bounds_of, node_difference
+from etscope.backends.xnnpack.node_fit import Difference, node_difference
 from etscope.backends.xnnpack.origins import nodes_with
 from etscope.backends.xnnpack.payload import Payload, PayloadNode
 from etscope.backends.xnnpack.vocabulary import FAMILIES_OF_OP, OPS_OF_NODE
@@ -22,6 +23,7 @@ from etscope.ops.names import short_op
 _ADDED_KINDS = ("Convert", "StaticTranspose", "StaticReshape", "Copy")
 # These can each replace a whole pattern of the record's nodes.
 _PATTERN_KINDS = ("FullyConnected", "StaticResizeBilinear2D", "ScaledDotProductAttention")
+_RELU = (0.0, math.inf)
 _MAX_HOPS = 16  # Longer than any chain of fused or inserted nodes, and an end to a damaged graph that loops.
 
 
@@ -122,14 +124,15 @@ class _Comparison:
                 yield f"the payload has a weight of shape {list(weight.shape)}, and the record has none"
 
     def _clamp_difference(self, node: PayloadNode, origin: Node) -> Difference | None:
-        """Of several activations in a row the compiler keeps one, so any of them will do."""
-        if node.clamp is None or node.kind == "Clamp":
+        """A ReLU is another op than a clamp with two bounds. Of several in a row the compiler keeps one."""
+        recorded = [origin] if node.kind == "Clamp" else self._activations.get(origin.handle, [])
+        is_relu = node.clamp == _RELU
+        if node.clamp is None or any(each.op == "clamp" or (each.op == "relu") == is_relu for each in recorded):
             return None
-        stored = Bounds(*node.clamp)
-        recorded = [bounds_of(activation) for activation in self._activations.get(origin.handle, ())]
-        if stored in recorded or None in recorded:
+        if is_relu and any(math.inf in dict(each.arguments).values() for each in recorded):
             return None
-        return Difference(f"is clamped to {stored}", f"is clamped to {recorded[0]}" if recorded else "is not")
+        stored = "is clamped to [{:g}, {:g}]".format(*node.clamp)
+        return Difference(stored, f"has {recorded[0].op}" if recorded else "is not")
 
     @cached_property
     def _activations(self) -> dict[int | None, list[Node]]:
@@ -209,12 +212,19 @@ class _Comparison:
         if node.operator in kinds.CLAMPS:
             source = self._activated(node)
             hosts = [*self._compiled.get(source.handle if source else None, ()), *self._made_by_passes]
-            return not any(host.clamp for host in hosts) and bounds_of(node) not in (None, Bounds())
+            return not any(host.clamp for host in hosts) and _has_a_bound(node)
         return True
 
     def _named(self, node: Node) -> str:
         module = self._graph.layer(node).module
         return f"{short_op(node.op)} (module {module})" if module else short_op(node.op)
+
+
+def _has_a_bound(activation: Node) -> bool:
+    """One with none needs no node."""
+    given = [value for name, value in activation.arguments if name.startswith(("min", "max"))]
+    is_finite = any(isinstance(value, int | float) and math.isfinite(value) for value in given)
+    return is_finite or (not given and activation.op != "clamp")
 
 
 def _is_fused_across(node: Node) -> bool:

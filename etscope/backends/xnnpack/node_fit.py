@@ -1,45 +1,24 @@
-"""Whether one node of a payload has the sizes, number formats and settings of one node of the record."""
+"""Whether one node of a payload has the sizes and number formats of one node of the record.
 
-import math
-from typing import Any, NamedTuple
+Settings, such as a clamp's bounds or a padding, are not compared: a wrong one may be a fault of lowering, which
+numerics is there to find.
+"""
 
-import numpy as np
+from typing import NamedTuple
 
 from etscope.backends.xnnpack import formats
 from etscope.backends.xnnpack.payload import Payload, PayloadNode, Value
 from etscope.etrecord.graph import Graph, Node
 from etscope.ops import kinds
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _MAX_CONCATENATED = 5  # A longer concatenation is done in steps, and the first step keeps the handle.
-# For each op with a window: the payload's fields for each of its arguments.
-_POOL_FIELDS = {
-    "kernel_size": ("kernel_h", "kernel_w"),
-    "stride": ("stride_h", "stride_w"),
-    "padding": ("pad_top", "pad_left"),
-}
-_WINDOW_FIELDS: dict[str, dict[str, tuple[str, ...]]] = {
-    "convolution": {**_POOL_FIELDS, "dilation": ("dilation_h", "dilation_w"), "groups": ("groups",)},
-    "avg_pool2d": {**_POOL_FIELDS},
-    "max_pool2d": {**_POOL_FIELDS, "dilation": ("dilation_h", "dilation_w")},
-}
-# For each op with one number: its argument, that argument's default, and the payload's field.
-_SCALAR_FIELDS = {"leaky_relu": ("negative_slope", 0.01, "slope"), "elu": ("alpha", 1.0, "alpha")}
 
 
 class Difference(NamedTuple):
-    """What each side does, such as "has stride [2, 2]"."""
+    """What each side does, such as "has no bias"."""
 
     payload: str
     record: str
-
-
-class Bounds(NamedTuple):
-    low: float = -math.inf
-    high: float = math.inf
-
-    def __str__(self) -> str:
-        return f"[{self.low:g}, {self.high:g}]"
 
 
 def node_difference(node: PayloadNode, payload: Payload, origin: Node, graph: Graph) -> Difference | None:
@@ -53,25 +32,9 @@ def node_difference(node: PayloadNode, payload: Payload, origin: Node, graph: Gr
         difference = _weight_difference(weight, operands[1], graph) or _bias_difference(node, origin, graph)
     return (
         difference
-        or _window_difference(node, origin)
-        or _bounds_difference(node, origin)
-        or _scalar_difference(node, origin)
         or _input_difference(payload.values[node.inputs[0]], operands[0], graph)
         or _result_difference(payload.values[node.outputs[0]], origin, graph)
     )
-
-
-def bounds_of(activation: Node) -> Bounds | None:
-    """As the payload would store them; None if that is unknown."""
-    if activation.op == "relu":
-        return Bounds(low=0.0)
-    if activation.op == "hardtanh":
-        given = activation.argument("min_val", -1), activation.argument("max_val", 1)
-    else:
-        given = activation.argument("min"), activation.argument("max")
-    low = -math.inf if given[0] is None else _as_float32(given[0])
-    high = math.inf if given[1] is None else _as_float32(given[1])
-    return None if low is None or high is None else Bounds(low, high)
 
 
 def _weight_difference(weight: Value, name: str, graph: Graph) -> Difference | None:
@@ -102,37 +65,6 @@ def _bias_difference(node: PayloadNode, origin: Node, graph: Graph) -> Differenc
     return None if may_be_folded_in else Difference("has a bias", "has none")
 
 
-def _window_difference(node: PayloadNode, origin: Node) -> Difference | None:
-    for argument, fields in _WINDOW_FIELDS.get(origin.op, {}).items():
-        given = origin.argument(argument)
-        recorded = given if isinstance(given, list) else [given]
-        if not recorded or not all(isinstance(each, int) for each in recorded):
-            continue
-        stored = [node.params[field] for field in fields]
-        # One number stands for both axes, or for the one that a 1-D convolution was put on.
-        is_same = recorded[0] in stored if len(recorded) == 1 else recorded == stored
-        if not is_same:
-            return Difference(f"has {argument} {stored}", f"has {recorded}")
-    return None
-
-
-def _bounds_difference(node: PayloadNode, origin: Node) -> Difference | None:
-    if origin.operator not in kinds.CLAMPS:
-        return None
-    stored = Bounds(*node.clamp or ())
-    recorded = bounds_of(origin)
-    return None if recorded in (None, stored) else Difference(f"has the bounds {stored}", f"has {recorded}")
-
-
-def _scalar_difference(node: PayloadNode, origin: Node) -> Difference | None:
-    if origin.op not in _SCALAR_FIELDS:
-        return None
-    argument, default, field = _SCALAR_FIELDS[origin.op]
-    stored = node.params[field]
-    recorded = _as_float32(origin.argument(argument, default))
-    return None if recorded in (None, stored) else Difference(f"has {argument} {stored:g}", f"has {recorded:g}")
-
-
 def _input_difference(value: Value, name: str, graph: Graph) -> Difference | None:
     stored = formats.stored_input_format(value)
     if stored is None:
@@ -150,13 +82,4 @@ def _result_difference(value: Value, origin: Node, graph: Graph) -> Difference |
         is_other_size = not recorded.dynamic and recorded.numel != stored.numel
         if is_other_size or {stored.dtype, recorded.dtype} == {"float32", "float16"}:
             return Difference(f"makes a {stored}", f"makes a {recorded}")
-    return None
-
-
-def _as_float32(number: Any) -> float | None:
-    """None for what is no literal, or does not fit."""
-    if not isinstance(number, int | float):
-        return None
-    if abs(number) <= _FLOAT32_MAX or abs(number) == math.inf:
-        return float(np.float32(number))
     return None

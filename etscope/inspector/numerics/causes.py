@@ -193,7 +193,8 @@ def _export(failure: Failure, check: Check) -> Diagnosis | None:
     return Diagnosis(
         Cause.EXPORT,
         "The program has the record's weights there, and is wrong on the reference runtime too, so lowering changed "
-        "what it computes. Keep that layer out of the delegate, or write it with other ops.",
+        "what it computes, unless the record is of another version of the model. Keep that layer out of the delegate, "
+        "or write it with other ops.",
     )
 
 

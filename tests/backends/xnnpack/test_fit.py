@@ -87,15 +87,24 @@ def test_each_record_fits_its_own_program_and_no_other(exported):
     "program, record, cause",
     [
         ("mlp", "wider", "has a weight of shape [8, 4], but the record's linear (module 0) has one of shape [16, 4]"),
-        ("mlp", "relu6", "is clamped to [0, inf], but the record's linear (module 0) is clamped to [0, 6]"),
+        ("mlp", "relu6", "is clamped to [0, inf], but the record's linear (module 0) has hardtanh"),
         ("sigmoid", "mlp", "has Sigmoid where the record has relu (module 1)"),
         ("dynamic", "int4", "has int8 weights with a scale per channel, but the record's linear (module 0) has int4"),
-        ("cnn", "strided", "has stride [1, 1], but the record's convolution (module 0) has [2, 2]"),
+        ("cnn", "strided", "the record's convolution (module 0) makes a float32[1,4,3,3]"),
         ("long_skip", "short_skip", "does not take the result of linear (module layers.0)"),
     ],
 )
 def test_the_message_says_what_differs(exported, program, record, cause):
     assert cause in refusal(exported(program), exported(record))
+
+
+def test_another_setting_is_left_to_numerics(tmp_path):
+    model, inputs = mlp(nn.LeakyReLU(0.2))
+    oracle.export(tmp_path, {"forward": (model, inputs)}, xnnpack=True)
+    model[1].negative_slope = 0.1
+    oracle.export(tmp_path, {"forward": (model, inputs)}, xnnpack=True, record=False)
+    facts = Inspector.open(tmp_path).numerics().attrs
+    assert (facts["first_divergence"]["module"], facts["cause"]) == ("1", "export")
 
 
 @pytest.mark.parametrize("name", ["mlp", "static"])
