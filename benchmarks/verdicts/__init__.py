@@ -1,0 +1,1 @@
+"""The verdicts of `numerics` beside eager PyTorch's, on programs with right outputs and with wrong ones."""
