@@ -73,7 +73,7 @@ class Kernel:
         layer: The module and source line that it works for.
         nodes: The op's own node first, then those fused into it.
         role: For what is not the model's own work: "layout" or "conversion" if the compiler added it, "total" for a
-            sum of other events, or "counter" for a figure that is no time.
+            sum of other events, "profiling" for the cost of measuring them, or "counter" for a figure that is no time.
         inputs: The types of the tensors that it reads.
         outputs: The types of those that it makes.
         clock: A name for the clock that timed it. Times on different clocks are never added up.
@@ -138,6 +138,22 @@ class EventReader:
             names: The names of one delegate call's events.
         """
         return False
+
+    def recognises_call(self, events: Sequence[LoggedEvent]) -> bool:
+        """Like `recognises`, for a backend whose names alone do not give it away.
+
+        Args:
+            events: What one delegate call logged.
+        """
+        return self.recognises([event.name for event in events])
+
+    def host_ticks_for(self, compile_specs: Mapping[str, bytes]) -> str | None:
+        """Like `host_ticks`, for a backend that is compiled in different ways for different devices.
+
+        Args:
+            compile_specs: A delegate's, or none if the program is not at hand.
+        """
+        return self.host_ticks
 
     def explain(self, site: DelegateSite) -> list[Kernel]:
         """A Kernel for each of `site.events`. Raises Unexplained, or Damage for a bad payload.

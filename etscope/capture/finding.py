@@ -11,7 +11,7 @@ from pathlib import Path
 from etscope.capture import names
 from etscope.capture.manifest import is_manifest, read_manifest
 from etscope.errors import FormatError, UsageError
-from etscope.etdump.console_log import extract
+from etscope.etdump.console_log import read_log
 from etscope.files.archive import Archive
 from etscope.files.blob import Blob, Source, Sources, gunzip, open_blob, open_blobs
 from etscope.files.kinds import Kind, is_lfs_pointer, recognise, wrong_kind
@@ -71,6 +71,7 @@ class CaptureFiles:
     manifest: Blob | None = None
     bundle: Blob | None = None
     from_console_log: bool = False
+    notes: Sequence[str] = ()  # On what was found and could not be used.
 
     def besides_traces(self) -> list[Blob]:
         blobs = self.record, self.program, *self.data, self.debug_buffer, self.calls, self.eager, self.bundle
@@ -86,6 +87,7 @@ class FoundFiles:
     unreadable: dict[Role, FormatError] = field(default_factory=dict)  # Files that are named like ours and are not.
     bundles: dict[str, Blob] = field(default_factory=dict)  # By file name. One is used only when it is named.
     from_console_log: bool = False
+    notes: list[str] = field(default_factory=list)
 
     @property
     def has_traces(self) -> bool:
@@ -117,9 +119,11 @@ class FoundFiles:
     def add(self, blob: Blob) -> None:
         kind = recognise(blob)
         if kind is Kind.LOG:
-            traces, buffers = extract(blob)
-            self.candidates[Role.TRACE] += traces
-            self.candidates[Role.DEBUG_BUFFER] += buffers
+            log = read_log(blob)
+            self.candidates[Role.TRACE] += log.traces
+            if log.debug_buffer:
+                self.candidates[Role.DEBUG_BUFFER].append(log.debug_buffer)
+            self.notes += log.notes
             self.from_console_log = True
         elif kind in _ROLE_OF_KIND:
             self.candidates[_ROLE_OF_KIND[kind]].append(blob)
@@ -188,6 +192,7 @@ def choose_files(found: FoundFiles, named: NamedFiles) -> CaptureFiles:
         manifest=manifest,
         bundle=bundle or _saved_bundle(found, manifest),
         from_console_log=found.from_console_log,
+        notes=found.notes,
     )
 
 

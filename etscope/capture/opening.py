@@ -14,6 +14,7 @@ from etscope.etdump.reader import read_trace
 from etscope.etdump.salvage import salvage_trace
 from etscope.etdump.trace import Trace
 from etscope.etrecord.record import Record
+from etscope.files import text_mode
 from etscope.files.blob import Blob, Source
 from etscope.program.bundle import Bundle
 from etscope.program.external import NO_WEIGHTS, ExternalWeights, read_external_weights
@@ -52,11 +53,6 @@ class Capture:
     @property
     def from_console_log(self) -> bool:
         return self.files.from_console_log or bool(self.manifest and self.manifest.from_console_log)
-
-    @property
-    def ticks(self) -> str:
-        """What its kind of file suggests that the clock counts: boards that print their trace count cycles."""
-        return "cycles" if self.from_console_log else "ns"
 
     @property
     def runtime(self) -> str | None:
@@ -115,7 +111,12 @@ def read_capture(files: CaptureFiles, settings: ReadSettings) -> Capture:
         notes += manifest.notes
     traces = [_read(blob, settings.salvage) for blob in files.traces]
     notes += [_salvage_note(trace) for trace in traces if trace.lost_blocks or trace.was_cut]
+    notes += [_text_mode_note(trace) for trace in traces if trace.was_in_text_mode]
+    notes += files.notes
     debug_buffer = files.debug_buffer
+    if debug_buffer and any(trace.was_in_text_mode and trace.is_tensor().any() for trace in traces):
+        # The same runner wrote it, mostly in the same way.
+        debug_buffer = replace(debug_buffer, data=text_mode.undo(debug_buffer.data) or debug_buffer.data)
     if debug_buffer and sum(trace.is_tensor().any() for trace in traces) > 1:
         debug_buffer = None
         notes.append(
@@ -168,3 +169,10 @@ def _salvage_note(trace: Trace) -> str:
     if trace.was_cut:
         return f"{trace.name} is cut short: {counts}. Only timings were recovered."
     return f"{trace.name} is damaged: {counts}."
+
+
+def _text_mode_note(trace: Trace) -> str:
+    return (
+        f"{trace.name} was written in text mode, as ExecuTorch's runners do on Windows. "
+        f"It is read without the carriage returns that this added, and nothing is lost. {text_mode.REMEDY}"
+    )

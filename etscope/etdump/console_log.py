@@ -3,53 +3,100 @@
 import base64
 import binascii
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
 
 from etscope.errors import FormatError
+from etscope.etdump.reader import promised_size
 from etscope.files.blob import Blob
-from etscope.files.kinds import log_text
+from etscope.files.kinds import log_text, without_white_space
 
-_COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
-_OPENING = b'echo "'
-_CLOSING = re.compile(rb'"\s{0,8}\|\s{0,8}base64 -d *> *(?P<file>etdump|debug_buffer)\.bin')
-_BASE64 = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=")
+_OPENING = re.compile(rb'e[\r\n]*c[\r\n]*h[\r\n]*o\s*"')  # A terminal may wrap the line anywhere.
+_CLOSING = re.compile(rb'"\|base64-d>(?P<file>etdump|debug_buffer)\.bin')  # With no white space.
+_LONG_BASE64 = re.compile(rb"(?:[A-Za-z0-9+/][\r\n]{0,3}){32}")  # As opposed to what a script echoes.
+_WHOLE_ECHO = re.compile(rb'[A-Za-z0-9+/=]*"[^|]')  # Nor does a script's checksum count.
+_ENDS_IN_BASE64 = re.compile(rb"[\w+/=]\Z")
+_WORD_OR_SIGN = re.compile(rb"(\w+)|(\S)")
+_LONGEST_PREFIX = 200  # More than any logger puts before a line.
+_REMEDY = "Save the whole log again, with a larger scrollback or a lower baud rate, and with nothing else printing."
 
 
-def extract(log: Blob) -> tuple[list[Blob], list[Blob]]:
-    """The traces and the debug buffers, in order."""
-    text = _COLOUR.sub(b"", log_text(log.data))
-    traces: list[Blob] = []
-    debug_buffers: list[Blob] = []
-    position = 0
-    for closing in _CLOSING.finditer(text):
-        file = closing["file"].decode()
-        name = f"{log.name} ({file}.bin)"
-        try:
-            data = _last_echo(text[position : closing.start()])
-        except binascii.Error as error:
-            remedy = "Save the log again with a larger scrollback or a lower baud rate, with nothing else printing."
-            raise FormatError(name, f"the base64 text in this log is damaged ({error})", remedy) from None
-        found = traces if file == "etdump" else debug_buffers
-        found.append(Blob(name, memoryview(data), log.stamp))
-        position = closing.end()
+@dataclass(frozen=True, kw_only=True)
+class ConsoleLog:
+    traces: list[Blob]
+    debug_buffer: Blob | None  # The first. If several traces have tensors, no buffer is used anyway.
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Dump:
+    is_trace: bool = False
+    data: bytes = b""
+    fault: str | None = None  # Why it cannot be read; it follows the dump's name.
+
+
+def read_log(log: Blob) -> ConsoleLog:
+    """A board prints once for each time that it is reset. A dump that cannot be read is left out, with a note."""
+
+    def blob(dump: _Dump, file: str) -> Blob:
+        return Blob(f"{log.name} ({file})", memoryview(dump.data), log.stamp)
+
+    dumps = list(_dumps(log_text(log.data)))
+    traces = [blob(dump, "etdump.bin") for dump in dumps if dump.is_trace]
     if not traces:
-        raise FormatError(log.name, "the trace in this log is cut short", "Save the whole log again.")
-    return traces, debug_buffers
+        faults = [dump.fault for dump in dumps if dump.fault]
+        fault = faults[-1] if faults else "is cut short"
+        raise FormatError(log.name, f"the trace in this log {fault}", _REMEDY)
+    # A buffer is printed before its trace, and must not pass for another's if that one is lost.
+    buffers = [
+        blob(dump, "debug_buffer.bin")
+        for dump, following in zip(dumps, [*dumps[1:], None], strict=True)
+        if dump.data and not dump.is_trace and (following.is_trace if following else len(dumps) == 2)
+    ]
+    notes = [
+        f"{log.name}: base64 dump {number} of {len(dumps)} {dump.fault}, and is left out. {_REMEDY}"
+        for number, dump in enumerate(dumps, 1)
+        if dump.fault
+    ]
+    return ConsoleLog(traces=traces, debug_buffer=buffers[0] if buffers else None, notes=notes)
 
 
-def _last_echo(text: bytes) -> bytes:
-    """Decode the base64 that `text` ends with."""
-    before, opening, encoded = text.rpartition(_OPENING)
-    if not opening:
-        raise binascii.Error("its start is missing")
-    _, _, line_prefix = before.rpartition(b"\n")
-    return base64.b64decode(_unwrap(encoded, line_prefix), validate=True)
+def _dumps(text: bytes) -> Iterator[_Dump]:
+    openings = list(_OPENING.finditer(text))
+    starts = [*(opening.start() for opening in openings), len(text)]
+    yield from _headless(without_white_space(text[: starts[0]]))
+    for opening, (start, end) in zip(openings, pairwise(starts), strict=True):
+        _, _, line_prefix = text[max(start - _LONGEST_PREFIX, 0) : start].replace(b"\r", b"\n").rpartition(b"\n")
+        echoed = _without_prefixes(text[opening.end() : end], line_prefix)
+        joined = without_white_space(echoed)
+        if closing := _CLOSING.search(joined):
+            yield _decoded(joined[: closing.start()], is_trace=closing["file"] == b"etdump")
+            yield from _headless(joined[closing.end() :])
+        elif _LONG_BASE64.match(echoed.lstrip()) and not _WHOLE_ECHO.match(joined):
+            yield _Dump(fault="is cut short")
 
 
-def _unwrap(encoded: bytes, line_prefix: bytes) -> bytes:
-    """Join a line that a terminal or logger wrapped. A logger repeats its prefix, such as a time, on each piece."""
-    pieces = encoded.splitlines()
-    if line_prefix and line_prefix[-1] not in _BASE64:
-        prefix_end = line_prefix[-1:]
-        pieces[1:] = [piece.rstrip().rpartition(prefix_end)[2] for piece in pieces[1:]]
-    joined = b"".join(pieces)
-    return b"".join(joined.split())
+def _headless(joined: bytes) -> Iterator[_Dump]:
+    return (_Dump(fault="has lost its start") for _ in _CLOSING.finditer(joined))
+
+
+def _without_prefixes(echoed: bytes, line_prefix: bytes) -> bytes:
+    """A logger repeats its prefix on each piece of a wrapped line, with other numbers in it, such as the time."""
+    if not line_prefix.strip() or _ENDS_IN_BASE64.search(line_prefix):
+        return echoed
+    parts = [rb"\w+\b" if word else re.escape(sign) for word, sign in _WORD_OR_SIGN.findall(line_prefix)]
+    end = rb"[ \t]" if line_prefix[-1:].isspace() else b""
+    return re.sub(rb"[\r\n][ \t]*" + rb"[ \t]*".join(parts) + end, b"\n", echoed)
+
+
+def _decoded(encoded: bytes, *, is_trace: bool) -> _Dump:
+    try:
+        data = base64.b64decode(encoded, validate=True)
+    except binascii.Error as error:
+        return _Dump(fault=f"is damaged ({error})")
+    # Characters that are lost or added in fours still decode, and shift all that follows them.
+    promised = promised_size(memoryview(data)) if is_trace else 0
+    if promised and len(data) != promised and (len(data) < promised or any(data[promised:])):
+        return _Dump(fault=f"is damaged (it has {len(data):,} bytes, and should have {promised:,})")
+    return _Dump(is_trace=is_trace, data=data)

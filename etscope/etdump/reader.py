@@ -1,6 +1,7 @@
 """Decode an ETDump straight into columns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,7 @@ from etscope.errors import Damage, FormatError
 from etscope.etdump import slots
 from etscope.etdump.event_reader import EventReader
 from etscope.etdump.trace import Allocations, Allocators, Blocks, DebugValues, ProfileEvents, Trace, concatenate
+from etscope.files import text_mode
 from etscope.files.blob import Blob, Source, open_blob
 from etscope.files.kinds import Kind, require
 from etscope.flatbuffer.columns import Buffer, Tables
@@ -24,10 +26,23 @@ def read_trace(source: Source) -> Trace:
     blob = open_blob(source)
     blob.require_unchanged()
     require(blob, Kind.TRACE)
+    restored = _as_it_was_before_text_mode(blob.data)
+    if restored is not None:
+        blob = replace(blob, data=restored)
     try:
-        return read_blocks(blob.name, block_tables(Buffer(blob.data)))
+        trace = read_blocks(blob.name, block_tables(Buffer(blob.data)))
     except Damage as damage:
         raise _explain(blob, damage) from None
+    return replace(trace, was_in_text_mode=restored is not None)
+
+
+def _as_it_was_before_text_mode(data: memoryview) -> memoryview | None:
+    """None unless undoing text mode gives exactly the size that the trace promises."""
+    promised = promised_size(text_mode.head_without_returns(data))
+    if not 0 < promised < len(data) or promised_size(data) == len(data):
+        return None
+    restored = text_mode.undo(data)
+    return restored if restored is not None and len(restored) == promised else None
 
 
 def promised_size(data: memoryview) -> int:
@@ -83,6 +98,9 @@ def _batches(event_counts: np.ndarray) -> Iterator[tuple[int, int]]:
 
 def _explain(blob: Blob, damage: Damage) -> FormatError:
     promised = promised_size(blob.data)
+    if text_mode.is_evident(blob.data):
+        cause = "this trace was written or copied in text mode, and its line ends cannot be put back with certainty"
+        return FormatError(blob.name, cause, text_mode.REMEDY)
     if promised > len(blob.data):
         cause = f"this trace is cut short: it has {len(blob.data):,} of its {promised:,} bytes"
         remedy = "Copy it from the device again."

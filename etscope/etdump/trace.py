@@ -117,6 +117,7 @@ class Trace:
     allocators: Allocators = field(default_factory=Allocators)
     lost_blocks: int = 0  # What salvage dropped.
     was_cut: bool = False  # Salvage kept only its timings.
+    was_in_text_mode: bool = False  # The carriage returns that Windows added to the file were taken out.
 
     def text(self, code: int) -> str:
         return self.strings[code].decode("utf-8", "replace") if code >= 0 else ""

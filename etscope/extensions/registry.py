@@ -16,6 +16,7 @@ _BUILT_IN: dict[Part, dict[str, str]] = {
         "VulkanBackend": "etscope.backends.vulkan.events:VulkanEvents",
         "CoreMLBackend": "etscope.backends.coreml.events:CoreMlEvents",
         "EthosUBackend": "etscope.backends.ethos_u.events:EthosUEvents",
+        "NeutronBackend": "etscope.backends.nxp.events:NeutronEvents",
     },
     "execution": {
         "XnnpackBackend": "etscope.backends.xnnpack.execution:XnnpackBackend",

@@ -4,6 +4,7 @@ import re
 from enum import Enum
 
 from etscope.errors import Damage, FormatError
+from etscope.files import text_mode
 from etscope.files.archive import Archive, is_zip
 from etscope.files.blob import Blob
 from etscope.files.text import decode_text
@@ -14,7 +15,16 @@ NO_EVENTS_REMEDY = (
     "Build the runtime with -DEXECUTORCH_ENABLE_EVENT_TRACER=ON (Android: EXECUTORCH_ANDROID_PROFILING=ON), "
     "give it an ETDumpGen, and write the trace after the method has run."
 )
-_LOG_MARK = re.compile(rb"base64 -d *> *etdump\.bin")
+# Either end of a printed trace, less its white space. It begins with ED00 in base64, after a size prefix or none.
+_LOG_MARKS = (
+    re.compile(rb'echo"(?:[\w+/]{8}AABFRDAw|[\w+/]{4}AEVEMD)'),
+    re.compile(rb'"(?<=[\w+/=]{16}")\|base64-d>etdump\.bin'),
+)
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
+# Noise can fill any part of a log, so it is looked at in several places.
+_LOG_SAMPLES = 32
+_LOG_SAMPLE_BYTES = 256
+_PLAIN_TEXT = re.compile(rb"[ -~\r\n]{100}")
 _HEAD_BYTES = 4096  # Enough to tell text from numbers.
 _FIRST_MEMBER_BYTES = 512  # A zip's first header, with room for a folder in the name.
 _BYTES_SHOWN = 12  # As far as the identifier of a size-prefixed FlatBuffer.
@@ -72,7 +82,11 @@ def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
     if found is Kind.ZIP:
         cause = f"this zip archive has no {RECORD_MARKER} marker and is not {wanted}"
         return FormatError(blob.name, cause, "Unzip it and pass the file that you mean.")
-    begins = "it is text" if _is_text(blob) else f"it begins with {bytes(blob.data[:_BYTES_SHOWN]).hex(' ')}"
+    begins = (
+        "it is text"
+        if _is_text(blob.data[:_HEAD_BYTES])
+        else f"it begins with {bytes(blob.data[:_BYTES_SHOWN]).hex(' ')}"
+    )
     remedy = "Check the path, and that the file was copied in binary mode (`adb pull`, not `adb shell cat`)."
     return FormatError(blob.name, f"this is not {wanted}: {begins}", remedy)
 
@@ -82,8 +96,12 @@ def is_lfs_pointer(blob: Blob) -> bool:
 
 
 def log_text(data: memoryview) -> bytes:
-    """Only a log's ASCII matters, and zero bytes are no part of that."""
-    return bytes(data).replace(b"\0", b"")
+    """Only a log's ASCII matters, and zero bytes and colours are no part of that."""
+    return _COLOUR.sub(b"", bytes(data).replace(b"\0", b""))
+
+
+def without_white_space(text: bytes) -> bytes:
+    return text.translate(None, b" \t\r\n")
 
 
 def _flatbuffer_kind(head: bytes) -> Kind | None:
@@ -93,8 +111,9 @@ def _flatbuffer_kind(head: bytes) -> Kind | None:
     # Text has no zero byte, and a FlatBuffer's offsets have many.
     if letters in _IDENTIFIERS and version.isdigit() and b"\0" in head:
         return _IDENTIFIERS[letters]
-    after_size_prefix = head[8:12]  # The C++ runtime writes one before a trace.
-    return Kind.TRACE if after_size_prefix == b"ED00" else None
+    # The C++ runtime writes its size before a trace, and text mode can make that longer.
+    after_size_prefix = head[8:12], text_mode.head_without_returns(memoryview(head))[8:12]
+    return Kind.TRACE if b"ED00" in after_size_prefix else None
 
 
 def _is_record(blob: Blob) -> bool:
@@ -105,10 +124,16 @@ def _is_record(blob: Blob) -> bool:
         return RECORD_MARKER.encode() in bytes(blob.data[:_FIRST_MEMBER_BYTES])
 
 
-def _is_text(blob: Blob) -> bool:
-    head = log_text(blob.data[:_HEAD_BYTES]).decode(errors="replace")
-    return len(_NOT_TEXT.findall(head)) < _MOST_NOISE_IN_TEXT * len(head)
+def _is_text(sample: memoryview) -> bool:
+    text = log_text(sample).decode(errors="replace")
+    return len(_NOT_TEXT.findall(text)) < _MOST_NOISE_IN_TEXT * len(text)
 
 
 def _is_log(blob: Blob) -> bool:
-    return _is_text(blob) and _LOG_MARK.search(log_text(blob.data)) is not None
+    """Only a file with some text in it is searched, since weights and tensors can take gigabytes."""
+    starts = range(0, len(blob.data), len(blob.data) // _LOG_SAMPLES + 1)
+    samples = (log_text(blob.data[start : start + _LOG_SAMPLE_BYTES]) for start in starts)
+    if not _is_text(blob.data[:_HEAD_BYTES]) and not any(map(_PLAIN_TEXT.search, samples)):
+        return False
+    text = without_white_space(log_text(blob.data))
+    return any(mark.search(text) for mark in _LOG_MARKS)

@@ -10,7 +10,7 @@ import numpy as np
 
 from etscope.errors import UsageError
 from etscope.etdump import trace as names
-from etscope.etdump.console_log import extract
+from etscope.etdump.console_log import read_log
 from etscope.etdump.reader import read_trace
 from etscope.etdump.trace import Origin, Trace
 from etscope.etrecord import record as members
@@ -223,12 +223,14 @@ def _part_of_record(record: Record, member: str) -> str:
 
 
 def _describe_log(blob: Blob) -> Iterator[FileFact]:
-    traces, buffers = extract(blob)
-    for trace in traces:
+    log = read_log(blob)
+    for note in log.notes:
+        yield FileFact(section=Section.FILE, name="Note", detail=note)
+    for trace in log.traces:
         yield from _trace_contents(read_trace(trace))
     parts = {
-        "traces, decoded": sum(len(trace.data) for trace in traces),
-        "debug buffers, decoded": sum(len(buffer.data) for buffer in buffers),
+        "traces, decoded": sum(len(trace.data) for trace in log.traces),
+        "debug buffers, decoded": len(log.debug_buffer.data) if log.debug_buffer else 0,
     }
     yield from _sizes(blob, parts, rest="text and base64 overhead")
 

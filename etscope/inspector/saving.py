@@ -13,8 +13,10 @@ def save_profile(profile: Profile, folder: PathLike) -> None:
     capture = profile.capture
     settings = capture.settings
     stated = settings.run_methods or ()
+    remembered = capture.manifest or Manifest()
     manifest = replace(
-        capture.manifest or Manifest(),
+        remembered,
+        notes=[*remembered.notes, *capture.files.notes],
         ticks=settings.ticks or "",
         clock_hz=settings.clock_hz,
         stated_methods=stated.split(",") if isinstance(stated, str) else list(stated),

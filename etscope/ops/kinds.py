@@ -107,6 +107,11 @@ BUILT_IN = Kind(
     **dict.fromkeys(("quantized_decomposed", "torchao", "quant", "cortex_m", "cadence"), "*"),
 )
 
+# The kernel libraries for microcontrollers and DSPs.
+FOR_MICROCONTROLLERS = Kind(cortex_m="*", cadence="*")
+# Those of them whose name no other library has, for a trace, which gives no namespace.
+ONLY_ON_MICROCONTROLLERS = Kind(cortex_m="quantized_*", cadence="quantized_* *quantize_per_tensor_asym*")
+
 # An export puts these around a matrix product, to bring its operands into shape.
 RESHAPES_FOR_PRODUCTS = Kind(aten="permute_copy view_copy expand_copy t_copy")
 

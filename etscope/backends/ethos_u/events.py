@@ -1,12 +1,18 @@
-"""The NPU runs its command stream in one go, so there are no kernels, only a few spans. Its boards count cycles."""
+"""The NPU runs its command stream in one go, so there are no kernels, only a few spans."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from etscope.backends.events import EventReader
+
+_FOR_LINUX = b"--separate-io-regions"  # The Linux driver needs Vela's flag, and the Cortex-M one cannot use it.
 
 
 class EthosUEvents(EventReader):
     host_ticks = "cycles"
+
+    def host_ticks_for(self, compile_specs: Mapping[str, bytes]) -> str | None:
+        """The spans are the same on Cortex-M and under Linux, so only the program can tell the two apart."""
+        return "ns" if _FOR_LINUX in compile_specs.get("compile_flags", b"") else self.host_ticks
 
     def recognises(self, names: Sequence[str]) -> bool:
         return any("EthosUBackend" in name for name in names)

@@ -4,13 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent
-from etscope.capture.opening import Capture
 from etscope.errors import Damage, FormatError
-from etscope.etdump.trace import Trace
 from etscope.extensions.extensions import Extensions
 from etscope.inspector.attribution.model import MethodModel
-
-_NAMES_TO_RECOGNISE = 1000  # A trace's strings include its events' metadata, so there can be one for every event.
 
 
 def event_reader(backend: str | None, extensions: Extensions) -> EventReader:
@@ -19,46 +15,15 @@ def event_reader(backend: str | None, extensions: Extensions) -> EventReader:
     return reader_class() if reader_class else EventReader()
 
 
-def backend_of(model: MethodModel, instruction: int, event_names: Sequence[str]) -> str | None:
+def backend_of(model: MethodModel, instruction: int, events: Sequence[LoggedEvent] = ()) -> str | None:
     """From the program or the record; failing both, from what the events look like."""
     if model.listing and instruction in model.listing:
         return model.listing[instruction].backend
     if instruction in model.maps.delegates:
         return model.maps.delegates[instruction].backend
     for backend in model.extensions.names("events"):
-        if event_reader(backend, model.extensions).recognises(event_names):
+        if events and event_reader(backend, model.extensions).recognises_call(events):
             return backend
-    return None
-
-
-def host_ticks(capture: Capture, extensions: Extensions) -> str | None:
-    """What the trace's clock counts, if one of the capture's backends implies it."""
-    backends = _named_backends(capture)
-    if not backends and capture.trace:
-        return _ticks_by_event_names(capture.trace, extensions)
-    for backend in sorted(backends):
-        if ticks := event_reader(backend, extensions).host_ticks:
-            return ticks
-    return None
-
-
-def _named_backends(capture: Capture) -> set[str]:
-    backends: set[str] = set()
-    if capture.program:
-        for method in capture.program.methods.values():
-            backends.update(delegate.backend for delegate in method.delegates)
-    if capture.record:
-        for maps in capture.record.methods.values():
-            backends.update(delegate.backend for delegate in maps.delegates.values())
-    return backends
-
-
-def _ticks_by_event_names(trace: Trace, extensions: Extensions) -> str | None:
-    names = [trace.text(code) for code in range(min(len(trace.strings), _NAMES_TO_RECOGNISE))]
-    for backend in sorted(extensions.names("events")):
-        reader = event_reader(backend, extensions)
-        if reader.host_ticks and reader.recognises(names):
-            return reader.host_ticks
     return None
 
 
@@ -66,7 +31,7 @@ def explain(
     model: MethodModel, instruction: int, events: Sequence[LoggedEvent], *, with_record: bool = True, program: str = ""
 ) -> list[Kernel]:
     """Raises Unexplained if the events cannot be this model's. `program` is the file to blame for a damaged payload."""
-    backend = backend_of(model, instruction, [event.name for event in events])
+    backend = backend_of(model, instruction, events)
     with reading_payload(program, model, instruction):
         site = delegate_site(model, instruction, events, with_record=with_record)
         return event_reader(backend, model.extensions).explain(site)

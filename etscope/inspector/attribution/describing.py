@@ -51,6 +51,11 @@ def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
             kernels_of_instruction[key.instruction].append(number)
     for instruction, numbers in kernels_of_instruction.items():
         sites |= kernel_sites(events, model, instruction, numbers)
+        call = events.call_keys.get(instruction)
+        if (
+            call is not None and sites[call].kind == "delegate"
+        ):  # With a trace alone, only its kernels tell whose it is.
+            sites[call] = replace(sites[call], backend=sites[numbers[0]].backend)
 
     notes = []
     if links.conflicts:
@@ -136,7 +141,7 @@ def _delegate_site(label: str, model: MethodModel, instruction: int, entry: Entr
         instruction=instruction,
         name=DELEGATE_CALL,
         kind="delegate",
-        backend=backend_of(model, instruction, kernels) or UNKNOWN_BACKEND,
+        backend=backend_of(model, instruction) or UNKNOWN_BACKEND,
         layer=Layer() if kernels else _enclosing_layer(model, instruction),
         inputs=entry.inputs,
         outputs=entry.outputs,

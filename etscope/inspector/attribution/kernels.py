@@ -15,7 +15,7 @@ from etscope.inspector.attribution.sites import UNKNOWN_BACKEND, Site
 def kernel_sites(events: MethodEvents, model: MethodModel, instruction: int, numbers: list[int]) -> dict[int, Site]:
     """A Site for each of the keys `numbers`, which are all that one delegate instruction logged."""
     logged = [_logged_event(events, number) for number in numbers]
-    backend = backend_of(model, instruction, [event.name for event in logged]) or UNKNOWN_BACKEND
+    backend = backend_of(model, instruction, logged) or UNKNOWN_BACKEND
     sites = {}
     for number, kernel in zip(numbers, _explain(events, model, instruction, logged), strict=True):
         sites[number] = Site(

@@ -2,17 +2,25 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from etscope.backends.events import HOST_CLOCK
 from etscope.capture.opening import Capture
-from etscope.inspector.attribution.runs import Role
+from etscope.inspector.attribution.runs import Role, Runs
 from etscope.inspector.attribution.timings import Timings
-from etscope.inspector.attribution.units import CYCLES, Units
+from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
 from etscope.support.caller import for_caller, hint, option
 
 _RUNTIME_SPANS = ("Program::", "Method::")  # How the names of ExecuTorch's own spans begin.
+STOPPED_CLOCK_REMEDY = (
+    "Have the board's et_pal_current_ticks() return a running counter, or a finer one, and trace again."
+)
 
 
 def timing_notes(timings: Timings, units: Units) -> Iterator[str]:
+    if timings.runs.stood_still.any():
+        yield f"These times are wrong: {stopped_clock(timings.runs)}, which count as 0. {STOPPED_CLOCK_REMEDY}"
+    yield from guessed_unit_notes(units)
     yield from timings.capture.notes
     yield from _whose_times(timings.capture)
     yield from timings.notes
@@ -28,6 +36,27 @@ def timing_notes(timings: Timings, units: Units) -> Iterator[str]:
         # The whole command, since `etscope memory` has a --by of its own.
         span_table = for_caller(command="`etscope inspect --by span`", python='`table("span")`')
         yield f"The trace has spans of the application's own; {span_table} lists them."
+
+
+def stopped_clock(runs: Runs) -> str:
+    """A clause that says in which runs, and at what."""
+    times = np.unique(runs.trace.profile.end[runs.whole[runs.stood_still]])
+    at = f" at {times[0]}" if len(times) == 1 else ""
+    return f"the clock stands still{at} in {runs.stood_still.sum():,} of {len(runs):,} runs"
+
+
+def guessed_unit_notes(units: Units) -> Iterator[str]:
+    if units.guessed_from is None:
+        return
+    if units.ticks == UNKNOWN_TICKS:
+        advice = hint(" Give their rate with {clock_hz}, or their unit with {ticks}.")
+        yield f"Times are in ticks of an unknown length, since {units.guessed_from}.{advice}"
+        return
+    advice = hint(
+        " {ticks} settles it: cycles on bare metal, us on Arduino, ns under Linux. "
+        "On Zephyr, give the rate of its ticks with {clock_hz}."
+    )
+    yield f"It is a guess that the clock counts {units.ticks}, since {units.guessed_from}.{advice}"
 
 
 def counts_cycles(timings: Timings, units: Units) -> bool:
@@ -68,6 +97,8 @@ def _clocks(timings: Timings, units: Units) -> Iterator[str]:
             f"Rows on another clock ({', '.join(other_clocks)}) stand outside the method's total; "
             "their share is of their own clock."
         )
+    if any(site.role == "profiling" for site in timings.sites):
+        yield "A delegate dumps its profile inside its call, so the call and the method are slower than in real use."
     if units.clock_hz is None and counts_cycles(timings, units):
         advice = hint("; {clock_hz} converts them, and {ticks} says what the clock counts")
         yield f"Cycles are shown as cycles{advice}."

@@ -1,18 +1,19 @@
 """A Profile: a capture with its files joined. Every analysis takes one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from etscope.capture.opening import Capture
+from etscope.errors import FormatError
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
-from etscope.inspector.attribution.delegates import host_ticks
 from etscope.inspector.attribution.fit import require_fit
 from etscope.inspector.attribution.model import MethodModel, method_models
-from etscope.inspector.attribution.notes import timing_notes
+from etscope.inspector.attribution.notes import STOPPED_CLOCK_REMEDY, stopped_clock, timing_notes
+from etscope.inspector.attribution.ticks import weigh_evidence
 from etscope.inspector.attribution.timings import Timings
-from etscope.inspector.attribution.units import Units
+from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
 from etscope.support.garbage import gc_paused
 
 
@@ -46,6 +47,14 @@ class Profile:
         """What a reader must know to trust the timings."""
         return list(dict.fromkeys(timing_notes(self.timings, self.units)))
 
+    def require_running_clock(self) -> None:
+        """For a check on times, which a clock that stands still would always pass."""
+        runs = self.timings.runs
+        if runs.stood_still.any():
+            raise FormatError(
+                self.capture.name, f"{stopped_clock(runs)}, so its times prove nothing", STOPPED_CLOCK_REMEDY
+            )
+
     def select(self, selection: Selection) -> np.ndarray:
         """A mask of the runs."""
         return self.timings.select(selection.method, selection.warmup)
@@ -59,9 +68,17 @@ def join(capture: Capture, extensions: Extensions = NO_EXTENSIONS) -> Profile:
     if capture.program:
         capture.external_weights.require_fit(capture.program, extensions)
     settings = capture.settings
-    ticks = settings.ticks or host_ticks(capture, extensions) or capture.ticks
-    units = Units(ticks=ticks, clock_hz=settings.clock_hz)
+    units = Units(ticks=settings.ticks or "ns", clock_hz=settings.clock_hz)
     models = method_models(capture, extensions)
     timings = None if capture.trace is None else Timings(capture, models, settings.run_methods, extensions)
     require_fit(models)  # After the trace, which can tell that the program is the odd one out.
+    if timings and not settings.ticks:
+        units = _by_evidence(units, timings, extensions)
     return Profile(capture=capture, models=models, units=units, extensions=extensions, timings_if_any=timings)
+
+
+def _by_evidence(units: Units, timings: Timings, extensions: Extensions) -> Units:
+    ticks = weigh_evidence(timings, extensions)
+    if units.clock_hz and ticks.unit in (CYCLES, UNKNOWN_TICKS):  # Whatever they are, the caller knows their rate.
+        return replace(units, ticks=CYCLES)
+    return replace(units, ticks=ticks.unit, guessed_from=ticks.guessed_from)

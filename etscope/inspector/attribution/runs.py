@@ -12,6 +12,8 @@ from etscope.etdump.trace import Origin, Trace, rows_of
 from etscope.files.kinds import NO_EVENTS_REMEDY
 
 WRAP = 1 << 32  # Some boards count in 32 bits.
+# What the platform layers that have no clock always say: the minimal one, and that of a core with no cycle counter.
+_PLACEHOLDER_TIMES = (11223344, 0)
 _EXPECTED_KEYS = 1024  # Without a hint, pandas sizes its hash table by the number of events.
 _LOW_HALF = (1 << 32) - 1
 
@@ -43,8 +45,10 @@ class Runs:
         keys: The distinct events, in order of first appearance. `event_key` holds places in this list.
         event_run: Each event's run, or -1 outside the completed runs.
         wraps: Whether a 32-bit clock wrapped; `event_duration` is corrected for it.
+        host_clock_wraps: Whether that was the runtime's own clock, as opposed to a delegate's.
         whole: Each run's `Method::execute` event.
         block: Each run's block in the trace.
+        stood_still: Whether the clock failed to advance during each run.
         has_tensors: Whether each run captured more than its results.
         pattern: A number for each run, equal for runs with the same events and the same shapes of results.
         examples: The first run with each pattern.
@@ -64,6 +68,7 @@ class Runs:
         wrapped = (profile.start[backwards] < WRAP) & (profile.end[backwards] >= 0)
         self.event_duration[backwards[wrapped]] += WRAP
         self.wraps = bool(wrapped.any())
+        self.host_clock_wraps = bool((self.event_role[backwards[wrapped]] != Role.KERNEL).any())
         damaged_blocks = np.unique(profile.block[backwards[~wrapped]])
 
         self.whole = self._completed_runs(damaged_blocks)
@@ -72,6 +77,7 @@ class Runs:
         run_of_block[self.block] = np.arange(len(self.block))
         self.event_run = run_of_block.take(profile.block)
 
+        self.stood_still = self._stood_still()
         self.has_tensors = np.isin(self.block, trace.debug.block[trace.is_tensor() & ~trace.debug.is_output])
         self.pattern, _ = factorize(self._digests())
         self.examples: list[int] = np.unique(self.pattern, return_index=True)[1].tolist()
@@ -112,6 +118,14 @@ class Runs:
                 cause += " with sound times"
             raise FormatError(self.trace.name, cause, NO_EVENTS_REMEDY)
         return completed
+
+    def _stood_still(self) -> np.ndarray:
+        """A run with no instructions, such as a constant method's, can fit within one step of a sound clock."""
+        is_instant = self.event_duration[self.whole] == 0
+        if is_instant.all() or not is_instant.any():
+            return is_instant
+        did_work = np.isin(self.block, self.trace.profile.block[self.event_role == Role.CALL])
+        return is_instant & (did_work | np.isin(self.trace.profile.end[self.whole], _PLACEHOLDER_TIMES))
 
     def _digests(self) -> np.ndarray:
         """A hash of each run: the sum of a random number for each event's key and for each result's shape."""

@@ -48,5 +48,5 @@ class Site:
 
     @property
     def is_additive(self) -> bool:
-        """Whether it is a part of its clock's total, and not a total or a counter."""
-        return self.role not in ("total", "counter")
+        """Whether it is a part of its clock's total, and not a total, a counter or the cost of profiling."""
+        return self.role not in ("total", "profiling", "counter")

@@ -8,6 +8,7 @@ from etscope.support.caller import hint, option
 
 NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 CYCLES = "cycles"
+UNKNOWN_TICKS = "ticks"
 
 
 @dataclass(frozen=True)
@@ -15,9 +16,10 @@ class Units:
     ticks: str = "ns"  # What the trace's own clock counts.
     clock_hz: float | None = None
     wanted: str = "ms"
+    guessed_from: str | None = None  # The evidence for `ticks`, if it leaves doubt.
 
     def __post_init__(self) -> None:
-        if self.ticks not in (*NANOSECONDS, CYCLES):
+        if self.ticks not in (*NANOSECONDS, CYCLES, UNKNOWN_TICKS):
             raise UsageError(option("ticks"), f"{self.ticks} is not a unit", "Choose ns, us, ms, s or cycles.")
         if self.wanted not in NANOSECONDS:
             for_cycles = hint("; for a clock that counts cycles, pass {ticks=cycles}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.capture.outputs import require_suffix, write_output
 from etscope.errors import FormatError
 from etscope.files.atomic import PathLike
@@ -91,9 +92,19 @@ def is_baseline(blob: Blob) -> bool:
 def read_baseline(blob: Blob) -> Sample:
     document = read_versioned_json(blob, FORMAT, VERSION, _REMEDY)
     try:
-        return _read_sample(blob.name, document)
+        sample = _read_sample(blob.name, document)
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise FormatError(blob.name, f"this baseline is damaged ({type(error).__name__}: {error})", _REMEDY) from None
+    if _clock_stood_still(sample):
+        raise FormatError(blob.name, "this baseline was saved from a clock that stands still", _REMEDY)
+    return sample
+
+
+def _clock_stood_still(sample: Sample) -> bool:
+    """The first release saved such times. A method with no instructions may take none on a sound clock."""
+    on_host = [track for key, track in sample.tracks.items() if key.clock == HOST_CLOCK]
+    working = [track for track in on_host if any(layer.instruction is not None for layer in track.layers)]
+    return any(track.quickest_run == 0 for track in working) or all(track.slowest_run == 0 for track in on_host)
 
 
 def _read_sample(name: str, document: dict[str, Any]) -> Sample:

@@ -36,12 +36,13 @@ class BudgetCheck(Result[BudgetRow]):
 class _Rule:
     measure: Callable[[Profile, Budget], Iterable[measures.Measurement]]
     is_met: Callable[[float, float], bool]  # Takes what was measured, and the limit.
+    is_timed: bool = False
 
 
 _RULES = {
-    "max_ms": _Rule(measures.milliseconds, operator.le),
-    "max_cycles": _Rule(measures.cycles, operator.le),
-    "min_delegated_share": _Rule(measures.delegated_share, operator.ge),
+    "max_ms": _Rule(measures.milliseconds, operator.le, is_timed=True),
+    "max_cycles": _Rule(measures.cycles, operator.le, is_timed=True),
+    "min_delegated_share": _Rule(measures.delegated_share, operator.ge, is_timed=True),
     "no_fallback": _Rule(measures.fallbacks, operator.le),
     "max_planned_memory": _Rule(measures.planned_memory, operator.le),
     "max_program_size": _Rule(measures.program_size, operator.le),
@@ -62,6 +63,8 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetRow]:
     for key, limit in budget.limits.items():
         _log.debug("Measuring %s for %s", key, budget.name)
         rule = _RULES[key]
+        if rule.is_timed:
+            profile.require_running_clock()
         for measured in rule.measure(profile, budget):
             yield BudgetRow(
                 budget=key,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.notes import guessed_unit_notes
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.regression.sample import Layer, Sample, Track, TrackKey
@@ -27,6 +28,7 @@ _COARSEST_STEP = 1000  # In ticks: XNNPACK counts whole microseconds, on a clock
 
 def sample_of(profile: Profile, warmup: int | None) -> Sample:
     """`warmup` is the number of runs to drop from each process, or None for the default."""
+    profile.require_running_clock()
     timings = profile.timings
     tracks = {}
     for method in timings.methods:
@@ -43,7 +45,7 @@ def sample_of(profile: Profile, warmup: int | None) -> Sample:
         cpu=profile.capture.cpu,
         captures_tensors=bool((timings.runs.has_tensors & timings.timed).any()),
         tracks=tracks,
-        notes=profile.capture.notes,
+        notes=[*guessed_unit_notes(profile.units), *profile.capture.notes],
     )
 
 
