@@ -79,19 +79,17 @@ def inspect(
     if not by:
         by = "module" if group else "event"
     table = time_table(profile, by, selection, top=top, unit=unit, group=group or ()).to_frame()
-    _note_unused_unit(out, unit, shown=set(table["unit"]))
-    if files.clock_hz is not None:
+    _note_unused_unit(out, unit, shown={*table["unit"], *table.get("work_unit", ())} - {None})
+    if files.clock_hz is not None and "work_time" not in table:
         _note_unused_rate(out, profile, by)
     out.table(table, optional=_optional_columns(table, by))
 
 
 def _optional_columns(table: "pd.DataFrame", by: str) -> list[str]:
-    if by != "event":
-        return ["clock"]
-    optional = list(_OPTIONAL_COLUMNS)
-    if table["method"].nunique() > 1:
-        optional.remove("method")
-    return optional
+    """A method or a clock stays if the rows have several."""
+    optional = _OPTIONAL_COLUMNS if by == "event" else ("clock",)
+    varying = {name for name in ("method", "clock") if name in table and table[name].nunique() > 1}
+    return [name for name in optional if name not in varying]
 
 
 def _note_unused_files(out: Output, files: CaptureOptions, profile: "Profile") -> None:

@@ -1,14 +1,11 @@
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import CaptureArgument, CaptureOptions, MethodOption, TopOption, WarmupOption
 from etscope.cli.output import Output
-
-if TYPE_CHECKING:
-    from etscope.inspector.attribution.profile import Profile
 
 
 @command
@@ -27,26 +24,23 @@ def triage(
     """What should I fix first?"""
     from etscope.inspector.attribution.profile import Selection
     from etscope.inspector.triage import tables
+    from etscope.inspector.triage.delegation import first_on_each_clock
     from etscope.visualization.triage import triage_text
 
     profile = files.open_profile(capture)
-    _note_idle_flags(files, out, profile)
+    _note_idle_flags(files, out)
     selection = Selection(method=method, warmup=warmup)
     if delegation:
         ops = tables.delegation_table(profile, selection)
-        out.table(replace(ops, rows=ops.rows[:top]).to_frame())
+        out.table(replace(ops, rows=first_on_each_clock(ops.rows, top)).to_frame())
         return
     findings = tables.triage(profile, selection)
     shown = replace(findings, rows=findings.rows[:top])
     out.table(shown.to_frame(), text=lambda: triage_text(shown, out.width))
 
 
-def _note_idle_flags(files: CaptureOptions, out: Output, profile: "Profile") -> None:
-    from etscope.inspector.attribution.notes import only_delegates_count_cycles
-
+def _note_idle_flags(files: CaptureOptions, out: Output) -> None:
     if files.data is not None:
         out.no_effect("--data", "on triage, which reads no weights")
     if files.debug_buffer is not None:
         out.no_effect("--debug-buffer", "on triage, which reads no tensors")
-    if files.clock_hz is not None and only_delegates_count_cycles(profile.timings, profile.units):
-        out.no_effect("--clock-hz", "on triage, since only a delegate's events count cycles")

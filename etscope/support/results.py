@@ -16,6 +16,8 @@ _Self = TypeVar("_Self", bound="Facts")
 
 # `field(metadata=INTERNAL)` keeps a row's field out of the columns, and a result's out of `attrs`.
 INTERNAL = {"internal": True}
+# `field(metadata=WHERE_USED)` keeps a row's field out of a table in which it is None throughout.
+WHERE_USED = {"where_used": True}
 
 
 class Word(str, Enum):
@@ -79,7 +81,10 @@ class Table(Facts):
 def table_of(row_type: type, rows: Sequence[Any]) -> pd.DataFrame:
     """A column for each field of the dataclass `row_type`, typed by its annotation even if there are no rows."""
     columns = {}
+    unused = _unused_fields(row_type, rows)
     for name, kind in _column_types(row_type).items():
+        if name in unused:
+            continue
         values = [getattr(row, name) for row in rows]
         if kind == TEXT:
             values = [value.value if isinstance(value, Enum) else value for value in values]
@@ -96,8 +101,22 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return _plain_items(value)
     return value
+
+
+def _plain_items(items: Sequence[Any]) -> list[Any]:
+    made = [plain(item) for item in items]
+    if items and hasattr(items[0], "__dataclass_fields__"):
+        for name in _unused_fields(type(items[0]), items):
+            for row in made:
+                del row[name]
+    return made
+
+
+def _unused_fields(row_type: Any, rows: Sequence[Any]) -> list[str]:
+    optional = [each.name for each in fields(row_type) if each.metadata == WHERE_USED]
+    return [name for name in optional if all(getattr(row, name) is None for row in rows)]
 
 
 def _shown_fields(dataclass_type: Any) -> list[str]:

@@ -3,7 +3,7 @@
 from etscope.inspector.regression.budgets import BudgetCheck, BudgetRow
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph
-from etscope.visualization.text import number
+from etscope.visualization.text import clock_name, number
 
 _MET = "ok      "
 _MISSED = "FAILED  "
@@ -21,7 +21,7 @@ def budget_junit(check: BudgetCheck) -> str:
     cases = [
         Case(
             group=row.method or "program",
-            name=f"{row.budget} {row.module or ''} ({row.unit})",
+            name=f"{row.budget} {row.module or ''} ({_unit(row)})",
             outcome="passed" if row.passed else "failure",
             message=_line(row),
         )
@@ -32,8 +32,12 @@ def budget_junit(check: BudgetCheck) -> str:
 
 def _line(row: BudgetRow) -> str:
     scope = " ".join(name for name in (row.method, row.module) if name) or "the program"
-    line = f"{row.budget} of {scope}: {_figure(row.actual)} {row.unit}, against {_figure(row.limit)}"
+    line = f"{row.budget} of {scope}: {_figure(row.actual)} {_unit(row)}, against {_figure(row.limit)}"
     return f"{line} ({row.detail})" if row.detail else line
+
+
+def _unit(row: BudgetRow) -> str:
+    return f"{row.unit} on {clock_name(row.clock)}" if row.clock else row.unit
 
 
 def _figure(value: float) -> str:

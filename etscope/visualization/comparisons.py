@@ -4,12 +4,13 @@ import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, Verdict
+from etscope.inspector.time.labels import briefly
 from etscope.support.results import table_of
 from etscope.visualization import notebook
 from etscope.visualization.formats import markdown_notes, markdown_table, markdown_text
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text
-from etscope.visualization.text import number, short_path
+from etscope.visualization.text import clock_name, number, short_path
 
 DEFAULT_TOP = 15
 _NOTEBOOK_TOP = 10
@@ -60,9 +61,11 @@ def diff_html(comparison: Comparison) -> str:
 def diff_junit(comparison: Comparison, *, strict: bool) -> str:
     """A case for each method, and one for each layer that made a method regress."""
     cases = [_method_case(method, strict) for method in comparison.methods]
-    regressed = {method.method for method in comparison.methods if method.verdict is Verdict.REGRESSION}
+    regressed = {(each.method, each.clock) for each in comparison.methods if each.verdict is Verdict.REGRESSION}
     cases += [
-        _layer_case(row) for row in comparison.rows if row.verdict is Verdict.REGRESSION and row.method in regressed
+        _layer_case(row)
+        for row in comparison.rows
+        if row.verdict is Verdict.REGRESSION and (row.method, row.clock) in regressed
     ]
     return junit("etscope diff", cases)
 
@@ -78,6 +81,8 @@ def _method_case(method: MethodRow, strict: bool) -> Case:
 
 def _layer_case(row: LayerRow) -> Case:
     message = _before_and_after(row)
+    if row.clock != HOST_CLOCK:
+        message += f" on {clock_name(row.clock)}"
     if row.source:
         message += f" at {row.source}"
     name = f"{row.module or ''} {row.name} ({row.instruction})".strip()
@@ -102,9 +107,15 @@ def _largest_changes(comparison: Comparison, top: int) -> pd.DataFrame:
     shown = changed.loc[sorted(largest.index)].copy()
     shown["op"] = shown["op"].fillna(shown["name"])
     shown["source"] = [source and short_path(source) for source in shown["source"]]
+    columns = list(_COLUMNS)
     if len({row.method for row in comparison.rows}) > 1:
-        return shown[["method", *_COLUMNS]]
-    return shown[_COLUMNS]
+        columns.insert(0, "method")
+    if len({row.clock for row in comparison.rows}) > 1:
+        columns.insert(columns.index("unit") + 1, "clock")
+    if "holds" in shown:
+        shown["holds"] = [holds and briefly(holds) for holds in shown["holds"]]
+        columns.append("holds")
+    return shown[columns]
 
 
 def _layer_counts(comparison: Comparison, top: int) -> str:

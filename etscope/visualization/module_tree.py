@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
 from etscope.etrecord.provenance import ancestors
 
 _ROOT = ""
@@ -28,14 +26,6 @@ def own_name(module: str) -> str:
     if parts[-1].isdigit():
         return ".".join(parts[-2:])
     return parts[-1]
-
-
-def clock_with_layers(rows: pd.DataFrame) -> str:
-    """The clock with the most rows that have a module; or with the most rows, if none has."""
-    clocks = rows["clock"]
-    if "module" in rows and rows["module"].notna().any():
-        clocks = clocks[rows["module"].notna()]
-    return str(clocks.value_counts().idxmax())
 
 
 def icicle(modules: Iterable[Mapping[str, Any]]) -> list[Span]:

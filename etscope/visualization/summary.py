@@ -1,11 +1,11 @@
 """The first screen, for a terminal and a notebook."""
 
 from etscope.inspector.time.latency import MethodTime
-from etscope.inspector.time.summary import LayerTime, MethodSummary, Summary
+from etscope.inspector.time.summary import ClockSummary, LayerTime, MethodSummary, Summary
 from etscope.support.results import table_of
 from etscope.visualization import notebook
 from etscope.visualization.terminal import notes_text, paragraph, table_text
-from etscope.visualization.text import number
+from etscope.visualization.text import clock_name, number
 
 _WIDTH_IN_A_FILE = 140  # The first screen is for reading, so long names are clipped even outside a terminal.
 
@@ -15,8 +15,10 @@ def summary_text(summary: Summary, width: int | None = None) -> str:
     for method in summary.methods:
         latency = paragraph(_latency_line(method.latency), width, "  ")
         shares = paragraph(_shares_line(method), width, "  ")
-        layers = table_text(table_of(LayerTime, method.layers), width or _WIDTH_IN_A_FILE)
-        sections.append(f"{latency}{shares}\n{layers}")
+        sections.append(latency + shares)
+        for clock in method.clocks:
+            heading = paragraph(clock_line(method, clock), width, "  ") if len(method.clocks) > 1 else ""
+            sections.append(heading + table_text(table_of(LayerTime, clock.layers), width or _WIDTH_IN_A_FILE))
     return "\n".join(sections) + notes_text(summary.notes, width)
 
 
@@ -25,9 +27,16 @@ def summary_html(summary: Summary) -> str:
     for method in summary.methods:
         latency = notebook.line(_latency_line(method.latency), "b")
         shares = notebook.line(_shares_line(method))
-        layers = notebook.table(table_of(LayerTime, method.layers))
-        sections.append(latency + shares + layers)
+        sections.append(latency + shares)
+        for clock in method.clocks:
+            heading = notebook.line(clock_line(method, clock), "b") if len(method.clocks) > 1 else ""
+            sections.append(heading + notebook.table(table_of(LayerTime, clock.layers)))
     return notebook.card(sections, summary.notes)
+
+
+def clock_line(method: MethodSummary, clock: ClockSummary) -> str:
+    lead = "The work is on" if clock is method.clocks[0] else "On"
+    return f"{lead} {clock_name(clock.clock)}: {number(clock.total_time)} {clock.unit} a run"
 
 
 def _latency_line(latency: MethodTime) -> str:

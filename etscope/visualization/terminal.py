@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 from rich.cells import cell_len
 
+from etscope.inspector.time.labels import briefly
 from etscope.ops.names import short_op
 from etscope.support.frames import records
 from etscope.visualization.text import cell, clip, printable, short_path
@@ -68,7 +69,7 @@ def paragraph(text: str, width: int | None, indent: str = "", first_indent: str 
 
 
 def _filled_columns(table: pd.DataFrame, *, brief: bool) -> list[_Column]:
-    """Those with something in them. `brief` shortens paths and the names of ops."""
+    """Those with something in them. `brief` shortens paths, the names of ops and lists of layers."""
     rows = records(table)
     text_of = _brief_cell if brief else cell
     columns = []
@@ -87,6 +88,8 @@ def _brief_cell(column: str, value: object) -> str:
         return short_path(text)
     if column in ("op", "fused"):
         return short_op(text)
+    if column == "holds":
+        return briefly(text)
     return text
 
 

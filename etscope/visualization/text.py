@@ -4,6 +4,8 @@ import math
 import re
 from typing import Any
 
+from etscope.backends.events import HOST_CLOCK
+
 # Control characters, bidirectional overrides, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SIGNIFICANT_DIGITS = 3
@@ -53,6 +55,11 @@ def cell(column: str, value: Any) -> str:
     if column == "module" and value == "":
         return "(root)"
     return printable(str(value))
+
+
+def clock_name(clock: str) -> str:
+    """As in "3 ms on the gpu clock"."""
+    return "the host's clock" if clock == HOST_CLOCK else f"the {clock} clock"
 
 
 def short_path(source: str) -> str:

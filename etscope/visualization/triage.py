@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 
-from etscope.inspector.triage.delegation import DelegationRow
+from etscope.inspector.time.labels import briefly
+from etscope.inspector.triage.delegation import DelegationRow, first_on_each_clock
 from etscope.inspector.triage.finding import Finding
 from etscope.inspector.triage.tables import Triage
 from etscope.support.caller import hint
 from etscope.support.results import table_of
 from etscope.visualization.terminal import notes_text, paragraph, table_text
-from etscope.visualization.text import cell, short_path
+from etscope.visualization.text import cell, clock_name, short_path
 
 _OPS_SHOWN = 12
+NOTHING_SEEN = "No findings outside the delegate calls that log no layers, and triage cannot look inside those."
 _INDENT = "   "  # As wide as "1. ".
 
 
 def triage_text(triage: Triage, width: int | None = None) -> str:
     findings = findings_text(triage.rows, width)
+    if triage.has_unseen_time and not triage.rows:
+        findings = paragraph(NOTHING_SEEN, width)
     return f"{findings}\n{_delegation_text(triage.delegation, width)}{notes_text(triage.notes, width)}"
 
 
@@ -27,6 +31,8 @@ def findings_text(findings: Sequence[Finding], width: int | None = None) -> str:
     for rank, finding in enumerate(findings, 1):
         whole = finding.method if has_several_methods else "the time"
         heading = f"{rank}. {finding.finding}, {finding.share:.1%} of {whole}"
+        if finding.clock:
+            heading += f" on {clock_name(finding.clock)}"
         if place := _place(finding):
             heading += f": {place}"
         entries.append(
@@ -49,11 +55,14 @@ def _place(finding: Finding) -> str:
 
 
 def _delegation_text(ops: Sequence[DelegationRow], width: int | None) -> str:
-    table = table_of(DelegationRow, ops[:_OPS_SHOWN])
+    shown = first_on_each_clock(ops, _OPS_SHOWN)
+    table = table_of(DelegationRow, shown)
+    if "holds" in table:
+        table["holds"] = [row.holds and briefly(row.holds) for row in shown]
     if len({row.method for row in ops}) < 2:
         table = table.drop(columns="method")
     text = table_text(table, width)
-    if len(ops) > _OPS_SHOWN:
+    if len(ops) > len(shown):
         how_to_see_all = hint("; {delegation} lists all")
-        text += f"({_OPS_SHOWN} of {len(ops)} ops{how_to_see_all}.)\n"
+        text += f"({len(shown)} of {len(ops)} ops{how_to_see_all}.)\n"
     return text

@@ -92,8 +92,8 @@ def test_flags_that_do_something_are_not_noted(cli):
     assert "no effect" not in outcome.out + outcome.err
 
 
-@pytest.mark.parametrize("by, noted", [("run", True), ("event", False)])
-def test_a_rate_for_a_delegates_cycles_does_nothing_to_whole_runs(cli, tmp_path, by, noted):
+@pytest.mark.parametrize("by, noted", [("span", True), ("run", False), ("event", False)])
+def test_a_rate_for_a_delegates_cycles_does_nothing_to_the_hosts_spans(cli, tmp_path, by, noted):
     (tmp_path / "trace.etdp").write_bytes(traces.encoded(traces.NPU_RUN))
     outcome = cli("inspect", tmp_path, "--import", traces.__name__, "--clock-hz", "1e9", "--by", by)
     assert ("--clock-hz has no effect" in outcome.err) == noted

@@ -1,9 +1,11 @@
 """Make a Site of each distinct event of a method, from whichever of the program and the record are at hand."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, fields, replace
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.etdump.trace import DELEGATE_CALL, FOLDED_SUFFIX, OPERATOR_CALL, WHOLE_RUN, Origin
+from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import Layer
 from etscope.etrecord.provenance import common_ancestor
 from etscope.inspector.attribution.delegates import backend_of
@@ -52,10 +54,10 @@ def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
     for instruction, numbers in kernels_of_instruction.items():
         sites |= kernel_sites(events, model, instruction, numbers)
         call = events.call_keys.get(instruction)
-        if (
-            call is not None and sites[call].kind == "delegate"
-        ):  # With a trace alone, only its kernels tell whose it is.
+        # With a trace alone, only its kernels tell whose it is.
+        if call is not None and sites[call].kind == "delegate":
             sites[call] = replace(sites[call], backend=sites[numbers[0]].backend)
+    sites |= _delegate_calls_by_what_they_show(sites, model)
 
     notes = []
     if links.conflicts:
@@ -77,8 +79,7 @@ def _runtime_sites(events: MethodEvents, model: MethodModel, seen: Listing, link
         if key.role is Role.WHOLE:
             sites[number] = Site(method=events.label, instruction=None, name=WHOLE_RUN, kind="framework")
         elif key.role is Role.CALL and key.name == DELEGATE_CALL:
-            kernels = seen[instruction].kernels
-            sites[number] = _delegate_site(events.label, model, instruction, entries[instruction], kernels)
+            sites[number] = _delegate_site(events.label, model, instruction, entries[instruction])
         elif key.role is Role.CALL and seen[instruction].op:
             sites[number] = dispatch
         elif key.role in (Role.CALL, Role.NATIVE):
@@ -135,27 +136,58 @@ def _captured_outputs(events: MethodEvents, number: int) -> tuple[TensorType, ..
     return tuple(outputs)
 
 
-def _delegate_site(label: str, model: MethodModel, instruction: int, entry: Entry, kernels: list[str]) -> Site:
+def _delegate_site(label: str, model: MethodModel, instruction: int, entry: Entry) -> Site:
     return Site(
         method=label,
         instruction=instruction,
         name=DELEGATE_CALL,
         kind="delegate",
         backend=backend_of(model, instruction) or UNKNOWN_BACKEND,
-        layer=Layer() if kernels else _enclosing_layer(model, instruction),
         inputs=entry.inputs,
         outputs=entry.outputs,
     )
 
 
-def _enclosing_layer(model: MethodModel, instruction: int) -> Layer:
-    """A delegate that logs nothing is still the work of the smallest module that holds all of its nodes."""
+def _delegate_calls_by_what_they_show(sites: dict[int, Site], model: MethodModel) -> dict[int, Site]:
+    """New sites for the calls whose kernels are on another clock, and for those that have none."""
+    calls: dict[int, dict[int, Site]] = defaultdict(dict)
+    for number, site in sites.items():
+        if site.kind in ("kernel", "delegate") and site.instruction is not None:
+            calls[site.instruction][number] = site
+    changed: dict[int, Site] = {}
+    for instruction, own in calls.items():
+        clock = _clock_of_kernels([site for site in own.values() if site.kind == "kernel" and site.is_additive])
+        if clock is None:
+            nodes = delegated_nodes(model, instruction)
+            changed |= {number: _opaque(site, nodes) for number, site in own.items() if site.kind == "delegate"}
+        elif clock != HOST_CLOCK:
+            changed |= {number: replace(site, inner_clock=clock) for number, site in own.items()}
+    return changed
+
+
+def _clock_of_kernels(kernels: list[Site]) -> str | None:
+    """The one that splits a call into the most ops, or failing that the most events. None if none splits it."""
+    ops = Counter(site.clock for site in kernels if site.op)
+    events = Counter(site.clock for site in kernels)
+    # One nameless figure on a delegate's own clock is a total, such as QNN logs when it does not profile nodes.
+    splitting = [clock for clock, count in events.items() if clock == HOST_CLOCK or ops[clock] or count > 1]
+    return max(splitting, key=lambda clock: (ops[clock], events[clock]), default=None)
+
+
+def delegated_nodes(model: MethodModel, instruction: int) -> list[Node]:
+    """Those that the record says went into a delegate call, without quantization."""
     if model.graph is None:
-        return Layer()
-    delegated = model.graph.nodes(model.maps.handles.get(instruction, ()))
-    nodes = [node for node in delegated if not node.is_quantization]
-    module = common_ancestor({node.module for node in nodes if node.module is not None})
-    if module is None:
-        return Layer()
-    sources = {node.source for node in nodes}
-    return Layer(module=module, source=sources.pop() if len(sources) == 1 else None, attribution="inferred")
+        return []
+    handles = tuple(sorted(model.maps.handles.get(instruction, ())))  # They are given out in the order of running.
+    return [node for node in model.graph.nodes(handles) if not node.is_quantization]
+
+
+def _opaque(call: Site, nodes: list[Node]) -> Site:
+    """Its time is still the work of the smallest module that holds all of its nodes."""
+    holds = tuple(dict.fromkeys(node.module for node in nodes if node.module is not None))
+    layer = Layer()
+    if holds:
+        sources = {node.source for node in nodes}
+        source = sources.pop() if len(sources) == 1 else None
+        layer = Layer(module=common_ancestor(set(holds)), source=source, attribution="inferred")
+    return replace(call, layer=layer, is_opaque=True, holds=holds)

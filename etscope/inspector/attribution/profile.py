@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from etscope.inspector.attribution.notes import STOPPED_CLOCK_REMEDY, stopped_cl
 from etscope.inspector.attribution.ticks import weigh_evidence
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
+from etscope.inspector.attribution.work_clock import WorkClocks
 from etscope.support.garbage import gc_paused
 
 
@@ -41,6 +43,10 @@ class Profile:
         if self.timings_if_any is None:
             raise self.capture.no_trace()
         return self.timings_if_any
+
+    @cached_property
+    def clocks(self) -> WorkClocks:
+        return WorkClocks(self.timings)
 
     @property
     def notes(self) -> list[str]:

@@ -37,6 +37,9 @@ class Site:
     unit: str | None = None  # None for the trace's own ticks.
     details: dict[str, str] = field(default_factory=dict)  # More columns, from its backend.
     parent_key: int | None = None  # The delegate event that includes this one.
+    inner_clock: str | None = None  # For all the sites of a delegate call whose kernels are not on the host's clock.
+    is_opaque: bool = False  # A delegate call with no kernels to split its time among.
+    holds: tuple[str, ...] = ()  # The modules with work in an opaque call.
 
     @property
     def operator(self) -> OpName | None:
@@ -45,6 +48,11 @@ class Site:
         if self.nodes and not self.namespace:
             return OpName(self.nodes[0].operator.namespace, self.op)
         return OpName(self.namespace, self.op)
+
+    @property
+    def is_host_side(self) -> bool:
+        """Whether it is the host's part, such as a copy or a wait, of a call whose kernels run elsewhere."""
+        return self.inner_clock is not None and self.clock == HOST_CLOCK
 
     @property
     def is_additive(self) -> bool:

@@ -31,7 +31,7 @@ _LARGEST_NUMBER = 1e300  # Leaves out infinity, and whole numbers that no float 
 _MEDIAN = 50
 
 _LATENCY_LIMITS = {"max_ms", "max_cycles"}
-_LIMITS_FROM_TIMES = _LATENCY_LIMITS | {"min_delegated_share"}
+_LIMITS_FROM_TIMES = _LATENCY_LIMITS | {"max_share", "min_delegated_share"}
 _LIMITS_FOR_MODULES = _LIMITS_FROM_TIMES | {"no_fallback"}
 
 
@@ -136,6 +136,8 @@ def _refuse_misapplied_keys(name: str, entry: Mapping[str, Any], limits: set[str
     remedy = "Put that limit in a budget of its own."
     if "percentile" in entry and limits.isdisjoint(_LATENCY_LIMITS):
         raise FormatError(name, f"`percentile` does not apply to `{min(limits)}`", remedy)
+    if "max_share" in limits and "module" not in entry:
+        raise FormatError(name, "`max_share` is a module's share of its method", "Add `module`.")
     too_wide = limits - _LIMITS_FOR_MODULES
     if "module" in entry and too_wide:
         raise FormatError(name, f"`module` does not apply to `{min(too_wide)}`", remedy)
@@ -199,6 +201,7 @@ _SCOPE_READERS: dict[str, Callable[[Any], Any]] = {
 _LIMIT_READERS: dict[str, Callable[[Any], Any]] = {
     "max_ms": _number("a number from 0"),
     "max_cycles": _number("a number from 0"),
+    "max_share": _number("a number from 0 to 1", high=1),
     "min_delegated_share": _number("a number from 0 to 1", high=1),
     "no_fallback": _ops,
     "max_planned_memory": _size,

@@ -3,13 +3,15 @@
 import logging
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.regression import budget_measures as measures
+from etscope.inspector.regression import budget_times as times
 from etscope.inspector.regression.budget_file import Budget, read_budgets
-from etscope.support.results import PassOrFail, Result
+from etscope.inspector.regression.budget_scope import Measurement
+from etscope.support.results import WHERE_USED, PassOrFail, Result
 
 _log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ class BudgetRow:
     unit: str
     passed: bool
     detail: str | None
+    clock: str | None = field(default=None, metadata=WHERE_USED)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,15 +37,16 @@ class BudgetCheck(Result[BudgetRow]):
 
 @dataclass(frozen=True)
 class _Rule:
-    measure: Callable[[Profile, Budget], Iterable[measures.Measurement]]
+    measure: Callable[[Profile, Budget], Iterable[Measurement]]
     is_met: Callable[[float, float], bool]  # Takes what was measured, and the limit.
     is_timed: bool = False
 
 
 _RULES = {
-    "max_ms": _Rule(measures.milliseconds, operator.le, is_timed=True),
-    "max_cycles": _Rule(measures.cycles, operator.le, is_timed=True),
-    "min_delegated_share": _Rule(measures.delegated_share, operator.ge, is_timed=True),
+    "max_ms": _Rule(times.milliseconds, operator.le, is_timed=True),
+    "max_cycles": _Rule(times.cycles, operator.le, is_timed=True),
+    "max_share": _Rule(times.share, operator.le, is_timed=True),
+    "min_delegated_share": _Rule(times.delegated_share, operator.ge, is_timed=True),
     "no_fallback": _Rule(measures.fallbacks, operator.le),
     "max_planned_memory": _Rule(measures.planned_memory, operator.le),
     "max_program_size": _Rule(measures.program_size, operator.le),
@@ -75,4 +79,5 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetRow]:
                 unit=measured.unit,
                 passed=measured.is_complete and bool(rule.is_met(measured.value, limit)),
                 detail=measured.detail,
+                clock=measured.clock and profile.clocks.label(measured.clock),
             )

@@ -1,5 +1,6 @@
 """Compare two samples, method by method: did it get slower, and where?"""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -7,8 +8,9 @@ from typing import TypeVar
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import MismatchError
 from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.moves import with_moves_between_clocks
 from etscope.inspector.regression.pooling import require_comparable
-from etscope.inspector.regression.result import Comparison, LayerRow, MethodRow, Verdict
+from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, Verdict
 from etscope.inspector.regression.sample import Sample, Track, TrackKey
 from etscope.inspector.regression.tracks import TrackComparison, compare_tracks, one_sided
 from etscope.support.garbage import gc_paused
@@ -19,7 +21,7 @@ _Row = TypeVar("_Row", LayerRow, MethodRow)
 @gc_paused()
 def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
     require_comparable(base, new)
-    tracks = _compare_each_track(base, new, limits)
+    tracks = with_moves_between_clocks(_compare_each_track(base, new, limits))
     methods = [track.method for track in tracks]
     rows = [row for track in tracks for row in track.rows]
     notes = [*base.notes, *new.notes]
@@ -34,7 +36,10 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
         rows = [_in_doubt(row) for row in rows]
     if "reference" in (base.runtime, new.runtime):
         notes.append("These are times of torch kernels on etscope's reference runtime, not of a device.")
-    rows.sort(key=lambda row: (_is_to_blame(row, limits), row.share_change or 0), reverse=True)
+    rank = _rank_of_clocks(methods)
+    rows.sort(
+        key=lambda row: (_is_to_blame(row, limits), -rank[row.method, row.clock], row.share_change or 0), reverse=True
+    )
     return Comparison(rows=rows, methods=methods, verdict=_overall_verdict(methods), notes=notes)
 
 
@@ -66,6 +71,16 @@ def _names_a_method(sample: Sample) -> bool:
     return any(not method.startswith("(") for method in sample.methods)
 
 
+def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:
+    """A slower shader is the cause, and the host's longer wait for it only the effect."""
+    ranks: dict[tuple[str, str], int] = {}
+    seen: Counter[str] = Counter()
+    for row in methods:
+        ranks[row.method, row.clock] = seen[row.method]
+        seen[row.method] += 1
+    return ranks
+
+
 def _in_doubt(row: _Row) -> _Row:
     if row.verdict in (Verdict.ADDED, Verdict.REMOVED):
         return row
@@ -74,7 +89,7 @@ def _in_doubt(row: _Row) -> _Row:
 
 def _is_to_blame(row: LayerRow, limits: Limits) -> bool:
     if row.verdict is Verdict.ADDED:
-        return (row.share_change or 0) > limits.min_share
+        return (row.share_change or 0) > limits.min_share and row.change is not Change.ENTERED_DELEGATE
     return row.verdict is Verdict.REGRESSION
 
 

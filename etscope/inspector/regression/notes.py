@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.paired import PairedTracks
 from etscope.inspector.regression.result import MethodRow, Verdict
@@ -35,10 +36,14 @@ def evidence_notes(
     in_doubt = typical if quiet.verdict is Verdict.UNCHANGED else quiet
     more = _more_processes_needed(in_doubt.shifts, paired, limits)
     return [
-        f"{row.method} moved by {math.expm1(typical.shifts.total_shift):+.0%} in a typical run and "
+        f"{_subject(row)} moved by {math.expm1(typical.shifts.total_shift):+.0%} in a typical run and "
         f"{math.expm1(quiet.shifts.total_shift):+.0%} at its quickest, which separate processes do by chance. "
         f"About {more} more captures a side, from separate processes and interleaved, would settle it."
     ]
+
+
+def _subject(row: MethodRow) -> str:
+    return row.method if row.clock == HOST_CLOCK else f"{row.method} on the {row.clock} clock"
 
 
 def _more_processes_needed(shifts: Shifts, paired: PairedTracks, limits: Limits) -> int:
@@ -59,13 +64,13 @@ def machine_notes(row: MethodRow, paired: PairedTracks, quiet: LayerComparison, 
     drift = math.expm1(quiet.shifts.overall_drift)
     if abs(drift) > limits.layer_threshold:
         notes.append(
-            f"Most layers of {row.method} moved by about {drift:+.0%} together. That is taken for the machine's "
+            f"Most layers of {_subject(row)} moved by about {drift:+.0%} together. That is taken for the machine's "
             "doing, and left out of their verdicts."
         )
     slowdown = max(_typical_over_quiet(paired.base), _typical_over_quiet(paired.new))
     if slowdown > _BUSY and not paired.too_few_runs:
         notes.append(
-            f"A typical run of {row.method} takes {slowdown:.1f} times as long as its layers do at their quickest. "
+            f"A typical run of {_subject(row)} takes {slowdown:.1f} times as long as its layers do at their quickest. "
             "On so busy a machine small changes are often missed; more runs and more processes help."
         )
     return notes

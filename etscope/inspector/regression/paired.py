@@ -6,10 +6,12 @@ import numpy as np
 
 from etscope.inspector.regression.pairing import Pair, kernel_name, pair_layers
 from etscope.inspector.regression.sample import Statistic, Track
+from etscope.inspector.regression.sampling import COARSEST_STEP
 from etscope.inspector.regression.statistics import Times
 
 _ENOUGH_RUNS = 5  # On each side, to call anything unchanged.
 _STEADY_CYCLES = 0.01  # Cycle counts are exact if all runs lie within this part of the median.
+_RUNS_TO_SHOW_REPEATS = 3  # An accelerator's cycles include waits for memory, so they often do vary.
 # From these counts on, the process is the unit of sampling.
 _PROCESSES_A_SIDE = 2
 _PROCESSES_IN_ALL = 5
@@ -47,8 +49,13 @@ class PairedTracks:
         )
 
 
-def pair_tracks(base: Track, new: Track) -> PairedTracks:
-    pairs = pair_layers(base.layers, new.layers)
+def pair_tracks(base: Track, new: Track, *, on_host: bool) -> PairedTracks:
+    pairs = pair_layers(base.layers, new.layers, names_suffice=not on_host)
+    shown_to_repeat = on_host or max(base.run_count, new.run_count) >= _RUNS_TO_SHOW_REPEATS
+    exact = shown_to_repeat and _is_exact(base) and _is_exact(new)
+    resolution = np.array([max([*base.resolution[pair.base], *new.resolution[pair.new]]) for pair in pairs])
+    if exact:  # An older baseline gives such a count itself as the step, which would hide a change in it.
+        resolution = np.full(len(pairs), resolution.min() / COARSEST_STEP)
     processes = [base.process_count, new.process_count]
     return PairedTracks(
         base=base,
@@ -57,8 +64,8 @@ def pair_tracks(base: Track, new: Track) -> PairedTracks:
         in_base=np.array([bool(pair.base) for pair in pairs]),
         in_new=np.array([bool(pair.new) for pair in pairs]),
         kernels=np.array([_shared_kernel(pair, base, new) for pair in pairs], object),
-        resolution=np.array([max([*base.resolution[pair.base], *new.resolution[pair.new]]) for pair in pairs]),
-        exact=_is_exact(base) and _is_exact(new),
+        resolution=resolution,
+        exact=exact,
         replicated=min(processes) >= _PROCESSES_A_SIDE and sum(processes) >= _PROCESSES_IN_ALL,
     )
 

@@ -31,8 +31,10 @@ def family(layer: Layer) -> str:
     return layer.role or kernel_name(layer)
 
 
-def pair_layers(base: list[Layer], new: list[Layer]) -> list[Pair]:
-    if len(base) == len(new) and all(map(_is_same_layer, base, new)):
+def pair_layers(base: list[Layer], new: list[Layer], *, names_suffice: bool = False) -> list[Pair]:
+    """With `names_suffice`, the same events in the same order pair up whichever modules they were linked to."""
+    same_events = [layer.key for layer in base] == [layer.key for layer in new]
+    if same_events and (names_suffice or all(map(_may_share_a_module, base, new))):
         return [Pair(base=[index], new=[index]) for index in range(len(new))]
     use_modules = _knows_modules(base) and _knows_modules(new)
     in_base = _families_by_module(base, use_modules)
@@ -43,8 +45,8 @@ def pair_layers(base: list[Layer], new: list[Layer]) -> list[Pair]:
     return pairs
 
 
-def _is_same_layer(base: Layer, new: Layer) -> bool:
-    return base.key == new.key and (base.module == new.module or None in (base.module, new.module))
+def _may_share_a_module(base: Layer, new: Layer) -> bool:
+    return base.module == new.module or None in (base.module, new.module)
 
 
 def _knows_modules(layers: list[Layer]) -> bool:

@@ -76,6 +76,7 @@ def _pooled_track(side_name: str, method: str, tracks: list[Track]) -> Track:
         unit=tracks[0].unit,
         counts_cycles=tracks[0].counts_cycles,
         layers=list(layers.values()),
+        opaque_calls=tracks[0].opaque_calls,
         resolution=np.min([over_all_layers(track, track.resolution, np.inf) for track in tracks], axis=0),
         runs=np.concatenate([track.runs for track in tracks]),
         total=np.concatenate([track.total for track in tracks]),

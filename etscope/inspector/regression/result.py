@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from etscope.support.results import INTERNAL, Result, Word
+from etscope.support.results import INTERNAL, WHERE_USED, Result, Word
 
 
 class Verdict(Word):
@@ -46,6 +46,7 @@ class LayerRow:
     op: str | None
     source: str | None
     clock: str
+    holds: str | None = field(default=None, metadata=WHERE_USED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +75,7 @@ class MethodTotals(Result[MethodRow]):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Comparison(Result[LayerRow]):
-    """The rows that are to blame come first, and then the rest by the time that they lost."""
+    """The rows that are to blame come first, and then the rest; each by clock, and by the time that they lost."""
 
     row_type = LayerRow
     verdict: Verdict

@@ -1,7 +1,7 @@
 """One side of a comparison, reduced to a few numbers per layer and process. A baseline file holds the same."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +56,8 @@ class Track:
     runs: np.ndarray  # [process]
     total: np.ndarray  # [process, TOTAL_FIELDS]
     times: np.ndarray  # [process, TIME_FIELDS, layer]
+    # The layers in each opaque delegate call, if known, by its instruction. A baseline does not keep them.
+    opaque_calls: Mapping[int | None, str | None] = field(default_factory=dict)
 
     @property
     def process_count(self) -> int:
@@ -97,7 +99,7 @@ class Sample:
     runtime: str | None
     cpu: str | None
     captures_tensors: bool
-    tracks: Mapping[TrackKey, Track]
+    tracks: Mapping[TrackKey, Track]  # Each method's first is on the clock that holds its work.
     is_baseline: bool = False  # All of it was read from baselines, and none from a capture.
     notes: Sequence[str] = ()
 

@@ -10,6 +10,7 @@ from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.regression.sample import Layer, Sample, Track, TrackKey
 from etscope.inspector.regression.statistics import MAD_TO_SIGMA
+from etscope.inspector.time.labels import held_layers
 
 # By default an eighth of the runs are warm-up, and at most five.
 _RUNS_PER_WARMUP_RUN = 8
@@ -23,7 +24,7 @@ _QUIET_ERROR = 2.2  # From the gap between the quiet time and the quartile to th
 _MEDIAN_ERROR = 1.2533 * MAD_TO_SIGMA  # From the median absolute deviation to the median's standard error, likewise.
 
 _RUNS_FOR_RESOLUTION = 200  # Bounds the work of finding the clock's step in a long trace.
-_COARSEST_STEP = 1000  # In ticks: XNNPACK counts whole microseconds, on a clock of nanoseconds.
+COARSEST_STEP = 1000  # In ticks: XNNPACK counts whole microseconds, on a clock of nanoseconds.
 
 
 def sample_of(profile: Profile, warmup: int | None) -> Sample:
@@ -35,8 +36,7 @@ def sample_of(profile: Profile, warmup: int | None) -> Sample:
         processes = _runs_by_process(profile, method, warmup)
         if not processes:
             continue
-        clocks = dict.fromkeys(site.clock for site in timings.sites if site.method == method and site.is_additive)
-        for clock in clocks:
+        for clock in profile.clocks.of(method):
             key = TrackKey(method, clock)
             tracks[key] = _track(profile, key, processes)
     return Sample(
@@ -75,16 +75,20 @@ def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Trac
     counted_unit = None if key.clock == HOST_CLOCK else sites[0].unit
     divisor, unit = profile.units.of(counted_unit)
     run_counts = np.array([len(runs) for runs in processes])
+    counts_cycles = (counted_unit or profile.units.ticks) == "cycles"
     resolution = _resolution(ticks)
+    if counts_cycles:  # A count that repeats exactly is its own divisor, and says nothing of the clock's step.
+        resolution[np.ptp(ticks[:_RUNS_FOR_RESOLUTION], axis=0) == 0] = 1
     totals, layer_times = zip(*map(_reduce_process, np.split(ticks, np.cumsum(run_counts)[:-1])), strict=True)
     return Track(
         unit=unit,
-        counts_cycles=(counted_unit or profile.units.ticks) == "cycles",
+        counts_cycles=counts_cycles,
         layers=[_layer(site) for site in sites],
         resolution=resolution / divisor,
         runs=run_counts,
         total=np.array(totals) / divisor,
         times=np.array(layer_times) / divisor,
+        opaque_calls={site.instruction: held_layers(site) for site in sites if site.is_opaque},
     )
 
 
@@ -104,7 +108,7 @@ def _layer(site: Site) -> Layer:
 
 def _resolution(ticks: np.ndarray) -> np.ndarray:
     """Each layer's clock step: the greatest common divisor of its times."""
-    coarsest = _COARSEST_STEP if len(ticks) > 1 else 1  # One run's time is its own divisor.
+    coarsest = COARSEST_STEP if len(ticks) > 1 else 1  # One run's time is its own divisor.
     step = np.gcd.reduce(ticks[:_RUNS_FOR_RESOLUTION].astype(np.int64), axis=0).clip(max=coarsest)
     # A layer that never took any time borrows the coarsest step of the others.
     return np.where(step > 0, step, step.max(initial=1))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.notes import evidence_notes, machine_notes
 from etscope.inspector.regression.paired import PairedTracks, pair_tracks
@@ -17,6 +18,7 @@ from etscope.inspector.regression.result import Change, LayerRow, MethodRow, Ver
 from etscope.inspector.regression.sample import Layer, Track, TrackKey
 from etscope.inspector.regression.statistics import NEARLY_ZERO
 from etscope.inspector.regression.verdicts import LayerComparison, compare_layers
+from etscope.inspector.time.labels import call_label
 from etscope.ops import kinds
 
 _SHOWN_CONFIDENCE = 0.95
@@ -31,7 +33,7 @@ class TrackComparison:
 
 
 def compare_tracks(key: TrackKey, base: Track, new: Track, limits: Limits) -> TrackComparison:
-    paired = pair_tracks(base, new)
+    paired = pair_tracks(base, new, on_host=key.clock == HOST_CLOCK)
     quiet = compare_layers(base.quiet, new.quiet, paired, limits)
     typical = compare_layers(base.typical, new.typical, paired, limits.for_medians())
     method = _method_row(key, paired, quiet, typical, limits)
@@ -148,6 +150,9 @@ def _layer_rows(
                 change=_change(before, after, paired),
             )
         )
+        if after and len(pair.new) == 1 and after.kind == "delegate" and after.instruction in paired.new.opaque_calls:
+            holds = paired.new.opaque_calls[after.instruction]
+            rows[-1] = replace(rows[-1], op=call_label(after.instruction), holds=holds)
     return rows
 
 

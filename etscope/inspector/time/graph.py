@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.etrecord.graph import Node
@@ -15,7 +15,7 @@ from etscope.inspector.attribution.sites import UNDELEGATED, Site
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.program.dataflow import accesses
 from etscope.support.garbage import gc_paused
-from etscope.support.results import Result
+from etscope.support.results import WHERE_USED, Result
 from etscope.tensors.data import TensorType
 
 _OUTPUTS_SHOWN = 3  # A split or a delegate can have dozens, and they are drawn as a label.
@@ -37,6 +37,7 @@ class GraphNode:
     unit: str | None = None
     share: float | None = None
     values: list[str]  # The record's names for its outputs.
+    clock: str | None = field(default=None, metadata=WHERE_USED)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,13 +56,13 @@ def graph_table(profile: Profile, selection: Selection) -> TimedGraph:
     for model in profile.models.values():
         own = [time for time in times if time.site.method == model.name]
         if model.graph:
-            rows += _from_record(model, model.graph, own)
+            rows += _from_record(profile, model, model.graph, own)
         else:
-            rows += _from_program(model, own)
+            rows += _from_program(profile, model, own)
     return TimedGraph(rows=rows)
 
 
-def _from_record(model: MethodModel, index: GraphIndex, times: list[SiteTime]) -> list[GraphNode]:
+def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times: list[SiteTime]) -> list[GraphNode]:
     delegates = model.maps.delegates
     delegate_of_handle: dict[int | None, int] = {}
     for instruction in delegates:
@@ -91,7 +92,7 @@ def _from_record(model: MethodModel, index: GraphIndex, times: list[SiteTime]) -
             constant=graph is index.graph and graph.constants.issuperset(node.outputs),
             values=list(node.outputs),
         )
-        rows.append(_with_time(row, own))
+        rows.append(_with_time(profile, row, own))
     return rows
 
 
@@ -121,12 +122,12 @@ def _nodes_like(site: Site, index: GraphIndex, maps: MethodMap) -> list[Node]:
     return alike or list(site.nodes[:1])
 
 
-def _from_program(model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:
+def _from_program(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:
     if model.method is None or model.listing is None:
         return []
     times_of_instruction: dict[int | None, list[SiteTime]] = defaultdict(list)
     for time in times:
-        if time.site.clock == HOST_CLOCK:
+        if time.site.clock == (time.site.inner_clock or HOST_CLOCK):
             times_of_instruction[time.site.instruction].append(time)
 
     rows = []
@@ -144,18 +145,20 @@ def _from_program(model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:
             constant=False,
             values=[],
         )
-        rows.append(_with_time(row, times_of_instruction[number]))
+        rows.append(_with_time(profile, row, times_of_instruction[number]))
         last_writer |= dict.fromkeys(access.writes, row.node)
     return rows
 
 
-def _with_time(row: GraphNode, times: list[SiteTime]) -> GraphNode:
-    """Times in different units cannot be added, so only those in the first one's count."""
+def _with_time(profile: Profile, row: GraphNode, times: list[SiteTime]) -> GraphNode:
+    """Times on different clocks cannot be added, so only those on the first one's count."""
     if not times:
         return row
-    unit = times[0].unit
-    total = total_of(time for time in times if time.unit == unit)
-    return replace(row, self_time=total.self_time, unit=unit, share=total.share)
+    clock = times[0].site.clock
+    total = total_of(time for time in times if time.site.clock == clock)
+    return replace(
+        row, self_time=total.self_time, unit=times[0].unit, share=total.share, clock=profile.clocks.label(clock)
+    )
 
 
 def _listed(types: Sequence[TensorType]) -> str:

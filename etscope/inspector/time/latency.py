@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.runs import Role
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import NANOSECONDS, Units
@@ -96,6 +98,31 @@ def by_run(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame
             "unit": column([unit] * len(runs), TEXT),
             "process": timings.process[runs],
         }
+    )
+
+
+def with_work_times(table: pd.DataFrame, profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame:
+    """A table by method or by run, with each row's time on a delegate's clock, if one holds a method's work."""
+    timings = profile.timings
+    work_time = np.full(len(table), np.nan)
+    work_unit = np.full(len(table), None, object)
+    work_clock = np.full(len(table), None, object)
+    for number, method in enumerate(timings.methods):
+        clock = profile.clocks.leading(method)
+        runs = np.flatnonzero(selected & (timings.method_of_run == number))
+        if clock == HOST_CLOCK or not len(runs):
+            continue
+        is_work = [site.method == method and site.clock == clock and site.is_additive for site in timings.sites]
+        divisor, unit = units.of(timings.sites[is_work.index(True)].unit)
+        times = timings.per_run(runs, np.where(is_work, 0, -1), 1)[:, 0] / divisor
+        rows = (table["method"] == method).to_numpy()
+        work_time[rows] = times if "run" in table else times.mean()
+        work_unit[rows] = unit
+        work_clock[rows] = clock
+    if np.isnan(work_time).all():
+        return table
+    return table.assign(
+        work_time=work_time, work_unit=column(work_unit.tolist(), TEXT), work_clock=column(work_clock.tolist(), TEXT)
     )
 
 

@@ -1,17 +1,18 @@
 """How much work each layer is, from its shapes, beside the time that it typically takes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.attribution.timings import Timings
-from etscope.inspector.time.typical_run import typical_runs
+from etscope.inspector.attribution.units import CYCLES
+from etscope.inspector.time.typical_run import TypicalRun, typical_runs
 from etscope.ops import kinds
-from etscope.support.results import Result
+from etscope.support.results import WHERE_USED, Result
 
 _FLOPS_PER_MULTIPLY = 2.0  # Each product is also added to a sum.
 _GIGA_PER_SECOND = 1e6  # 10^9 a second is this many a millisecond.
@@ -38,8 +39,10 @@ class RooflineRow:
     flops: float
     bytes: float
     flops_per_byte: float
-    gflops: float
-    gb_per_second: float
+    gflops: float | None  # These two are None for a delegate's cycles whose rate is unknown.
+    gb_per_second: float | None
+    flops_per_cycle: float | None = field(default=None, metadata=WHERE_USED)
+    clock: str | None = field(default=None, metadata=WHERE_USED)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,38 +85,43 @@ def _matrix_multiplies(site: Site) -> float:
 
 
 def roofline_table(profile: Profile, selection: Selection) -> Roofline:
+    timings = profile.timings
     selected = profile.select(selection)
-    ticks_per_ms, unit = profile.units.of()
-    rows = list(_rows(profile.timings, selected, ticks_per_ms)) if unit == "ms" else []
+    counts = np.bincount(timings.event_site[timings.counted_events(selected)], minlength=len(timings.sites))
+    calls = dict(zip(timings.sites, counts.tolist(), strict=True))
+    rows = [row for typical in typical_runs(profile, selected) for row in _rows(profile, typical, calls)]
     if not rows:
         note = "No convolution or matrix product has fixed, known shapes and a time in seconds."
         return Roofline(rows=[], notes=[note])
     return Roofline(rows=rows)
 
 
-def _rows(timings: Timings, selected: np.ndarray, ticks_per_ms: float) -> Iterator[RooflineRow]:
-    counts = np.bincount(timings.event_site[timings.counted_events(selected)], minlength=len(timings.sites))
-    calls = dict(zip(timings.sites, counts.tolist(), strict=True))
-    for typical in typical_runs(timings, selected):
-        for site in typical.sites:
-            work = work_of(site)
-            time = typical.time[site] / ticks_per_ms
-            if work is None or time <= 0:
-                continue
-            flops = work.flops * calls[site] / len(typical.runs)
-            moved = work.bytes * calls[site] / len(typical.runs)
-            yield RooflineRow(
-                method=site.method,
-                instruction=site.instruction,
-                module=site.layer.module,
-                op=site.op,
-                source=site.layer.source,
-                self_time=time,
-                unit="ms",
-                share=typical.share([site]),
-                flops=flops,
-                bytes=moved,
-                flops_per_byte=work.flops / work.bytes,
-                gflops=flops / time / _GIGA_PER_SECOND,
-                gb_per_second=moved / time / _GIGA_PER_SECOND,
-            )
+def _rows(profile: Profile, typical: TypicalRun, calls: Mapping[Site, int]) -> Iterator[RooflineRow]:
+    divisor, unit = profile.units.of(typical.unit)
+    in_cycles = unit == CYCLES and typical.clock != HOST_CLOCK
+    if unit != "ms" and not in_cycles:
+        return
+    for site in typical.sites:
+        work = work_of(site)
+        time = typical.time[site] / divisor
+        if work is None or time <= 0:
+            continue
+        flops = work.flops * calls[site] / len(typical.runs)
+        moved = work.bytes * calls[site] / len(typical.runs)
+        yield RooflineRow(
+            method=site.method,
+            instruction=site.instruction,
+            module=site.layer.module,
+            op=site.op,
+            source=site.layer.source,
+            self_time=time,
+            unit=unit,
+            share=typical.share([site]),
+            flops=flops,
+            bytes=moved,
+            flops_per_byte=work.flops / work.bytes,
+            gflops=None if in_cycles else flops / time / _GIGA_PER_SECOND,
+            gb_per_second=None if in_cycles else moved / time / _GIGA_PER_SECOND,
+            flops_per_cycle=flops / time if in_cycles else None,
+            clock=profile.clocks.label(typical.clock),
+        )

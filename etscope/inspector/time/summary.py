@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.attribution.sites import Site, SiteKind
+from etscope.inspector.time import labels
 from etscope.inspector.time.latency import MethodTime, by_method
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.ops.names import short_op
 from etscope.support.garbage import gc_paused
+from etscope.support.results import WHERE_USED
 
 DEFAULT_LAYERS = 10
 _OPS_SHOWN = 2  # So that a layer's row fits a terminal.
@@ -34,6 +36,15 @@ class LayerTime:
     unit: str
     share: float
     source: str | None
+    holds: str | None = field(default=None, metadata=WHERE_USED)  # Briefly, for an opaque delegate call.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClockSummary:
+    clock: str
+    total_time: float  # The mean per run.
+    unit: str
+    layers: list[LayerTime]  # Costliest first.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +52,7 @@ class MethodSummary:
     latency: MethodTime
     shares: Shares
     backends: list[str]
-    layers: list[LayerTime]  # Costliest first.
+    clocks: list[ClockSummary]  # The one that holds the work comes first.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,15 +64,14 @@ class Summary:
     @property
     def units(self) -> set[str]:
         """Those that its figures are in."""
-        of_layers = {layer.unit for method in self.methods for layer in method.layers}
-        return of_layers | {method.latency.unit for method in self.methods}
+        return {clock.unit for method in self.methods for clock in method.clocks}
 
 
 @gc_paused()
 def summarise(
     profile: Profile, selection: Selection = ALL_RUNS, *, top: int = DEFAULT_LAYERS, unit: str = "ms"
 ) -> Summary:
-    """`top` is the number of layers for each method."""
+    """`top` is the number of layers for each method and clock."""
     times = site_times(profile, selection, unit).additive()
     methods = []
     for latency in by_method(profile.timings, profile.select(selection), replace(profile.units, wanted=unit)):
@@ -69,7 +79,9 @@ def summarise(
         shares = Shares(
             delegated=_share(own, *_DELEGATED), operators=_share(own, "operator"), framework=_share(own, "framework")
         )
-        methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(own), layers=_layers(own, top)))
+        on_each = [[time for time in own if time.site.clock == clock] for clock in profile.clocks.of(latency.method)]
+        clocks = [_on_one_clock(on_one, top) for on_one in on_each if on_one]
+        methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(own), clocks=clocks))
     return Summary(name=profile.capture.name, methods=methods, notes=profile.notes)
 
 
@@ -82,19 +94,29 @@ def _backends(times: list[SiteTime]) -> list[str]:
     return list(dict.fromkeys(site.backend for site in delegated if site.backend))
 
 
-def _layers(times: list[SiteTime], top: int) -> list[LayerTime]:
+def _on_one_clock(times: list[SiteTime], top: int) -> ClockSummary:
     members: dict[Hashable, list[SiteTime]] = defaultdict(list)
     for time in sorted(times, key=lambda time: -time.self_time):
-        members[time.site.clock, _layer_key(time.site)].append(time)
-    # Layers on an accelerator's clock say more than the host's one opaque wait for it.
-    ranked = sorted(members.values(), key=lambda own: (own[0].site.clock == HOST_CLOCK, -total_of(own).share))
-    return [_layer_time(own) for own in ranked[:top]]
+        members[_layer_key(time.site)].append(time)
+    ranked = sorted(members.values(), key=lambda own: -total_of(own).share)
+    return ClockSummary(
+        clock=times[0].site.clock,
+        total_time=total_of(times).self_time,
+        unit=times[0].unit,
+        layers=[_layer_time(own) for own in ranked[:top]],
+    )
 
 
 def _layer_key(site: Site) -> Hashable:
     """Sites with the same key share a row."""
+    if site.is_opaque:
+        return site.instruction
     if site.layer.module is not None:
         return site.layer.module, site.layer.source
+    if site.is_host_side:  # All the calls' waits are one row, and so are their copies.
+        return site.name
+    if site.inner_clock and site.role:
+        return site.role
     if site.kind == "kernel":
         return site.instruction, site.name
     if site.kind == "operator":
@@ -106,6 +128,7 @@ def _layer_time(times: list[SiteTime]) -> LayerTime:
     """`times` has the costliest first."""
     main = times[0]
     total = total_of(times)
+    holds = labels.held_layers(main.site)
     ops = list(dict.fromkeys(filter(None, (_work_name(time.site) for time in times))))
     if len(ops) > _OPS_SHOWN:
         ops = [*ops[:_OPS_SHOWN], "…"]
@@ -116,6 +139,7 @@ def _layer_time(times: list[SiteTime]) -> LayerTime:
         unit=main.unit,
         share=total.share,
         source=main.site.layer.source,
+        holds=labels.briefly(holds) if holds else None,
     )
 
 
@@ -128,12 +152,14 @@ def _work_name(site: Site) -> str | None:
 
 
 def _label(site: Site) -> str:
+    if site.is_opaque:
+        return labels.call_label(site.instruction)
     if site.layer.module is not None:
         return site.layer.module or "(root)"
     if site.kind == "framework":
         return "(framework)"
-    if site.kind == "delegate":
-        return "(delegate calls)"
+    if site.kind == "delegate" or site.is_host_side:
+        return labels.DELEGATE_CALLS
     if site.role:
         return f"({site.role})"
     return f"(instruction {site.instruction})"

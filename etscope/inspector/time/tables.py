@@ -2,30 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
 
-from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
 from etscope.etrecord.provenance import ancestors
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.time.latency import MethodTime, SpanTime, by_method, by_run, by_span
+from etscope.inspector.attribution.work_clock import WorkClocks
+from etscope.inspector.time import labels
+from etscope.inspector.time.latency import MethodTime, SpanTime, by_method, by_run, by_span, with_work_times
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.support.caller import for_caller, hint, option
 from etscope.support.frames import TEXT, WHOLE, column
 from etscope.support.garbage import gc_paused
-from etscope.support.results import Table, table_of
+from etscope.support.results import WHERE_USED, Table, table_of
 
-LATENCY_GROUPINGS = ("method", "run", "span")  # Their rows are whole, and all on the trace's own clock.
+LATENCY_GROUPINGS = ("method", "run", "span")  # Their rows are whole, and timed by the trace's own clock.
 GROUPINGS = ("event", "op", "module", "source", "backend", *LATENCY_GROUPINGS)
 
 _GROUP_OF_SITE: Mapping[str, Callable[[Site], str | None]] = {
-    "op": lambda site: site.op,
-    "source": lambda site: site.layer.source,
+    "op": labels.op_label,
+    "source": labels.source_label,
     "backend": lambda site: site.backend,
 }
 
@@ -39,6 +40,7 @@ class GroupTime:
     unit: str
     share: float
     clock: str
+    holds: str | None = field(default=None, metadata=WHERE_USED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,7 @@ class ModuleTime:
     total_share: float
     source: str | None  # Of its own costliest event.
     clock: str
+    holds: str | None = field(default=None, metadata=WHERE_USED)
 
 
 @gc_paused()
@@ -75,7 +78,7 @@ def time_table(
         table = _latency_table(profile, by, selection, unit, top)
     else:
         patterns = [group] if isinstance(group, str) else group
-        table = _costliest_first(_self_time_table(profile, by, selection, unit, patterns), top)
+        table = _costliest_first(_self_time_table(profile, by, selection, unit, patterns), profile.clocks, top)
     return Table(rows=table, notes=profile.notes)
 
 
@@ -84,9 +87,9 @@ def _latency_table(profile: Profile, by: str, selection: Selection, unit: str, t
     selected = profile.select(selection)
     units = replace(profile.units, wanted=unit)
     if by == "method":
-        table = table_of(MethodTime, by_method(timings, selected, units))
+        table = with_work_times(table_of(MethodTime, by_method(timings, selected, units)), profile, selected, units)
     elif by == "run":
-        table = by_run(timings, selected, units)
+        table = with_work_times(by_run(timings, selected, units), profile, selected, units)
     else:
         table = table_of(SpanTime, by_span(timings, selected, units))
     if top is None:
@@ -105,13 +108,15 @@ def _self_time_table(
     return table_of(GroupTime, by_group(times, _GROUP_OF_SITE[by])).rename(columns={"group": by})
 
 
-def _costliest_first(table: pd.DataFrame, top: int | None) -> pd.DataFrame:
-    """Methods keep their order, and the host's clock comes first. `top` counts within each method and clock."""
+def _costliest_first(table: pd.DataFrame, clocks: WorkClocks, top: int | None) -> pd.DataFrame:
+    """Methods keep their order, and the clock with the work comes first. `top` counts within each method and clock."""
     method, _ = pd.factorize(table["method"])
     method_and_clock, _ = pd.factorize(table["method"] + "\0" + table["clock"])
-    on_another_clock = table["clock"] != HOST_CLOCK
+    _, first_rows = np.unique(method_and_clock, return_index=True)
+    ranks = [clocks.rank(table["method"].iloc[row], table["clock"].iloc[row]) for row in first_rows]
+    rank = np.array(ranks, int)[method_and_clock]
     cost = table["self_time"].fillna(-np.inf)
-    order = np.lexsort((-cost, method_and_clock, on_another_clock, method))  # The last key is compared first.
+    order = np.lexsort((-cost, method_and_clock, rank, method))  # The last key is compared first.
     ordered = table.iloc[order]
     if top is not None:
         ordered = ordered.groupby(method_and_clock[order]).head(top)
@@ -144,6 +149,8 @@ def event_table(profile: Profile, selection: Selection, unit: str = "ms") -> pd.
         "inputs": _text(_listed(site.inputs) for site in sites),
         "outputs": _text(_listed(site.outputs) for site in sites),
     }
+    if any(site.holds for site in sites):
+        columns["holds"] = _text(map(labels.held_layers, sites))
     if is_counter.any():
         columns["value"] = np.where(is_counter, times.mean, np.nan)
     for name in dict.fromkeys(name for site in sites for name in site.details):
@@ -175,6 +182,7 @@ def by_group(times: list[SiteTime], group_of: Callable[[Site], str | None]) -> l
             unit=own[0].unit,
             share=total.share,
             clock=clock,
+            holds=_held_by_lone_call(own),
         )
         rows.append(row)
     return rows
@@ -188,6 +196,9 @@ def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[Modul
     for time in times:
         site = time.site
         lineage = _lineage(site.layer.module, patterns)
+        if label := labels.own_label(site):
+            parents = [module for module in lineage if module is not None]
+            lineage = [*parents, labels.inside(lineage[-1], label)]
         own_times[site.method, site.clock, lineage[-1]].append(time)
         for module in lineage:
             times_within[site.method, site.clock, module].append(time)
@@ -206,9 +217,14 @@ def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[Modul
             total_share=total.share,
             source=_costliest_source(own),
             clock=clock,
+            holds=_held_by_lone_call(own),
         )
         rows.append(row)
     return rows
+
+
+def _held_by_lone_call(times: list[SiteTime]) -> str | None:
+    return labels.held_layers(times[0].site) if len(times) == 1 else None
 
 
 def match_module(module: str, pattern: str) -> bool:

@@ -11,6 +11,8 @@ from etscope.inspector.attribution.runs import WRAP, Key, Role
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import Units
+from etscope.inspector.attribution.work_clock import WorkClocks
+from etscope.inspector.time.labels import held_layers
 from etscope.support.frames import TEXT, WHOLE, column
 from etscope.support.results import Table
 
@@ -28,14 +30,14 @@ _DEPTH_OF_LEVEL = {"run": 0, "instruction": 1, "operator": 2, "kernel": 3, "span
 def timeline_table(profile: Profile, run: int | None, selection: Selection, *, unit: str = "ms") -> Table:
     """Every event of a run, parents first, indexed by site number (-1 for a span).
 
-    `start` counts from the run's start, or on another clock from its first event.
+    The clock with the work comes first. `start` counts from the run's start, or on another clock from its first event.
     """
     timings = profile.timings
     if run is None:
         run = median_run(timings, profile.select(selection))
     units = replace(profile.units, wanted=unit)
     timings.require_run(run)
-    return Table(rows=_timeline(timings, run, units))
+    return Table(rows=_timeline(timings, run, units, profile.clocks))
 
 
 def median_run(timings: Timings, selected: np.ndarray) -> int:
@@ -47,7 +49,7 @@ def median_run(timings: Timings, selected: np.ndarray) -> int:
     return int(fastest_first[(len(runs) - 1) // 2])
 
 
-def _timeline(timings: Timings, run: int, units: Units) -> pd.DataFrame:
+def _timeline(timings: Timings, run: int, units: Units, ranking: WorkClocks) -> pd.DataFrame:
     events = _events_with_a_place(timings, run)
     site_numbers = timings.event_site[events]
     sites = [timings.sites[number] if number >= 0 else None for number in site_numbers.tolist()]
@@ -75,9 +77,13 @@ def _timeline(timings: Timings, run: int, units: Units) -> pd.DataFrame:
             "clock": column(clocks.tolist(), TEXT),
         }
     )
-    # The host's clock first, then by start. Of events that start together, empty ones come first, then outer ones.
+    if any(site and site.holds for site in sites):
+        table["holds"] = column([site and held_layers(site) for site in sites], TEXT)
+    # By clock, then by start. Of events that start together, empty ones come first, then outer ones.
+    rank_of_clock = {clock: ranking.rank(timings.method_of(run), clock) for clock in set(clocks)}
+    rank = np.array([rank_of_clock[clock] for clock in clocks])
     depth = np.array([_DEPTH_OF_LEVEL[level] for level in levels])
-    order = np.lexsort((depth, duration > 0, start, clocks != HOST_CLOCK))
+    order = np.lexsort((depth, duration > 0, start, rank))
     return table.set_axis(site_numbers).iloc[order]
 
 

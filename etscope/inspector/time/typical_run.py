@@ -5,40 +5,48 @@ from dataclasses import dataclass
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TypicalRun:
-    """A method's typical run on the host's clock, in ticks."""
+    """A method's typical run on one clock, in that clock's ticks."""
 
     method: str
+    clock: str
     sites: list[Site]
     runs: np.ndarray
     by_run: np.ndarray  # [run, site], the first run included.
     time: dict[Site, float]
     total: float  # 1 if the clock stood still, so that shares are 0.
 
+    @property
+    def unit(self) -> str | None:
+        """None for the trace's own ticks."""
+        return None if self.clock == HOST_CLOCK else self.sites[0].unit
+
     def share(self, sites: list[Site]) -> float:
         return sum(self.time[site] for site in sites) / self.total
 
 
-def typical_runs(timings: Timings, selected: np.ndarray) -> list[TypicalRun]:
-    """One for each method that has a selected run."""
+def typical_runs(profile: Profile, selected: np.ndarray) -> list[TypicalRun]:
+    """One for each clock of each method that has a selected run. The clock that holds a method's work is its first."""
+    timings = profile.timings
     found = []
     for number, method in enumerate(timings.methods):
         runs = np.flatnonzero(selected & (timings.method_of_run == number))
         if len(runs):
-            found.append(_typical_run(timings, method, runs))
+            found += [_typical_run(timings, method, clock, runs) for clock in profile.clocks.of(method)]
     return found
 
 
-def _typical_run(timings: Timings, method: str, runs: np.ndarray) -> TypicalRun:
+def _typical_run(timings: Timings, method: str, clock: str, runs: np.ndarray) -> TypicalRun:
     sites: list[Site] = []
     column_of_site = np.full(len(timings.sites), -1)
     for number, site in enumerate(timings.sites):
-        if site.method == method and site.clock == HOST_CLOCK and site.is_additive:
+        if site.method == method and site.clock == clock and site.is_additive:
             column_of_site[number] = len(sites)
             sites.append(site)
     by_run = timings.per_run(runs, column_of_site, len(sites))
@@ -49,6 +57,7 @@ def _typical_run(timings: Timings, method: str, runs: np.ndarray) -> TypicalRun:
     typical = np.where(median > 0, median, warm.mean(axis=0)).clip(min=0)
     return TypicalRun(
         method=method,
+        clock=clock,
         sites=sites,
         runs=runs,
         by_run=by_run,

@@ -1,7 +1,8 @@
-"""What every rule is given: one method's runs, and the sites that no earlier rule has claimed."""
+"""What every rule is given: one method's runs on one clock, and the sites that no earlier rule has claimed."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from etscope.etrecord.layers import GraphIndex
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
+from etscope.inspector.time.labels import own_label
 from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
@@ -20,12 +22,15 @@ from etscope.program.dataflow import constant_instructions
 MIN_LAYER_SHARE = 0.05
 MIN_SPREAD_SHARE = 0.10
 OPS_NAMED = 3  # In a finding's evidence, which is one sentence.
+# What follows the name of a kernel that is no op's, as in "Transpose (ND, X32) #1" or "nchw_to_image_float #0".
+_KERNEL_VARIANT = re.compile(r" \(.*| #\d+$")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Context:
     profile: Profile
     typical: TypicalRun
+    on_each_clock: Mapping[str, TypicalRun]
     claimed: set[Site] = field(default_factory=set)
 
     @property
@@ -39,6 +44,16 @@ class Context:
     @cached_property
     def delegate_calls(self) -> list[Site]:
         return [site for site in self.typical.sites if site.kind == "delegate"]
+
+    @cached_property
+    def calls_elsewhere(self) -> list[Site]:
+        """The delegate calls whose kernels are on another clock."""
+        return [call for call in self.delegate_calls if call.inner_clock]
+
+    @property
+    def sees_every_kernel(self) -> bool:
+        """Whether all the work runs on the host's CPU, kernel by kernel, so that advice about CPUs applies."""
+        return not any(site.inner_clock or site.is_opaque for site in self.typical.sites)
 
     @cached_property
     def run_times(self) -> np.ndarray:
@@ -79,8 +94,7 @@ class Context:
         """The costliest ops among `sites`, as "3 × mean, permute_copy"."""
         by_op: dict[str, list[Site]] = defaultdict(list)
         for site in sites:
-            # An XNNPACK kernel that is no op's has a name like "Transpose (ND, X32) #1".
-            by_op[op_name(site) or site.name.partition(" (")[0]].append(site)
+            by_op[op_name(site) or _KERNEL_VARIANT.sub("", site.name)].append(site)
         ranked = sorted(by_op, key=lambda op: -self.typical.share(by_op[op]))
         named = [f"{len(by_op[op])} × {op}" if len(by_op[op]) > 1 else op for op in ranked[:OPS_NAMED]]
         if len(ranked) > OPS_NAMED:
@@ -95,7 +109,7 @@ class Context:
     def finding_at(self, kind: FindingKind, site: Site, *, share: float, evidence: str, advice: str) -> Finding:
         return Finding(
             finding=kind,
-            module=site.layer.module,
+            module=None if own_label(site) else site.layer.module,
             source=site.layer.source,
             share=float(share),
             advice=advice,
@@ -103,6 +117,7 @@ class Context:
             method=self.typical.method,
             instruction=site.instruction,
             op=site.op,
+            clock=self.profile.clocks.label(self.typical.clock),
         )
 
     @cached_property

@@ -1,17 +1,19 @@
 """How often each op runs inside and outside delegates, and for how long."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
+from etscope.inspector.time import labels
 from etscope.inspector.time.typical_run import TypicalRun
+from etscope.support.results import WHERE_USED
 
 
 @dataclass(frozen=True, kw_only=True)
 class DelegationRow:
-    """An op that was fused into a kernel counts as delegated, with no time of its own."""
+    """One op on one clock. An op that was fused into a kernel counts as delegated, with no time of its own."""
 
     method: str
     op: str
@@ -21,21 +23,39 @@ class DelegationRow:
     undelegated_time: float | None
     unit: str
     share: float
+    clock: str | None = field(default=None, metadata=WHERE_USED)
+    holds: str | None = field(default=None, metadata=WHERE_USED)
 
 
 @dataclass
 class _Tally:
     count: int = 0
-    time: float | None = None  # None if no site of it is timed on the host's clock.
+    time: float | None = None  # None if it was always fused, or inside an opaque call.
+    holds: str | None = None
 
 
 def delegation_rows(profile: Profile, typical_runs: list[TypicalRun]) -> list[DelegationRow]:
-    rows = [row for typical in typical_runs for row in _rows_of_method(profile, typical)]
-    return sorted(rows, key=lambda row: -row.share)
+    """Those on the clock that holds the work come first."""
+    ranked = [
+        (profile.clocks.rank(typical.method, typical.clock), row)
+        for typical in typical_runs
+        for row in _rows_on_clock(profile, typical)
+    ]
+    return [row for _, row in sorted(ranked, key=lambda pair: (pair[0], -pair[1].share))]
 
 
-def _rows_of_method(profile: Profile, typical: TypicalRun) -> Iterator[DelegationRow]:
-    divisor, unit = profile.units.of()
+def first_on_each_clock(rows: Sequence[DelegationRow], top: int | None) -> list[DelegationRow]:
+    seen: Counter[str | None] = Counter()
+    kept = []
+    for row in rows:
+        seen[row.clock] += 1
+        if top is None or seen[row.clock] <= top:
+            kept.append(row)
+    return kept
+
+
+def _rows_on_clock(profile: Profile, typical: TypicalRun) -> Iterator[DelegationRow]:
+    divisor, unit = profile.units.of(typical.unit)
     tallies = _tally_ops(profile, typical, divisor)
     for op in dict.fromkeys(op for op, _ in tallies):
         inside = tallies.get((op, True), _Tally())
@@ -49,6 +69,8 @@ def _rows_of_method(profile: Profile, typical: TypicalRun) -> Iterator[Delegatio
             undelegated_time=outside.time,
             unit=unit,
             share=((inside.time or 0) + (outside.time or 0)) * divisor / typical.total,
+            clock=profile.clocks.label(typical.clock),
+            holds=inside.holds,
         )
 
 
@@ -57,14 +79,14 @@ def _tally_ops(profile: Profile, typical: TypicalRun, divisor: float) -> dict[tu
     sites = [site for site in profile.timings.sites if site.method == typical.method]
     calls_that_name_ops = {site.instruction for site in sites if site.kind == "kernel" and site.op}
     tallies: dict[tuple[str, bool], _Tally] = defaultdict(_Tally)
-    for site in sites:
-        if site.kind == "framework" or not site.is_additive:
+    for site in typical.sites:
+        if site.kind == "framework":
             continue
         is_delegated = site.kind != "operator"
         tally = tallies[_row_name(site), is_delegated]
         tally.count += 1
-        if site in typical.time:
-            tally.time = (tally.time or 0.0) + typical.time[site] / divisor
+        tally.time = (tally.time or 0.0) + typical.time[site] / divisor
+        tally.holds = labels.held_layers(site)
         untimed = list(site.fused)
         if site.kind == "delegate" and site.instruction not in calls_that_name_ops:
             untimed += _recorded_ops(profile, site)
@@ -74,10 +96,10 @@ def _tally_ops(profile: Profile, typical: TypicalRun, divisor: float) -> dict[tu
 
 
 def _row_name(site: Site) -> str:
-    if site.op:
-        return site.op
+    if label := labels.op_label(site):
+        return label
     if site.kind == "delegate":
-        return "(delegate calls)"
+        return labels.DELEGATE_CALLS
     return f"({site.role or 'unknown'})"
 
 

@@ -64,9 +64,9 @@ def find_fallback_ops(context: Context) -> Iterator[Finding]:
 
 def find_split_graph(context: Context) -> Iterator[Finding]:
     calls = context.delegate_calls
-    if len(calls) < _MIN_SPLIT_CALLS:
+    if len(calls) < _MIN_SPLIT_CALLS or len(context.calls_elsewhere) > 1:  # `find_round_trips` has those.
         return
-    between = _operators_between_calls(context)
+    between = [site for site in ops_between(context, calls) if site.kind == "operator"]
     if not between:
         return
     # A call's own time is the cost of entering the delegate only if its kernels are timed apart from it.
@@ -75,15 +75,20 @@ def find_split_graph(context: Context) -> Iterator[Finding]:
     cost = [site for site in crossings + between if site not in context.claimed]
     if not context.claim(cost, MIN_SPREAD_SHARE):
         return
+    yield split_graph(context, calls, between, share=context.typical.share(cost))
+
+
+def split_graph(context: Context, calls: list[Site], between: list[Site], *, share: float) -> Finding:
     computing = [site for site in between if not only_moves_data(site) and not context.is_constant(site)]
     culprits = computing or between
     commonest = Counter(map(op_name, culprits)).most_common(OPS_NAMED)
     ops = ", ".join(f"{count} × {op}" for op, count in commonest)
-    yield context.finding_at(
+    noun = "op" if len(between) == 1 else "ops"
+    return context.finding_at(
         FindingKind.SPLIT_GRAPH,
         context.costliest(culprits),
-        share=context.typical.share(cost),
-        evidence=f"{len(calls)} delegate calls, with {len(between)} ops between them: {ops}.",
+        share=share,
+        evidence=f"{len(calls)} delegate calls, with {len(between)} {noun} between them: {ops}.",
         advice="Replace the ops between the calls with ones that the backend takes, so that the pieces join up.",
     )
 
@@ -92,10 +97,12 @@ def _unclaimed_operators(context: Context) -> list[Site]:
     return [site for site in context.unclaimed() if site.kind == "operator"]
 
 
-def _operators_between_calls(context: Context) -> list[Site]:
-    numbers = [call.instruction or 0 for call in context.delegate_calls]
+def ops_between(context: Context, calls: list[Site]) -> list[Site]:
+    """What the host computes after the first of the calls and before the last, in another delegate too."""
+    numbers = [call.instruction or 0 for call in calls]
     between = range(min(numbers) + 1, max(numbers))
-    return [site for site in context.typical.sites if site.kind == "operator" and site.instruction in between]
+    sites = [site for site in context.typical.sites if site.instruction in between]
+    return [site for site in sites if site.kind == "operator" or (site.kind == "kernel" and site.op)]
 
 
 def _fallback(context: Context, sites: list[Site], what_happens: str) -> Finding:
@@ -107,7 +114,9 @@ def _fallback(context: Context, sites: list[Site], what_happens: str) -> Finding
     evidence = f"{subject} {what_happens}."
     if reason := _partitioners_reason(context, main):
         evidence += f" The partitioner's reason: {reason}."
-    backend = event_reader(context.delegate_calls[0].backend, context.profile.extensions)
+    # An op belongs on the accelerator, if there is one, and not in a CPU delegate that took some of its leavings.
+    call = (context.calls_elsewhere or context.delegate_calls)[0]
+    backend = event_reader(call.backend, context.profile.extensions)
     return context.finding_at(
         FindingKind.FALLBACK,
         main,

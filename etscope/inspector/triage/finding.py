@@ -1,8 +1,8 @@
 """One thing worth fixing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from etscope.support.results import Word
+from etscope.support.results import WHERE_USED, Word
 
 
 class FindingKind(Word):
@@ -14,6 +14,8 @@ class FindingKind(Word):
     COPIES = "layout and copies"
     FLOAT_KERNELS = "float kernels"
     SLOW_FOR_SIZE = "slow for its size"
+    DOMINANT_LAYER = "dominant layer"
+    CALL_OVERHEAD = "delegate call overhead"
     FRAMEWORK_OVERHEAD = "framework overhead"
     SLOW_FIRST_RUN = "slow first run"
     DRIFT = "drift"
@@ -27,9 +29,10 @@ class Finding:
     finding: FindingKind
     module: str | None
     source: str | None
-    share: float  # Of the method's time.
+    share: float  # Of the method's time on `clock`.
     advice: str
     evidence: str
     method: str
     instruction: int | None
     op: str | None
+    clock: str | None = field(default=None, metadata=WHERE_USED)

@@ -1,18 +1,31 @@
-"""Rules about convolutions and matrix products that could run faster than they do."""
+"""Rules about layers that could run faster than they do."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.etdump.trace import JUMP_CALL
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.time.roofline import work_of
-from etscope.inspector.triage.context import MIN_LAYER_SHARE, Context, is_heavy
+from etscope.inspector.triage.context import MIN_LAYER_SHARE, Context, is_heavy, only_moves_data
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
+from etscope.ops.names import short_op
+from etscope.support.wording import listed
 
 _OPERANDS = 3  # The data, the weights and the bias.
 _MIN_MEASURABLE_SHARE = 0.005  # A briefer layer's speed is too uncertain to set the model's best.
 _FAR_BELOW_BEST = 0.25
+_DOMINANT_SHARE = 0.3
+_DOMINANT_LEAD = 1.5  # Over the next layer, so that one of a few equals is not singled out.
+_SHAPE_ADVICE_ON_A_CPU = (
+    "Use channel counts that are multiples of 8 or 16, fewer groups, or a plainer kernel size, stride and dilation."
+)
+_SHAPE_ADVICE_ELSEWHERE = (
+    "Small or narrow tensors leave most of an accelerator idle: try channel counts like those of the model's "
+    "efficient layers, or merge it with a neighbour."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +74,32 @@ def find_slow_layers(context: Context) -> Iterator[Finding]:
             share=lost,
             evidence=f"{site.op} on {site.inputs[0]} reaches {compute:.0%} of the model's "
             f"best GFLOP/s and {memory:.0%} of its best GB/s.",
-            advice="Use channel counts that are multiples of 8 or 16, fewer groups, "
-            "or a plainer kernel size, stride and dilation.",
+            advice=_SHAPE_ADVICE_ON_A_CPU if context.typical.clock == HOST_CLOCK else _SHAPE_ADVICE_ELSEWHERE,
         )
+
+
+def find_dominant_layer(context: Context) -> Iterator[Finding]:
+    by_layer: dict[Hashable, list[Site]] = defaultdict(list)
+    for site in context.typical.sites:
+        if site.op and not site.role and not only_moves_data(site):
+            by_layer[site if site.layer.module is None else (site.layer.module, site.layer.source)].append(site)
+    if len(by_layer) < 2:
+        return
+    first, second, *_ = sorted(by_layer.values(), key=context.typical.share, reverse=True)
+    next_share = context.typical.share(second)
+    stands_out = context.typical.share(first) >= _DOMINANT_LEAD * next_share
+    if not (stands_out and context.claimed.isdisjoint(first) and context.claim(first, _DOMINANT_SHARE)):
+        return
+    main = context.costliest(first)
+    subject = context.list_ops(first)
+    if main.fused:
+        subject += f" (with {listed(map(short_op, main.fused))} fused into it)"
+    yield context.finding_about(
+        FindingKind.DOMINANT_LAYER,
+        first,
+        evidence=f"{subject} is the costliest of {len(by_layer)} layers; the next takes {next_share:.1%}.",
+        advice="Start here: give it fewer channels, a smaller input or a lower precision.",
+    )
 
 
 def _has_quantization_nodes(context: Context) -> bool:

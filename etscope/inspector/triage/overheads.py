@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context, only_moves_data
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
@@ -23,26 +24,34 @@ def find_constant_work(context: Context) -> Iterator[Finding]:
 
 def find_conversions(context: Context) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if site.role == "conversion" or site.operator in kinds.QUANTIZATION]
-    if context.claim(sites, MIN_SPREAD_SHARE):
-        yield context.finding_about(
-            FindingKind.CONVERSIONS,
-            sites,
-            evidence=f"{context.list_ops(sites)}: these convert between float and integers.",
-            advice="Quantize the ops between them too, or leave small layers in float, "
-            "so that values stay in one form.",
-        )
+    if not context.claim(sites, MIN_SPREAD_SHARE):
+        return
+    if context.typical.clock == HOST_CLOCK:
+        what = "convert between float and integers"
+        advice = "Quantize the ops between them too, or leave small layers in float, so that values stay in one form."
+    else:
+        what = "convert values to or from the type that the delegate computes in"
+        advice = "Give the model inputs and outputs of that type, and keep one precision from layer to layer."
+    evidence = f"{context.list_ops(sites)}: these {what}."
+    yield context.finding_about(FindingKind.CONVERSIONS, sites, evidence=evidence, advice=advice)
 
 
 def find_copies(context: Context) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if only_moves_data(site)]
-    if context.claim(sites, MIN_SPREAD_SHARE):
-        yield context.finding_about(
-            FindingKind.COPIES,
-            sites,
-            evidence=f"{context.list_ops(sites)}: these only move data.",
-            advice="Give the model channels-last inputs, keep one layout between convolutions, "
-            "and drop needless transposes, slices and .contiguous() calls.",
+    if not context.claim(sites, MIN_SPREAD_SHARE):
+        return
+    if context.sees_every_kernel:
+        advice = (
+            "Give the model channels-last inputs, keep one layout between convolutions, "
+            "and drop needless transposes, slices and .contiguous() calls."
         )
+    else:
+        advice = (
+            "Drop needless reshapes, transposes, slices and .contiguous() calls, which a delegate may run as copies, "
+            "and pass fewer and smaller tensors in and out of it."
+        )
+    evidence = f"{context.list_ops(sites)}: these only move data."
+    yield context.finding_about(FindingKind.COPIES, sites, evidence=evidence, advice=advice)
 
 
 def find_framework_overhead(context: Context) -> Iterator[Finding]:

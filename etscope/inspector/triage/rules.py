@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from etscope.inspector.triage import fallbacks, layers, overheads, runs
+from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.triage import crossings, fallbacks, layers, overheads, runs
 from etscope.inspector.triage.context import Context
 from etscope.inspector.triage.finding import Finding
 
 Rule = Callable[[Context], Iterator[Finding]]
 
 # A site's time goes to one finding at most, so a rule comes before those that would explain the same time less well.
-RULES: list[Rule] = [
+ON_THE_HOST: list[Rule] = [
     fallbacks.find_missing_delegation,
     fallbacks.find_fallback_layers,
     overheads.find_constant_work,
@@ -19,12 +20,21 @@ RULES: list[Rule] = [
     layers.find_float_kernels,
     layers.find_slow_layers,
     fallbacks.find_split_graph,
+    crossings.find_round_trips,
+    crossings.find_call_overhead,
     overheads.find_framework_overhead,
     runs.find_slow_first_run,
     runs.find_unsteady_runs,
 ]
+ON_A_DELEGATES_CLOCK: list[Rule] = [
+    overheads.find_conversions,
+    overheads.find_copies,
+    layers.find_slow_layers,
+    layers.find_dominant_layer,
+]
 
 
 def apply_rules(context: Context) -> Iterator[Finding]:
-    for rule in RULES:
+    rules = ON_THE_HOST if context.typical.clock == HOST_CLOCK else ON_A_DELEGATES_CLOCK
+    for rule in rules:
         yield from rule(context)

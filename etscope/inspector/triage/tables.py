@@ -1,18 +1,21 @@
 """Triage's entry points: the findings, and which ops were delegated."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.profile import Profile, Selection
-from etscope.inspector.time.typical_run import typical_runs
-from etscope.inspector.triage.context import Context
+from etscope.inspector.time.typical_run import TypicalRun, typical_runs
+from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context
 from etscope.inspector.triage.delegation import DelegationRow, delegation_rows
 from etscope.inspector.triage.finding import Finding
 from etscope.inspector.triage.rules import apply_rules
 from etscope.support.garbage import gc_paused
-from etscope.support.results import Result
+from etscope.support.results import INTERNAL, Result
+from etscope.support.wording import listed
 
+_MIN_SHARE_OF_RUN = 0.02  # Most of an accelerator's time is worth no finding if the run hardly waits for it.
 _log = logging.getLogger(__name__)
 
 
@@ -22,6 +25,7 @@ class Triage(Result[Finding]):
 
     row_type = Finding
     delegation: Sequence[DelegationRow]
+    has_unseen_time: bool = field(default=False, metadata=INTERNAL)  # Much of it is in opaque delegate calls.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,15 +35,43 @@ class Delegation(Result[DelegationRow]):
 
 @gc_paused()
 def triage(profile: Profile, selection: Selection) -> Triage:
-    methods = typical_runs(profile.timings, profile.select(selection))
-    findings: list[Finding] = []
-    for typical in methods:
-        _log.debug("Applying triage's rules to %d runs of %s", len(typical.runs), typical.method)
-        findings += apply_rules(Context(profile=profile, typical=typical))
-    findings.sort(key=lambda finding: -finding.share)
-    return Triage(rows=findings, delegation=delegation_rows(profile, methods), notes=profile.notes)
+    runs = typical_runs(profile, profile.select(selection))
+    weighed = []
+    for typical in runs:
+        _log.debug("Applying triage's rules to %d runs of %s on %s", len(typical.runs), typical.method, typical.clock)
+        on_each_clock = {other.clock: other for other in runs if other.method == typical.method}
+        weighed += _weighed_findings(Context(profile=profile, typical=typical, on_each_clock=on_each_clock))
+    weighed.sort(key=lambda pair: -pair[0])
+    unseen = [note for typical in runs for note in _unseen_time_notes(typical)]
+    return Triage(
+        rows=[finding for _, finding in weighed],
+        delegation=delegation_rows(profile, runs),
+        has_unseen_time=bool(unseen),
+        notes=[*unseen, *profile.notes],
+    )
 
 
 def delegation_table(profile: Profile, selection: Selection) -> Delegation:
-    methods = typical_runs(profile.timings, profile.select(selection))
-    return Delegation(rows=delegation_rows(profile, methods), notes=profile.notes)
+    runs = typical_runs(profile, profile.select(selection))
+    return Delegation(rows=delegation_rows(profile, runs), notes=profile.notes)
+
+
+def _weighed_findings(context: Context) -> list[tuple[float, Finding]]:
+    """Each with the part of the host's run that it stands for, by which findings on different clocks are ranked."""
+    typical = context.typical
+    if typical.clock == HOST_CLOCK:
+        return [(finding.share, finding) for finding in apply_rules(context)]
+    weight = context.profile.clocks.weight(typical.method, typical.clock)
+    weighed = [(finding.share * weight, finding) for finding in apply_rules(context)]
+    return [(share, finding) for share, finding in weighed if share >= _MIN_SHARE_OF_RUN]
+
+
+def _unseen_time_notes(typical: TypicalRun) -> Iterator[str]:
+    opaque = [site for site in typical.sites if site.is_opaque]
+    share = typical.share(opaque)
+    if share >= MIN_SPREAD_SHARE:
+        backends = listed(site.backend or "" for site in opaque)
+        yield (
+            f"{share:.1%} of {typical.method} is in calls to {backends} that log no layers, so triage cannot look "
+            "inside them. Turn on the backend's profiling, or use its vendor's profiler."
+        )

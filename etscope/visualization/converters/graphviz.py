@@ -26,7 +26,7 @@ def dot_text(methods: NodesByMethod) -> str:
 
 def _boxes(method: str, method_number: int, nodes: Sequence[GraphNode]) -> Iterator[str]:
     """The nodes go in the order of their modules, so that each module's cluster is opened once."""
-    largest_share = max(node.share or 0 for node in nodes) or 1
+    largest_share = max(map(_share, nodes)) or 1
     modules_of = [ancestors(node.module or "") for node in nodes]
     open_modules: list[str] = []
     for position in sorted(range(len(nodes)), key=lambda each: modules_of[each]):
@@ -60,9 +60,12 @@ def _attributes(node: GraphNode, largest_share: float) -> str:
     if node.time_text:
         label.append(node.time_text)
     style = "filled" if node.delegate is None else "filled,rounded"
-    share = max(node.share or 0, 0)
-    shade = _PALEST + round((_DARKEST - _PALEST) * share / largest_share)
+    shade = _PALEST + round((_DARKEST - _PALEST) * _share(node) / largest_share)
     return f'label={_quoted(*label)}, tooltip={_quoted(node.source or "")}, style="{style}", fillcolor={shade}'
+
+
+def _share(node: GraphNode) -> float:
+    return max(node.share or 0, 0) if node.is_comparable else 0
 
 
 def _quoted(*lines: str) -> str:

@@ -16,7 +16,8 @@ def graph_json(methods: NodesByMethod) -> str:
 def times_json(methods: NodesByMethod) -> str:
     document = {}
     for method, nodes in methods.items():
-        times = {node.node: {"value": node.self_time} for node in nodes if node.self_time is not None}
+        timed = [node for node in nodes if node.self_time is not None and node.is_comparable]
+        times = {node.node: {"value": node.self_time} for node in timed}
         document[method] = {"results": times, "gradient": _PALE_TO_RED}
     return json.dumps(document)
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass, fields
 
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile
 from etscope.inspector.time.graph import graph_table
-from etscope.support.frames import records
-from etscope.visualization.text import number
+from etscope.visualization.text import clock_name, number
 
 
 @dataclass(frozen=True, kw_only=True)
 class GraphNode:
-    """Each field is a column of the graph's table."""
+    """Each field but the last is a column of the graph's table."""
 
     node: str
     op: str
@@ -24,21 +23,27 @@ class GraphNode:
     self_time: float | None
     unit: str | None
     share: float | None
+    clock: str | None
+    is_comparable: bool  # Its time is on the clock that holds its method's work, so it can set a colour.
 
     @property
     def time_text(self) -> str | None:
         if self.self_time is None:
             return None
-        return f"{number(self.self_time)} {self.unit}"
+        text = f"{number(self.self_time)} {self.unit}"
+        return f"{text} on {clock_name(self.clock)}" if self.clock else text
 
 
+_COLUMNS = [field.name for field in fields(GraphNode) if field.name != "is_comparable"]
 NodesByMethod = Mapping[str, Sequence[GraphNode]]
 
 
 def nodes_by_method(profile: Profile) -> NodesByMethod:
-    graph = graph_table(profile, ALL_RUNS).to_frame()
-    columns = [field.name for field in fields(GraphNode)]
-    return {
-        str(method): [GraphNode(**row) for row in records(rows[columns])]
-        for method, rows in graph.groupby("method", sort=False)
-    }
+    methods: dict[str, list[GraphNode]] = {}
+    for row in graph_table(profile, ALL_RUNS).rows:
+        node = GraphNode(
+            **{name: getattr(row, name) for name in _COLUMNS},
+            is_comparable=row.clock is None or row.clock == profile.clocks.leading(row.method),
+        )
+        methods.setdefault(row.method, []).append(node)
+    return methods

@@ -18,7 +18,7 @@ _UNIT = "us"  # The format's only unit.
 _DECIMALS = 3  # Whole nanoseconds.
 _GAP_BETWEEN_RUNS = 1
 _PROCESS = 1
-_FACTS = ("run", "instruction", "op", "module", "source", "backend")
+_FACTS = ("run", "instruction", "op", "module", "source", "backend", "holds")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ class _Tracks:
         for event in events:
             added = self._add(_track_of(event), event["name"], event["start"], event["duration"])
             added["cat"] = event["kind"] or "span"
-            added["args"] = {name: event[name] for name in _FACTS if event[name] is not None}
+            added["args"] = {name: event[name] for name in _FACTS if event.get(name) is not None}
         for clock in dict.fromkeys(event["clock"] for event in events):
             track = "modules" if clock == HOST_CLOCK else f"modules on {clock}"
             for span in along_timeline(event for event in events if event["clock"] == clock):

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from etscope.support.frames import records
 from etscope.visualization.plots import style
-from etscope.visualization.plots.tables import require_drawable
+from etscope.visualization.plots.tables import on_first_clock, require_drawable, unit_label
 
 _COLOUR_OF_VERDICT = {"regression": style.RED, "added": style.RED, "improvement": style.GREEN}
 _LEGEND = {"before": style.GREY, "after": style.BLUE, "after, slower": style.RED, "after, faster": style.GREEN}
@@ -22,7 +22,7 @@ def plot_diff(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> 
     """Draw the time before and after of the layers that moved most, and return the Axes.
 
     Args:
-        table: `etscope.diff(...).rows`. Only the rows in the first row's unit are drawn.
+        table: `etscope.diff(...).rows`. Only the rows on the first row's clock are drawn.
         ax: Where to draw; by default in a new figure.
         top: The most layers to draw.
     """
@@ -38,7 +38,7 @@ def plot_diff(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> 
     bars = ax.barh(positions + _BAR_OFFSET, after, _BAR_HEIGHT, color=colours)
     ax.bar_label(bars, [_change_text(row) for row in rows], padding=3, fontsize=style.SMALL_FONT)
     style.name_rows(ax, [style.layer_label(row) for row in rows])
-    ax.set(xlabel=f"time per run ({rows[0]['unit']})", ylabel="layer")
+    ax.set(xlabel=f"time per run ({unit_label(rows[0], table)})", ylabel="layer")
     ax.margins(x=0.3)
     drawn = {style.GREY, *colours}
     style.legend(ax, {name: colour for name, colour in _LEGEND.items() if colour in drawn})
@@ -48,7 +48,7 @@ def plot_diff(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> 
 
 def _largest_changes(table: pd.DataFrame, top: int) -> pd.DataFrame:
     """In the table's order."""
-    rows = table[table["unit"] == table["unit"].iloc[0]]
+    rows = on_first_clock(table)
     change = rows["new_time"].fillna(0) - rows["base_time"].fillna(0)
     return rows.loc[sorted(change.abs().nlargest(top).index)]
 

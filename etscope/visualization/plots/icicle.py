@@ -8,10 +8,11 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.ticker import PercentFormatter
 
 from etscope.errors import UsageError
+from etscope.inspector.time.labels import briefly
 from etscope.support.frames import records
 from etscope.visualization import module_tree
 from etscope.visualization.plots import style
-from etscope.visualization.plots.tables import main_part, require_drawable
+from etscope.visualization.plots.tables import main_part, require_drawable, unit_label
 
 _THINNEST_SHARE = 1 / 2000  # Less than a pixel.
 _PALE_TO_ORANGE = LinearSegmentedColormap.from_list("", ["#FBE6C5", "#EE7A2B"])
@@ -41,10 +42,12 @@ def plot_icicle(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for span, box in zip(spans, boxes, strict=True):
         name = module_tree.own_name(span.module)
         with_share = f"{name} {row_of[span.module]['total_share']:.0%}"
-        style.label_box(ax, box, [with_share, name], axis_length=total * _ROOM_FOR_COLOUR_BAR)
+        holds = row_of[span.module].get("holds")
+        with_layers = [f"{with_share}: {briefly(holds)}"] if holds else []
+        style.label_box(ax, box, [*with_layers, with_share, name], axis_length=total * _ROOM_FOR_COLOUR_BAR)
 
     deepest = max(span.depth for span in spans)
-    ax.set(xlim=(0, total), xlabel=f"time per run, with submodules ({rows[0]['unit']})")
+    ax.set(xlim=(0, total), xlabel=f"time per run, with submodules ({unit_label(rows[0], table)})")
     ax.set(ylim=(deepest + 0.5, -0.5), yticks=range(deepest + 1), ylabel="module depth")
     ax.figure.colorbar(shades, ax=ax, label="share in the module itself", format=PercentFormatter(1), pad=0.01)
     style.title(ax, f"Modules of {style.label(rows[0]['method'])}")

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from etscope.support.frames import records
 from etscope.visualization.plots import style
-from etscope.visualization.plots.tables import require_drawable
-from etscope.visualization.text import number
+from etscope.visualization.plots.tables import on_first_clock, require_drawable
+from etscope.visualization.text import clock_name, number
 
 _MARKERS = "os^Dv*"
 _SMALLEST_AREA = 14  # In square points; the costliest layer's marker has the next added.
@@ -24,16 +24,23 @@ def plot_roofline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     The roof is the best that any of this model's layers reaches, not the hardware's peak.
 
     Args:
-        table: `Inspector.roofline()`.
+        table: `Inspector.roofline()`. Only the rows on its first clock are drawn.
         ax: Where to draw; by default in a new figure.
     """
     require_drawable(table, ["flops_per_byte", "gflops"], "Inspector.roofline()")
     ax = style.axes(ax)
+    clock = table["clock"].iloc[0] if "clock" in table else None
+    table = on_first_clock(table)
+    speed_unit, bandwidth_unit = "GFLOP/s", "GB/s"
+    if table["gflops"].isna().all():  # Cycles whose rate is unknown make the same picture.
+        speed_unit, bandwidth_unit = "FLOP/cycle", "bytes/cycle"
+        table = table.assign(gflops=table["flops_per_cycle"], gb_per_second=table["bytes"] / table["self_time"])
     _draw_layers(ax, table)
-    _draw_roof(ax, table)
+    _draw_roof(ax, table, speed_unit, bandwidth_unit)
     _name_the_most_wasteful(ax, table)
     ax.set(xscale="log", xlabel="arithmetic intensity (FLOP per byte)")
-    ax.set(yscale="log", ylabel="speed (GFLOP/s)")
+    on_clock = f" on {style.label(clock_name(clock))}" if clock else ""
+    ax.set(yscale="log", ylabel=f"speed ({speed_unit}{on_clock})")
     ax.set_ylim(table["gflops"].min() / 1.8, table["gflops"].max() * 1.4)
     style.plain_log_ticks(ax.xaxis)
     style.plain_log_ticks(ax.yaxis)
@@ -62,13 +69,13 @@ def _roof_at(intensities: Any, table: pd.DataFrame) -> Any:
     return np.minimum(table["gflops"].max(), table["gb_per_second"].max() * intensities)
 
 
-def _draw_roof(ax: Axes, table: pd.DataFrame) -> None:
+def _draw_roof(ax: Axes, table: pd.DataFrame, speed_unit: str, bandwidth_unit: str) -> None:
     left = table["flops_per_byte"].min() / _ROOF_OVERHANG
     right = table["flops_per_byte"].max() * _ROOF_OVERHANG
     intensities = np.geomspace(left, right, _ROOF_POINTS)
     speed = number(table["gflops"].max())
     bandwidth = number(table["gb_per_second"].max())
-    name = f"this model's best:\n{speed} GFLOP/s,\n{bandwidth} GB/s"
+    name = f"this model's best:\n{speed} {speed_unit},\n{bandwidth} {bandwidth_unit}"
     ax.plot(intensities, _roof_at(intensities, table), color="black", linewidth=1, label=name)
 
 

@@ -1,14 +1,19 @@
 """How runs differ."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.units import NANOSECONDS
 from etscope.visualization.plots import style
 from etscope.visualization.plots.tables import require_drawable
-from etscope.visualization.text import number
+from etscope.visualization.text import clock_name, number
 
 _MARKERS = "os^Dv"
 _CROWDED_RUNS = 100  # More points than this overlap, so they are drawn small and faint.
@@ -22,29 +27,46 @@ _MOST_BIN_EDGES = 70
 _PERCENTILE_LINES = {50: "-", 90: "--"}
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Scale:
+    """What is drawn against one axis."""
+
+    label: str
+    series: dict[str, pd.DataFrame]  # By name in the legend, each with `run` and `total_time`.
+    names_clocks: bool
+
+    @property
+    def times(self) -> pd.Series:
+        return pd.concat([runs["total_time"] for runs in self.series.values()])
+
+
 def plot_latency(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw each run's time, in order, and return the Axes.
 
     Args:
-        table: `Inspector.table("run")`. Each method has its own colour.
+        table: `Inspector.table("run")`. Each method has its own colour, on each clock.
         ax: Where to draw; by default in a new figure.
     """
     require_drawable(table, ["run", "total_time"], 'Inspector.table("run")')
     ax = style.axes(ax)
-    for (method, runs), colour, marker in zip(
-        table.groupby("method", sort=False), cycle(style.SERIES), cycle(_MARKERS)
-    ):
-        _draw_runs(ax, runs, name=style.label(method), colour=colour, marker=marker)
-    ax.set(xlabel="run", ylabel=_latency_label(table))
-    times = table["total_time"]
-    if times.min() > 0 and times.max() > _OUTLIER_RATIO * times.median():
-        ax.set_yscale("log")
-        style.plain_log_ticks(ax.yaxis)
-    else:
-        ax.set_ylim(bottom=0)
+    styles = zip(cycle(style.SERIES), cycle(_MARKERS))
+    axes: list[Axes] = []
+    for scale in _scales(table):
+        own = ax.twinx() if axes else ax
+        axes.append(own)
+        for (name, runs), (colour, marker) in zip(scale.series.items(), styles, strict=False):
+            _draw_runs(own, runs, name=name, colour=colour, marker=marker)
+        own.set(ylabel=scale.label)
+        times = scale.times
+        if times.min() > 0 and times.max() > _OUTLIER_RATIO * times.median():
+            own.set_yscale("log")
+            style.plain_log_ticks(own.yaxis)
+        else:
+            own.set_ylim(bottom=0)
+    ax.set(xlabel="run")
     ax.locator_params(axis="x", integer=True)
     ax.grid(axis="y", alpha=style.GRID_ALPHA)
-    style.legend(ax)
+    style.shared_legend(axes)
     style.title(ax, "Latency per run")
     return ax
 
@@ -64,27 +86,38 @@ def plot_distribution(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw a histogram of run times, with the median and the 90th percentile, and return the Axes.
 
     Args:
-        table: `Inspector.table("run")`. Each method has its own colour.
+        table: `Inspector.table("run")`. Each method has its own colour, on each clock.
         ax: Where to draw; by default in a new figure.
     """
     require_drawable(table, ["run", "total_time"], 'Inspector.table("run")')
     ax = style.axes(ax)
-    times = table["total_time"]
+    colours = cycle(style.SERIES)
+    axes: list[Axes] = []
+    for scale in _scales(table):
+        own = ax.twiny() if axes else ax
+        axes.append(own)
+        _draw_histograms(own, scale, colours)
+    ax.set(ylabel="runs")
+    ax.locator_params(axis="y", integer=True)
+    style.shared_legend(axes)
+    style.title(ax, f"Latency over {len(table):,} runs")
+    return ax
+
+
+def _draw_histograms(ax: Axes, scale: _Scale, colours: Iterator[str]) -> None:
+    times = scale.times
     logarithmic = times.min() > 0 and times.max() > _WIDE_RATIO * times.min()
     edges = _bin_edges(times, logarithmic)
-    for (method, runs), colour in zip(table.groupby("method", sort=False), cycle(style.SERIES)):
-        ax.hist(runs["total_time"], edges, color=colour, alpha=0.75, label=style.label(method))
+    for (name, runs), colour in zip(scale.series.items(), colours, strict=False):
+        ax.hist(runs["total_time"], edges, color=colour, alpha=0.75, label=name)
+        line_colour = colour if scale.names_clocks else "black"
         for percentile, dashes in _PERCENTILE_LINES.items():
             time = np.percentile(runs["total_time"], percentile)
-            ax.axvline(time, color="black", linestyle=dashes, linewidth=1, label=f"p{percentile} {number(time)}")
-    ax.set(xlabel=_latency_label(table), ylabel="runs")
+            ax.axvline(time, color=line_colour, linestyle=dashes, linewidth=1, label=f"p{percentile} {number(time)}")
+    ax.set(xlabel=scale.label)
     if logarithmic:
         ax.set_xscale("log")
         style.plain_log_ticks(ax.xaxis)
-    ax.locator_params(axis="y", integer=True)
-    style.legend(ax)
-    style.title(ax, f"Latency over {len(table):,} runs")
-    return ax
 
 
 def _bin_edges(times: pd.Series, logarithmic: bool) -> list[float]:
@@ -96,5 +129,23 @@ def _bin_edges(times: pd.Series, logarithmic: bool) -> list[float]:
     return spaced(low, high, count).tolist()
 
 
-def _latency_label(table: pd.DataFrame) -> str:
-    return f"latency ({table['unit'].iloc[0]})"
+def _scales(table: pd.DataFrame) -> list[_Scale]:
+    """A delegate's clock comes first if it holds the work. The host's shares its axis if both are in seconds."""
+    host_unit = table["unit"].iloc[0]
+    if "work_time" not in table:
+        series = {style.label(method): runs for method, runs in table.groupby("method", sort=False)}
+        return [_Scale(label=f"latency ({host_unit})", series=series, names_clocks=False)]
+    by_axis: dict[str, dict[str, pd.DataFrame]] = defaultdict(dict)
+    for (method, clock, unit), runs in table.groupby(["method", "work_clock", "work_unit"], sort=False):
+        series = by_axis[_axis_label(str(unit), str(clock))]
+        series[style.label(f"{method} on {clock_name(str(clock))}")] = runs.assign(total_time=runs["work_time"])
+    for method, runs in table.groupby("method", sort=False):
+        by_axis[_axis_label(host_unit, HOST_CLOCK)][style.label(f"{method} on {clock_name(HOST_CLOCK)}")] = runs
+    return [_Scale(label=label, series=series, names_clocks=True) for label, series in by_axis.items()]
+
+
+def _axis_label(unit: str, clock: str) -> str:
+    """Seconds are the same on every clock, and cycles are not."""
+    if unit in NANOSECONDS:
+        return f"time per run ({unit})"
+    return f"time per run ({style.label(f'{unit} on {clock_name(clock)}')})"

@@ -10,6 +10,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from etscope.inspector.time.labels import briefly, call_label
 from etscope.visualization.text import clip, printable
 
 BLUE = "#0072B2"
@@ -30,6 +31,7 @@ _TITLE_AND_AXIS_INCHES = 1.3
 _CHARACTER_INCHES = 0.068  # In the small font.
 _LABEL_CHARACTERS = 46
 _LAYER_CHARACTERS = 58  # A layer's label has its op as well.
+_BEYOND_RIGHT_AXIS = 1.1  # In widths of the axes.
 _WIDE_LOG_RANGE = 500  # Over a range this wide, ticks between the powers of ten would crowd each other.
 
 
@@ -74,9 +76,16 @@ def label(text: Any, width: int = _LABEL_CHARACTERS) -> str:
 
 def layer_label(row: Mapping[str, Any]) -> str:
     """`module [op]`, from a row of events or of a diff."""
+    if row.get("holds"):
+        return call_with_layers(call_label(row["instruction"]), row["holds"])
     op = f"[{row['op'] or row['name']}]"
     text = f"{row['module']} {op}" if row["module"] else op
     return label(text, _LAYER_CHARACTERS)
+
+
+def call_with_layers(name: str, holds: str) -> str:
+    """An opaque delegate call, above the layers that it holds."""
+    return f"{label(name)}\n{label(briefly(holds), _LAYER_CHARACTERS)}"
 
 
 def name_rows(ax: Axes, names: Sequence[str]) -> None:
@@ -95,6 +104,14 @@ def legend(ax: Axes, colours: Mapping[str, str] | None = None) -> None:
     if colours:
         handles = [Patch(color=colour, label=name) for name, colour in colours.items()]
     ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=SMALL_FONT)
+
+
+def shared_legend(twins: Sequence[Axes]) -> None:
+    """One legend for an Axes and its twins, clear of a second y axis."""
+    handles = [handle for twin in twins for handle in twin.get_legend_handles_labels()[0]]
+    has_right_axis = any(twin.yaxis.get_label_position() == "right" for twin in twins)
+    corner = (_BEYOND_RIGHT_AXIS if has_right_axis else 1, 1)
+    twins[0].legend(handles=handles, loc="upper left", bbox_to_anchor=corner, frameon=False, fontsize=SMALL_FONT)
 
 
 def legend_of_kinds(ax: Axes, drawn: Collection[str]) -> None:

@@ -1,11 +1,14 @@
 """Check the table that a plot was given, and choose the part of it that one plot can show."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import pandas as pd
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
-from etscope.visualization.module_tree import clock_with_layers
+from etscope.visualization.plots.style import label
+from etscope.visualization.text import clock_name
 
 
 def require_drawable(table: pd.DataFrame, columns: Collection[str], source: str) -> None:
@@ -19,9 +22,20 @@ def require_drawable(table: pd.DataFrame, columns: Collection[str], source: str)
 
 
 def main_part(table: pd.DataFrame, weight: str) -> pd.DataFrame:
-    """The rows of the method with the most in the column `weight`, on the clock that has its layers."""
-    method = table.groupby("method")[weight].sum().idxmax()
-    rows = table[table["method"] == method]
-    if "clock" not in rows:
-        return rows
-    return rows[rows["clock"] == clock_with_layers(rows)]
+    """The rows of the method with the most in the column `weight`, on its first clock: the one that holds its work."""
+    clocks = table.get("clock", pd.Series(HOST_CLOCK, table.index))
+    # Only the host's clock times every method.
+    comparable = table[clocks == (HOST_CLOCK if (clocks == HOST_CLOCK).any() else clocks.iloc[0])]
+    method = comparable.groupby("method")[weight].sum().idxmax()
+    return on_first_clock(table[table["method"] == method])
+
+
+def on_first_clock(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["clock"] == table["clock"].iloc[0]] if "clock" in table else table
+
+
+def unit_label(row: Mapping[str, Any], table: pd.DataFrame) -> str:
+    """The row's unit, and its clock unless the host's is the table's only one."""
+    if "clock" not in table or (table["clock"] == HOST_CLOCK).all():
+        return str(row["unit"])
+    return label(f"{row['unit']} on {clock_name(row['clock'])}")

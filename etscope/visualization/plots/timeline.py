@@ -6,10 +6,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.time.labels import briefly, call_label
 from etscope.support.frames import records
 from etscope.visualization import module_tree
 from etscope.visualization.plots import style
-from etscope.visualization.plots.tables import main_part, require_drawable
+from etscope.visualization.plots.tables import main_part, require_drawable, unit_label
 
 _Event = Mapping[str, Any]  # A row of the timeline.
 
@@ -26,7 +28,7 @@ def plot_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw one run's instructions and kernels, above the modules that they belong to, and return the Axes.
 
     Args:
-        table: `Inspector.timeline()`.
+        table: `Inspector.timeline()`. Only the rows on its first clock, which holds the work, are drawn.
         ax: Where to draw; by default in a new figure.
     """
     require_drawable(table, ["start", "duration", "level"], "Inspector.timeline()")
@@ -41,8 +43,11 @@ def plot_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     module_lanes = max((span.depth + 1 for span in spans), default=0)
     lanes = [*_EVENT_LANES, *(f"module depth {depth + 1}" for depth in range(module_lanes))]
     ax.set_yticks(range(len(lanes)), lanes, fontsize=style.SMALL_FONT)
-    ax.set(ylim=(len(lanes) - 0.5, -0.5))
-    ax.set(xlim=(0, run_length or 1), xlabel=f"time since the run began ({rows[0]['unit']})")
+    on_host = rows[0].get("clock", HOST_CLOCK) == HOST_CLOCK
+    first_lane = 0 if on_host else 1  # Instructions are timed only on the host.
+    ax.set(ylim=(len(lanes) - 0.5, first_lane - 0.5))
+    origin = "the run began" if on_host else "the first kernel began"
+    ax.set(xlim=(0, run_length or 1), xlabel=f"time since {origin} ({unit_label(rows[0], table)})")
     style.legend_of_kinds(ax, {event["kind"] for event in events})
     style.title(ax, f"Run {rows[0]['run']} of {style.label(rows[0]['method'])}")
     return ax
@@ -73,9 +78,16 @@ def _draw_events(ax: Axes, events: Sequence[_Event], run_length: float) -> None:
         colours = [style.KINDS[event["kind"]] for event in group]
         style.draw_boxes(ax, [_event_box(event) for event in group], colours, edges=edges)
     for event in events:
-        name = event["op"] or event["backend"] or event["name"]
         colour = "white" if event["level"] == "kernel" else "black"
-        style.label_box(ax, _event_box(event), [name], axis_length=run_length * _ROOM_FOR_LEGEND, colour=colour)
+        style.label_box(ax, _event_box(event), _names(event), axis_length=run_length * _ROOM_FOR_LEGEND, colour=colour)
+
+
+def _names(event: _Event) -> list[str]:
+    """The longest first."""
+    if event.get("holds"):
+        call = call_label(event["instruction"])
+        return [f"{call}: {briefly(event['holds'])}", call, f"@{event['instruction']}"]
+    return [event["op"] or event["backend"] or event["name"]]
 
 
 def _draw_modules(ax: Axes, spans: Sequence[module_tree.Span], run_length: float) -> None:

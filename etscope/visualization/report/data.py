@@ -4,10 +4,12 @@ from typing import Any
 
 from etscope.errors import EtscopeError
 from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.attribution.sites import Site
 from etscope.inspector.memory.plan import memory_plan
 from etscope.inspector.memory.weights import weight_table
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.regression.result import Comparison
+from etscope.inspector.time import labels
 from etscope.inspector.time.graph import graph_table
 from etscope.inspector.time.tables import event_table
 from etscope.inspector.triage.tables import triage
@@ -23,10 +25,14 @@ _EVENT_COLUMNS = (
     "site method instruction name kind backend op module source attribution calls self_time "
     "unit share p50 p90 clock fused role inputs outputs stack"
 ).split()
-_GRAPH_COLUMNS = "method node op module inputs outputs backend delegate constant self_time unit share values".split()
+_GRAPH_COLUMNS = (
+    "method node op module inputs outputs backend delegate constant self_time unit share values clock".split()
+)
 _TENSOR_COLUMNS = "method arena offset bytes first_instruction last_instruction module at_peak op tensor role".split()
 _NUMERICS_COLUMNS = "method instruction module op origin max_abs_error snr_db local_snr_db status node".split()
-_DIFF_COLUMNS = "method module instruction name op base_time new_time unit ratio adjusted_ratio verdict change".split()
+_DIFF_COLUMNS = (
+    "method module instruction name op base_time new_time unit ratio adjusted_ratio verdict change clock".split()
+)
 
 
 def report_data(
@@ -40,7 +46,7 @@ def report_data(
         **_findings(profile, selection),
     }
     if profile.capture.program or any(model.graph for model in profile.models.values()):
-        data["graph"] = columns(graph_table(profile, selection).to_frame(), _GRAPH_COLUMNS)
+        data["graph"] = columns_of_rows(graph_table(profile, selection).rows, _GRAPH_COLUMNS)
     if profile.capture.program:
         data["memory"] = _memory(profile)
     if _can_check_tensors(profile):
@@ -62,15 +68,33 @@ def _can_check_tensors(profile: Profile) -> bool:
 def _events(profile: Profile, selection: Selection) -> dict[str, Any]:
     """Many events share a stack trace, so each has only its number in `stacks`."""
     events = event_table(profile, selection)
-    stack_traces = [profile.timings.sites[site].layer.stack_trace for site in events.index]
+    sites = [profile.timings.sites[site] for site in events.index]
+    stack_traces = [site.layer.stack_trace for site in sites]
     number_of = {stack_trace: number for number, stack_trace in enumerate(dict.fromkeys(stack_traces))}
     events = events.assign(site=events.index, stack=[number_of[each] for each in stack_traces])
-    return {"events": columns(events, _EVENT_COLUMNS), "stacks": list(number_of)}
+    calls = [_opaque_call(number, site) for number, site in zip(events.index, sites, strict=True) if site.is_opaque]
+    return {"events": columns(events, _EVENT_COLUMNS), "stacks": list(number_of), "opaque_calls": calls}
+
+
+def _opaque_call(number: int, site: Site) -> dict[str, Any]:
+    holds = labels.held_layers(site)
+    return {
+        "site": int(number),
+        "label": labels.call_label(site.instruction),
+        "row": labels.module_label(site),
+        "holds": holds,
+        "briefly": holds and labels.briefly(holds),
+    }
 
 
 def _findings(profile: Profile, selection: Selection) -> dict[str, Any]:
     findings = triage(profile, selection)
-    return {"findings": plain(findings.rows), "delegation": plain(findings.delegation)}
+    general_notes = profile.notes
+    return {
+        "findings": plain(findings.rows),
+        "delegation": plain(findings.delegation),
+        "unseen": [note for note in findings.notes if note not in general_notes],
+    }
 
 
 def _memory(profile: Profile) -> dict[str, Any]:

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from etscope.inspector.attribution.profile import Profile, Selection
-from etscope.inspector.time.summary import summarise
+from etscope.inspector.time.summary import ClockSummary, summarise
 from etscope.inspector.time.tables import time_table
 from etscope.inspector.time.timeline import timeline_table
 from etscope.support.frames import records
 from etscope.support.results import plain
-from etscope.visualization.module_tree import along_timeline, clock_with_layers, icicle
+from etscope.visualization.module_tree import along_timeline, icicle
 from etscope.visualization.report.columns import columns, columns_of_rows, shortened
+from etscope.visualization.text import clock_name
 
 # These keep the page's size from growing with the runs, or with a loop inside one.
 _LATENCY_POINTS = 60
@@ -32,21 +33,31 @@ def methods_data(profile: Profile, selection: Selection) -> list[dict[str, Any]]
         latency = plain(summary.latency)
         method = latency["method"]
         modules = all_modules[all_modules["method"] == method]
-        clock = clock_with_layers(modules)
-        modules = modules[modules["clock"] == clock]
         runs = all_runs[all_runs["method"] == method]
+        timeline = timeline_table(profile, None, Selection(method=method, warmup=selection.warmup)).to_frame()
         methods.append(
             {
                 **latency,
                 "shares": plain(summary.shares),
                 "backends": plain(summary.backends),
                 "latency": _latency_points(runs["total_time"].to_numpy()),
-                "modules": columns(modules, _MODULE_COLUMNS),
-                "icicle": columns_of_rows(icicle(records(modules)), _SPAN_COLUMNS),
-                "timeline": _timeline(profile, Selection(method=method, warmup=selection.warmup), clock),
+                "clocks": [_on_clock(clock, modules, timeline) for clock in summary.clocks],
             }
         )
     return methods
+
+
+def _on_clock(summary: ClockSummary, modules: pd.DataFrame, timeline: pd.DataFrame) -> dict[str, Any]:
+    modules = modules[modules["clock"] == summary.clock]
+    return {
+        "clock": summary.clock,
+        "name": clock_name(summary.clock),
+        "total_time": shortened(summary.total_time),
+        "unit": summary.unit,
+        "modules": columns(modules, _MODULE_COLUMNS),
+        "icicle": columns_of_rows(icicle(records(modules)), _SPAN_COLUMNS),
+        "timeline": _timeline(timeline, summary.clock),
+    }
 
 
 def _latency_points(times: np.ndarray) -> list[list[float]]:
@@ -58,9 +69,7 @@ def _latency_points(times: np.ndarray) -> list[list[float]]:
     return points
 
 
-def _timeline(profile: Profile, selection: Selection, clock: str) -> dict[str, Any]:
-    """A median run."""
-    run = timeline_table(profile, None, selection).to_frame()
+def _timeline(run: pd.DataFrame, clock: str) -> dict[str, Any]:
     events = run[(run["clock"] == clock) & _is_drawn(run)].head(_MAX_TIMELINE_EVENTS)
     return {
         "run": None if events.empty else int(events["run"].iloc[0]),

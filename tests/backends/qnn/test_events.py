@@ -42,5 +42,7 @@ def test_qnn_keeps_cycles_microseconds_and_counters_apart(tmp_path):
     converted = Inspector.open(tmp_path, clock_hz=1e6).table().set_index("name")
     assert converted.loc["aten_tanh_default:OpId_19 (cycles)", ["self_time", "unit"]].tolist() == [0.9, "ms"]
     assert set(Inspector.open(tmp_path / "trace.etdp").table()["unit"]) == {"ms", "cycles", "bytes", "count"}
-    result = etscope.diff(tmp_path, Inspector.open(serialized(qnn_run(6700)), etrecord=tmp_path / "model.etrecord"))
+    result = etscope.diff(
+        tmp_path, Inspector.open(serialized(*[qnn_run(6700)] * 4), etrecord=tmp_path / "model.etrecord")
+    )
     assert (result.verdict, result.rows["module"][0]) == ("regression", "steps.0")

@@ -16,7 +16,8 @@ def test_shares_say_where_the_time_went():
 
 def test_the_layers_hold_all_the_time_costliest_first():
     (method,) = summarise(open_profile(stored("conv_xnnpack")), top=1000).methods
-    times = [layer.self_time for layer in method.layers]
+    (host,) = method.clocks
+    times = [layer.self_time for layer in host.layers]
     assert sum(times) == pytest.approx(method.latency.total_time)
     assert times == sorted(times, reverse=True)
     assert method.backends == ["XnnpackBackend"]
@@ -25,4 +26,7 @@ def test_the_layers_hold_all_the_time_costliest_first():
 def test_an_accelerators_layers_come_before_the_wait_for_it():
     profile = open_profile(encoded(NPU_RUN), extensions=Extensions(backends=[NpuEvents]))
     (method,) = summarise(profile, top=3).methods
-    assert [layer.ops or layer.layer for layer in method.layers] == ["gemm", "pool", "(delegate calls)"]
+    assert [[layer.ops or layer.layer for layer in clock.layers] for clock in method.clocks] == [
+        ["gemm", "pool"],
+        ["(delegate calls)", "(framework)"],
+    ]

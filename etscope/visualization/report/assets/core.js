@@ -43,8 +43,13 @@ const legend = (entries) => el("div", { class: "legend quiet" }, entries.map(([n
 
 const events = rowsOf(data.events);
 const eventBySite = new Map(events.map((event) => [event.site, event]));
-const state = { method: data.methods[0], selection: null, listeners: [] };
+for (const call of data.opaque_calls) eventBySite.get(call.site).call = call;
+const state = { method: data.methods[0], clock: data.methods[0].clocks[0], selection: null, listeners: [] };
 const ofMethod = (rows) => rows.filter((row) => row.method === state.method.method);
+// Times on different clocks are never added or ranked together. A row with no clock is on the only one.
+const isOnClock = (row) => (row.clock ?? state.clock.clock) === state.clock.clock;
+const hasSeveralClocks = () => state.method.clocks.length > 1;
+const onClock = (clock) => (hasSeveralClocks() ? ` on ${state.method.clocks.find((each) => each.clock === clock)?.name ?? clock}` : "");
 const targets = new WeakMap();
 
 // A target is a module, a site, or an instruction with no module; null clears the selection.

@@ -98,7 +98,11 @@ function graphView() {
   const canvas = el("div", { class: "graph", id: "graph-canvas" });
   const key = el("span");
   const mode = el("select", { "aria-label": "Colour by", id: "graph-colour", onchange: () => draw() }, ["time", "backend", ...(errors.size ? ["error"] : [])].map((name) => el("option", { value: name }, `Colour by ${name}`)));
-  const shareOf = (item) => item.nodes.reduce((sum, node) => sum + (node.share ?? 0), 0);
+  const shareOf = (item) => item.nodes.reduce((sum, node) => sum + ((isOnClock(node) && node.share) || 0), 0);
+  // Its time is on another clock or inside an opaque call, so 0% would be untrue.
+  const opaque = new Set(ofMethod(events).filter((event) => event.call).map((event) => event.instruction));
+  const isHidden = (node) => !isOnClock(node) || (node.share === null && opaque.has(node.delegate));
+  const isTimedElsewhere = (item) => !shareOf(item) && item.nodes.some(isHidden);
   const backendColour = (name) => (backends.includes(name) ? BACKEND_COLOURS[backends.indexOf(name) % 4] : "var(--operator)");
   const units = (item) => (item.edges ? item.children.flatMap(units) : [item]);
 
@@ -119,7 +123,7 @@ function graphView() {
       el("title", {}, item.node ? `${moduleName(item.module)} ${item.node.op} → ${item.node.outputs}` : `${moduleName(item.module)}: ${item.nodes.length} ops`),
       el("rect", { width: item.width, height: item.height, rx: item.children ? 9 : 2, style: item.edges ? null : `fill:${colour(item, hottest)}` }),
       el("text", { x: 8, y: 17 }, tail(name, 26)),
-      !item.edges && el("text", { x: 8, y: 32, opacity: 0.72 }, `${percent(shareOf(item))} · ${place}`));
+      !item.edges && el("text", { x: 8, y: 32, opacity: 0.72 }, isTimedElsewhere(item) ? place : `${percent(shareOf(item))} · ${place}`));
     group.append(selectable(box, { module: item.module, instruction: item.node?.node.startsWith("instruction_") ? +item.node.node.slice(12) : null, item }, "graph", toggle));
     if (item.edges) {
       for (const [to, sources] of item.edges) for (const [from, boundary] of sources) group.append(edgePath(from, to, boundary));

@@ -33,6 +33,6 @@ function numericsView() {
 function comparisonView() {
   const { verdict, lines, rows } = data.diff;
   const change = (ratio) => (ratio === null ? "" : `${ratio < 1 ? "" : "+"}${Math.round(100 * (ratio - 1))}%`);
-  const columns = [["module", shortModule], ["op", (op, row) => shortOp(op ?? row.name)], ["base_time", number, "before"], ["new_time", number, "after"], ["unit"], ["ratio", change, "change"], ["adjusted_ratio", change, "less drift"], ["verdict"], ["change", undefined, "note"]];
+  const columns = [["module", shortModule], ["op", (op, row) => shortOp(op ?? row.name)], ["base_time", number, "before"], ["new_time", number, "after"], ["unit"], ...(hasSeveralClocks() ? [["clock"]] : []), ["ratio", change, "change"], ["adjusted_ratio", change, "less drift"], ["verdict"], ["change", undefined, "note"]];
   return [el("p", { class: { regression: "bad", improvement: "good" }[verdict] }, `Verdict: ${verdict}`), lines.map((line) => el("p", {}, line)), table(ofMethod(rowsOf(rows)), columns, { id: "diff-table" }), notes(data.diff.notes)];
 }

@@ -11,16 +11,26 @@ const VIEWS = [
   data.numerics && ["numerics", "Numerics", numericsView],
 ].filter(Boolean);
 
+const ON_ONE_CLOCK = new Set(["layers", "modules", "timeline", "graph"]);
+const clockPicker = document.getElementById("clock");
+
 function drawPage() {
+  clockPicker.replaceChildren(...state.method.clocks.map((each) => el("option", { selected: each === state.clock ? "" : null }, `On ${each.name}`)));
+  clockPicker.hidden = !hasSeveralClocks();
   Object.assign(state, { selection: null, listeners: [showDetails] });
-  document.getElementById("main").replaceChildren(...VIEWS.map(([id, title, view]) => el("section", { id }, el("h2", {}, title), [view()].flat(3))));
+  document.getElementById("main").replaceChildren(...VIEWS.map(([id, title, view]) => el("section", { id }, el("h2", {}, title + (ON_ONE_CLOCK.has(id) ? onClock(state.clock.clock) : "")), [view()].flat(3))));
   showDetails();
 }
 
 const picker = document.getElementById("method");
 picker.append(...data.methods.map((method) => el("option", {}, method.method)));
 picker.hidden = data.methods.length < 2;
-picker.addEventListener("change", () => drawPage((state.method = data.methods[picker.selectedIndex])));
+picker.addEventListener("change", () => {
+  state.method = data.methods[picker.selectedIndex];
+  state.clock = state.method.clocks[0];
+  drawPage();
+});
+clockPicker.addEventListener("change", () => drawPage((state.clock = state.method.clocks[clockPicker.selectedIndex])));
 document.getElementById("nav").append(...VIEWS.map(([id, title]) => el("a", { href: `#${id}` }, title)));
 document.getElementById("theme").addEventListener("click", () => {
   const { dataset } = document.documentElement;

@@ -22,16 +22,20 @@ function drawBoxes(canvas, boxes, [from, to], focused) {
 }
 
 function icicleView() {
-  const spans = rowsOf(state.method.icicle);
-  if (!spans.length) return el("p", { class: "quiet" }, "Modules need the ETRecord.");
-  const totals = new Map(rowsOf(state.method.modules).map((row) => [row.module, row]));
+  const spans = rowsOf(state.clock.icicle);
+  if (!spans.length) return el("p", { class: "quiet" }, events.some((event) => event.module !== null) ? "No time here belongs to a module." : "Modules need the ETRecord.");
+  const totals = new Map(rowsOf(state.clock.modules).map((row) => [row.module, row]));
+  const calls = new Map(ofMethod(events).filter((event) => event.call && event.call.row !== event.module).map((event) => [event.call.row, event]));
   const hottest = largest(spans, (span) => totals.get(span.module).self_time) || 1;
   const canvas = el("div", { class: "canvas", id: "icicle-boxes" });
   const where = el("span", { class: "quiet", id: "icicle-zoom" });
   const boxes = spans.map((span) => {
     const row = totals.get(span.module);
     const title = `${moduleName(span.module)}: ${number(row.total_time)} ${row.unit}, ${percent(row.total_share)}`;
-    return { ...span, lane: span.depth, colour: heat(row.self_time / hottest), title, labels: [`${ownName(span.module)} · ${percent(row.total_share)}`, ownName(span.module), span.module.split(".").pop()], target: { module: span.module }, then: () => zoom(span, true) };
+    const call = calls.get(span.module);
+    const withShare = `${ownName(span.module)} · ${percent(row.total_share)}`;
+    const labels = [...(call?.call.briefly ? [`${withShare}: ${call.call.briefly}`] : []), withShare, ownName(span.module), span.module.split(".").pop()];
+    return { ...span, lane: span.depth, colour: heat(row.self_time / hottest), title, labels, target: call ?? { module: span.module }, then: () => zoom(span, true) };
   });
   function zoom(span, focus) {
     where.textContent = `Showing ${moduleName(span.module)}. Choose a module to zoom in; darker means more time in the module itself.`;
@@ -42,15 +46,16 @@ function icicleView() {
 }
 
 function timelineView() {
-  const { run, unit, ...timeline } = state.method.timeline;
+  const { run, unit, ...timeline } = state.clock.timeline;
   const steps = rowsOf(timeline.events);
   if (!steps.length) return el("p", { class: "quiet" }, "The trace times only whole runs.");
-  const lanes = steps.some((step) => step.level === "kernel") ? 2 : 1;
+  const isKernel = (step) => step.level === "kernel";
+  const lanes = steps.some(isKernel) && !steps.every(isKernel) ? 2 : 1;
   const boxes = [
     ...steps.map((step) => {
       const event = eventBySite.get(step.site);
       const text = shortOp(event.op ?? (event.kind === "delegate" ? event.backend : event.name));
-      return { start: step.start, width: step.duration, lane: +(step.level === "kernel"), colour: `var(--${event.kind})`, labels: [text], title: `${moduleName(event.module)} ${event.name}: ${number(step.duration)} ${unit}`, target: event };
+      return { start: step.start, width: step.duration, lane: isKernel(step) ? lanes - 1 : 0, colour: `var(--${event.kind})`, labels: event.call?.briefly ? [`${event.call.label}: ${event.call.briefly}`, event.call.label] : [text], title: `${moduleName(event.module)} ${event.name}: ${number(step.duration)} ${unit}`, target: event };
     }),
     ...rowsOf(timeline.modules).map((span) => ({ ...span, lane: span.depth + lanes, colour: "var(--module)", labels: [ownName(span.module), span.module.split(".").pop()], title: span.module, target: { module: span.module } })),
   ];

@@ -16,7 +16,8 @@ function summaryView() {
     ["framework", shares.framework, "var(--framework)"],
   ];
   return [
-    el("div", { class: "tiles" }, tile(`${method.method}, median`, time(method.p50)), tile("mean", time(method.total_time)), tile("p90", time(method.p90)), tile("load", time(method.load_time)),
+    el("div", { class: "tiles" }, method.clocks.filter((each) => each.clock !== "cpu").map((each) => tile(`mean on ${each.name}`, `${number(each.total_time)} ${each.unit}`)),
+      tile(`${method.method}, median${onClock("cpu")}`, time(method.p50)), tile("mean", time(method.total_time)), tile("p90", time(method.p90)), tile("load", time(method.load_time)),
       method.runs > 1 && el("div", {}, el("span", { class: "quiet" }, `${method.runs.toLocaleString("en")} runs, in order`), el("svg", { width: 240, height: 44, role: "img", "aria-label": "Latency per run" }, bars))),
     el("div", { class: "stack" }, parts.map(([, share, colour]) => el("div", { style: `width:${100 * share}%;background:${colour}` }))),
     legend(parts.map(([name, share, colour]) => [`${percent(share)} ${name}`, colour])),
@@ -28,12 +29,14 @@ function summaryView() {
 function findingsView() {
   const cards = ofMethod(data.findings).map((row) => {
     const place = [moduleName(row.module), fileAndLine(row.source)].filter(Boolean).join(", ");
-    const text = el("span", {}, el("span", {}, el("b", {}, row.finding), place && ` in ${place}`), el("span", {}, row.evidence), el("span", { class: "quiet" }, `Fix: ${row.advice}`));
+    const text = el("span", {}, el("span", {}, el("b", {}, row.finding), place && ` in ${place}`, row.clock && onClock(row.clock) && `,${onClock(row.clock)}`), el("span", {}, row.evidence), el("span", { class: "quiet" }, `Fix: ${row.advice}`));
     return selectable(el("button", { class: "finding", type: "button" }, el("b", {}, percent(row.share)), text), row, "findings");
   });
   const delegation = table(ofMethod(data.delegation), [
     ["op"], ["delegated", number0], ["undelegated", number0], ["delegated_time", number], ["undelegated_time", number], ["unit"], ["share", percent],
+    ...["clock", "holds"].filter((field) => data.delegation.some((row) => row[field])).map((field) => [field]),
   ], { plain: true });
-  return [cards.length ? cards : el("p", { class: "good" }, "Nothing that triage looks for takes a notable share of the time."),
+  const nothing = data.unseen.length ? null : el("p", { class: "good" }, "Nothing that triage looks for takes a notable share of the time.");
+  return [cards.length ? cards : nothing ?? [], notes(data.unseen),
     el("details", {}, el("summary", {}, "Delegated and undelegated ops"), delegation)];
 }

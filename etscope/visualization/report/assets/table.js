@@ -56,7 +56,12 @@ function table(rows, columns, { id, sort, search, plain } = {}) {
 }
 
 function layersView() {
-  const op = (value, row) => shortOp([value ?? row.name, ...(row.fused ? [row.fused] : [])].join(" + "));
+  const op = (value, row) => (row.call ? [row.call.label, row.call.briefly].filter(Boolean).join(": ") : shortOp([value ?? row.name, ...(row.fused ? [row.fused] : [])].join(" + ")));
   const columns = [["module", shortModule], ["op", op], ["kind"], ["self_time", (time, row) => (time === null ? "" : `${number(time)} ${row.unit}`)], ["share", percent], ["source", fileAndLine]];
-  return table(ofMethod(events), columns, { id: "layer-table", sort: "self_time", search: ["module", "op", "name", "source", "backend", "kind", "fused"] });
+  const rows = ofMethod(events).map((event) => ({ ...event, holds: event.call?.holds }));
+  const totals = rows.filter((row) => row.self_time !== null && !state.method.clocks.some((each) => each.clock === row.clock));
+  return [
+    table(rows.filter(isOnClock), columns, { id: "layer-table", sort: "self_time", search: ["module", "op", "name", "source", "backend", "kind", "fused", "holds"] }),
+    totals.length ? el("details", {}, el("summary", {}, "The delegate's own totals"), table(totals, [["name"], ["self_time", number], ["unit"]], { plain: true })) : [],
+  ];
 }

@@ -1,0 +1,136 @@
+"""The methods, sites and runs that a budget covers."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from etscope.errors import UsageError
+from etscope.inspector.attribution.describing import delegated_nodes
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.regression.budget_file import Budget
+from etscope.inspector.regression.sampling import default_warmup
+from etscope.inspector.time.labels import call_label
+from etscope.inspector.time.tables import match_module
+from etscope.ops import kinds
+
+NAMED_IN_DETAIL = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    method: str | None
+    value: float
+    unit: str
+    detail: str | None = None
+    clock: str | None = None  # For a time or a share.
+    is_complete: bool = True  # One that is not meets no limit.
+
+
+def methods_in_scope(profile: Profile, budget: Budget, known: list[str]) -> list[str]:
+    if budget.method is None:
+        return known
+    if budget.method not in known:
+        cause = f"{profile.capture.name} has no method {budget.method!r}"
+        raise UsageError(budget.name, cause, f"It has {', '.join(known)}.")
+    return [budget.method]
+
+
+def sites_in_scope(profile: Profile, budget: Budget) -> dict[str, list[Site]]:
+    """For each method that has some."""
+    timings = profile.timings
+    found: dict[str, list[Site]] = {method: [] for method in methods_in_scope(profile, budget, timings.methods)}
+    for site in timings.sites:
+        if site.method in found and site.is_additive and is_in_module(site, budget.module):
+            found[site.method].append(site)
+    if not any(found.values()):
+        for method in found:
+            if hidden := hidden_work(profile, budget, method, []):
+                cause = f"the module {budget.module} has no time of its own in {profile.capture.name}: {hidden}"
+                raise UsageError(
+                    budget.name, cause, "Set the budget on a module that `etscope inspect --by module` lists."
+                )
+        modules = {site.layer.module for site in timings.sites if site.layer.module}
+        remedy = "Modules need the ETRecord."
+        if modules:
+            remedy = did_you_mean(budget.module or "", modules) or "`etscope inspect --by module` lists them."
+        raise UsageError(budget.name, f"the module {budget.module} matches nothing in {profile.capture.name}", remedy)
+    return {method: sites for method, sites in found.items() if sites}
+
+
+def is_in_module(site: Site, pattern: str | None) -> bool:
+    if pattern is None:
+        return True
+    return site.layer.module is not None and match_module(site.layer.module, pattern)
+
+
+def hidden_work(profile: Profile, budget: Budget, method: str, timed: list[Site]) -> str | None:
+    """Why the `timed` sites in the budget's module are not all of its work, if a delegate keeps some out of sight."""
+    if budget.module is None:
+        return None
+    sites = [site for site in profile.timings.sites if site.method == method]
+    reasons = chain(
+        _in_opaque_calls(sites, budget.module),
+        _untimed_layers(profile.timings.models.get(method), sites, budget.module, timed),
+    )
+    return next(reasons, None)
+
+
+def _in_opaque_calls(sites: list[Site], pattern: str) -> Iterator[str]:
+    for call in sites:
+        held = [module for module in call.holds if match_module(module, pattern)]
+        if held and not is_in_module(call, pattern):
+            yield f"{held[0]} is inside {call_label(call.instruction)}, a call to {call.backend} that logs no layers"
+
+
+def _untimed_layers(model: MethodModel | None, sites: list[Site], pattern: str, timed: list[Site]) -> Iterator[str]:
+    """Convolutions and matrix products on a delegate's clock. A light op that was fused costs next to nothing."""
+    if model is None:
+        return
+    seen = {site.layer.module for site in timed} | {node.module for site in timed for node in site.nodes}
+    for call in sites:
+        if call.kind != "delegate" or call.inner_clock is None or call.instruction is None:
+            continue
+        for node in delegated_nodes(model, call.instruction):
+            is_heavy = node.operator in kinds.MATRIX_PRODUCTS or node.operator in kinds.CONVOLUTIONS
+            if is_heavy and node.module is not None and node.module not in seen and match_module(node.module, pattern):
+                yield f"{call.backend} logs no time that is known to be the {node.op} of {node.module}"
+
+
+def ticks_per_run(profile: Profile, budget: Budget, method: str, sites: list[Site]) -> np.ndarray:
+    """[run, site], after warm-up."""
+    runs = np.flatnonzero(profile.select(Selection(method=method, warmup=_warmup(profile, budget, method))))
+    column = {site: index for index, site in enumerate(sites)}
+    column_of_site = np.array([column.get(site, -1) for site in profile.timings.sites])
+    return profile.timings.per_run(runs, column_of_site, len(sites))
+
+
+def _warmup(profile: Profile, budget: Budget, method: str) -> int:
+    if budget.warmup is not None:
+        return budget.warmup
+    if profile.capture.is_warm:
+        return 0
+    process_of_run = profile.timings.process[profile.select(Selection(method=method))]
+    _, runs_per_process = np.unique(process_of_run, return_counts=True)
+    return default_warmup(int(runs_per_process.min()))
+
+
+def did_you_mean(given: str, known: Iterable[str]) -> str | None:
+    close = difflib.get_close_matches(given, list(known), 1)
+    return f"Did you mean {close[0]}?" if close else None
+
+
+def listed_sites(label: str, sites: list[Site]) -> str | None:
+    if not sites:
+        return None
+    names = []
+    for site in sites[:NAMED_IN_DETAIL]:
+        place = site.layer.module or f"instruction {site.instruction}"
+        names.append(f"{site.op or site.name} in {place}")
+    if len(sites) > NAMED_IN_DETAIL:
+        names.append("...")
+    return f"{label}: {', '.join(names)}"

@@ -1,0 +1,81 @@
+"""Names for the rows of delegate calls, whose time on the host belongs to no one op or layer."""
+
+from collections import defaultdict
+
+from etscope.backends.events import HOST_CLOCK
+from etscope.etrecord.provenance import ancestors
+from etscope.inspector.attribution.sites import Site
+
+DELEGATE_CALLS = "(delegate calls)"
+_ROOT = "(root)"
+_SEPARATOR = ", "
+_LAYERS_NAMED = 4  # So that a call's row fits a terminal.
+
+
+def call_label(instruction: int | None) -> str:
+    return f"(delegate @{instruction})"
+
+
+def op_label(site: Site) -> str | None:
+    """Its op; or for a part of a call that is opaque or runs on another clock, what that part is."""
+    if site.op:
+        return site.op
+    if site.is_opaque:
+        return call_label(site.instruction)
+    if site.clock == HOST_CLOCK and not site.is_host_side:
+        return None
+    if site.kind == "delegate":
+        return DELEGATE_CALLS
+    return f"({site.role})" if site.role else site.name
+
+
+def source_label(site: Site) -> str | None:
+    return site.layer.source or _label_of_call(site)
+
+
+def own_label(site: Site) -> str | None:
+    """For time that lies in `site.layer.module`, or in none, and is not that module's own."""
+    return None if len(site.holds) == 1 else _label_of_call(site)
+
+
+def _label_of_call(site: Site) -> str | None:
+    if site.is_opaque:
+        return call_label(site.instruction)
+    return DELEGATE_CALLS if site.is_host_side and site.layer.module is None else None
+
+
+def module_label(site: Site) -> str | None:
+    """Its row in the table by module."""
+    own = own_label(site)
+    return site.layer.module if own is None else inside(site.layer.module, own)
+
+
+def inside(module: str | None, name: str) -> str:
+    return f"{module}.{name}" if module else name
+
+
+def held_layers(site: Site) -> str | None:
+    """The `holds` column."""
+    return _SEPARATOR.join(module or _ROOT for module in site.holds) or None
+
+
+def briefly(holds: str) -> str:
+    """A `holds` column's value in a few words: layers give way to their parents, and then the middle ones go."""
+    lineages = [ancestors(module)[1:] or [module] for module in holds.split(_SEPARATOR)]
+    names: list[str] = []
+    for depth in range(1, max(map(len, lineages)) + 1):
+        deeper = _cut_at(lineages, depth)
+        if len(deeper) > _LAYERS_NAMED and len(names) > 1:
+            break
+        names = deeper
+    if len(names) > _LAYERS_NAMED:
+        names[_LAYERS_NAMED - 2 : -1] = [f"{len(names) - _LAYERS_NAMED + 1} more"]
+    return _SEPARATOR.join(names)
+
+
+def _cut_at(lineages: list[list[str]], depth: int) -> list[str]:
+    """A parent has its count, since a call may hold only some of its layers."""
+    members: dict[str, list[str]] = defaultdict(list)
+    for lineage in lineages:
+        members[lineage[:depth][-1]].append(lineage[-1])
+    return [own[0] if len(own) == 1 else f"{parent} ({len(own)} layers)" for parent, own in members.items()]
