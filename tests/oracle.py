@@ -37,7 +37,17 @@ def leaving_out(module):
     return partitioner
 
 
-def export(folder, methods, *, xnnpack=False, record=True, dynamic_shapes=None, constant_methods=None, **backend):
+def export(
+    folder,
+    methods,
+    *,
+    xnnpack=False,
+    record=True,
+    dynamic_shapes=None,
+    constant_methods=None,
+    transform_passes=None,
+    **backend,
+):
     """Write the program and record of {name: (module, inputs)}. `xnnpack` may be a partitioner."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -52,6 +62,7 @@ def export(folder, methods, *, xnnpack=False, record=True, dynamic_shapes=None, 
         partitioner=[xnnpack] if xnnpack else [],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
         constant_methods=constant_methods,
+        transform_passes=transform_passes,
         generate_etrecord=record,
     ).to_executorch(ExecutorchBackendConfig(**backend))
     (folder / "model.pte").write_bytes(program.buffer)

@@ -8,6 +8,7 @@ from etscope.errors import Damage, FormatError
 from etscope.etrecord.graph import Graph
 from etscope.etrecord.graph_reader import parse_json, read_graph
 from etscope.etrecord.saved_tensors import load_saved
+from etscope.etrecord.source_graph import SourceGraph
 from etscope.files.archive import Archive
 from etscope.files.blob import Source, open_blob
 from etscope.files.kinds import RECORD_MARKER, Kind, require
@@ -53,6 +54,7 @@ class Record:
         self.blob = open_blob(source)
         self.name = self.blob.name
         self._graphs: dict[str, Graph] = {}
+        self._source_graphs: dict[str, SourceGraph] = {}
         with self._decoding():
             require(self.blob, Kind.RECORD)
             self._archive = Archive(self.blob)
@@ -79,8 +81,7 @@ class Record:
 
     def graph(self, name: str) -> Graph:
         if name not in self._graphs:
-            with self._decoding():
-                self._graphs[name] = read_graph(self._json_member(name), name)
+            self._graphs[name] = self._read_graph(name)
         return self._graphs[name]
 
     def method_graph(self, method: str) -> Graph | None:
@@ -88,9 +89,18 @@ class Record:
         return self.graph(name) if name else None
 
     def transformed_graph(self, method: str) -> Graph | None:
-        """The graph after the export's `transform_passes`, if it had any."""
+        """The graph after the export's `transform_passes`, if it had any. The maps then hold this graph's handles."""
         name = f"{TRANSFORMED_GRAPH}/{method}"
         return self.graph(name) if name in self.graph_names else None
+
+    def source_graph(self, method: str) -> SourceGraph | None:
+        """A method's graph before any transform passes, under the handles that the maps hold."""
+        name = self.graph_name(method)
+        if name and method not in self._source_graphs:
+            transformed = self.transformed_graph(method)
+            graph = self._read_graph(name) if transformed else self.graph(name)  # Its own copy, to renumber.
+            self._source_graphs[method] = SourceGraph(graph, transformed)
+        return self._source_graphs.get(method)
 
     def weights(self, graph_name: str) -> dict[str, TensorData]:
         """A graph's parameters, buffers and constants. One that it lacks may be stored once, with an earlier graph."""
@@ -126,6 +136,10 @@ class Record:
     def stored_sizes(self) -> dict[str, int]:
         """The bytes that each member takes in the file."""
         return {name: self._archive.members[self._folder + name].compress_size for name in self.members}
+
+    def _read_graph(self, name: str) -> Graph:
+        with self._decoding():
+            return read_graph(self._json_member(name), name)
 
     def _decoding(self) -> AbstractContextManager[None]:
         return self.blob.decoding("ETRecord", _REMEDY)

@@ -12,7 +12,7 @@ from etscope.devtools.etrecord._etrecord import ETRecord, record_source
 from etscope.devtools.inspector._inspector_utils import TimeScale
 from etscope.devtools.inspector.blocks import BlockMaker, RunGroup
 from etscope.devtools.inspector.events import Event, EventBlock, PerfData, frame_of
-from etscope.devtools.inspector.linking import is_in_module
+from etscope.devtools.inspector.linking import is_in_module, named_graph
 from etscope.errors import UsageError
 from etscope.etdump.trace import OPERATOR_CALL
 from etscope.etrecord.record import EDGE_GRAPH
@@ -38,7 +38,8 @@ class Inspector:
         delegate_metadata_parser: Turns a delegate event's list of metadata into a list or a dict.
         delegate_time_scale_converter: Turns a delegate event's name and one of its timestamps into a time.
         enable_module_hierarchy: Changes nothing.
-        reference_graph_name: Only the edge graph's is accepted.
+        reference_graph_name: The record's graph in which events look up their debug handles, such as
+            "edge_after_transform/forward".
     """
 
     def __init__(
@@ -62,8 +63,6 @@ class Inspector:
             )
         if (etdump_path is None) == (etdump_data is None):
             raise UsageError("Inspector", "it needs exactly one trace", "Pass either etdump_path or etdump_data.")
-        if not reference_graph_name.startswith("edge_dialect"):
-            raise UsageError("reference_graph_name", "events are always linked to the edge graph", "Leave it out.")
         self._profile = open_profile(
             etdump_data if etdump_path is None else etdump_path,
             etrecord=None if etrecord is None else record_source(etrecord),
@@ -77,6 +76,7 @@ class Inspector:
             target=target,
             parse_metadata=delegate_metadata_parser,
             convert_time=delegate_time_scale_converter,
+            named_graph=named_graph(record, reference_graph_name),
         )
 
     @cached_property

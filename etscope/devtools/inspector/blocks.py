@@ -17,6 +17,7 @@ from etscope.devtools.inspector.linking import link_to_graph
 from etscope.devtools.values import as_torch
 from etscope.etdump.debug_buffer import logged_value
 from etscope.etdump.trace import Origin, Trace, ValueKind, rows_of
+from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import REFERENCE_OUTPUTS
 from etscope.inspector.attribution.runs import Key, Role
 from etscope.inspector.attribution.sites import Site
@@ -41,6 +42,7 @@ class BlockMaker:
     target: TimeScale
     parse_metadata: Callable[..., Any] | None
     convert_time: Callable[..., Any] | None
+    named_graph: GraphIndex | None  # In place of each method's edge graph.
 
     def groups(self) -> list[RunGroup]:
         trace = self._trace
@@ -131,7 +133,7 @@ class BlockMaker:
             event.delegate_debug_identifier = int(key.name) if is_numbered else key.name
             event.raw_delegate_debug_metadatas = self._metadata(rows)
         if is_instruction and method in self.timings.models:
-            link_to_graph(event, site, self.timings.models[method], key.instruction)
+            link_to_graph(event, site, self.timings.models[method], key.instruction, self.named_graph)
         return event
 
     def _durations(self, rows: np.ndarray, key: Key, site: Site | None) -> list[float]:

@@ -1,16 +1,33 @@
 """An event's place in the record's graph, in the fields that `executorch.devtools` uses for it."""
 
 from etscope.devtools.inspector.events import Event
+from etscope.errors import UsageError
 from etscope.etdump.trace import DELEGATE_CALL
 from etscope.etrecord.graph import Node
+from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.provenance import stack_entries
+from etscope.etrecord.record import ATEN_GRAPH, EDGE_GRAPH, Record
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.sites import Site
 
 
-def link_to_graph(event: Event, site: Site | None, model: MethodModel, instruction: int) -> None:
-    """Fill in the event's backend, debug handles, ops, stack traces and modules."""
-    if model.graph is None:
+def named_graph(record: Record | None, name: str) -> GraphIndex | None:
+    """The graph that `reference_graph_name` asks for; None for each method's own edge graph."""
+    if record is None or name == EDGE_GRAPH:
+        return None
+    others = [each for each in record.graph_names if each != ATEN_GRAPH]  # That one has no debug handles.
+    if name not in others:
+        remedy = f"Choose one of {', '.join(dict.fromkeys([EDGE_GRAPH, *others]))}."
+        raise UsageError("reference_graph_name", f"{record.name} has no graph {name} to link events to", remedy)
+    return None if name.startswith(EDGE_GRAPH) else GraphIndex(record.graph(name))
+
+
+def link_to_graph(
+    event: Event, site: Site | None, model: MethodModel, instruction: int, named: GraphIndex | None
+) -> None:
+    """Fill in the event's backend, debug handles, ops, stack traces and modules. `named` is from `named_graph`."""
+    graph = named or model.source_graph
+    if graph is None:
         return
     delegate = model.maps.delegates.get(instruction)
     if delegate and (event.is_delegated_op or event.name == DELEGATE_CALL):
@@ -20,7 +37,7 @@ def link_to_graph(event: Event, site: Site | None, model: MethodModel, instructi
     if handles:
         event.debug_handles = list(handles) if delegate else handles[0]
     for handle in handles:
-        for node in model.graph.nodes((handle,)):
+        for node in graph.nodes((handle,)):
             event.op_types.append(node.target)
             event.stack_traces[_node_key(node)] = node.stack_trace or None
             event.module_hierarchy[_node_key(node)] = stack_entries(node.metadata.get("nn_module_stack", "")) or None
@@ -34,7 +51,7 @@ def is_in_module(event: Event, site: Site, module: str) -> bool:
         return True
     stacks = event.module_hierarchy
     if site.nodes:  # A fused kernel is the work of its first node's module.
-        stacks = {key: stack for key, stack in stacks.items() if key == _node_key(site.nodes[0])}
+        stacks = {"": stack_entries(site.nodes[0].metadata.get("nn_module_stack", ""))}
     return bool(stacks) and all(_stack_names(stack or {}, module) for stack in stacks.values())
 
 

@@ -113,9 +113,9 @@ def _event_names(profile: Profile) -> dict[tuple[str, int | None], str]:
 
 def _nodes_of(profile: Profile, pair: _Pair) -> tuple[Handles, list[Node]]:
     model = profile.models[pair.method]
-    assert model.graph is not None  # Numerics ran it.
+    assert model.source_graph is not None  # Numerics ran it.
     handles = tuple(sorted(set(model.maps.handles.get(pair.instruction, ()))))
-    return handles, model.graph.nodes(handles)
+    return handles, model.source_graph.nodes(handles)
 
 
 def _aten_names(record: Record, method: str) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 
 from etscope.backends.events import DelegateSite, Unexplained
@@ -28,9 +27,9 @@ _UNCHECKED_BACKENDS = ("VulkanBackend", "QnnBackend")
 def require_fit(models: Mapping[str, MethodModel]) -> None:
     """Raises MismatchError."""
     for model in models.values():
-        if model.method is None or model.lowered_graph is None:
+        if model.method is None or model.graph is None:
             continue
-        comparison = _Comparison(model, model.method, model.lowered_graph)
+        comparison = _Comparison(model, model.method, model.graph)
         model.refuse_for(comparison.signature_difference())
         model.links({})  # It refuses other instructions.
         model.refuse_for(comparison.operator_difference() or comparison.delegate_difference())
@@ -77,7 +76,6 @@ class _Comparison:
             site = delegate_site(self._model, number)
             if site.graph is None or backend in _UNCHECKED_BACKENDS:
                 continue
-            site = replace(site, graph=self._graph)
             if difference := self._payload_difference(backend, site) or self._arguments_difference(call, site):
                 return f"instruction {number} calls {backend}: {difference}"
         return None

@@ -8,6 +8,7 @@ from etscope.capture.opening import Capture
 from etscope.errors import MismatchError
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import MethodMap, Record
+from etscope.etrecord.source_graph import SourceGraph
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.inspector.attribution.links import Links, link
 from etscope.inspector.attribution.listing import Listing, has_jumps, list_program
@@ -32,16 +33,18 @@ class MethodModel:
 
     @cached_property
     def graph(self) -> GraphIndex | None:
+        """The graph that the program was made from, and that its debug handles belong to."""
         if self.record is None or self.name not in self.record.methods:
             return None
-        graph = self.record.method_graph(self.name)
-        return GraphIndex(graph) if graph else None
+        transformed = self.record.transformed_graph(self.name)
+        return GraphIndex(transformed) if transformed else self.source_graph
 
     @cached_property
-    def lowered_graph(self) -> GraphIndex | None:
-        """The record's last graph before the program was made."""
-        transformed = self.record.transformed_graph(self.name) if self.graph and self.record else None
-        return GraphIndex(transformed) if transformed else self.graph
+    def source_graph(self) -> SourceGraph | None:
+        """The graph before any transform passes, which numerics runs as the reference. With none, it is `graph`."""
+        if self.record is None or self.name not in self.record.methods:
+            return None
+        return self.record.source_graph(self.name)
 
     @cached_property
     def listing(self) -> Listing | None:

@@ -7,11 +7,12 @@ import torch
 
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.numerics.checks import Check
+from etscope.inspector.numerics.checks import Check, working_nodes
 from etscope.inspector.numerics.doubt import UNRELATED_DB, InputDoubt
 from etscope.inspector.numerics.hypotheses import other_layouts, overflowing_node, reproduces
 from etscope.inspector.numerics.result import Cause, Origin, Status
 from etscope.inspector.numerics.weights import compare_weights
+from etscope.ops import kinds
 from etscope.program.overlaps import overlaps
 from etscope.program.state import mutable_buffers
 from etscope.support.caller import hint
@@ -166,7 +167,7 @@ def _overlap(failure: Failure, check: Check) -> Diagnosis | None:
 
 
 def _overflow(failure: Failure, check: Check) -> Diagnosis | None:
-    index = failure.model.graph
+    index = failure.model.source_graph
     node = overflowing_node(check.case) if check.case else None
     if node is None or index is None:
         return None
@@ -190,12 +191,29 @@ def _export(failure: Failure, check: Check) -> Diagnosis | None:
         return None
     if not failure.doubt.fails_on_replay(check):
         return None
+    if changed := _changed_by_passes(failure.model, check):
+        return Diagnosis(
+            Cause.EXPORT,
+            f"The export's transform passes removed or replaced {changed}, and the program is wrong there on the "
+            "reference runtime too. Look at the pass that does it.",
+        )
     return Diagnosis(
         Cause.EXPORT,
         "The program has the record's weights there, and is wrong on the reference runtime too, so lowering changed "
         "what it computes, unless the record is of another version of the model. Keep that layer out of the delegate, "
         "or write it with other ops.",
     )
+
+
+def _changed_by_passes(model: MethodModel, check: Check) -> str | None:
+    """The first of the check's nodes whose op is no longer under its handle."""
+    before, after = model.source_graph, model.graph
+    assert before is not None and after is not None
+    for node in working_nodes(before, check.nodes):
+        ops = {each.op for each in after.by_handle.get(node.handle or 0, ())}
+        if node.op not in ops and node.operator not in kinds.COPIES:
+            return f"the {node.op} in {before.layer(node).in_words() or 'the model'}"
+    return None
 
 
 def _kernel(failure: Failure, check: Check) -> Diagnosis | None:

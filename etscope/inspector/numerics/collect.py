@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
 from itertools import groupby
@@ -68,10 +68,10 @@ def collect(
 
 class _Collector:
     def __init__(self, capture: Capture, model: MethodModel, links: Links, origin: Origin, spool: Spool) -> None:
-        assert model.graph is not None
+        assert model.source_graph is not None
         self._capture = capture
         self._model = model
-        self._index = model.graph
+        self._index = model.source_graph
         self._links = links
         self._origin = origin
         self._spool = spool
@@ -100,13 +100,22 @@ class _Collector:
         return {number for own, number in last.items() if own not in recognised}
 
     def _nodes_of_same_op(self, number: int, captured: Captured) -> list[Node]:
+        nodes = self._linked_nodes(number)
+        return same_op(Entry(call=OPERATOR_CALL, op=captured.site.op), nodes) if captured.site else []
+
+    def _linked_nodes(self, number: int) -> list[Node]:
+        """An instruction's nodes in the reference's graph, which is not the links' if transform passes ran."""
         link = self._links.by_instruction.get(number)
-        return same_op(Entry(call=OPERATOR_CALL, op=captured.site.op), link.nodes) if link and captured.site else []
+        if link is None:
+            return []
+        if self._model.graph is self._index:
+            return link.nodes
+        return self._index.nodes(tuple(node.handle for node in link.nodes if node.handle is not None))
 
     def _operator(self, number: int, group: list[Captured], *, is_stand_in: bool) -> None:
         nodes = self._nodes_of_same_op(number, group[0])
-        if is_stand_in and number in self._links.by_instruction:
-            nodes = self._links.by_instruction[number].nodes[-1:]
+        if is_stand_in:
+            nodes = self._linked_nodes(number)[-1:]
         for each in group:
             if isinstance(each.value, TensorData):
                 made = {node.outputs[each.index]: node for node in nodes if each.index < len(node.outputs)}
@@ -177,12 +186,15 @@ class _Collector:
             return {}
         reader = event_reader(self._model.maps.delegates[number].backend, self._model.extensions)
         with reading_payload(self._capture.program.name if self._capture.program else "", self._model, number):
-            return reader.inner_values(delegate_site(self._model, number), [each.debug_id for each in inner])
+            site = replace(delegate_site(self._model, number), graph=self._index)
+            return reader.inner_values(site, [each.debug_id for each in inner])
 
     def _add(
         self, kind: Kind, load: Lazy, candidates: dict[str, Node], instruction: int, output: int, **facts: Any
     ) -> None:
         graph = self._index.graph
+        # A pass may have folded the ops after a node into it, as a batch norm into a convolution.
+        candidates = candidates | {self._index.after_dropped(name): node for name, node in candidates.items()}
         used = {
             name: node
             for name, node in candidates.items()
@@ -195,15 +207,23 @@ class _Collector:
 
     def _leaving(self, number: int, nodes: Iterable[Node]) -> Iterator[tuple[Node, str]]:
         """The values that may leave a delegate. A handle shared with other instructions may be on both sides."""
-        graph = self._index.graph
         own = set(self._model.maps.handles.get(number, ()))
         for node in nodes:
-            for name in node.outputs:
-                handles = [user.handle for user in graph.consumers.get(name, ())]
-                if name in graph.output_names or any(
-                    each not in own or self._instructions_of[each] > 1 for each in handles
-                ):
-                    yield node, name
+            yield from ((node, name) for name in node.outputs if self._is_used_outside(name, own))
+
+    def _is_used_outside(self, name: str, own: set[int]) -> bool:
+        """By a node that has none of the handles `own`, looking through the nodes that a pass removed."""
+        graph = self._index.graph
+        reached = [name]
+        for value in reached:
+            if value in graph.output_names:
+                return True
+            for user in graph.consumers.get(value, ()):
+                if user in self._index.removed:
+                    reached += [each for each in user.outputs if each not in reached]
+                elif user.handle not in own or self._instructions_of[user.handle] > 1:
+                    return True
+        return False
 
     def _could_be(self, name: str, value: torch.Tensor) -> bool:
         kind = self._index.graph.types.get(name)

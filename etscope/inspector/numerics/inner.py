@@ -6,7 +6,8 @@ from functools import partial
 
 import torch
 
-from etscope.etrecord.layers import GraphIndex, Layer
+from etscope.etrecord.layers import Layer
+from etscope.etrecord.source_graph import SourceGraph
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics import rounding
 from etscope.inspector.numerics.checks import Check, Spot, bare_row, make_check, shared_layer, working_nodes
@@ -46,9 +47,9 @@ class InnerChecker:
         return sorted(kept, key=lambda check: check.row.instruction or 0)
 
     @property
-    def _index(self) -> GraphIndex:
-        assert self.model.graph is not None
-        return self.model.graph
+    def _index(self) -> SourceGraph:
+        assert self.model.source_graph is not None
+        return self.model.source_graph
 
     def _against_graph(self, pair: Pair) -> Check | None:
         """None for a delegate's output that only repeats its last inner tensor."""
@@ -59,7 +60,11 @@ class InnerChecker:
         verdict = judge(case, self.thresholds)
         if verdict.is_tie and pair.pure is not None:  # Either choice is right, so follow the runtime's from here on.
             self.walk.pure[pair.name] = pair.actual.to(pair.pure.dtype)
-        return make_check(self.run, self.request, self._spot(pair), case, verdict, pair.pure)
+        spot = self._spot(pair)
+        working = working_nodes(self._index, pair.span.nodes)
+        if verdict.status is Status.DIVERGED and any(map(self._index.was_dropped, working)):
+            spot = replace(spot, layer=shared_layer(self._index, working))  # The error may be the pass's.
+        return make_check(self.run, self.request, spot, case, verdict, pair.pure)
 
     def _against_payload(self, pair: Pair, earlier: list[Check]) -> Check:
         """A delegate's output on the device. Its replay was judged tensor by tensor, so it need only equal that."""

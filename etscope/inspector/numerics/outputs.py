@@ -223,7 +223,7 @@ class OutputChecker:
     def _spot(self, output: _Output, case: Case | None = None) -> Spot:
         """With a case that began at the run's last tensors, in the layer that lies between."""
         spot = Spot(op=OUTPUT, origin=output.source.origin, output=output.index)
-        index = self.model.graph
+        index = self.model.source_graph
         nodes = working_nodes(index, case.span.nodes) if case and index else []
         if not nodes or index is None:
             return spot

@@ -73,8 +73,12 @@ def quantization_error(
 
 
 def _quantized_graphs(profile: Profile, method: str | None) -> dict[str, GraphIndex]:
-    graphs = {name: model.graph for name, model in profile.models.items() if method in (None, name) and model.graph}
-    found = {name: index for name, index in graphs.items() if any(node.is_quantization for node in index.graph.nodes)}
+    graphs = {name: model.source_graph for name, model in profile.models.items() if method in (None, name)}
+    found: dict[str, GraphIndex] = {
+        name: index
+        for name, index in graphs.items()
+        if index and any(node.is_quantization for node in index.graph.nodes)
+    }
     if not found:
         cause = f"{method or 'its graph'} has no quantize or dequantize nodes"
         remedy = "Pass the record of the quantized export."

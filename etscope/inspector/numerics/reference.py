@@ -1,4 +1,4 @@
-"""A method's recorded graph, ready to run as the reference."""
+"""A method's recorded graph, from before any transform passes, ready to run as the reference."""
 
 from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
@@ -33,12 +33,13 @@ class Span:
 class Reference:
     def __init__(self, record: Record, method: str, extensions: Extensions = NO_EXTENSIONS) -> None:
         name = record.graph_name(method)
-        if name is None:
+        source = record.source_graph(method)
+        if name is None or source is None:
             remedy = "Export again with this ExecuTorch or etscope."
             raise UsageError(record.name, f"it has no graph for the method {method}", remedy)
         self.method = method
         self.graph_name = name
-        self.graph = record.graph(name)
+        self.graph = source.graph
         self._record = record
         self.user_inputs = [port for port in self.graph.inputs if not port.target]
         # A program returns the inputs that it changed, before the model's own outputs.
