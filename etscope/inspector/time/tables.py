@@ -193,11 +193,12 @@ def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[Modul
     _require_matches(times, patterns)
     own_times: dict[tuple[str, str, str | None], list[SiteTime]] = defaultdict(list)
     times_within: dict[tuple[str, str, str | None], list[SiteTime]] = defaultdict(list)
+    root = [""] if any(time.site.layer.module is not None for time in times) else []  # It holds every delegate call.
     for time in times:
         site = time.site
         lineage = _lineage(site.layer.module, patterns)
         if label := labels.own_label(site):
-            parents = [module for module in lineage if module is not None]
+            parents = [module for module in lineage if module is not None] or root
             lineage = [*parents, labels.inside(lineage[-1], label)]
         own_times[site.method, site.clock, lineage[-1]].append(time)
         for module in lineage:

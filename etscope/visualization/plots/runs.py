@@ -96,7 +96,7 @@ def plot_distribution(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for scale in _scales(table):
         own = ax.twiny() if axes else ax
         axes.append(own)
-        _draw_histograms(own, scale, colours)
+        _draw_histograms(own, scale, colours, filled=own is ax)
     ax.set(ylabel="runs")
     ax.locator_params(axis="y", integer=True)
     style.shared_legend(axes)
@@ -104,12 +104,12 @@ def plot_distribution(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _draw_histograms(ax: Axes, scale: _Scale, colours: Iterator[str]) -> None:
+def _draw_histograms(ax: Axes, scale: _Scale, colours: Iterator[str], *, filled: bool) -> None:
     times = scale.times
     logarithmic = times.min() > 0 and times.max() > _WIDE_RATIO * times.min()
     edges = _bin_edges(times, logarithmic)
     for (name, runs), colour in zip(scale.series.items(), colours, strict=False):
-        ax.hist(runs["total_time"], edges, color=colour, alpha=0.75, label=name)
+        ax.hist(runs["total_time"], edges, color=colour, alpha=0.75, label=name, histtype="bar" if filled else "step")
         line_colour = colour if scale.names_clocks else "black"
         for percentile, dashes in _PERCENTILE_LINES.items():
             time = np.percentile(runs["total_time"], percentile)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.time.summary import ClockSummary, summarise
 from etscope.inspector.time.tables import time_table
@@ -41,6 +42,7 @@ def methods_data(profile: Profile, selection: Selection) -> list[dict[str, Any]]
                 "shares": plain(summary.shares),
                 "backends": plain(summary.backends),
                 "latency": _latency_points(runs["total_time"].to_numpy()),
+                "work_p50": shortened(runs["work_time"].median()) if summary.clocks[0].clock != HOST_CLOCK else None,
                 "clocks": [_on_clock(clock, modules, timeline) for clock in summary.clocks],
             }
         )
@@ -52,7 +54,6 @@ def _on_clock(summary: ClockSummary, modules: pd.DataFrame, timeline: pd.DataFra
     return {
         "clock": summary.clock,
         "name": clock_name(summary.clock),
-        "total_time": shortened(summary.total_time),
         "unit": summary.unit,
         "modules": columns(modules, _MODULE_COLUMNS),
         "icicle": columns_of_rows(icicle(records(modules)), _SPAN_COLUMNS),

@@ -107,7 +107,7 @@ function graphView() {
   const units = (item) => (item.edges ? item.children.flatMap(units) : [item]);
 
   function colour(item, hottest) {
-    if (mode.value === "time") return heat(shareOf(item) / hottest);
+    if (mode.value === "time") return isTimedElsewhere(item) ? "#d9dde3" : heat(shareOf(item) / hottest);
     if (mode.value === "backend") return new Set(item.nodes.map((node) => node.backend)).size > 1 ? "#d9dde3" : backendColour(item.nodes[0].backend);
     const rows = item.nodes.flatMap((node) => errors.get(node) ?? []);
     return !rows.length ? "#d9dde3" : rows.some((row) => row.status === "diverged") ? "#ff7043" : heat(largest(rows, (row) => (100 - (row.local_snr_db ?? 100)) / 160));

@@ -1,6 +1,7 @@
 // The summary and the findings.
 function summaryView() {
   const { unit, shares, latency, backends, ...method } = state.method;
+  const [work] = method.clocks;
   const tile = (name, value) => el("div", {}, el("span", { class: "quiet" }, name), el("b", {}, value));
   const time = (value) => (value === null ? "unknown" : `${number(value)} ${unit}`);
   const top = largest(latency, (point) => point[2]) || 1;
@@ -16,7 +17,7 @@ function summaryView() {
     ["framework", shares.framework, "var(--framework)"],
   ];
   return [
-    el("div", { class: "tiles" }, method.clocks.filter((each) => each.clock !== "cpu").map((each) => tile(`mean on ${each.name}`, `${number(each.total_time)} ${each.unit}`)),
+    el("div", { class: "tiles" }, method.work_p50 !== null && tile(`median on ${work.name}`, `${number(method.work_p50)} ${work.unit}`),
       tile(`${method.method}, median${onClock("cpu")}`, time(method.p50)), tile("mean", time(method.total_time)), tile("p90", time(method.p90)), tile("load", time(method.load_time)),
       method.runs > 1 && el("div", {}, el("span", { class: "quiet" }, `${method.runs.toLocaleString("en")} runs, in order`), el("svg", { width: 240, height: 44, role: "img", "aria-label": "Latency per run" }, bars))),
     el("div", { class: "stack" }, parts.map(([, share, colour]) => el("div", { style: `width:${100 * share}%;background:${colour}` }))),
