@@ -211,6 +211,16 @@ class EventReader:
         """
         return []
 
+    def weights_at(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> Sequence[StoredWeight]:
+        """Like `weights`, for a backend that needs the graph to say which node uses each.
+
+        Args:
+            site: A delegate instruction with its payload, and no events.
+            named_data: The program's named blobs, which the payload may refer to.
+        """
+        assert site.payload is not None
+        return self.weights(site.payload, named_data)
+
     def named_data_sizes(self, payload: memoryview) -> Mapping[str, int]:
         """The size of each named blob that the delegate looks up, by key; none if its payload is opaque.
 

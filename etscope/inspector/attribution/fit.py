@@ -21,7 +21,7 @@ _INPUT_KINDS = ("user_input", "constant_input")
 _DELEGATE_CALL_OP = "executorch_call_delegate"
 _QUANTIZED_DTYPES = ("int8", "uint8", "int16", "uint16", "int32")
 # How their partitions relate to the record's nodes has not been established, so only the signature is held to it.
-_UNCHECKED_BACKENDS = ("VulkanBackend", "QnnBackend")
+_UNCHECKED_BACKENDS = ("QnnBackend",)
 
 
 def require_fit(models: Mapping[str, MethodModel]) -> None:

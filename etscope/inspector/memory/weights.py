@@ -8,7 +8,7 @@ import numpy as np
 
 from etscope.capture.opening import Capture
 from etscope.etrecord.layers import principal
-from etscope.inspector.attribution.delegates import event_reader, reading_payload
+from etscope.inspector.attribution.delegates import delegate_site, event_reader, reading_payload
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.memory.sizes import MAX_BYTES, Sizes, chosen_models, record_notes
@@ -85,7 +85,8 @@ def _identity(constant: Tensor) -> Hashable:
 
 def _uses_in_delegate(capture: Capture, model: MethodModel, instruction: int, delegate: Delegate) -> Iterator[_Use]:
     with reading_payload(capture.require_program("memory").name, model, instruction):
-        weights = event_reader(delegate.backend, model.extensions).weights(delegate.payload, capture.named_data)
+        reader = event_reader(delegate.backend, model.extensions)
+        weights = reader.weights_at(delegate_site(model, instruction), capture.named_data)
     if not weights:  # The payload is opaque, so all of it counts.
         payload = delegate.payload
         yield _Use(identity=("payload", id(payload)), module=None, stored_in=delegate.backend, bytes=len(payload))

@@ -16,7 +16,8 @@ from etscope.support.results import WHERE_USED, Result
 
 _FLOPS_PER_MULTIPLY = 2.0  # Each product is also added to a sum.
 _GIGA_PER_SECOND = 1e6  # 10^9 a second is this many a millisecond.
-_TRANSPOSED_KERNELS = ("Deconvolution", "ConvTranspose")  # How delegates' names for them begin.
+# How delegates' names for them begin.
+_TRANSPOSED_KERNELS = ("Deconvolution", "ConvTranspose", "conv_transpose", "q8ta_conv2d_transposed")
 
 
 class Work(NamedTuple):

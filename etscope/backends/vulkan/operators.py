@@ -1,0 +1,125 @@
+"""An operator of the delegate's own graph, as a shader's event or the payload describes it."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from etscope.tensors.data import TensorType
+
+# Vulkan's own forms of an op, by the op that they compute.
+_FORMS = {
+    "convolution": re.compile(r"conv_with_clamp|(q8ta_)?conv[12]d(_.*)?"),
+    "linear": re.compile(r"(q8ta_)?linear(_gemv)?|linear_d?q(?!.*backward).*|_weight_int8pack_mm"),
+    "add": re.compile(r"q8ta_add|add_q8ta_.*"),
+    "relu": re.compile(r"q8ta_relu"),
+    "pixel_shuffle": re.compile(r"q8ta_pixel_shuffle"),
+    "embedding": re.compile(r"embedding_q4gsw"),
+}
+_QUANTIZED_FORM = re.compile(r"q8|q4|qcs4|int8pack")
+_BACKENDS_OWN = ("et_vk", None)  # A custom op, such as llama's, is named with no namespace.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor:
+    ref: int  # Its number among the delegate's values.
+    type: TensorType | None = None  # An event does not describe the items of a list.
+    is_stored: bool = False  # A weight that the operator packs itself.
+
+
+# None stands for whatever says nothing about the operator's place in the model.
+Argument = Tensor | list[Tensor] | int | tuple[int, ...] | None
+Slot = tuple[int, int]  # An argument's position, and an item's within it.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operator:
+    target: str  # "aten.linear.default", "et_vk.conv_with_clamp.default", "sdpa_with_kv_cache.default"
+    arguments: list[Argument]  # In the order of its schema.
+    outputs: list[Tensor]
+
+    @staticmethod
+    def of_call(target: str, arguments: list[Argument]) -> "Operator":
+        """The last argument is the result."""
+        result = arguments[-1] if arguments else None
+        return Operator(target=target, arguments=arguments[:-1], outputs=tensors_in(result))
+
+    @cached_property
+    def name(self) -> str:
+        return name_of(self.target)
+
+    @cached_property
+    def op(self) -> str:
+        return op_of(self.target)
+
+    @property
+    def is_backends_own(self) -> bool:
+        """Whether a pass may have made it out of other ops."""
+        return _namespace_of(self.target) in _BACKENDS_OWN
+
+    @property
+    def is_quantized(self) -> bool:
+        return _QUANTIZED_FORM.search(self.name) is not None
+
+    @cached_property
+    def inputs(self) -> dict[Slot, Tensor]:
+        return {
+            (position, item): tensor
+            for position, argument in enumerate(self.arguments)
+            for item, tensor in enumerate(tensors_in(argument))
+        }
+
+    @cached_property
+    def signature(self) -> tuple[object, ...]:
+        """Equal for operators that differ only in which tensors they read and write."""
+        literals = [each for each in self.arguments if not isinstance(each, Tensor | list)]
+        inputs = [(slot, tensor.type, tensor.is_stored) for slot, tensor in self.inputs.items()]
+        return self.target, *literals, *inputs, *(tensor.type for tensor in self.outputs)
+
+    def input_type(self, position: int) -> TensorType | None:
+        tensor = self.inputs.get((position, 0))
+        return tensor.type if tensor else None
+
+    @property
+    def output_type(self) -> TensorType | None:
+        return self.outputs[0].type if self.outputs else None
+
+    @cached_property
+    def input_types(self) -> tuple[TensorType, ...]:
+        """A convolution's weight comes second, with the sizes that it has in the model."""
+        types = [tensor.type for tensor in self.inputs.values() if tensor.type]
+        if self.op == "convolution" and self.is_quantized and len(types) > 1:
+            types[1] = self._unpacked(types[1])
+        return tuple(types)
+
+    def _unpacked(self, weight: TensorType) -> TensorType:
+        """A quantized convolution's weight is flattened and padded. Its first list is the kernel's size."""
+        kernel = next((each for each in self.arguments if isinstance(each, tuple)), ())
+        groups = next((each for each in reversed(self.arguments) if isinstance(each, int)), 0)
+        images = [each.shape for each in (self.input_type(0), self.output_type) if each and len(each.shape) > 2]
+        if len(images) < 2 or groups < 1:
+            return weight
+        taken, made = (shape[-3] for shape in images)
+        channels = (taken, made // groups) if self.name.endswith("transposed") else (made, taken // groups)
+        return replace(weight, shape=(*channels, *kernel))
+
+
+def tensors_in(argument: Argument) -> list[Tensor]:
+    if isinstance(argument, Tensor):
+        return [argument]
+    return argument if isinstance(argument, list) else []
+
+
+def name_of(target: str) -> str:
+    """Without its namespace and overload."""
+    return target.split(".")[-2:][0]
+
+
+def op_of(target: str) -> str:
+    """What an operator computes: `convolution` for `et_vk.conv_with_clamp.default`."""
+    name = name_of(target)
+    return next((op for op, forms in _FORMS.items() if forms.fullmatch(name)), name)
+
+
+def _namespace_of(target: str) -> str | None:
+    parts = target.split(".")
+    return parts[0] if len(parts) > 2 else None

@@ -1,0 +1,240 @@
+"""The nodes that an operator may have been made from, going by its op, its shapes and its settings alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from etscope.backends.op_keys import op_key
+from etscope.backends.vulkan.copies import is_copy
+from etscope.backends.vulkan.operators import Operator, Slot
+from etscope.backends.vulkan.partition import Partition
+from etscope.etrecord.graph import Node, Ref
+from etscope.ops import kinds
+from etscope.tensors.data import TensorType
+
+_SETTINGS = ("dim", "dims", "start", "end", "index", "kernel_size", "stride", "padding", "dilation", "groups")
+_TRANSPOSES = ("permute_copy", "t_copy")
+_ATTENTION = ("custom_sdpa", "sdpa_with_kv_cache")
+_CACHE_POSITIONS = (1, 2)  # Of custom_sdpa's keys and values.
+_QUANTIZED_EMBEDDING_INDICES = (3, 0)
+_MAX_TAIL = 4  # A reshape, a batch norm, an activation, and one to spare. It also ends a loop in a damaged graph.
+_DATA: Slot = (0, 0)
+_WEIGHT: Slot = (1, 0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Origin:
+    """One way in which an operator may have come from the record."""
+
+    nodes: tuple[Node, ...]  # The one that gives its layer, then those that are fused into it.
+    tail: tuple[Node, ...] = ()  # What follows, and is fused too unless it has an operator of its own.
+    operands: dict[Slot, str]  # The record's value behind each input for which that is known.
+    place: Node  # The compiler puts the operator where this node was. Its outputs are the operator's.
+    is_bias: bool = False  # It only adds the bias of `nodes[0]`, which has another operator.
+
+    def results(self, output: int) -> list[str]:
+        """The values that one of the operator's outputs may be."""
+        own = list(self.place.outputs[output : output + 1])
+        if output > 0:
+            return own
+        return own + [node.outputs[0] for node in (*self.nodes[1:], *self.tail) if node.outputs]
+
+
+def origins_of(operator: Operator, partition: Partition) -> list[Origin]:
+    if operator.op == "linear":
+        return list(_linear_layers(operator, partition))
+    if operator.op == "convolution":
+        return list(_convolutions(operator, partition))
+    if operator.op == "rms_norm":
+        return list(_rms_norms(operator, partition)) or list(_same_ops(operator, partition))
+    if operator.op in _ATTENTION:
+        return list(_attentions(partition))
+    if operator.name == "embedding_q4gsw":
+        return list(_quantized_embeddings(operator, partition))
+    return list(_same_ops(operator, partition))
+
+
+def biases_of(operator: Operator, partition: Partition) -> list[Origin]:
+    """An 8-bit or 4-bit product that takes no bias is followed by an `add` that no node stands for."""
+    return [
+        Origin(nodes=(node,), operands={_DATA: node.outputs[0]}, place=node, is_bias=True)
+        for node in partition.by_op.get("addmm", []) + partition.by_op.get("linear", [])
+        if node.outputs
+        and isinstance(bias := node.argument("self" if node.op == "addmm" else "bias"), Ref)
+        and _same_shape(operator.input_type(1), partition.type_of(bias.name))
+    ]
+
+
+def _same_ops(operator: Operator, partition: Partition) -> Iterator[Origin]:
+    """A reshape may have been moved across an elementwise op of one tensor."""
+    is_unary = operator.op in kinds.ELEMENTWISE and len(operator.inputs) == 1
+    fits = _same_size if is_unary else _same_shape
+    for node in partition.by_op.get(operator.op, ()):
+        operands = _operands(operator, node)
+        pairs = [(operator.inputs[slot].type, value) for slot, value in operands.items()]
+        pairs += zip([each.type for each in operator.outputs[:1]], node.outputs, strict=False)
+        if not all(fits(ours, partition.type_of(value)) for ours, value in pairs):
+            continue
+        if operator.is_quantized:  # Its other arguments are scales and zero points.
+            tail = _tail(node, partition, kinds.CLAMPS) if operator.op == "add" else ()
+            yield Origin(nodes=(node,), tail=tail, operands=operands, place=node)
+        elif _same_settings(operator, node):
+            yield Origin(nodes=(node,), operands=operands, place=node)
+
+
+def _convolutions(operator: Operator, partition: Partition) -> Iterator[Origin]:
+    for node in partition.by_op.get("convolution", ()):
+        recorded = [*partition.graph.types_of(node.inputs[:2]), *partition.graph.types_of(node.outputs)]
+        ours = [*operator.input_types[:2], operator.output_type]
+        if len(ours) != len(recorded) or not all(map(_same_shape, ours, recorded)):
+            continue
+        if not _same_number_format(operator, node.inputs[1], partition):
+            continue
+        if operator.is_quantized:
+            tail = _tail(node, partition, kinds.CLAMPS)
+            yield Origin(nodes=(node,), tail=tail, operands={_DATA: node.inputs[0]}, place=node)
+        elif _same_settings(operator, node):
+            yield from _float_convolution(operator, node, partition)
+
+
+def _float_convolution(operator: Operator, node: Node, partition: Partition) -> Iterator[Origin]:
+    operands = _operands(operator, node)
+    if operator.name != "conv_with_clamp":
+        yield Origin(nodes=(node,), tail=_tail(node, partition, kinds.BATCH_NORMS), operands=operands, place=node)
+        return
+    tail = _tail(node, partition, kinds.BATCH_NORMS | kinds.CLAMPS)
+    clamps = [position for position, each in enumerate(tail) if each.operator in kinds.CLAMPS]
+    if clamps:
+        yield Origin(nodes=(node, *tail[: clamps[0] + 1]), operands=operands, place=node)
+
+
+def _linear_layers(operator: Operator, partition: Partition) -> Iterator[Origin]:
+    fusable = kinds.CLAMPS if operator.is_quantized else kinds.BATCH_NORMS
+    for node in partition.places:
+        if node.operator not in kinds.MATRIX_PRODUCTS or not node.outputs:
+            continue
+        matrices = node.inputs[1:] if node.operator in kinds.BIAS_FIRST else node.inputs
+        if len(matrices) < 2 or not _same_product(operator, matrices[0], node.outputs[0], partition):
+            continue
+        weight = _untransposed(matrices[1], partition)
+        if not _same_number_format(operator, weight, partition):
+            continue
+        operands = {_DATA: matrices[0]}
+        if not operator.is_quantized:
+            operands[_WEIGHT] = weight
+        yield Origin(nodes=(node,), tail=_tail(node, partition, fusable), operands=operands, place=node)
+
+
+def _rms_norms(operator: Operator, partition: Partition) -> Iterator[Origin]:
+    """x * rsqrt(mean(x ** 2) + epsilon) * weight"""
+
+    def makers(node: Node, *ops: str) -> list[Node]:
+        found = dict.fromkeys(map(partition.maker, node.inputs))
+        return [each for each in found if each and each in partition and op_key(each) in ops and each.inputs]
+
+    for last in partition.by_op.get("mul", ()):
+        chains = [(last,)]
+        for ops in (["mul"], ["rsqrt"], ["add"], ["mean"], ["pow", "mul"]):
+            chains = [(maker, *chain) for chain in chains for maker in makers(chain[0], *ops)]
+        for chain, made in product(chains, last.outputs):
+            if _same_shape(operator.output_type, partition.type_of(made)):
+                yield Origin(nodes=chain, operands={_DATA: chain[0].inputs[0]}, place=last)
+
+
+def _attentions(partition: Partition) -> Iterator[Origin]:
+    """The updates of the cache are fused into the attention that reads it."""
+    for node in partition.by_op.get("custom_sdpa", ()):
+        if len(node.inputs) > max(_CACHE_POSITIONS):
+            makers = [partition.maker(node.inputs[position]) for position in _CACHE_POSITIONS]
+            updates = tuple(each for each in makers if each and each in partition and each.op.startswith("auto_func"))
+            yield Origin(nodes=(node,), tail=updates, operands={_DATA: node.inputs[0]}, place=node)
+
+
+def _quantized_embeddings(operator: Operator, partition: Partition) -> Iterator[Origin]:
+    for node in partition.by_op.get("embedding", []) + partition.by_op.get("embedding_4bit", []):
+        indices = node.argument("indices")
+        made = partition.graph.types_of(node.outputs)
+        if isinstance(indices, Ref) and made and _same_shape(operator.output_type, made[0]):
+            yield Origin(nodes=(node,), operands={_QUANTIZED_EMBEDDING_INDICES: indices.name}, place=node)
+
+
+def _operands(operator: Operator, node: Node) -> dict[Slot, str]:
+    """For an operator whose arguments begin as the node's do."""
+    found = {}
+    for position, (_, argument) in enumerate(node.arguments):
+        for item, value in enumerate(argument if isinstance(argument, list) else [argument]):
+            if isinstance(value, Ref) and (position, item) in operator.inputs:
+                found[position, item] = value.name
+    return found
+
+
+def _tail(node: Node, partition: Partition, fusable: kinds.Kind) -> tuple[Node, ...]:
+    """The nodes of this kind that follow a node, each the only user of the one before it."""
+    found = []
+    for _ in range(_MAX_TAIL):
+        users = partition.graph.users(node)
+        if len(users) != 1 or users[0] not in partition:
+            break
+        node = users[0]
+        if node.operator in fusable:
+            found.append(node)
+        elif not is_copy(node):
+            break
+    return tuple(found)
+
+
+def _untransposed(weight: str, partition: Partition) -> str:
+    maker = partition.maker(weight)
+    return maker.inputs[0] if maker and maker.op in _TRANSPOSES and maker.inputs else weight
+
+
+def _same_settings(operator: Operator, node: Node) -> bool:
+    for ours, (name, recorded) in zip(operator.arguments, node.arguments, strict=False):
+        if name not in _SETTINGS:
+            continue
+        if isinstance(ours, int) and isinstance(recorded, int) and ours != recorded:
+            return False
+        if isinstance(ours, tuple) and isinstance(recorded, list) and list(ours) != recorded:
+            return False
+    return True
+
+
+def _same_number_format(operator: Operator, weight: str, partition: Partition) -> bool:
+    """A float operator may still take a quantized weight, once a shader has dequantized it."""
+    stored = partition.type_of(partition.original(weight))
+    is_float = stored is not None and "float" in stored.dtype
+    if operator.is_quantized:
+        return any(each.is_quantization for each in partition.copies_before(weight))
+    ours = operator.inputs.get(_WEIGHT)
+    return is_float or ours is None or not ours.is_stored
+
+
+def _same_product(operator: Operator, data: str, result: str, partition: Partition) -> bool:
+    """The operator may take and make its rows in another shape than the node."""
+    types = operator.input_type(0), operator.output_type, partition.type_of(data), partition.type_of(result)
+    shaped = [each for each in types if each and each.shape]
+    if len(shaped) < len(types):
+        return False
+    taken, made, recorded_taken, recorded_made = shaped
+    if not recorded_taken.dynamic and not recorded_made.dynamic:
+        return _same_size(taken, recorded_taken) and _same_size(made, recorded_made)
+    weight = operator.inputs.get(_WEIGHT)
+    if not operator.is_quantized and not (weight and weight.is_stored):
+        return True  # Any of its sizes may be dynamic.
+    features = recorded_taken.shape[-1], recorded_made.shape[-1]
+    return taken.shape[-1] == features[0] and made.numel * features[0] == taken.numel * features[1]
+
+
+def _same_size(ours: TensorType | None, recorded: TensorType | None) -> bool:
+    """Of a dynamic tensor, the record has an example's sizes and the delegate their bounds."""
+    return ours is None or recorded is None or recorded.dynamic or ours.numel == recorded.numel
+
+
+def _same_shape(ours: TensorType | None, recorded: TensorType | None) -> bool:
+    if ours is None or recorded is None or recorded.dynamic:
+        return True
+    return squeezed(ours) == squeezed(recorded)
+
+
+def squeezed(tensor: TensorType) -> tuple[int, ...]:
+    return tuple(size for size in tensor.shape if size != 1)
