@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from etscope.backends.alignment import MISMATCH, best_choices
+from etscope.backends.alignment import MAX_CELLS, MISMATCH, best_choices
 from etscope.backends.events import Unexplained
 from etscope.backends.vulkan.copies import Route, is_copy
 from etscope.backends.vulkan.operators import Operator, Slot
@@ -84,11 +84,13 @@ class _Matcher:
             self._keep(operator, kept, "runs more often than in the record")
 
     def follow_order(self) -> None:
-        """Operators that are alike keep their order. Unlike ones need not: each fusion has its own place."""
-        alike = defaultdict(list)
-        for operator in self.origins:
-            alike[operator.signature].append(operator)
-        for operators in alike.values():
+        """The passes keep the order of the nodes. An operator with no fixed place keeps it among those like it."""
+        sequences = defaultdict(list)
+        for operator, origins in self.origins.items():
+            # A quantized linear layer takes the place of its product or of the reshape after it, and its bias follows.
+            may_move = (operator.op == "linear" and operator.is_quantized) or any(each.is_bias for each in origins)
+            sequences[operator.signature if may_move else None].append(operator)
+        for operators in sequences.values():
             if any(len(self.origins[each]) > 1 for each in operators):
                 self._align(operators)
 
@@ -99,16 +101,18 @@ class _Matcher:
                 raise Unexplained(f"Vulkan has no operator for the record's {node.op} in {node.module or 'the model'}")
 
     def _align(self, operators: list[Operator]) -> None:
-        possible = [{origin.place for origin in self.origins[each]} for each in operators]
-        steps = self._steps(set().union(*possible))
-        all_choices = best_choices(
-            match=[np.array([MISMATCH if own.isdisjoint(step) else 0 for step in steps], np.int32) for own in possible],
-            add=[1] * len(operators),
-            drop=np.zeros(len(steps), np.int32),
-        )
+        steps = self._steps({origin.place for each in operators for origin in self.origins[each]})
+        steps_of = defaultdict(list)
+        for step, nodes in enumerate(steps):
+            for node in nodes:
+                steps_of[node].append(step)
+        if len(operators) * len(steps) > MAX_CELLS:
+            return
+        costs = np.full((len(operators), len(steps)), MISMATCH, np.int32)
+        for row, operator in zip(costs, operators, strict=True):
+            row[[step for origin in self.origins[operator] for step in steps_of[origin.place]]] = 0
+        all_choices = best_choices(match=list(costs), add=[1] * len(operators), drop=np.zeros(len(steps), np.int32))
         for operator, choices in zip(operators, all_choices, strict=True):
-            if not choices:  # There are too many to align.
-                continue
             nodes = {node for choice in choices if choice is not None for node in steps[choice]}
             kept = [each for each in self.origins[operator] if each.place in nodes and None not in choices]
             self._keep(operator, kept, "runs more often than in the record, or in another order")
