@@ -44,3 +44,22 @@ class Branches(nn.Module):
 
 def branches():
     return Branches().eval(), (torch.randn(1, 4, 6, 6),)
+
+
+class Heads(nn.Module):
+    """Equal layers on equal slices, called in another order than they are defined or joined in."""
+
+    def __init__(self):
+        super().__init__()
+        self.spread = nn.Linear(8, 24)
+        self.heads = nn.ModuleList(nn.Sequential(nn.Linear(8, 8), nn.GELU()) for _ in range(3))
+        self.norms = nn.ModuleList(nn.RMSNorm(8) for _ in range(2))  # Vulkan takes only a part of each.
+
+    def forward(self, x):
+        parts = self.spread(x).chunk(3, -1)
+        last, first, middle = (self.heads[number](parts[number]) for number in (2, 0, 1))
+        return torch.cat([self.norms[1](first), self.norms[0](middle), last], 1)
+
+
+def heads():
+    return Heads().eval(), (torch.randn(2, 5, 8),)
