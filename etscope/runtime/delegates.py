@@ -125,8 +125,11 @@ class Backend(Final):
             context: The options, the program's data and the tracer.
         """
 
-    def weights(self) -> Iterable[torch.Tensor]:
-        """The weights that `init` found, as real numbers in any layout, so that numerics can tell a wrong one."""
+    def weights(self) -> Iterable[tuple[int | None, torch.Tensor]]:
+        """The weights that `init` found, so that numerics can tell a wrong one.
+
+        Each is the debug handle of the node that uses it, or None if that is unknown, and its real numbers.
+        """
         return ()
 
     @abstractmethod

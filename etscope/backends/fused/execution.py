@@ -42,8 +42,8 @@ class FusedBackend(Backend):
         self._signature: list[Any] = []  # The shapes of the latest inputs, or those that it specialised for.
         self._repeats = 0  # How many runs in a row have had that signature.
 
-    def weights(self) -> list[torch.Tensor]:
-        return [to_torch(each) for each in self._plan.weights.values()]
+    def weights(self) -> list[tuple[int | None, torch.Tensor]]:
+        return [(None, to_torch(each)) for each in self._plan.weights.values()]
 
     def execute(self, inputs: list[Any], context: Context) -> list[Any]:
         values = self._constants | dict(zip(self._inputs, inputs, strict=True))

@@ -33,8 +33,9 @@ class XnnpackBackend(Backend):
         # Each event carries its node's debug handle, so that a trace can be read without the program.
         self._metadata = [b"" if node.handle is None else b"%d" % node.handle for node in graph.nodes]
 
-    def weights(self) -> list[torch.Tensor]:
-        return list(self._constants.values())
+    def weights(self) -> list[tuple[int | None, torch.Tensor]]:
+        uses = ((node.handle, index) for node in self._graph.nodes for index in node.inputs)
+        return [(handle, self._constants[index]) for handle, index in uses if index in self._constants]
 
     def execute(self, inputs: list[Any], context: Context) -> list[Any]:
         graph = self._graph

@@ -13,7 +13,7 @@ from etscope.inspector.numerics import notes as say
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import Evidence, Numerics, Origin, SampledValues, Status, TensorRow, Verdict
-from etscope.inspector.numerics.runs import Session, plan_sessions
+from etscope.inspector.numerics.runs import Session, plan_sessions, with_saved_methods
 from etscope.inspector.numerics.session import CheckedRun, check_session
 from etscope.inspector.numerics.sources import read_saved
 from etscope.inspector.numerics.thresholds import Thresholds
@@ -33,6 +33,7 @@ def numerics(profile: Profile, request: Request) -> Numerics:
         return against_eager(profile, request)
     references = references_of(profile, request.method)
     saved = read_saved(profile, request)
+    profile = with_saved_methods(profile, saved)
     checked: list[CheckedRun] = []
     notes = [*capture.notes, *saved.notes, *separate_state_notes(profile)]
     with torch.no_grad():

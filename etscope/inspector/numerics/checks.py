@@ -109,6 +109,8 @@ def shared_layer(index: GraphIndex, nodes: list[Node]) -> Layer:
     layers = [index.layer(node) for node in nodes]
     sources = {layer.source for layer in layers}
     module = common_ancestor({layer.module for layer in layers if layer.module is not None})
+    if not module and len({layer.module for layer in layers}) > 1:  # The whole model is no answer.
+        module = None
     return Layer(module=module, source=sources.pop() if len(sources) == 1 else None)
 
 

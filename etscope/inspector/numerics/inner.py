@@ -107,7 +107,9 @@ class InnerChecker:
             case = replace(self._case(whole), roots=roots, is_stretch=True)
             return make_check(self.run, self.request, self._spot(whole), case, judge(case, self.thresholds), pair.pure)
         check = make_check(self.run, self.request, self._delegate_spot(pair.observation), case, verdict, pair.pure)
-        return replace(check, is_departure=True)
+        # A payload that is wrong already may be read otherwise by the device, whose kernel is then not to blame.
+        is_sound = not any(each.has_diverged and each.row.instruction == check.row.instruction for each in earlier)
+        return replace(check, is_departure=is_sound)
 
     def _agrees_with_graph(self, case: Case, expected: torch.Tensor) -> bool:
         """As closely as it should have with its payload."""

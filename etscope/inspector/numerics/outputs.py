@@ -1,6 +1,6 @@
 """Judge a run's outputs from end to end. However sound each layer looks, these decide whether it is a match."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -62,6 +62,7 @@ class OutputChecker:
     trials: RunTrials
     backend_precision: Precision | None
     eager: Outputs | None
+    replayed: Callable[[], Outputs | None]  # From the same program on the reference runtime.
 
     def since_last_tensors(self, outputs: Outputs) -> Iterator[Check]:
         """Against the run's own inner tensors. An output that only repeats one gets no check."""
@@ -110,6 +111,9 @@ class OutputChecker:
             return self._judged(output, self._case(output, name, eager))
         case = self._case(output, name, self.walk.pure[name])
         check = self._judged(output, case)
+        if check.is_suspect and output.source.origin is Origin.DEVICE and (replayed := self.replayed()):
+            # It is further off than rounding explains. That may be the program's own doing, and then passes.
+            return self._beside_twin(output, case, replace(check, is_suspect=False), replayed.at(output.from_end))
         if twin is None or check.has_diverged or not self._is_coarse(case):
             return check
         return self._beside_twin(output, case, check, twin)
@@ -139,7 +143,8 @@ class OutputChecker:
         if verdict.status is Status.MATCH and check.row.status is Status.UNCERTAIN:
             return check.changed(status=Status.MATCH, problem=None, threshold_db=None)
         is_loose = case.backend_precision is not None or self.run.reference.quantizes_dynamically(case.span)
-        if verdict.status is Status.DIVERGED and is_loose:
+        is_static = self.run.reference.precision_of(case.span) is Precision.QUANTIZED and not is_loose
+        if verdict.status is Status.DIVERGED and not is_static:
             return make_check(self.run, self.request, self._spot(output), close, verdict, case.expected)
         return check
 

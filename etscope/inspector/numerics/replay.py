@@ -105,7 +105,7 @@ def replay_delegate(
         return ReplayedDelegate(backend.execute(inputs, context), context.heard)
 
 
-def delegate_weights(capture: Capture, model: MethodModel, instruction: int) -> list[torch.Tensor]:
+def delegate_weights(capture: Capture, model: MethodModel, instruction: int) -> list[tuple[int | None, torch.Tensor]]:
     """Raises CannotReplay."""
     with _explaining():
         backend, _ = _loaded(capture, model, instruction)

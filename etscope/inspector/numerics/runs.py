@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from etscope.errors import UsageError
 from etscope.inspector.attribution.captured import captured_values
 from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.sources import Calls, InputSource, Place, Saved, input_sources
@@ -43,6 +44,18 @@ class Session:
     runs: Sequence[Run]
     is_stateful: bool
     notes: Sequence[str] = field(default=())
+
+
+def with_saved_methods(profile: Profile, saved: Saved) -> Profile:
+    """Where the trace cannot tell methods apart, saved calls that name one for each of its runs can."""
+    timings, calls = profile.timings_if_any, saved.inputs or saved.outputs or saved.folder
+    if timings is None or calls is None or not any("|" in label for label in timings.methods):
+        return profile
+    named = [calls.by_number[run].method if run in calls.by_number else None for run in range(len(timings.runs))]
+    if timings.process.any() or not all(name in timings.method_of(run).split("|") for run, name in enumerate(named)):
+        return profile
+    stated = Timings(profile.capture, profile.models, list(map(str, named)), profile.extensions)
+    return replace(profile, timings_if_any=stated)
 
 
 def plan_sessions(

@@ -121,8 +121,10 @@ def _only_step(case: Case) -> float | None:
 def _judge_with_rounding(case: Case, precision: Precision) -> Judgement:
     levels, score = LEVELS[precision], case.difference.score_db
     level = levels.stretch if case.is_stretch else levels.one_op
+    if case.centre:
+        level = levels.same_program
     if score >= level:
-        is_suspect = not case.is_stretch and score < levels.suspect and score < (_explained_db(case) or score)
+        is_suspect = not case.centre and score < levels.suspect and score < (_explained_db(case) or score)
         return Judgement(status=Status.MATCH, threshold_db=level, is_suspect=is_suspect)
     explained = _explained_db(case)
     threshold = levels.floor if explained is None else min(level, explained)

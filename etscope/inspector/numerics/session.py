@@ -135,6 +135,7 @@ class _Checker:
             start=start,
             trials=partial(self._trials.of_run, position),
             backend_precision=self._backend_precision.get(method),
+            replayed=partial(self._showing.replayed_outputs, position),
             eager=Outputs(values=run.eager_outputs or (), origin=Origin.EAGER, is_saved=True) if has_eager else None,
         )
 

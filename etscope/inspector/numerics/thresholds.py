@@ -24,15 +24,16 @@ class Levels:
 
     one_op: float  # An op at this level or above passes. Sound kernels reach about 100, 55, 35 and 25.
     stretch: float  # The same for an output or a whole delegate. Lower ones pass only if rounding explains them.
+    same_program: float  # The same again, between the device and the same program on the reference runtime.
     floor: float  # Below this nothing passes: an error that rounding explains is then uncertain.
     suspect: float  # An op that passes below this, for no reason that rounding gives, gets a note.
 
 
 LEVELS = {
-    Precision.FLOAT: Levels(one_op=70.0, stretch=70.0, floor=40.0, suspect=95.0),
-    Precision.HALF: Levels(one_op=35.0, stretch=52.0, floor=25.0, suspect=50.0),
-    Precision.BFLOAT16: Levels(one_op=20.0, stretch=36.0, floor=15.0, suspect=32.0),
-    Precision.QUANTIZED: Levels(one_op=15.0, stretch=45.0, floor=15.0, suspect=15.0),
+    Precision.FLOAT: Levels(one_op=70.0, stretch=70.0, same_program=85.0, floor=40.0, suspect=95.0),
+    Precision.HALF: Levels(one_op=35.0, stretch=52.0, same_program=52.0, floor=25.0, suspect=50.0),
+    Precision.BFLOAT16: Levels(one_op=20.0, stretch=36.0, same_program=36.0, floor=15.0, suspect=32.0),
+    Precision.QUANTIZED: Levels(one_op=15.0, stretch=45.0, same_program=45.0, floor=15.0, suspect=15.0),
 }
 
 

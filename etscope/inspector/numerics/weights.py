@@ -28,6 +28,7 @@ _MOST_DIMENSIONS = 5  # Of a weight whose every layout is tried.
 class Weight:
     name: str  # The parameter or parameters that it comes from.
     tensor: torch.Tensor
+    may_be_rearranged: bool = False  # A backend lays a convolution's weights out in its own way.
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,11 @@ def compare_weights(capture: Capture, model: MethodModel, reference: Reference, 
         return WeightComparison()
     is_delegated = isinstance(method.instructions[number], DelegateCall)
     try:
-        stored = delegate_weights(capture, model, number) if is_delegated else []
+        held = delegate_weights(capture, model, number) if is_delegated else []
     except CannotReplay:
         return WeightComparison()
+    handles = {None, *(node.handle for node in check.nodes)}
+    stored = [tensor for handle, tensor in held if handle in handles]
     stored += _constants_read(capture, model, number)
     wanted = _as_delegated(reference, check.nodes) if is_delegated else _as_stored(reference, check.roots)
     is_exact = not is_delegated or (check.case and reference.precision_of(check.case.span) is Precision.FLOAT)
@@ -54,7 +57,7 @@ def compare_weights(capture: Capture, model: MethodModel, reference: Reference, 
         rivals = [each for each in stored if each.numel() == weight.tensor.numel()]
         if not rivals:
             missing += 1
-        elif not any(_is_same(each, weight.tensor, is_rounded and is_delegated, is_delegated) for each in rivals):
+        elif not any(_is_same(each, weight, is_rounded and is_delegated) for each in rivals):
             differing.append(weight.name)
     return WeightComparison(list(dict.fromkeys(differing)), are_the_same=not differing and not missing)
 
@@ -84,7 +87,11 @@ def _constants_read(capture: Capture, model: MethodModel, number: int) -> list[t
 
 def _as_stored(reference: Reference, roots: frozenset[str]) -> list[Weight]:
     graph = reference.graph
-    names = [name for name in reference.weights if name in roots and name in graph.constants]
+    names = [
+        name
+        for name in reference.weights
+        if name in roots and name in graph.constants and not _is_literal(reference, name)
+    ]
     return [Weight(graph.weights[name], reference.weights[name]) for name in names]
 
 
@@ -96,7 +103,8 @@ def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]
     previous = None
     for node in working:
         values = dict(_constant_inputs(reference, node))
-        own = [Weight(_name(reference, node, name), tensor) for name, tensor in values.items()]
+        is_rearranged = node.operator in kinds.WEIGHTED and node.op != "linear"
+        own = [Weight(_name(reference, node, name), tensor, is_rearranged) for name, tensor in values.items()]
         if node.operator in kinds.BATCH_NORMS and previous and previous.operator in kinds.WEIGHTED:
             weights = _folded(weights, node, values, node.module or "a batch norm")
         else:
@@ -107,10 +115,16 @@ def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]
 
 def _constant_inputs(reference: Reference, node: Node) -> Iterator[tuple[str, torch.Tensor]]:
     for name in node.inputs:
-        if name in reference.graph.constants:
-            value = reference.run_span(reference.span_of(name), reference.weights, [name]).get(name)
+        span = reference.span_of(name) if name in reference.graph.constants else None
+        if span and not all(_is_literal(reference, root) for root in span.roots):
+            value = reference.run_span(span, reference.weights, [name]).get(name)
             if isinstance(value, torch.Tensor) and value.is_floating_point():
                 yield name, value
+
+
+def _is_literal(reference: Reference, name: str) -> bool:
+    """A number in the model's code, which export turned into a stored tensor."""
+    return reference.graph.weights[name].rpartition(".")[2].startswith(("_lifted", "lifted", "_tensor_constant"))
 
 
 def _name(reference: Reference, user: Node, value: str) -> str:
@@ -141,18 +155,19 @@ def _folded(weights: list[Weight], norm: Node, values: dict[str, torch.Tensor], 
     folded_bias = ((bias.tensor if bias else 0) - mean) * scale + (0 if shift is None else shift)
     along = [-1 if each == axis else 1 for each in range(kernel.tensor.dim())]
     return [
-        Weight(f"{kernel.name} (with {norm_name} folded in)", kernel.tensor * scale.reshape(along)),
+        Weight(f"{kernel.name} (with {norm_name} folded in)", kernel.tensor * scale.reshape(along), True),
         Weight(f"{bias.name} (with {norm_name} folded in)" if bias else f"shift of {norm_name}", folded_bias),
     ]
 
 
-def _is_same(stored: torch.Tensor, wanted: torch.Tensor, is_rounded: bool, in_any_layout: bool) -> bool:
-    stored, wanted = stored.squeeze(), wanted.squeeze()
-    if not in_any_layout:
-        return snr_db(stored.reshape(-1), wanted.reshape(-1)) >= _SAME_DB
+def _is_same(stored: torch.Tensor, weight: Weight, is_rounded: bool) -> bool:
     level = _SAME_WHEN_ROUNDED_DB if is_rounded else _SAME_DB
+    stored, wanted = stored.squeeze(), weight.tensor.squeeze()
     orders = permutations(range(wanted.dim())) if wanted.dim() <= _MOST_DIMENSIONS else ()
-    layouts = (wanted.permute(order) for order in orders)
-    if any(each.shape == stored.shape and snr_db(stored, each) >= level for each in layouts):
-        return True
-    return snr_db(stored.flatten().float().sort().values, wanted.flatten().float().sort().values) >= _SAME_DB
+    layouts = [each for each in map(wanted.permute, orders) if each.shape == stored.shape] if wanted.dim() else [wanted]
+    if not weight.may_be_rearranged and stored.shape == wanted.shape:
+        layouts = [wanted]
+    if layouts:
+        return any(snr_db(stored, each) >= level for each in layouts)
+    # Grouped weights are regrouped, so only their values are left to go by.
+    return snr_db(stored.flatten().float().sort().values, wanted.flatten().float().sort().values) >= level

@@ -167,5 +167,5 @@ def test_methods_share_a_buffer_only_if_the_program_does(tmp_path, is_shared):
     oracle.export(tmp_path, methods, memory_planning_pass=plan, emit_mutable_buffer_names=True)
     calls = [("fill", x), ("step", x), ("step", x)] if is_shared else [("step", x), ("step", x)]
     app_run(tmp_path, calls)
-    found = etscope.Inspector.open(tmp_path, run_methods=[name for name, _ in calls]).numerics().attrs
+    found = facts(tmp_path)
     assert found["verdict"] == "match" and ("cop" in said(found)) != is_shared

@@ -136,3 +136,10 @@ def test_state_is_followed_through_every_saved_call(real, tmp_path):
     oracle.run(folder, capture.calls)
     save_calls(folder / "calls.npz", capture.calls, [*outputs[:3], *forgetful])
     assert facts(folder)["first_divergence"]["run"] == 3
+
+
+def test_a_small_error_that_neither_rounding_nor_the_program_explains(real):
+    capture = real("chain")
+    (output,) = capture.outputs[0]
+    assert facts(capture.folder, outputs=output * (1 + 2e-4))["verdict"] == "diverged"
+    assert facts(capture.folder, outputs=output * (1 + 2e-6))["verdict"] == "match"
