@@ -1,6 +1,6 @@
 """`numerics`: check each run, and give the verdict. `match` means that every output from the device is right."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 
 import pandas as pd
@@ -13,9 +13,9 @@ from etscope.inspector.numerics import notes as say
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import Evidence, Numerics, Origin, SampledValues, Status, TensorRow, Verdict
-from etscope.inspector.numerics.runs import Session, plan_sessions, with_saved_methods
+from etscope.inspector.numerics.runs import Session, plan_sessions, ways_to_share_state, with_saved_methods
 from etscope.inspector.numerics.session import CheckedRun, check_session
-from etscope.inspector.numerics.sources import read_saved
+from etscope.inspector.numerics.sources import Saved, read_saved
 from etscope.inspector.numerics.thresholds import Thresholds
 from etscope.inspector.numerics.without_record import against_eager
 
@@ -34,14 +34,23 @@ def numerics(profile: Profile, request: Request) -> Numerics:
     references = references_of(profile, request.method)
     saved = read_saved(profile, request)
     profile = with_saved_methods(profile, saved)
+    results = []
+    for sharing in ways_to_share_state(profile, references):
+        results.append(_check(profile, request, saved, plan_sessions(profile, references, request, saved, sharing)))
+        if results[-1].verdict is Verdict.MATCH:
+            return results[-1]
+    return results[0]
+
+
+def _check(profile: Profile, request: Request, saved: Saved, sessions: Iterable[list[Session]]) -> Numerics:
     checked: list[CheckedRun] = []
-    notes = [*capture.notes, *saved.notes, *separate_state_notes(profile)]
+    notes = [*profile.capture.notes, *saved.notes, *separate_state_notes(profile)]
     with torch.no_grad():
-        for guesses in plan_sessions(profile, references, request, saved):
+        for guesses in sessions:
             session, runs = _on_likeliest_inputs(profile, request, guesses)
             checked += runs
             notes += session.notes
-    if capture.runtime == "reference":
+    if profile.capture.runtime == "reference":
         notes.append(_ON_REFERENCE_RUNTIME)
     return _result(sorted(checked, key=lambda each: each.run.number), notes, request)
 

@@ -58,13 +58,22 @@ def with_saved_methods(profile: Profile, saved: Saved) -> Profile:
     return replace(profile, timings_if_any=stated)
 
 
+def ways_to_share_state(profile: Profile, references: Mapping[str, Reference]) -> list[list[str]]:
+    """The methods that share their buffers. Only the program says, so without it there may be two possibilities."""
+    if profile.capture.program:
+        return [methods_sharing_state(profile.capture.program)]
+    changed = {buffer for reference in references.values() for buffer in reference.mutated}
+    holders = [name for name, each in references.items() if not changed.isdisjoint(each.graph.weights.values())]
+    return [[], holders] if len(holders) > 1 else [[]]
+
+
 def plan_sessions(
-    profile: Profile, references: Mapping[str, Reference], request: Request, saved: Saved
+    profile: Profile, references: Mapping[str, Reference], request: Request, saved: Saved, sharing: list[str]
 ) -> Iterator[list[Session]]:
     """For each group of methods, a session for each guess at its inputs; just one if they are known."""
     places = _traced_places(profile) if profile.timings_if_any else _untraced_places(references, request, saved)
     anchors = _anchors(profile, places, references, request)
-    for group in _groups(profile, anchors):
+    for group in _groups(sharing, anchors):
         own = [anchors[method] for method in group if method in anchors]
         for process in dict.fromkeys(anchor.process for anchor in own):
             line = [place for place in places if place.process == process and place.method in group]
@@ -247,8 +256,6 @@ def _anchors(
     return anchors
 
 
-def _groups(profile: Profile, anchors: Mapping[str, Place]) -> list[list[str]]:
-    program = profile.capture.program
-    sharing = methods_sharing_state(program) if program else []
+def _groups(sharing: list[str], anchors: Mapping[str, Place]) -> list[list[str]]:
     alone = [[method] for method in anchors if method not in sharing]
     return [sharing, *alone] if anchors.keys() & set(sharing) else alone

@@ -87,12 +87,8 @@ def _constants_read(capture: Capture, model: MethodModel, number: int) -> list[t
 
 def _as_stored(reference: Reference, roots: frozenset[str]) -> list[Weight]:
     graph = reference.graph
-    names = [
-        name
-        for name in reference.weights
-        if name in roots and name in graph.constants and not _is_literal(reference, name)
-    ]
-    return [Weight(graph.weights[name], reference.weights[name]) for name in names]
+    names = [name for name in reference.weights if name in roots and name in graph.constants]
+    return [Weight(graph.weights[name], reference.weights[name]) for name in names if not _is_literal(reference, name)]
 
 
 def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]:
@@ -163,7 +159,9 @@ def _folded(weights: list[Weight], norm: Node, values: dict[str, torch.Tensor], 
 def _is_same(stored: torch.Tensor, weight: Weight, is_rounded: bool) -> bool:
     level = _SAME_WHEN_ROUNDED_DB if is_rounded else _SAME_DB
     stored, wanted = stored.squeeze(), weight.tensor.squeeze()
-    orders = permutations(range(wanted.dim())) if wanted.dim() <= _MOST_DIMENSIONS else ()
+    orders = list(permutations(range(wanted.dim()))) if wanted.dim() <= _MOST_DIMENSIONS else []
+    if weight.tensor.dim() == 4 and min(weight.tensor.shape[2:]) > 1:  # A window's rows stay before its columns.
+        orders = [order for order in orders if order.index(len(order) - 2) < order.index(len(order) - 1)]
     layouts = [each for each in map(wanted.permute, orders) if each.shape == stored.shape] if wanted.dim() else [wanted]
     if not weight.may_be_rearranged and stored.shape == wanted.shape:
         layouts = [wanted]

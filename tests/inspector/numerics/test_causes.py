@@ -169,3 +169,5 @@ def test_methods_share_a_buffer_only_if_the_program_does(tmp_path, is_shared):
     app_run(tmp_path, calls)
     found = facts(tmp_path)
     assert found["verdict"] == "match" and ("cop" in said(found)) != is_shared
+    (tmp_path / "model.pte").unlink()
+    assert facts(tmp_path)["verdict"] == "match"
