@@ -21,8 +21,9 @@ from etscope.files.blob import Blob, Source, Sources, open_blob
 from etscope.files.kinds import Kind, recognise, wrong_kind
 from etscope.inspector.attribution.listing import native_op
 from etscope.program.bundle import Bundle, MethodTestSuite, program_in
+from etscope.program.dataflow import tensors_among
 from etscope.program.external import read_external_weights, wanted_by_program
-from etscope.program.model import KernelCall, Program
+from etscope.program.model import KernelCall, LiteralList, Method, Program, Tensor, ValueList
 from etscope.program.reader import read_program
 from etscope.program.weights_file import read_weights_file
 from etscope.support.caller import hint, option
@@ -30,6 +31,9 @@ from etscope.support.results import Result, Word
 from etscope.tensors.data import TensorData
 
 _TIMESTAMP_BYTES = 16  # An event's start and end, 64 bits each.
+# Of a constant method's value: enough for a list of token ids or a name, but not for a table or a chat template.
+_ELEMENTS_SHOWN = 16
+_CHARACTERS_SHOWN = 200
 _SAMPLE_BYTES = 1 << 20  # How much of a trace is searched for a repeated name.
 
 
@@ -110,14 +114,44 @@ def _describe_program(blob: Blob, data: Sources | None) -> Iterator[FileFact]:
 
 def _program_contents(program: Program) -> Iterator[FileFact]:
     for name, method in program.methods.items():
-        signature = _signature(map(method.describe, method.inputs), map(method.describe, method.outputs))
-        detail = f"{signature}; {len(method.instructions)} instructions, {sum(method.arena_sizes):,} bytes planned"
-        yield FileFact(section=Section.METHOD, name=name, detail=detail)
+        yield FileFact(section=Section.METHOD, name=name, detail=_method_detail(method))
     for name, method in program.methods.items():
         yield from _counts(Section.BACKEND, name, Counter(delegate.backend for delegate in method.delegates))
     for name, method in program.methods.items():
         operators = Counter(call.full_name for call in method.instructions if isinstance(call, KernelCall))
         yield from _counts(Section.OPERATOR, name, operators)
+
+
+def _method_detail(method: Method) -> str:
+    describe = partial(_type_and_dim_order, method)
+    signature = _signature(map(describe, method.inputs), map(describe, method.outputs))
+    if method.outputs and not method.inputs and not method.instructions:
+        return f"{signature}; returns {', '.join(_constant(method, index) for index in method.outputs)}"
+    detail = f"{signature}; {len(method.instructions)} instructions, {sum(method.arena_sizes):,} bytes planned"
+    tensors = tensors_among(method, (*method.inputs, *method.outputs))
+    if tensors and all(tensor.is_contiguous for tensor in tensors):
+        detail += "; inputs and outputs in the default dim order"
+    return detail
+
+
+def _type_and_dim_order(method: Method, index: int) -> str:
+    value = method.values[index]
+    if isinstance(value, Tensor) and not value.is_contiguous:
+        return f"{value.type} in dim order {list(value.dim_order)}"
+    return method.describe(index)
+
+
+def _constant(method: Method, index: int) -> str:
+    value = method.values[index]
+    if isinstance(value, Tensor):
+        if value.data is None or not 0 < value.type.numel <= _ELEMENTS_SHOWN:
+            return "a tensor"
+        return repr(value.over(value.data).numpy().tolist())
+    if isinstance(value, ValueList | LiteralList):
+        return f"a list of {len(value.items)}"
+    if isinstance(value, str) and len(value) > _CHARACTERS_SHOWN:
+        return f"{value[:_CHARACTERS_SHOWN]!r}... ({len(value):,} characters)"
+    return repr(value)
 
 
 def _external_weights(program: Program, data: Sources | None) -> Iterator[FileFact]:

@@ -111,6 +111,8 @@ BUILT_IN = Kind(
 FOR_MICROCONTROLLERS = Kind(cortex_m="*", cadence="*")
 # Those of them whose name no other library has, for a trace, which gives no namespace.
 ONLY_ON_MICROCONTROLLERS = Kind(cortex_m="quantized_*", cadence="quantized_* *quantize_per_tensor_asym*")
+# Their last arguments may be working space from the memory plan.
+TAKE_SCRATCH = Kind(cortex_m="quantized_*")
 
 # An export puts these around a matrix product, to bring its operands into shape.
 RESHAPES_FOR_PRODUCTS = Kind(aten="permute_copy view_copy expand_copy t_copy")

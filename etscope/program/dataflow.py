@@ -31,6 +31,7 @@ class Access:
     reads: _Indices
     writes: _Indices
     sources: _Indices = ()  # `reads`, with each static view replaced by the tensor under it.
+    scratch: _Indices = ()  # Working space, whose contents matter neither before nor after.
 
 
 def accesses(method: Method) -> list[Access]:
@@ -123,14 +124,22 @@ class _Walk:
 
     def step(self, number: int, instruction: Instruction) -> Access:
         reads, writes = self._reads_and_writes(number, instruction)
+        scratch = self._scratch(instruction, reads)
+        reads = tuple(index for index in reads if index not in scratch)
         sources = tuple(map(self._occupants.read, reads))
         self._unread.difference_update(sources)
         for index in writes:
             self._occupants.write(index)
         # A kernel's further results, such as a norm's mean, are often never read.
         self._unread.update(writes if isinstance(instruction, DelegateCall) else writes[:1])
-        self._highest_used = max((self._highest_used, *reads, *writes))
-        return Access(reads=reads, writes=writes, sources=sources)
+        self._highest_used = max((self._highest_used, *reads, *writes, *scratch))
+        return Access(reads=reads, writes=writes, sources=sources, scratch=scratch)
+
+    def _scratch(self, instruction: Instruction, arguments: _Indices) -> _Indices:
+        """A Cortex-M kernel computes in int8, and takes its working space as planned uint8 vectors."""
+        if not isinstance(instruction, KernelCall) or instruction.operator not in kinds.TAKE_SCRATCH:
+            return ()
+        return tuple(index for index in arguments[1:] if _is_planned_bytes(self._method.values[index]))
 
     def _reads_and_writes(self, number: int, instruction: Instruction) -> tuple[_Indices, _Indices]:
         if isinstance(instruction, KernelCall):
@@ -173,6 +182,12 @@ class _Walk:
         # A mutable buffer that nothing has touched yet is numbered before the method's inputs, so it is not taken.
         value = self._method.values[index]
         return index > self._highest_used and not (isinstance(value, Tensor) and value.is_constant)
+
+
+def _is_planned_bytes(value: Value) -> bool:
+    if not isinstance(value, Tensor) or value.placement is None:
+        return False
+    return value.dtype.name == "uint8" and len(value.shape) == 1
 
 
 def _last_uses(method: Method) -> dict[int, int]:

@@ -40,6 +40,7 @@ class _Tracker:
     def __init__(self, method: Method) -> None:
         self.end = max(len(method.instructions) - 1, 0)
         self.lives = {index: Lifetime(first=0, last=0) for index in method.inputs}
+        self._values = method.values
         self._bases: dict[int, set[int]] = {}  # The values whose memory each alias shares.
 
     def step(self, number: int, instruction: Instruction, access: Access) -> None:
@@ -48,6 +49,9 @@ class _Tracker:
             sources = sources[1:]
         for index in sources:
             self.use(index, number)
+        for index in access.scratch:
+            if _has_bytes(self._values[index]):  # A kernel that needs none still gets a tensor.
+                self.lives.setdefault(index, Lifetime(first=number, last=number, writer=number)).extend_to(number)
         is_alias = isinstance(instruction, Move) or _calls(instruction, VIEW)
         for index in access.writes:
             self.lives.setdefault(index, Lifetime(first=number, last=number, writer=number))
@@ -77,6 +81,10 @@ def _calls(instruction: Instruction, name: str) -> bool:
 
 def _needs_memory(value: Value) -> bool:
     return isinstance(value, Tensor) and not value.is_constant
+
+
+def _has_bytes(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.type.nbytes > 0
 
 
 def aligned(size: int) -> int:

@@ -54,3 +54,36 @@ def test_the_command_shows_each_section(cli):
     sections = cli("info", path).out.split("\n\n")
     assert [section.split()[0] for section in sections] == [f"{path}:", "methods", "method", "method", "size"]
     assert cli("info", path, "--format", "json").json["rows"][0]["section"] == "file"
+
+
+def test_dim_orders_are_shown():
+    detail = facts(stored("channels_last") / "model.pte", Section.METHOD)["forward"].detail
+    assert "] in dim order [0, 2, 3, 1]) -> (" in detail
+    assert "default" not in detail
+    assert "default dim order" in facts(stored("conv") / "model.pte", Section.METHOD)["forward"].detail
+
+
+@pytest.mark.torch
+def test_constant_methods_show_their_values_and_text_stays_text(tmp_path, cli):
+    import torch
+
+    from tests import oracle
+
+    constants = {
+        "length": (128, "128"),
+        "ends": ([1, 2], "1, 2"),
+        "scale": (0.25, "0.25"),
+        "cached": (True, "True"),
+        "ids": (torch.tensor([[3, 4]]), "[[3, 4]]"),
+        "half": (torch.tensor(1.5, dtype=torch.bfloat16), "1.5"),
+        "table": (torch.zeros(17), "a tensor"),
+        "name": ("\x1b[2J\n=1+1", r"'\x1b[2J\n=1+1'"),
+        "template": ("x" * 5000, f"'{'x' * 200}'... (5,000 characters)"),
+    }
+    given = {name: value for name, (value, _) in constants.items()}
+    oracle.export(tmp_path, {"forward": (torch.nn.Tanh(), (torch.ones(2),))}, record=False, constant_methods=given)
+    methods = facts(tmp_path / "model.pte", Section.METHOD)
+    assert {name: methods[name].detail.partition("; returns ")[2] for name in constants} == {
+        name: shown for name, (_, shown) in constants.items()
+    }
+    assert "\x1b" not in cli("info", tmp_path / "model.pte").out
