@@ -25,8 +25,10 @@ from etscope.backends.xnnpack.vocabulary import (
     HEAVY,
     KNOWN_FAMILIES,
     LOOKUP_TABLE,
+    TAKES_IN,
     families_of,
     family,
+    family_title,
     is_quantized,
     looks_like_kernel,
     parse_node_event,
@@ -49,16 +51,11 @@ class XnnpackEvents(EventReader):
         return any(looks_like_kernel(name) or parse_node_event(name) for name in names)
 
     def explain(self, site: DelegateSite) -> list[Kernel]:
-        if all(parse_node_event(event.name) for event in site.events):
-            return _from_reference_runtime(site)
-        if site.payload is not None:
-            return _aligned(site, from_payload(site.decoded(read_payload), site))
-        if site.graph is not None and site.handles:
-            kernels = _aligned(site, from_graph(site.graph, site))
-            for kernel in kernels:
-                kernel.op = kernel.op or _op_by_family(kernel, site.graph)
-            return kernels
-        return [Kernel(event.name) for event in site.events]
+        kernels = _linked(site)
+        for kernel in kernels:
+            if kernel.op is None and kernel.role is None:
+                kernel.op = family_title(kernel.name) or None
+        return kernels
 
     def require_same_graph(self, site: DelegateSite) -> None:
         assert site.graph is not None
@@ -97,6 +94,39 @@ class XnnpackEvents(EventReader):
 
     def named_data_sizes(self, payload: memoryview) -> dict[str, int]:
         return read_named_sizes(payload)
+
+
+def _linked(site: DelegateSite) -> list[Kernel]:
+    if all(parse_node_event(event.name) for event in site.events):
+        return _from_reference_runtime(site)
+    if site.payload is not None:
+        kernels = _aligned(site, from_payload(site.decoded(read_payload), site))
+    elif site.graph is not None and site.handles:
+        kernels = _aligned(site, from_graph(site.graph, site))
+        for kernel in kernels:
+            kernel.op = kernel.op or _op_by_family(kernel, site.graph)
+    else:
+        kernels = [Kernel(event.name) for event in site.events]
+    _list_ops_taken_in(kernels, site)
+    return kernels
+
+
+def _list_ops_taken_in(kernels: list[Kernel], site: DelegateSite) -> None:
+    """A square or a pad that was delegated and ran as no kernel is fused into the one that takes its result."""
+    if site.graph is None:
+        return
+    ran = {node for kernel in kernels for node in kernel.nodes}
+    in_doubt = {family(kernel.name) for kernel in kernels if not kernel.nodes}
+    for kernel in kernels:
+        ops = TAKES_IN.get(family(kernel.name), ())
+        if not ops or not kernel.nodes or not kernel.nodes[0].inputs:
+            continue
+        own, *fused = kernel.nodes
+        source = site.graph.owner[own].producers.get(own.inputs[0])
+        if source is None or source.op not in ops or source in ran or source.handle not in site.handles:
+            continue
+        if in_doubt.isdisjoint(families_of(source)):
+            kernel.nodes = (own, source, *fused)
 
 
 def _from_reference_runtime(site: DelegateSite) -> list[Kernel]:

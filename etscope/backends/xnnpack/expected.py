@@ -6,10 +6,17 @@ from dataclasses import dataclass, replace
 
 from etscope.backends.events import DelegateSite, Kernel
 from etscope.backends.xnnpack.alignment import Step
-from etscope.backends.xnnpack.origins import absorbed_handles, fused_after, graph_node
+from etscope.backends.xnnpack.origins import (
+    absorbed_handles,
+    fused_after,
+    graph_node,
+    is_lone_batch_norm,
+    with_batch_norm_handles,
+)
 from etscope.backends.xnnpack.payload import Payload, PayloadNode
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
+    BATCH_NORM,
     FAMILIES_OF_NODE,
     HEAVY,
     OPS_OF_NODE,
@@ -47,6 +54,7 @@ def from_payload(payload: Payload, site: DelegateSite) -> list[Expected]:
 
 def node_kernels(payload: Payload, site: DelegateSite) -> list[Kernel]:
     """What each of the payload's nodes stands for."""
+    payload = with_batch_norm_handles(payload, site)
     absorbed = absorbed_handles(payload, site)
     return [_node_kernel(node, payload, site, absorbed) for node in payload.nodes]
 
@@ -68,6 +76,8 @@ def _node_kernel(node: PayloadNode, payload: Payload, site: DelegateSite, absorb
             kernel.layer = graph.layer(origin).inferred()
     elif graph and origin:
         _link(kernel, origin, graph, absorbed)
+    elif is_lone_batch_norm(node, payload):
+        kernel.op = BATCH_NORM
     elif node.kind in OPS_OF_NODE:
         kernel.op = OPS_OF_NODE[node.kind][0]
     return kernel

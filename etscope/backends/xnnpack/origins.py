@@ -1,10 +1,12 @@
 """Which of the record's nodes a node of the payload came from."""
 
+from dataclasses import replace
+
 from etscope.backends.events import DelegateSite
 from etscope.backends.op_keys import op_key
-from etscope.backends.xnnpack.payload import Payload
+from etscope.backends.xnnpack.payload import Payload, PayloadNode
 from etscope.backends.xnnpack.vocabulary import is_origin_of
-from etscope.etrecord.graph import Node
+from etscope.etrecord.graph import Node, Ref
 from etscope.etrecord.layers import GraphIndex, principal
 from etscope.ops import kinds
 from etscope.tensors.data import TensorType
@@ -52,9 +54,47 @@ def fused_after(origin: Node, graph: GraphIndex, absorbed: set[int]) -> list[Nod
         if len(users) != 1 or users[0].handle not in absorbed:
             break
         user = users[0]
-        is_folded_norm = user.operator in kinds.BATCH_NORMS and last is origin and op_key(origin) in _TAKES_BATCH_NORM
+        is_folded_norm = last is origin and _can_fold(user, into=origin)
         if not is_folded_norm and user.operator not in kinds.CLAMPS:
             break
         fused.append(user)
         last = user
     return fused
+
+
+def _can_fold(norm: Node, *, into: Node) -> bool:
+    has_weight = isinstance(norm.argument("weight"), Ref)  # The compiler folds none with affine=False.
+    return norm.operator in kinds.BATCH_NORMS and has_weight and op_key(into) in _TAKES_BATCH_NORM
+
+
+def is_lone_batch_norm(node: PayloadNode, payload: Payload) -> bool:
+    """A batch norm that cannot be folded is compiled into a 1x1 depthwise convolution, which gets no handle."""
+    weight = payload.weight_of(node)
+    if node.kind != "DepthwiseConv2d" or node.handle is not None or weight is None:
+        return False
+    return weight.type.numel == max(weight.shape, default=0)
+
+
+def with_batch_norm_handles(payload: Payload, site: DelegateSite) -> Payload:
+    """Lone batch norms get their handles back, if the record has just as many, of the same sizes in the same order."""
+    compiled = [node for node in payload.nodes if is_lone_batch_norm(node, payload)]
+    if site.graph is None or not compiled:
+        return payload
+    recorded = _unfolded_batch_norms(site.graph, site.handles)
+    if len(recorded) != len(compiled):
+        return payload
+    restored = {}
+    for node, norm in zip(compiled, recorded, strict=True):
+        weight = payload.weight_of(node)
+        if weight is None or not could_take(norm, weight.type, site.graph):
+            return payload
+        restored[node] = replace(node, handle=norm.handle)
+    return replace(payload, nodes=[restored.get(node, node) for node in payload.nodes])
+
+
+def _unfolded_batch_norms(graph: GraphIndex, handles: tuple[int, ...]) -> list[Node]:
+    """In the order in which they were delegated."""
+    delegated = [node for handle in dict.fromkeys(handles) for node in nodes_with(graph, handle)]
+    listed = set(handles)
+    folded = {node for origin in delegated for node in fused_after(origin, graph, listed)}
+    return [node for node in delegated if node.operator in kinds.BATCH_NORMS and node not in folded]

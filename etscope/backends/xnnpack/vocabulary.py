@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from etscope.backends.op_keys import op_key
 from etscope.etrecord.graph import Node
 
+BATCH_NORM = "_native_batch_norm_legit_no_training"
+
 # Payload node: (kernel families that it can run as, graph ops that it can come from, by `op_key`).
 _NODES = {
     "Add": ("add", "add"),
@@ -17,7 +19,7 @@ _NODES = {
     "FullyConnected": ("fullyconnected dynamicfullyconnected", "linear addmm mm"),
     "BatchMatrixMultiply": ("batchmatrixmultiply fullyconnected dynamicfullyconnected", "bmm matmul"),
     "Conv2d": ("convolution fullyconnected", "convolution"),
-    "DepthwiseConv2d": ("convolution", "convolution _native_batch_norm_legit_no_training"),
+    "DepthwiseConv2d": ("convolution", f"convolution {BATCH_NORM}"),
     "ConvTranspose2d": ("deconvolution", "convolution"),
     "Softmax": ("softmax", "_softmax"),
     "Sigmoid": ("sigmoid", "sigmoid"),
@@ -28,7 +30,7 @@ _NODES = {
     "AvgPooling2d": ("averagepooling", "avg_pool2d"),
     "MaxPooling2d": ("maxpooling", "max_pool2d max_pool2d_with_indices amax"),
     "ArgMaxPooling2d": ("argmaxpooling", "max max_pool2d_with_indices"),
-    "GlobalAvgPooling2d": ("mean globalaveragepooling", "mean"),
+    "GlobalAvgPooling2d": ("mean meansquared globalaveragepooling", "mean"),
     "Convert": ("convert", "_to_copy _to_dim_order_copy"),
     "StaticReshape": ("staticreshape copy", "view_copy squeeze_copy unsqueeze_copy"),
     "StaticSlice": ("slice", "slice_copy"),
@@ -84,6 +86,8 @@ FAMILIES_OF_OP = _families_by_op()
 HEAVY = frozenset(["fullyconnected", "dynamicfullyconnected", "batchmatrixmultiply", "convolution", "deconvolution"])
 # Kernels that the compiler or XNNPACK adds on its own account.
 ADDED_ROLES = {"transpose": "layout", "packlh": "layout", "convert": "conversion"}
+# As it loads, XNNPACK moves one of these ops into the kernel that takes its result.
+TAKES_IN = {"meansquared": ("pow", "mul"), "convolution": ("constant_pad_nd",)}
 KNOWN_FAMILIES = frozenset(ADDED_ROLES).union(*FAMILIES_OF_NODE.values())
 
 _KERNEL_NAME = re.compile(r"[A-Z][\w ]{1,60} \(N[A-Z2]+(, \w+){0,6}\)( [\w ]{1,40})? #\d+")
@@ -127,4 +131,13 @@ def is_quantized(kernel_name: str) -> bool:
 
 def family(kernel_name: str) -> str:
     """`Fully Connected (NC, F32) GEMM #2` is of the family `fullyconnected`."""
-    return re.split(r"[(#]", kernel_name, maxsplit=1)[0].replace(" ", "").lower()
+    return _before_types(kernel_name).replace(" ", "").lower()
+
+
+def family_title(kernel_name: str) -> str:
+    """`Fully Connected`: all that the name says of the op, which may be a linear layer or a 1x1 convolution."""
+    return "Lookup Table" if family(kernel_name) == LOOKUP_TABLE else _before_types(kernel_name)
+
+
+def _before_types(kernel_name: str) -> str:
+    return re.split(r"[(#]", kernel_name, maxsplit=1)[0].strip()

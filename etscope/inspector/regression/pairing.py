@@ -28,7 +28,7 @@ def family(layer: Layer) -> str:
     """The work that a layer does, under one name in every export."""
     if layer.op:
         return kinds.SAME_WORK.get(layer.op, layer.op)
-    return layer.role or kernel_name(layer)
+    return layer.role or kernel_name(layer).partition(" (")[0]  # As an XNNPACK kernel with no layer names its op.
 
 
 def pair_layers(base: list[Layer], new: list[Layer], *, names_suffice: bool = False) -> list[Pair]:

@@ -146,7 +146,8 @@ def _layer_time(times: list[SiteTime]) -> LayerTime:
 def _work_name(site: Site) -> str | None:
     if site.kind == "framework":
         return None
-    if site.op:
+    is_only_a_family = site.name.startswith(f"{site.op} (")  # The whole name tells such kernels apart.
+    if site.op and not is_only_a_family:
         return short_op("+".join([site.op, *site.fused]))
     return site.name if site.kind == "kernel" else None
 

@@ -8,7 +8,11 @@ from torch import nn
 
 from etscope import Inspector
 from etscope.backends.xnnpack.alignment import Step, align
+from etscope.backends.xnnpack.payload import read_payload
+from etscope.backends.xnnpack.vocabulary import BATCH_NORM
+from etscope.program.reader import read_program
 from tests import models, oracle
+from tests.stored import stored
 
 pytestmark = pytest.mark.torch
 
@@ -112,3 +116,88 @@ def test_rewrites_never_move_a_weighted_kernel():
             for choice, (family, truth) in zip(choices, ran, strict=True)
             if family in ("convolution", "fullyconnected")
         )
+
+
+def test_a_trace_alone_names_each_kernels_family_and_no_op():
+    """The model's 1x1 convolutions run as Fully Connected, like its linear layer."""
+    inspector = Inspector.open(stored("conv_xnnpack") / "trace.etdp")
+    events = inspector.table().query("kind == 'kernel'")
+    by_op = inspector.table("op").set_index("op")
+    assert {"Convolution", "Fully Connected", "Max Pooling", "Add"} <= set(events["op"])
+    assert all(name.startswith(f"{op} (") for name, op in zip(events["name"], events["op"], strict=True))
+    assert by_op.loc["Fully Connected", "calls"] == events[events["name"].str.match("Fully")]["calls"].sum()
+    assert "Convolution (NHWC, F32)" in repr(inspector)
+
+
+@pytest.fixture(scope="module")
+def norms(tmp_path_factory):
+    """Batch norms of one size that are folded, alone and side by side, and squares and pads that XNNPACK moves."""
+
+    def forward(first, entry, folded, pool_first, after_pool, left, right, pad, conv, square, pool, kept, mean, x):
+        x = folded(entry(first(x).relu()))
+        x = after_pool(pool_first(x))
+        x = conv(pad(right(x.tanh()) + left(x)))
+        squared = kept(x.sigmoid())
+        return pool(square(x)) + mean(squared) + squared
+
+    def norm():
+        layer = nn.BatchNorm2d(4)
+        layer.running_var.uniform_(0.5, 2)
+        return layer
+
+    torch.manual_seed(0)
+    convs = [nn.Conv2d(4, 4, 3) for _ in range(2)]
+    layers = [norm(), convs[0], norm(), nn.MaxPool2d(2), norm(), norm(), norm(), nn.ZeroPad2d(1), convs[1]]
+    layers += [models.Function(torch.square), nn.AdaptiveAvgPool2d(1), models.Function(lambda x: x * x)]
+    model = models.Function(forward, *layers, nn.AdaptiveAvgPool2d(1)).eval()
+    folder = tmp_path_factory.mktemp("norms")
+    oracle.capture(folder, model, (torch.randn(1, 4, 10, 10),), xnnpack=True, runs=1)
+    return folder, model
+
+
+@pytest.mark.parametrize("with_program", [True, False])
+def test_a_batch_norm_that_stands_alone_has_its_layer(norms, with_program):
+    """The truth is in the payload's weights, which are each norm's own scale."""
+    folder, model = norms
+    program = read_program(folder / "model.pte")
+    payload = read_payload(program.methods["forward"].delegates[0].payload)
+    scales = {
+        name: (module.running_var + module.eps).rsqrt()
+        for name, module in model.named_modules()
+        if isinstance(module, nn.BatchNorm2d)
+    }
+    truth = []
+    for node in payload.nodes:
+        if node.kind == "DepthwiseConv2d":
+            data = payload.constant(payload.weight_of(node).constant, program.named_data)
+            weight = torch.frombuffer(bytearray(data), dtype=torch.float32)
+            truth += [name for name, scale in scales.items() if torch.allclose(scale, weight)]
+    table = kernels(folder, with_program).sort_index()
+    assert sorted(truth) == ["layers.0", "layers.4", "layers.5", "layers.6"]
+    assert table[table["op"] == BATCH_NORM]["module"].tolist() == truth
+    fused = table.set_index("module")["fused"]
+    assert (fused["layers.0"], fused["layers.1"]) == ("relu", BATCH_NORM)
+
+
+def test_a_batch_norm_with_no_weights_is_not_folded(tmp_path):
+    model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4, affine=False)).eval()
+    oracle.capture(tmp_path, model, (torch.randn(1, 2, 5, 5),), xnnpack=True, runs=1)
+    for with_program in (True, False):
+        table = kernels(tmp_path, with_program).dropna(subset="module").sort_index()
+        assert table[["module", "op"]].values.tolist() == [["0", "convolution"], ["1", BATCH_NORM]]
+
+
+def test_with_no_record_it_is_still_no_convolution(norms):
+    folder, _ = norms
+    counts = Inspector.open(folder / "trace.etdp", pte=folder / "model.pte").table()["op"].value_counts()
+    assert (counts[BATCH_NORM], counts["convolution"]) == (4, 2)
+
+
+@pytest.mark.parametrize("with_program", [True, False])
+def test_a_square_or_a_pad_that_xnnpack_moves_is_listed_as_fused(norms, with_program):
+    table = kernels(norms[0], with_program).fillna({"fused": ""})
+    means = table[table["name"].str.match("Mean Squared")].sort_values("module")
+    # The second square has another user, so it runs as a kernel too.
+    assert means[["module", "op", "fused"]].values.tolist() == [["layers.10", "mean", "pow"], ["layers.12", "mean", ""]]
+    assert table[table["name"].str.match("Square")]["module"].tolist() == ["layers.11"]
+    assert table.set_index("module")["fused"]["layers.8"] == "constant_pad_nd"
