@@ -136,7 +136,7 @@ def norms(tmp_path_factory):
     def forward(first, entry, folded, pool_first, after_pool, left, right, pad, conv, square, pool, kept, mean, x):
         x = folded(entry(first(x).relu()))
         x = after_pool(pool_first(x))
-        x = conv(pad(right(x.tanh()) + left(x)))
+        x = conv(pad(right(x.tanh()) + left(x.abs())))
         squared = kept(x.sigmoid())
         return pool(square(x)) + mean(squared) + squared
 
