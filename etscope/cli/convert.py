@@ -4,7 +4,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import CaptureArgument, CaptureOptions
-from etscope.cli.output import say, say_idle_clock_rate, say_written
+from etscope.cli.output import say, say_clock_notes, say_written
 
 
 @command
@@ -26,5 +26,5 @@ def convert(
     notes = write_for_viewer(profile, to, output, run)
     for note in notes:
         say(f"Note: {note}")
-    say_idle_clock_rate(profile)
+    say_clock_notes(profile)
     say_written(output)

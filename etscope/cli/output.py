@@ -121,12 +121,13 @@ def show_new_capture(profile: "Profile", folder: str) -> None:
     say(f"Saved the capture in {folder}")
 
 
-def say_idle_clock_rate(profile: "Profile") -> None:
+def say_clock_notes(profile: "Profile") -> None:
     """For a command whose file has no place for the timings' notes."""
-    from etscope.inspector.attribution.notes import idle_rate_notes
+    from etscope.inspector.attribution.notes import doubts_about_the_clock, idle_rate_notes
 
     if profile.timings_if_any is not None:
-        for note in idle_rate_notes(profile.timings, profile.units):
+        timings, units = profile.timings, profile.units
+        for note in (*doubts_about_the_clock(timings, units), *idle_rate_notes(timings, units)):
             say(f"Note: {note}")
 
 

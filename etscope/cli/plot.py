@@ -13,7 +13,7 @@ from etscope.cli.options import (
     TopOption,
     WarmupOption,
 )
-from etscope.cli.output import no_effect_note, say, say_idle_clock_rate, say_written
+from etscope.cli.output import no_effect_note, say, say_clock_notes, say_written
 from etscope.errors import UsageError
 from etscope.files.streams import STANDARD_STREAM
 
@@ -73,7 +73,7 @@ def plot(
     given = [flag for flag, value in flags.items() if value is not None]
     for note in _flags_in_vain(kind, given):
         say(f"Note: {note}")
-    say_idle_clock_rate(profile)
+    say_clock_notes(profile)
     say_written(output)
 
 

@@ -121,6 +121,7 @@ class Inspector:
             method: Only this method's runs.
             warmup: Drop the first runs of each method in each process.
         """
+        self._profile.require_running_clock()
         return triage(self._profile, Selection(method=method, warmup=warmup)).to_frame()
 
     def delegation(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:

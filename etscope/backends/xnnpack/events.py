@@ -14,7 +14,7 @@ from etscope.backends.events import (
     Unexplained,
 )
 from etscope.backends.xnnpack.alignment import align
-from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, node_kernels
+from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, node_kernels, optional_if_taken_in
 from etscope.backends.xnnpack.fit import payload_difference
 from etscope.backends.xnnpack.inner_values import inner_values
 from etscope.backends.xnnpack.origins import graph_node
@@ -164,6 +164,8 @@ def _by_handle(event: LoggedEvent, graph: GraphIndex | None) -> Kernel:
 
 def _aligned(site: DelegateSite, expected: list[Expected]) -> list[Kernel]:
     families = tuple(family(event.name) for event in site.events)
+    if site.graph:
+        expected = [optional_if_taken_in(each, site.graph) for each in expected]
     all_choices = align(tuple(each.step for each in expected), families)
     if families and all(all_choices):
         _require_heavy_count(expected, families)

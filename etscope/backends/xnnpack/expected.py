@@ -20,6 +20,7 @@ from etscope.backends.xnnpack.vocabulary import (
     FAMILIES_OF_NODE,
     HEAVY,
     OPS_OF_NODE,
+    TAKES_IN,
     families_of,
 )
 from etscope.etrecord.graph import Node, Ref
@@ -50,6 +51,19 @@ def from_payload(payload: Payload, site: DelegateSite) -> list[Expected]:
         if node.clamp and node.kind != "Clamp":
             expected.append(_split_activation(kernel, site.graph))
     return expected
+
+
+def optional_if_taken_in(expected: Expected, graph: GraphIndex) -> Expected:
+    """Of two squares side by side, the one that is missing is the one that only a mean uses. Likewise for pads."""
+    if not expected.kernel.nodes:
+        return expected
+    node = expected.kernel.nodes[0]
+    users = graph.owner[node].users(node)
+    if len(users) != 1 or len(set(node.inputs)) != 1:
+        return expected
+    if not any(node.op in TAKES_IN.get(family, ()) for family in families_of(users[0])):
+        return expected
+    return replace(expected, step=replace(expected.step, optional=True))
 
 
 def node_kernels(payload: Payload, site: DelegateSite) -> list[Kernel]:

@@ -18,9 +18,7 @@ STOPPED_CLOCK_REMEDY = (
 
 
 def timing_notes(timings: Timings, units: Units) -> Iterator[str]:
-    if timings.runs.stood_still.any():
-        yield f"These times are wrong: {stopped_clock(timings.runs)}, which count as 0. {STOPPED_CLOCK_REMEDY}"
-    yield from guessed_unit_notes(units)
+    yield from doubts_about_the_clock(timings, units)
     yield from timings.capture.notes
     yield from _whose_times(timings.capture)
     yield from timings.notes
@@ -35,7 +33,13 @@ def timing_notes(timings: Timings, units: Units) -> Iterator[str]:
     if any(key.role is Role.SPAN and not key.name.startswith(_RUNTIME_SPANS) for key in timings.runs.keys):
         # The whole command, since `etscope memory` has a --by of its own.
         span_table = for_caller(command="`etscope inspect --by span`", python='`table("span")`')
-        yield f"The trace has spans of the application's own; {span_table} lists them."
+        yield f"The trace has spans that the application or a backend added; {span_table} lists them."
+
+
+def doubts_about_the_clock(timings: Timings, units: Units) -> Iterator[str]:
+    if timings.runs.stood_still.any():
+        yield f"These times are wrong: {stopped_clock(timings.runs)}, which count as 0. {STOPPED_CLOCK_REMEDY}"
+    yield from guessed_unit_notes(units)
 
 
 def stopped_clock(runs: Runs) -> str:

@@ -172,7 +172,7 @@ def test_a_batch_norm_that_stands_alone_has_its_layer(norms, with_program):
             data = payload.constant(payload.weight_of(node).constant, program.named_data)
             weight = torch.frombuffer(bytearray(data), dtype=torch.float32)
             truth += [name for name, scale in scales.items() if torch.allclose(scale, weight)]
-    table = kernels(folder, with_program).sort_index()
+    table = kernels(folder, with_program).sort_values("name")  # Kernels of one kind are numbered as they run.
     assert sorted(truth) == ["layers.0", "layers.4", "layers.5", "layers.6"]
     assert table[table["op"] == BATCH_NORM]["module"].tolist() == truth
     fused = table.set_index("module")["fused"]
@@ -183,8 +183,9 @@ def test_a_batch_norm_with_no_weights_is_not_folded(tmp_path):
     model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4, affine=False)).eval()
     oracle.capture(tmp_path, model, (torch.randn(1, 2, 5, 5),), xnnpack=True, runs=1)
     for with_program in (True, False):
-        table = kernels(tmp_path, with_program).dropna(subset="module").sort_index()
-        assert table[["module", "op"]].values.tolist() == [["0", "convolution"], ["1", BATCH_NORM]]
+        table = kernels(tmp_path, with_program).set_index("module")
+        assert table.loc[["0", "1"], "op"].tolist() == ["convolution", BATCH_NORM]
+        assert table.loc["1", "name"].endswith("DWConv #1")
 
 
 def test_with_no_record_it_is_still_no_convolution(norms):

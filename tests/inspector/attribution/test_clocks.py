@@ -114,6 +114,7 @@ def test_a_clock_that_stands_still_is_named_and_passes_no_check(steady, tmp_path
     with pytest.raises(FormatError, match=cause):
         etscope.save_baseline(trace, tmp_path / "baseline.json")
     assert not (tmp_path / "baseline.json").exists()
+    assert cause in cli("triage", trace, status=2).err
     for limit in ("max_ms = 1000", "max_cycles = 1000", "min_delegated_share = 0.1"):
         (tmp_path / "budgets.toml").write_text(f"[[budget]]\n{limit}\n")
         assert "stands still" in cli("check", trace, "--budgets", tmp_path / "budgets.toml", status=2).err
@@ -125,7 +126,8 @@ def test_what_needs_no_clock_still_works_without_one(steady, tmp_path, cli):
     (tmp_path / "budgets.toml").write_text("[[budget]]\nmax_planned_memory = 1000000\n")
     files = ["--pte", steady / "model.pte", "--etrecord", steady / "model.etrecord"]
     assert "stands still" in cli("check", trace, "--budgets", tmp_path / "budgets.toml", *files).out
-    assert "stands still" in cli("triage", trace, *files).out
+    assert "stands still" in cli("triage", trace, *files, "--delegation").out
+    assert "stands still" in cli("convert", trace, "--to", "perfetto", "-o", tmp_path / "perfetto.json").err
     cli("report", trace, *files, "-o", tmp_path / "report.html")
     assert "stands still" in (tmp_path / "report.html").read_text()
 
