@@ -81,6 +81,10 @@ class Kernel:
         parent: The position of the event whose time includes this one's.
         details: Further facts about it, by name.
         channels_last: Whether `inputs` and `outputs` are the backend's own tensors, with images as NHWC.
+        stated_op: The op that the event itself says that it ran, if its name is not just that. A link to a node that
+            cannot be this op is dropped.
+        charges: For time that was logged here and is other events' work: their positions, each with its share.
+        note: What a reader must know to trust its row.
     """
 
     name: str
@@ -95,6 +99,24 @@ class Kernel:
     parent: int | None = None
     details: dict[str, str] = field(default_factory=dict)
     channels_last: bool = False
+    stated_op: str | None = None
+    charges: tuple[tuple[int, float], ...] = ()
+    note: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arithmetic:
+    """How a sound delegate's numbers may differ from the graph's.
+
+    Args:
+        is_half: It computes the graph's float32 ops in float16.
+        may_be_half: It may, and only its compile specs could tell.
+        rounds_anew: It skips the rounding between quantized ops that it fuses, and approximates some.
+    """
+
+    is_half: bool = False
+    may_be_half: bool = False
+    rounds_anew: bool = False
 
 
 @dataclass
@@ -201,6 +223,14 @@ class EventReader:
             if nodes := mapped_kernel(site, debug_id, debug_id).nodes:
                 found[debug_id] = InnerValue(candidates=[(nodes[0], nodes[-1])])
         return found
+
+    def arithmetic(self, compile_specs: Mapping[str, bytes] | None) -> Arithmetic:
+        """How it computes, for numerics; by default as the graph does.
+
+        Args:
+            compile_specs: A delegate's; None if the program is not at hand.
+        """
+        return Arithmetic()
 
     def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> Sequence[StoredWeight]:
         """The weights that the delegate holds; none if its payload is opaque.

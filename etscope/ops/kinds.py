@@ -61,6 +61,8 @@ WEIGHTED = Kind(aten="linear addmm mm convolution")
 BATCH_NORMS = Kind(aten="_native_batch_norm_legit_no_training native_batch_norm")
 # The activations that backends and quantizers fuse into the op before them.
 CLAMPS = Kind(aten="relu hardtanh clamp")
+# The other activations that stay whole until a backend sees them.
+ACTIVATIONS = Kind(aten="hardswish hardsigmoid prelu silu leaky_relu elu gelu sigmoid tanh")
 # Each element of the result comes from the same element of the inputs, so the result can take an input's memory.
 ELEMENTWISE = Kind(
     aten="abs acos acosh add alias_copy asin asinh atan atan2 atanh bitwise_* ceil clamp clone copy cos cosh "
@@ -98,6 +100,33 @@ SAME_WORK: Mapping[str, str] = {
     "_clone_dim_order": "clone",
     "_to_dim_order_copy": "_to_copy",
 }
+
+# Ops that a backend may run under one another's names. `backends` has the names that only they use.
+FAMILIES: Mapping[str, Kind] = {
+    "product": MATRIX_PRODUCTS
+    | CONVOLUTIONS
+    | Kind(aten="conv1d conv2d conv3d", backends="conv conv_transpose depthwise_conv2d fully_connected gemm mat_mul"),
+    "clamp": CLAMPS | Kind(backends="relu6 clip"),
+    "arithmetic": Kind(aten="add sub mul div", backends="real_div"),
+    "softmax": Kind(aten="_softmax _log_softmax _safe_softmax softmax log_softmax"),
+    "norm": BATCH_NORMS | Kind(aten="native_layer_norm layer_norm rms_norm native_group_norm batch_norm"),
+    "max_pool": Kind(aten="max_pool2d max_pool2d_with_indices", backends="max_pool"),
+    "mean": Kind(aten="mean avg_pool2d _adaptive_avg_pool2d", backends="avg_pool reduce_mean"),
+    "move": COPIES | QUANTIZATION,
+    **{name: Kind(aten=name) for name in ("gelu", "sigmoid", "tanh", "atan", "sin", "cos", "exp", "log", "sqrt")},
+}
+# The other families that a backend may take an op apart into.
+PARTS_OF_FAMILY: Mapping[str, tuple[str, ...]] = {
+    "product": ("arithmetic",),
+    "softmax": ("arithmetic", "exp", "log"),
+    "norm": ("arithmetic", "mean", "sqrt", "product"),
+    "mean": ("arithmetic", "product"),
+    "move": ("arithmetic", "clamp"),
+    "gelu": ("arithmetic", "tanh", "sigmoid"),
+    "sigmoid": ("arithmetic", "exp", "tanh"),
+}
+# The families that it may put around any op.
+ADDED_ANYWHERE = ("move",)
 
 # Their first input is the bias, and not the data.
 BIAS_FIRST = Kind(aten="addmm")

@@ -1,9 +1,18 @@
 """An operator's name, however a file spells it."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
 CACHED_NAMES = 4096  # Several times the operators that torch has; bounded, since names come from files.
+
+# A node's name: its operator's namespace, name and overload, and a number if the graph has several.
+_NODE_NAME = re.compile(
+    r"(?:(?:aten|quantized_decomposed|dim_order_ops|torchao)_)?(.+?)"
+    r"(?:_(?:default|tensor|scalar|tensor_(?:scalar|tensor|mode)|dims?|dim_int_list|int|vec|self|out|no_stats))?(?:_\d+)?",
+    re.DOTALL,
+)
+_SEPARATOR = re.compile(r"::|[. #]+|(?<=[a-z])(?=[A-Z][a-z])")
 
 
 class OpName(NamedTuple):
@@ -26,6 +35,12 @@ class OpName(NamedTuple):
 
     def __str__(self) -> str:
         return self.name if self.namespace is None else f"{self.namespace}::{self.name}"
+
+
+def op_of_node_name(name: str) -> str:
+    """`linear` from `aten_linear_default_2`, `aten::linear` or `Linear #2`, as backends name their events."""
+    match = _NODE_NAME.fullmatch(_SEPARATOR.sub("_", name).lower())
+    return match[1] if match else name
 
 
 def short_op(text: str) -> str:

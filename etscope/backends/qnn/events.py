@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from etscope.backends.events import DelegateSite, EventReader, Kernel, mapped_kernel
-from etscope.etrecord.graph import Node
-from etscope.etrecord.layers import GraphIndex
+from etscope.backends.events import Arithmetic, DelegateSite, EventReader, InnerValue, Kernel
+from etscope.backends.qnn.fusion import charge_fused_cycles
+from etscope.backends.qnn.nodes import NODE_PREFIXES, describe_nodes
+from etscope.backends.qnn.options import computes_in_half
+from etscope.backends.qnn.tensors import inner_values
 
 _UNIT = re.compile(r" \((us|bytes|count|cycles)\)$")
 _NODE_NUMBER = re.compile(r"[: ]OpId_\d+")
@@ -21,29 +23,40 @@ class QnnEvents(EventReader):
         )
 
     def explain(self, site: DelegateSite) -> list[Kernel]:
-        names = [_NODE_NUMBER.split(_UNIT.sub("", event.name))[0] for event in site.events]
-        known = _nodes_by_name(names, site.graph, site.handles) if site.graph else {}
-        kernels: list[Kernel] = []
+        kernels = [Kernel(event.name) for event in site.events]
+        nodes: list[int] = []
         children: dict[int, list[int]] = defaultdict(list)
         total = None  # The position of the latest one.
-        for index, (event, name) in enumerate(zip(site.events, names, strict=True)):
-            kernel = mapped_kernel(site, event.name, name)
-            if not kernel.nodes and name in known and site.graph:
-                kernel = Kernel(event.name, known[name].op, site.graph.layer(known[name]).inferred(), (known[name],))
-            is_node = bool(kernel.nodes) or _is_named_like_a_node(event.name)
+        for index, kernel in enumerate(kernels):
+            is_node = _is_named_like_a_node(kernel.name)
             unit_of_total = kernels[total].unit if is_node and total is not None else None
-            kernel.unit = _stated_unit(event.name) or unit_of_total or "cycles"
+            kernel.unit = _stated_unit(kernel.name) or unit_of_total or "cycles"
             kernel.clock = f"qnn {kernel.unit}"
             if kernel.unit in ("bytes", "count"):
                 kernel.role = "counter"
             elif not is_node:
                 kernel.role = "total"
                 total = index
-            elif total is not None and kernels[total].unit == kernel.unit:
-                children[total].append(index)
-            kernels.append(kernel)
+            else:
+                nodes.append(index)
+                if total is not None and kernels[total].unit == kernel.unit:
+                    children[total].append(index)
+        describe_nodes(site, [kernels[index] for index in nodes], [_node_name(kernels[index].name) for index in nodes])
+        cycles = {index: site.events[index].end for index in nodes if kernels[index].unit == "cycles"}
+        charge_fused_cycles(kernels, cycles, site.graph, dumps_tensors=bool(site.handles_by_id))
         _settle_totals(site, kernels, children)
         return kernels
+
+    def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
+        return inner_values(site, ids)
+
+    def arithmetic(self, compile_specs: Mapping[str, bytes] | None) -> Arithmetic:
+        is_half = computes_in_half(compile_specs or {})
+        return Arithmetic(is_half=bool(is_half), may_be_half=is_half is None, rounds_anew=True)
+
+
+def _node_name(event: str) -> str:
+    return _NODE_NUMBER.split(_UNIT.sub("", event))[0]
 
 
 def _stated_unit(name: str) -> str | None:
@@ -52,7 +65,7 @@ def _stated_unit(name: str) -> str | None:
 
 
 def _is_named_like_a_node(name: str) -> bool:
-    if _NODE_NUMBER.search(name):
+    if _NODE_NUMBER.search(name) or name.startswith(NODE_PREFIXES):
         return True
     return not _TOTAL.search(name) and _stated_unit(name) in (None, "cycles")
 
@@ -67,23 +80,3 @@ def _settle_totals(site: DelegateSite, kernels: list[Kernel], children: dict[int
     in_cycles = [kernel for kernel in kernels if kernel.unit == "cycles"]
     if len(in_cycles) == 1:
         in_cycles[0].role = None
-
-
-def _nodes_by_name(names: list[str], graph: GraphIndex, handles: tuple[int, ...]) -> dict[str, Node]:
-    """QNN names a node as the graph did, but its passes may number the nodes of an op anew."""
-
-    def by_stem(items: Sequence[str]) -> dict[str, list[str]]:
-        groups = defaultdict(list)
-        for item in sorted(set(items), key=lambda each: (len(each), each)):
-            groups[re.sub(r"_\d+$", "", item)].append(item)
-        return groups
-
-    nodes = {node.name: node for node in graph.nodes(handles)}
-    found: dict[str, Node] = {}
-    recorded = by_stem(list(nodes))
-    for stem, logged in by_stem(names).items():
-        if len(logged) == len(recorded[stem]):
-            found |= {name: nodes[theirs] for name, theirs in zip(logged, recorded[stem], strict=True)}
-        elif nodes.keys() >= set(logged):
-            found |= {name: nodes[name] for name in logged}
-    return found

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from etscope.backends.contradictions import without_contradictions
 from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent
 from etscope.errors import Damage, FormatError
 from etscope.extensions.extensions import Extensions
@@ -34,7 +35,7 @@ def explain(
     backend = backend_of(model, instruction, events)
     with reading_payload(program, model, instruction):
         site = delegate_site(model, instruction, events, with_record=with_record)
-        return event_reader(backend, model.extensions).explain(site)
+        return without_contradictions(event_reader(backend, model.extensions).explain(site), site)
 
 
 def delegate_site(

@@ -59,7 +59,7 @@ def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
             sites[call] = replace(sites[call], backend=sites[numbers[0]].backend)
     sites |= _delegate_calls_by_what_they_show(sites, model)
 
-    notes = []
+    notes = list(dict.fromkeys(site.note for site in sites.values() if site.note))
     if links.conflicts:
         notes.append(
             f"{len(links.conflicts)} instructions of {events.label} differ from the record and have no layer: "

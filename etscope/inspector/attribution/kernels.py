@@ -36,6 +36,8 @@ def kernel_sites(events: MethodEvents, model: MethodModel, instruction: int, num
             unit=kernel.unit,
             details=kernel.details,
             parent_key=None if kernel.parent is None else numbers[kernel.parent],
+            charged_keys=tuple((numbers[position], share) for position, share in kernel.charges),
+            note=kernel.note,
         )
     return sites
 

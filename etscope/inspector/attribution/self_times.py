@@ -1,6 +1,7 @@
 """Turn events' durations into self times, innermost first, so that those of a run add up to its total."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -21,6 +22,8 @@ def self_times(runs: Runs, sites: list[Site], event_site: np.ndarray) -> SelfTim
     if any(site.parent_key is not None for site in sites):
         parent_keys = [-1 if site.parent_key is None else site.parent_key for site in sites]
         _subtract_from_kernels(own, runs, np.array([*parent_keys, -1]).take(event_site))
+    if any(site.charged_keys for site in sites):
+        _charge_to_other_kernels(own, runs, sites, event_site)
     on_host = [site.clock == HOST_CLOCK and site.is_additive for site in sites]
     _subtract_from_calls_and_runs(own, runs, np.array([*on_host, False]).take(event_site))
 
@@ -33,19 +36,35 @@ def self_times(runs: Runs, sites: list[Site], event_site: np.ndarray) -> SelfTim
 
 
 def _subtract_from_kernels(own: np.ndarray, runs: Runs, parent_key: np.ndarray) -> None:
-    """An event's parent is the next event in its run with the parent's key, or the last if parents come first."""
-    count = len(parent_key)
-    children = np.flatnonzero(parent_key >= 0)
-    wanted_key = parent_key[children]
-    # `key * count + event` sorts by key and then by place in the trace, so that one search finds every parent.
+    children, parents = _in_the_same_call(runs, parent_key)
+    np.subtract.at(own, parents, runs.event_duration[children])
+
+
+def _charge_to_other_kernels(own: np.ndarray, runs: Runs, sites: list[Site], event_site: np.ndarray) -> None:
+    """Move time that a delegate logged on one event to those whose work it was."""
+    logged = own.copy()
+    for charges in zip_longest(*(site.charged_keys for site in sites), (), fillvalue=(-1, 0.0)):
+        keys, shares = (np.array(column).take(event_site) for column in zip(*charges, strict=True))
+        givers, takers = _in_the_same_call(runs, keys)
+        amounts = (logged[givers] * shares[givers]).astype(own.dtype)
+        own[givers] -= amounts
+        np.add.at(own, takers, amounts)
+
+
+def _in_the_same_call(runs: Runs, key_of_other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The events that name another's key, and those others: the next in the run, or the last if it comes first."""
+    count = len(key_of_other)
+    events = np.flatnonzero(key_of_other >= 0)
+    wanted_key = key_of_other[events]
+    # `key * count + event` sorts by key and then by place in the trace, so that one search finds them all.
     candidates = np.flatnonzero(np.isin(runs.event_key, np.unique(wanted_key)))
     ordered = np.sort(runs.event_key[candidates].astype(np.int64) * count + candidates)
-    place = np.searchsorted(ordered, wanted_key * count + children)
-    parent_comes_first = wanted_key < runs.event_key[children]  # Keys are numbered as they first appear.
-    place[parent_comes_first] -= 1
-    found_key, parents = np.divmod(ordered.take(place, mode="clip"), count)
-    has_parent = (found_key == wanted_key) & (runs.event_run[parents] == runs.event_run[children])
-    np.subtract.at(own, parents[has_parent], runs.event_duration[children[has_parent]])
+    place = np.searchsorted(ordered, wanted_key * count + events)
+    other_comes_first = wanted_key < runs.event_key[events]  # Keys are numbered as they first appear.
+    place[other_comes_first] -= 1
+    found_key, others = np.divmod(ordered.take(place, mode="clip"), count)
+    is_found = (found_key == wanted_key) & (runs.event_run[others] == runs.event_run[events])
+    return events[is_found], others[is_found]
 
 
 def _subtract_from_calls_and_runs(own: np.ndarray, runs: Runs, on_host: np.ndarray) -> None:

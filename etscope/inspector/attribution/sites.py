@@ -37,6 +37,8 @@ class Site:
     unit: str | None = None  # None for the trace's own ticks.
     details: dict[str, str] = field(default_factory=dict)  # More columns, from its backend.
     parent_key: int | None = None  # The delegate event that includes this one.
+    charged_keys: tuple[tuple[int, float], ...] = ()  # The delegate events whose work it logged, each with its share.
+    note: str | None = None  # What a reader must know to trust its row.
     inner_clock: str | None = None  # For all the sites of a delegate call whose kernels are not on the host's clock.
     is_opaque: bool = False  # A delegate call with no kernels to split its time among.
     holds: tuple[str, ...] = ()  # The modules with work in an opaque call.

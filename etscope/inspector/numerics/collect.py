@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from etscope.backends.events import InnerValue
+from etscope.backends.events import Arithmetic, InnerValue
 from etscope.capture.opening import Capture
 from etscope.etdump.trace import OPERATOR_CALL
 from etscope.etrecord.graph import Node
@@ -19,6 +19,7 @@ from etscope.inspector.attribution.delegates import delegate_site, event_reader,
 from etscope.inspector.attribution.links import Links, same_op
 from etscope.inspector.attribution.listing import Entry
 from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.numerics.arithmetic import arithmetic_of
 from etscope.inspector.numerics.replay import CannotReplay, InnerTensor, Lazy, Spool, replay_delegate
 from etscope.inspector.numerics.result import Origin
 from etscope.inspector.numerics.thresholds import Precision, coarsest
@@ -45,6 +46,7 @@ class Observation:
     orders: tuple[tuple[int, ...], ...] = ()  # Permutations that it may need, to be laid out as in the graph.
     twin: Lazy | None = None  # For a delegate's output: the same output from its replay.
     precision: Precision | None = None  # If the backend rounds more coarsely than the graph says.
+    arithmetic: Arithmetic = Arithmetic()  # Of the delegate that made it.
 
 
 @dataclass
@@ -141,7 +143,8 @@ class _Collector:
                     inner, inner_origin, twins = replayed.inner, Origin.REPLAY, replayed.outputs
             except CannotReplay as reason:
                 self._opaque_calls[str(reason)] += 1
-        precision = self._add_inner(number, inner, inner_origin)
+        arithmetic = arithmetic_of(self._model, [number])
+        precision = self._add_inner(number, inner, inner_origin, arithmetic)
 
         for index, value in enumerate(outputs):
             if isinstance(value, torch.Tensor):
@@ -156,9 +159,12 @@ class _Collector:
                     origin=self._origin,
                     twin=twin,
                     precision=precision,
+                    arithmetic=arithmetic,
                 )
 
-    def _add_inner(self, number: int, inner: list[InnerTensor], origin: Origin) -> Precision | None:
+    def _add_inner(
+        self, number: int, inner: list[InnerTensor], origin: Origin, arithmetic: Arithmetic
+    ) -> Precision | None:
         """Returns the coarsest precision that the backend says it used."""
         placed = self._place(number, inner)
         for debug_id, tensors in groupby(inner, lambda each: each.debug_id):
@@ -176,6 +182,7 @@ class _Collector:
                     index,
                     origin=origin,
                     orders=value.orders,
+                    arithmetic=arithmetic,
                     precision=precision,
                 )
         stated = [Precision(value.precision) for value in placed.values() if value.precision]

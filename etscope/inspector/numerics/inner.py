@@ -120,7 +120,7 @@ class InnerChecker:
         reference, observation, span = self.run.reference, pair.observation, pair.span
         roots = self.walk.roots_of(span, self.walk.seen)
         has_own_scales = observation.kind is not Kind.OPERATOR and reference.quantizes_dynamically(span)
-        how = rounding.OTHER_SCALES if has_own_scales else rounding.SAME_SCALES
+        how = rounding.of_backend(observation.arithmetic, has_own_scales=has_own_scales)
         return Case(
             reference=reference,
             name=pair.name,
@@ -129,7 +129,9 @@ class InnerChecker:
             difference=pair.difference,
             span=span,
             affine=pair.affine,
-            is_stretch=self._is_stretch(pair),
+            # If it rounds anew, not even one op is sure to be within a step.
+            is_stretch=self._is_stretch(pair) or observation.arithmetic.rounds_anew,
+            arithmetic=observation.arithmetic,
             backend_precision=observation.precision,
             roots=roots,
             trials=lambda wanted: rounding.trials(reference, span, roots(), wanted, how),

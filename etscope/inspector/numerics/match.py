@@ -20,7 +20,7 @@ from etscope.inspector.numerics.reference import Reference, Span
 from etscope.inspector.numerics.replay import Lazy
 from etscope.inspector.numerics.result import Origin
 from etscope.inspector.numerics.scales import Affine, affine_of, is_quantizer, quantizer_behind
-from etscope.inspector.numerics.thresholds import LEVELS, coarsest
+from etscope.inspector.numerics.thresholds import LEVELS, Precision, coarsest
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Unsupported, Values
 
@@ -208,7 +208,9 @@ class Walk:
         if one_each and not others and sum(name not in self.seen for name in best.observation.candidates) == 1:
             return best
         lead = best.difference.snr_db - (others[0].difference.snr_db if others else -math.inf)
-        precision = coarsest([self.reference.precision_of(span), best.observation.precision])
+        arithmetic = best.observation.arithmetic
+        half = Precision.HALF if arithmetic.is_half or arithmetic.may_be_half else None
+        precision = coarsest([self.reference.precision_of(span), best.observation.precision, half])
         needed = _RESEMBLES_DB if one_each else LEVELS[precision].one_op
         return best if best.difference.snr_db > needed and lead > _CLEAR_LEAD_DB else None
 
@@ -239,6 +241,8 @@ def _twin_is(offer: Observation, expected: torch.Tensor, affine: Affine | None) 
 
 
 def _best_fit(offer: Observation, tensor: torch.Tensor, expected: torch.Tensor, affine: Affine | None) -> _Fit | None:
+    if offer.kind is Kind.INNER and not affine and expected.is_floating_point() and not tensor.is_floating_point():
+        return None  # Quantized, by a scale that the graph does not have.
     orders = [tuple(range(tensor.dim())), *(order for order in offer.orders if len(order) == tensor.dim())]
     fits = [
         _Fit(offer, order, compare(_real(tensor.permute(order).reshape(expected.shape), affine), expected))

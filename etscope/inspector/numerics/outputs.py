@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from etscope.backends.events import Arithmetic
 from etscope.etrecord.graph import Port, Ref
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics import rounding
@@ -61,6 +62,7 @@ class OutputChecker:
     start: Values
     trials: RunTrials
     backend_precision: Precision | None
+    arithmetic: Arithmetic  # Of all the method's delegates.
     eager: Outputs | None
     replayed: Callable[[], Outputs | None]  # From the same program on the reference runtime.
 
@@ -91,7 +93,9 @@ class OutputChecker:
             name = getattr(output.port.value, "name", None)
             if name in self.walk.pure and output.value is not None:
                 case = replace(self._case(output, str(name), self.walk.pure[name]), backend_precision=None)
-                case = replace(case, trials=partial(self.trials, rounding=rounding.SAME_SCALES))
+                case = replace(
+                    case, trials=partial(self.trials, rounding=rounding.SAME_SCALES), arithmetic=Arithmetic()
+                )
                 check = self._judged(output, case)
                 if check.has_diverged:
                     yield check
@@ -156,6 +160,7 @@ class OutputChecker:
         reference = self.run.reference
         span = reference.span_of(name)
         has_own_scales = bool(self.model.maps.delegates) and reference.quantizes_dynamically(span)
+        how = rounding.of_backend(self.arithmetic, has_own_scales=has_own_scales)
         expected = self._real(name, torch.as_tensor(expected))
         actual = self._laid_out(output, name, expected)
         return Case(
@@ -169,19 +174,22 @@ class OutputChecker:
             is_stretch=True,
             backend_precision=self.backend_precision,
             roots=lambda: {root: self.start.get(root) for root in span.roots},
-            trials=partial(self.trials, rounding=rounding.OTHER_SCALES if has_own_scales else rounding.SAME_SCALES),
+            trials=partial(self.trials, rounding=how),
+            arithmetic=self.arithmetic,
         )
 
     def _local_case(self, output: _Output, name: str) -> Case:
         reference = self.run.reference
         span = reference.span_of(name, self.walk.seen)
         roots = self.walk.roots_of(span, self.walk.seen)
+        how = rounding.of_backend(self.arithmetic, has_own_scales=False)
         return replace(
             self._case(output, name, self.walk.local[name]),
             span=span,
             backend_precision=self.backend_precision if span.nodes else None,
+            arithmetic=self.arithmetic if span.nodes else Arithmetic(),
             roots=roots,
-            trials=lambda wanted: rounding.trials(reference, span, roots(), wanted, rounding.SAME_SCALES),
+            trials=lambda wanted: rounding.trials(reference, span, roots(), wanted, how),
         )
 
     def _laid_out(self, output: _Output, name: str, expected: torch.Tensor) -> torch.Tensor:

@@ -11,6 +11,7 @@ from typing import Protocol
 
 import torch
 
+from etscope.backends.events import Arithmetic
 from etscope.etrecord.graph import Node
 from etscope.inspector.numerics.reference import Reference, Span, State
 from etscope.inspector.numerics.scales import affine_of, is_quantizer
@@ -31,6 +32,7 @@ class Rounding:
     """How differently two sound implementations round a quantized activation, in steps."""
 
     steps: float
+    fuses_clamps: bool = False  # A clamp may take the result of the op before it unrounded, even if that is shown.
 
 
 # Integer kernels round their biases and sums, and so flip a few results.
@@ -39,6 +41,14 @@ SAME_SCALES = Rounding(0.1)
 SAME_PAYLOAD = Rounding(0.02)
 # XNNPACK chooses a dynamic scale for each row where the graph has one for the tensor, so nothing rounds alike.
 OTHER_SCALES = Rounding(0.35)
+# QNN's HTP skips roundings between the ops that it fuses, and its own are not to the nearest step.
+ROUNDED_ANEW = Rounding(0.35, fuses_clamps=True)
+
+
+def of_backend(arithmetic: Arithmetic, *, has_own_scales: bool) -> Rounding:
+    if arithmetic.rounds_anew:
+        return ROUNDED_ANEW
+    return OTHER_SCALES if has_own_scales else SAME_SCALES
 
 
 def trials(
@@ -114,6 +124,9 @@ class _Trial:
             # Zero is a whole step, and the commonest value after a ReLU or padding.
             inputs[node.inputs[0]] = source + nudge.where(source != 0, 0).to(source.dtype)
             return reference.run_node(node, inputs)
+        if self._rounding.fuses_clamps and _is_before_a_clamp(reference, node):
+            (real,) = reference.run_node(node, inputs)
+            return [real + self._noise(real) * affine_of(node, inputs, real).scale * self._rounding.steps]
         if node.operator in kinds.EXACT:
             return reference.run_node(node, inputs)
         if node.operator in kinds.SUMS:  # Terms may cancel, so a sum errs by their size and not by its own.
@@ -133,6 +146,11 @@ class _Trial:
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
         return torch.randn(like.shape, generator=self._random) * self._sign
+
+
+def _is_before_a_clamp(reference: Reference, node: Node) -> bool:
+    is_dequantizer = node.operator in kinds.DEQUANTIZE
+    return is_dequantizer and any(user.operator in kinds.CLAMPS for user in reference.graph.users(node))
 
 
 def _terms(node: Node, inputs: Values, result: object) -> float:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
+from etscope.backends.events import Arithmetic
 from etscope.inspector.numerics.metrics import Difference, compare, root_mean_square
 from etscope.inspector.numerics.reference import Reference, Span
 from etscope.inspector.numerics.result import Status
@@ -14,6 +15,7 @@ from etscope.inspector.numerics.thresholds import LEVELS, Precision, Thresholds,
 from etscope.inspector.numerics.ties import choice_behind, count_wrong
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Values
+from etscope.support.caller import hint
 
 _MARGIN_DB = 6.0  # A kernel may err twice as much as the worst trial.
 _ONE_STEP = 1.01  # With room for the rounding of the scale itself.
@@ -37,6 +39,7 @@ class Case:
     trials: Callable[[Collection[str]], Iterable[Values]]  # With rounding errors of their own.
     # Where `expected` is not the graph's own result but a replay's: that result, which the trials scatter around.
     centre: Callable[[], torch.Tensor | None] | None = None
+    arithmetic: Arithmetic = Arithmetic()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +53,19 @@ class Judgement:
 
 
 def judge(case: Case, thresholds: Thresholds) -> Judgement:
+    in_half = replace(case, backend_precision=coarsest([case.backend_precision, Precision.HALF]))
+    verdict = _judge(in_half if case.arithmetic.is_half else case, thresholds)
+    if case.arithmetic.may_be_half and verdict.status is Status.DIVERGED:
+        if _judge(in_half, thresholds).status is Status.MATCH:
+            problem = (
+                f"Its SNR of {case.difference.snr_db:.1f} dB is right for a delegate that computes in float16, and "
+                f"wrong for float32. The program{hint(' ({pte})')} says which it does."
+            )
+            return replace(verdict, status=Status.UNCERTAIN, problem=problem)
+    return verdict
+
+
+def _judge(case: Case, thresholds: Thresholds) -> Judgement:
     if case.actual.shape != case.expected.shape:
         return _judge_shape(case)
     if not (case.expected.is_floating_point() or case.expected.is_complex()):

@@ -8,6 +8,7 @@ from functools import partial
 from etscope.errors import EtscopeError
 from etscope.etrecord.graph import Node
 from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.numerics.arithmetic import arithmetic_of
 from etscope.inspector.numerics.causes import Diagnosis, Failure, diagnose
 from etscope.inspector.numerics.checks import Check
 from etscope.inspector.numerics.doubt import InputDoubt
@@ -123,6 +124,7 @@ class _Checker:
     def _output_checker(self, position: int, shown: Shown, walk: Walk, start: Values) -> OutputChecker:
         run = self._session.runs[position]
         method = run.reference.method
+        model = self._profile.models[method]
         if stated := [each.precision for each in shown.inner.observations if each.precision]:
             self._backend_precision[method] = coarsest(stated)
         has_eager = run.eager_outputs is not None and not self._ignore_device
@@ -130,12 +132,13 @@ class _Checker:
             run=run,
             request=self._request,
             thresholds=self._thresholds,
-            model=self._profile.models[method],
+            model=model,
             walk=walk,
             start=start,
             trials=partial(self._trials.of_run, position),
             backend_precision=self._backend_precision.get(method),
             replayed=partial(self._showing.replayed_outputs, position),
+            arithmetic=arithmetic_of(model, model.maps.delegates),
             eager=Outputs(values=run.eager_outputs or (), origin=Origin.EAGER, is_saved=True) if has_eager else None,
         )
 

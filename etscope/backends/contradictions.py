@@ -1,0 +1,59 @@
+"""Drop a link whose node cannot be what the event says that it ran."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from etscope.backends.events import DelegateSite, Kernel
+from etscope.etrecord.graph import Node
+from etscope.etrecord.layers import Layer
+from etscope.ops import kinds
+from etscope.ops.names import OpName, op_of_node_name
+
+
+def without_contradictions(kernels: Sequence[Kernel], site: DelegateSite) -> list[Kernel]:
+    """A name that is no known op's contradicts nothing. If most of the links that can be checked fail, none is exact.
+
+    Args:
+        kernels: One for each of the site's events.
+        site: The delegate instruction that logged them.
+    """
+    stated = {
+        position: op
+        for position, (kernel, event) in enumerate(zip(kernels, site.events, strict=True))
+        if kernel.nodes and _family(op := kernel.stated_op or op_of_node_name(event.name))
+    }
+    wrong = {position: op for position, op in stated.items() if not _may_run(op, _nodes_of(kernels[position], site))}
+    if not wrong:
+        return list(kernels)
+    first = min(wrong)
+    note = (
+        f"{len(wrong)} of a delegate's events have no layer, since the record links them to other ops: "
+        f"{kernels[first].name} runs {wrong[first]}, and is linked to {kernels[first].nodes[0].op}. "
+        "Check that the record is from the export that ran."
+    )
+    are_most_wrong = 2 * len(wrong) > len(stated)
+    checked = [replace(kernel, layer=kernel.layer.inferred()) if are_most_wrong else kernel for kernel in kernels]
+    for position, op in wrong.items():
+        checked[position] = replace(kernels[position], op=op, layer=Layer(), nodes=(), inputs=(), outputs=(), note=note)
+    return checked
+
+
+def _nodes_of(kernel: Kernel, site: DelegateSite) -> list[Node]:
+    """With all that their ops were decomposed into."""
+    handles = tuple(node.handle for node in kernel.nodes if node.handle is not None)
+    return [*kernel.nodes, *(site.graph.nodes(handles) if site.graph else ())]
+
+
+def _may_run(op: str, nodes: list[Node]) -> bool:
+    """Quantize nodes borrow a neighbour's handle, so they count only if there is nothing else."""
+    family = _family(op)
+    working = [node for node in nodes if not node.is_quantization] or nodes
+    for node in working:
+        own = _family(node.operator)
+        if own is None or own == family or family in kinds.PARTS_OF_FAMILY.get(own, ()):
+            return True
+    return family in kinds.ADDED_ANYWHERE
+
+
+def _family(op: OpName | str) -> str | None:
+    return next((name for name, kind in kinds.FAMILIES.items() if op in kind), None)

@@ -1,0 +1,107 @@
+"""Which of the graph's nodes each of QNN's is. It names them as the graph does after its transform passes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from etscope.backends.events import DelegateSite, Kernel, Unexplained
+from etscope.etrecord.graph import Node
+from etscope.etrecord.layers import GraphIndex
+from etscope.etrecord.source_graph import SourceGraph
+from etscope.ops import kinds
+from etscope.ops.names import op_of_node_name
+
+NODE_PREFIXES = ("aten_", "quantized_decomposed_", "dim_order_ops_", "torchao_")
+_PORTS = ("Input", "Output")  # They copy the call's arguments into and out of the accelerator's own layout.
+_COUNTER = re.compile(r"_\d+$")
+_PART = re.compile(r"_(?=[a-z])")  # Where a builder may have added to a name, as in `aten_embedding_default_convert`.
+_LONGEST_NAME = 200  # Several times any node's; bounded, since names come from files.
+_OTHER_LAYERS = (
+    "The record and the trace differ in which convolutions and linear layers a QNN call has, so its links go by names "
+    "that may have shifted. Check that both are from one export."
+)
+_NO_LATER_GRAPH = (
+    "The record lacks the graph after QNN's passes, so nodes are linked by their order. "
+    "Export with to_edge_transform_and_lower_to_qnn(..., generate_etrecord=True)."
+)
+
+
+def describe_nodes(site: DelegateSite, kernels: Sequence[Kernel], names: Sequence[str]) -> None:
+    """Give each kernel its op, and its layer or its role. `names` are their nodes'. Raises Unexplained."""
+    for kernel, name in zip(kernels, names, strict=True):
+        _describe_by_name(kernel, name)
+    own = {name: kernel for kernel, name in zip(kernels, names, strict=True) if kernel.role is None}
+    if site.graph is None or not own:
+        return
+    delegated = [node for node in site.graph.nodes(site.handles) if not node.is_quantization]
+    if isinstance(site.graph, SourceGraph):
+        found, doubt = _by_order(own, delegated, site.graph), _NO_LATER_GRAPH
+    else:
+        found, doubt = _by_name(own, delegated)
+    for name, kernel in own.items():
+        if name in found:
+            _link(kernel, found[name], site.graph, doubt)
+        elif kernel.op in kinds.COPIES:
+            kernel.role = "layout"
+
+
+def _describe_by_name(kernel: Kernel, name: str) -> None:
+    if name.startswith(NODE_PREFIXES):
+        kernel.op = kernel.stated_op = op_of_node_name(name)
+    if kernel.op in kinds.QUANTIZATION:  # QNN folds the graph's own into their ops, and adds these.
+        kernel.role = "conversion"
+    elif name in _PORTS:
+        kernel.role = "layout"
+
+
+def _link(kernel: Kernel, node: Node, graph: GraphIndex, doubt: str | None) -> None:
+    kernel.op = node.op
+    kernel.nodes = (node,)
+    kernel.layer = graph.layer(node).inferred() if doubt else graph.layer(node)
+    kernel.note = doubt
+    kernel.inputs = graph.input_types(node)
+    kernel.outputs = graph.output_types(node)
+    if kernel.layer.attribution == "none" and node.operator in kinds.COPIES:
+        kernel.role = "layout"
+
+
+def _by_name(logged: dict[str, Kernel], delegated: list[Node]) -> tuple[dict[str, Node], str | None]:
+    """With the reason to doubt the links, if there is one."""
+    nodes = {node.name: node for node in delegated}
+    found = {name: node for name in logged if (node := _node_or_whole(name, nodes))}
+    ops = {node.op for node in delegated}
+    for name, kernel in logged.items():
+        # Compiling may add moves, or split a node into more of its kind, but makes no other work.
+        if name not in found and kernel.op in kinds.WEIGHTED and kernel.op not in ops:
+            raise Unexplained(f"QNN ran {name}, and the record puts no {kernel.op} there")
+    ran = {name for name, kernel in logged.items() if kernel.op in kinds.WEIGHTED}
+    recorded = {node.name for node in delegated if node.operator in kinds.WEIGHTED}
+    return found, None if ran == recorded else _OTHER_LAYERS
+
+
+def _node_or_whole(name: str, nodes: dict[str, Node]) -> Node | None:
+    """The node of that name, or else the one that a builder made it a part of."""
+    beginnings = [name[: part.start()] for part in _PART.finditer(name, 0, _LONGEST_NAME)]
+    return next((nodes[each] for each in (name, *reversed(beginnings)) if each in nodes), None)
+
+
+def _by_order(logged: dict[str, Kernel], delegated: list[Node], graph: GraphIndex) -> dict[str, Node]:
+    """In the graph from before the passes, which may number an op's nodes anew, add moves and change the handles."""
+    in_method = {node.name: node for node in graph.owner}
+    everywhere = _by_stem(in_method)
+    in_call = _by_stem(node.name for node in delegated)
+    found = {}
+    for stem, names in _by_stem(name for name, kernel in logged.items() if kernel.op not in kinds.COPIES).items():
+        if len(names) == len(everywhere[stem]):
+            found |= {name: in_method[theirs] for name, theirs in zip(names, everywhere[stem], strict=True)}
+        elif names == in_call[stem]:
+            found |= {name: in_method[name] for name in names}
+    return found
+
+
+def _by_stem(names: Iterable[str]) -> dict[str, list[str]]:
+    """The names that differ only in their number, in its order."""
+    groups = defaultdict(list)
+    for name in sorted(names, key=lambda each: (len(each), each)):
+        groups[_COUNTER.sub("", name)].append(name)
+    return groups
