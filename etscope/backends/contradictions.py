@@ -22,7 +22,8 @@ def without_contradictions(kernels: Sequence[Kernel], site: DelegateSite) -> lis
         for position, (kernel, event) in enumerate(zip(kernels, site.events, strict=True))
         if kernel.nodes and _family(op := kernel.stated_op or op_of_node_name(event.name))
     }
-    wrong = {position: op for position, op in stated.items() if not _may_run(op, _nodes_of(kernels[position], site))}
+    delegated = {_family(node.operator) for node in site.graph.nodes(site.handles)} if site.graph and stated else set()
+    wrong = {at: op for at, op in stated.items() if not _may_run(op, _nodes_of(kernels[at], site), delegated)}
     if not wrong:
         return list(kernels)
     first = min(wrong)
@@ -44,15 +45,16 @@ def _nodes_of(kernel: Kernel, site: DelegateSite) -> list[Node]:
     return [*kernel.nodes, *(site.graph.nodes(handles) if site.graph else ())]
 
 
-def _may_run(op: str, nodes: list[Node]) -> bool:
-    """Quantize nodes borrow a neighbour's handle, so they count only if there is nothing else."""
+def _may_run(op: str, nodes: list[Node], delegated: set[str | None]) -> bool:
+    """`delegated` is the families of all the call's nodes."""
     family = _family(op)
-    working = [node for node in nodes if not node.is_quantization] or nodes
-    for node in working:
-        own = _family(node.operator)
-        if own is None or own == family or family in kinds.PARTS_OF_FAMILY.get(own, ()):
-            return True
-    return family in kinds.ADDED_ANYWHERE
+    working = [node for node in nodes if not node.is_quantization] or nodes  # The others borrow their handle.
+    linked = {_family(node.operator) for node in working}
+    if None in linked or family in linked or family in kinds.ADDED_ANYWHERE:
+        return True
+    if "arithmetic" in linked and family in kinds.SPELLED_OUT and family not in delegated:
+        return True
+    return any(family in kinds.PARTS_OF_FAMILY.get(own or "", ()) for own in linked)
 
 
 def _family(op: OpName | str) -> str | None:

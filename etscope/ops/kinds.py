@@ -127,6 +127,8 @@ PARTS_OF_FAMILY: Mapping[str, tuple[str, ...]] = {
 }
 # The families that it may put around any op.
 ADDED_ANYWHERE = ("move",)
+# Those that a model may write as plain arithmetic, and a backend put together again under the last op's handle.
+SPELLED_OUT = ("norm", "mean", "softmax", "gelu", "sigmoid")
 
 # Their first input is the bias, and not the data.
 BIAS_FIRST = Kind(aten="addmm")

@@ -69,13 +69,13 @@ def _by_name(logged: dict[str, Kernel], delegated: list[Node]) -> tuple[dict[str
     """With the reason to doubt the links, if there is one."""
     nodes = {node.name: node for node in delegated}
     found = {name: node for name in logged if (node := _node_or_whole(name, nodes))}
-    ops = {node.op for node in delegated}
-    for name, kernel in logged.items():
-        # Compiling may add moves, or split a node into more of its kind, but makes no other work.
-        if name not in found and kernel.op in kinds.WEIGHTED and kernel.op not in ops:
-            raise Unexplained(f"QNN ran {name}, and the record puts no {kernel.op} there")
-    ran = {name for name, kernel in logged.items() if kernel.op in kinds.WEIGHTED}
-    recorded = {node.name for node in delegated if node.operator in kinds.WEIGHTED}
+    ran = {name: kernel.op for name, kernel in logged.items() if kernel.op and kernel.op in kinds.WEIGHTED}
+    recorded = {node.name: node.op for node in delegated if node.operator in kinds.WEIGHTED}
+    # Compiling may split a layer into more of its kind, but neither makes nor removes a kind.
+    if extra := set(ran.values()) - set(recorded.values()):
+        raise Unexplained(f"QNN ran a {min(extra)}, and the record puts no {min(extra)} there")
+    if ran and (lacking := set(recorded.values()) - set(ran.values())):
+        raise Unexplained(f"the record puts a {min(lacking)} there, and QNN ran none")
     return found, None if ran == recorded else _OTHER_LAYERS
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from etscope.backends.events import (
+    Arithmetic,
     DelegateSite,
     EventReader,
     InnerValue,
@@ -59,6 +60,11 @@ class VulkanEvents(EventReader):
 
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
         return {}
+
+    def arithmetic(self, compile_specs: Mapping[str, bytes] | None) -> Arithmetic:
+        if compile_specs is None:
+            return Arithmetic(may_be_half=True)
+        return Arithmetic(is_half=any(compile_specs.get("force_fp16", b"")))
 
     def weights_at(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
         return stored_weights(site)

@@ -1,7 +1,7 @@
 """QNN's real quantizer, passes, partitioner and op builders, with a stand-in for the SDK that compiles and runs.
 
-The record, the program and the names of nodes and tensors are ExecuTorch's own. The trace is constructed: every node
-logs 100 cycles, and tensors are computed here, with the scales and axis orders that QNN's passes chose.
+The record, the program and the names of nodes and tensors are ExecuTorch's own. The trace is constructed: its cycles
+are chosen, and its tensors are computed here, with the scales and axis orders that QNN's passes chose.
 """
 
 import os
@@ -37,8 +37,8 @@ class Call:
     nodes: dict[str, torch.fx.Node]  # The graph that the builders saw.
 
 
-def capture(folder, model, inputs, *, bits=None, dump=False, faulty=None, **lowering):
-    """Returns each delegate call. `bits` is the activations' width, and `faulty` names a node whose kernel is wrong."""
+def capture(folder, model, inputs, *, bits=None, dump=False, faulty=None, cycles=None, **lowering):
+    """`bits` is the activations' width, `faulty` names a node whose kernel is wrong, and `cycles` goes by node."""
     folder.mkdir(parents=True, exist_ok=True)
     with mock.patch.dict(os.environ, QNN_SDK_ROOT=""):  # Otherwise ExecuTorch downloads the SDK.
         program, calls = _lower(_quantized(model, inputs, bits) if bits else model, inputs, bits, dump, lowering)
@@ -61,7 +61,7 @@ def capture(folder, model, inputs, *, bits=None, dump=False, faulty=None, **lowe
         for name, tensor in _dumped(call, values) if dump else ():
             events.append(_tensor_event(instruction, name, tensor, len(buffer)))
             buffer += tensor.contiguous().numpy().tobytes()
-        events += _timed(instruction, call, start)
+        events += _timed(instruction, call, start, cycles or {})
     (folder / "trace.etdp").write_bytes(serialized([*events, _event(0, "Method::execute", None, 1, 10**6)]))
     if dump:
         (folder / "debug.bin").write_bytes(buffer)
@@ -152,9 +152,10 @@ def _dumped(call, values):
             yield name, value.permute(order) if len(order) == value.dim() else value
 
 
-def _timed(instruction, call, start):
-    nodes = ["Input OpId_2", *(f"{name}:OpId_{number}" for number, name in enumerate(call.ops, 10)), "Output OpId_3"]
-    cycles = {"Accelerator (execute) time": CYCLES * len(nodes), **dict.fromkeys(nodes, CYCLES)}
+def _timed(instruction, call, start, chosen):
+    ops = {f"{name}:OpId_{number}": chosen.get(name, CYCLES) for number, name in enumerate(call.ops, 10)}
+    nodes = {"Input OpId_2": CYCLES, **ops, "Output OpId_3": CYCLES}
+    cycles = {"Accelerator (execute) time": sum(nodes.values()), **nodes}
     return [
         *(_event(instruction, None, f"{name} (cycles)", 0, value) for name, value in cycles.items()),
         _event(instruction, "DELEGATE_CALL", None, start, start + 500),
