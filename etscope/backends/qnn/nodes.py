@@ -34,6 +34,7 @@ def describe_nodes(site: DelegateSite, kernels: Sequence[Kernel], names: Sequenc
     if site.graph is None or not own:
         return
     delegated = [node for node in site.graph.nodes(site.handles) if not node.is_quantization]
+    doubt: str | None
     if isinstance(site.graph, SourceGraph):
         found, doubt = _by_order(own, delegated, site.graph), _NO_LATER_GRAPH
     else:
@@ -90,7 +91,7 @@ def _by_order(logged: dict[str, Kernel], delegated: list[Node], graph: GraphInde
     in_method = {node.name: node for node in graph.owner}
     everywhere = _by_stem(in_method)
     in_call = _by_stem(node.name for node in delegated)
-    found = {}
+    found: dict[str, Node] = {}
     for stem, names in _by_stem(name for name, kernel in logged.items() if kernel.op not in kinds.COPIES).items():
         if len(names) == len(everywhere[stem]):
             found |= {name: in_method[theirs] for name, theirs in zip(names, everywhere[stem], strict=True)}
