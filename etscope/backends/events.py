@@ -241,15 +241,15 @@ class EventReader:
         """
         return []
 
-    def weights_at(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> Sequence[StoredWeight]:
-        """Like `weights`, for a backend that needs the graph to say which node uses each.
+    def weights_at(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> Sequence[StoredWeight] | None:
+        """Like `weights`, for a backend that needs the graph to say which node uses each; None if they are unknown.
 
         Args:
             site: A delegate instruction with its payload, and no events.
             named_data: The program's named blobs, which the payload may refer to.
         """
         assert site.payload is not None
-        return self.weights(site.payload, named_data)
+        return self.weights(site.payload, named_data) or None
 
     def named_data_sizes(self, payload: memoryview) -> Mapping[str, int]:
         """The size of each named blob that the delegate looks up, by key; none if its payload is opaque.

@@ -86,7 +86,7 @@ def _convolutions(operator: Operator, partition: Partition) -> Iterator[Origin]:
     for node in partition.by_op.get("convolution", ()):
         recorded = [*partition.graph.types_of(node.inputs[:2]), *partition.graph.types_of(node.outputs)]
         ours = [*operator.input_types[:2], operator.output_type]
-        if len(ours) != len(recorded) or not all(map(_same_shape, ours, recorded)):
+        if len(node.inputs) < 2 or len(ours) != len(recorded) or not all(map(_same_shape, ours, recorded)):
             continue
         if not _same_number_format(operator, node.inputs[1], partition):
             continue
@@ -116,7 +116,7 @@ def _linear_layers(operator: Operator, partition: Partition) -> Iterator[Origin]
         matrices = node.inputs[1:] if node.operator in kinds.BIAS_FIRST else node.inputs
         if len(matrices) < 2 or not _same_product(operator, matrices[0], node.outputs[0], partition):
             continue
-        weight = _untransposed(matrices[1], partition)
+        weight = matrices[1] if node.op == "linear" else _untransposed(matrices[1], partition)
         if not _same_number_format(operator, weight, partition):
             continue
         operands = {_DATA: matrices[0]}

@@ -87,9 +87,10 @@ def _uses_in_delegate(capture: Capture, model: MethodModel, instruction: int, de
     with reading_payload(capture.require_program("memory").name, model, instruction):
         reader = event_reader(delegate.backend, model.extensions)
         weights = reader.weights_at(delegate_site(model, instruction), capture.named_data)
-    if not weights:  # The payload is opaque, so all of it counts.
+    if weights is None:  # The payload is opaque, so all of it counts.
         payload = delegate.payload
         yield _Use(identity=("payload", id(payload)), module=None, stored_in=delegate.backend, bytes=len(payload))
+        return
     for handle, key, size in weights:
         yield _Use(identity=key, module=_module_of_handle(model, handle), stored_in=delegate.backend, bytes=size)
 
