@@ -85,6 +85,7 @@ class Kernel:
             cannot be this op is dropped.
         charges: For time that was logged here and is other events' work: their positions, each with its share.
         note: What a reader must know to trust its row.
+        fused: The ops to list as fused into it, if they are not simply those of the nodes after the first.
     """
 
     name: str
@@ -102,6 +103,7 @@ class Kernel:
     stated_op: str | None = None
     charges: tuple[tuple[int, float], ...] = ()
     note: str | None = None
+    fused: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,6 +74,9 @@ ELEMENTWISE = Kind(
 # They move data and compute nothing.
 COPIES = Kind(aten="*_copy clone copy copy_ cat", dim_order_ops="_clone_dim_order _to_dim_order_copy")
 
+# Wrappers of a custom op that mutates.
+FUNCTIONALIZED = Kind(higher_order="auto_functionalized auto_functionalized_v2")
+
 # Bookkeeping on sizes and views, which the runtime does itself.
 PRIMITIVES = Kind(executorch_prim="*", aten="sym_* _local_scalar_dense")
 

@@ -22,6 +22,7 @@ from etscope.backends.vulkan.origins import squeezed
 from etscope.backends.vulkan.payload import Payload, read_named_sizes, read_payload
 from etscope.backends.vulkan.shaders import Shader, operators_of, read_shaders
 from etscope.backends.vulkan.weights import stored_weights
+from etscope.etrecord.graph import Node
 from etscope.ops import kinds
 from etscope.tensors.data import TensorType
 
@@ -120,9 +121,18 @@ def _kernel(shader: Shader, links: Mapping[Operator, Link], *, resized: bool) ->
     linked = links.get(operator, Link())
     kernel.layer = linked.layer
     kernel.nodes = linked.nodes
+    kernel.fused = _fused(operator, linked.nodes)
     if not _PREPARING.match(shader.name):
         kernel.inputs, kernel.outputs = _types(operator, resized=resized)
     return kernel
+
+
+def _fused(operator: Operator, nodes: tuple[Node, ...]) -> tuple[str, ...]:
+    """A pattern such as `rms_norm` has no node of its own, so all of its nodes are listed."""
+    if operator.op == "sdpa_with_kv_cache":  # The record does not name the op that these nodes wrap.
+        return tuple("update_cache" for _ in nodes[1:])
+    is_pattern = len(nodes) > 1 and operator.op not in (nodes[0].op, "linear")
+    return tuple(node.op for node in nodes) if is_pattern else ()
 
 
 def _role(shader: Shader, op: str | None) -> str | None:

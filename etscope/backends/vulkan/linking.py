@@ -75,7 +75,7 @@ class _Linker:
             after_inputs = self._partition.after(self._values_taken_by(operator), is_free)
             before_outputs = self._partition.before(taken_from.get(operator, ()), is_free)
             between = (after_inputs & before_outputs) or before_outputs or after_inputs
-            nodes = self._in_order(node for node in between if not is_copy(node))
+            nodes = self._in_order(filter(self._computes, between))
             layer = self._agreed_layer(nodes)
             if layer.module is not None:
                 yield operator, Link(layer=layer, nodes=nodes, handle=nodes[0].handle)
@@ -99,6 +99,11 @@ class _Linker:
             if nearby is None:
                 nearby = self._partition.after(self._values_taken_by(copy), is_copy) - accounted_for
             yield copy, self._link_of_copy(copy, nearby)
+
+    def _computes(self, node: Node) -> bool:
+        """Whether it works on the model's data, and not on sizes or on constants that another module prepares."""
+        is_constant = self._partition.graph.constants.issuperset(node.outputs)
+        return not is_copy(node) and not is_constant and bool(self._graph.output_types(node))
 
     def _link_of_copy(self, copy: Operator, nearby: set[Node]) -> Link:
         """Reshapes in a row are merged into one, which is the work of the module that holds them all."""

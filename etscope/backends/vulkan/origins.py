@@ -15,7 +15,7 @@ from etscope.tensors.data import TensorType
 _SETTINGS = ("dim", "dims", "start", "end", "index", "kernel_size", "stride", "padding", "dilation", "groups")
 _TRANSPOSES = ("permute_copy", "t_copy")
 _ATTENTION = ("custom_sdpa", "sdpa_with_kv_cache")
-_CACHE_POSITIONS = (1, 2)  # Of custom_sdpa's keys and values.
+_CACHES = ((1, 0), (2, 0))  # An attention's keys and values.
 _QUANTIZED_EMBEDDING_INDICES = (3, 0)
 _MAX_TAIL = 4  # A reshape, a batch norm, an activation, and one to spare. It also ends a loop in a damaged graph.
 _DATA: Slot = (0, 0)
@@ -27,7 +27,7 @@ class Origin:
     """One way in which an operator may have come from the record."""
 
     nodes: tuple[Node, ...]  # The one that gives its layer, then those that are fused into it.
-    tail: tuple[Node, ...] = ()  # What follows, and is fused too unless it has an operator of its own.
+    tail: tuple[Node, ...] = ()  # Fused too, unless they have operators of their own.
     operands: dict[Slot, str]  # The record's value behind each input for which that is known.
     place: Node  # The compiler puts the operator where this node was. Its outputs are the operator's.
     is_bias: bool = False  # It only adds the bias of `nodes[0]`, which has another operator.
@@ -48,7 +48,7 @@ def origins_of(operator: Operator, partition: Partition) -> list[Origin]:
     if operator.op == "rms_norm":
         return list(_rms_norms(operator, partition)) or list(_same_ops(operator, partition))
     if operator.op in _ATTENTION:
-        return list(_attentions(partition))
+        return list(_attentions(operator, partition))
     if operator.name == "embedding_q4gsw":
         return list(_quantized_embeddings(operator, partition))
     return list(_same_ops(operator, partition))
@@ -141,13 +141,18 @@ def _rms_norms(operator: Operator, partition: Partition) -> Iterator[Origin]:
                 yield Origin(nodes=chain, operands={_DATA: chain[0].inputs[0]}, place=last)
 
 
-def _attentions(partition: Partition) -> Iterator[Origin]:
-    """The updates of the cache are fused into the attention that reads it."""
+def _attentions(operator: Operator, partition: Partition) -> Iterator[Origin]:
+    """The updates of the cache are fused into the attention that reads it, which then takes their values."""
     for node in partition.by_op.get("custom_sdpa", ()):
-        if len(node.inputs) > max(_CACHE_POSITIONS):
-            makers = [partition.maker(node.inputs[position]) for position in _CACHE_POSITIONS]
-            updates = tuple(each for each in makers if each and each in partition and each.op.startswith("auto_func"))
-            yield Origin(nodes=(node,), tail=updates, operands={_DATA: node.inputs[0]}, place=node)
+        operands = _operands(operator, node)
+        updates = []
+        for slot in _CACHES if operator.op == "sdpa_with_kv_cache" else ():
+            update = partition.maker(operands.pop(slot, ""))
+            if update and update in partition and update.operator in kinds.FUNCTIONALIZED and update.inputs:
+                operands[slot] = update.inputs[0]
+                updates.append(update)
+        own = {slot: operands[slot] for slot in (_DATA, *_CACHES) if slot in operands}
+        yield Origin(nodes=(node,), tail=tuple(updates), operands=own, place=node)
 
 
 def _quantized_embeddings(operator: Operator, partition: Partition) -> Iterator[Origin]:

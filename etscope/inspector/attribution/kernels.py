@@ -27,7 +27,7 @@ def kernel_sites(events: MethodEvents, model: MethodModel, instruction: int, num
             op=kernel.op,
             layer=kernel.layer,
             nodes=kernel.nodes,
-            fused=tuple(node.op for node in kernel.nodes[1:] if not node.is_quantization),
+            fused=kernel.fused or tuple(node.op for node in kernel.nodes[1:] if not node.is_quantization),
             role=kernel.role,
             inputs=kernel.inputs,
             outputs=kernel.outputs,

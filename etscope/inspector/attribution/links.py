@@ -12,7 +12,6 @@ from etscope.ops import kinds
 from etscope.ops.names import OpName
 
 TOLERATED_CONFLICTS = 0.02  # A share of the operators, for custom passes; these instructions get no layer.
-_FUNCTIONALIZED = ("auto_functionalized", "auto_functionalized_v2")  # Wrappers of a custom op that mutates.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +112,7 @@ def _may_lack_a_node(op: OpName, graph: GraphIndex, has_bodies: bool) -> bool:
     # The record has a mutating op in its functional form, and the pass that restores it drops the handle.
     if op.name.removesuffix("_") in recorded:
         return True
-    if op.namespace != "aten" and not recorded.isdisjoint(_FUNCTIONALIZED):
+    if op.namespace != "aten" and any(name in kinds.FUNCTIONALIZED for name in recorded):
         return True
     return graph.graph.is_quantized  # A late fusion, such as embedding_byte.
 

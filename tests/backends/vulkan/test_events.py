@@ -1,4 +1,12 @@
-"""Real traces of ExecuTorch's Vulkan runtime on Mesa's lavapipe, with the true layer of each shader."""
+"""Real traces of ExecuTorch's Vulkan runtime on Mesa's lavapipe, with the true layer of each shader.
+
+- `cnn`; `block`, a transformer block with an op on the CPU between two calls.
+- `int8mlp`, with 8-bit weights; `int8cnn`, two equal residual blocks in static int8.
+- `llama`, two layers from ExecuTorch's `export_llm` with a KV cache and 4-bit weights; a prefill and two steps.
+
+Lavapipe cannot compile the last two's integer shaders, so the runtime dispatched empty ones under their names.
+The truth is model-labelled for the first two, and is what `lowering.watching` saw for the others.
+"""
 
 import json
 import random
@@ -20,6 +28,7 @@ from tests.stored import DATA
 CAPTURES = sorted(path.name for path in (DATA / "devices").glob("vulkan-*"))
 CNN = DATA / "devices/vulkan-cnn"
 BLOCK = DATA / "devices/vulkan-block"
+LLAMA = DATA / "devices/vulkan-llama"
 NORM = "_native_batch_norm_legit_no_training"
 
 
@@ -82,6 +91,32 @@ def test_fused_ops_are_listed():
     rows = shaders(opened(CNN, with_program=False)).set_index("module")
     assert rows.loc["stem", ["op", "fused"]].tolist() == ["convolution", f"{NORM}, relu"]
     assert rows.loc[["squeeze", "head"], ["op", "fused"]].values.tolist() == [["convolution", None], ["linear", None]]
+
+
+@pytest.mark.parametrize("with_program", [True, False])
+def test_the_backends_own_fusions_are_listed(with_program):
+    rows = shaders(opened(LLAMA, with_program=with_program)).dropna(subset="fused")
+    fused = {op: set(group) for op, group in rows.groupby("op")["fused"]}
+    assert fused["rms_norm"] == {"mul, mean, add, rsqrt, mul, mul"}
+    assert fused["sdpa_with_kv_cache"] == {"update_cache, update_cache"}
+    assert [text.split(", ").count("mul") for text in fused["apply_rotary_emb"]] == [8]
+    rows = shaders(opened(DATA / "devices/vulkan-int8cnn", with_program=with_program))
+    assert set(rows.query("module == '2' and role.isna()")[["op", "fused"]].itertuples(index=False)) == {
+        ("add", "relu")
+    }
+
+
+def test_the_work_of_a_convolution_with_two_shaders_and_padded_weights_counts_once():
+    work = opened(DATA / "devices/vulkan-int8cnn").roofline()
+    per_input_channel = 2 * 8 * 8 * 8 * 9
+    expected = {"0": 3, "1.conv1": 8, "1.conv2": 8, "2.conv1": 8, "2.conv2": 8}
+    assert sorted(zip(work["module"], work["flops"] / per_input_channel, strict=True)) == sorted(expected.items())
+
+
+def test_the_bounds_of_dynamic_sizes_are_not_taken_for_the_work_done():
+    inspector = Inspector.open(LLAMA / "trace.etdp")
+    assert shaders(inspector).query("op == 'rms_norm'")["outputs"].str.endswith("64]*").tolist() == [True] * 5
+    assert inspector.roofline().empty
 
 
 def test_a_trace_alone_gives_ops_roles_and_shapes():
