@@ -114,14 +114,14 @@ def test_numerics_blames_a_pass_that_replaces_an_op(tmp_path, last_pass, xnnpack
     result = inspector.numerics(inputs=inputs).attrs
     assert (result["verdict"], result["cause"]) == ("diverged", "export")
     assert any("removed or replaced the relu in act" in note for note in result["notes"])
-    assert result["first_divergence"]["module"] in ("act", "")
+    assert result["first_divergence"]["module"] == "act"
 
 
 @pytest.mark.parametrize("last_pass", [renumber, keep])
 def test_the_layer_after_a_dropped_op_is_not_blamed(tmp_path, last_pass):
     inspector, inputs = captured(tmp_path, drop_relu, last_pass)
     result = inspector.numerics(inputs=inputs).attrs
-    assert (result["verdict"], result["cause"], result["first_divergence"]["module"]) == ("diverged", "export", "")
+    assert (result["verdict"], result["cause"], result["first_divergence"]["module"]) == ("diverged", "export", None)
     assert any("removed or replaced the relu in act" in note for note in result["notes"])
 
 
