@@ -1,5 +1,6 @@
 """A trace as columns. Text is held as codes into `Trace.strings`, with -1 for none."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
@@ -23,6 +24,8 @@ MOVE_CALL = "MOVE_CALL"
 FREE_CALL = "FREE_CALL"
 INSTRUCTION_CALLS = (OPERATOR_CALL, DELEGATE_CALL, JUMP_CALL, MOVE_CALL, FREE_CALL)
 NATIVE_PREFIX = "native_call_"
+# A kernel that a library registers by hand logs its operator's full name. `Method::execute` has no overload.
+_REGISTERED_KERNEL = re.compile(r"\w+::\w+\.\w+")
 FOLDED_SUFFIX = " (folded)"  # The reference runtime computed this instruction once, at load.
 
 
@@ -158,3 +161,8 @@ def rows_of(block_column: np.ndarray, block: int) -> range:
     bounds = np.array([block, block + 1], block_column.dtype)  # With another dtype, numpy would convert the column.
     first, end = np.searchsorted(block_column, bounds)
     return range(first, end)
+
+
+def is_kernel_name(name: str) -> bool:
+    """Whether a runtime's event is an operator's kernel: `native_call_add.out`, or `llama::custom_sdpa.out`."""
+    return name.startswith(NATIVE_PREFIX) or _REGISTERED_KERNEL.fullmatch(name) is not None

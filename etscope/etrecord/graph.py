@@ -23,9 +23,9 @@ class Ref:
 
 @dataclass(frozen=True)
 class Constant:
-    """A torch constant, such as ("dtype", "float32") or ("memory_format", "channels_last")."""
+    """A torch constant, such as ("dtype", "float32") or ("operator", "llama.update_cache.default")."""
 
-    kind: Literal["dtype", "memory_format", "layout", "device", "unknown"]
+    kind: Literal["dtype", "memory_format", "layout", "device", "operator", "unknown"]
     name: str
 
 
@@ -55,8 +55,17 @@ class Node:
     metadata: dict[str, str]
 
     @cached_property
+    def wrapped(self) -> str | None:
+        """The target of the mutating operator that it calls, if it is an `auto_functionalized` wrapper."""
+        if OpName.of_target(self.target) not in kinds.MUTATION_WRAPPERS or not self.arguments:
+            return None
+        _, first = self.arguments[0]
+        return first.name if isinstance(first, Constant) and first.kind == "operator" else None
+
+    @cached_property
     def operator(self) -> OpName:
-        return OpName.of_target(self.target)
+        """What it computes: for a wrapper, the operator inside."""
+        return OpName.of_target(self.wrapped or self.target)
 
     @cached_property
     def op(self) -> str:

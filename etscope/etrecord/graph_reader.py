@@ -120,10 +120,15 @@ def _described(ports: list[Port], specs: list[_Json]) -> list[Port]:
     return described
 
 
-def _node(node: _Json, depth: int) -> Node:
-    target = _expect(node["target"], str)
+def _target(written: Any) -> str:
+    target = _expect(written, str)
     for prefix in _TARGET_PREFIXES:
         target = target.removeprefix(prefix)
+    return target
+
+
+def _node(node: _Json, depth: int) -> Node:
+    target = _target(node["target"])
     outputs = _output_names(node["outputs"], depth)
     default_name = outputs[0] if outputs else target
     # `from_node` is long, and nothing here reads it.
@@ -190,6 +195,8 @@ def _constant(tag: str, code: Any) -> Constant:
         return Constant("memory_format", MEMORY_FORMATS.get(code, "unknown"))
     if tag == "as_layout":
         return Constant("layout", "strided" if code == STRIDED else "unknown")
+    if tag == "as_operator":
+        return Constant("operator", _target(code))
     if tag == "as_device":
         return Constant("device", "cpu")
     return Constant("unknown", tag)

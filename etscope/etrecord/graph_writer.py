@@ -134,7 +134,7 @@ class _Writer:
     def _target(self, node: Node) -> str:
         if node.target.startswith(_PYTHON_TARGETS):
             return node.target
-        has_edge_form = node.operator.namespace != "higher_order" and node.operator not in kinds.SIZE_QUERIES
+        has_edge_form = not node.target.startswith("higher_order.") and node.operator not in kinds.SIZE_QUERIES
         prefix = EDGE_PREFIX if self._edge and has_edge_form else TORCH_PREFIX
         return prefix + node.target
 
@@ -197,6 +197,8 @@ def _constant(constant: Constant) -> _Json:
         return {"as_memory_format": _FORMAT_CODES[constant.name]}
     if constant.kind == "layout":
         return {"as_layout": STRIDED}
+    if constant.kind == "operator":
+        return {"as_operator": TORCH_PREFIX + constant.name}
     if constant.kind == "device":
         return {"as_device": {"type": "cpu"}}
     raise _Unwritable

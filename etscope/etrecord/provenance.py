@@ -4,10 +4,15 @@ import re
 from functools import lru_cache
 
 _FRAME = re.compile(r'^ *File "([^"\n]*)", line (\d{1,9})', re.MULTILINE)
-_LIBRARY_FRAME = re.compile(
-    r"^<(eval_with_key|frozen )"
-    r"|(^|/)(site|dist)-packages/(torch|torchao|executorch|etscope)/"
+_FRAME_START = re.compile(r'^(?= *File ")', re.MULTILINE)
+# The code that traces and runs any model. torch's own layers count, since a line inside `Linear` tells nobody anything.
+_MACHINERY = re.compile(
+    r"^<(eval_with_key|frozen |string>)"
+    r"|(^|/)(site|dist)-packages/(torch|torchao|etscope/(?!demo/)\w+)(/|\.py$)"
     r"|(^|/)torch/(_\w+|nn|fx|export|ao|utils|autograd|amp|functional|overrides)(/|\.py$)"
+    r"|(^|/)(site|dist)-packages/executorch/(exir|devtools|export)/"
+    r"|(^|/)(site|dist)-packages/transformers/(utils/|modeling_layers\.py$)"  # Decorators around `forward`.
+    r"|(^|/)python3\.\d+/(contextlib|functools)\.py$"
 )
 # Dynamo writes a module's path as Python: L['self'].blocks[0] or L['self']._modules['head'].
 _DYNAMO_ROOT = re.compile(r"^L\[['\"]self['\"]\]\.?")
@@ -18,11 +23,21 @@ _CACHED_TEXTS = 4096  # Many nodes share one; bounded, since they come from file
 
 @lru_cache(maxsize=_CACHED_TEXTS)
 def source_of(stack_trace: str) -> str | None:
-    """`file:line` of the innermost frame outside torch."""
+    """`file:line` of the innermost frame that is a model's code, in the user's files or an installed package."""
     for file, line in reversed(_FRAME.findall(stack_trace)):
-        if not _LIBRARY_FRAME.search(file.replace("\\", "/")):
+        if not _MACHINERY.search(file.replace("\\", "/")):
             return f"{file}:{line}"
     return None
+
+
+def common_frames(stack_traces: list[str]) -> str:
+    """The outer frames that they all share."""
+    shared = []
+    for frames in zip(*map(_FRAME_START.split, stack_traces), strict=False):
+        if len(set(frames)) > 1:
+            break
+        shared.append(frames[0])
+    return "".join(shared)
 
 
 def stack_entries(text: str) -> dict[str, tuple[str, str]]:

@@ -136,7 +136,7 @@ class _Emitter:
     def _node(self, node: Node) -> None:
         if node.target == "higher_order.cond":
             self._cond(node)
-        elif node.operator.namespace == "higher_order":
+        elif node.target.startswith("higher_order."):
             where = f" at {node.source}" if node.source else ""
             remedy = "Of control flow, only torch.cond can; unroll it, or export with ExecuTorch."
             raise ExportError(self._builder.method.name, f"{node.op}{where} cannot be exported", remedy)

@@ -292,7 +292,7 @@ def _trace_contents(trace: Trace) -> Iterator[FileFact]:
         yield FileFact(section=Section.EVENTS, name=name, count=count)
     operators = Counter[str]()
     for name, count in logged.items():
-        if name.startswith(names.NATIVE_PREFIX):
+        if names.is_kernel_name(name):
             operators[native_op(name)] += count
     yield from _counts(Section.OPERATOR, None, operators)
 

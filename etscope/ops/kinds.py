@@ -46,6 +46,13 @@ QUANTIZATION = _in_quantization_libraries("quantize_* dequantize_* choose_qparam
 # A pass that runs after the record is taken makes one of an embedding and the dequantization of its table.
 QUANTIZED_EMBEDDINGS = Kind(quantized_decomposed="embedding_*")
 
+# A graph holds a custom op that changes its arguments inside one of these. `Node.operator` is the op inside.
+MUTATION_WRAPPERS = Kind(higher_order="auto_functionalized auto_functionalized_v2")
+# They write into a cache, and their own result is a dummy that the real kernel never writes.
+CACHE_UPDATES = Kind(llama="update_cache update_cache_with_indices")
+# ExecuTorch's own kernels for a whole attention.
+FUSED_ATTENTION = Kind(llama="custom_sdpa custom_quantized_sdpa sdpa_with_kv_cache")
+
 RANDOM = Kind(
     aten="rand rand_like randn randn_like randint randint_like randperm random random_ bernoulli bernoulli_ normal "
     "normal_ normal_functional uniform uniform_ multinomial native_dropout exponential exponential_ poisson "
@@ -74,8 +81,6 @@ ELEMENTWISE = Kind(
 # They move data and compute nothing.
 COPIES = Kind(aten="*_copy clone copy copy_ cat", dim_order_ops="_clone_dim_order _to_dim_order_copy")
 
-# Wrappers of a custom op that mutates.
-FUNCTIONALIZED = Kind(higher_order="auto_functionalized auto_functionalized_v2")
 
 # Bookkeeping on sizes and views, which the runtime does itself.
 PRIMITIVES = Kind(executorch_prim="*", aten="sym_* _local_scalar_dense")
@@ -180,6 +185,8 @@ EXACT = Kind(
     dim_order_ops="*",
     quantized_decomposed="dequantize_* choose_qparams*",
     torchao="dequantize_* choose_qparams*",
+    llama="update_cache update_cache_with_indices fallback",
+    executorch="alias update_cross_attn_cache",
 )
 # They add up the squares of their input.
 SUMS_OF_SQUARES = Kind(
@@ -198,6 +205,8 @@ SUMS = (
     | CONVOLUTIONS
     | SUMS_OF_SQUARES
     | MEANS
+    | FUSED_ATTENTION
+    | Kind(llama="*gated_delta_rule fast_hadamard_transform")
 )
 # Their last result is the positions of the best of their input's elements.
 POOLS = Kind(aten="max_pool2d_with_indices")

@@ -1,6 +1,7 @@
 """Which values each instruction reads and writes."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from etscope.ops import kinds
@@ -40,10 +41,13 @@ def accesses(method: Method) -> list[Access]:
     return [walk.step(number, instruction) for number, instruction in enumerate(method.instructions)]
 
 
-def constant_instructions(method: Method) -> set[int]:
-    """The operators that read nothing but constants, and what such operators made."""
+def constant_instructions(method: Method, mutated: Iterable[int] = ()) -> set[int]:
+    """The operators that read nothing but constants, and what such operators made.
+
+    `mutated` are the values that a custom operator changes in place, which a program does not mark.
+    """
     all_accesses = accesses(method)
-    write_counts = Counter(method.inputs)
+    write_counts = Counter([*method.inputs, *mutated])
     for access in all_accesses:
         write_counts.update(access.writes)
     fixed = {index for index, value in enumerate(method.values) if index not in write_counts and _starts_fixed(value)}
@@ -53,6 +57,19 @@ def constant_instructions(method: Method) -> set[int]:
         if is_sole_writer and fixed.issuperset(access.sources) and _is_pure(instruction):
             found.add(number)
             fixed.update(access.writes)
+    return found
+
+
+def sharing_memory_with(method: Method, indices: _Indices) -> set[int]:
+    """These values, with lists spelled out, and all that they are views of."""
+    found = set(_spell_out(method, indices))
+    if not found:
+        return found
+    for instruction, access in reversed(list(zip(method.instructions, accesses(method), strict=True))):
+        found.update(source for read, source in zip(access.reads, access.sources, strict=True) if read in found)
+        is_view = isinstance(instruction, Move) or (isinstance(instruction, KernelCall) and instruction.name == VIEW)
+        if is_view and not found.isdisjoint(access.writes):
+            found.update(access.reads[:1] + access.sources[:1])
     return found
 
 

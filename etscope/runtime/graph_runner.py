@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import torch
 
 from etscope.etrecord.graph import UNRECORDED_KEY, Constant, Graph, Node, Ref
+from etscope.etrecord.mutation import View, names_its_bases, unwrap
 from etscope.ops.names import OpName
-from etscope.runtime.operators import UserOperators, python_operator, torch_operator
+from etscope.runtime.operators import UserOperators, mutated_parameters, python_operator, torch_operator
 from etscope.runtime.scalars import scalar_function
 from etscope.runtime.torch_internals import schema_of
 from etscope.tensors.dtypes import BY_NAME
@@ -62,15 +63,68 @@ def node_function(node: Node, user: UserOperators | None = None) -> tuple[Callab
 def _tensor_operator(namespace: str, name: str, overload: str, user: UserOperators) -> Callable[..., Any] | None:
     """None for one that changes its inputs, since other nodes may share them."""
     if function := python_operator(namespace, name, overload, user):
-        return function
+        return _on_copies(function)
     if namespace == "dim_order_ops" and name in _DIM_ORDER_OPS:
         return _DIM_ORDER_OPS[name]
     operator = torch_operator(namespace, name, overload)
     return None if operator is None or schema_of(operator).is_mutable else operator
 
 
+def _on_copies(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For an operator that changes an input although its schema says that it does not, and so has no wrapper."""
+    mutated = mutated_parameters(function)
+    if not mutated:
+        return function
+    return lambda **arguments: function(**arguments | {name: arguments[name].clone() for name in mutated})
+
+
+def _compile_wrapper(node: Node, target: str, user: UserOperators) -> NodeFunction:
+    namespace, _, rest = target.partition(".")
+    name, _, overload = rest.partition(".")
+    function = python_operator(namespace, name, overload, user) or torch_operator(namespace, name, overload)
+    if function is None:
+        raise Unsupported(f"there is no operator {target}")
+    mutated = mutated_parameters(function)
+    if not mutated and not names_its_bases(node):
+        raise Unsupported(f"the record does not say what {target} changes: register it with torch.library")
+    try:
+        mutation = unwrap(node, mutated)
+    except (LookupError, TypeError):
+        raise Unsupported(f"the record's call of {target} is damaged") from None
+    if not all(_is_on_a_copy(mutation.arguments.get(name)) for name in mutated):
+        raise Unsupported(f"the record's call of {target} leaves out a tensor that it changes")
+    own_results = len(node.outputs) - len(mutation.bases)
+
+    def run(values: Values) -> Sequence[Any]:
+        copies = [base and values[base.name].clone(memory_format=torch.contiguous_format) for base in mutation.bases]
+        result = function(**{key: _on_bases(value, copies, values) for key, value in mutation.arguments.items()})
+        results = result if isinstance(result, (list, tuple)) else (result,)
+        return (*results[:own_results], *copies)
+
+    return run
+
+
+def _is_on_a_copy(argument: Any) -> bool:
+    if isinstance(argument, list):
+        return all(map(_is_on_a_copy, argument))
+    return argument is None or isinstance(argument, View)
+
+
+def _on_bases(argument: Any, bases: list[Any], values: Values) -> Any:
+    if isinstance(argument, list):
+        return [_on_bases(item, bases, values) for item in argument]
+    if not isinstance(argument, View):
+        return _resolve(argument, values)
+    base = bases[argument.base]
+    if argument.cut is None:
+        return base
+    return getattr(torch.ops.aten, argument.cut)(base, *_resolve(list(argument.cut_arguments), values))
+
+
 def compile_node(node: Node, user: UserOperators | None = None) -> NodeFunction:
-    """Raises Unsupported."""
+    """A function that never changes its inputs. Raises Unsupported."""
+    if node.wrapped and UNRECORDED_KEY not in node.metadata:
+        return _compile_wrapper(node, node.wrapped, user or {})
     function, by_position = node_function(node, user)
     return _call_by_position(node, function, user) if by_position else _call_by_keyword(node, function)
 
@@ -151,7 +205,7 @@ def literal(value: Any) -> Any:
         return value
     if value.kind == "dtype" and value.name in BY_NAME:
         return torch_dtype(value.name)
-    if "unknown" in (value.kind, value.name):
+    if value.kind == "operator" or "unknown" in (value.kind, value.name):
         raise Unsupported(f"an argument is of an unknown kind ({value.name})")
     return torch.device("cpu") if value.kind == "device" else getattr(torch, value.name)
 

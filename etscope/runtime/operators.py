@@ -3,13 +3,14 @@
 Names come from files, so of torch's own operators only those that touch nothing but tensors are found.
 """
 
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from etscope.runtime import quantized
+from etscope.runtime import llm, quantized
 from etscope.runtime.torch_internals import OpOverload, has_kernel, pytree, schema_of
 
 UserOperators = Mapping[str, Callable[..., Any]]
@@ -106,7 +107,18 @@ def python_operator(namespace: str, name: str, overload: str, user: UserOperator
         return function
     if namespace == "aten" and overload not in _REINTERPRETING_OVERLOADS:
         return VIEWS.get(name) or _NEED_CONTIGUOUS.get(name)
-    return quantized.OPERATORS.get(qualified)
+    return quantized.OPERATORS.get(qualified) or llm.OPERATORS.get(qualified)
+
+
+def mutated_parameters(function: Callable[..., Any]) -> dict[str, int]:
+    """The name and position of each input that it changes. Of an application's Python function nothing is known."""
+    if isinstance(function, OpOverload):
+        arguments = enumerate(schema_of(function).arguments)
+        return {each.name: position for position, each in arguments if each.is_write and not each.is_out}
+    if not inspect.isfunction(function) or function not in llm.MUTATED:
+        return {}
+    names = list(inspect.signature(function).parameters)
+    return {name: names.index(name) for name in llm.MUTATED[function]}
 
 
 def torch_operator(namespace: str, name: str, overload: str) -> Any | None:

@@ -16,12 +16,13 @@ from etscope.extensions.backend_rules import OptionValues, check_options
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.program import model
 from etscope.program.call_events import CALL_EVENTS
-from etscope.program.dataflow import VIEW, Access, accesses, constant_instructions
+from etscope.program.dataflow import VIEW, Access, accesses, constant_instructions, sharing_memory_with, tensors_among
 from etscope.program.failures import REFERENCE_RUNTIME, Failure, RunError, run_error
 from etscope.program.model import DelegateCall, Free, KernelCall, Move, Tensor
 from etscope.runtime.delegates import Context
 from etscope.runtime.kernels import Kernel, KernelBinder, Step
 from etscope.runtime.memory import Memory, SharedArena
+from etscope.runtime.operators import mutated_parameters
 from etscope.runtime.recorder import Labels
 from etscope.runtime.requirements import find_requirements
 from etscope.runtime.torch_internals import is_view
@@ -63,7 +64,9 @@ class Prepared:
             for backend in self._required.backends.values()
         }
         self.set_options(options)
-        self._folded = constant_instructions(method) if fold else set()
+        with self._blaming(None):
+            mutated = self._mutated_values()
+        self._folded = constant_instructions(method, mutated) if fold else set()
         self._folded_bytes = 0
         self.labels = _labels(method, self._folded)
         self._write_counts = Counter(index for access in self.accesses for index in access.writes)
@@ -113,6 +116,18 @@ class Prepared:
             raise
         except Exception as error:
             raise self.failure(number, error) from error
+
+    def _mutated_values(self) -> set[int]:
+        """Those that an operator changes in place, besides its results."""
+        parameters = {name: mutated_parameters(operator) for name, operator in self._required.operators.items()}
+        arguments = []
+        for call in self.method.instructions:
+            if isinstance(call, KernelCall) and call.operator.namespace != "aten":
+                arguments += [call.args[position] for position in parameters[call.full_name].values()]
+        mutated = sharing_memory_with(self.method, tuple(arguments))
+        if any(tensor.is_constant for tensor in tensors_among(self.method, tuple(mutated))):
+            raise ValueError("a custom operator writes to a constant")
+        return mutated
 
     def _rebound_values(self) -> set[int]:
         """The values that become another object from run to run, so that a step must look them up each time."""

@@ -148,7 +148,7 @@ def _attentions(operator: Operator, partition: Partition) -> Iterator[Origin]:
         updates = []
         for slot in _CACHES if operator.op == "sdpa_with_kv_cache" else ():
             update = partition.maker(operands.pop(slot, ""))
-            if update and update in partition and update.operator in kinds.FUNCTIONALIZED and update.inputs:
+            if update and update in partition and update.wrapped and update.inputs:
                 operands[slot] = update.inputs[0]
                 updates.append(update)
         own = {slot: operands[slot] for slot in (_DATA, *_CACHES) if slot in operands}

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from etscope.etdump.trace import DELEGATE_CALL, OPERATOR_CALL
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
+from etscope.etrecord.provenance import common_ancestor, common_frames, source_of
 from etscope.etrecord.record import MethodMap
 from etscope.inspector.attribution.listing import Entry, Listing, has_jumps
+from etscope.inspector.attribution.mutations import possible_nodes
 from etscope.ops import kinds
 from etscope.ops.names import OpName
 
@@ -46,12 +48,15 @@ def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool
         else:
             by_instruction[number] = _link_by_handle(entry, nodes, graph)
 
+    loose = {number: operators[number] for numbers in unmapped.values() for number in numbers}
+    for number, nodes in possible_nodes(loose, maps, graph.graph).items():
+        by_instruction[number] = _link_to_one_of(nodes, graph)
     by_order = _link_by_order(unmapped, maps, graph)
     conflicts += by_order.conflicts
     refusal = _structure_conflict(listing, maps, complete)
     if refusal is None and len(conflicts) > TOLERATED_CONFLICTS * len(operators):
         refusal = conflicts[0]
-    return Links(by_instruction=by_instruction | by_order.by_instruction, conflicts=conflicts, refusal=refusal)
+    return Links(by_instruction=by_order.by_instruction | by_instruction, conflicts=conflicts, refusal=refusal)
 
 
 def same_op(entry: Entry, nodes: list[Node]) -> list[Node]:
@@ -72,6 +77,16 @@ def _link_by_handle(entry: Entry, nodes: list[Node], graph: GraphIndex) -> Link:
     main = same[0] if same else principal(nodes)
     assert main is not None
     return Link(layer=graph.layer(main), nodes=nodes, node=main if len(same) == 1 else None)
+
+
+def _link_to_one_of(nodes: list[Node], graph: GraphIndex) -> Link:
+    """If it may be several, it gets the module and the line that they were all called from."""
+    if len(nodes) == 1:
+        return Link(layer=graph.layer(nodes[0]).inferred(), nodes=nodes, node=nodes[0])
+    module = common_ancestor({node.module for node in nodes if node.module is not None})
+    stack_trace = common_frames([node.stack_trace for node in nodes])
+    layer = Layer(module=module, source=source_of(stack_trace), attribution="inferred", stack_trace=stack_trace)
+    return Link(layer=layer, nodes=nodes, node=None)
 
 
 def _link_by_order(unmapped: dict[OpName, list[int]], maps: MethodMap, graph: GraphIndex) -> Links:
@@ -106,13 +121,13 @@ def _link_fused_embeddings(
 def _may_lack_a_node(op: OpName, graph: GraphIndex, has_bodies: bool) -> bool:
     if op in kinds.ADDED_AFTER_RECORDING:
         return True
+    if any(node.wrapped and node.op == op.name for node in graph.owner):
+        return True
     recorded = {node.op for node in graph.owner}
     if op.name in recorded:
         return has_bodies
     # The record has a mutating op in its functional form, and the pass that restores it drops the handle.
     if op.name.removesuffix("_") in recorded:
-        return True
-    if op.namespace != "aten" and any(name in kinds.FUNCTIONALIZED for name in recorded):
         return True
     return graph.graph.is_quantized  # A late fusion, such as embedding_byte.
 

@@ -9,6 +9,7 @@ from etscope.ops.names import OpName
 from etscope.program.call_events import CALL_EVENTS
 from etscope.program.dataflow import accesses, tensors_among
 from etscope.program.model import DelegateCall, KernelCall, Method
+from etscope.program.state import mutable_buffers
 from etscope.tensors.data import TensorType
 
 
@@ -19,11 +20,14 @@ class Entry:
     call: str  # The name of the event that wraps it, such as OPERATOR_CALL.
     op: str | None = None
     _: KW_ONLY
-    namespace: str | None = None  # Only a program says.
+    namespace: str | None = None  # A trace says only for a kernel that logs under its full name.
     is_primitive: bool = False
     backend: str | None = None
     inputs: tuple[TensorType, ...] = ()
     outputs: tuple[TensorType, ...] = ()
+    # The mutable buffers that it takes, by their order in the method, which has `buffer_count`. Only a program says.
+    buffers: frozenset[int] = frozenset()
+    buffer_count: int = 0
     kernels: list[str] = field(default_factory=list)  # The events that its delegate logged.
     was_timed: bool = False  # A runtime that times only whole methods still lets delegates log their kernels.
 
@@ -42,11 +46,14 @@ Listing = dict[int, Entry]  # By instruction number.
 
 def list_program(method: Method) -> Listing:
     listing = {}
+    buffer_at = {buffer.index: position for position, buffer in enumerate(mutable_buffers(method))}
     for number, (instruction, access) in enumerate(zip(method.instructions, accesses(method), strict=True)):
         entry = Entry(
             CALL_EVENTS[type(instruction)],
             inputs=tuple(tensor.type for tensor in tensors_among(method, access.reads)),
             outputs=tuple(tensor.type for tensor in tensors_among(method, access.writes)),
+            buffers=frozenset(buffer_at[index] for index in access.reads if index in buffer_at),
+            buffer_count=len(buffer_at),
         )
         if isinstance(instruction, KernelCall):
             entry.op = instruction.op
@@ -69,6 +76,7 @@ def list_events(keys: Iterable[Key]) -> Listing:
         elif key.role is Role.NATIVE:
             entry = listing.setdefault(key.instruction, Entry(names.OPERATOR_CALL))
             entry.op = native_op(key.name)
+            entry.namespace = OpName.parse(key.name).namespace
         elif key.role is Role.KERNEL:
             entry = listing.setdefault(key.instruction, Entry(names.DELEGATE_CALL))
             entry.kernels.append(key.name)

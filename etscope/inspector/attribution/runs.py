@@ -176,7 +176,7 @@ def _number_keys(trace: Trace) -> tuple[list[Key], np.ndarray]:
 def _role_of_runtime_event(name: str) -> Role:
     if name in names.INSTRUCTION_CALLS:
         return Role.CALL
-    if name.startswith(names.NATIVE_PREFIX):
+    if names.is_kernel_name(name):
         return Role.NATIVE
     if name == names.WHOLE_RUN:
         return Role.WHOLE
