@@ -23,7 +23,7 @@ from etscope.tensors.dtypes import BY_NAME
 
 Side = Literal["in", "out"]
 
-_NUMBERED = re.compile(r"(?:(\d{1,9})/(.+)/)?(in|out|arr_)(\d{1,9})")
+NUMBERED = re.compile(r"(?:(\d{1,9})/(.+)/)?(in|out|arr_)(\d{1,9})")
 _OUTPUT_NAME = re.compile(r"(out|output|result|expected)s?_?\d*", re.IGNORECASE)
 _INPUT_NAME = re.compile(r"(in|input)s?_?\d*", re.IGNORECASE)
 _SELF_DESCRIBING = (".npy", ".npz", ".pt", ".pth")
@@ -154,9 +154,9 @@ def _read_archive(blob: Blob, unnamed: Side) -> dict[int, SavedCall]:
     if not archive.members or not all(name.endswith(".npy") for name in archive.members):
         raise FormatError(blob.name, "it is not an archive of arrays", _REMEDY)
     arrays = {name.removesuffix(".npy"): _array(archive.read(name)) for name in archive.members}
-    if all(map(_NUMBERED.fullmatch, arrays)):
+    if all(map(NUMBERED.fullmatch, arrays)):
         return _numbered_calls(arrays, unnamed, blob.name)
-    if odd := [name for name in arrays if "/" in name and not _NUMBERED.fullmatch(name)]:
+    if odd := [name for name in arrays if "/" in name and not NUMBERED.fullmatch(name)]:
         raise FormatError(blob.name, f"the array name {odd[0]} is not understood", _REMEDY)
     return {0: _named_call(arrays, unnamed)}
 
@@ -173,7 +173,7 @@ def _named_call(arrays: dict[str, TensorData], unnamed: Side) -> SavedCall:
 
 def _numbered_calls(arrays: dict[str, TensorData], unnamed: Side, subject: str) -> dict[int, SavedCall]:
     groups: dict[_Group, dict[int, TensorData]] = {}
-    for match in filter(None, map(_NUMBERED.fullmatch, arrays)):
+    for match in filter(None, map(NUMBERED.fullmatch, arrays)):
         run, method, side, position = match.groups()
         group = _Group(int(run or 0), method, unnamed if side == "arr_" else side)
         groups.setdefault(group, {})[int(position)] = arrays[match[0]]
@@ -188,14 +188,19 @@ def _numbered_calls(arrays: dict[str, TensorData], unnamed: Side, subject: str) 
     return calls
 
 
-def _array(data: memoryview) -> TensorData:
-    stream = BlobReader(data)
+def read_array_header(stream: BlobReader) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """An .npy file's shape, whether it is in Fortran's order, and its dtype. Raises Damage."""
     npy = np.lib.format
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, is_fortran, dtype = read_header(stream)
+        return read_header(stream)
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError, LookupError) as error:
         raise Damage(f"it is not in numpy's format ({error})") from None
+
+
+def _array(data: memoryview) -> TensorData:
+    stream = BlobReader(data)
+    shape, is_fortran, dtype = read_array_header(stream)
     if dtype.name not in BY_NAME or dtype.byteorder == ">":
         raise Damage(f"an array is of type {dtype}, and only little-endian numbers are read")
     order = range(len(shape))[::-1] if is_fortran else None

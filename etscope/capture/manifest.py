@@ -30,6 +30,7 @@ class Manifest:
     ticks: str = ""
     clock_hz: float | None = None
     stated_methods: list[str] = field(default_factory=list)  # `run_methods` as the user gave it, such as "decode*".
+    stated_phases: list[str] = field(default_factory=list)  # Likewise `phases`.
     salvage: bool = False
     from_console_log: bool = False
     bundle: str = ""  # The file that gives the program and the inputs, if a bundle does.

@@ -30,6 +30,7 @@ class ReadSettings:
     """What the caller knows of a capture and its files do not say. A saved capture remembers them."""
 
     run_methods: str | Sequence[str] | None = None
+    phases: str | Sequence[str] | None = None
     ticks: str | None = None
     clock_hz: float | None = None
     salvage: bool = False
@@ -154,6 +155,7 @@ def _with_remembered(given: ReadSettings, manifest: Manifest) -> ReadSettings:
         ticks=given.ticks or manifest.ticks or None,
         clock_hz=manifest.clock_hz if given.clock_hz is None else given.clock_hz,
         run_methods=given.run_methods or manifest.stated_methods or None,
+        phases=given.phases or manifest.stated_phases or None,
         salvage=given.salvage or manifest.salvage,
     )
 

@@ -10,6 +10,8 @@ from etscope.cli.options import (
     CaptureArgument,
     CaptureOptions,
     MethodOption,
+    PhaseOption,
+    SelectOption,
     TopOption,
     UnitOption,
     WarmupOption,
@@ -29,6 +31,7 @@ _OPTIONAL_COLUMNS = (
     "fused",
     "calls",
     "method",
+    "phase",
     "kind",
     "p50",
     "p90",
@@ -50,9 +53,13 @@ def inspect(
     *,
     by: Annotated[
         str | None,
-        typer.Option(metavar="WHAT", help="A full table by event, op, module, source, backend, method, run or span."),
+        typer.Option(
+            metavar="WHAT", help="A full table by event, op, module, source, backend, method, phase, run or span."
+        ),
     ] = None,
     method: MethodOption = None,
+    phase: PhaseOption = None,
+    select: SelectOption = None,
     warmup: WarmupOption = 0,
     top: TopOption = None,
     unit: UnitOption = _DEFAULT_UNIT,
@@ -69,7 +76,7 @@ def inspect(
     from etscope.visualization.summary import summary_text
 
     profile = files.open_profile(capture)
-    selection = Selection(method=method, warmup=warmup)
+    selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
     _note_unused_files(out, files, profile)
     if by is None and not group and out.format == "table":
         summary = summarise(profile, selection, top=top or DEFAULT_LAYERS, unit=unit)
@@ -86,9 +93,9 @@ def inspect(
 
 
 def _optional_columns(table: "pd.DataFrame", by: str) -> list[str]:
-    """A method or a clock stays if the rows have several."""
+    """A method, a phase or a clock stays if the rows have several."""
     optional = _OPTIONAL_COLUMNS if by == "event" else ("clock",)
-    varying = {name for name in ("method", "clock") if name in table and table[name].nunique() > 1}
+    varying = {name for name in ("method", "phase", "clock") if name in table and table[name].nunique() > 1}
     return [name for name in optional if name not in varying]
 
 

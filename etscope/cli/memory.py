@@ -55,6 +55,7 @@ def _note_idle_flags(view: str | None, method: str | None, files: CaptureOptions
     about_runs = {
         "--debug-buffer": files.debug_buffer,
         "--run-methods": files.run_methods,
+        "--phases": files.phases,
         "--ticks": files.ticks,
         "--clock-hz": files.clock_hz,
     }

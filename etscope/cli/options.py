@@ -25,6 +25,8 @@ CaptureArgument = Annotated[
     ),
 ]
 MethodOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this method.")]
+PhaseOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this phase, such as decode.")]
+SelectOption = Annotated[str | None, typer.Option(metavar="RUNS", help="Only these runs, such as 1:50 or 0,5:10.")]
 WarmupOption = Annotated[int, typer.Option(min=0, metavar="N", help="Drop each method's first N runs in each process.")]
 AutoWarmupOption = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="Runs to drop per process; by default an eighth, from 1 to 5.")
@@ -54,6 +56,9 @@ class CaptureOptions:
     run_methods: Annotated[
         str | None, typer.Option(metavar="NAMES", help="Each run's method, such as prefill,decode*.")
     ] = None
+    phases: Annotated[str | None, typer.Option(metavar="NAMES", help="Each run's phase, such as prefill,decode*.")] = (
+        None
+    )
     ticks: Annotated[
         str | None, typer.Option(metavar="UNIT", help="What the trace's clock counts: ns, us, ms, s or cycles.")
     ] = None
@@ -76,7 +81,9 @@ class CaptureOptions:
         from etscope.capture.opening import ReadSettings
         from etscope.inspector.comparing import compare_with_baseline
 
-        stated = ReadSettings(run_methods=self.run_methods, ticks=self.ticks, clock_hz=self.clock_hz)
+        stated = ReadSettings(
+            run_methods=self.run_methods, phases=self.phases, ticks=self.ticks, clock_hz=self.clock_hz
+        )
         return compare_with_baseline(profile, baseline, warmup=warmup, stated=stated)
 
     def arguments(self) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from etscope.cli.options import (
     CaptureArgument,
     CaptureOptions,
     MethodOption,
+    PhaseOption,
+    SelectOption,
     TopOption,
     WarmupOption,
 )
@@ -45,6 +47,8 @@ def plot(
     ],
     kind: Annotated[str, typer.Option(metavar="NAME", help=f"{_KINDS}.")] = "layers",
     method: MethodOption = None,
+    phase: PhaseOption = None,
+    select: SelectOption = None,
     run: Annotated[int | None, typer.Option(metavar="N", help="For timeline, errors and values.")] = None,
     warmup: WarmupOption = 0,
     top: TopOption = None,
@@ -63,7 +67,9 @@ def plot(
     require_destination(output, _SUFFIXES, "a plot")
     profile = files.open_profile(capture)
     if baseline is None:
-        table = result_to_plot(profile, kind, Selection(method=method, warmup=warmup), run).to_frame()
+        table = result_to_plot(
+            profile, kind, Selection(method=method, phase=phase, select=select, warmup=warmup), run
+        ).to_frame()
     else:
         table = files.compare(profile, baseline, warmup).to_frame()
     is_ranked = "--top" in _FLAGS_OF_KIND[kind]

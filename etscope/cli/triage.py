@@ -4,7 +4,15 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import CaptureArgument, CaptureOptions, MethodOption, TopOption, WarmupOption
+from etscope.cli.options import (
+    CaptureArgument,
+    CaptureOptions,
+    MethodOption,
+    PhaseOption,
+    SelectOption,
+    TopOption,
+    WarmupOption,
+)
 from etscope.cli.output import Output
 
 
@@ -13,6 +21,8 @@ def triage(
     capture: CaptureArgument,
     *,
     method: MethodOption = None,
+    phase: PhaseOption = None,
+    select: SelectOption = None,
     warmup: WarmupOption = 0,
     top: TopOption = None,
     delegation: Annotated[
@@ -29,7 +39,7 @@ def triage(
 
     profile = files.open_profile(capture)
     _note_idle_flags(files, out)
-    selection = Selection(method=method, warmup=warmup)
+    selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
     if delegation:
         ops = tables.delegation_table(profile, selection)
         out.table(replace(ops, rows=first_on_each_clock(ops.rows, top)).to_frame())

@@ -53,6 +53,14 @@ class Archive:
             raise Damage(f"{name} fails its checksum")
         return member
 
+    def head(self, name: str, count: int) -> memoryview:
+        """A member's first `count` bytes, without unpacking the rest."""
+        entry = self.members[name]
+        if entry.compress_type != zipfile.ZIP_DEFLATED or entry.flag_bits & _ENCRYPTED_FLAG:
+            return self.read(name)[:count]
+        with _zip_errors(), self._zip.open(entry) as stream:
+            return memoryview(stream.read(count))
+
     def _in_place(self, name: str, entry: zipfile.ZipInfo) -> memoryview:
         data = self.blob.data
         start = entry.header_offset

@@ -45,6 +45,7 @@ class Inspector:
         bundle: Source | None = None,
         debug_buffer: Source | None = None,
         run_methods: str | Sequence[str] | None = None,
+        phases: str | Sequence[str] | None = None,
         ticks: str | None = None,
         clock_hz: float | None = None,
         salvage: bool = False,
@@ -60,6 +61,7 @@ class Inspector:
             bundle: A bundled program, for its program and its inputs.
             debug_buffer: The tensors that the trace captured.
             run_methods: Each run's method, such as "prefill,decode*", where the instructions cannot tell.
+            phases: Each run's phase, such as "prefill,decode*". Constant methods take no label.
             ticks: What the trace's clock counts: "ns", "us", "ms", "s" or "cycles".
             clock_hz: The rate at which cycles become time.
             salvage: Keep the intact runs of a damaged trace.
@@ -74,6 +76,7 @@ class Inspector:
                 bundle=bundle,
                 debug_buffer=debug_buffer,
                 run_methods=run_methods,
+                phases=phases,
                 ticks=ticks,
                 clock_hz=clock_hz,
                 salvage=salvage,
@@ -87,6 +90,11 @@ class Inspector:
         return list(self._profile.timings.methods)
 
     @property
+    def phases(self) -> list[str]:
+        """The phases that runs are in, such as "prefill" and "decode"; empty for most models."""
+        return list(self._profile.phases.names)
+
+    @property
     def notes(self) -> list[str]:
         """What a reader must know to trust the timings."""
         return self._profile.notes
@@ -96,6 +104,8 @@ class Inspector:
         by: str = "event",
         *,
         method: str | None = None,
+        phase: str | None = None,
+        select: str | None = None,
         warmup: int = 0,
         top: int | None = None,
         unit: str = "ms",
@@ -104,34 +114,46 @@ class Inspector:
         """Where the time goes, costliest first.
 
         Args:
-            by: What a row is: "event", "op", "module", "source", "backend", "method", "run" or "span".
+            by: What a row is: "event", "op", "module", "source", "backend", "method", "phase", "run" or "span".
             method: Only this method's runs.
-            warmup: Drop the first runs of each method in each process.
-            top: Only this many rows of each method and clock.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
+            top: Only this many rows of each method, phase and clock.
             unit: "ns", "us", "ms" or "s".
             group: Patterns such as "layers.*", whose modules are merged. For `by="module"`.
         """
-        selection = Selection(method=method, warmup=warmup)
+        selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
         return time_table(self._profile, by, selection, top=top, unit=unit, group=group).to_frame()
 
-    def triage(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
+    def triage(
+        self, *, method: str | None = None, phase: str | None = None, select: str | None = None, warmup: int = 0
+    ) -> pd.DataFrame:
         """What to fix, most costly first.
 
         Args:
             method: Only this method's runs.
-            warmup: Drop the first runs of each method in each process.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
         """
         self._profile.require_running_clock()
-        return triage(self._profile, Selection(method=method, warmup=warmup)).to_frame()
+        return triage(self._profile, Selection(method=method, phase=phase, select=select, warmup=warmup)).to_frame()
 
-    def delegation(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
+    def delegation(
+        self, *, method: str | None = None, phase: str | None = None, select: str | None = None, warmup: int = 0
+    ) -> pd.DataFrame:
         """Each op's count and typical time inside and outside delegates.
 
         Args:
             method: Only this method's runs.
-            warmup: Drop the first runs of each method in each process.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
         """
-        return delegation_table(self._profile, Selection(method=method, warmup=warmup)).to_frame()
+        return delegation_table(
+            self._profile, Selection(method=method, phase=phase, select=select, warmup=warmup)
+        ).to_frame()
 
     def memory(self, by: str = "tensor", *, method: str | None = None) -> pd.DataFrame:
         """Where the memory goes.
@@ -142,36 +164,53 @@ class Inspector:
         """
         return memory_table(self._profile, by, method).to_frame()
 
-    def roofline(self, *, method: str | None = None, warmup: int = 0) -> pd.DataFrame:
+    def roofline(
+        self, *, method: str | None = None, phase: str | None = None, select: str | None = None, warmup: int = 0
+    ) -> pd.DataFrame:
         """Work and speed of each convolution and matrix product.
 
         Args:
             method: Only this method's runs.
-            warmup: Drop the first runs of each method in each process.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
         """
-        return roofline_table(self._profile, Selection(method=method, warmup=warmup)).to_frame()
+        return roofline_table(
+            self._profile, Selection(method=method, phase=phase, select=select, warmup=warmup)
+        ).to_frame()
 
     def timeline(
-        self, run: int | None = None, *, method: str | None = None, warmup: int = 0, unit: str = "ms"
+        self,
+        run: int | None = None,
+        *,
+        method: str | None = None,
+        phase: str | None = None,
+        select: str | None = None,
+        warmup: int = 0,
+        unit: str = "ms",
     ) -> pd.DataFrame:
         """Every event of one run, with its start and duration.
 
         Args:
-            run: The run's number; by default a median one of those that `method` and `warmup` choose.
+            run: The run's number; by default a median one of those that the next four choose.
             method: Only this method's runs.
-            warmup: Drop the first runs of each method in each process.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
             unit: "ns", "us", "ms" or "s".
         """
-        selection = Selection(method=method, warmup=warmup)
+        selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
         return timeline_table(self._profile, run, selection, unit=unit).to_frame().reset_index(drop=True)
 
-    def graph(self, *, warmup: int = 0) -> pd.DataFrame:
+    def graph(self, *, phase: str | None = None, select: str | None = None, warmup: int = 0) -> pd.DataFrame:
         """Each node with the nodes that feed it, its time and its backend.
 
         Args:
-            warmup: Drop the first runs of each method in each process.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
         """
-        return graph_table(self._profile, Selection(warmup=warmup)).to_frame()
+        return graph_table(self._profile, Selection(phase=phase, select=select, warmup=warmup)).to_frame()
 
     def tensors(self, run: int | None = None) -> pd.DataFrame:
         """The values that a run captured.

@@ -22,6 +22,7 @@ def open_profile(
     bundle: Source | None = None,
     debug_buffer: Source | None = None,
     run_methods: str | Sequence[str] | None = None,
+    phases: str | Sequence[str] | None = None,
     ticks: str | None = None,
     clock_hz: float | None = None,
     salvage: bool = False,
@@ -29,7 +30,7 @@ def open_profile(
 ) -> Profile:
     """The arguments are those of `Inspector.open`."""
     named = NamedFiles(etrecord=etrecord, pte=pte, data=data, bundle=bundle, debug_buffer=debug_buffer)
-    settings = ReadSettings(run_methods=run_methods, ticks=ticks, clock_hz=clock_hz, salvage=salvage)
+    settings = ReadSettings(run_methods=run_methods, phases=phases, ticks=ticks, clock_hz=clock_hz, salvage=salvage)
     profile = join(open_capture(capture, named, settings), extensions or NO_EXTENSIONS)
     _log.debug("Opened %s; its clock counts %s", profile.capture.name, profile.units.ticks)
     return profile

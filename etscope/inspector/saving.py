@@ -7,19 +7,20 @@ from etscope.capture.manifest import Manifest
 from etscope.capture.writing import writing_capture
 from etscope.files.atomic import PathLike
 from etscope.inspector.attribution.profile import Profile, join
+from etscope.inspector.attribution.run_methods import words_of
 
 
 def save_profile(profile: Profile, folder: PathLike) -> None:
     capture = profile.capture
     settings = capture.settings
-    stated = settings.run_methods or ()
     remembered = capture.manifest or Manifest()
     manifest = replace(
         remembered,
         notes=[*remembered.notes, *capture.files.notes],
         ticks=settings.ticks or "",
         clock_hz=settings.clock_hz,
-        stated_methods=stated.split(",") if isinstance(stated, str) else list(stated),
+        stated_methods=words_of(settings.run_methods or ()),
+        stated_phases=words_of(settings.phases or ()),
         salvage=settings.salvage,
         from_console_log=capture.from_console_log,
     )

@@ -45,6 +45,9 @@ DEQUANTIZE = _in_quantization_libraries("dequantize_*")
 QUANTIZATION = _in_quantization_libraries("quantize_* dequantize_* choose_qparams*")
 # A pass that runs after the record is taken makes one of an embedding and the dequantization of its table.
 QUANTIZED_EMBEDDINGS = Kind(quantized_decomposed="embedding_*")
+EMBEDDINGS = Kind(aten="embedding", torchao="*embedding*") | QUANTIZED_EMBEDDINGS
+# ExecuTorch's kernels that write a language model's keys and values into its cache.
+CACHE_UPDATES = Kind(llama="update_cache* sdpa_with_kv_cache")
 
 # A graph holds a custom op that changes its arguments inside one of these. `Node.operator` is the op inside.
 MUTATION_WRAPPERS = Kind(higher_order="auto_functionalized auto_functionalized_v2")

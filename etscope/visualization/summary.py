@@ -1,5 +1,6 @@
 """The first screen, for a terminal and a notebook."""
 
+from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.time.latency import MethodTime
 from etscope.inspector.time.summary import ClockSummary, LayerTime, MethodSummary, Summary
 from etscope.support.results import table_of
@@ -40,7 +41,7 @@ def clock_line(method: MethodSummary, clock: ClockSummary) -> str:
 
 
 def _latency_line(latency: MethodTime) -> str:
-    line = f"{latency.method}: {number(latency.total_time)} {latency.unit}, "
+    line = f"{part_label(latency.method, latency.phase)}: {number(latency.total_time)} {latency.unit}, "
     if latency.runs > 1:
         spread = f"p10 {number(latency.p10)}, p50 {number(latency.p50)}, p90 {number(latency.p90)}"
         line += f"mean of {latency.runs:,} runs ({spread}, max {number(latency.max)})"

@@ -43,7 +43,9 @@ def match_runs(
             names = (stated_name,)
         label_of_run[run] = label_numbers.setdefault(names, len(label_numbers))
 
-    alike = [" and ".join(names) for names in label_numbers if len(names) > 1]
+    # It does not matter which of the constant methods a run is.
+    working = set(label_of_run[~runs.without_instructions()].tolist())
+    alike = [" and ".join(names) for names, number in label_numbers.items() if len(names) > 1 and number in working]
     doubts = [f"{methods} cannot be told apart by their instructions." for methods in alike]
     if not models and None in stated:
         doubts.append("A trace does not name its methods; runs with the same instructions are grouped.")

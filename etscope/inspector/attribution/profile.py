@@ -12,22 +12,15 @@ from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.inspector.attribution.fit import require_fit
 from etscope.inspector.attribution.model import MethodModel, method_models
 from etscope.inspector.attribution.notes import STOPPED_CLOCK_REMEDY, stopped_clock, timing_notes
+from etscope.inspector.attribution.phases import Part, Phases
+from etscope.inspector.attribution.selection import ALL_RUNS, Selection, choose_runs
 from etscope.inspector.attribution.ticks import weigh_evidence
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
 from etscope.inspector.attribution.work_clock import WorkClocks
 from etscope.support.garbage import gc_paused
 
-
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    """Which runs an analysis counts."""
-
-    method: str | None = None
-    warmup: int = 0  # Drops the first runs of each method in each process.
-
-
-ALL_RUNS = Selection()
+__all__ = ["ALL_RUNS", "Profile", "Selection", "join"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,10 +41,18 @@ class Profile:
     def clocks(self) -> WorkClocks:
         return WorkClocks(self.timings)
 
+    @cached_property
+    def phases(self) -> Phases:
+        return Phases(self.timings, self.capture.settings.phases)
+
     @property
     def notes(self) -> list[str]:
         """What a reader must know to trust the timings."""
-        return list(dict.fromkeys(timing_notes(self.timings, self.units)))
+        return list(dict.fromkeys([*timing_notes(self.timings, self.units), *self.phases.notes]))
+
+    def notes_on(self, selection: Selection) -> list[str]:
+        """`notes`, after those on which runs are counted."""
+        return [*choose_runs(self.timings, self.phases, selection).notes, *self.notes]
 
     def require_running_clock(self) -> None:
         """For a check on times, which a clock that stands still would always pass."""
@@ -63,7 +64,11 @@ class Profile:
 
     def select(self, selection: Selection) -> np.ndarray:
         """A mask of the runs."""
-        return self.timings.select(selection.method, selection.warmup)
+        return choose_runs(self.timings, self.phases, selection).runs
+
+    def parts(self, selection: Selection) -> list[Part]:
+        """The selected runs, by method and phase."""
+        return self.phases.parts(self.select(selection))
 
 
 @gc_paused()
@@ -80,7 +85,10 @@ def join(capture: Capture, extensions: Extensions = NO_EXTENSIONS) -> Profile:
     require_fit(models)  # After the trace, which can tell that the program is the odd one out.
     if timings and not settings.ticks:
         units = _by_evidence(units, timings, extensions)
-    return Profile(capture=capture, models=models, units=units, extensions=extensions, timings_if_any=timings)
+    profile = Profile(capture=capture, models=models, units=units, extensions=extensions, timings_if_any=timings)
+    if timings and settings.phases is not None:
+        _ = profile.phases  # Labels that do not fit the runs are refused at once.
+    return profile
 
 
 def _by_evidence(units: Units, timings: Timings, extensions: Extensions) -> Units:

@@ -1,4 +1,4 @@
-"""The short way to name each run's method: `prefill,decode*`."""
+"""The short way to name each run's method, or its phase: `prefill,decode*`."""
 
 import re
 from collections.abc import Sequence
@@ -16,19 +16,26 @@ class _Item:
     count: int | None  # None fills the runs that the other items leave.
 
 
-def expand_run_methods(text: str | Sequence[str], count: int, subject: str) -> list[str]:
+def expand_run_methods(text: str | Sequence[str], count: int, subject: str, argument: str = "run_methods") -> list[str]:
     """`a,b*3,c*` is a, three of b, then c for the rest. A list that is too short repeats, if it fits evenly."""
-    parts = text.split(",") if isinstance(text, str) else text
-    words = [part.strip() for part in parts]
+    words = words_of(text)
     items = [item for item in map(_parse, words) if item]
     if len(items) != len(words) or not _fits(items, count):
-        cause = f"{option('run_methods')} {','.join(words)} does not fit {count} runs"
+        cause = f"{option(argument)} {','.join(words)} does not fit {count} runs"
         raise UsageError(subject, cause, "Give one name per run; name*N repeats one, and name* fills the rest.")
     rest = count - _counted(items)
     names = []
     for item in items:
         names += [item.name] * (rest if item.count is None else item.count)
     return names * (count // len(names))
+
+
+def words_of(text: str | Sequence[str]) -> list[str]:
+    return [part.strip() for part in (text.split(",") if isinstance(text, str) else text)]
+
+
+def names_in(text: str | Sequence[str]) -> set[str]:
+    return {item.name for item in map(_parse, words_of(text)) if item}
 
 
 def _parse(word: str) -> _Item | None:

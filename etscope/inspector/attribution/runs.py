@@ -91,6 +91,16 @@ class Runs:
         """False if the runtime was told to time only whole methods."""
         return any(key.role is Role.CALL for key in self.keys)
 
+    def without_instructions(self) -> np.ndarray:
+        """A mask of the runs that logged none, although the runtime was timing instructions."""
+        if not self.times_instructions:
+            return np.zeros(len(self), bool)
+        is_empty = [
+            all(self.keys[key].role in (Role.WHOLE, Role.SPAN, Role.LOAD) for key in self.first_events(run))
+            for run in self.examples
+        ]
+        return np.array(is_empty)[self.pattern]
+
     def events(self, run: int) -> range:
         """The run's rows in `trace.profile`."""
         return rows_of(self.trace.profile.block, self.block[run])

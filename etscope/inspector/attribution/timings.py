@@ -13,11 +13,10 @@ from etscope.inspector.attribution.loads import LoadTimes, load_times
 from etscope.inspector.attribution.matching import match_runs
 from etscope.inspector.attribution.method_events import method_events
 from etscope.inspector.attribution.model import MethodModel
-from etscope.inspector.attribution.run_methods import expand_run_methods
+from etscope.inspector.attribution.run_methods import expand_run_methods, names_in
 from etscope.inspector.attribution.runs import Runs
 from etscope.inspector.attribution.self_times import self_times
 from etscope.inspector.attribution.sites import Site
-from etscope.support.caller import option
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +29,10 @@ class Timings:
     Attributes:
         process: The trace file that each run came from.
         timed: Whether each run counts towards timings.
+        is_constant: Whether each run only returned a constant, such as get_max_seq_len, with no instructions.
         methods: What tables call each method that ran. `method_of_run` holds places in this list.
+        constant_methods: Those among them whose runs are all constant.
+        program_methods: The names of all that the program or the record has, whether or not they ran.
         models: For each of those names that is exactly one method of the program or the record.
         sites: Every method's, in program order. `event_site` holds places in this list.
         event_self: Each event's time, less that of the events inside it.
@@ -50,10 +52,14 @@ class Timings:
         self.runs = Runs(capture.trace)
         self.process = capture.process_of_block[self.runs.block]
         self.timed = self._timed_runs()
+        self.is_constant = self.runs.without_instructions()
+        self.program_methods = list(models)
 
-        matching = match_runs(capture, self.runs, models, self._stated_methods(run_methods))
+        matching = match_runs(capture, self.runs, models, self._stated_methods(run_methods, models))
         self.methods = matching.labels
         self.method_of_run = matching.label_of_run
+        working = set(self.method_of_run[~self.is_constant].tolist())
+        self.constant_methods = {name for number, name in enumerate(self.methods) if number not in working}
         self.models: dict[str, MethodModel] = {}
         descriptions = []
         for number, (label, candidates) in enumerate(zip(self.methods, matching.models, strict=True)):
@@ -73,23 +79,6 @@ class Timings:
         self.notes = [*self.runs.notes, *matching.notes, *site_notes, *loads.notes]
         _log.debug("%d runs of %s, with %d sites", len(self.runs), ", ".join(self.methods), len(self.sites))
 
-    def select(self, method: str | None = None, warmup: int = 0) -> np.ndarray:
-        """A mask of the runs to count. `warmup` drops the first runs of each method in each process."""
-        name = self.capture.name
-        if method is not None and method not in self.methods:
-            remedy = f"The methods that ran: {', '.join(self.methods)}."
-            raise UsageError(name, f"no run is of the method {method}", remedy)
-        if warmup < 0:
-            raise UsageError(name, f"{option('warmup')} is {warmup}", "Give 0 or more.")
-        wanted = self.timed
-        if method is not None:
-            wanted = wanted & (self.method_of_run == self.methods.index(method))
-        selected = wanted & (self.ordinal() >= warmup)
-        if not selected.any():
-            cause = f"{option('warmup')} {warmup} leaves none of its {wanted.sum()} runs"
-            raise UsageError(name, cause, "Lower it, or capture more runs.")
-        return selected
-
     def require_run(self, run: int) -> None:
         if not 0 <= run < len(self.runs):
             raise UsageError(self.capture.name, f"there is no run {run}", f"Its runs are 0 to {len(self.runs) - 1}.")
@@ -99,12 +88,7 @@ class Timings:
 
     def ordinal(self) -> np.ndarray:
         """How many runs of the same method came before each run in its process."""
-        group = self.process * len(self.methods) + self.method_of_run
-        order = np.argsort(group, kind="stable")
-        start_of_group = np.searchsorted(group[order], group[order])
-        ordinal = np.empty(len(group), np.int64)
-        ordinal[order] = np.arange(len(group)) - start_of_group
-        return ordinal
+        return ordinals(self.process * len(self.methods) + self.method_of_run)
 
     def counted_events(self, selected: np.ndarray) -> np.ndarray:
         """The events that have a site, in the runs of the mask `selected`."""
@@ -131,7 +115,9 @@ class Timings:
             return ~with_values
         return np.ones(len(self.runs), bool)
 
-    def _stated_methods(self, run_methods: str | Sequence[str] | None) -> list[str | None]:
+    def _stated_methods(
+        self, run_methods: str | Sequence[str] | None, models: Mapping[str, MethodModel]
+    ) -> list[str | None]:
         """Each run's method, where the caller or the manifest names it."""
         stated = np.full(len(self.runs), None, object)
         manifest = self.capture.manifest
@@ -139,6 +125,8 @@ class Timings:
             own = np.flatnonzero(self.process == process)
             timed = self.timed[own[0]]
             if run_methods is not None and timed:
+                if _name_only_working_methods(names_in(run_methods), models) and not self.is_constant[own].all():
+                    own = own[~self.is_constant[own]]
                 stated[own] = expand_run_methods(run_methods, len(own), self.capture.name)
             elif manifest:
                 listed = manifest.run_methods if timed else manifest.tensor_methods
@@ -163,6 +151,20 @@ class Timings:
         first_runs = {run: self.method_of(run) for run in np.flatnonzero(self.ordinal() == 0).tolist()}
         processes = set(self.process[self.timed].tolist())
         return load_times(self.capture, self.runs, methods=self.methods, first_runs=first_runs, processes=processes)
+
+
+def _name_only_working_methods(names: set[str], models: Mapping[str, MethodModel]) -> bool:
+    """Then the runs of constant methods, which a runner makes unasked, take no name."""
+    return all(name in models and models[name].listing != {} for name in names)
+
+
+def ordinals(group: np.ndarray) -> np.ndarray:
+    """For each entry, how many before it are in the same group."""
+    order = np.argsort(group, kind="stable")
+    start_of_group = np.searchsorted(group[order], group[order])
+    ordinal = np.empty(len(group), np.int64)
+    ordinal[order] = np.arange(len(group)) - start_of_group
+    return ordinal
 
 
 def _program_order(site: Site) -> tuple[bool, int, bool]:

@@ -24,6 +24,7 @@ _OUTPUTS_SHOWN = 3  # A split or a delegate can have dozens, and they are drawn 
 @dataclass(frozen=True, kw_only=True)
 class GraphNode:
     method: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     node: str
     op: str
     module: str | None = None
@@ -47,7 +48,7 @@ class TimedGraph(Result[GraphNode]):
 
 @gc_paused()
 def graph_table(profile: Profile, selection: Selection) -> TimedGraph:
-    """From the record, or else from the program's instructions."""
+    """From the record, or else from the program's instructions. A method's nodes come once for each of its phases."""
     if profile.capture.program is None:
         profile.capture.require_record("the graph")
     profile.capture.require_unchanged()
@@ -55,11 +56,16 @@ def graph_table(profile: Profile, selection: Selection) -> TimedGraph:
     rows = []
     for model in profile.models.values():
         own = [time for time in times if time.site.method == model.name]
-        if model.graph:
-            rows += _from_record(profile, model, model.graph, own)
-        else:
-            rows += _from_program(profile, model, own)
+        for phase in dict.fromkeys(time.phase for time in own) or [None]:
+            nodes = _nodes(profile, model, [time for time in own if time.phase == phase])
+            rows += [replace(node, phase=phase) for node in nodes] if phase else nodes
     return TimedGraph(rows=rows)
+
+
+def _nodes(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:
+    if model.graph:
+        return _from_record(profile, model, model.graph, times)
+    return _from_program(profile, model, times)
 
 
 def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times: list[SiteTime]) -> list[GraphNode]:

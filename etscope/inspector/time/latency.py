@@ -1,17 +1,20 @@
-"""Times of whole things: methods, runs, and the spans that an application logs."""
+"""Times of whole things: methods, phases, runs, and the spans that an application logs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.phases import Basis, Part
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.runs import Role
 from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.attribution.units import NANOSECONDS, Units
 from etscope.inspector.time.statistics import statistics_by_group
-from etscope.support.frames import TEXT, column
+from etscope.support.frames import TEXT, WHOLE, column
+from etscope.support.results import WHERE_USED
 
 _MIN_RUNS_IN_A_THIRD = 3  # The fewest whose median one disturbed run cannot carry away.
 
@@ -19,6 +22,7 @@ _MIN_RUNS_IN_A_THIRD = 3  # The fewest whose median one disturbed run cannot car
 @dataclass(frozen=True, kw_only=True)
 class MethodTime:
     method: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     runs: int
     load_time: float | None
     total_time: float  # The mean.
@@ -33,8 +37,23 @@ class MethodTime:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PhaseTime:
+    method: str
+    phase: str | None
+    runs: int
+    tokens: int | None  # In all of its runs.
+    total_time: float  # The mean.
+    p50: float
+    p90: float
+    tokens_per_second: float | None
+    unit: str
+    attribution: Basis | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class SpanTime:
     name: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     calls: int
     mean_time: float
     unit: str
@@ -45,38 +64,64 @@ class SpanTime:
     max: float
 
 
-def by_method(timings: Timings, selected: np.ndarray, units: Units) -> list[MethodTime]:
+def by_method(timings: Timings, parts: list[Part], units: Units) -> list[MethodTime]:
+    """A row for each part."""
     divisor, unit = units.of()
-    statistics = statistics_by_group(timings.method_of_run[selected], timings.total[selected], len(timings.methods))
     rows = []
-    for number in np.flatnonzero(statistics.counts).tolist():
-        method = timings.methods[number]
-        runs = int(statistics.counts[number])
-        ticks = float(statistics.sums[number])
-        load_time = timings.load_time.get(method)
-        growth = _growth(timings, selected & (timings.method_of_run == number))
+    for part in parts:
+        runs = len(part.runs)
+        statistics = statistics_by_group(np.zeros(runs, int), timings.total[part.runs], 1)
+        ticks = float(statistics.sums[0])
+        load_time = timings.load_time.get(part.method)
+        growth = _growth(timings, part.runs)
         runs_per_second = None
         if ticks and unit in NANOSECONDS:
             ticks_per_second = divisor * NANOSECONDS["s"] / NANOSECONDS[unit]
             runs_per_second = ticks_per_second * runs / ticks
         row = MethodTime(
-            method=method,
+            method=part.method,
+            phase=part.phase,
             runs=runs,
             load_time=None if load_time is None else load_time / divisor,
             total_time=ticks / runs / divisor,
             unit=unit,
             runs_per_second=runs_per_second,
             growth_per_run=None if growth is None else growth / divisor,
-            **statistics.quantiles_of(number, divisor),
+            **statistics.quantiles_of(0, divisor),
         )
         rows.append(row)
     return rows
 
 
-def _growth(timings: Timings, selected: np.ndarray) -> float | None:
+def by_phase(profile: Profile, parts: list[Part], units: Units) -> list[PhaseTime]:
+    """A row for each part. Tokens per second are all of its tokens over all of its time, stalls included."""
+    rows = []
+    for part, latency in zip(parts, by_method(profile.timings, parts, units), strict=True):
+        counts = profile.phases.tokens[part.runs]
+        tokens = None if (counts == UNKNOWN).any() else int(counts.sum())
+        speed = None
+        if tokens is not None and latency.runs_per_second is not None:
+            speed = latency.runs_per_second * tokens / latency.runs
+        row = PhaseTime(
+            method=part.method,
+            phase=part.phase,
+            runs=latency.runs,
+            tokens=tokens,
+            total_time=latency.total_time,
+            p50=latency.p50,
+            p90=latency.p90,
+            tokens_per_second=speed,
+            unit=latency.unit,
+            attribution=profile.phases.basis.get(part.method),
+        )
+        rows.append(row)
+    return rows
+
+
+def _growth(timings: Timings, runs: np.ndarray) -> float | None:
     """The slope of latency against a run's place in its process, from the medians of the first and last thirds."""
-    place = timings.ordinal()[selected]
-    total = timings.total[selected]
+    place = timings.ordinal()[runs]
+    total = timings.total[runs]
     early, _, late = np.array_split(np.argsort(place, kind="stable"), 3)
     if len(late) < _MIN_RUNS_IN_A_THIRD:
         return None
@@ -86,11 +131,12 @@ def _growth(timings: Timings, selected: np.ndarray) -> float | None:
     return float((np.median(total[late]) - np.median(total[early])) / distance)
 
 
-def by_run(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame:
+def by_run(profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame:
     """Built by column, since there can be very many runs."""
     divisor, unit = units.of()
+    timings = profile.timings
     runs = np.flatnonzero(selected)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "run": runs,
             "method": column([timings.methods[number] for number in timings.method_of_run[runs].tolist()], TEXT),
@@ -99,23 +145,28 @@ def by_run(timings: Timings, selected: np.ndarray, units: Units) -> pd.DataFrame
             "process": timings.process[runs],
         }
     )
+    phases = profile.phases
+    if (phases.of_run[runs] >= 0).any():
+        table.insert(2, "phase", column([phases.of(run) for run in runs.tolist()], TEXT))
+        for name, values in (("tokens", phases.tokens), ("position", phases.position)):
+            table[name] = column([None if value == UNKNOWN else value for value in values[runs].tolist()], WHOLE)
+    return table
 
 
-def with_work_times(table: pd.DataFrame, profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame:
-    """A table by method or by run, with each row's time on a delegate's clock, if one holds a method's work."""
+def with_work_times(table: pd.DataFrame, profile: Profile, parts: list[Part], units: Units) -> pd.DataFrame:
+    """A table by part or by run, with each row's time on a delegate's clock, if one holds a method's work."""
     timings = profile.timings
     work_time = np.full(len(table), np.nan)
     work_unit = np.full(len(table), None, object)
     work_clock = np.full(len(table), None, object)
-    for number, method in enumerate(timings.methods):
-        clock = profile.clocks.leading(method)
-        runs = np.flatnonzero(selected & (timings.method_of_run == number))
-        if clock == HOST_CLOCK or not len(runs):
+    for number, part in enumerate(parts):
+        clock = profile.clocks.leading(part.method)
+        if clock == HOST_CLOCK:
             continue
-        is_work = [site.method == method and site.clock == clock and site.is_additive for site in timings.sites]
+        is_work = [site.method == part.method and site.clock == clock and site.is_additive for site in timings.sites]
         divisor, unit = units.of(timings.sites[is_work.index(True)].unit)
-        times = timings.per_run(runs, np.where(is_work, 0, -1), 1)[:, 0] / divisor
-        rows = (table["method"] == method).to_numpy()
+        times = timings.per_run(part.runs, np.where(is_work, 0, -1), 1)[:, 0] / divisor
+        rows = table["run"].isin(part.runs).to_numpy() if "run" in table else number
         work_time[rows] = times if "run" in table else times.mean()
         work_unit[rows] = unit
         work_clock[rows] = clock
@@ -126,17 +177,21 @@ def with_work_times(table: pd.DataFrame, profile: Profile, selected: np.ndarray,
     )
 
 
-def by_span(timings: Timings, selected: np.ndarray, units: Units) -> list[SpanTime]:
-    """Spans that the application or a kernel logged. They overlap the other tables' rows."""
-    runs = timings.runs
+def by_span(profile: Profile, selected: np.ndarray, units: Units) -> list[SpanTime]:
+    """Spans that the application or a kernel logged, in each phase. They overlap the other tables' rows."""
+    runs = profile.timings.runs
     divisor, unit = units.of()
     wanted = np.append(selected, True)[runs.event_run]  # Those outside any run always count.
     events = np.flatnonzero((runs.event_role == Role.SPAN) & wanted)
     names, name_of_key = np.unique([key.name for key in runs.keys], return_inverse=True)
-    statistics = statistics_by_group(name_of_key[runs.event_key[events]], runs.event_duration[events], len(names))
+    phases = [None, *profile.phases.names]
+    phase_of_event = np.append(profile.phases.of_run, -1)[runs.event_run[events]] + 1
+    group = phase_of_event * len(names) + name_of_key[runs.event_key[events]]
+    statistics = statistics_by_group(group, runs.event_duration[events], len(phases) * len(names))
     return [
         SpanTime(
-            name=str(names[number]),
+            name=str(names[number % len(names)]),
+            phase=phases[number // len(names)],
             calls=int(statistics.counts[number]),
             mean_time=float(statistics.sums[number] / statistics.counts[number] / divisor),
             unit=unit,

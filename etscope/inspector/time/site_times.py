@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from etscope.inspector.attribution.phases import Part
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.time.statistics import Statistics, statistics_by_group
@@ -19,18 +20,20 @@ _last_statistics: WeakKeyDictionary[Profile, tuple[Selection, Statistics]] = Wea
 @dataclass(frozen=True, kw_only=True)
 class SiteTime:
     site: Site
+    phase: str | None = None
     calls: int
     self_time: float  # The mean per run.
     unit: str
-    share: float  # Of its method's time on its clock; 0 if that clock counted nothing.
+    share: float  # Of its method's time in that phase on its clock; 0 if that clock counted nothing.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SiteTimes:
-    """Columns over the sites that ran, in program order."""
+    """Columns over the sites that ran, in program order. A site comes once for each of its method's phases."""
 
     numbers: np.ndarray  # Their places in `Timings.sites`.
     sites: list[Site]
+    phases: list[str | None]
     calls: np.ndarray
     mean: np.ndarray  # Per run.
     units: list[str]
@@ -40,10 +43,10 @@ class SiteTimes:
     def additive(self) -> list[SiteTime]:
         """Without totals and counters, so that the times add up."""
         shares = np.nan_to_num(self.share).tolist()
-        columns = zip(self.sites, self.calls.tolist(), self.mean.tolist(), self.units, shares, strict=True)
+        columns = zip(self.sites, self.phases, self.calls.tolist(), self.mean.tolist(), self.units, shares, strict=True)
         return [
-            SiteTime(site=site, calls=calls, self_time=mean, unit=unit, share=share)
-            for site, calls, mean, unit, share in columns
+            SiteTime(site=site, phase=phase, calls=calls, self_time=mean, unit=unit, share=share)
+            for site, phase, calls, mean, unit, share in columns
             if site.is_additive
         ]
 
@@ -65,45 +68,53 @@ def total_of(times: Iterable[SiteTime]) -> Total:
 
 def site_times(profile: Profile, selection: Selection, unit: str = "ms") -> SiteTimes:
     timings = profile.timings
-    selected = profile.select(selection)
+    parts = profile.parts(selection)
     units = replace(profile.units, wanted=unit)
-    statistics = _statistics(profile, selection, selected)
-    numbers = np.flatnonzero(statistics.counts)
+    statistics = _statistics(profile, selection, parts)
+    groups = np.flatnonzero(statistics.counts)
+    part_numbers, numbers = np.divmod(groups, len(timings.sites))
     sites = [timings.sites[number] for number in numbers.tolist()]
 
-    run_counts = np.bincount(timings.method_of_run[selected], minlength=len(timings.methods))
-    runs_of_method = dict(zip(timings.methods, run_counts.tolist(), strict=True))
+    run_counts = np.array([len(part.runs) for part in parts])
     scales = [units.of(site.unit) for site in sites]
     divisors = np.array([divisor for divisor, _ in scales])
-    mean = statistics.sums[numbers] / [runs_of_method[site.method] for site in sites] / divisors
+    mean = statistics.sums[groups] / run_counts[part_numbers] / divisors
     return SiteTimes(
         numbers=numbers,
         sites=sites,
-        calls=statistics.counts[numbers],
+        phases=[parts[number].phase for number in part_numbers.tolist()],
+        calls=statistics.counts[groups],
         mean=mean,
         units=[name for _, name in scales],
-        share=_shares(sites, mean),
-        quantiles={name: values[numbers] / divisors for name, values in statistics.quantiles.items()},
+        share=_shares(sites, part_numbers.tolist(), mean),
+        quantiles={name: values[groups] / divisors for name, values in statistics.quantiles.items()},
     )
 
 
-def _statistics(profile: Profile, selection: Selection, selected: np.ndarray) -> Statistics:
-    """Of each site's calls, in its own unit."""
+def _statistics(profile: Profile, selection: Selection, parts: list[Part]) -> Statistics:
+    """Of each site's calls, in its own unit: all the sites for the first part, then all for the next."""
     last_selection, statistics = _last_statistics.get(profile, (None, None))
     if statistics is None or last_selection != selection:
         timings = profile.timings
-        events = timings.counted_events(selected)
-        site_of_event = timings.event_site.take(events)
-        statistics = statistics_by_group(site_of_event, timings.event_self.take(events), len(timings.sites))
+        part_of_run = np.full(len(timings.runs), -1, np.int32)
+        for number, part in enumerate(parts):
+            part_of_run[part.runs] = number
+        events = timings.counted_events(part_of_run >= 0)
+        group = timings.event_site.take(events)
+        if len(parts) > 1:
+            group = group + part_of_run.take(timings.runs.event_run.take(events)) * len(timings.sites)
+        statistics = statistics_by_group(group, timings.event_self.take(events), len(parts) * len(timings.sites))
         _last_statistics[profile] = selection, statistics
     return statistics
 
 
-def _shares(sites: list[Site], mean: np.ndarray) -> np.ndarray:
-    totals: dict[tuple[str, str], float] = defaultdict(float)
-    for site, time in zip(sites, mean.tolist(), strict=True):
+def _shares(sites: list[Site], parts: list[int], mean: np.ndarray) -> np.ndarray:
+    totals: dict[tuple[int, str], float] = defaultdict(float)
+    for site, part, time in zip(sites, parts, mean.tolist(), strict=True):
         if site.is_additive:
-            totals[site.method, site.clock] += time
-    whole = np.array([totals[site.method, site.clock] if site.is_additive else np.nan for site in sites])
+            totals[part, site.clock] += time
+    whole = np.array(
+        [totals[part, site.clock] if site.is_additive else np.nan for site, part in zip(sites, parts, strict=True)]
+    )
     whole[whole == 0] = np.nan
     return mean / whole

@@ -74,15 +74,15 @@ def summarise(
     """`top` is the number of layers for each method and clock."""
     times = site_times(profile, selection, unit).additive()
     methods = []
-    for latency in by_method(profile.timings, profile.select(selection), replace(profile.units, wanted=unit)):
-        own = [time for time in times if time.site.method == latency.method]
+    for latency in by_method(profile.timings, profile.parts(selection), replace(profile.units, wanted=unit)):
+        own = [time for time in times if (time.site.method, time.phase) == (latency.method, latency.phase)]
         shares = Shares(
             delegated=_share(own, *_DELEGATED), operators=_share(own, "operator"), framework=_share(own, "framework")
         )
         on_each = [[time for time in own if time.site.clock == clock] for clock in profile.clocks.of(latency.method)]
         clocks = [_on_one_clock(on_one, top) for on_one in on_each if on_one]
         methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(own), clocks=clocks))
-    return Summary(name=profile.capture.name, methods=methods, notes=profile.notes)
+    return Summary(name=profile.capture.name, methods=methods, notes=profile.notes_on(selection))
 
 
 def _share(times: list[SiteTime], *kinds: SiteKind) -> float:

@@ -14,15 +14,26 @@ from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.work_clock import WorkClocks
 from etscope.inspector.time import labels
-from etscope.inspector.time.latency import MethodTime, SpanTime, by_method, by_run, by_span, with_work_times
+from etscope.inspector.time.latency import (
+    MethodTime,
+    PhaseTime,
+    SpanTime,
+    by_method,
+    by_phase,
+    by_run,
+    by_span,
+    with_work_times,
+)
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.support.caller import for_caller, hint, option
 from etscope.support.frames import TEXT, WHOLE, column
 from etscope.support.garbage import gc_paused
 from etscope.support.results import WHERE_USED, Table, table_of
 
-LATENCY_GROUPINGS = ("method", "run", "span")  # Their rows are whole, and timed by the trace's own clock.
+LATENCY_GROUPINGS = ("method", "phase", "run", "span")  # Their rows are whole, and timed by the trace's own clock.
 GROUPINGS = ("event", "op", "module", "source", "backend", *LATENCY_GROUPINGS)
+
+_RowKey = tuple[str, str | None, str, str | None]  # A method, a phase, a clock, and what the table is by.
 
 _GROUP_OF_SITE: Mapping[str, Callable[[Site], str | None]] = {
     "op": labels.op_label,
@@ -34,6 +45,7 @@ _GROUP_OF_SITE: Mapping[str, Callable[[Site], str | None]] = {
 @dataclass(frozen=True, kw_only=True)
 class GroupTime:
     method: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     group: str | None  # An op, a source line or a backend; the column takes that name.
     calls: int
     self_time: float
@@ -46,6 +58,7 @@ class GroupTime:
 @dataclass(frozen=True, kw_only=True)
 class ModuleTime:
     method: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     module: str | None
     self_time: float
     total_time: float  # With the modules inside it.
@@ -74,24 +87,29 @@ def time_table(
         raise UsageError(option("top"), f"{top} rows is too few", "Give 1 or more.")
     if group and by != "module":
         raise UsageError(option("group"), "it merges modules", hint("Use it with {by=module}."))
+    if by in ("method", "run"):  # They list all that ran.
+        selection = replace(selection, constants=True)
     if by in LATENCY_GROUPINGS:
         table = _latency_table(profile, by, selection, unit, top)
     else:
         patterns = [group] if isinstance(group, str) else group
         table = _costliest_first(_self_time_table(profile, by, selection, unit, patterns), profile.clocks, top)
-    return Table(rows=table, notes=profile.notes)
+    return Table(rows=table, notes=profile.notes_on(selection))
 
 
 def _latency_table(profile: Profile, by: str, selection: Selection, unit: str, top: int | None) -> pd.DataFrame:
     timings = profile.timings
     selected = profile.select(selection)
+    parts = profile.phases.parts(selected)
     units = replace(profile.units, wanted=unit)
     if by == "method":
-        table = with_work_times(table_of(MethodTime, by_method(timings, selected, units)), profile, selected, units)
+        table = with_work_times(table_of(MethodTime, by_method(timings, parts, units)), profile, parts, units)
+    elif by == "phase":
+        table = with_work_times(table_of(PhaseTime, by_phase(profile, parts, units)), profile, parts, units)
     elif by == "run":
-        table = with_work_times(by_run(timings, selected, units), profile, selected, units)
+        table = with_work_times(by_run(profile, selected, units), profile, parts, units)
     else:
-        table = table_of(SpanTime, by_span(timings, selected, units))
+        table = table_of(SpanTime, by_span(profile, selected, units))
     if top is None:
         return table
     return table.nlargest(top, "mean_time" if by == "span" else "total_time").reset_index(drop=True)
@@ -109,17 +127,18 @@ def _self_time_table(
 
 
 def _costliest_first(table: pd.DataFrame, clocks: WorkClocks, top: int | None) -> pd.DataFrame:
-    """Methods keep their order, and the clock with the work comes first. `top` counts within each method and clock."""
-    method, _ = pd.factorize(table["method"])
-    method_and_clock, _ = pd.factorize(table["method"] + "\0" + table["clock"])
-    _, first_rows = np.unique(method_and_clock, return_index=True)
+    """Parts keep their order, and the clock with the work comes first. `top` counts within each part and clock."""
+    part_names = table["method"] + "\0" + table["phase"].fillna("") if "phase" in table else table["method"]
+    part, _ = pd.factorize(part_names)
+    part_and_clock, _ = pd.factorize(part_names + "\0" + table["clock"])
+    _, first_rows = np.unique(part_and_clock, return_index=True)
     ranks = [clocks.rank(table["method"].iloc[row], table["clock"].iloc[row]) for row in first_rows]
-    rank = np.array(ranks, int)[method_and_clock]
+    rank = np.array(ranks, int)[part_and_clock]
     cost = table["self_time"].fillna(-np.inf)
-    order = np.lexsort((-cost, method_and_clock, rank, method))  # The last key is compared first.
+    order = np.lexsort((-cost, part_and_clock, rank, part))  # The last key is compared first.
     ordered = table.iloc[order]
     if top is not None:
-        ordered = ordered.groupby(method_and_clock[order]).head(top)
+        ordered = ordered.groupby(part_and_clock[order]).head(top)
     return ordered.reset_index(drop=True)
 
 
@@ -130,6 +149,7 @@ def event_table(profile: Profile, selection: Selection, unit: str = "ms") -> pd.
     is_counter = np.array([site.role == "counter" for site in sites], bool)
     columns = {
         "method": _text(site.method for site in sites),
+        **({"phase": _text(times.phases)} if any(times.phases) else {}),
         "instruction": column([site.instruction for site in sites], WHOLE),
         "name": _text(site.name for site in sites),
         "kind": _text(site.kind for site in sites),
@@ -168,14 +188,15 @@ def _listed(values: Iterable[object]) -> str | None:
 
 
 def by_group(times: list[SiteTime], group_of: Callable[[Site], str | None]) -> list[GroupTime]:
-    members: dict[tuple[str, str, str | None], list[SiteTime]] = defaultdict(list)
+    members: dict[_RowKey, list[SiteTime]] = defaultdict(list)
     for time in times:
-        members[time.site.method, time.site.clock, group_of(time.site)].append(time)
+        members[time.site.method, time.phase, time.site.clock, group_of(time.site)].append(time)
     rows = []
-    for (method, clock, group), own in members.items():
+    for (method, phase, clock, group), own in members.items():
         total = total_of(own)
         row = GroupTime(
             method=method,
+            phase=phase,
             group=group,
             calls=sum(time.calls for time in own),
             self_time=total.self_time,
@@ -191,8 +212,8 @@ def by_group(times: list[SiteTime], group_of: Callable[[Site], str | None]) -> l
 def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[ModuleTime]:
     """Modules that fit one of `patterns` are merged. Time with no module has a row too, so that `self_time` adds up."""
     _require_matches(times, patterns)
-    own_times: dict[tuple[str, str, str | None], list[SiteTime]] = defaultdict(list)
-    times_within: dict[tuple[str, str, str | None], list[SiteTime]] = defaultdict(list)
+    own_times: dict[_RowKey, list[SiteTime]] = defaultdict(list)
+    times_within: dict[_RowKey, list[SiteTime]] = defaultdict(list)
     root = [""] if any(time.site.layer.module is not None for time in times) else []  # It holds every delegate call.
     for time in times:
         site = time.site
@@ -200,16 +221,17 @@ def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[Modul
         if label := labels.own_label(site):
             parents = [module for module in lineage if module is not None] or root
             lineage = [*parents, labels.inside(lineage[-1], label)]
-        own_times[site.method, site.clock, lineage[-1]].append(time)
+        own_times[site.method, time.phase, site.clock, lineage[-1]].append(time)
         for module in lineage:
-            times_within[site.method, site.clock, module].append(time)
+            times_within[site.method, time.phase, site.clock, module].append(time)
     rows = []
-    for (method, clock, module), within in times_within.items():
-        own = own_times[method, clock, module]
+    for (method, phase, clock, module), within in times_within.items():
+        own = own_times[method, phase, clock, module]
         own_total = total_of(own)
         total = total_of(within)
         row = ModuleTime(
             method=method,
+            phase=phase,
             module=module,
             self_time=own_total.self_time,
             total_time=total.self_time,

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.phases import Part
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.runs import WRAP, Key, Role
 from etscope.inspector.attribution.sites import Site
@@ -34,17 +35,18 @@ def timeline_table(profile: Profile, run: int | None, selection: Selection, *, u
     """
     timings = profile.timings
     if run is None:
-        run = median_run(timings, profile.select(selection))
+        run = median_run(timings, profile.parts(selection))
     units = replace(profile.units, wanted=unit)
     timings.require_run(run)
-    return Table(rows=_timeline(timings, run, units, profile.clocks))
+    table = _timeline(timings, run, units, profile.clocks)
+    if phase := profile.phases.of(run):
+        table.insert(2, "phase", column([phase] * len(table), TEXT).set_axis(table.index))
+    return Table(rows=table)
 
 
-def median_run(timings: Timings, selected: np.ndarray) -> int:
-    """The median run of the method that takes the most time in all."""
-    times = timings.total[selected].clip(min=1)  # So that a selected method wins even if the clock stood still.
-    method = np.bincount(timings.method_of_run[selected], weights=times).argmax()
-    runs = np.flatnonzero(selected & (timings.method_of_run == method))
+def median_run(timings: Timings, parts: list[Part]) -> int:
+    """The median run of the part that takes the most time in all."""
+    runs = max(parts, key=lambda part: timings.total[part.runs].clip(min=1).sum()).runs
     fastest_first = runs[np.argsort(timings.total[runs])]
     return int(fastest_first[(len(runs) - 1) // 2])
 

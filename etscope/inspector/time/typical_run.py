@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.phases import Part, part_label
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
@@ -12,15 +13,20 @@ from etscope.inspector.attribution.timings import Timings
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TypicalRun:
-    """A method's typical run on one clock, in that clock's ticks."""
+    """A method's typical run in one phase and on one clock, in that clock's ticks."""
 
     method: str
+    phase: str | None
     clock: str
     sites: list[Site]
     runs: np.ndarray
     by_run: np.ndarray  # [run, site], the first run included.
     time: dict[Site, float]
     total: float  # 1 if the clock stood still, so that shares are 0.
+
+    @property
+    def label(self) -> str:
+        return part_label(self.method, self.phase)
 
     @property
     def unit(self) -> str | None:
@@ -32,17 +38,16 @@ class TypicalRun:
 
 
 def typical_runs(profile: Profile, selected: np.ndarray) -> list[TypicalRun]:
-    """One for each clock of each method that has a selected run. The clock that holds a method's work is its first."""
-    timings = profile.timings
-    found = []
-    for number, method in enumerate(timings.methods):
-        runs = np.flatnonzero(selected & (timings.method_of_run == number))
-        if len(runs):
-            found += [_typical_run(timings, method, clock, runs) for clock in profile.clocks.of(method)]
-    return found
+    """One for each clock of each part that has a selected run. The clock that holds a method's work is its first."""
+    return [
+        _typical_run(profile.timings, part, clock)
+        for part in profile.phases.parts(selected)
+        for clock in profile.clocks.of(part.method)
+    ]
 
 
-def _typical_run(timings: Timings, method: str, clock: str, runs: np.ndarray) -> TypicalRun:
+def _typical_run(timings: Timings, part: Part, clock: str) -> TypicalRun:
+    method, runs = part.method, part.runs
     sites: list[Site] = []
     column_of_site = np.full(len(timings.sites), -1)
     for number, site in enumerate(timings.sites):
@@ -57,6 +62,7 @@ def _typical_run(timings: Timings, method: str, clock: str, runs: np.ndarray) ->
     typical = np.where(median > 0, median, warm.mean(axis=0)).clip(min=0)
     return TypicalRun(
         method=method,
+        phase=part.phase,
         clock=clock,
         sites=sites,
         runs=runs,

@@ -1,0 +1,56 @@
+"""Tell a decoder's runs over many tokens from its runs over one, by their times alone.
+
+More tokens slow most of a run's operators, and none of its bookkeeping. A stall slows a few operators, and a cold or
+busy machine slows the bookkeeping too. So a run's total says nothing, and is not used.
+"""
+
+import numpy as np
+
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.timings import Timings
+
+_MIN_WORKING_SITES = 8  # Their median must be beyond the reach of a few stalls.
+_MIN_STEPS = 2  # Runs over one token, for the others to stand out from.
+_QUIET = 0.25  # The quantile of a site's times that stands for one token on an idle machine.
+_BASELINE_RUNS = 200  # Bounds the cost of finding it.
+_CALM = 1.3  # Bookkeeping that takes up to this many times its quiet time shows no disturbance.
+# How many times more than the bookkeeping the operators must have slowed down.
+_LEAD_WHEN_CALM = 1.35  # Five tokens give a tiny model this much.
+_LEAD_WHEN_DISTURBED = 1.7  # Disturbed steps reached 1.5.
+_LEAD_OF_FIRST_RUN = 1.2  # It is sure to start a prompt, and a cold start by itself gives less than 1.
+
+
+def infer_prefills(timings: Timings, runs: np.ndarray) -> np.ndarray | None:
+    """A mask over `runs`, which are all of one method. None unless each process clearly begins with a prompt."""
+    method = timings.method_of(int(runs[0]))
+    own = [number for number, site in enumerate(timings.sites) if site.method == method and site.is_additive]
+    column_of_site = np.full(len(timings.sites), -1)
+    column_of_site[own] = np.arange(len(own))
+    times = timings.per_run(runs, column_of_site, len(own))
+    spread_out = times[:: max(len(runs) // _BASELINE_RUNS, 1)]
+    quiet = np.quantile(spread_out, _QUIET, axis=0, method="lower")
+
+    sites = [timings.sites[number] for number in own]
+    is_work = np.array([_is_work(site) for site in sites]) & (quiet > 0)
+    is_bookkeeping = np.array([_is_bookkeeping(site) for site in sites]) & (quiet > 0)
+    if is_work.sum() < _MIN_WORKING_SITES or not is_bookkeeping.any():
+        return None
+    work = np.median(times[:, is_work] / quiet[is_work], axis=1)
+    bookkeeping = np.median(times[:, is_bookkeeping] / quiet[is_bookkeeping], axis=1).clip(min=1)
+
+    is_first = np.diff(timings.process[runs], prepend=-1) != 0
+    lead = np.where(bookkeeping <= _CALM, _LEAD_WHEN_CALM, _LEAD_WHEN_DISTURBED)
+    lead[is_first] = _LEAD_OF_FIRST_RUN
+    is_prefill = (work >= lead * bookkeeping) & (work >= _LEAD_WHEN_CALM)
+    if not is_prefill[is_first].all() or (~is_prefill).sum() < _MIN_STEPS:
+        return None
+    return is_prefill
+
+
+def _is_work(site: Site) -> bool:
+    return site.kind == "kernel" or site.is_opaque or (site.kind == "operator" and site.op is not None)
+
+
+def _is_bookkeeping(site: Site) -> bool:
+    """With no program, the primitive ops are those that have no name."""
+    return site.kind == "framework" or (site.kind == "operator" and site.op is None)
