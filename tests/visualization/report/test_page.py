@@ -12,8 +12,8 @@ from etscope.etdump.reader import read_trace
 from etscope.etdump.writer import encode_trace
 from etscope.visualization import write_report
 from tests import faults, models, oracle
-from tests.retiming import retimed
-from tests.stored import stored
+from tests.retiming import rescaled, retimed
+from tests.stored import device, stored
 from tests.visualization.embedded import data_of
 
 pytestmark = pytest.mark.torch
@@ -174,3 +174,28 @@ def test_values_stay_out_unless_asked_for(cli, report):
     asked = cli("report", report.parent, "--values", "-o", "-")
     assert data_of(asked.out)["numerics"]["values"]["reference"]
     assert "no effect" not in asked.err
+
+
+def page_of_device(open_page, name, folder):
+    write_report(etscope.Inspector.open(rescaled(device(name), folder / name, seed=0, runs=2)), folder / "report.html")
+    return open_page(folder / "report.html")
+
+
+def test_the_page_opens_on_the_gpu_and_can_show_the_host(open_page, tmp_path):
+    page = page_of_device(open_page, "vulkan-block", tmp_path)
+    assert page.inner_text("#layers h2") == "Layers on the gpu clock"
+    assert column(page, 1)[0] == "ffn.up"
+    assert sum(float(text[:-1]) for text in column(page, 5)) == pytest.approx(100, abs=1)
+    page.select_option("#clock", index=1)
+    assert column(page, 2)[0] == "ETVK_COMPUTE_GRAPH_EXECUTE"
+    assert "atan" in column(page, 2)
+    assert sum(float(text[:-1]) for text in column(page, 5)) == pytest.approx(100, abs=1)
+
+
+def test_an_opaque_call_shows_the_layers_that_it_holds(open_page, tmp_path):
+    page = page_of_device(open_page, "openvino-block", tmp_path)
+    assert page.is_hidden("#clock")
+    page.fill("#layers input", "ffn.down")
+    assert column(page, 2) == ["(delegate @2): norm2, ffn (3 layers), (root)"]
+    page.click("#icicle-boxes button[title^='(delegate @2)']")
+    assert "norm2, ffn.up, ffn.act, ffn.down" in page.inner_text("#details")
