@@ -130,8 +130,9 @@ def _layer_time(times: list[SiteTime]) -> LayerTime:
     total = total_of(times)
     holds = labels.held_layers(main.site)
     ops = list(dict.fromkeys(filter(None, (_work_name(time.site) for time in times))))
-    if len(ops) > _OPS_SHOWN:
-        ops = [*ops[:_OPS_SHOWN], "…"]
+    shown = 1 if main.site.inner_clock and main.site.role else _OPS_SHOWN  # Those have long names, and many.
+    if len(ops) > shown:
+        ops = [*ops[:shown], "…"]
     return LayerTime(
         layer=_label(main.site),
         ops=", ".join(ops) or None,

@@ -1,6 +1,6 @@
 """A method's typical run, in which one cold or disturbed run does not show."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,12 @@ class TypicalRun:
     def unit(self) -> str | None:
         """None for the trace's own ticks."""
         return None if self.clock == HOST_CLOCK else self.sites[0].unit
+
+    def at_its_quickest(self) -> "TypicalRun":
+        """With each site's least time. A site that is 0 in some runs keeps its typical one."""
+        least = self.by_run.min(axis=0)
+        times = np.where(least > 0, least, list(self.time.values()))
+        return replace(self, time=dict(zip(self.sites, times.tolist(), strict=True)), total=float(times.sum()) or 1.0)
 
     def share(self, sites: list[Site]) -> float:
         return sum(self.time[site] for site in sites) / self.total

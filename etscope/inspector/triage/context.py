@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.etrecord.layers import GraphIndex
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
@@ -54,6 +55,11 @@ class Context:
     def sees_every_kernel(self) -> bool:
         """Whether all the work runs on the host's CPU, kernel by kernel, so that advice about CPUs applies."""
         return not any(site.inner_clock or site.is_opaque for site in self.typical.sites)
+
+    @cached_property
+    def undisturbed(self) -> TypicalRun:
+        """For judging a layer itself. Other work that pre-empts an accelerator is timed as part of a kernel."""
+        return self.typical if self.typical.clock == HOST_CLOCK else self.typical.at_its_quickest()
 
     @cached_property
     def run_times(self) -> np.ndarray:

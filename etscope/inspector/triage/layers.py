@@ -85,9 +85,12 @@ def find_dominant_layer(context: Context) -> Iterator[Finding]:
             by_layer[site if site.layer.module is None else (site.layer.module, site.layer.source)].append(site)
     if len(by_layer) < 2:
         return
-    first, second, *_ = sorted(by_layer.values(), key=context.typical.share, reverse=True)
-    next_share = context.typical.share(second)
-    stands_out = context.typical.share(first) >= _DOMINANT_LEAD * next_share
+    first, *others = sorted(by_layer.values(), key=context.typical.share, reverse=True)
+    next_share = context.typical.share(others[0])
+    stands_out = all(
+        run.share(first) >= _DOMINANT_LEAD * max(map(run.share, others))
+        for run in (context.typical, context.undisturbed)
+    )
     if not (stands_out and context.claimed.isdisjoint(first) and context.claim(first, _DOMINANT_SHARE)):
         return
     main = context.costliest(first)
@@ -128,6 +131,6 @@ def _speeds(context: Context) -> dict[Site, _Speed]:
     for site in filter(is_heavy, context.typical.sites):
         work = work_of(site)
         if work and context.typical.share([site]) >= _MIN_MEASURABLE_SHARE:
-            time = context.typical.time[site]
+            time = context.undisturbed.time[site]
             speeds[site] = _Speed(operations=work.flops / time, bytes=work.bytes / time)
     return speeds

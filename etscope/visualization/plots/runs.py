@@ -1,7 +1,7 @@
 """How runs differ."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import cycle
 
@@ -34,6 +34,7 @@ class _Scale:
     label: str
     series: dict[str, pd.DataFrame]  # By name in the legend, each with `run` and `total_time`.
     names_clocks: bool
+    outlined: Collection[str] = ()  # The host's series, which would hide the work's.
 
     @property
     def times(self) -> pd.Series:
@@ -96,7 +97,7 @@ def plot_distribution(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for scale in _scales(table):
         own = ax.twiny() if axes else ax
         axes.append(own)
-        _draw_histograms(own, scale, colours, filled=own is ax)
+        _draw_histograms(own, scale, colours)
     ax.set(ylabel="runs")
     ax.locator_params(axis="y", integer=True)
     style.shared_legend(axes)
@@ -104,12 +105,19 @@ def plot_distribution(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _draw_histograms(ax: Axes, scale: _Scale, colours: Iterator[str], *, filled: bool) -> None:
+def _draw_histograms(ax: Axes, scale: _Scale, colours: Iterator[str]) -> None:
     times = scale.times
     logarithmic = times.min() > 0 and times.max() > _WIDE_RATIO * times.min()
     edges = _bin_edges(times, logarithmic)
     for (name, runs), colour in zip(scale.series.items(), colours, strict=False):
-        ax.hist(runs["total_time"], edges, color=colour, alpha=0.75, label=name, histtype="bar" if filled else "step")
+        ax.hist(
+            runs["total_time"],
+            edges,
+            color=colour,
+            alpha=0.75,
+            label=name,
+            histtype="step" if name in scale.outlined else "bar",
+        )
         line_colour = colour if scale.names_clocks else "black"
         for percentile, dashes in _PERCENTILE_LINES.items():
             time = np.percentile(runs["total_time"], percentile)
@@ -139,9 +147,15 @@ def _scales(table: pd.DataFrame) -> list[_Scale]:
     for (method, clock, unit), runs in table.groupby(["method", "work_clock", "work_unit"], sort=False):
         series = by_axis[_axis_label(str(unit), str(clock))]
         series[style.label(f"{method} on {clock_name(str(clock))}")] = runs.assign(total_time=runs["work_time"])
-    for method, runs in table.groupby("method", sort=False):
-        by_axis[_axis_label(host_unit, HOST_CLOCK)][style.label(f"{method} on {clock_name(HOST_CLOCK)}")] = runs
-    return [_Scale(label=label, series=series, names_clocks=True) for label, series in by_axis.items()]
+    on_host = {
+        style.label(f"{method} on {clock_name(HOST_CLOCK)}"): runs
+        for method, runs in table.groupby("method", sort=False)
+    }
+    by_axis[_axis_label(host_unit, HOST_CLOCK)] |= on_host
+    return [
+        _Scale(label=label, series=series, names_clocks=True, outlined=list(on_host))
+        for label, series in by_axis.items()
+    ]
 
 
 def _axis_label(unit: str, clock: str) -> str:

@@ -41,8 +41,7 @@ def test_a_slower_layer_is_named_although_the_host_is_noise(side, name, event, m
 
 def test_the_shader_is_blamed_ahead_of_the_wait_for_it(side, cli):
     name, event, module = SHADER
-    outcome = cli("diff", side(name), side(name, slower=slowing(event, 2), host_speed=3))
-    assert outcome.status == 1
+    outcome = cli("diff", side(name), side(name, slower=slowing(event, 2), host_speed=3), status=1)
     assert outcome.out.index(module) < outcome.out.index("ETVK_COMPUTE_GRAPH_EXECUTE")
 
 
@@ -119,9 +118,9 @@ def test_a_modules_budget_measures_its_shaders():
 def test_a_module_on_two_clocks_has_a_result_on_each(cli, tmp_path):
     (tmp_path / "limits.toml").write_text('[[budget]]\nmodule = "*"\nmax_ms = 0.5\nmin_delegated_share = 0.9\n')
     arguments = "check", device("vulkan-block"), "--budgets", tmp_path / "limits.toml"
-    rows = cli(*arguments, "--format", "json").json["rows"]
+    rows = cli(*arguments, "--format", "json", status=1).json["rows"]
     assert [(row["clock"], row["passed"]) for row in rows] == [("gpu", False), ("cpu", True), ("cpu", True)]
-    assert "ms on the gpu clock" in cli(*arguments).out
+    assert "ms on the gpu clock" in cli(*arguments, status=1).out
 
 
 def test_a_modules_cycles_with_and_without_their_rate():
@@ -147,7 +146,8 @@ def test_a_module_inside_an_opaque_call_meets_no_limit():
     inspector = Inspector.open(device("openvino-block"))
     with pytest.raises(UsageError, match=r"ffn.up is inside \(delegate @2\)"):
         inspector.check({"module": "ffn", "max_ms": 100})
-    assert not inspector.check({"module": "*", "max_ms": 100})["passed"].item(), "only atan has a time of its own"
+    ffn_and_squash = inspector.check({"module": "[fs]*", "max_ms": 100})
+    assert not ffn_and_squash["passed"].item(), "only squash has a time of its own"
     assert inspector.check([{"module": "squash", "max_ms": 100}, {"module": "", "max_ms": 100}])["passed"].all()
 
 

@@ -68,3 +68,10 @@ def test_triage_says_that_it_cannot_see_into_opaque_calls(cli):
     text = cli("triage", device("openvino-block"), "--warmup", 1).out
     assert text.startswith("No findings outside the delegate calls")
     assert "(delegate @0)" in text and "(delegate @2)" in text and "OpenvinoBackend" in text
+
+
+def test_a_shader_that_was_pre_empted_is_not_blamed():
+    inspector = Inspector.open(device("vulkan-block"))
+    up = inspector.table().query("module == 'ffn.up' and op == 'linear'").iloc[0]
+    assert up["p50"] > 5 * up["min"]
+    assert {"slow for its size", "dominant layer"}.isdisjoint(inspector.triage()["finding"])
