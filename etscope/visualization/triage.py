@@ -12,14 +12,13 @@ from etscope.visualization.terminal import notes_text, paragraph, table_text
 from etscope.visualization.text import cell, clock_name, short_path
 
 _OPS_SHOWN = 12
-NOTHING_SEEN = "No findings outside the delegate calls that log no layers, and triage cannot look inside those."
 _INDENT = "   "  # As wide as "1. ".
 
 
 def triage_text(triage: Triage, width: int | None = None) -> str:
     findings = findings_text(triage.rows, width)
-    if triage.has_unseen_time and not triage.rows:
-        findings = paragraph(NOTHING_SEEN, width)
+    if triage.in_place_of_findings and not triage.rows:
+        findings = paragraph(triage.in_place_of_findings, width)
     return f"{findings}\n{_delegation_text(triage.delegation, width)}{notes_text(triage.notes, width)}"
 
 

@@ -78,6 +78,7 @@ def _tally_ops(profile: Profile, typical: TypicalRun, divisor: float) -> dict[tu
     """By op, and whether it is delegated."""
     sites = [site for site in profile.timings.sites if site.method == typical.method]
     calls_that_name_ops = {site.instruction for site in sites if site.kind == "kernel" and site.op}
+    with_a_site = {site.nodes[0] for site in typical.sites if site.nodes}
     tallies: dict[tuple[str, bool], _Tally] = defaultdict(_Tally)
     for site in typical.sites:
         if site.kind == "framework":
@@ -88,6 +89,8 @@ def _tally_ops(profile: Profile, typical: TypicalRun, divisor: float) -> dict[tu
         tally.time = (tally.time or 0.0) + typical.time[site] / divisor
         tally.holds = labels.held_layers(site)
         untimed = list(site.fused)
+        if site.inner_clock:  # QNN logs a fused op too, which is then counted by its own site.
+            untimed = [node.op for node in site.nodes[1:] if not node.is_quantization and node not in with_a_site]
         if site.kind == "delegate" and site.instruction not in calls_that_name_ops:
             untimed += _recorded_ops(profile, site)
         for op in untimed:

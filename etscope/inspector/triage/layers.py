@@ -60,6 +60,8 @@ def find_slow_layers(context: Context) -> Iterator[Finding]:
         return
     best_operations = max(speed.operations for speed in speeds.values())
     best_bytes = max(speed.bytes for speed in speeds.values())
+    on_host = context.typical.clock == HOST_CLOCK
+    arithmetic, traffic = ("GFLOP/s", "GB/s") if on_host else ("rate of arithmetic", "rate of memory traffic")
     for site, speed in speeds.items():
         compute = speed.operations / best_operations
         memory = speed.bytes / best_bytes
@@ -73,24 +75,22 @@ def find_slow_layers(context: Context) -> Iterator[Finding]:
             site,
             share=lost,
             evidence=f"{site.op} on {site.inputs[0]} reaches {compute:.0%} of the model's "
-            f"best GFLOP/s and {memory:.0%} of its best GB/s.",
-            advice=_SHAPE_ADVICE_ON_A_CPU if context.typical.clock == HOST_CLOCK else _SHAPE_ADVICE_ELSEWHERE,
+            f"best {arithmetic} and {memory:.0%} of its best {traffic}.",
+            advice=_SHAPE_ADVICE_ON_A_CPU if on_host else _SHAPE_ADVICE_ELSEWHERE,
         )
 
 
 def find_dominant_layer(context: Context) -> Iterator[Finding]:
     by_layer: dict[Hashable, list[Site]] = defaultdict(list)
     for site in context.typical.sites:
-        if site.op and not site.role and not only_moves_data(site):
+        if site.op and not site.role and not only_moves_data(site) and context.typical.time[site]:
             by_layer[site if site.layer.module is None else (site.layer.module, site.layer.source)].append(site)
     if len(by_layer) < 2:
         return
     first, *others = sorted(by_layer.values(), key=context.typical.share, reverse=True)
     next_share = context.typical.share(others[0])
-    stands_out = all(
-        run.share(first) >= _DOMINANT_LEAD * max(map(run.share, others))
-        for run in (context.typical, context.undisturbed)
-    )
+    is_first_at_best = context.undisturbed.share(first) >= max(map(context.undisturbed.share, others))
+    stands_out = is_first_at_best and context.typical.share(first) >= _DOMINANT_LEAD * next_share
     if not (stands_out and context.claimed.isdisjoint(first) and context.claim(first, _DOMINANT_SHARE)):
         return
     main = context.costliest(first)

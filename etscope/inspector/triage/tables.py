@@ -16,6 +16,7 @@ from etscope.support.results import INTERNAL, Result
 from etscope.support.wording import listed
 
 _MIN_SHARE_OF_RUN = 0.02  # Most of an accelerator's time is worth no finding if the run hardly waits for it.
+_NOTHING_SEEN = "No findings outside the delegate calls that log no layers, and triage cannot look inside those."
 _log = logging.getLogger(__name__)
 
 
@@ -25,7 +26,8 @@ class Triage(Result[Finding]):
 
     row_type = Finding
     delegation: Sequence[DelegationRow]
-    has_unseen_time: bool = field(default=False, metadata=INTERNAL)  # Much of it is in opaque delegate calls.
+    # What to say in place of findings, if the time is on a delegate's clock or inside opaque calls.
+    in_place_of_findings: str | None = field(default=None, metadata=INTERNAL)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +48,7 @@ def triage(profile: Profile, selection: Selection) -> Triage:
     return Triage(
         rows=[finding for _, finding in weighed],
         delegation=delegation_rows(profile, runs),
-        has_unseen_time=bool(unseen),
+        in_place_of_findings=_NOTHING_SEEN if unseen else _evenly_spread(profile, runs),
         notes=[*unseen, *profile.notes],
     )
 
@@ -64,6 +66,18 @@ def _weighed_findings(context: Context) -> list[tuple[float, Finding]]:
     weight = context.profile.clocks.weight(typical.method, typical.clock)
     weighed = [(finding.share * weight, finding) for finding in apply_rules(context)]
     return [(share, finding) for share, finding in weighed if share >= _MIN_SHARE_OF_RUN]
+
+
+def _evenly_spread(profile: Profile, runs: list[TypicalRun]) -> str | None:
+    for typical in runs:
+        if typical.clock != HOST_CLOCK and typical.clock == profile.clocks.leading(typical.method):
+            site = max(typical.sites, key=typical.time.__getitem__)
+            place = f" in {site.layer.module}" if site.layer.module else ""
+            return (
+                f"The work of {typical.method} is on the {typical.clock} clock, and nothing there stands out. "
+                f"The costliest kernel is {site.op or site.name}{place}, with {typical.share([site]):.1%}."
+            )
+    return None
 
 
 def _unseen_time_notes(typical: TypicalRun) -> Iterator[str]:

@@ -93,6 +93,7 @@ def _findings(profile: Profile, selection: Selection) -> dict[str, Any]:
     return {
         "findings": plain(findings.rows),
         "delegation": plain(findings.delegation),
+        "in_place_of_findings": findings.in_place_of_findings,
         "unseen": [note for note in findings.notes if note not in general_notes],
     }
 

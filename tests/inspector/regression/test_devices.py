@@ -154,3 +154,10 @@ def test_a_module_inside_an_opaque_call_meets_no_limit():
 def test_a_share_needs_a_module():
     with pytest.raises(FormatError, match="Add `module`"):
         Inspector.open(device("qnn-cnn")).check({"max_share": 0.5})
+
+
+def test_a_fused_relus_cycles_count_for_its_convolution(side):
+    inspector = Inspector.open(device("qnn-cnn"))
+    assert not inspector.check({"module": "body_relu", "max_share": 0.01})["passed"].item()
+    result = etscope.diff(side("qnn-cnn"), side("qnn-cnn", slower=slowing("aten_relu_default_1", 2)))
+    assert result.rows.query("verdict == 'regression'")["module"].tolist() == ["body"]

@@ -65,7 +65,7 @@ def test_the_delegation_table_times_each_op_on_its_own_clock(cli):
 
 
 def test_triage_says_that_it_cannot_see_into_opaque_calls(cli):
-    text = cli("triage", device("openvino-block"), "--warmup", 1).out
+    text = cli("triage", device("openvino-block"), "--warmup", 2).out
     assert text.startswith("No findings outside the delegate calls")
     assert "(delegate @0)" in text and "(delegate @2)" in text and "OpenvinoBackend" in text
 
@@ -75,3 +75,11 @@ def test_a_shader_that_was_pre_empted_is_not_blamed():
     up = inspector.table().query("module == 'ffn.up' and op == 'linear'").iloc[0]
     assert up["p50"] > 5 * up["min"]
     assert {"slow for its size", "dominant layer"}.isdisjoint(inspector.triage()["finding"])
+
+
+def test_a_fused_op_that_qnn_logs_too_is_counted_once():
+    assert Inspector.open(device("qnn-cnn")).delegation().set_index("op").loc["relu", "delegated"] == 2
+
+
+def test_evenly_spread_cycles_are_said_to_be_so(cli):
+    assert cli("triage", device("qnndump-mlp")).out.startswith("The work of forward is on the qnn cycles clock")

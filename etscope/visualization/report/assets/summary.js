@@ -37,7 +37,7 @@ function findingsView() {
     ["op"], ["delegated", number0], ["undelegated", number0], ["delegated_time", number], ["undelegated_time", number], ["unit"], ["share", percent],
     ...["clock", "holds"].filter((field) => data.delegation.some((row) => row[field])).map((field) => [field]),
   ], { plain: true });
-  const nothing = data.unseen.length ? null : el("p", { class: "good" }, "Nothing that triage looks for takes a notable share of the time.");
-  return [cards.length ? cards : nothing ?? [], notes(data.unseen),
+  const nothing = data.in_place_of_findings ? el("p", {}, data.in_place_of_findings) : el("p", { class: "good" }, "Nothing that triage looks for takes a notable share of the time.");
+  return [cards.length ? cards : nothing, notes(data.unseen),
     el("details", {}, el("summary", {}, "Delegated and undelegated ops"), delegation)];
 }
