@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from etscope.inspector.regression.pairing import Pair, kernel_name, pair_layers
-from etscope.inspector.regression.sample import Statistic, Track
+from etscope.inspector.regression.sample import LayerKey, Statistic, Track
 from etscope.inspector.regression.sampling import COARSEST_STEP
 from etscope.inspector.regression.statistics import Times
 
@@ -51,6 +51,10 @@ class PairedTracks:
 
 def pair_tracks(base: Track, new: Track, *, on_host: bool) -> PairedTracks:
     pairs = pair_layers(base.layers, new.layers, names_suffice=not on_host)
+    base_keys = {layer.key for layer in base.layers}
+    for group in filter(base_keys.issuperset, new.ran_as_one):
+        if _with_time(base, group) != _with_time(new, group):  # An older baseline has the times as they were logged.
+            pairs = _merged(pairs, new, group)
     shown_to_repeat = on_host or max(base.run_count, new.run_count) >= _RUNS_TO_SHOW_REPEATS
     exact = shown_to_repeat and _is_exact(base) and _is_exact(new)
     resolution = np.array([max([*base.resolution[pair.base], *new.resolution[pair.new]]) for pair in pairs])
@@ -68,6 +72,20 @@ def pair_tracks(base: Track, new: Track, *, on_host: bool) -> PairedTracks:
         exact=exact,
         replicated=min(processes) >= _PROCESSES_A_SIDE and sum(processes) >= _PROCESSES_IN_ALL,
     )
+
+
+def _with_time(track: Track, group: set[LayerKey]) -> set[LayerKey]:
+    times = track.typical.layers.time
+    return {layer.key for index, layer in enumerate(track.layers) if layer.key in group and times[:, index].any()}
+
+
+def _merged(pairs: list[Pair], new: Track, group: set[LayerKey]) -> list[Pair]:
+    """With the pairs that have a layer of `group` made one."""
+    members = [pair for pair in pairs if any(new.layers[index].key in group for index in pair.new)]
+    whole = Pair(
+        base=[index for pair in members for index in pair.base], new=[index for pair in members for index in pair.new]
+    )
+    return [*(pair for pair in pairs if pair not in members), whole]
 
 
 def _shared_kernel(pair: Pair, base: Track, new: Track) -> str:

@@ -77,6 +77,7 @@ def _pooled_track(side_name: str, method: str, tracks: list[Track]) -> Track:
         counts_cycles=tracks[0].counts_cycles,
         layers=list(layers.values()),
         opaque_calls=tracks[0].opaque_calls,
+        ran_as_one=tracks[0].ran_as_one,
         resolution=np.min([over_all_layers(track, track.resolution, np.inf) for track in tracks], axis=0),
         runs=np.concatenate([track.runs for track in tracks]),
         total=np.concatenate([track.total for track in tracks]),

@@ -11,6 +11,8 @@ from etscope.inspector.regression.statistics import Times
 TIME_FIELDS = ("median", "median_error", "quiet", "quiet_error")
 TOTAL_FIELDS = (*TIME_FIELDS, "least", "most")
 
+LayerKey = tuple[int | None, str]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
@@ -27,7 +29,7 @@ class Layer:
     fused: str | None  # The ops that were fused into it, with ", " between them.
 
     @property
-    def key(self) -> tuple[int | None, str]:
+    def key(self) -> LayerKey:
         """What identifies it in every capture of one program."""
         return self.instruction, self.name
 
@@ -56,8 +58,9 @@ class Track:
     runs: np.ndarray  # [process]
     total: np.ndarray  # [process, TOTAL_FIELDS]
     times: np.ndarray  # [process, TIME_FIELDS, layer]
-    # The layers in each opaque delegate call, if known, by its instruction. A baseline does not keep them.
-    opaque_calls: Mapping[int | None, str | None] = field(default_factory=dict)
+    # A baseline keeps neither of these.
+    opaque_calls: Mapping[int | None, str | None] = field(default_factory=dict)  # The layers in each, by instruction.
+    ran_as_one: Sequence[set[LayerKey]] = ()  # A delegate logged each group's time on one of its layers.
 
     @property
     def process_count(self) -> int:

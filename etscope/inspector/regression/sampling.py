@@ -8,7 +8,8 @@ from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.notes import guessed_unit_notes
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.regression.sample import Layer, Sample, Track, TrackKey
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.regression.sample import Layer, LayerKey, Sample, Track, TrackKey
 from etscope.inspector.regression.statistics import MAD_TO_SIGMA
 from etscope.inspector.time.labels import held_layers
 
@@ -89,7 +90,22 @@ def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Trac
         total=np.array(totals) / divisor,
         times=np.array(layer_times) / divisor,
         opaque_calls={site.instruction: held_layers(site) for site in sites if site.is_opaque},
+        ran_as_one=_ran_as_one(profile.timings, sites, int(processes[0][0])),
     )
+
+
+def _ran_as_one(timings: Timings, sites: list[Site], run: int) -> list[set[LayerKey]]:
+    charging = [site for site in sites if site.charged_keys]
+    if not charging:
+        return []
+    site_of_key = {
+        key: timings.sites[timings.event_site[event]] for key, event in timings.runs.first_events(run).items()
+    }
+    groups: dict[frozenset[int], list[Site]] = {}
+    for site in charging:
+        keys = frozenset(key for key, _ in site.charged_keys)
+        groups.setdefault(keys, [site_of_key[key] for key in keys & site_of_key.keys()]).append(site)
+    return [{_layer(site).key for site in group} for group in groups.values()]
 
 
 def _layer(site: Site) -> Layer:

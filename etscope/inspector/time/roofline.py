@@ -94,6 +94,8 @@ def roofline_table(profile: Profile, selection: Selection) -> Roofline:
     if not rows:
         note = "No convolution or matrix product has fixed, known shapes and a time in seconds."
         return Roofline(rows=[], notes=[note])
+    if any(row.clock not in (None, HOST_CLOCK) for row in rows):
+        return Roofline(rows=rows, notes=["A delegate may hold its tensors in narrower types than `bytes` counts."])
     return Roofline(rows=rows)
 
 

@@ -87,10 +87,10 @@ def find_dominant_layer(context: Context) -> Iterator[Finding]:
             by_layer[site if site.layer.module is None else (site.layer.module, site.layer.source)].append(site)
     if len(by_layer) < 2:
         return
-    first, *others = sorted(by_layer.values(), key=context.typical.share, reverse=True)
-    next_share = context.typical.share(others[0])
-    is_first_at_best = context.undisturbed.share(first) >= max(map(context.undisturbed.share, others))
-    stands_out = is_first_at_best and context.typical.share(first) >= _DOMINANT_LEAD * next_share
+    first, second, *_ = sorted(by_layer.values(), key=context.typical.share, reverse=True)
+    next_share = context.typical.share(second)
+    is_large_at_best = context.undisturbed.share(first) >= _DOMINANT_SHARE
+    stands_out = is_large_at_best and context.typical.share(first) >= _DOMINANT_LEAD * next_share
     if not (stands_out and context.claimed.isdisjoint(first) and context.claim(first, _DOMINANT_SHARE)):
         return
     main = context.costliest(first)

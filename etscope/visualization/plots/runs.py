@@ -24,6 +24,7 @@ _OUTLIER_RATIO = 8  # On a linear axis, a run this many times the median would f
 _WIDE_RATIO = 4  # Likewise for a histogram, between the slowest run and the fastest.
 _FEWEST_BIN_EDGES = 10
 _MOST_BIN_EDGES = 70
+_HEADROOM = 1.1  # Cycles hardly vary, and would all lie on the top edge.
 _PERCENTILE_LINES = {50: "-", 90: "--"}
 
 
@@ -63,7 +64,7 @@ def plot_latency(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
             own.set_yscale("log")
             style.plain_log_ticks(own.yaxis)
         else:
-            own.set_ylim(bottom=0)
+            own.set_ylim(0, _HEADROOM * times.max() if scale.names_clocks else None)
     ax.set(xlabel="run")
     ax.locator_params(axis="x", integer=True)
     ax.grid(axis="y", alpha=style.GRID_ALPHA)

@@ -161,3 +161,15 @@ def test_a_fused_relus_cycles_count_for_its_convolution(side):
     assert not inspector.check({"module": "body_relu", "max_share": 0.01})["passed"].item()
     result = etscope.diff(side("qnn-cnn"), side("qnn-cnn", slower=slowing("aten_relu_default_1", 2)))
     assert result.rows.query("verdict == 'regression'")["module"].tolist() == ["body"]
+
+
+def test_a_baseline_with_fused_cycles_where_qnn_logged_them(side, tmp_path):
+    etscope.save_baseline(side("qnn-cnn"), tmp_path / "base.json")
+    document = json.loads((tmp_path / "base.json").read_text())
+    times = document["columns"].index("resolution")
+    convolution, relu = (row for row in document["tracks"][0]["layers"] if {"body", "body_relu"} & set(row[:times]))
+    convolution[times:], relu[times:] = relu[times:], convolution[times:]  # As the first release wrote it.
+    (tmp_path / "old.json").write_text(json.dumps(document))
+    assert set(etscope.diff(tmp_path / "old.json", side("qnn-cnn")).rows["verdict"]) == {"unchanged"}
+    slower = etscope.diff(tmp_path / "old.json", side("qnn-cnn", slower=slowing("aten_relu_default_1", 2))).rows
+    assert slower.query("verdict == 'regression'")["module"].tolist() == ["body"]
