@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import AutoWarmupOption, CaptureOptions
+from etscope.cli.options import AutoWarmupOption, CaptureOptions, PhaseOption, SelectOption
 from etscope.cli.output import no_effect_note, say, say_written
 from etscope.cli.side_flags import unused_flags
 
@@ -22,15 +22,18 @@ def save(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="The baseline to write, or - for standard output.")
     ] = "etscope-baseline.json",
+    phase: PhaseOption = None,
+    select: SelectOption = None,
     warmup: AutoWarmupOption = None,
     files: CaptureOptions,
 ) -> None:
     """Write a baseline: layer names and times, with no weights."""
+    from etscope.inspector.attribution.profile import Selection
     from etscope.inspector.regression.baseline import write_baseline
     from etscope.inspector.regression.sides import open_side
 
-    sample = open_side(captures, warmup, files.arguments())
+    sample = open_side(captures, warmup, files.arguments(), among=Selection(phase=phase, select=select))
     write_baseline(output, sample)
     say_written(output)
-    for flag, reason in unused_flags([sample], warmup, files).items():
+    for flag, reason in unused_flags([sample], warmup, select, files).items():
         say(f"Note: {no_effect_note(flag, reason)}")

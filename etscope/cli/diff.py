@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import AutoWarmupOption, CaptureOptions, TopOption
+from etscope.cli.options import AutoWarmupOption, CaptureOptions, PhaseOption, SelectOption, TopOption
 from etscope.cli.output import Output
 from etscope.cli.side_flags import unused_flags
 from etscope.inspector.regression.limits import Limits
@@ -17,6 +17,8 @@ def diff(
     new: Annotated[str, typer.Argument(metavar="NEW", help="The same.")],
     *,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive result too.")] = False,
+    phase: PhaseOption = None,
+    select: SelectOption = None,
     warmup: AutoWarmupOption = None,
     threshold: Annotated[
         float, typer.Option(help="The least change in a method's total that matters.")
@@ -33,17 +35,19 @@ def diff(
     out: Output,
 ) -> None:
     """Did it get slower, and where? Exits 1 on a regression."""
+    from etscope.inspector.attribution.profile import Selection
     from etscope.inspector.regression.comparison import compare
     from etscope.inspector.regression.sides import open_side
     from etscope.visualization.comparisons import DEFAULT_TOP, diff_junit, diff_markdown, diff_text
 
     limits = Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share, noise=noise)
     options = files.arguments()
-    base_sample = open_side(base, warmup, options)
-    new_sample = open_side(new, warmup, options)
+    among = Selection(phase=phase, select=select)
+    base_sample = open_side(base, warmup, options, among=among)
+    new_sample = open_side(new, warmup, options, among=among)
     comparison = compare(base_sample, new_sample, limits)
 
-    for flag, reason in unused_flags([base_sample, new_sample], warmup, files).items():
+    for flag, reason in unused_flags([base_sample, new_sample], warmup, select, files).items():
         out.no_effect(flag, reason)
     if top and out.format == "junit":
         out.no_effect("--top", "on JUnit, which lists every layer that made a method regress")

@@ -7,7 +7,7 @@ import typer
 
 if TYPE_CHECKING:
     from etscope.extensions.extensions import Extensions
-    from etscope.inspector.attribution.profile import Profile
+    from etscope.inspector.attribution.profile import Profile, Selection
     from etscope.inspector.inspector import Inspector
     from etscope.inspector.regression.result import Comparison
 
@@ -76,7 +76,7 @@ class CaptureOptions:
 
         return open_profile(capture, **self.arguments())
 
-    def compare(self, profile: "Profile", baseline: str, warmup: int) -> "Comparison":
+    def compare(self, profile: "Profile", baseline: str, selection: "Selection") -> "Comparison":
         """As in `etscope diff`, a flag that says how to read a trace wins over what either side remembers."""
         from etscope.capture.opening import ReadSettings
         from etscope.inspector.comparing import compare_with_baseline
@@ -84,7 +84,7 @@ class CaptureOptions:
         stated = ReadSettings(
             run_methods=self.run_methods, phases=self.phases, ticks=self.ticks, clock_hz=self.clock_hz
         )
-        return compare_with_baseline(profile, baseline, warmup=warmup, stated=stated)
+        return compare_with_baseline(profile, baseline, selection, stated=stated)
 
     def arguments(self) -> dict[str, Any]:
         """As `Inspector.open` takes them."""

@@ -19,17 +19,18 @@ from etscope.cli.output import no_effect_note, say, say_clock_notes, say_written
 from etscope.errors import UsageError
 from etscope.files.streams import STANDARD_STREAM
 
+_CHOOSING_RUNS = ("--method", "--phase", "--select", "--warmup")
 _FLAGS_OF_KIND = {
-    "layers": ("--method", "--warmup", "--top"),
-    "icicle": ("--method", "--warmup"),
-    "timeline": ("--method", "--warmup", "--run"),
-    "latency": ("--method", "--warmup"),
-    "distribution": ("--method", "--warmup"),
-    "roofline": ("--method", "--warmup"),
+    "layers": (*_CHOOSING_RUNS, "--top"),
+    "icicle": _CHOOSING_RUNS,
+    "timeline": (*_CHOOSING_RUNS, "--run"),
+    "latency": _CHOOSING_RUNS,
+    "distribution": _CHOOSING_RUNS,
+    "roofline": _CHOOSING_RUNS,
     "memory": ("--method",),
     "errors": ("--method", "--run"),
     "values": ("--method", "--run"),
-    "diff": ("--warmup", "--top"),
+    "diff": ("--phase", "--select", "--warmup", "--top"),
 }
 _KINDS = ", ".join(_FLAGS_OF_KIND)
 _SUFFIXES = (".png", ".svg", ".pdf")
@@ -66,16 +67,22 @@ def plot(
 
     require_destination(output, _SUFFIXES, "a plot")
     profile = files.open_profile(capture)
+    selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
     if baseline is None:
-        table = result_to_plot(
-            profile, kind, Selection(method=method, phase=phase, select=select, warmup=warmup), run
-        ).to_frame()
+        table = result_to_plot(profile, kind, selection, run).to_frame()
     else:
-        table = files.compare(profile, baseline, warmup).to_frame()
+        table = files.compare(profile, baseline, selection).to_frame()
     is_ranked = "--top" in _FLAGS_OF_KIND[kind]
     write_output(output, image(kind, table, image_format, top=top if is_ranked else None))
 
-    flags = {"--method": method, "--run": run, "--warmup": warmup or None, "--top": top}
+    flags = {
+        "--method": method,
+        "--phase": phase,
+        "--select": select,
+        "--run": run,
+        "--warmup": warmup or None,
+        "--top": top,
+    }
     given = [flag for flag, value in flags.items() if value is not None]
     for note in _flags_in_vain(kind, given):
         say(f"Note: {note}")
@@ -106,7 +113,5 @@ def _require_kind(kind: str, baseline: str | None) -> None:
 def _flags_in_vain(kind: str, given: list[str]) -> list[str]:
     notes = [no_effect_note(flag, f"with --kind {kind}") for flag in given if flag not in _FLAGS_OF_KIND[kind]]
     if kind == "timeline" and "--run" in given:
-        notes += [
-            no_effect_note(flag, "when --run names the run") for flag in ("--method", "--warmup") if flag in given
-        ]
+        notes += [no_effect_note(flag, "when --run names the run") for flag in _CHOOSING_RUNS if flag in given]
     return notes

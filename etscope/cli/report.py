@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import BaselineOption, CaptureArgument, CaptureOptions, WarmupOption
+from etscope.cli.options import BaselineOption, CaptureArgument, CaptureOptions, PhaseOption, SelectOption, WarmupOption
 from etscope.cli.output import no_effect_note, say, say_written
 
 
@@ -15,6 +15,8 @@ def report(
         str, typer.Option("--output", "-o", metavar="FILE.html", help="The page to write, or - for standard output.")
     ] = "report.html",
     baseline: BaselineOption = None,
+    phase: PhaseOption = None,
+    select: SelectOption = None,
     warmup: WarmupOption = 0,
     values: Annotated[bool, typer.Option("--values", help="Include a sample of one tensor's values.")] = False,
     files: CaptureOptions,
@@ -27,10 +29,11 @@ def report(
 
     require_report_path(output)
     profile = files.open_profile(capture)
+    selection = Selection(phase=phase, select=select, warmup=warmup)
     comparison = None
     if baseline is not None:
-        comparison = files.compare(profile, baseline, warmup)
-    data = report_data(profile, Selection(warmup=warmup), comparison=comparison, values=values)
+        comparison = files.compare(profile, baseline, selection)
+    data = report_data(profile, selection, comparison=comparison, values=values)
     write_output(output, report_page(profile, data))
     if values and "numerics" not in data:
         reason = "here: the report has no numerics, which need the ETRecord and captured tensors"

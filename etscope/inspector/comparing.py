@@ -4,7 +4,7 @@ from typing import Any
 
 from etscope.capture.opening import ReadSettings
 from etscope.files import atomic
-from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.regression.alike import AlikeOpener
 from etscope.inspector.regression.baseline import write_baseline
@@ -22,6 +22,8 @@ def diff(
     base: Any,
     new: Any,
     *,
+    phase: str | None = None,
+    select: str | None = None,
     warmup: int | None = None,
     threshold: float = Limits.threshold,
     layer_threshold: float = Limits.layer_threshold,
@@ -34,6 +36,8 @@ def diff(
     Args:
         base: A trace, a capture, a folder of captures, a baseline, an Inspector, or a list of them.
         new: The same, after the change.
+        phase: Only this phase, such as "decode".
+        select: Only these runs of each capture, by number, such as "1:50".
         warmup: The runs to drop from each process; by default an eighth, from 1 to 5.
         threshold: The least change in a method's total that matters, such as 0.05 for 5%.
         layer_threshold: The same for a layer.
@@ -42,33 +46,46 @@ def diff(
         **options: Arguments of `Inspector.open`, for the files of both sides.
     """
     limits = Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share, noise=noise)
-    base_sample = open_side(_with_profiles(base), warmup, options)
-    new_sample = open_side(_with_profiles(new), warmup, options)
+    among = Selection(phase=phase, select=select)
+    base_sample = open_side(_with_profiles(base), warmup, options, among=among)
+    new_sample = open_side(_with_profiles(new), warmup, options, among=among)
     return Diff(compare(base_sample, new_sample, limits))
 
 
-def save_baseline(captures: Any, path: atomic.PathLike, *, warmup: int | None = None, **options: Any) -> None:
+def save_baseline(
+    captures: Any,
+    path: atomic.PathLike,
+    *,
+    phase: str | None = None,
+    select: str | None = None,
+    warmup: int | None = None,
+    **options: Any,
+) -> None:
     """Write timings to a small file with no weights, which `diff` takes as a side.
 
     Args:
         captures: Anything that `diff` takes as a side.
         path: The JSON file to write, or `-` for standard output.
+        phase: Only this phase, such as "decode".
+        select: Only these runs of each capture, by number, such as "1:50".
         warmup: The runs to drop from each process; by default an eighth, from 1 to 5.
         **options: Arguments of `Inspector.open`.
     """
-    write_baseline(path, open_side(_with_profiles(captures), warmup, options))
+    among = Selection(phase=phase, select=select)
+    write_baseline(path, open_side(_with_profiles(captures), warmup, options, among=among))
 
 
 def compare_with_baseline(
-    new: Profile, baseline: Any, *, warmup: int, stated: ReadSettings = _NOTHING_STATED
+    new: Profile, baseline: Any, selection: Selection, *, stated: ReadSettings = _NOTHING_STATED
 ) -> Comparison:
     """For a view of `new`: `baseline` is any side of `diff`, and is read the way that `new` was.
 
     A `warmup` of 0 leaves the choice to the comparison. `stated` holds for both sides, whatever they remember.
     """
-    dropped = warmup or None
-    base_sample = open_side(_with_profiles(baseline), dropped, {}, AlikeOpener(new=new, stated=stated))
-    return compare(base_sample, sample_of(new, dropped), DEFAULT_LIMITS)
+    dropped = selection.warmup or None
+    among = Selection(phase=selection.phase, select=selection.select)
+    base_sample = open_side(_with_profiles(baseline), dropped, {}, AlikeOpener(new=new, stated=stated), among)
+    return compare(base_sample, sample_of(new, dropped, among), DEFAULT_LIMITS)
 
 
 def _with_profiles(side: Any) -> Any:

@@ -286,13 +286,17 @@ class Inspector:
 
         return quantization_error(self._profile, method, inputs, float_etrecord).to_frame()
 
-    def check(self, budgets: Any = "pyproject.toml") -> pd.DataFrame:
+    def check(
+        self, budgets: Any = "pyproject.toml", *, phase: str | None = None, select: str | None = None
+    ) -> pd.DataFrame:
         """Each limit and what was measured; `attrs["verdict"]` is "passed" or "failed".
 
         Args:
             budgets: A TOML file, a dict that is one budget, or a list of such dicts.
+            phase: Only this phase's runs, and the budgets that apply to it.
+            select: Only these runs, by number, such as "1:50".
         """
-        return check_budgets(self._profile, budgets).to_frame()
+        return check_budgets(self._profile, budgets, Selection(phase=phase, select=select)).to_frame()
 
     def save(self, folder: PathLike) -> None:
         """Write the capture, with its units and notes, so that it opens again with the same results.

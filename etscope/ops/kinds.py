@@ -55,6 +55,8 @@ MUTATION_WRAPPERS = Kind(higher_order="auto_functionalized auto_functionalized_v
 CACHE_UPDATES = Kind(llama="update_cache update_cache_with_indices")
 # ExecuTorch's own kernels for a whole attention.
 FUSED_ATTENTION = Kind(llama="custom_sdpa custom_quantized_sdpa sdpa_with_kv_cache")
+# Written by hand for language models, and meant to run outside a delegate.
+OPTIMIZED_OUTSIDE_DELEGATES = Kind(llama="custom_*sdpa fast_hadamard_transform") | CACHE_UPDATES | QUANTIZED_EMBEDDINGS
 
 RANDOM = Kind(
     aten="rand rand_like randn randn_like randint randint_like randperm random random_ bernoulli bernoulli_ normal "

@@ -1,5 +1,6 @@
 """A budget check, for a terminal or a CI dashboard."""
 
+from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.regression.budgets import BudgetCheck, BudgetRow
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph
@@ -20,7 +21,7 @@ def budget_text(check: BudgetCheck, width: int | None = None) -> str:
 def budget_junit(check: BudgetCheck) -> str:
     cases = [
         Case(
-            group=row.method or "program",
+            group=_part(row) or "program",
             name=f"{row.budget} {row.module or ''} ({_unit(row)})",
             outcome="passed" if row.passed else "failure",
             message=_line(row),
@@ -31,9 +32,13 @@ def budget_junit(check: BudgetCheck) -> str:
 
 
 def _line(row: BudgetRow) -> str:
-    scope = " ".join(name for name in (row.method, row.module) if name) or "the program"
+    scope = " ".join(name for name in (_part(row), row.module) if name) or "the program"
     line = f"{row.budget} of {scope}: {_figure(row.actual)} {_unit(row)}, against {_figure(row.limit)}"
     return f"{line} ({row.detail})" if row.detail else line
+
+
+def _part(row: BudgetRow) -> str | None:
+    return row.method and part_label(row.method, row.phase)
 
 
 def _unit(row: BudgetRow) -> str:

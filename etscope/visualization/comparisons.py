@@ -18,7 +18,7 @@ _COLUMNS = ["module", "op", "base_time", "new_time", "unit", "ratio", "verdict",
 
 
 def method_line(method: MethodRow) -> str:
-    name = method.method if method.clock == HOST_CLOCK else f"{method.method} ({method.clock})"
+    name = method.label if method.clock == HOST_CLOCK else f"{method.label} ({method.clock})"
     if method.ratio is None or method.ratio_low is None or method.ratio_high is None:
         return f"{name}: {method.verdict}"
     change = f"{method.ratio - 1:+.1%} ({method.ratio_low - 1:+.0%} to {method.ratio_high - 1:+.0%})"
@@ -61,11 +61,11 @@ def diff_html(comparison: Comparison) -> str:
 def diff_junit(comparison: Comparison, *, strict: bool) -> str:
     """A case for each method, and one for each layer that made a method regress."""
     cases = [_method_case(method, strict) for method in comparison.methods]
-    regressed = {(each.method, each.clock) for each in comparison.methods if each.verdict is Verdict.REGRESSION}
+    regressed = {(each.label, each.clock) for each in comparison.methods if each.verdict is Verdict.REGRESSION}
     cases += [
         _layer_case(row)
         for row in comparison.rows
-        if row.verdict is Verdict.REGRESSION and (row.method, row.clock) in regressed
+        if row.verdict is Verdict.REGRESSION and (row.label, row.clock) in regressed
     ]
     return junit("etscope diff", cases)
 
@@ -76,7 +76,7 @@ def _method_case(method: MethodRow, strict: bool) -> Case:
         outcome = "failure"
     elif method.verdict in (Verdict.INCONCLUSIVE, Verdict.REMOVED):
         outcome = "failure" if strict else "skipped"
-    return Case(group=method.method, name=f"total on {method.clock}", outcome=outcome, message=method_line(method))
+    return Case(group=method.label, name=f"total on {method.clock}", outcome=outcome, message=method_line(method))
 
 
 def _layer_case(row: LayerRow) -> Case:
@@ -86,7 +86,7 @@ def _layer_case(row: LayerRow) -> Case:
     if row.source:
         message += f" at {row.source}"
     name = f"{row.module or ''} {row.name} ({row.instruction})".strip()
-    return Case(group=row.method, name=name, outcome="failure", message=message)
+    return Case(group=row.label, name=name, outcome="failure", message=message)
 
 
 def _before_and_after(row: MethodRow | LayerRow) -> str:
@@ -108,6 +108,8 @@ def _largest_changes(comparison: Comparison, top: int) -> pd.DataFrame:
     shown["op"] = shown["op"].fillna(shown["name"])
     shown["source"] = [source and short_path(source) for source in shown["source"]]
     columns = list(_COLUMNS)
+    if "phase" in shown:
+        columns.insert(0, "phase")
     if len({row.method for row in comparison.rows}) > 1:
         columns.insert(0, "method")
     if len({row.clock for row in comparison.rows}) > 1:

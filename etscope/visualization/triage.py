@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.time.labels import briefly
 from etscope.inspector.triage.delegation import DelegationRow, first_on_each_clock
 from etscope.inspector.triage.finding import Finding
@@ -28,7 +29,7 @@ def findings_text(findings: Sequence[Finding], width: int | None = None) -> str:
     has_several_methods = len({finding.method for finding in findings}) > 1
     entries = []
     for rank, finding in enumerate(findings, 1):
-        whole = finding.method if has_several_methods else "the time"
+        whole = part_label(finding.method, finding.phase) if has_several_methods or finding.phase else "the time"
         heading = f"{rank}. {finding.finding}, {finding.share:.1%} of {whole}"
         if finding.clock:
             heading += f" on {clock_name(finding.clock)}"

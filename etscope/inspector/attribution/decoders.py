@@ -69,13 +69,16 @@ def _type_of(value: object) -> TensorType | None:
 
 
 def signature_of(model: MethodModel | None) -> Signature:
-    inputs = inputs_of(model) if model else []
+    if model is None:
+        return Signature()
+    inputs = inputs_of(model)
     indices = [each for each in inputs if each.type.dtype in _INDEX_TYPES]
     ids = [each for each in indices if not _POSITION_NAME.search(each.name)]
     embedded = [each for each in inputs if each not in indices and len(each.type.shape) == _EMBEDDED_RANK]
     tokens = max(ids, key=lambda each: len(each.type.shape), default=None)
-    if embedded and (tokens is None or (len(indices) == 1 and len(tokens.type.shape) < 2)):
-        tokens = embedded[0]  # The one index is then a position.
+    has_only_a_position = len(indices) == 1 and len(indices[0].type.shape) < 2 and not _embeds(model)
+    if embedded and (tokens is None or has_only_a_position):
+        tokens = embedded[0]
     others = [each for each in indices if each is not tokens]
     named = [each for each in others if _POSITION_NAME.search(each.name)]
     # With no names, a second input that has a batch may as well be an attention mask.
@@ -91,15 +94,21 @@ def is_decoder(timings: Timings, method: str) -> bool:
     inputs = inputs_of(model)
     if not any(each.type.dtype in _INDEX_TYPES for each in inputs):
         return False
-    operators = {entry.operator for entry in (model.listing or {}).values()}
-    if model.graph:
-        operators |= {node.operator for node in model.graph.graph.nodes}
-    if any(operator in kinds.CACHE_UPDATES for operator in operators) or _logs_cache_kernels(timings, method):
+    if any(operator in kinds.CACHE_UPDATES for operator in _operators(model)) or _logs_cache_kernels(timings, method):
         return True
     program = timings.capture.program
     is_exported_as_one = program is not None and "use_kv_cache" in program.methods  # `export_llm` adds it.
-    takes_tokens = is_exported_as_one or any(operator in kinds.EMBEDDINGS for operator in operators)
+    takes_tokens = is_exported_as_one or _embeds(model)
     return takes_tokens and (_has_state(model) or any(_CACHE_NAME.search(each.name) for each in inputs))
+
+
+def _operators(model: MethodModel) -> set[OpName | None]:
+    operators = {entry.operator for entry in (model.listing or {}).values()}
+    return operators | {node.operator for node in model.graph.graph.nodes} if model.graph else operators
+
+
+def _embeds(model: MethodModel) -> bool:
+    return any(operator in kinds.EMBEDDINGS for operator in _operators(model))
 
 
 def _has_state(model: MethodModel) -> bool:

@@ -128,7 +128,7 @@ class Phases:
                 )
         if DECODE in self.names and PREFILL not in self.names and self._is_known_by_size():
             advice = hint("; to count those runs apart, give {phases}, such as prefill*12,decode*")
-            notes.append(f"Every run takes one token, so a prompt fed token by token counts as decode{advice}.")
+            notes.append(f"No run takes several tokens, so a prompt fed one by one counts as decode{advice}.")
         return notes
 
     def _is_known_by_size(self) -> bool:

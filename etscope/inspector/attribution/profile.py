@@ -54,6 +54,10 @@ class Profile:
         """`notes`, after those on which runs are counted."""
         return [*choose_runs(self.timings, self.phases, selection).notes, *self.notes]
 
+    def notes_on_runs(self, selection: Selection) -> list[str]:
+        """Only those on which runs are counted, and in which phase."""
+        return [*choose_runs(self.timings, self.phases, selection).notes, *self.phases.notes]
+
     def require_running_clock(self) -> None:
         """For a check on times, which a clock that stands still would always pass."""
         runs = self.timings.runs

@@ -148,7 +148,8 @@ class Timings:
         return list(numbers), site_of_key.ravel().take(event_method * key_count + self.runs.event_key)
 
     def _load_times(self) -> LoadTimes:
-        first_runs = {run: self.method_of(run) for run in np.flatnonzero(self.ordinal() == 0).tolist()}
+        may_be_first = (self.ordinal() == 0) | self.is_constant  # Constant methods that look alike share a label.
+        first_runs = {run: self.method_of(run) for run in np.flatnonzero(may_be_first).tolist()}
         processes = set(self.process[self.timed].tolist())
         return load_times(self.capture, self.runs, methods=self.methods, first_runs=first_runs, processes=processes)
 

@@ -26,10 +26,10 @@ class AlikeOpener:
         try:
             return self._as_the_same_program(capture) or join(capture, self.new.extensions)
         except UsageError as error:
-            if capture.settings.run_methods is None:
+            if capture.settings.run_methods is None and capture.settings.phases is None:
                 raise
             remedy = (
-                "The baseline is read with the capture's run methods. Give some that fit both, such as "
+                "The baseline is read with the capture's run methods and phases. Give some that fit both, such as "
                 "prefill,decode*, or save the baseline with its own: `etscope baseline save --run-methods`."
             )
             raise UsageError(error.subject, error.cause, remedy) from None
@@ -38,6 +38,7 @@ class AlikeOpener:
         own = capture.settings
         inherited = self.new.capture.settings
         settings = replace(own, ticks=own.ticks or inherited.ticks, clock_hz=own.clock_hz or inherited.clock_hz)
+        settings = replace(settings, phases=own.phases or inherited.phases)
         recorded_its_methods = capture.manifest is not None and bool(capture.manifest.run_methods)
         if own.run_methods or recorded_its_methods:
             return settings

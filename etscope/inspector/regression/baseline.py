@@ -17,7 +17,8 @@ from etscope.files.text import decode_text, read_versioned_json
 from etscope.inspector.regression.sample import TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track, TrackKey
 
 FORMAT = "etscope-baseline"
-VERSION = 1
+VERSION = 2
+_WITHOUT_PHASES = 1  # Such a file keeps the version that earlier releases read.
 _LAYER_FIELDS = tuple(each.name for each in fields(Layer))
 _COLUMNS = (*_LAYER_FIELDS, "resolution", *TIME_FIELDS)
 _HEAD_BYTES = 200  # The format's name is the file's first entry.
@@ -34,7 +35,7 @@ def write_baseline(path: PathLike, sample: Sample) -> None:
     require_suffix(path, [".json"], "a baseline")
     head = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if any(key.phase for key in sample.tracks) else _WITHOUT_PHASES,
         "runtime": sample.runtime,
         "cpu": sample.cpu,
         "captures_tensors": sample.captures_tensors,
@@ -55,6 +56,8 @@ def _track_text(key: TrackKey, track: Track) -> str:
         "runs": track.runs.tolist(),
         "total": [_rounded(process, digits) for process in track.total],
     }
+    if key.phase:
+        head |= {"phase": key.phase, "tokens": track.tokens}
     lines = []
     for layer, resolution, times in zip(track.layers, track.resolution, track.times.T, strict=True):
         row = [*astuple(_without_folders(layer)), *_rounded([resolution], _RESOLUTION_DIGITS)]
@@ -108,7 +111,10 @@ def _clock_stood_still(sample: Sample) -> bool:
 
 
 def _read_sample(name: str, document: dict[str, Any]) -> Sample:
-    tracks = {TrackKey(str(each["method"]), str(each["clock"])): _read_track(each) for each in document["tracks"]}
+    tracks = {
+        TrackKey(str(each["method"]), str(each["clock"]), _text(each.get("phase"))): _read_track(each)
+        for each in document["tracks"]
+    }
     if not tracks:
         raise ValueError("it has no methods")
     return Sample(
@@ -116,9 +122,17 @@ def _read_sample(name: str, document: dict[str, Any]) -> Sample:
         runtime=_text(document["runtime"]),
         cpu=_text(document["cpu"]),
         captures_tensors=_flag(document, "captures_tensors"),
-        tracks=tracks,
+        tracks=_without_constant_methods(tracks),
         is_baseline=True,
     )
+
+
+def _without_constant_methods(tracks: dict[TrackKey, Track]) -> dict[TrackKey, Track]:
+    """Earlier releases saved them. They have no instructions, as all methods have if the runtime timed none."""
+    working = {
+        key.method for key, track in tracks.items() if any(each.instruction is not None for each in track.layers)
+    }
+    return {key: track for key, track in tracks.items() if key.method in working or not working}
 
 
 def _read_track(entry: dict[str, Any]) -> Track:
@@ -139,6 +153,7 @@ def _read_track(entry: dict[str, Any]) -> Track:
         runs=runs,
         total=total,
         times=times.T,
+        tokens=None if entry.get("tokens") is None else float(entry["tokens"]),
     )
 
 

@@ -40,10 +40,12 @@ class Budget:
     name: str  # What messages call it.
     limits: Mapping[str, float]  # In the order of LIMITS. That of `no_fallback` is 0: it counts ops.
     method: str | None
+    phase: str | None
     module: str | None
     percentile: float
     warmup: int | None
     no_fallback: Sequence[str]
+    select: str | None = None  # The caller's choice of runs; no key sets it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +120,7 @@ def _budget(name: str, entry: Mapping[str, Any]) -> Budget:
         name=name,
         limits={key: 0 if key == "no_fallback" else values[key] for key in limits},
         method=values.get("method"),
+        phase=values.get("phase"),
         module=values.get("module"),
         percentile=values.get("percentile", _MEDIAN),
         warmup=values.get("warmup"),
@@ -139,8 +142,9 @@ def _refuse_misapplied_keys(name: str, entry: Mapping[str, Any], limits: set[str
     if "max_share" in limits and "module" not in entry:
         raise FormatError(name, "`max_share` is a module's share of its method", "Add `module`.")
     too_wide = limits - _LIMITS_FOR_MODULES
-    if "module" in entry and too_wide:
-        raise FormatError(name, f"`module` does not apply to `{min(too_wide)}`", remedy)
+    for key in ("module", "phase"):
+        if key in entry and too_wide:
+            raise FormatError(name, f"`{key}` does not apply to `{min(too_wide)}`", remedy)
 
 
 def _unused_key_notes(budget: Budget) -> list[str]:
@@ -194,6 +198,7 @@ def _size(value: Any) -> float:
 
 _SCOPE_READERS: dict[str, Callable[[Any], Any]] = {
     "method": _name,
+    "phase": _name,
     "module": _name,
     "percentile": _number("a number from 0 to 100", high=100),
     "warmup": _count,

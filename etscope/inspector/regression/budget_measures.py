@@ -19,7 +19,7 @@ from etscope.support.caller import hint
 
 def fallbacks(profile: Profile, budget: Budget) -> Iterator[Measurement]:
     """How many calls of each of the budget's ops run outside a delegate."""
-    in_scope = sites_in_scope(profile, budget)
+    in_scope = {part.method: sites for part, sites in sites_in_scope(profile, budget).items()}  # Alike in each phase.
     known = _known_ops(profile)
     for given in budget.no_fallback:
         op = given.removeprefix("aten::").removeprefix("aten.").partition(".")[0]
@@ -36,7 +36,9 @@ def fallbacks(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
 def planned_memory(profile: Profile, budget: Budget) -> Iterator[Measurement]:
     methods = profile.capture.require_program("max_planned_memory").methods
-    for name in methods_in_scope(profile, budget, list(methods)):
+    names = methods_in_scope(profile, budget, list(methods))
+    working = [name for name in names if methods[name].instructions]
+    for name in working or names:
         yield Measurement(method=name, value=sum(methods[name].arena_sizes), unit="bytes")
 
 

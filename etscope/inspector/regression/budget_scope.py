@@ -10,7 +10,9 @@ import numpy as np
 from etscope.errors import UsageError
 from etscope.inspector.attribution.describing import delegated_nodes
 from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.phases import Part
 from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.attribution.selection import known_phases
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.regression.budget_file import Budget
 from etscope.inspector.regression.sampling import default_warmup
@@ -24,6 +26,7 @@ NAMED_IN_DETAIL = 3
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     method: str | None
+    phase: str | None = None
     value: float
     unit: str
     detail: str | None = None
@@ -40,10 +43,15 @@ def methods_in_scope(profile: Profile, budget: Budget, known: list[str]) -> list
     return [budget.method]
 
 
-def sites_in_scope(profile: Profile, budget: Budget) -> dict[str, list[Site]]:
-    """For each method that has some."""
+def sites_in_scope(profile: Profile, budget: Budget) -> dict[Part, list[Site]]:
+    """For each method and phase that has some."""
     timings = profile.timings
-    found: dict[str, list[Site]] = {method: [] for method in methods_in_scope(profile, budget, timings.methods)}
+    methods_in_scope(profile, budget, timings.methods)
+    if budget.phase is not None and budget.phase not in profile.phases.names:
+        cause = f"{profile.capture.name} has no phase {budget.phase!r}"
+        raise UsageError(budget.name, cause, known_phases(profile.phases))
+    parts = profile.parts(Selection(method=budget.method, phase=budget.phase, select=budget.select))
+    found: dict[str, list[Site]] = {part.method: [] for part in parts}
     for site in timings.sites:
         if site.method in found and site.is_additive and is_in_module(site, budget.module):
             found[site.method].append(site)
@@ -59,7 +67,7 @@ def sites_in_scope(profile: Profile, budget: Budget) -> dict[str, list[Site]]:
         if modules:
             remedy = did_you_mean(budget.module or "", modules) or "`etscope inspect --by module` lists them."
         raise UsageError(budget.name, f"the module {budget.module} matches nothing in {profile.capture.name}", remedy)
-    return {method: sites for method, sites in found.items() if sites}
+    return {part: found[part.method] for part in parts if found[part.method]}
 
 
 def is_in_module(site: Site, pattern: str | None) -> bool:
@@ -101,21 +109,21 @@ def _untimed_layers(model: MethodModel | None, sites: list[Site], pattern: str, 
                 yield f"{call.backend} logs no time that is known to be the {node.op} of {node.module}"
 
 
-def ticks_per_run(profile: Profile, budget: Budget, method: str, sites: list[Site]) -> np.ndarray:
+def ticks_per_run(profile: Profile, budget: Budget, part: Part, sites: list[Site]) -> np.ndarray:
     """[run, site], after warm-up."""
-    runs = np.flatnonzero(profile.select(Selection(method=method, warmup=_warmup(profile, budget, method))))
+    warm = profile.select(Selection(method=part.method, select=budget.select, warmup=_warmup(profile, budget, part)))
+    runs = part.runs[warm[part.runs]]
     column = {site: index for index, site in enumerate(sites)}
     column_of_site = np.array([column.get(site, -1) for site in profile.timings.sites])
     return profile.timings.per_run(runs, column_of_site, len(sites))
 
 
-def _warmup(profile: Profile, budget: Budget, method: str) -> int:
+def _warmup(profile: Profile, budget: Budget, part: Part) -> int:
     if budget.warmup is not None:
         return budget.warmup
     if profile.capture.is_warm:
         return 0
-    process_of_run = profile.timings.process[profile.select(Selection(method=method))]
-    _, runs_per_process = np.unique(process_of_run, return_counts=True)
+    _, runs_per_process = np.unique(profile.timings.process[part.runs], return_counts=True)
     return default_warmup(int(runs_per_process.min()))
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
+from etscope.inspector.attribution.phases import Part
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.regression.budget_file import Budget
@@ -20,6 +21,7 @@ from etscope.inspector.regression.budget_scope import (
     ticks_per_run,
 )
 from etscope.inspector.time import labels
+from etscope.inspector.time.stalls import calm_runs
 from etscope.support.caller import hint
 
 
@@ -33,63 +35,72 @@ def cycles(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
 def share(profile: Profile, budget: Budget) -> Iterator[Measurement]:
     """The module's part of its method's time on a clock, in the median run."""
-    for method, in_scope in sites_in_scope(profile, budget).items():
-        for clock, sites in _by_clock(profile, method, in_scope).items():
-            ticks = ticks_per_run(profile, budget, method, sites)
-            whole = ticks_per_run(profile, budget, method, _on_clock(profile, method, clock)).sum(axis=1)
+    for part, in_scope in sites_in_scope(profile, budget).items():
+        for clock, sites in _by_clock(profile, part.method, in_scope).items():
+            ticks = ticks_per_run(profile, budget, part, sites)
+            whole = ticks_per_run(profile, budget, part, _on_clock(profile, part.method, clock)).sum(axis=1)
             shares = ticks / whole.clip(min=1)[:, None]
-            detail = f"p50 of {len(shares)} runs; most in {_slowest_modules(sites, shares)}"
+            detail = f"p50 of {len(shares)} runs; most in {_slowest_modules(part, sites, shares)}"
             value = np.median(shares.sum(axis=1))
-            measured = Measurement(method=method, value=value, unit="share", detail=detail, clock=clock)
-            yield _unless_vacuous(profile, budget, measured, in_scope)
+            measured = Measurement(
+                method=part.method, phase=part.phase, value=value, unit="share", detail=detail, clock=clock
+            )
+            yield _unless_vacuous(profile, budget, part, measured, in_scope)
 
 
 def delegated_share(profile: Profile, budget: Budget) -> Iterator[Measurement]:
-    for method, in_scope in sites_in_scope(profile, budget).items():
+    for part, in_scope in sites_in_scope(profile, budget).items():
         sites = [site for site in in_scope if site.clock == HOST_CLOCK]
-        ticks = ticks_per_run(profile, budget, method, sites).sum(axis=0)
-        waited = 0.0 if budget.module is None else _waited_for(profile, budget, method, in_scope)
+        ticks = ticks_per_run(profile, budget, part, sites).sum(axis=0)
+        waited = 0.0 if budget.module is None else _waited_for(profile, budget, part, in_scope)
         delegated = np.array([site.kind in ("kernel", "delegate") for site in sites], bool)
         whole = ticks.sum() + waited
         value = (ticks[delegated].sum() + waited) / whole if whole else float(delegated.all())
         slowest_outside = [sites[index] for index in np.argsort(-ticks) if sites[index].kind == "operator"]
         detail = listed_sites("outside", slowest_outside)
-        measured = Measurement(method=method, value=value, unit="share", detail=detail, clock=HOST_CLOCK)
+        measured = Measurement(
+            method=part.method, phase=part.phase, value=value, unit="share", detail=detail, clock=HOST_CLOCK
+        )
         # What is hidden is delegated, so it could only raise a share that already meets its limit.
         is_met = value >= budget.limits["min_delegated_share"]
-        yield measured if is_met else _unless_vacuous(profile, budget, measured, in_scope)
+        yield measured if is_met else _unless_vacuous(profile, budget, part, measured, in_scope)
 
 
-def _waited_for(profile: Profile, budget: Budget, method: str, in_scope: list[Site]) -> float:
+def _waited_for(profile: Profile, budget: Budget, part: Part, in_scope: list[Site]) -> float:
     """The host's ticks in calls on a delegate's clock, times the part of those calls' kernels that is in scope."""
     waited = 0.0
-    for clock, own in _by_clock(profile, method, in_scope).items():
+    for clock, own in _by_clock(profile, part.method, in_scope).items():
         if clock == HOST_CLOCK:
             continue
-        host_side = [site for site in _on_clock(profile, method, HOST_CLOCK) if site.inner_clock == clock]
+        host_side = [site for site in _on_clock(profile, part.method, HOST_CLOCK) if site.inner_clock == clock]
         in_calls, of_module, of_all = (
-            ticks_per_run(profile, budget, method, sites).sum()
-            for sites in (host_side, own, _on_clock(profile, method, clock))
+            ticks_per_run(profile, budget, part, sites).sum()
+            for sites in (host_side, own, _on_clock(profile, part.method, clock))
         )
         waited += in_calls * of_module / max(of_all, 1)
     return waited
 
 
 def _latency(profile: Profile, budget: Budget, unit: str) -> Iterator[Measurement]:
-    for method, in_scope in sites_in_scope(profile, budget).items():
-        by_clock = _by_clock(profile, method, in_scope)
+    for part, in_scope in sites_in_scope(profile, budget).items():
+        by_clock = _by_clock(profile, part.method, in_scope)
         divisors = {clock: _divisor(profile, sites[0], unit) for clock, sites in by_clock.items()}
         clocks = _clocks_to_measure(profile, budget, divisors, unit)
         for clock in clocks:
             sites = by_clock[clock]
-            times = ticks_per_run(profile, budget, method, sites) / divisors[clock]
-            details = [f"p{budget.percentile:g} of {len(times)} runs", f"most in {_slowest_modules(sites, times)}"]
+            times = ticks_per_run(profile, budget, part, sites) / divisors[clock]
+            details = [
+                f"p{budget.percentile:g} of {len(times)} runs",
+                f"most in {_slowest_modules(part, sites, times)}",
+            ]
             if budget.module is not None:
                 others = [site for site in in_scope if site.clock not in clocks]
                 details += filter(None, [listed_sites("not counted, on another clock", others)])
             value = np.percentile(times.sum(axis=1), budget.percentile)
-            measured = Measurement(method=method, value=value, unit=unit, detail="; ".join(details), clock=clock)
-            yield _unless_vacuous(profile, budget, measured, in_scope)
+            measured = Measurement(
+                method=part.method, phase=part.phase, value=value, unit=unit, detail="; ".join(details), clock=clock
+            )
+            yield _unless_vacuous(profile, budget, part, measured, in_scope)
 
 
 def _clocks_to_measure(profile: Profile, budget: Budget, divisors: dict[str, float | None], unit: str) -> list[str]:
@@ -107,12 +118,13 @@ def _clocks_to_measure(profile: Profile, budget: Budget, divisors: dict[str, flo
     return [HOST_CLOCK] if HOST_CLOCK in readable else readable[:1]
 
 
-def _unless_vacuous(profile: Profile, budget: Budget, measured: Measurement, in_scope: list[Site]) -> Measurement:
+def _unless_vacuous(
+    profile: Profile, budget: Budget, part: Part, measured: Measurement, in_scope: list[Site]
+) -> Measurement:
     """One that misses some of the module's work, or that a delegate's clock never counted, meets no limit."""
-    assert measured.method is not None
-    has_time = ticks_per_run(profile, budget, measured.method, in_scope).any(axis=0)
+    has_time = ticks_per_run(profile, budget, part, in_scope).any(axis=0)
     timed = [in_scope[column] for column in np.flatnonzero(has_time)]
-    reason = hidden_work(profile, budget, measured.method, timed)
+    reason = hidden_work(profile, budget, part.method, timed)
     if not reason and measured.clock != HOST_CLOCK and not any(site.clock == measured.clock for site in timed):
         reason = "the delegate logs 0 for it, as it does for a layer that it fused into another"
     if reason is None:
@@ -138,7 +150,9 @@ def _divisor(profile: Profile, site: Site, unit: str) -> float | None:
     return divisor if shown_unit == unit else None
 
 
-def _slowest_modules(sites: list[Site], times: np.ndarray) -> str:
+def _slowest_modules(part: Part, sites: list[Site], times: np.ndarray) -> str:
+    if part.phase:
+        times = times[calm_runs(times)]
     slowest = pd.Series(times.mean(axis=0)).groupby(list(map(_place, sites))).sum().nlargest(NAMED_IN_DETAIL)
     return ", ".join(f"{module} ({time:.3g})" for module, time in slowest.items())
 

@@ -3,14 +3,16 @@
 import logging
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from etscope.inspector.attribution.profile import Profile
+from etscope.errors import UsageError
+from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.regression import budget_measures as measures
 from etscope.inspector.regression import budget_times as times
 from etscope.inspector.regression.budget_file import Budget, read_budgets
 from etscope.inspector.regression.budget_scope import Measurement
+from etscope.support.caller import option
 from etscope.support.results import WHERE_USED, PassOrFail, Result
 
 _log = logging.getLogger(__name__)
@@ -20,6 +22,7 @@ _log = logging.getLogger(__name__)
 class BudgetRow:
     budget: str  # The limit's key, such as max_ms.
     method: str | None
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     module: str | None
     actual: float
     limit: float
@@ -54,13 +57,21 @@ _RULES = {
 }
 
 
-def check_budgets(profile: Profile, source: Any) -> BudgetCheck:
-    """`source` is a TOML file, a dict that is one budget, or a list of such dicts."""
+def check_budgets(profile: Profile, source: Any, among: Selection = ALL_RUNS) -> BudgetCheck:
+    """`source` is a TOML file, a dict that is one budget, or a list of such dicts. `among` has a phase and runs."""
     budgets = read_budgets(source)
-    rows = [row for budget in budgets.entries for row in _check(profile, budget)]
+    others = [budget for budget in budgets.entries if among.phase and budget.phase not in (None, among.phase)]
+    kept = [budget for budget in budgets.entries if budget not in others]
+    if not kept:
+        raise UsageError(
+            option("phase"), f"no budget applies to {among.phase}", "Leave it out, or add a budget for it."
+        )
+    narrowed = [replace(budget, phase=budget.phase or among.phase, select=among.select) for budget in kept]
+    rows = [row for budget in narrowed for row in _check(profile, budget)]
+    left_out = [f"{budget.name} is for {budget.phase}, and was not checked." for budget in others]
     capture_notes = [] if profile.capture.trace is None else profile.notes
     verdict = PassOrFail.of(all(row.passed for row in rows))
-    return BudgetCheck(rows=rows, verdict=verdict, notes=[*budgets.notes, *capture_notes])
+    return BudgetCheck(rows=rows, verdict=verdict, notes=[*budgets.notes, *left_out, *capture_notes])
 
 
 def _check(profile: Profile, budget: Budget) -> Iterator[BudgetRow]:
@@ -73,6 +84,7 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetRow]:
             yield BudgetRow(
                 budget=key,
                 method=measured.method,
+                phase=measured.phase,
                 module=budget.module,
                 actual=float(measured.value),
                 limit=float(limit),

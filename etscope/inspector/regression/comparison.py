@@ -1,5 +1,6 @@
 """Compare two samples, method by method: did it get slower, and where?"""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,24 +8,28 @@ from typing import TypeVar
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import MismatchError
+from etscope.inspector.attribution.phases import PREFILL
+from etscope.inspector.regression.counterparts import counterparts
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.moves import with_moves_between_clocks
 from etscope.inspector.regression.pooling import require_comparable
 from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, Verdict
-from etscope.inspector.regression.sample import Sample, Track, TrackKey
+from etscope.inspector.regression.sample import Sample, Track
 from etscope.inspector.regression.tracks import TrackComparison, compare_tracks, one_sided
 from etscope.support.garbage import gc_paused
 
 _Row = TypeVar("_Row", LayerRow, MethodRow)
+_SAME_TOKENS = 0.02  # Well within the least change that matters by default.
 
 
 @gc_paused()
 def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
     require_comparable(base, new)
-    tracks = with_moves_between_clocks(_compare_each_track(base, new, limits))
+    paired = counterparts(base, new)
+    tracks = with_moves_between_clocks(_compare_each_track(replace(base, tracks=paired.tracks), new, limits))
     methods = [track.method for track in tracks]
     rows = [row for track in tracks for row in track.rows]
-    notes = [*base.notes, *new.notes]
+    notes = [*base.notes, *new.notes, *paired.notes]
     for track in tracks:
         notes += track.notes
     if base.cpu and new.cpu and base.cpu != new.cpu:
@@ -38,37 +43,42 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
         notes.append("These are times of torch kernels on etscope's reference runtime, not of a device.")
     rank = _rank_of_clocks(methods)
     rows.sort(
-        key=lambda row: (_is_to_blame(row, limits), -rank[row.method, row.clock], row.share_change or 0), reverse=True
+        key=lambda row: (_is_to_blame(row, limits), -rank[row.label, row.clock], row.share_change or 0), reverse=True
     )
     return Comparison(rows=rows, methods=methods, verdict=_overall_verdict(methods), notes=notes)
 
 
 def _compare_each_track(base: Sample, new: Sample, limits: Limits) -> list[TrackComparison]:
-    base_tracks = _under_new_names(base, new)
-    if base_tracks.keys().isdisjoint(new.tracks):
+    base_tracks = base.tracks
+    if set(base.methods).isdisjoint(new.methods):
         cause = f"it ran {', '.join(new.methods)}, and {base.name} ran {', '.join(base.methods)}"
         raise MismatchError(new.name, cause, "Compare captures of the same methods.")
     compared = []
     for key, track in new.tracks.items():
         if key in base_tracks:
-            compared.append(compare_tracks(key, base_tracks[key], track, limits))
+            before = base_tracks[key]
+            compared.append(_minding_tokens(compare_tracks(key, before, track, limits), before, track))
         else:
             compared.append(one_sided(key, track, Verdict.ADDED))
     removed = [one_sided(key, track, Verdict.REMOVED) for key, track in base_tracks.items() if key not in new.tracks]
     return compared + removed
 
 
-def _under_new_names(base: Sample, new: Sample) -> dict[TrackKey, Track]:
-    """A trace alone does not name its methods; if a side has none named, they pair in order."""
-    if len(base.methods) != len(new.methods) or (_names_a_method(base) and _names_a_method(new)):
-        return dict(base.tracks)
-    new_name = dict(zip(base.methods, new.methods, strict=True))
-    return {TrackKey(new_name[key.method], key.clock): track for key, track in base.tracks.items()}
-
-
-def _names_a_method(sample: Sample) -> bool:
-    """A method whose name is unknown has a label in brackets."""
-    return any(not method.startswith("(") for method in sample.methods)
+def _minding_tokens(compared: TrackComparison, base: Track, new: Track) -> TrackComparison:
+    """A longer prompt is no regression."""
+    method = compared.method
+    if base.tokens is None or new.tokens is None:
+        if method.phase != PREFILL or method.verdict is Verdict.INCONCLUSIVE:
+            return compared
+        note = f"The verdict on {method.label} holds only if both sides read prompts of the same length."
+        return replace(compared, notes=[*compared.notes, note])
+    if math.isclose(base.tokens, new.tokens, rel_tol=_SAME_TOKENS):
+        return compared
+    note = (
+        f"A run of {method.label} took {base.tokens:.4g} tokens before and {new.tokens:.4g} now, "
+        "so nothing can be concluded. Give both sides the same prompts."
+    )
+    return TrackComparison(method=_in_doubt(method), rows=[_in_doubt(row) for row in compared.rows], notes=[note])
 
 
 def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:
@@ -76,8 +86,8 @@ def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:
     ranks: dict[tuple[str, str], int] = {}
     seen: Counter[str] = Counter()
     for row in methods:
-        ranks[row.method, row.clock] = seen[row.method]
-        seen[row.method] += 1
+        ranks[row.label, row.clock] = seen[row.label]
+        seen[row.label] += 1
     return ranks
 
 

@@ -7,7 +7,7 @@ from etscope.inspector.regression.result import Change, LayerRow, Verdict
 from etscope.inspector.regression.tracks import TrackComparison
 from etscope.ops import kinds
 
-_Work = tuple[str, str | None, str]  # A method, a module, and an op under its name in every export.
+_Work = tuple[str, str | None, str]  # A method in a phase, a module, and an op under its name in every export.
 
 
 def with_moves_between_clocks(tracks: list[TrackComparison]) -> list[TrackComparison]:
@@ -23,7 +23,7 @@ def _clock_of_work(tracks: list[TrackComparison], verdict: Verdict) -> dict[_Wor
 
 def _work(row: LayerRow) -> _Work:
     op = row.op or row.name
-    return row.method, row.module, kinds.SAME_WORK.get(op, op)
+    return row.label, row.module, kinds.SAME_WORK.get(op, op)
 
 
 def _allowing_for(moved: set[_Work], track: TrackComparison) -> TrackComparison:
@@ -40,7 +40,7 @@ def _allowing_for(moved: set[_Work], track: TrackComparison) -> TrackComparison:
     if on_host or cause not in moves or has_another_cause:  # The host's total is always the whole run.
         return replace(track, rows=rows)
     note = (
-        f"Layers of {method.method} moved between the {method.clock} clock and another, so its totals are of "
+        f"Layers of {method.label} moved between the {method.clock} clock and another, so its totals are of "
         "different work. The host's total says whether that paid."
     )
     return TrackComparison(method=replace(method, verdict=Verdict.INCONCLUSIVE), rows=rows, notes=[*track.notes, note])

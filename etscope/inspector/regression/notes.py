@@ -12,6 +12,7 @@ from etscope.inspector.regression.sample import Track
 from etscope.inspector.regression.shifts import Shifts
 from etscope.inspector.regression.statistics import NEARLY_ZERO
 from etscope.inspector.regression.verdicts import LayerComparison
+from etscope.support.caller import hint
 
 _BUSY = 1.5  # The machine is called busy if a typical run takes this many times its quiet time.
 
@@ -25,11 +26,12 @@ def evidence_notes(
     row: MethodRow, paired: PairedTracks, quiet: LayerComparison, typical: LayerComparison, limits: Limits
 ) -> list[str]:
     if paired.exact:
-        return [f"The cycle counts of {row.method} do not vary between the runs given, so they are taken as exact."]
+        return [f"The cycle counts of {row.label} do not vary between the runs given, so they are taken as exact."]
     if paired.too_few_runs:
+        other_way = hint(", or compare only another phase with {phase}") if row.phase else ""
         return [
-            f"{row.method} has {paired.base.run_count} and {paired.new.run_count} runs after warm-up, "
-            "too few to call anything unchanged. Capture 20 or more."
+            f"{row.label} has {paired.base.run_count} and {paired.new.run_count} runs after warm-up, "
+            f"too few to call anything unchanged. Capture 20 or more{other_way}."
         ]
     if row.verdict is not Verdict.INCONCLUSIVE:
         return []
@@ -43,7 +45,7 @@ def evidence_notes(
 
 
 def _subject(row: MethodRow) -> str:
-    return row.method if row.clock == HOST_CLOCK else f"{row.method} on the {row.clock} clock"
+    return row.label if row.clock == HOST_CLOCK else f"{row.label} on the {row.clock} clock"
 
 
 def _more_processes_needed(shifts: Shifts, paired: PairedTracks, limits: Limits) -> int:

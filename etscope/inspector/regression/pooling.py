@@ -54,7 +54,7 @@ def pooled(name: str, samples: Sequence[Sample]) -> Sample:
         runtime=first.runtime,
         cpu=" and ".join(cpus) or None,
         captures_tensors=first.captures_tensors,
-        tracks={key: _pooled_track(name, key.method, parts) for key, parts in tracks.items()},
+        tracks={key: _pooled_track(name, key.label, parts) for key, parts in tracks.items()},
         is_baseline=all(sample.is_baseline for sample in samples),
         notes=[note for sample in samples for note in sample.notes],
     )
@@ -72,7 +72,9 @@ def _pooled_track(side_name: str, method: str, tracks: list[Track]) -> Track:
         wide[..., [position[layer.key] for layer in track.layers]] = values
         return wide
 
+    tokens = [track.tokens for track in tracks if track.tokens is not None]
     return Track(
+        tokens=float(np.mean(tokens)) if len(tokens) == len(tracks) else None,
         unit=tracks[0].unit,
         counts_cycles=tracks[0].counts_cycles,
         layers=list(layers.values()),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from etscope.inspector.attribution.phases import part_label
 from etscope.support.results import INTERNAL, WHERE_USED, Result, Word
 
 
@@ -30,6 +31,7 @@ class LayerRow:
     """Times are medians, and ratios are new over base."""
 
     method: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     module: str | None
     instruction: int | None  # In the new program.
     name: str
@@ -48,12 +50,17 @@ class LayerRow:
     clock: str
     holds: str | None = field(default=None, metadata=WHERE_USED)
 
+    @property
+    def label(self) -> str:
+        return part_label(self.method, self.phase)
+
 
 @dataclass(frozen=True, kw_only=True)
 class MethodRow:
-    """One method's total on one clock. If only one side ran it, it has that side's time and no other figure."""
+    """One method's total in one phase, on one clock. If only one side ran it, it has only that side's time."""
 
     method: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     base_time: float | None = None
     new_time: float | None = None
     unit: str
@@ -67,6 +74,10 @@ class MethodRow:
     new_processes: int | None = None
     clock: str
     exact: bool = field(default=False, metadata=INTERNAL)  # Cycle counts that do not vary.
+
+    @property
+    def label(self) -> str:
+        return part_label(self.method, self.phase)
 
 
 class MethodTotals(Result[MethodRow]):

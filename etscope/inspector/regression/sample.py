@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.regression.statistics import Times
 
 TIME_FIELDS = ("median", "median_error", "quiet", "quiet_error")
@@ -45,11 +46,16 @@ class Statistic:
 class TrackKey(NamedTuple):
     method: str
     clock: str
+    phase: str | None = None
+
+    @property
+    def label(self) -> str:
+        return part_label(self.method, self.phase)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Track:
-    """One method on one clock."""
+    """One method in one phase, on one clock."""
 
     unit: str
     counts_cycles: bool
@@ -58,6 +64,7 @@ class Track:
     runs: np.ndarray  # [process]
     total: np.ndarray  # [process, TOTAL_FIELDS]
     times: np.ndarray  # [process, TIME_FIELDS, layer]
+    tokens: float | None = None  # The mean per run, if known.
     # A baseline keeps neither of these.
     opaque_calls: Mapping[int | None, str | None] = field(default_factory=dict)  # The layers in each, by instruction.
     ran_as_one: Sequence[set[LayerKey]] = ()  # A delegate logged each group's time on one of its layers.

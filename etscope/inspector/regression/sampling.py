@@ -1,17 +1,20 @@
 """Reduce a Profile's runs to a Sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.notes import guessed_unit_notes
-from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.attribution.phases import Part
+from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.regression.sample import Layer, LayerKey, Sample, Track, TrackKey
 from etscope.inspector.regression.statistics import MAD_TO_SIGMA
 from etscope.inspector.time.labels import held_layers
+from etscope.inspector.time.stalls import without_stalls_in_quick_sites
 
 # By default an eighth of the runs are warm-up, and at most five.
 _RUNS_PER_WARMUP_RUN = 8
@@ -28,17 +31,16 @@ _RUNS_FOR_RESOLUTION = 200  # Bounds the work of finding the clock's step in a l
 COARSEST_STEP = 1000  # In ticks: XNNPACK counts whole microseconds, on a clock of nanoseconds.
 
 
-def sample_of(profile: Profile, warmup: int | None) -> Sample:
-    """`warmup` is the number of runs to drop from each process, or None for the default."""
+def sample_of(profile: Profile, warmup: int | None, among: Selection = ALL_RUNS) -> Sample:
+    """`warmup` is the number of runs to drop from each process, or None for the default. `among`'s own is not used."""
     profile.require_running_clock()
     timings = profile.timings
+    selection = replace(among, warmup=warmup or 0)
     tracks = {}
-    for method in timings.methods:
-        processes = _runs_by_process(profile, method, warmup)
-        if not processes:
-            continue
-        for clock in profile.clocks.of(method):
-            key = TrackKey(method, clock)
+    for part in profile.parts(selection):
+        processes = _runs_by_process(profile, part, warmup)
+        for clock in profile.clocks.of(part.method):
+            key = TrackKey(part.method, clock, part.phase)
             tracks[key] = _track(profile, key, processes)
     return Sample(
         name=profile.capture.name,
@@ -46,7 +48,7 @@ def sample_of(profile: Profile, warmup: int | None) -> Sample:
         cpu=profile.capture.cpu,
         captures_tensors=bool((timings.runs.has_tensors & timings.timed).any()),
         tracks=tracks,
-        notes=[*guessed_unit_notes(profile.units), *profile.capture.notes],
+        notes=[*guessed_unit_notes(profile.units), *profile.capture.notes, *profile.notes_on_runs(selection)],
     )
 
 
@@ -55,11 +57,10 @@ def default_warmup(runs: int) -> int:
     return min(_LONGEST_WARMUP, max(1, runs // _RUNS_PER_WARMUP_RUN), runs - 1)
 
 
-def _runs_by_process(profile: Profile, method: str, warmup: int | None) -> list[np.ndarray]:
-    """The numbers of a method's runs after warm-up, for each process that has some."""
-    timings = profile.timings
-    kept = profile.select(Selection(warmup=warmup or 0)) & (timings.method_of_run == timings.methods.index(method))
-    processes = [np.flatnonzero(kept & (timings.process == process)) for process in np.unique(timings.process[kept])]
+def _runs_by_process(profile: Profile, part: Part, warmup: int | None) -> list[np.ndarray]:
+    """The numbers of a part's runs after warm-up, for each process that has some."""
+    process_of_run = profile.timings.process[part.runs]
+    processes = [part.runs[process_of_run == process] for process in np.unique(process_of_run)]
     if warmup is None and not profile.capture.is_warm:
         return [runs[default_warmup(len(runs)) :] for runs in processes]
     return processes
@@ -67,7 +68,10 @@ def _runs_by_process(profile: Profile, method: str, warmup: int | None) -> list[
 
 def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Track:
     timings = profile.timings
-    own = [number for number, site in enumerate(timings.sites) if (site.method, site.clock) == key and site.is_additive]
+    place = key.method, key.clock
+    own = [
+        number for number, site in enumerate(timings.sites) if (site.method, site.clock) == place and site.is_additive
+    ]
     sites = [timings.sites[number] for number in own]
     column_of_site = np.full(len(timings.sites), -1)
     column_of_site[own] = np.arange(len(own))
@@ -80,7 +84,11 @@ def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Trac
     resolution = _resolution(ticks)
     if counts_cycles:  # A count that repeats exactly is its own divisor, and says nothing of the clock's step.
         resolution[np.ptp(ticks[:_RUNS_FOR_RESOLUTION], axis=0) == 0] = 1
-    totals, layer_times = zip(*map(_reduce_process, np.split(ticks, np.cumsum(run_counts)[:-1])), strict=True)
+    by_process = np.split(ticks, np.cumsum(run_counts)[:-1])
+    if key.phase:
+        by_process = [without_stalls_in_quick_sites(each) for each in by_process]
+    totals, layer_times = zip(*map(_reduce_process, by_process), strict=True)
+    tokens = profile.phases.tokens[np.concatenate(processes)]
     return Track(
         unit=unit,
         counts_cycles=counts_cycles,
@@ -89,6 +97,7 @@ def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Trac
         runs=run_counts,
         total=np.array(totals) / divisor,
         times=np.array(layer_times) / divisor,
+        tokens=None if (tokens == UNKNOWN).any() else float(tokens.mean()),
         opaque_calls={site.instruction: held_layers(site) for site in sites if site.is_opaque},
         ran_as_one=_ran_as_one(profile.timings, sites, int(processes[0][0])),
     )

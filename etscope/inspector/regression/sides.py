@@ -9,7 +9,7 @@ from typing import Any
 from etscope.capture.finding import Role, captures_in, find_files
 from etscope.errors import UsageError
 from etscope.files.blob import Source, open_blob
-from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.opening import open_profile
 from etscope.inspector.regression.baseline import is_baseline, read_baseline
 from etscope.inspector.regression.pooling import pooled
@@ -26,10 +26,14 @@ Side = Source | Profile | list[Any] | tuple[Any, ...]
 
 @gc_paused()
 def open_side(
-    side: Side, warmup: int | None, options: Mapping[str, Any], opener: Callable[..., Profile] = open_profile
+    side: Side,
+    warmup: int | None,
+    options: Mapping[str, Any],
+    opener: Callable[..., Profile] = open_profile,
+    among: Selection = ALL_RUNS,
 ) -> Sample:
     """Each capture in it is opened as `opener(capture, **options)`."""
-    return _SideReader(warmup=warmup, options=options, opener=opener).read(side)
+    return _SideReader(warmup=warmup, options=options, opener=opener, among=among).read(side)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +41,11 @@ class _SideReader:
     warmup: int | None
     options: Mapping[str, Any]
     opener: Callable[..., Profile]
+    among: Selection
 
     def read(self, side: Side) -> Sample:
         if isinstance(side, Profile):
-            return sample_of(side, self.warmup)
+            return sample_of(side, self.warmup, self.among)
         if isinstance(side, list | tuple):
             return self._read_list(side)
         if isinstance(side, str | os.PathLike) and os.path.isdir(side):
@@ -48,7 +53,7 @@ class _SideReader:
         blob = open_blob(side)
         if is_baseline(blob):
             _log.debug("Reading %s as a baseline", blob.name)
-            return read_baseline(blob)
+            return _in_phase(read_baseline(blob), self.among.phase)
         return self._read_capture(blob)
 
     def read_each(self, sides: Sequence[Side]) -> list[Sample]:
@@ -77,4 +82,15 @@ class _SideReader:
         return pooled(os.fspath(folder), with_shared.read_each(members))
 
     def _read_capture(self, capture: Source) -> Sample:
-        return sample_of(self.opener(capture, **self.options), self.warmup)
+        return sample_of(self.opener(capture, **self.options), self.warmup, self.among)
+
+
+def _in_phase(baseline: Sample, phase: str | None) -> Sample:
+    if phase is None:
+        return baseline
+    tracks = {key: track for key, track in baseline.tracks.items() if key.phase == phase}
+    if not tracks:
+        raise UsageError(
+            baseline.name, f"this baseline has no phase {phase}", "Save it again, from runs in that phase."
+        )
+    return replace(baseline, tracks=tracks)

@@ -47,6 +47,7 @@ def one_sided(key: TrackKey, track: Track, verdict: Verdict) -> TrackComparison:
     total = float(track.typical.total.time.mean())
     method = MethodRow(
         method=key.method,
+        phase=key.phase,
         clock=key.clock,
         unit=track.unit,
         verdict=verdict,
@@ -56,6 +57,7 @@ def one_sided(key: TrackKey, track: Track, verdict: Verdict) -> TrackComparison:
     rows = [
         LayerRow(
             method=key.method,
+            phase=key.phase,
             clock=key.clock,
             unit=track.unit,
             verdict=verdict,
@@ -93,6 +95,7 @@ def _method_row(
         high = max(high, ratio * (1 + limits.noise))
     return MethodRow(
         method=key.method,
+        phase=key.phase,
         clock=key.clock,
         base_time=_geometric_mean(paired.base.typical.total.time),
         new_time=_geometric_mean(paired.new.typical.total.time),
@@ -132,6 +135,7 @@ def _layer_rows(
         rows.append(
             LayerRow(
                 method=key.method,
+                phase=key.phase,
                 clock=key.clock,
                 module=before.module if before and shown.module is None else shown.module,
                 instruction=after.instruction if after else None,

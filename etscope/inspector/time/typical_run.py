@@ -9,6 +9,10 @@ from etscope.inspector.attribution.phases import Part, part_label
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.time.stalls import levelled_across_blocks, levelled_across_phases, without_stalls_in_quick_sites
+
+_MIN_RUNS_FOR_MEDIAN = 3
+_OTHER_RUNS = 50  # Plenty for a median.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,9 +67,17 @@ def _typical_run(timings: Timings, part: Part, clock: str) -> TypicalRun:
     by_run = timings.per_run(runs, column_of_site, len(sites))
 
     warm = by_run[1:] if len(runs) > 1 else by_run
+    if part.phase:
+        warm = without_stalls_in_quick_sites(warm)
     median = np.median(np.ascontiguousarray(warm.T), axis=1)  # Each site's times lie side by side, for speed.
     # A site in a rare branch, or one that is quicker than the clock's step, has a median of 0.
     typical = np.where(median > 0, median, warm.mean(axis=0)).clip(min=0)
+    if part.phase and len(warm) < _MIN_RUNS_FOR_MEDIAN:
+        typical = levelled_across_blocks(sites, typical)
+        of_method = np.flatnonzero(timings.timed & (timings.method_of_run == timings.methods.index(method)))
+        others = np.setdiff1d(of_method, runs)[:_OTHER_RUNS]
+        if len(others) >= _MIN_RUNS_FOR_MEDIAN:
+            typical = levelled_across_phases(sites, typical, timings.per_run(others, column_of_site, len(sites)))
     return TypicalRun(
         method=method,
         phase=part.phase,

@@ -1,4 +1,4 @@
-"""What every rule is given: one method's runs on one clock, and the sites that no earlier rule has claimed."""
+"""What every rule is given: a method's runs in one phase and on one clock, and the sites that are yet unclaimed."""
 
 import re
 from collections import defaultdict
@@ -17,6 +17,7 @@ from etscope.inspector.time.labels import own_label
 from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
+from etscope.ops.names import OpName
 from etscope.program.dataflow import constant_instructions
 
 # The least share of a run that is worth a finding: for one layer or op, and for a cost that is spread over many.
@@ -93,6 +94,12 @@ class Context:
             return False
         return self.graph.graph.constants.issuperset(site.nodes[0].outputs)
 
+    def is_meant_for_the_cpu(self, site: Site) -> bool:
+        """Whether it is one of ExecuTorch's optimized ops for language models, which no rewrite would improve."""
+        if site.kind != "operator":
+            return False
+        return site.operator in kinds.OPTIMIZED_OUTSIDE_DELEGATES or site.instruction in self._optimized_instructions
+
     def costliest(self, sites: Sequence[Site]) -> Site:
         return max(sites, key=lambda site: self.typical.time[site])
 
@@ -121,10 +128,19 @@ class Context:
             advice=advice,
             evidence=evidence,
             method=self.typical.method,
+            phase=self.typical.phase,
             instruction=site.instruction,
             op=site.op,
             clock=self.profile.clocks.label(self.typical.clock),
         )
+
+    @cached_property
+    def _optimized_instructions(self) -> set[int]:
+        """With no program, only the spans that those kernels log give them a name."""
+        runs = self.profile.timings.runs
+        keys = [runs.keys[number] for number in runs.first_events(int(self.typical.runs[0]))]
+        named = [key for key in keys if "::" in key.name]
+        return {key.instruction for key in named if OpName.parse(key.name) in kinds.OPTIMIZED_OUTSIDE_DELEGATES}
 
     @cached_property
     def _constant_instructions(self) -> set[int]:

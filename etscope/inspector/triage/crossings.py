@@ -9,7 +9,7 @@ from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.units import CYCLES, NANOSECONDS
 from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context
-from etscope.inspector.triage.fallbacks import ops_between, split_graph
+from etscope.inspector.triage.fallbacks import calls_that_must_stay, ops_between, split_graph
 from etscope.inspector.triage.finding import Finding, FindingKind
 
 _MOSTLY_OVERHEAD = 0.5  # Then a call takes the host over twice as long as its kernels take the accelerator.
@@ -30,7 +30,9 @@ def find_round_trips(context: Context) -> Iterator[Finding]:
     if not between:
         return
     # One call would remain.
-    spared = sorted(_crossings(context), key=lambda crossing: -crossing.lost_share)[1:]
+    staying = calls_that_must_stay(context, calls)
+    avoidable = [crossing for crossing in _crossings(context) if crossing.call not in staying]
+    spared = sorted(avoidable, key=lambda crossing: -crossing.lost_share)[1:]
     own = [site for site in between if site not in context.claimed]
     context.claimed.update(own, *(crossing.sites for crossing in spared))
     share = context.typical.share(own) + sum(crossing.lost_share for crossing in spared)

@@ -16,6 +16,7 @@ class DelegationRow:
     """One op on one clock. An op that was fused into a kernel counts as delegated, with no time of its own."""
 
     method: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     op: str
     delegated: int
     undelegated: int
@@ -35,9 +36,10 @@ class _Tally:
 
 
 def delegation_rows(profile: Profile, typical_runs: list[TypicalRun]) -> list[DelegationRow]:
-    """Those on the clock that holds the work come first."""
+    """Phase by phase. Those on the clock that holds the work come first."""
+    phases = [*profile.phases.names, None]
     ranked = [
-        (profile.clocks.rank(typical.method, typical.clock), row)
+        ((phases.index(typical.phase), profile.clocks.rank(typical.method, typical.clock)), row)
         for typical in typical_runs
         for row in _rows_on_clock(profile, typical)
     ]
@@ -45,11 +47,11 @@ def delegation_rows(profile: Profile, typical_runs: list[TypicalRun]) -> list[De
 
 
 def first_on_each_clock(rows: Sequence[DelegationRow], top: int | None) -> list[DelegationRow]:
-    seen: Counter[str | None] = Counter()
+    seen: Counter[tuple[str | None, str | None]] = Counter()
     kept = []
     for row in rows:
-        seen[row.clock] += 1
-        if top is None or seen[row.clock] <= top:
+        seen[row.phase, row.clock] += 1
+        if top is None or seen[row.phase, row.clock] <= top:
             kept.append(row)
     return kept
 
@@ -62,6 +64,7 @@ def _rows_on_clock(profile: Profile, typical: TypicalRun) -> Iterator[Delegation
         outside = tallies.get((op, False), _Tally())
         yield DelegationRow(
             method=typical.method,
+            phase=typical.phase,
             op=op,
             delegated=inside.count,
             undelegated=outside.count,

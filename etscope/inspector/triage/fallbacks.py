@@ -1,5 +1,6 @@
 """Rules about the work that was left out of the delegates."""
 
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
@@ -71,7 +72,8 @@ def find_split_graph(context: Context) -> Iterator[Finding]:
         return
     # A call's own time is the cost of entering the delegate only if its kernels are timed apart from it.
     timed_inside = {site.instruction for site in context.typical.sites if site.kind == "kernel"}
-    crossings = [call for call in calls if call.instruction in timed_inside]
+    staying = calls_that_must_stay(context, calls)
+    crossings = [call for call in calls if call.instruction in timed_inside and call not in staying]
     cost = [site for site in crossings + between if site not in context.claimed]
     if not context.claim(cost, MIN_SPREAD_SHARE):
         return
@@ -79,29 +81,46 @@ def find_split_graph(context: Context) -> Iterator[Finding]:
 
 
 def split_graph(context: Context, calls: list[Site], between: list[Site], *, share: float) -> Finding:
-    computing = [site for site in between if not only_moves_data(site) and not context.is_constant(site)]
+    computing = [site for site in between if site.op and not only_moves_data(site) and not context.is_constant(site)]
     culprits = computing or between
     commonest = Counter(map(op_name, culprits)).most_common(OPS_NAMED)
     ops = ", ".join(f"{count} × {op}" for op, count in commonest)
     noun = "op" if len(between) == 1 else "ops"
+    evidence = f"{len(calls)} delegate calls, with {len(between)} {noun} between them: {ops}."
+    if staying := calls_that_must_stay(context, calls):
+        evidence += f" That leaves out {len(staying)} breaks for ExecuTorch's optimized kernels, which should stay."
     return context.finding_at(
         FindingKind.SPLIT_GRAPH,
         context.costliest(culprits),
         share=share,
-        evidence=f"{len(calls)} delegate calls, with {len(between)} {noun} between them: {ops}.",
+        evidence=evidence,
         advice="Replace the ops between the calls with ones that the backend takes, so that the pieces join up.",
     )
 
 
 def _unclaimed_operators(context: Context) -> list[Site]:
-    return [site for site in context.unclaimed() if site.kind == "operator"]
+    return [site for site in context.unclaimed() if site.kind == "operator" and not context.is_meant_for_the_cpu(site)]
+
+
+def calls_that_must_stay(context: Context, calls: list[Site]) -> list[Site]:
+    """Each that follows an op which belongs outside the delegate: no change to the other ops would spare it."""
+    places = [call.instruction or 0 for call in calls]
+    gaps = {
+        bisect(places, site.instruction or 0) for site in context.typical.sites if context.is_meant_for_the_cpu(site)
+    }
+    return [call for gap, call in enumerate(calls) if gap in gaps and gap > 0]
 
 
 def ops_between(context: Context, calls: list[Site]) -> list[Site]:
-    """What the host computes after the first of the calls and before the last, in another delegate too."""
+    """What the host computes after the first of the calls and before the last, in another delegate too.
+
+    Without the ops in a break that has to be there.
+    """
     numbers = [call.instruction or 0 for call in calls]
     between = range(min(numbers) + 1, max(numbers))
+    needed = {calls.index(call) for call in calls_that_must_stay(context, calls)}
     sites = [site for site in context.typical.sites if site.instruction in between]
+    sites = [site for site in sites if site.kind == "kernel" or bisect(numbers, site.instruction or 0) not in needed]
     return [site for site in sites if site.kind == "operator" or (site.kind == "kernel" and site.op)]
 
 

@@ -29,10 +29,11 @@ class Finding:
     finding: FindingKind
     module: str | None
     source: str | None
-    share: float  # Of the method's time on `clock`.
+    share: float  # Of the method's time in `phase` and on `clock`.
     advice: str
     evidence: str
     method: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     instruction: int | None
     op: str | None
     clock: str | None = field(default=None, metadata=WHERE_USED)

@@ -1,11 +1,14 @@
 """Rules about how a method's runs differ from each other. They are about no typical run, so they claim no sites."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from etscope.inspector.attribution.phases import PREFILL
 from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.triage.context import Context
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.support.caller import hint
@@ -82,7 +85,7 @@ def _outliers(context: Context, median: float) -> Finding | None:
     share = (times[slow] - median).sum() / times[warm].sum()
     if share < _MIN_OUTLIER_SHARE:
         return None
-    return context.finding_at(
+    finding = context.finding_at(
         FindingKind.OUTLIERS,
         _site_that_grew_most(context, slow, baseline=warm[:_BASELINE_RUNS]),
         share=share,
@@ -91,6 +94,17 @@ def _outliers(context: Context, median: float) -> Finding | None:
         advice="Unless those runs had larger inputs, look for other load on the device: "
         "pin threads to the fast cores, and use no more threads than there are.",
     )
+    if context.typical.phase and not _stall_in_one_place(context, slow):
+        return replace(finding, module=None, source=None, instruction=None, op=None)
+    return finding
+
+
+def _stall_in_one_place(context: Context, slow: np.ndarray) -> bool:
+    """Whether the same site lost the most in several of the slow runs, and in over half of them."""
+    by_run = context.typical.by_run
+    usual = np.median(by_run[_warm_runs(context)[:_BASELINE_RUNS]], axis=0)
+    repeats = np.bincount((by_run[slow] - usual).argmax(axis=1)).max()
+    return bool(repeats > max(1, len(slow) / 2))
 
 
 def _warm_runs(context: Context) -> np.ndarray:
@@ -99,7 +113,11 @@ def _warm_runs(context: Context) -> np.ndarray:
 
 
 def _warm_median(context: Context) -> float | None:
-    """None if there are too few runs, or the clock did not move."""
+    """None if there are too few runs, if they may not do the same work, or if the clock did not move."""
+    if context.typical.phase == PREFILL:
+        tokens = context.profile.phases.tokens[context.typical.runs]
+        if tokens[0] == UNKNOWN or np.ptp(tokens):
+            return None
     times = context.run_times[~context.is_cold]
     if len(times) < _MIN_RUNS_FOR_MEDIAN:
         return None
@@ -116,5 +134,7 @@ def _longest_series(context: Context) -> np.ndarray:
 
 def _site_that_grew_most(context: Context, runs: np.ndarray, *, baseline: np.ndarray) -> Site:
     by_run = context.typical.by_run
-    growth = by_run[runs].mean(axis=0) - np.median(by_run[baseline], axis=0)
+    # A generation is long enough to meet stalls, and a mean would blame the layer that one of them struck.
+    average = np.median if context.typical.phase else np.mean
+    growth = average(by_run[runs], axis=0) - np.median(by_run[baseline], axis=0)
     return context.typical.sites[int(growth.argmax())]

@@ -40,8 +40,8 @@ def triage(profile: Profile, selection: Selection) -> Triage:
     runs = typical_runs(profile, profile.select(selection))
     weighed = []
     for typical in runs:
-        _log.debug("Applying triage's rules to %d runs of %s on %s", len(typical.runs), typical.method, typical.clock)
-        on_each_clock = {other.clock: other for other in runs if other.method == typical.method}
+        _log.debug("Applying triage's rules to %d runs of %s on %s", len(typical.runs), typical.label, typical.clock)
+        on_each_clock = {other.clock: other for other in runs if other.label == typical.label}
         weighed += _weighed_findings(Context(profile=profile, typical=typical, on_each_clock=on_each_clock))
     weighed.sort(key=lambda pair: -pair[0])
     unseen = [note for typical in runs for note in _unseen_time_notes(typical)]
@@ -49,13 +49,13 @@ def triage(profile: Profile, selection: Selection) -> Triage:
         rows=[finding for _, finding in weighed],
         delegation=delegation_rows(profile, runs),
         in_place_of_findings=_NOTHING_SEEN if unseen else _evenly_spread(profile, runs),
-        notes=[*unseen, *profile.notes],
+        notes=[*unseen, *_lone_run_notes(profile, runs), *profile.notes_on(selection)],
     )
 
 
 def delegation_table(profile: Profile, selection: Selection) -> Delegation:
     runs = typical_runs(profile, profile.select(selection))
-    return Delegation(rows=delegation_rows(profile, runs), notes=profile.notes)
+    return Delegation(rows=delegation_rows(profile, runs), notes=profile.notes_on(selection))
 
 
 def _weighed_findings(context: Context) -> list[tuple[float, Finding]]:
@@ -74,10 +74,20 @@ def _evenly_spread(profile: Profile, runs: list[TypicalRun]) -> str | None:
             site = max(typical.sites, key=typical.time.__getitem__)
             place = f" in {site.layer.module}" if site.layer.module else ""
             return (
-                f"The work of {typical.method} is on the {typical.clock} clock, and nothing there stands out. "
+                f"The work of {typical.label} is on the {typical.clock} clock, and nothing there stands out. "
                 f"The costliest kernel is {site.op or site.name}{place}, with {typical.share([site]):.1%}."
             )
     return None
+
+
+def _lone_run_notes(profile: Profile, runs: list[TypicalRun]) -> Iterator[str]:
+    is_first = profile.timings.ordinal() == 0
+    for typical in runs:
+        if typical.phase and len(typical.runs) == 1 and is_first[typical.runs[0]] and not profile.capture.is_warm:
+            yield (
+                f"The one run of {typical.label} is also the first after loading, so its findings may be of costs "
+                "that come only once. Trace a second prompt to tell."
+            )
 
 
 def _unseen_time_notes(typical: TypicalRun) -> Iterator[str]:
@@ -86,6 +96,6 @@ def _unseen_time_notes(typical: TypicalRun) -> Iterator[str]:
     if share >= MIN_SPREAD_SHARE:
         backends = listed(site.backend or "" for site in opaque)
         yield (
-            f"{share:.1%} of {typical.method} is in calls to {backends} that log no layers, so triage cannot look "
+            f"{share:.1%} of {typical.label} is in calls to {backends} that log no layers, so triage cannot look "
             "inside them. Turn on the backend's profiling, or use its vendor's profiler."
         )

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 
-from etscope.inspector.attribution.profile import ALL_RUNS, Profile
+from etscope.inspector.attribution.phases import part_label
+from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.time.graph import graph_table
 from etscope.visualization.text import clock_name, number
 
@@ -38,12 +39,13 @@ _COLUMNS = [field.name for field in fields(GraphNode) if field.name != "is_compa
 NodesByMethod = Mapping[str, Sequence[GraphNode]]
 
 
-def nodes_by_method(profile: Profile) -> NodesByMethod:
+def nodes_by_method(profile: Profile, selection: Selection) -> NodesByMethod:
+    """A method with phases has a graph for each."""
     methods: dict[str, list[GraphNode]] = {}
-    for row in graph_table(profile, ALL_RUNS).rows:
+    for row in graph_table(profile, selection).rows:
         node = GraphNode(
             **{name: getattr(row, name) for name in _COLUMNS},
             is_comparable=row.clock is None or row.clock == profile.clocks.leading(row.method),
         )
-        methods.setdefault(row.method, []).append(node)
+        methods.setdefault(part_label(row.method, row.phase), []).append(node)
     return methods

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.attribution.profile import ALL_RUNS, Profile
+from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.time.tables import time_table
 from etscope.inspector.time.timeline import timeline_table
 from etscope.support import progress
@@ -18,7 +18,7 @@ _UNIT = "us"  # The format's only unit.
 _DECIMALS = 3  # Whole nanoseconds.
 _GAP_BETWEEN_RUNS = 1
 _PROCESS = 1
-_FACTS = ("run", "instruction", "op", "module", "source", "backend", "holds")
+_FACTS = ("run", "phase", "instruction", "op", "module", "source", "backend", "holds")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +28,9 @@ class ChromeTrace:
     runs_written: int
 
 
-def chrome_trace(profile: Profile, runs: Sequence[int] | None) -> ChromeTrace:
+def chrome_trace(profile: Profile, runs: Sequence[int] | None, selection: Selection) -> ChromeTrace:
     """Runs that are named are all written. Otherwise it stops after the run that passes the limit on events."""
-    wanted = list(runs or time_table(profile, "run", ALL_RUNS).to_frame()["run"])
+    wanted = list(runs or time_table(profile, "run", selection).to_frame()["run"])
     tracks = _Tracks()
     written = 0
     for run in progress.track(wanted, "Converting"):

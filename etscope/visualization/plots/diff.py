@@ -22,7 +22,7 @@ def plot_diff(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> 
     """Draw the time before and after of the layers that moved most, and return the Axes.
 
     Args:
-        table: `etscope.diff(...).rows`. Only the rows on the first row's clock are drawn.
+        table: `etscope.diff(...).rows`. Only the rows on the first row's clock, and in its phase, are drawn.
         ax: Where to draw; by default in a new figure.
         top: The most layers to draw.
     """
@@ -42,13 +42,17 @@ def plot_diff(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> 
     ax.margins(x=0.3)
     drawn = {style.GREY, *colours}
     style.legend(ax, {name: colour for name, colour in _LEGEND.items() if colour in drawn})
-    style.title(ax, f"Before and after: {table.attrs.get('verdict', '')}")
+    in_phase = f", in {style.label(rows[0]['phase'])}" if rows[0].get("phase") else ""
+    style.title(ax, f"Before and after{in_phase}: {table.attrs.get('verdict', '')}")
     return ax
 
 
 def _largest_changes(table: pd.DataFrame, top: int) -> pd.DataFrame:
     """In the table's order."""
     rows = on_first_clock(table)
+    if "phase" in rows:
+        phases = rows["phase"].fillna("")
+        rows = rows[phases == phases.iloc[0]]
     change = rows["new_time"].fillna(0) - rows["base_time"].fillna(0)
     return rows.loc[sorted(change.abs().nlargest(top).index)]
 

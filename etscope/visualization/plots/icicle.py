@@ -12,7 +12,7 @@ from etscope.inspector.time.labels import briefly
 from etscope.support.frames import records
 from etscope.visualization import module_tree
 from etscope.visualization.plots import style
-from etscope.visualization.plots.tables import main_part, require_drawable, unit_label
+from etscope.visualization.plots.tables import main_part, part_title, require_drawable, unit_label
 
 _THINNEST_SHARE = 1 / 2000  # Less than a pixel.
 _PALE_TO_ORANGE = LinearSegmentedColormap.from_list("", ["#FBE6C5", "#EE7A2B"])
@@ -27,7 +27,8 @@ def plot_icicle(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax: Where to draw; by default in a new figure.
     """
     require_drawable(table, ["module", "total_time", "total_share"], 'Inspector.table("module")')
-    rows = records(main_part(table, "self_time"))
+    part = main_part(table, "self_time")
+    rows = records(part)
     row_of = {row["module"]: row for row in rows}
     total = sum(row["self_time"] for row in rows)
     spans = [span for span in module_tree.icicle(rows) if span.width > total * _THINNEST_SHARE]
@@ -50,5 +51,5 @@ def plot_icicle(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(0, total), xlabel=f"time per run, with submodules ({unit_label(rows[0], table)})")
     ax.set(ylim=(deepest + 0.5, -0.5), yticks=range(deepest + 1), ylabel="module depth")
     ax.figure.colorbar(shades, ax=ax, label="share in the module itself", format=PercentFormatter(1), pad=0.01)
-    style.title(ax, f"Modules of {style.label(rows[0]['method'])}")
+    style.title(ax, f"Modules of {part_title(part)}")
     return ax

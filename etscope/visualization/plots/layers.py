@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from etscope.inspector.time.labels import call_label
 from etscope.support.frames import records
 from etscope.visualization.plots import style
-from etscope.visualization.plots.tables import main_part, require_drawable, unit_label
+from etscope.visualization.plots.tables import main_part, part_title, require_drawable, unit_label
 
 _GROUPINGS = ("module", "op", "source", "backend")
 _ROW_INCHES = 0.25
@@ -42,8 +42,7 @@ def plot_layers(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 15) -
     style.name_rows(ax, names)
     ax.set(xlabel=f"self time per run ({unit_label(part.iloc[0], table)})", ylabel=row_is)
     ax.margins(x=0.1)
-    method = style.label(part["method"].iloc[0])
-    style.title(ax, f"Top {len(rows)} of {len(part):,} in {method}: {sum(shares):.0%} of the time")
+    style.title(ax, f"Top {len(rows)} of {len(part):,} in {part_title(part)}: {sum(shares):.0%} of the time")
     return ax
 
 

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.units import NANOSECONDS
 from etscope.visualization.plots import style
-from etscope.visualization.plots.tables import require_drawable
+from etscope.visualization.plots.tables import part_names, require_drawable
 from etscope.visualization.text import clock_name, number
 
 _MARKERS = "os^Dv"
@@ -46,7 +46,7 @@ def plot_latency(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw each run's time, in order, and return the Axes.
 
     Args:
-        table: `Inspector.table("run")`. Each method has its own colour, on each clock.
+        table: `Inspector.table("run")`. Each method and phase has its own colour, on each clock.
         ax: Where to draw; by default in a new figure.
     """
     require_drawable(table, ["run", "total_time"], 'Inspector.table("run")')
@@ -88,7 +88,7 @@ def plot_distribution(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw a histogram of run times, with the median and the 90th percentile, and return the Axes.
 
     Args:
-        table: `Inspector.table("run")`. Each method has its own colour, on each clock.
+        table: `Inspector.table("run")`. Each method and phase has its own colour, on each clock.
         ax: Where to draw; by default in a new figure.
     """
     require_drawable(table, ["run", "total_time"], 'Inspector.table("run")')
@@ -141,6 +141,7 @@ def _bin_edges(times: pd.Series, logarithmic: bool) -> list[float]:
 def _scales(table: pd.DataFrame) -> list[_Scale]:
     """A delegate's clock comes first if it holds the work. The host's shares its axis if both are in seconds."""
     host_unit = table["unit"].iloc[0]
+    table = table.assign(method=part_names(table))
     if "work_time" not in table:
         series = {style.label(method): runs for method, runs in table.groupby("method", sort=False)}
         return [_Scale(label=f"latency ({host_unit})", series=series, names_clocks=False)]

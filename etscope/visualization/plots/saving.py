@@ -1,6 +1,7 @@
 """Each kind of plot, from a Profile to the bytes of an image."""
 
 import io
+from dataclasses import replace
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -23,7 +24,9 @@ _DOTS_PER_INCH = 130
 def result_to_plot(profile: Profile, kind: str, selection: Selection, run: int | None) -> Facts:
     """For every kind but "diff", which takes a comparison."""
     if kind in _GROUPING_OF_KIND:
-        return time_table(profile, _GROUPING_OF_KIND[kind], selection)
+        table = time_table(profile, _GROUPING_OF_KIND[kind], selection)
+        working = {part.method for part in profile.parts(selection)}  # The table by run has constant methods too.
+        return replace(table, rows=table.rows[table.rows["method"].isin(working)])
     if kind == "timeline":
         return timeline_table(profile, run, selection)
     if kind == "roofline":

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import UsageError
+from etscope.inspector.attribution.phases import part_label
 from etscope.visualization.plots.style import label
 from etscope.visualization.text import clock_name
 
@@ -22,12 +24,24 @@ def require_drawable(table: pd.DataFrame, columns: Collection[str], source: str)
 
 
 def main_part(table: pd.DataFrame, weight: str) -> pd.DataFrame:
-    """The rows of the method with the most in the column `weight`, on its first clock: the one that holds its work."""
+    """The rows of the part with the most in the column `weight`, on its first clock: the one that holds its work."""
     clocks = table.get("clock", pd.Series(HOST_CLOCK, table.index))
     # Only the host's clock times every method.
     comparable = table[clocks == (HOST_CLOCK if (clocks == HOST_CLOCK).any() else clocks.iloc[0])]
-    method = comparable.groupby("method")[weight].sum().idxmax()
-    return on_first_clock(table[table["method"] == method])
+    heaviest = comparable.groupby(part_names(comparable))[weight].sum().idxmax()
+    return on_first_clock(table[part_names(table) == heaviest])
+
+
+def part_names(table: pd.DataFrame) -> np.ndarray:
+    """Each row's method, with its phase if it has one."""
+    if "phase" not in table:
+        return table["method"].to_numpy()
+    phases = table["phase"].fillna("")
+    return np.array([part_label(method, phase or None) for method, phase in zip(table["method"], phases, strict=True)])
+
+
+def part_title(part: pd.DataFrame) -> str:
+    return label(str(part_names(part.head(1))[0]))
 
 
 def on_first_clock(table: pd.DataFrame) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from etscope.inspector.time.labels import briefly, call_label
 from etscope.support.frames import records
 from etscope.visualization import module_tree
 from etscope.visualization.plots import style
-from etscope.visualization.plots.tables import main_part, require_drawable, unit_label
+from etscope.visualization.plots.tables import main_part, part_title, require_drawable, unit_label
 
 _Event = Mapping[str, Any]  # A row of the timeline.
 
@@ -33,7 +33,8 @@ def plot_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """
     require_drawable(table, ["start", "duration", "level"], "Inspector.timeline()")
     ax = style.axes(ax)
-    rows = records(main_part(table, "duration"))
+    part = main_part(table, "duration")
+    rows = records(part)
     run_length = max(row["start"] + row["duration"] for row in rows)
     events = [row for row in rows if _is_drawn(row)]
     spans = _module_spans(events, run_length)
@@ -49,7 +50,7 @@ def plot_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     origin = "the run began" if on_host else "the first kernel began"
     ax.set(xlim=(0, run_length or 1), xlabel=f"time since {origin} ({unit_label(rows[0], table)})")
     style.legend_of_kinds(ax, {event["kind"] for event in events})
-    style.title(ax, f"Run {rows[0]['run']} of {style.label(rows[0]['method'])}")
+    style.title(ax, f"Run {rows[0]['run']} of {part_title(part)}")
     return ax
 
 

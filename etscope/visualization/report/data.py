@@ -22,16 +22,16 @@ from etscope.visualization.report.methods import methods_data
 _MAX_TENSORS = 3000  # Each is an element of the page.
 
 _EVENT_COLUMNS = (
-    "site method instruction name kind backend op module source attribution calls self_time "
+    "site method phase instruction name kind backend op module source attribution calls self_time "
     "unit share p50 p90 clock fused role inputs outputs stack"
 ).split()
 _GRAPH_COLUMNS = (
-    "method node op module inputs outputs backend delegate constant self_time unit share values clock".split()
+    "method phase node op module inputs outputs backend delegate constant self_time unit share values clock".split()
 )
 _TENSOR_COLUMNS = "method arena offset bytes first_instruction last_instruction module at_peak op tensor role".split()
 _NUMERICS_COLUMNS = "method instruction module op origin max_abs_error snr_db local_snr_db status node".split()
 _DIFF_COLUMNS = (
-    "method module instruction name op base_time new_time unit ratio adjusted_ratio verdict change clock".split()
+    "method phase module instruction name op base_time new_time unit ratio adjusted_ratio verdict change clock".split()
 )
 
 
@@ -39,7 +39,7 @@ def report_data(
     profile: Profile, selection: Selection, *, comparison: Comparison | None, values: bool
 ) -> dict[str, Any]:
     """A section that the capture has no files for is left out. `values` adds a sample of one tensor."""
-    notes = list(profile.notes)
+    notes = profile.notes_on(selection)
     data: dict[str, Any] = {
         "methods": methods_data(profile, selection),
         **_events(profile, selection),
@@ -71,8 +71,14 @@ def _events(profile: Profile, selection: Selection) -> dict[str, Any]:
     sites = [profile.timings.sites[site] for site in events.index]
     stack_traces = [site.layer.stack_trace for site in sites]
     number_of = {stack_trace: number for number, stack_trace in enumerate(dict.fromkeys(stack_traces))}
-    events = events.assign(site=events.index, stack=[number_of[each] for each in stack_traces])
-    calls = [_opaque_call(number, site) for number, site in zip(events.index, sites, strict=True) if site.is_opaque]
+    events = events.assign(
+        phase=events.get("phase"), site=events.index, stack=[number_of[each] for each in stack_traces]
+    )
+    calls = [
+        _opaque_call(number, site)
+        for number, site in dict(zip(events.index, sites, strict=True)).items()
+        if site.is_opaque
+    ]
     return {"events": columns(events, _EVENT_COLUMNS), "stacks": list(number_of), "opaque_calls": calls}
 
 
@@ -89,7 +95,7 @@ def _opaque_call(number: int, site: Site) -> dict[str, Any]:
 
 def _findings(profile: Profile, selection: Selection) -> dict[str, Any]:
     findings = triage(profile, selection)
-    general_notes = profile.notes
+    general_notes = profile.notes_on(selection)
     return {
         "findings": plain(findings.rows),
         "delegation": plain(findings.delegation),

@@ -1,4 +1,4 @@
-"""The part of the page's data that changes with the chosen method: its summary, latency, modules and timeline."""
+"""What changes on the page with the chosen method and phase: its summary, latency, modules and timeline."""
 
 from typing import Any
 
@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.time.latency import by_phase
 from etscope.inspector.time.summary import ClockSummary, summarise
 from etscope.inspector.time.tables import time_table
-from etscope.inspector.time.timeline import timeline_table
+from etscope.inspector.time.timeline import median_run, timeline_table
 from etscope.support.frames import records
 from etscope.support.results import plain
 from etscope.visualization.module_tree import along_timeline, icicle
@@ -29,16 +31,21 @@ _TIMELINE_COLUMNS = "site start duration level".split()
 def methods_data(profile: Profile, selection: Selection) -> list[dict[str, Any]]:
     all_modules = time_table(profile, "module", selection).to_frame()
     all_runs = time_table(profile, "run", selection).to_frame()
+    parts = {(part.method, part.phase): part for part in profile.parts(selection)}
+    speeds = {(row.method, row.phase): row for row in by_phase(profile, list(parts.values()), profile.units)}
     methods = []
     for summary in summarise(profile, selection).methods:
         latency = plain(summary.latency)
-        method = latency["method"]
-        modules = all_modules[all_modules["method"] == method]
-        runs = all_runs[all_runs["method"] == method]
-        timeline = timeline_table(profile, None, Selection(method=method, warmup=selection.warmup)).to_frame()
+        method, phase = summary.latency.method, summary.latency.phase
+        modules = _of_part(all_modules, method, phase)
+        runs = _of_part(all_runs, method, phase)
+        run = median_run(profile.timings, [parts[method, phase]])
+        timeline = timeline_table(profile, run, selection).to_frame()
         methods.append(
             {
                 **latency,
+                "label": part_label(method, phase),
+                "tokens_per_second": shortened(speeds[method, phase].tokens_per_second),
                 "shares": plain(summary.shares),
                 "backends": plain(summary.backends),
                 "latency": _latency_points(runs["total_time"].to_numpy()),
@@ -47,6 +54,11 @@ def methods_data(profile: Profile, selection: Selection) -> list[dict[str, Any]]
             }
         )
     return methods
+
+
+def _of_part(table: pd.DataFrame, method: str, phase: str | None) -> pd.DataFrame:
+    rows = table[table["method"] == method]
+    return rows if phase is None else rows[rows["phase"] == phase]
 
 
 def _on_clock(summary: ClockSummary, modules: pd.DataFrame, timeline: pd.DataFrame) -> dict[str, Any]:

@@ -27,7 +27,14 @@ _log = logging.getLogger(__name__)
 
 
 def write_report(
-    inspector: Inspector, path: PathLike, *, baseline: Any = None, warmup: int = 0, values: bool = False
+    inspector: Inspector,
+    path: PathLike,
+    *,
+    baseline: Any = None,
+    phase: str | None = None,
+    select: str | None = None,
+    warmup: int = 0,
+    values: bool = False,
 ) -> None:
     """Write one HTML file that needs no network.
 
@@ -35,17 +42,20 @@ def write_report(
         inspector: The capture.
         path: The .html file to write, or "-" for standard output.
         baseline: Any side of `etscope.diff`, to compare with. Its files are read with the `ticks`, `clock_hz`,
-            `run_methods`, `salvage` and `extensions` of `inspector`, except where it remembers its own.
-        warmup: Drop the first runs of each method in each process, on both sides.
+            `run_methods`, `phases`, `salvage` and `extensions` of `inspector`, except where it remembers its own.
+        phase: Only this phase, such as "decode".
+        select: Only these runs, by number, such as "1:50".
+        warmup: Drop the first runs of each method and phase in each process, on both sides.
         values: Add a sample of one tensor; otherwise the page has no tensor values.
     """
     require_report_path(path)
     profile = profile_of(inspector)
     require_not_an_input(path, profile.capture)
+    selection = Selection(phase=phase, select=select, warmup=warmup)
     comparison = None
     if baseline is not None:
-        comparison = compare_with_baseline(profile, baseline, warmup=warmup)
-    data = report_data(profile, Selection(warmup=warmup), comparison=comparison, values=values)
+        comparison = compare_with_baseline(profile, baseline, selection)
+    data = report_data(profile, selection, comparison=comparison, values=values)
     write_output(path, report_page(profile, data))
 
 

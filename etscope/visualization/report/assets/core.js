@@ -42,10 +42,11 @@ const notes = (list) => list.map((note) => el("p", { class: "quiet" }, note));
 const legend = (entries) => el("div", { class: "legend quiet" }, entries.map(([name, colour]) => [el("i", { class: "key", style: `background:${colour}` }), el("span", {}, name)]));
 
 const events = rowsOf(data.events);
-const eventBySite = new Map(events.map((event) => [event.site, event]));
-for (const call of data.opaque_calls) eventBySite.get(call.site).call = call;
+const callBySite = new Map(data.opaque_calls.map((call) => [call.site, call]));
+for (const event of events) event.call = callBySite.get(event.site);
 const state = { method: data.methods[0], clock: data.methods[0].clocks[0], selection: null, listeners: [] };
-const ofMethod = (rows) => rows.filter((row) => row.method === state.method.method);
+// A row with no phase, such as one of the memory plan, holds in all of its method's.
+const ofMethod = (rows) => rows.filter((row) => row.method === state.method.method && (row.phase ?? state.method.phase) === state.method.phase);
 // Times on different clocks are never added or ranked together. A row with no clock is on the only one.
 const isOnClock = (row) => (row.clock ?? state.clock.clock) === state.clock.clock;
 const hasSeveralClocks = () => state.method.clocks.length > 1;

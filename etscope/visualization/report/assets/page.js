@@ -23,7 +23,7 @@ function drawPage() {
 }
 
 const picker = document.getElementById("method");
-picker.append(...data.methods.map((method) => el("option", {}, method.method)));
+picker.append(...data.methods.map((method) => el("option", {}, method.label)));
 picker.hidden = data.methods.length < 2;
 picker.addEventListener("change", () => {
   state.method = data.methods[picker.selectedIndex];

@@ -49,6 +49,7 @@ function timelineView() {
   const { run, unit, ...timeline } = state.clock.timeline;
   const steps = rowsOf(timeline.events);
   if (!steps.length) return el("p", { class: "quiet" }, "The trace times only whole runs.");
+  const eventBySite = new Map(ofMethod(events).map((event) => [event.site, event]));
   const isKernel = (step) => step.level === "kernel";
   const lanes = steps.some(isKernel) && !steps.every(isKernel) ? 2 : 1;
   const boxes = [

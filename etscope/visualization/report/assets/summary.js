@@ -18,7 +18,8 @@ function summaryView() {
   ];
   return [
     el("div", { class: "tiles" }, method.work_p50 !== null && tile(`median on ${work.name}`, `${number(method.work_p50)} ${work.unit}`),
-      tile(`${method.method}, median${onClock("cpu")}`, time(method.p50)), tile("mean", time(method.total_time)), tile("p90", time(method.p90)), tile("load", time(method.load_time)),
+      tile(`${method.label}, median${onClock("cpu")}`, time(method.p50)), tile("mean", time(method.total_time)), tile("p90", time(method.p90)), tile("load", time(method.load_time)),
+      method.tokens_per_second !== null && tile("tokens a second", number(method.tokens_per_second)),
       method.runs > 1 && el("div", {}, el("span", { class: "quiet" }, `${method.runs.toLocaleString("en")} runs, in order`), el("svg", { width: 240, height: 44, role: "img", "aria-label": "Latency per run" }, bars))),
     el("div", { class: "stack" }, parts.map(([, share, colour]) => el("div", { style: `width:${100 * share}%;background:${colour}` }))),
     legend(parts.map(([name, share, colour]) => [`${percent(share)} ${name}`, colour])),
