@@ -161,11 +161,23 @@ class Graph:
     def constants(self) -> set[str]:
         """The values that are the same in every run: weights that nothing mutates, and what comes of them alone."""
         mutated = {port.target for port in self.outputs if port.kind == "buffer_mutation"}
-        names = {name for name, target in self.weights.items() if target not in mutated}
+        names = {name for name, target in self.weights.items() if target not in mutated} - self.changed_unseen
         for node in self.nodes:
             if names.issuperset(node.inputs) and not node.subgraphs and node.operator not in kinds.RANDOM:
                 names.update(node.outputs)
         return names
+
+    @cached_property
+    def changed_unseen(self) -> set[str]:
+        """The values that an op changes in place, here or in a branch, although the graph shows no mutation."""
+        changed = [node.argument("cache") for node in self.nodes if node.operator in kinds.HIDDEN_MUTATIONS]
+        for node in self.nodes:
+            for body in node.subgraphs:
+                _, operands = node.arguments[-1]
+                passed = zip(reversed(body.inputs), reversed(list(_flatten([operands]))), strict=False)
+                inside = [Ref(name) for name in body.changed_unseen]
+                changed += [operand for port, operand in passed if port.value in inside]
+        return {value.name for value in changed if isinstance(value, Ref)}
 
     @cached_property
     def is_quantized(self) -> bool:

@@ -7,7 +7,7 @@ _FRAME = re.compile(r'^ *File "([^"\n]*)", line (\d{1,9})', re.MULTILINE)
 _FRAME_START = re.compile(r'^(?= *File ")', re.MULTILINE)
 # The code that traces and runs any model. torch's own layers count, since a line inside `Linear` tells nobody anything.
 _MACHINERY = re.compile(
-    r"^<(eval_with_key|frozen |string>)"
+    r"^<(eval_with_key|frozen )"
     r"|(^|/)(site|dist)-packages/(torch|torchao|etscope/(?!demo/)\w+)(/|\.py$)"
     r"|(^|/)torch/(_\w+|nn|fx|export|ao|utils|autograd|amp|functional|overrides)(/|\.py$)"
     r"|(^|/)(site|dist)-packages/executorch/(exir|devtools|export)/"

@@ -87,12 +87,8 @@ class _Converter:
     def _call(self, node: fx.Node) -> None:
         target, arguments = self._target_and_arguments(node)
         example = node.meta.get("val")
-        if isinstance(example, list | tuple):
-            outputs = [self._define(f"{node.name}_out{index}", each) for index, each in enumerate(example)]
-            self._values[node] = outputs
-        else:
-            outputs = [self._define(node.name, example)]
-            self._values[node] = outputs[0]
+        self._values[node] = self._define_all(node.name, example)
+        outputs = pytree.tree_leaves(self._values[node])
         converted = Node(
             name=node.name,
             target=target,
@@ -138,6 +134,12 @@ class _Converter:
         origin = _origin(node) if self._edge else node
         return self._handles.setdefault(origin, len(self._handles) + 1)
 
+    def _define_all(self, name: str, example: Any) -> Any:
+        """A node's results, nested as they are."""
+        if isinstance(example, list | tuple):
+            return [self._define_all(f"{name}_out{index}", each) for index, each in enumerate(example)]
+        return self._define(name, example)
+
     def _define(self, name: str, example: Any) -> Ref | None:
         """Record a value's type, from the example that torch traced it with."""
         if example is None:
@@ -166,6 +168,8 @@ class _Converter:
             return self._values[value]
         if isinstance(value, list | tuple):
             return [self._argument(item) for item in value]
+        if isinstance(value, OpOverload):
+            return Constant("operator", str(value))
         if type(value) in _CONSTANT_KINDS:
             return Constant(_CONSTANT_KINDS[type(value)], str(value).removeprefix("torch."))
         return value

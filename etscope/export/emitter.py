@@ -9,6 +9,7 @@ from etscope.errors import ExportError
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
 from etscope.etrecord.record import MethodMap
 from etscope.export.method_builder import MethodBuilder
+from etscope.export.mutations import spell_out
 from etscope.export.operators import kernel_for
 from etscope.export.partitioning import Partition
 from etscope.ops.names import OpName
@@ -45,6 +46,7 @@ class _Emitter:
     def __init__(self, builder: MethodBuilder, graph: Graph) -> None:
         self._builder = builder
         self._graph = graph
+        self._types = dict(graph.types)  # With those of values that only the program has.
         self._results = set(graph.output_names)
         self._scope: dict[str, int] = {}  # The method's value for each of the graph's.
 
@@ -81,6 +83,7 @@ class _Emitter:
         builder = self._builder
         ports = self._graph.outputs
         mutated = self._mutated_values()
+        ports = [port for port in ports if not self._is_in_its_buffer(port, mutated)]
         sources = [self._output_value(port, overwritten=list(mutated.values())) for port in ports]
         for port, source in zip(ports, sources, strict=True):
             if port.target:
@@ -111,6 +114,10 @@ class _Emitter:
                 mutated[port.target] = self._scope[port.target]
         return mutated
 
+    def _is_in_its_buffer(self, port: Port, mutated: Mapping[str, int]) -> bool:
+        """Whether a custom op changed the buffer where it is, which leaves nothing to write back."""
+        return port.kind == "buffer_mutation" and self._scope[port.value.name] == mutated[port.target]
+
     def _output_value(self, port: Port, overwritten: list[int]) -> int:
         if not isinstance(port.value, Ref):
             return self._builder.add(port.value)
@@ -127,8 +134,8 @@ class _Emitter:
 
     def _add_like(self, name: str) -> int:
         """A new value with the type of the graph's."""
-        if name in self._graph.types:
-            return self._builder.add_tensor(name, self._graph.types[name])
+        if name in self._types:
+            return self._builder.add_tensor(name, self._types[name])
         if name in self._graph.scalars:
             return self._builder.add(_ZEROS[self._graph.scalars[name].kind])
         return self._builder.add(None)
@@ -136,6 +143,8 @@ class _Emitter:
     def _node(self, node: Node) -> None:
         if node.target == "higher_order.cond":
             self._cond(node)
+        elif node.wrapped:
+            self._mutation(node)
         elif node.target.startswith("higher_order."):
             where = f" at {node.source}" if node.source else ""
             remedy = "Of control flow, only torch.cond can; unroll it, or export with ExecuTorch."
@@ -147,6 +156,16 @@ class _Emitter:
             self._builder.emit_view(arguments, self._define(node.outputs[0]), node)
         else:
             self._kernel(node)
+
+    def _mutation(self, node: Node) -> None:
+        buffers = {self._scope[name] for name in self._graph.weights if name not in self._graph.constants}
+        state = {name for name in node.inputs if self._scope[name] in buffers}
+        spelled = spell_out(self._builder.method.name, node, self._graph, state)
+        self._types |= spelled.types
+        for step in spelled.nodes:
+            self._kernel(step)
+        for name, holder in spelled.aliases.items():
+            self._scope[name] = self._scope[holder]
 
     def _is_primitive(self, node: Node) -> bool:
         """Whether it reads a number from a tensor, or is Python's arithmetic on such numbers."""
@@ -187,7 +206,7 @@ class _Emitter:
             return self._builder.add(None)
         value = node.argument(parameter.name, parameter.default_value)
         schema_type = str(parameter.type)
-        is_tensor = isinstance(value, Ref) and value.name in self._graph.types
+        is_tensor = isinstance(value, Ref) and value.name in self._types
         if schema_type == "Tensor" and not is_tensor:
             return self._scalar_as_tensor(value, node)
         return self._argument(value, node, schema_type)

@@ -29,7 +29,7 @@ def schema_of(operator: OpOverload) -> torch.FunctionSchema:
 
 
 def kernel_for(node: Node, graph: Graph) -> KernelSignature:
-    operator = _overload_of(node.target)
+    operator = overload_of(node.target)
     other = node.argument("other")
     if isinstance(other, int | float) or (isinstance(other, Ref) and other.name in graph.scalars):
         return _scalar_kernel(operator) or _kernel(operator)
@@ -37,7 +37,7 @@ def kernel_for(node: Node, graph: Graph) -> KernelSignature:
 
 
 @cache
-def _overload_of(target: str) -> OpOverload:
+def overload_of(target: str) -> OpOverload:
     namespace, name, overload = target.split(".")
     library = getattr(torch.ops, namespace)
     return getattr(getattr(library, name), overload)

@@ -51,6 +51,10 @@ CACHE_UPDATES = Kind(llama="update_cache* sdpa_with_kv_cache")
 
 # A graph holds a custom op that changes its arguments inside one of these. `Node.operator` is the op inside.
 MUTATION_WRAPPERS = Kind(higher_order="auto_functionalized auto_functionalized_v2")
+# A program has these where the op changes a view: they cut it from its base, and put it back.
+AROUND_MUTATIONS = Kind(aten="slice_copy slice_scatter as_strided_copy as_strided_scatter")
+# They change their `cache`, and their schema hides it so that a branch of torch.cond may call them.
+HIDDEN_MUTATIONS = Kind(executorch="update_cross_attn_cache")
 # They write into a cache, and their own result is a dummy that the real kernel never writes.
 CACHE_UPDATES = Kind(llama="update_cache update_cache_with_indices")
 # ExecuTorch's own kernels for a whole attention.
@@ -147,7 +151,8 @@ SPELLED_OUT = ("norm", "mean", "softmax", "gelu", "sigmoid")
 BIAS_FIRST = Kind(aten="addmm")
 # The operators that come with torch or ExecuTorch, as opposed to a user's own.
 BUILT_IN = Kind(
-    **dict.fromkeys(("aten", "dim_order_ops", "executorch_prim", "higher_order", "_operator", "llama"), "*"),
+    **dict.fromkeys(("aten", "dim_order_ops", "executorch_prim", "higher_order", "_operator"), "*"),
+    **dict.fromkeys(("llama", "executorch"), "*"),
     **dict.fromkeys(("quantized_decomposed", "torchao", "quant", "cortex_m", "cadence"), "*"),
 )
 

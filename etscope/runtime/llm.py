@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 _RANK = 4
-_PALEY_PRIME = 13  # Gives the Hadamard matrix of order 28, which Llama 3's 14336 = 28 * 512 features need.
-_PALEY_ORDER = 2 * (_PALEY_PRIME + 1)
+# Llama 3 has 28 * 512 features. The first rows of the circulants in Williamson's Hadamard matrix of order 28.
+_WILLIAMSON_ROWS = ("+------", "++----+", "+-+--+-", "+--++--")
+_WILLIAMSON_ORDER = 28
 
 
 def custom_sdpa(
@@ -41,6 +42,8 @@ def custom_sdpa(
         mask = attn_mask.float()
     by_head = (each.transpose(1, 2).float() for each in (query, key, value))  # The kernel adds up in float32.
     result = torch.nn.functional.scaled_dot_product_attention(*by_head, attn_mask=mask, scale=scale, enable_gqa=True)
+    if attn_mask is not None:  # For a query that may see no key, torch gives zeros and the kernel NaN.
+        result = result.masked_fill(attn_mask.isneginf().all(-1, keepdim=True), torch.nan)
     return result.transpose(1, 2).to(query.dtype).contiguous()
 
 
@@ -144,7 +147,7 @@ def gated_delta_rule(
 def fast_hadamard_transform(mat: Tensor) -> Tensor:
     """SpinQuant's rotation of the last dimension, whose size is a power of two or 28 times one."""
     size = mat.shape[-1]
-    mixer = _paley_matrix() if size % _PALEY_ORDER == 0 else torch.ones(1, 1)
+    mixer = _williamson_matrix() if size % _WILLIAMSON_ORDER == 0 else torch.ones(1, 1)
     width = size // len(mixer)
     if width.bit_count() != 1:
         raise ValueError(f"the Hadamard transform takes a power of two or 28 times one, and not {size} features")
@@ -156,17 +159,15 @@ def fast_hadamard_transform(mat: Tensor) -> Tensor:
 
 
 @cached
-def _paley_matrix() -> Tensor:
-    """Paley's second construction."""
-    squares = {number * number % _PALEY_PRIME for number in range(1, _PALEY_PRIME)}
-    signs = torch.tensor([0.0] + [1.0 if number in squares else -1.0 for number in range(1, _PALEY_PRIME)])
-    numbers = torch.arange(_PALEY_PRIME)
-    identity = torch.eye(_PALEY_PRIME + 1)
-    conference = 1 - identity
-    conference[1:, 1:] = signs[(numbers[:, None] - numbers) % _PALEY_PRIME]
-    top = torch.cat([conference + identity, conference - identity], 1)
-    bottom = torch.cat([conference - identity, -conference - identity], 1)
-    return torch.cat([top, bottom])
+def _williamson_matrix() -> Tensor:
+    a, b, c, d = map(_circulant, _WILLIAMSON_ROWS)
+    blocks = [[a, b, c, d], [-b, a, -d, c], [-c, d, a, -b], [-d, -c, b, a]]
+    return torch.cat([torch.cat(row, 1) for row in blocks])
+
+
+def _circulant(signs: str) -> Tensor:
+    first = torch.tensor([1.0 if sign == "+" else -1.0 for sign in signs])
+    return torch.stack([first.roll(shift) for shift in range(len(signs))])
 
 
 def _dequantized(codes: Tensor, scales: Tensor | None, zero_points: Tensor | None) -> Tensor:

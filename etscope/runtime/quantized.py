@@ -247,6 +247,9 @@ def embedding(
     dtype: _DTypeLike = None,
 ) -> Tensor:
     rows = indices.reshape(-1)
+    outside = rows[(rows < 0) | (rows >= len(weight))]
+    if len(outside):
+        raise ValueError(f"row {outside[0]} is not in a table of {len(weight)} rows")
     codes = weight[rows]
     if bits in _EMBEDDING_SHIFTS:
         codes = _unpacked(codes, bits)

@@ -6,11 +6,14 @@ import numpy as np
 import torch
 
 from etscope.errors import UsageError
-from etscope.program.model import Method, Tensor, Value
+from etscope.ops import kinds
+from etscope.program.model import KernelCall, Method, Tensor, Value
+from etscope.program.state import mutable_buffers
 from etscope.runtime.torch_internals import pytree
 from etscope.tensors.data import TensorData
 from etscope.tensors.torch_bridge import to_torch, torch_dtype
 
+_POSITION_DTYPES = ("int32", "int64")
 _SHOWN_CHARACTERS = 40  # Of a wrong value, which may be of any length.
 
 
@@ -52,6 +55,27 @@ def placeholder_inputs(method: Method) -> list[Any]:
     return [
         torch.ones(spec.shape, dtype=torch_dtype(spec.dtype)) if isinstance(spec, Tensor) else spec for spec in specs
     ]
+
+
+def runnable_inputs(method: Method) -> list[Any]:
+    """As `placeholder_inputs`, but positions count from 0, where ones could overrun a cache."""
+    inputs = placeholder_inputs(method)
+    for place in position_inputs(method):
+        ones = inputs[place]
+        inputs[place] = torch.arange(ones.numel(), dtype=ones.dtype).reshape(ones.shape)
+    return inputs
+
+
+def position_inputs(method: Method) -> list[int]:
+    """Which inputs of a decoder say where in its cache the tokens go: the integers that have no batch dimension."""
+    specs = {place: method.values[index] for place, index in enumerate(method.inputs)}
+    tensors = {place: spec for place, spec in specs.items() if isinstance(spec, Tensor)}
+    operators = {each.operator for each in method.instructions if isinstance(each, KernelCall)}
+    has_llm_kernels = any(op in kinds.CACHE_UPDATES or op in kinds.FUSED_ATTENTION for op in operators)
+    grows_its_state = any(spec.dynamic for spec in tensors.values()) and bool(mutable_buffers(method))
+    if not (has_llm_kernels or grows_its_state):
+        return []
+    return [place for place, spec in tensors.items() if spec.dtype.name in _POSITION_DTYPES and len(spec.shape) <= 1]
 
 
 def _as_torch(value: Any) -> Any:

@@ -26,7 +26,7 @@ from etscope.runtime.loading import method_named
 from etscope.runtime.signature import check_values, flatten
 from etscope.support.caller import hint, option
 from etscope.targets.debug_buffer import debug_buffer_bytes
-from etscope.targets.executorch_imports import import_executorch, quietly
+from etscope.targets.executorch_imports import import_executorch, load_kernels_for, quietly
 from etscope.targets.executorch_log import failure_in_log
 from etscope.targets.job import Call, Instance, Tracing
 from etscope.targets.local import Execute, LoadedProgram, LocalTarget
@@ -68,8 +68,7 @@ class _Loaded(LoadedProgram):
         load = import_executorch("runtime").Runtime.get().load_program
         if self._as_module:
             load = import_executorch("extension.pybindings.portable_lib")._load_for_executorch  # noqa: SLF001
-        with suppress(UsageError):
-            import_executorch("kernels.quantized")
+        load_kernels_for(method_named(self._parsed, call.method) for call in calls)
         # It reads external weights only from a path, and then the program too.
         self._copies = tempfile.TemporaryDirectory()
         path = self._on_disk(instance.program, "program")

@@ -4,15 +4,22 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 from etscope.errors import UsageError
+from etscope.program.model import KernelCall, Method
 from etscope.support.caller import hint, option
 
 _STDERR = 2
+# The kernels that a wheel ships and does not load by itself, by their operators' namespace.
+_KERNEL_LIBRARIES = {
+    "quantized_decomposed": "kernels.quantized",
+    "llama": "extension.llm.custom_ops.custom_ops",
+    "preprocess": "extension.llm.custom_ops.custom_ops",
+}
 _log = logging.getLogger(__name__)
 
 
@@ -47,3 +54,19 @@ def import_executorch(module: str) -> Any:
         remedy = "Install executorch 1.5.1 or later, built for your torch (the `executorch` extra)"
         remedy += hint(", or use {runtime=reference}.", ".")
         raise UsageError(option("runtime"), f"executorch cannot be imported ({error})", remedy) from error
+
+
+def load_kernels_for(methods: Iterable[Method]) -> None:
+    """Load those of the wheel's libraries that have a kernel which the runtime lacks for these methods.
+
+    One that the user's own library has registered is not lacking; the runtime aborts if it gets a kernel twice.
+    """
+    registered = set(import_executorch("runtime").Runtime.get().operator_registry.operator_names)
+    calls = [each for method in methods for each in method.instructions if isinstance(each, KernelCall)]
+    lacking = {call.operator.namespace for call in calls if call.full_name not in registered}
+    for namespace, module in _KERNEL_LIBRARIES.items():
+        if namespace in lacking:
+            try:
+                import_executorch(module)
+            except (UsageError, AssertionError, OSError) as error:  # The runtime will name the missing kernels.
+                _log.debug("This wheel has no %s: %s", module, error)

@@ -19,13 +19,17 @@ from etscope.inspector.opening import open_profile
 from etscope.program.bundle import program_in
 from etscope.program.model import Program
 from etscope.runtime.loading import method_named
-from etscope.runtime.signature import placeholder_inputs
+from etscope.runtime.signature import position_inputs, runnable_inputs
 from etscope.support.caller import option
 from etscope.targets.arranging import fitted, input_names
 from etscope.targets.capturing import RunSettings, Step, capture_runs
 from etscope.targets.job import Target
 
 _ALL_ONES = "Every input was all ones; `etscope run --inputs FILE` takes real ones."
+_ONES_FROM_START = (
+    "Every input was all ones at its largest size, and positions began at 0; "
+    "`etscope run --inputs FILE` takes real ones."
+)
 
 
 def run_program(
@@ -49,9 +53,14 @@ def run_program(
     with writing_capture(folder, carried=model.besides_traces(), inputs=saved) as writer:
         files, manifest = capture_runs(target, model, steps, settings, writer.scratch)
         if not saved:
-            manifest = replace(manifest, notes=[_ALL_ONES])
+            manifest = replace(manifest, notes=[_made_up_note(parsed, steps)])
         writer.commit(files, manifest, check=partial(join, extensions=settings.extensions))
     return open_profile(folder, extensions=settings.extensions)
+
+
+def _made_up_note(program: Program, steps: list[Step]) -> str:
+    has_positions = any(position_inputs(method_named(program, step.method)) for step in steps)
+    return _ONES_FROM_START if has_positions else _ALL_ONES
 
 
 def _model_files(program: str, folder: PathLike, etrecord: Source | None, data: Sources | None) -> CaptureFiles:
@@ -88,4 +97,4 @@ def _saved_steps(program: Program, record: Record | None, inputs: list[Blob], me
 def _steps_on_ones(program: Program, methods: Sequence[str]) -> list[Step]:
     working = [name for name, method in program.methods.items() if method.instructions]
     names = methods or working or [_default_method(program)]
-    return [Step(name, placeholder_inputs(method_named(program, name))) for name in names]
+    return [Step(name, runnable_inputs(method_named(program, name))) for name in names]

@@ -2,6 +2,9 @@ import pytest
 
 from etscope.etrecord.provenance import common_ancestor, module_of, source_of
 
+LLAMA = "site-packages/executorch/examples/models/llama/attention.py"
+DEMO = "site-packages/etscope/demo/model.py"
+
 
 def stack(*files):
     return "".join(f'  File "{file}", line {line}, in forward\n    code\n' for line, file in enumerate(files, 1))
@@ -15,6 +18,10 @@ def stack(*files):
         (["/home/me/torch/net.py", "<eval_with_key>.3"], "/home/me/torch/net.py:1"),
         (["net.py", "/venv/site-packages/transformers/bert.py"], "/venv/site-packages/transformers/bert.py:2"),
         (["/venv/site-packages/torch/nn/modules/container.py"], None),
+        (["site-packages/torch/_dynamo/functional_export.py", LLAMA, "site-packages/torchao/utils.py"], f"{LLAMA}:2"),
+        (["net.py", "site-packages/executorch/exir/pass_base.py"], "net.py:1"),
+        (["net.py", "site-packages/transformers/utils/generic.py", "/usr/lib/python3.11/contextlib.py"], "net.py:1"),
+        ([DEMO, "site-packages/etscope/export/tracing.py"], f"{DEMO}:1"),
     ],
 )
 def test_the_source_is_the_innermost_frame_outside_torch(files, source):

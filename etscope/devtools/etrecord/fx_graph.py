@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from etscope.etrecord.graph import Graph, Node, Port, Ref
+from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
 from etscope.etrecord.provenance import stack_entries
 from etscope.ops import kinds
+from etscope.ops.names import OpName
 from etscope.runtime.graph_runner import Unsupported, literal, node_function
 from etscope.runtime.operators import torch_operator
 from etscope.runtime.torch_internals import FakeTensorMode
@@ -64,7 +65,12 @@ class _Builder:
         return call
 
     def _add_results(self, node: Node, call: fx.Node) -> None:
-        if len(node.outputs) == 1 and not node.subgraphs and node.operator not in kinds.RETURN_A_LIST:
+        if (
+            len(node.outputs) == 1
+            and not node.subgraphs
+            and not node.wrapped
+            and node.operator not in kinds.RETURN_A_LIST
+        ):
             self._define(node.outputs[0], call)
             return
         for index, name in enumerate(node.outputs):
@@ -86,10 +92,14 @@ class _Builder:
             name = f"submodule_{len(self._submodules)}"
             self._submodules[name] = _Builder(value, self._edge_ops, self._fake_mode).build()
             return self._graph.create_node("get_attr", name)
+        if isinstance(value, Constant) and value.kind == "operator":
+            return _wrapped_operator(value.name)
         return literal(value)
 
     def _target(self, node: Node) -> tuple[Any, int]:
         """The function, and how many of the node's arguments it takes by position."""
+        if node.wrapped:
+            return getattr(torch.ops.higher_order, OpName.of_target(node.target).name), 1
         parts = node.target.split(".")
         overload = torch_operator(*parts) if len(parts) == 3 else None  # Namespace, name and overload.
         if overload is None:
@@ -101,6 +111,14 @@ class _Builder:
         if self._edge_ops is None or node.op.startswith("sym_"):  # Ops on sizes stay ATen's in an edge graph.
             return overload, positional
         return operator.attrgetter(node.target)(self._edge_ops), positional
+
+
+def _wrapped_operator(target: str) -> Any:
+    parts = target.split(".")
+    overload = torch_operator(*parts) if len(parts) == 3 else None
+    if overload is None:
+        raise Unsupported(f"there is no operator {target}")
+    return overload
 
 
 def _positional_count(node: Node, overload: Any) -> int:

@@ -121,7 +121,7 @@ def _link_fused_embeddings(
 def _may_lack_a_node(op: OpName, graph: GraphIndex, has_bodies: bool) -> bool:
     if op in kinds.ADDED_AFTER_RECORDING:
         return True
-    if any(node.wrapped and node.op == op.name for node in graph.owner):
+    if any(node.wrapped and (node.op == op.name or op in kinds.AROUND_MUTATIONS) for node in graph.owner):
         return True
     recorded = {node.op for node in graph.owner}
     if op.name in recorded:
@@ -164,6 +164,8 @@ def _conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | None:
 
 def may_differ_from_the_record(entry: Entry, nodes: list[Node]) -> bool:
     if entry.is_primitive or entry.operator in kinds.ADDED_AFTER_RECORDING or entry.operator in kinds.QUANTIZATION:
+        return True
+    if any(node.wrapped and node.op != entry.op for node in nodes) and entry.operator in kinds.AROUND_MUTATIONS:
         return True
     return any(node.operator in kinds.DECOMPOSED_AFTER_RECORDING or node.subgraphs for node in nodes)
 

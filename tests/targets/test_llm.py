@@ -1,0 +1,96 @@
+"""Language models through whole commands, on both runtimes."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import etscope
+from etscope import Inspector
+from tests import processes
+from tests.stored import stored
+
+pytestmark = pytest.mark.torch
+RUNTIMES = ["reference", "executorch"]
+CAPACITY = 8
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401
+
+        self.project = nn.Linear(8, 24)
+        self.register_buffer("keys", torch.zeros(1, CAPACITY, 2, 4))
+        self.register_buffer("values", torch.zeros(1, CAPACITY, 2, 4))
+
+    def forward(self, x, position):
+        start = position[0].item()
+        torch._check(start >= 0)
+        query, key, value = self.project(x).view(1, -1, 3, 2, 4).unbind(2)
+        torch.ops.llama.update_cache(key, self.keys, start)
+        torch.ops.llama.update_cache(value, self.values, start)
+        return torch.ops.llama.custom_sdpa(query, self.keys, self.values, start, None, 0.0, True)
+
+
+class CrossAttention(nn.Module):
+    """As a Whisper export has it: the encoder's result is projected in the first step only."""
+
+    def __init__(self):
+        super().__init__()
+        import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401
+
+        self.register_buffer("cache", torch.zeros(1, 2, 3, 4))
+
+    def forward(self, encoded, is_first):
+        def fill(encoded, cache):
+            return torch.ops.executorch.update_cross_attn_cache(encoded * 2, cache)
+
+        def reuse(encoded, cache):
+            return torch.ops.executorch.alias(cache, cache)[0]
+
+        return torch.cond(is_first, fill, reuse, (encoded, self.cache))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_profile_and_run_a_prompt_that_fills_the_cache(tmp_path, cli, runtime):
+    inputs = torch.randn(1, CAPACITY, 8), torch.tensor([0])
+    inspector = etscope.profile(Decoder().eval(), inputs, runtime=runtime, runs=2, tensors="all", folder=tmp_path)
+    assert inspector.numerics().attrs["verdict"] == "match"
+    updates = inspector.table().query("op == 'update_cache'")
+    assert updates["source"].nunique() == 2
+
+    cli("run", tmp_path / "model.pte", "--runtime", runtime, "--runs", 1, "-o", tmp_path / "again")
+    with np.load(tmp_path / "again/calls.npz") as calls:
+        assert calls["0/forward/in1"].tolist() == [0]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_an_export_llm_program_runs_without_inputs(tmp_path, cli, runtime):
+    cli("run", stored("llama"), "--runtime", runtime, "--runs", 1, "-o", tmp_path)
+    rows = Inspector.open(tmp_path).table()
+    assert set(rows["method"]) == {"forward"}
+    assert len(rows.query("op == 'custom_sdpa'")) == 2
+
+
+def test_the_cross_attention_cache_is_state():
+    encoded = torch.randn(1, 2, 3, 4)
+    lowered = etscope.export.lower(CrossAttention(), (encoded, torch.tensor(True)))
+    method = etscope.runtime.load(lowered.buffer).load_method()
+    assert torch.equal(method.execute([encoded, torch.tensor(True)])[0], encoded * 2)
+    assert torch.equal(method.execute([encoded + 1, torch.tensor(False)])[0], encoded * 2)
+
+
+def test_kernel_libraries_are_loaded_only_for_a_program_that_needs_them(tmp_path):
+    code = """
+import sys
+from etscope.cli.main import main
+for folder in sys.argv[2:]:
+    try:
+        main(["run", folder, "--runtime", "executorch", "--runs", "1", "-o", sys.argv[1]])
+    except SystemExit as stop:
+        libraries = "executorch.kernels.quantized", "executorch.extension.llm.custom_ops.custom_ops"
+        print("loaded", stop.code, *(name in sys.modules for name in libraries))
+"""
+    said = processes.python(code, tmp_path, stored("chain"), stored("llama")).stdout
+    assert [line for line in said.splitlines() if "loaded" in line] == ["loaded 0 False False", "loaded 0 True True"]
