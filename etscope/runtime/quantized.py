@@ -255,7 +255,9 @@ def embedding(
         codes = _unpacked(codes, bits)
     zero_points = None if weight_zero_points is None else weight_zero_points[rows]
     values = _by_row_groups(codes, weight_scales[rows], zero_points)
-    return values.reshape(*indices.shape, -1).to(_dtype(dtype, weight_scales.dtype))
+    # With no dtype, an export gives a packed table's rows as float32, whatever its scales are.
+    default_dtype = torch.float32 if bits in _EMBEDDING_SHIFTS else weight_scales.dtype
+    return values.reshape(*indices.shape, -1).to(_dtype(dtype, default_dtype))
 
 
 def mixed_linear(
