@@ -12,6 +12,7 @@ from etscope.etdump.reader import read_trace
 from etscope.etdump.writer import encode_trace
 from etscope.visualization import write_report
 from tests import faults, models, oracle
+from tests.generations import generation
 from tests.retiming import rescaled, retimed
 from tests.stored import device, stored
 from tests.visualization.embedded import data_of
@@ -199,3 +200,16 @@ def test_an_opaque_call_shows_the_layers_that_it_holds(open_page, tmp_path):
     assert column(page, 2) == ["(delegate @2): norm2, ffn (3 layers), (root)"]
     page.click("#icicle-boxes button[title^='(delegate @2)']")
     assert "norm2, ffn.up, ffn.act, ffn.down" in page.inner_text("#details")
+
+
+def test_each_phase_has_its_own_page(open_page, tmp_path):
+    inspector = etscope.Inspector.open(generation("stalls", tmp_path))
+    write_report(inspector, tmp_path / "report.html", baseline=tmp_path)
+    page = open_page(tmp_path / "report.html")
+    assert page.locator("#method option").all_inner_texts() == ["forward (prefill)", "forward (decode)"]
+    for phase in inspector.phases:
+        page.select_option("#method", label=f"forward ({phase})")
+        assert page.locator(".finding").count() == len(inspector.triage(phase=phase))
+        costliest = inspector.table(phase=phase, top=1)["module"][0]
+        assert costliest in page.locator("#layer-table tbody tr").first.inner_text()
+    assert "tokens a second" in page.locator("#summary").inner_text()
