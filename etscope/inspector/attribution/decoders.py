@@ -88,13 +88,15 @@ def signature_of(model: MethodModel | None) -> Signature:
 
 def is_decoder(timings: Timings, method: str) -> bool:
     """A model that embeds tokens and remembers none, such as BERT, is not one; nor is one with state and no tokens."""
+    if any(site.method == method and site.operator in kinds.CACHE_UPDATES for site in timings.sites):
+        return True
     model = timings.models.get(method)
     if model is None:
-        return _logs_cache_kernels(timings, method)
+        return False
     inputs = inputs_of(model)
     if not any(each.type.dtype in _INDEX_TYPES for each in inputs):
         return False
-    if any(operator in kinds.CACHE_UPDATES for operator in _operators(model)) or _logs_cache_kernels(timings, method):
+    if any(operator in kinds.CACHE_UPDATES for operator in _operators(model)):
         return True
     program = timings.capture.program
     is_exported_as_one = program is not None and "use_kv_cache" in program.methods  # `export_llm` adds it.
@@ -115,17 +117,3 @@ def _has_state(model: MethodModel) -> bool:
     if model.method and mutable_buffers(model.method):
         return True
     return model.graph is not None and any(port.kind == "buffer_mutation" for port in model.graph.graph.outputs)
-
-
-def _logs_cache_kernels(timings: Timings, method: str) -> bool:
-    """ExecuTorch's cache kernels log a span under their full name."""
-    runs = timings.runs
-    updates = {number for number, key in enumerate(runs.keys) if _is_cache_update(key.name)}
-    if not updates:
-        return False
-    example = int((timings.method_of_run == timings.methods.index(method)).argmax())
-    return not updates.isdisjoint(runs.first_events(example))
-
-
-def _is_cache_update(event_name: str) -> bool:
-    return "::" in event_name and OpName.parse(event_name) in kinds.CACHE_UPDATES

@@ -13,10 +13,10 @@ _MIN_WORKING_SITES = 8  # Their median must be beyond the reach of a few stalls.
 _MIN_STEPS = 2  # Runs over one token, for the others to stand out from.
 _QUIET = 0.25  # The quantile of a site's times that stands for one token on an idle machine.
 _BASELINE_RUNS = 200  # Bounds the cost of finding it.
-_CALM = 1.3  # Bookkeeping that takes up to this many times its quiet time shows no disturbance.
-# How many times more than the bookkeeping the operators must have slowed down.
-_LEAD_WHEN_CALM = 1.35  # Five tokens give a tiny model this much.
-_LEAD_WHEN_DISTURBED = 1.7  # Disturbed steps reached 1.5.
+# How many times more than the bookkeeping the operators must have slowed down, by how much the bookkeeping did.
+# Five tokens give a tiny model a lead of 1.4 on a calm machine, and a step on a busy one can reach 1.5.
+_LEAD_BY_DISTURBANCE = {1.25: 1.3, 1.8: 1.7}
+_MIN_SLOWDOWN = 1.35
 _LEAD_OF_FIRST_RUN = 1.2  # It is sure to start a prompt, and a cold start by itself gives less than 1.
 
 
@@ -39,9 +39,9 @@ def infer_prefills(timings: Timings, runs: np.ndarray) -> np.ndarray | None:
     bookkeeping = np.median(times[:, is_bookkeeping] / quiet[is_bookkeeping], axis=1).clip(min=1)
 
     is_first = np.diff(timings.process[runs], prepend=-1) != 0
-    lead = np.where(bookkeeping <= _CALM, _LEAD_WHEN_CALM, _LEAD_WHEN_DISTURBED)
+    lead = np.interp(bookkeeping, list(_LEAD_BY_DISTURBANCE), list(_LEAD_BY_DISTURBANCE.values()))
     lead[is_first] = _LEAD_OF_FIRST_RUN
-    is_prefill = (work >= lead * bookkeeping) & (work >= _LEAD_WHEN_CALM)
+    is_prefill = (work >= lead * bookkeeping) & (work >= _MIN_SLOWDOWN)
     if not is_prefill[is_first].all() or (~is_prefill).sum() < _MIN_STEPS:
         return None
     return is_prefill

@@ -17,7 +17,6 @@ from etscope.inspector.time.labels import own_label
 from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
-from etscope.ops.names import OpName
 from etscope.program.dataflow import constant_instructions
 
 # The least share of a run that is worth a finding: for one layer or op, and for a cost that is spread over many.
@@ -94,12 +93,6 @@ class Context:
             return False
         return self.graph.graph.constants.issuperset(site.nodes[0].outputs)
 
-    def is_meant_for_the_cpu(self, site: Site) -> bool:
-        """Whether it is one of ExecuTorch's optimized ops for language models, which no rewrite would improve."""
-        if site.kind != "operator":
-            return False
-        return site.operator in kinds.OPTIMIZED_OUTSIDE_DELEGATES or site.instruction in self._optimized_instructions
-
     def costliest(self, sites: Sequence[Site]) -> Site:
         return max(sites, key=lambda site: self.typical.time[site])
 
@@ -135,14 +128,6 @@ class Context:
         )
 
     @cached_property
-    def _optimized_instructions(self) -> set[int]:
-        """With no program, only the spans that those kernels log give them a name."""
-        runs = self.profile.timings.runs
-        keys = [runs.keys[number] for number in runs.first_events(int(self.typical.runs[0]))]
-        named = [key for key in keys if "::" in key.name]
-        return {key.instruction for key in named if OpName.parse(key.name) in kinds.OPTIMIZED_OUTSIDE_DELEGATES}
-
-    @cached_property
     def _constant_instructions(self) -> set[int]:
         if self.model is None or self.model.method is None:
             return set()
@@ -154,6 +139,11 @@ def op_name(site: Site) -> str | None:
     if site.operator is None or site.operator in kinds.BUILT_IN:
         return site.op
     return str(site.operator)
+
+
+def is_meant_for_the_cpu(site: Site) -> bool:
+    """Whether it is one of ExecuTorch's optimized ops for language models, which no rewrite would improve."""
+    return site.kind == "operator" and site.operator in kinds.OPTIMIZED_OUTSIDE_DELEGATES
 
 
 def is_heavy(site: Site) -> bool:

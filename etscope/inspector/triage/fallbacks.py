@@ -13,6 +13,7 @@ from etscope.inspector.triage.context import (
     OPS_NAMED,
     Context,
     is_heavy,
+    is_meant_for_the_cpu,
     only_moves_data,
     op_name,
 )
@@ -99,15 +100,13 @@ def split_graph(context: Context, calls: list[Site], between: list[Site], *, sha
 
 
 def _unclaimed_operators(context: Context) -> list[Site]:
-    return [site for site in context.unclaimed() if site.kind == "operator" and not context.is_meant_for_the_cpu(site)]
+    return [site for site in context.unclaimed() if site.kind == "operator" and not is_meant_for_the_cpu(site)]
 
 
 def calls_that_must_stay(context: Context, calls: list[Site]) -> list[Site]:
     """Each that follows an op which belongs outside the delegate: no change to the other ops would spare it."""
     places = [call.instruction or 0 for call in calls]
-    gaps = {
-        bisect(places, site.instruction or 0) for site in context.typical.sites if context.is_meant_for_the_cpu(site)
-    }
+    gaps = {bisect(places, site.instruction or 0) for site in context.typical.sites if is_meant_for_the_cpu(site)}
     return [call for gap, call in enumerate(calls) if gap in gaps and gap > 0]
 
 

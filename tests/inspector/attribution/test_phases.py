@@ -6,6 +6,7 @@ import pytest
 import etscope
 from etscope.errors import UsageError
 from tests.generations import generation
+from tests.inspector.attribution.traces import Event, encoded, operator_run
 from tests.retiming import retimed
 from tests.stored import stored
 
@@ -121,10 +122,14 @@ def test_each_phase_adds_up_to_its_own_runs(stalls, by):
     assert inspector.table(by, top=1)["phase"].tolist() == ["prefill", "decode"]
 
 
-def test_spans_timelines_and_graphs_have_their_phase(stalls):
+def test_spans_are_counted_by_phase():
+    runs = [[Event("sample", 1010, 1010 + time), *operator_run()] for time in (90, 10, 30)]
+    spans = etscope.Inspector.open(encoded(*runs), phases="prefill,decode*").table("span", unit="ns")
+    assert spans[["phase", "calls", "mean_time"]].values.tolist() == [["prefill", 1, 90], ["decode", 2, 20]]
+
+
+def test_timelines_and_graphs_have_their_phase(stalls):
     inspector = etscope.Inspector.open(stalls)
-    attention = inspector.table("span").query("name == 'llama::custom_sdpa.out'")
-    assert attention[["phase", "calls"]].values.tolist() == [["prefill", 2], ["decode", 40]]
     assert set(inspector.timeline(phase="prefill")["run"]) == {0}
     assert set(inspector.timeline(3)["phase"]) == {"decode"}
     graph = inspector.graph()

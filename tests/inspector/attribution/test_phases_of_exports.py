@@ -18,7 +18,7 @@ class Decoder(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.embed = nn.Embedding(20, WIDTH)
+        self.embed = nn.Embedding(20, WIDTH).requires_grad_(False)
         self.register_buffer("keys", torch.zeros(CONTEXT, WIDTH))
 
     def forward(self, decoder_input_ids, encoder_hidden_states, cache_position):
