@@ -1,3 +1,4 @@
+import re
 from typing import Annotated
 
 import typer
@@ -6,6 +7,9 @@ from etscope.cli.command import command
 from etscope.cli.options import DataOption, EtrecordOption, imported
 from etscope.cli.output import show_new_capture
 from etscope.cli.run_options import FolderOption, InputsOption, RunOptions, listed
+from etscope.errors import UsageError
+
+_STEPS = 20
 
 
 @command
@@ -19,12 +23,19 @@ def run(
     method: Annotated[
         list[str] | None, typer.Option(metavar="NAMES", help="The methods to run; by default all.")
     ] = None,
+    prompt: Annotated[
+        str | None, typer.Option(metavar="IDS", help="Generate from these token ids, such as 504,3575,282.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help=f"Decode steps after the prompt; by default {_STEPS}.")
+    ] = None,
     running: RunOptions,
 ) -> None:
     """Run a program and save a capture."""
     from etscope.inspector.attribution.failures import name_layers
     from etscope.targets.capturing import CaptureError, RunSettings
     from etscope.targets.choosing import target_named
+    from etscope.targets.generation import Prompt
     from etscope.workflows.running import run_program
 
     settings = RunSettings(
@@ -34,11 +45,30 @@ def run(
         backend_options=running.backend_options(),
         extensions=imported(running.imports),
     )
+    if prompt is None and steps is not None:
+        raise UsageError("--steps", "there is no prompt to go on from", "Add --prompt.")
+    wanted = None if prompt is None else Prompt(tokens=_token_ids(prompt), steps=_STEPS if steps is None else steps)
     target = target_named(running.runtime)
     try:
         made = run_program(
-            program, output, target, settings, etrecord=etrecord, data=data, inputs=inputs, methods=listed(method)
+            program,
+            output,
+            target,
+            settings,
+            etrecord=etrecord,
+            data=data,
+            inputs=inputs,
+            methods=listed(method),
+            prompt=wanted,
         )
     except CaptureError as error:
         raise name_layers(error, error.files) from error
     show_new_capture(made, output)
+
+
+def _token_ids(text: str) -> list[int]:
+    """As typed, or pasted from a Python list."""
+    words = text.strip("[]() ").replace(",", " ").split()
+    if not words or not all(re.fullmatch(r"[0-9]{1,9}", word) for word in words):
+        raise UsageError("--prompt", f"{text} is not a list of token ids", "Tokenize it, and write them like 504,3575.")
+    return list(map(int, words))

@@ -7,6 +7,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
+
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.blob import Blob
@@ -38,11 +40,30 @@ class Instance:
     backend_options: OptionValues = field(default_factory=dict)
 
 
+@dataclass(frozen=True, kw_only=True)
+class NextToken:
+    """Stands among a call's inputs for the best token of the call before it."""
+
+    dtype: torch.dtype
+    rank: int
+
+    def after(self, outputs: Sequence[Any]) -> torch.Tensor:
+        return torch.full([1] * self.rank, best_token(outputs), dtype=self.dtype)
+
+
+def best_token(outputs: Sequence[Any]) -> int:
+    """At the last position of the first output, which is logits or the token itself."""
+    first = torch.as_tensor(outputs[0])
+    if not first.is_floating_point():
+        return int(first.flatten()[-1])
+    return int(first.reshape(-1, first.shape[-1])[-1].argmax())
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Call:
     instance: Instance
     method: str
-    inputs: Any  # Tensors and scalars, which may be nested.
+    inputs: Any  # Tensors and scalars, which may be nested; or a flat list with a NextToken in it.
     keeps_outputs: bool = False
     is_warmup: bool = False  # It is left out of the trace.
 

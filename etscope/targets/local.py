@@ -22,7 +22,7 @@ from etscope.files.blob import Blob, open_blob
 from etscope.program.reader import read_program
 from etscope.program.state import methods_sharing_state
 from etscope.support import progress
-from etscope.targets.job import Call, CallResult, Instance, InstanceResult, Job, Outcome, Target, Tracing
+from etscope.targets.job import Call, CallResult, Instance, InstanceResult, Job, NextToken, Outcome, Target, Tracing
 from etscope.targets.machine import Machine
 
 Execute = Callable[[Any], list[Any]]
@@ -48,6 +48,7 @@ class _Session:
     program: LoadedProgram
     methods: dict[str, Execute] = field(default_factory=dict)
     load_seconds: float = 0.0
+    last_outputs: Sequence[Any] = ()
 
     def load(self, method: str) -> None:
         if method not in self.methods:
@@ -57,8 +58,12 @@ class _Session:
 
     def call(self, call: Call) -> CallResult:
         self.load(call.method)
+        inputs = call.inputs
+        if isinstance(inputs, list):
+            inputs = [each.after(self.last_outputs) if isinstance(each, NextToken) else each for each in inputs]
         start = time.perf_counter()
-        outputs = self.methods[call.method](call.inputs)
+        outputs = self.methods[call.method](inputs)
+        self.last_outputs = outputs
         return CallResult(seconds=time.perf_counter() - start, outputs=outputs if call.keeps_outputs else None)
 
 

@@ -17,12 +17,14 @@ from etscope.files.blob import Blob, Source, Sources, open_blob
 from etscope.inspector.attribution.profile import Profile, join
 from etscope.inspector.opening import open_profile
 from etscope.program.bundle import program_in
-from etscope.program.model import Program
+from etscope.program.dataflow import tensors_among
+from etscope.program.model import Program, Tensor
 from etscope.runtime.loading import method_named
 from etscope.runtime.signature import position_inputs, runnable_inputs
 from etscope.support.caller import option
 from etscope.targets.arranging import fitted, input_names
 from etscope.targets.capturing import RunSettings, Step, capture_runs
+from etscope.targets.generation import Decoder, Prompt, decoders_of, generate
 from etscope.targets.job import Target
 
 _ALL_ONES = "Every input was all ones; `etscope run --inputs FILE` takes real ones."
@@ -42,6 +44,7 @@ def run_program(
     data: Sources | None,
     inputs: Sequence[Source] | None,
     methods: Sequence[str],
+    prompt: Prompt | None = None,
 ) -> Profile:
     """Run a .pte file, or the one in a folder, and make a capture of it."""
     target.check_options(settings.backend_options)
@@ -49,11 +52,24 @@ def run_program(
     opened = read_capture(model, ReadSettings())
     parsed = opened.require_program("running")
     saved = [open_blob(each) for each in inputs or ()]
-    steps = _saved_steps(parsed, opened.record, saved, methods) if saved else _steps_on_ones(parsed, methods)
+    decoders = decoders_of(parsed, methods) if prompt else []
+    if prompt:  # All that is left to choose is the encoder, if there is one.
+        methods = _encoders(parsed, decoders)
+    steps = []
+    if methods or not prompt:
+        steps = _saved_steps(parsed, opened.record, saved, methods) if saved else _steps_on_ones(parsed, methods)
+    elif saved:
+        raise UsageError(option("inputs"), "with a prompt these are an encoder's, and there is none", "Leave them out.")
+    notes = [_made_up_note(parsed, steps)] if steps and not saved else []
     with writing_capture(folder, carried=model.besides_traces(), inputs=saved) as writer:
+        if prompt:
+            made = generate(
+                target, model, parsed, decoders, prompt, before=steps, settings=settings, scratch=writer.scratch
+            )
+            steps = made.steps
+            notes.append(f"Greedy decoding gave the tokens {', '.join(map(str, made.tokens))}.")
         files, manifest = capture_runs(target, model, steps, settings, writer.scratch)
-        if not saved:
-            manifest = replace(manifest, notes=[_made_up_note(parsed, steps)])
+        manifest = replace(manifest, notes=notes)
         writer.commit(files, manifest, check=partial(join, extensions=settings.extensions))
     return open_profile(folder, extensions=settings.extensions)
 
@@ -74,6 +90,20 @@ def _model_files(program: str, folder: PathLike, etrecord: Source | None, data: 
     return CaptureFiles(
         name=found.name, program=blob, record=found.only(Role.RECORD, etrecord), data=found.weights_files(data)
     )
+
+
+def _encoders(program: Program, decoders: Sequence[Decoder]) -> list[str]:
+    """The method whose outputs the decoder takes, besides tokens and positions."""
+    decoder = decoders[0]
+    places = [place for place in range(len(decoder.method.inputs)) if place not in (decoder.tokens, decoder.position)]
+    wanted = [spec.type for spec in map(decoder.spec, places) if isinstance(spec, Tensor)]
+    if not wanted:
+        return []
+    for method in program.methods.values():
+        if [tensor.type for tensor in tensors_among(method, method.outputs)] == wanted:
+            return [method.name]
+    cause = f"{decoder.method.name} also takes {', '.join(map(str, wanted))}, which no other method gives"
+    raise UsageError(program.name, cause, f"Save each call's inputs, and pass them with {option('inputs')}.")
 
 
 def _default_method(program: Program) -> str:

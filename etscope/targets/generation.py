@@ -1,0 +1,159 @@
+"""The calls that a language model makes of a prompt: greedy decoding, with each step's token and position fed back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from etscope.capture.finding import CaptureFiles
+from etscope.errors import UsageError
+from etscope.program.failures import RunError
+from etscope.program.model import Method, Program, Tensor
+from etscope.runtime.loading import method_named
+from etscope.support.caller import option
+from etscope.targets.capturing import CaptureError, RunSettings, Step
+from etscope.targets.job import Call, Instance, Job, NextToken, Target, best_token
+from etscope.tensors.torch_bridge import torch_dtype
+
+_TOKEN_DTYPES = ("int64", "int32")
+_CONTEXT_METHOD = "get_max_context_len"  # `export_llm` writes it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompt:
+    tokens: Sequence[int]
+    steps: int  # Calls after those that read the prompt.
+
+
+@dataclass(frozen=True)
+class Generation:
+    steps: list[Step]
+    tokens: list[int]  # The new ones.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoder:
+    """A method that takes token ids. The fields are places among its inputs."""
+
+    method: Method
+    tokens: int
+    position: int | None  # None if it has no cache.
+
+    @classmethod
+    def of(cls, method: Method) -> "Decoder | None":
+        specs = [method.values[index] for index in method.inputs]
+        whole = {place: spec for place, spec in enumerate(specs) if _holds_token_ids(spec)}
+        if not 1 <= len(whole) <= 2:
+            return None
+        # Token ids have a batch dimension, which positions mostly lack.
+        tokens, *others = sorted(whole, key=lambda place: -len(whole[place].shape))
+        return cls(method=method, tokens=tokens, position=others[0] if others else None)
+
+    @property
+    def most_tokens(self) -> int:
+        return self.spec(self.tokens).type.numel
+
+    def spec(self, place: int) -> Any:
+        return self.method.values[self.method.inputs[place]]
+
+    def inputs(self, tokens: Sequence[int] | NextToken, start: int, context: Sequence[torch.Tensor]) -> list[Any]:
+        """`context` is an encoder's outputs, for the inputs that are neither tokens nor positions."""
+        count = 1 if isinstance(tokens, NextToken) else len(tokens)
+        unused = iter(context)
+        inputs = []
+        for place in range(len(self.method.inputs)):
+            spec = self.spec(place)
+            if place == self.tokens:
+                inputs.append(tokens if isinstance(tokens, NextToken) else _as_input(tokens, spec))
+            elif place == self.position:  # One for each token, or only the first's.
+                inputs.append(_as_input(range(start, start + min(count, spec.type.numel)), spec))
+            else:
+                inputs.append(next(unused, None) if isinstance(spec, Tensor) else spec)
+        return inputs
+
+
+def decoders_of(program: Program, names: Sequence[str]) -> list[Decoder]:
+    """The method that reads the prompt, then the one that takes a token at a time. They may be the same."""
+    methods = [method_named(program, name) for name in names or program.methods]
+    found = list(filter(None, map(Decoder.of, methods)))
+    if not found or len(found) > 2:
+        cause = f"{len(found) or 'none'} of its methods could take token ids and a position"
+        raise UsageError(program.name, cause, f"Name the one, or the prefill and decode ones, with {option('method')}.")
+    if not names:
+        found.sort(key=lambda decoder: -decoder.most_tokens)
+    return [found[0], found[-1]]
+
+
+def generate(
+    target: Target,
+    model: CaptureFiles,
+    program: Program,
+    decoders: Sequence[Decoder],
+    prompt: Prompt,
+    *,
+    before: Sequence[Step],
+    settings: RunSettings,
+    scratch: Path,
+) -> Generation:
+    """Decode once, untimed, to learn each step's inputs. `before` are an encoder's calls."""
+    _require_room(program, decoders[1], prompt)
+
+    def run(steps: Sequence[Step]) -> list[list[Any]]:
+        assert model.program is not None
+        instance = Instance(program=model.program, data=model.data, backend_options=settings.backend_options)
+        calls = [Call(instance=instance, method=each.method, inputs=each.inputs, keeps_outputs=True) for each in steps]
+        try:
+            outcome = target.run(Job(calls=calls, extensions=settings.extensions, description="Generating"), scratch)
+        except RunError as error:
+            raise CaptureError.of(error, model) from error
+        return [outcome.calls[call].outputs or [] for call in calls]
+
+    context = [each for each in run(before)[-1] if isinstance(each, torch.Tensor)] if before else []
+    steps = [*before, *_steps(decoders, prompt, context)]
+    outputs = run(steps)
+    # Each step's token is the best of the step before.
+    for number in range(len(steps) - prompt.steps, len(steps)):
+        inputs = [
+            each.after(outputs[number - 1]) if isinstance(each, NextToken) else each for each in steps[number].inputs
+        ]
+        steps[number] = Step(steps[number].method, inputs)
+    return Generation(steps, [best_token(each) for each in outputs[-1 - prompt.steps :]])
+
+
+def _steps(decoders: Sequence[Decoder], prompt: Prompt, context: Sequence[torch.Tensor]) -> Iterator[Step]:
+    reader, stepper = decoders
+    start = 0
+    while start < len(prompt.tokens):
+        # A method of one fixed length takes whole chunks, and what is left goes a token at a time.
+        fits = reader.spec(reader.tokens).dynamic or len(prompt.tokens) - start >= reader.most_tokens
+        decoder = reader if fits else stepper
+        chunk = prompt.tokens[start : start + decoder.most_tokens]
+        yield Step(decoder.method.name, decoder.inputs(chunk, start, context))
+        start += len(chunk)
+    spec = stepper.spec(stepper.tokens)
+    next_token = NextToken(dtype=torch_dtype(spec.dtype), rank=len(spec.shape))
+    for position in range(start, start + prompt.steps):
+        yield Step(stepper.method.name, stepper.inputs(next_token, position, context))
+
+
+def _require_room(program: Program, stepper: Decoder, prompt: Prompt) -> None:
+    if stepper.position is None and (prompt.steps or len(prompt.tokens) > stepper.most_tokens):
+        cause = f"{stepper.method.name} takes no position, so it has no cache to go on from"
+        raise UsageError(program.name, cause, "Export it with a KV cache, or run a short prompt with no steps.")
+    constant = program.methods.get(_CONTEXT_METHOD)
+    limit = constant.values[constant.outputs[0]] if constant and constant.outputs else None
+    needed = len(prompt.tokens) + prompt.steps
+    if isinstance(limit, int) and needed > limit:
+        cause = f"the prompt and the steps need {needed} positions, and its cache has {limit}"
+        raise UsageError(program.name, cause, f"Shorten the prompt, or lower {option('steps')}.")
+
+
+def _holds_token_ids(spec: Any) -> bool:
+    return isinstance(spec, Tensor) and spec.dtype.name in _TOKEN_DTYPES
+
+
+def _as_input(numbers: Sequence[int], spec: Tensor) -> torch.Tensor:
+    shape = (*[1] * (len(spec.shape) - 1), len(numbers)) if spec.shape else ()
+    return torch.tensor(list(numbers), dtype=torch_dtype(spec.dtype)).reshape(shape)
