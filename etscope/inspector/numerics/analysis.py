@@ -112,6 +112,7 @@ def _result(checked: Sequence[CheckedRun], notes: list[str], request: Request) -
             *notes,
             *(note for each in checked for note in each.notes),
             *say.quantization_notes(checked),
+            *say.logit_notes(rows),
             *say.suspect_notes(checked),
             *say.near_zero_notes(rows),
             *say.non_finite_notes(rows),
@@ -137,7 +138,7 @@ def _shown_rows(checked: CheckedRun) -> Iterator[TensorRow]:
 
 def _what_is_missing(rows: Sequence[TensorRow], coverage: float) -> str | None:
     if any(row.status is Status.INPUTS_DIFFER for row in rows):
-        return "The run's inputs are not known, so its outputs cannot be checked."
+        return "The run's first tensors do not follow from the reference's inputs, so its outputs cannot be checked."
     if open_ := next(
         (row for row in rows if row.status is Status.UNCERTAIN and row.is_output and row.instruction is None), None
     ):

@@ -1,6 +1,6 @@
 """A judged tensor, as a row with what the later steps need to know of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ import torch
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer
 from etscope.etrecord.provenance import common_ancestor
+from etscope.inspector.numerics.logits import is_logits, logit_agreement
 from etscope.inspector.numerics.metrics import as_real, compare
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import Origin, Sample, Status, TensorRow
@@ -46,7 +47,7 @@ class Check:
         return replace(self, row=replace(self.row, **columns))
 
     def without_accumulated_error(self) -> "Check":
-        return self.changed(**dict.fromkeys(_ACCUMULATED), metrics={})
+        return self.changed(**dict.fromkeys([*_ACCUMULATED, "top1_agreement", "kl_divergence"]), metrics={})
 
 
 def bare_row(run: Run, spot: Spot, status: Status, problem: str | None = None) -> TensorRow:
@@ -89,6 +90,8 @@ def make_check(run: Run, request: Request, spot: Spot, case: Case, verdict: Judg
             },
             sample=Sample(reference=_sample(pure), runtime=_sample(case.actual)) if is_sampled else None,
         )
+    if row.is_output and row.snr_db is not None and case.actual.numel() and is_logits(graph, case.name):
+        row = replace(row, **asdict(logit_agreement(case.actual, pure)))
     return Check(
         row=row,
         nodes=case.span.nodes,

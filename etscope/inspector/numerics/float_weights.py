@@ -7,6 +7,7 @@ import torch
 
 from etscope.etrecord.graph import Node
 from etscope.inspector.numerics.reference import Reference
+from etscope.inspector.numerics.scales import affine_of
 from etscope.inspector.numerics.weights import batch_norm_scale
 from etscope.ops import kinds
 
@@ -30,10 +31,24 @@ def find_float_weight(
             if weight.shape != dequantized.shape:
                 continue
             had_rivals = True
-            is_near = (weight.float() - dequantized.float()).abs() <= _HALF_A_STEP * step
+            is_near = (weight.float() - dequantized.float()).abs() <= _HALF_A_STEP * step.abs()
             if is_near.float().mean() >= _LEAST_SHARE_ROUNDED:
                 return Search(weight.to(dequantized.dtype), had_rivals=True)
     return Search(None, had_rivals)
+
+
+def stored_weight(node: Node, reference: Reference) -> tuple[torch.Tensor, torch.Tensor]:
+    """The real numbers that a quantized weight stands for, and the step between them."""
+    values = {name: reference.weights.get(name) for name in node.inputs}
+    if node.operator not in kinds.QUANTIZED_EMBEDDINGS:
+        for name in (name for name, value in values.items() if value is None):
+            values |= reference.run_span(reference.span_of(name), reference.weights, [name])
+        (weight,) = reference.run_node(node, values)
+        return weight, affine_of(node, values, weight).scale
+    rows = len(reference.weights[node.inputs[0]])
+    (weight,) = reference.run_node(node, values | {node.argument("indices").name: torch.arange(rows)})
+    scales = reference.weights[node.argument("weight_scales").name].reshape(rows, -1)
+    return weight, scales.repeat_interleave(weight.shape[1] // scales.shape[1], 1)
 
 
 def _candidates(layer: Node, source: Reference) -> Iterator[torch.Tensor]:

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from etscope.inspector.numerics.result import Status, TensorRow
+from etscope.inspector.numerics.logits import LogitAgreement, agreement_in_words, pooled
+from etscope.inspector.numerics.result import Origin, Status, TensorRow
 from etscope.inspector.numerics.session import CheckedRun
 from etscope.support.caller import for_caller, hint
 
 _FAR_BELOW_DB = 20.0  # Ten times the error of a typical layer.
 _EXACT_DB = 150.0  # Stands for the infinite SNR of a layer with no error at all.
 _SUSPECTS_NAMED = 3
+_NEGLIGIBLE_NATS = 1e-9  # What float32 rounding gives.
 
 
 def input_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
@@ -63,6 +65,20 @@ def suspect_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
         )
     if len(places) > _SUSPECTS_NAMED:
         yield f"The same holds for {len(places) - _SUSPECTS_NAMED} more layers; see their local_snr_db."
+
+
+def logit_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
+    """Over all the runs that the device gave logits of."""
+    measured = {
+        (row.run, row.node): LogitAgreement(
+            top1_agreement=row.top1_agreement, kl_divergence=row.kl_divergence, positions=row.positions
+        )
+        for row in rows
+        if row.origin is Origin.DEVICE and row.top1_agreement is not None and row.kl_divergence is not None
+    }
+    agreement = pooled(list(measured.values()))
+    if agreement and (agreement.top1_agreement < 1 or agreement.kl_divergence > _NEGLIGIBLE_NATS):
+        yield f"Against the reference's logits, {agreement_in_words(agreement)}."
 
 
 def near_zero_notes(rows: Sequence[TensorRow]) -> Iterator[str]:

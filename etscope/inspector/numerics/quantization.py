@@ -1,7 +1,7 @@
 """Rank a quantized graph's layers by the harm that quantizing each does."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,19 +13,24 @@ from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import Record
 from etscope.files.blob import Source
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.numerics.float_weights import find_float_weight
+from etscope.inspector.numerics.float_weights import find_float_weight, stored_weight
+from etscope.inspector.numerics.logits import LogitAgreement, agreement_in_words, is_logits, logit_agreement, pooled
 from etscope.inspector.numerics.metrics import snr_db
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
+from etscope.inspector.numerics.runs import same_bits
 from etscope.inspector.numerics.scales import affine_of
 from etscope.inspector.numerics.sources import Place, input_sources, read_saved
 from etscope.inspector.numerics.switching import QuantizedLayer, Switchboard, quantized_layers
+from etscope.program.bundle import cases_of
 from etscope.runtime.graph_runner import Unsupported, Values
-from etscope.support import progress
 from etscope.support.caller import hint
 from etscope.support.results import Result
 
 _RANKED_DECIMALS = 2  # Of a decibel; smaller differences are noise, and the layer's own error then decides.
+# Sparing a layer changes how every later one rounds, by more than a layer with less of the noise than this regains.
+_MEASURABLE_SHARE = 0.05
+_WORST_DB = -100.0  # Stands for an output that is not finite.
 _PER_ROW = "The graph's dynamic quantization is per tensor; XNNPACK's is per row, and does less harm."
 
 
@@ -41,11 +46,14 @@ class HarmRow:
     weight_snr_db: float | None
     activation_snr_db: float | None
     clipped: float | None
+    output_snr_db: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class QuantizationHarm(Result[HarmRow]):
     row_type = HarmRow
+    top1_agreement: float | None
+    kl_divergence: float | None
 
 
 def quantization_error(
@@ -56,29 +64,34 @@ def quantization_error(
     float_record = None if float_etrecord is None else Record(float_etrecord)
     rows: list[HarmRow] = []
     notes: list[str] = []
+    agreements: list[LogitAgreement] = []
     for name, index in _quantized_graphs(profile, method).items():
         reference = Reference(record, name, profile.extensions)
-        values, origin = _first_inputs(profile, reference, inputs)
+        calls, origin = _all_inputs(profile, reference, inputs)
         try:
             with torch.no_grad():
-                study = _Study(reference, index, float_record, values)
-                rows += map(study.row, progress.track(study.layers, "Trying each layer in float"))
+                study = _Study(reference, index, float_record, calls)
+                rows += study.rows()
         except Unsupported as reason:
             remedy = hint("Add the operator with {extensions}.", "Import the library that defines the operator first.")
             raise UsageError(record.name, f"its graph cannot be run here: {reason}", remedy) from None
-        notes.append(f"With every layer quantized, the output of {name} is at {study.output_db:.1f} dB, on {origin}.")
+        on = origin if len(calls) == 1 else f"the {len(calls)} calls in {origin}"
+        notes.append(f"With every layer quantized, the output of {name} is at {study.output_db:.1f} dB, on {on}.")
         notes += study.notes()
-    rows.sort(key=lambda row: (-round(row.regained_db, _RANKED_DECIMALS), row.local_snr_db))
-    return QuantizationHarm(rows=rows, notes=notes)
+        agreements += study.agreements
+    rows.sort(key=lambda row: (-round(row.regained_db, _RANKED_DECIMALS), row.output_snr_db, row.local_snr_db))
+    overall = pooled(agreements)
+    return QuantizationHarm(
+        rows=rows,
+        notes=notes,
+        top1_agreement=overall.top1_agreement if overall else None,
+        kl_divergence=overall.kl_divergence if overall else None,
+    )
 
 
 def _quantized_graphs(profile: Profile, method: str | None) -> dict[str, GraphIndex]:
     graphs = {name: model.source_graph for name, model in profile.models.items() if method in (None, name)}
-    found: dict[str, GraphIndex] = {
-        name: index
-        for name, index in graphs.items()
-        if index and any(node.is_quantization for node in index.graph.nodes)
-    }
+    found: dict[str, GraphIndex] = {name: index for name, index in graphs.items() if index and quantized_layers(index)}
     if not found:
         cause = f"{method or 'its graph'} has no quantize or dequantize nodes"
         remedy = "Pass the record of the quantized export."
@@ -86,51 +99,62 @@ def _quantized_graphs(profile: Profile, method: str | None) -> dict[str, GraphIn
     return found
 
 
-def _first_inputs(profile: Profile, reference: Reference, given: Any) -> tuple[Values, str]:
+def _all_inputs(profile: Profile, reference: Reference, given: Any) -> tuple[list[Values], str]:
+    """Each call of the method in order, and where they are from."""
+    method = reference.method
     saved = read_saved(profile, Request(inputs=given))
     calls = saved.inputs or saved.folder
-    own = (
-        [number for number, call in calls.by_number.items() if call.method in (None, reference.method)] if calls else []
-    )
-    number = min(own, default=0)
-    place = Place(number=number, process=0, index=number, ordinal=0, method=reference.method)
-    source = input_sources(profile, {reference.method: reference}, [place], saved)[0]
-    return source.inputs(place), source.origin(place)
+    bundle = profile.capture.bundle if saved.inputs is None else None
+    numbers = [number for number, call in calls.by_number.items() if call.method in (None, method)] if calls else []
+    if bundle:
+        numbers = list(range(len(cases_of(bundle, method))))
+    places = [Place(number=each, process=0, index=each, ordinal=each, method=method) for each in numbers or [0]]
+    source = input_sources(profile, {method: reference}, places, saved)[0]
+    inputs = [source.inputs(place) for place in (places[:1] if source.is_guess else places)]
+    return _without_repeats(inputs), bundle.name if bundle else source.origin(places[0])
+
+
+def _without_repeats(calls: list[Values]) -> list[Values]:
+    """etscope saves a stateful program's calls twice over, and so a whole generation."""
+    half = len(calls) // 2
+    pairs = zip(calls[:half], calls[half:], strict=False)
+    repeats = all(same_bits(value, second[name]) for first, second in pairs for name, value in first.items())
+    return calls[:half] if half > 1 and len(calls) == 2 * half and repeats else calls
 
 
 class _Study:
-    def __init__(self, reference: Reference, index: GraphIndex, float_record: Record | None, inputs: Values) -> None:
+    def __init__(
+        self, reference: Reference, index: GraphIndex, float_record: Record | None, calls: Sequence[Values]
+    ) -> None:
         self._reference = reference
         self._index = index
-        self.layers = quantized_layers(index)
-        self._switches = {node for layer in self.layers for node in layer.switches}
-        start = reference.start(inputs, {})
-        self._quantized = Switchboard(reference, {}).run(start, off=())
+        self._layers = quantized_layers(index)
+        self._switches = {node for layer in self._layers for node in layer.switches}
         self._board = Switchboard(reference, dict(self._float_weights(float_record)))
-        self._float = self._board.run(start, off=self._switches)
-        outputs = {name: self._float[name] for name in reference.graph.output_names}
-        self._outputs = [name for name, each in outputs.items() if torch.is_tensor(each) and each.is_floating_point()]
+        self._quantized = self._board.run_all(calls, off=())
+        self._float = self._board.run_all(calls, off=self._switches)
+        results = {name: self._float[0][name] for name in reference.returned_names or reference.graph.output_names}
+        self._outputs = [name for name, each in results.items() if torch.is_tensor(each) and each.is_floating_point()]
         self.output_db = self._snr(self._quantized, self._outputs)
+        self.agreements = [
+            logit_agreement(quantized[name], exact[name])
+            for name in self._outputs
+            if is_logits(reference.graph, name)
+            for quantized, exact in zip(self._quantized, self._float, strict=True)
+        ]
 
-    def row(self, layer: QuantizedLayer) -> HarmRow:
-        place = self._index.layer(layer.head)
-        spared = self._snr(self._board.run(self._quantized, off=layer.switches, changed=layer.switches), self._outputs)
-        judged = [node for node in layer.weights if node in self._board.float_weights]
-        return HarmRow(
-            method=self._reference.method,
-            module=place.module,
-            op=layer.head.op,
-            source=place.source,
-            regained_db=0.0 if spared == self.output_db else spared - self.output_db,
-            snr_db=self._snr(self._quantized, layer.results),
-            local_snr_db=self._alone(layer, layer.switches),
-            weight_snr_db=self._alone(layer, judged) if judged else None,
-            activation_snr_db=self._alone(layer, layer.activations) if layer.activations else None,
-            clipped=max(map(self._clipped, layer.activations), default=None),
-        )
+    def rows(self) -> list[HarmRow]:
+        alone = {}
+        for layer in progress.track(self._layers, "Quantizing each layer alone"):
+            alone[layer] = self._output_db(self._float, layer, off=self._switches - set(layer.switches))
+        noise = {layer: 10 ** (-max(level, _WORST_DB) / 10) for layer, level in alone.items()}
+        total = sum(noise.values()) or 1.0
+        return [self._row(layer, alone[layer], noise[layer] / total) for layer in self._layers]
 
     def notes(self) -> Iterator[str]:
-        weights = [node for layer in self.layers for node in layer.weights]
+        if agreement := pooled(self.agreements):
+            yield f"Against the float model, {agreement_in_words(agreement)}."
+        weights = [node for layer in self._layers for node in layer.weights]
         if unknown := len(weights) - len(self._board.float_weights):
             yield (
                 f"The float weights of {unknown} of {len(weights)} layers are unknown, so there only activations are "
@@ -139,13 +163,35 @@ class _Study:
         if any(node.target.endswith("choose_qparams.tensor") for node in self._reference.graph.nodes):
             yield _PER_ROW
 
+    def _row(self, layer: QuantizedLayer, output_db: float, share_of_noise: float) -> HarmRow:
+        place = self._index.layer(layer.head)
+        judged = [node for node in layer.weights if node in self._board.float_weights]
+        return HarmRow(
+            method=self._reference.method,
+            module=place.module,
+            op=layer.head.op,
+            source=place.source,
+            regained_db=self._regained_db(layer, share_of_noise),
+            snr_db=self._snr(self._quantized, layer.results),
+            local_snr_db=self._local_db(layer, layer.switches),
+            weight_snr_db=self._local_db(layer, judged) if judged else None,
+            activation_snr_db=self._local_db(layer, layer.activations) if layer.activations else None,
+            clipped=max(map(self._clipped, layer.activations), default=None),
+            output_snr_db=output_db,
+        )
+
+    def _regained_db(self, layer: QuantizedLayer, share_of_noise: float) -> float:
+        if share_of_noise < _MEASURABLE_SHARE:
+            return 10 * math.log10(1 / (1 - share_of_noise))
+        spared = self._output_db(self._quantized, layer, off=layer.switches)
+        return 0.0 if spared == self.output_db else spared - self.output_db
+
     def _float_weights(self, float_record: Record | None) -> Iterator[tuple[Node, torch.Tensor]]:
         """Raises MismatchError for a float record of other weights."""
         given = [Reference(float_record, self._reference.method)] if float_record else []
         matrices = found = 0
-        for layer, node in [(each, node) for each in self.layers for node in each.weights]:
-            weight = self._quantized[node.outputs[0]]
-            step = affine_of(node, self._quantized, weight).scale
+        for layer, node in [(each, node) for each in self._layers for node in each.weights]:
+            weight, step = stored_weight(node, self._reference)
             search = find_float_weight(layer.head, weight, step, given or [self._reference])
             if search.found is not None:
                 yield node, search.found
@@ -158,21 +204,28 @@ class _Study:
         if float_record and matrices and not found:
             raise _not_the_float_model(float_record, "the quantized weights are")
 
-    def _alone(self, layer: QuantizedLayer, nodes: Sequence[Node]) -> float:
-        """The layer's SNR with only these switched on."""
-        values = self._board.run(self._float, off=self._switches - set(nodes), changed=nodes, until=layer.results)
-        return self._snr(values, layer.results)
+    def _output_db(self, base: Sequence[Values], layer: QuantizedLayer, *, off: Collection[Node]) -> float:
+        return self._snr(self._board.run_again(base, layer.switches, off=off), self._outputs)
 
-    def _snr(self, values: Values, names: Collection[str]) -> float:
-        return min((snr_db(values[name], self._float[name]) for name in names), default=math.inf)
+    def _local_db(self, layer: QuantizedLayer, on: Sequence[Node]) -> float:
+        return self._snr(self._board.run_locally(self._float, layer, on), layer.results)
+
+    def _snr(self, calls: Iterable[Values], names: Collection[str]) -> float:
+        """Of the worst of these values, over all the calls together."""
+        kept = [{name: values[name] for name in names} for values in calls]
+        return min((snr_db(_joined(kept, name), _joined(self._float, name)) for name in names), default=math.inf)
 
     def _clipped(self, node: Node) -> float:
-        source = self._quantized[node.inputs[0]]
-        steps = affine_of(node, self._quantized, source).to_steps(source)
-        limits = torch.iinfo(self._quantized[node.outputs[0]].dtype)
+        limits = torch.iinfo(self._quantized[0][node.outputs[0]].dtype)
         low, high = node.argument("quant_min"), node.argument("quant_max")
+        sources = [(values, values[node.inputs[0]]) for values in self._quantized]
+        steps = torch.cat([affine_of(node, values, source).to_steps(source).flatten() for values, source in sources])
         is_outside = (steps < (limits.min if low is None else low)) | (steps > (limits.max if high is None else high))
         return float(is_outside.float().mean())
+
+
+def _joined(calls: Sequence[Values], name: str) -> torch.Tensor:
+    return torch.cat([values[name].flatten() for values in calls])
 
 
 def _not_the_float_model(record: Record, what: str) -> MismatchError:

@@ -137,8 +137,10 @@ class Reference:
 
     def start(self, inputs: Values, state: State) -> Values:
         """The values that a run begins with."""
-        carried = {name: state[target] for name, target in self.graph.weights.items() if target in state}
-        return self.weights | carried | inputs
+        return self.weights | self.carried(state) | inputs
+
+    def carried(self, state: State) -> Values:
+        return {name: state[target] for name, target in self.graph.weights.items() if target in state}
 
     def state_after(self, values: Values) -> State:
         """A buffer whose new contents could not be computed is None."""

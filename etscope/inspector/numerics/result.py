@@ -76,9 +76,12 @@ class TensorRow:
     l1: float | None = None
     cosine: float | None = None
     node: str | None = None
+    top1_agreement: float | None = None  # For an output that is logits, as is the next.
+    kl_divergence: float | None = None
 
     problem: str | None = field(default=None, metadata=INTERNAL)  # What is wrong, as a sentence.
     reference_is_finite: bool = field(default=True, metadata=INTERNAL)
+    positions: int = field(default=0, metadata=INTERNAL)  # Of logits.
     is_near_zero: bool = field(default=False, metadata=INTERNAL)
     is_output: bool = field(default=False, metadata=INTERNAL)
     metrics: Mapping[str, float] = field(default_factory=dict, metadata=INTERNAL)  # The caller's own.

@@ -1,6 +1,7 @@
 """Choose the runs to check, and gather what is known of each: its inputs, and outputs that were saved."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -71,7 +72,7 @@ def plan_sessions(
     profile: Profile, references: Mapping[str, Reference], request: Request, saved: Saved, sharing: list[str]
 ) -> Iterator[list[Session]]:
     """For each group of methods, a session for each guess at its inputs; just one if they are known."""
-    places = _traced_places(profile) if profile.timings_if_any else _untraced_places(references, request, saved)
+    places = _traced_places(profile, saved) if profile.timings_if_any else _untraced_places(references, request, saved)
     anchors = _anchors(profile, places, references, request)
     for group in _groups(sharing, anchors):
         own = [anchors[method] for method in group if method in anchors]
@@ -181,7 +182,24 @@ def same_bits(first: Any, second: Any) -> bool:
     return bool(((first == second) | ((first != first) & (second != second))).all())
 
 
-def _traced_places(profile: Profile) -> list[Place]:
+def _traced_places(profile: Profile, saved: Saved) -> list[Place]:
+    """An application may number the calls that it saves without those of constant methods, such as get_max_seq_len."""
+    places = _every_run(profile)
+    calls = saved.inputs or saved.outputs or saved.folder
+    recorded = {name for name, model in profile.models.items() if model.graph}
+    constant = {place for place in places if recorded.isdisjoint(place.method.split("|"))}
+    in_their_place = [calls.by_number.get(place.index) for place in constant] if calls else []
+    if not any(call and call.method in (None, *recorded) for call in in_their_place):
+        return places
+    counted = Counter[int]()
+    renumbered = []
+    for place in (each for each in places if each not in constant):
+        renumbered.append(replace(place, index=counted[place.process]))
+        counted[place.process] += 1
+    return renumbered
+
+
+def _every_run(profile: Profile) -> list[Place]:
     timings = profile.timings
     trace, blocks = timings.runs.trace, timings.runs.block
     starts = timings.process.searchsorted(timings.process).tolist()

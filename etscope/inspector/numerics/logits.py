@@ -1,0 +1,58 @@
+"""Measures for an output that is logits: whether the same class or token wins, and how far the distribution moves."""
+
+from dataclasses import dataclass
+
+import torch
+
+from etscope.etrecord.graph import Graph
+from etscope.ops import kinds
+
+_PASSED_THROUGH = kinds.COPIES | kinds.QUANTIZE | kinds.DEQUANTIZE
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogitAgreement:
+    top1_agreement: float  # The share of positions at which the same one wins.
+    kl_divergence: float  # Of the other distribution from the reference's, in nats a position.
+    positions: int
+
+
+def is_logits(graph: Graph, name: str) -> bool:
+    """Whether a value comes straight from a linear layer, with a choice along its last dimension."""
+    kind = graph.types.get(name)
+    node = graph.producers.get(name)
+    while node and node.operator in _PASSED_THROUGH and node.inputs:
+        node = graph.producers.get(node.inputs[0])
+    is_linear = node is not None and node.operator in kinds.WEIGHTED and node.operator not in kinds.CONVOLUTIONS
+    return is_linear and kind is not None and "float" in kind.dtype and bool(kind.shape) and kind.shape[-1] > 1
+
+
+def logit_agreement(actual: torch.Tensor, reference: torch.Tensor) -> LogitAgreement:
+    actual, reference = (each.reshape(-1, each.shape[-1]).double() for each in (actual, reference))
+    chosen = reference.gather(-1, actual.argmax(-1, keepdim=True))
+    agrees = (chosen == reference.amax(-1, keepdim=True)) & ~actual.isnan().any(-1, keepdim=True)  # A tie agrees.
+    ours, theirs = reference.log_softmax(-1), actual.log_softmax(-1)
+    terms = torch.where(ours.exp() > 0, ours.exp() * (ours - theirs), 0)
+    return LogitAgreement(
+        top1_agreement=float(agrees.double().mean()),
+        kl_divergence=float(terms.sum(-1).mean().clamp(min=0)),
+        positions=len(reference),
+    )
+
+
+def pooled(parts: list[LogitAgreement]) -> LogitAgreement | None:
+    positions = sum(part.positions for part in parts)
+    if not positions:
+        return None
+    return LogitAgreement(
+        top1_agreement=sum(part.top1_agreement * part.positions for part in parts) / positions,
+        kl_divergence=sum(part.kl_divergence * part.positions for part in parts) / positions,
+        positions=positions,
+    )
+
+
+def agreement_in_words(agreement: LogitAgreement) -> str:
+    return (
+        f"top-1 agreement is {agreement.top1_agreement:.1%} over {agreement.positions:,} positions, "
+        f"and the KL divergence is {agreement.kl_divergence:.3g} nats"
+    )
