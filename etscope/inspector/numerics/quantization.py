@@ -24,6 +24,7 @@ from etscope.inspector.numerics.sources import Place, input_sources, read_saved
 from etscope.inspector.numerics.switching import QuantizedLayer, Switchboard, quantized_layers
 from etscope.program.bundle import cases_of
 from etscope.runtime.graph_runner import Unsupported, Values
+from etscope.support import progress
 from etscope.support.caller import hint
 from etscope.support.results import Result
 

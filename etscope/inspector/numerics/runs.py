@@ -186,7 +186,7 @@ def _traced_places(profile: Profile, saved: Saved) -> list[Place]:
     """An application may number the calls that it saves without those of constant methods, such as get_max_seq_len."""
     places = _every_run(profile)
     calls = saved.inputs or saved.outputs or saved.folder
-    recorded = {name for name, model in profile.models.items() if model.graph}
+    recorded = {name for name, model in profile.models.items() if model.source_graph}
     constant = {place for place in places if recorded.isdisjoint(place.method.split("|"))}
     in_their_place = [calls.by_number.get(place.index) for place in constant] if calls else []
     if not any(call and call.method in (None, *recorded) for call in in_their_place):
