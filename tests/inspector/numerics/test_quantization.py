@@ -1,5 +1,7 @@
 """The harm of quantizing each layer."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch import nn
 import etscope
 from etscope import Inspector
 from etscope.export import lower
+from etscope.inspector.numerics.metrics import compare
 from tests import faults, models, oracle
 
 pytestmark = pytest.mark.torch
@@ -73,3 +76,44 @@ def test_a_float_record_of_other_weights_is_refused(tmp_path):
 def test_a_flag_that_does_nothing_here_is_noted(cli, real):
     notes = cli("numerics", real("conv_int8").folder, "--quantization", "--run", 1, "--format", "json").json["notes"]
     assert any(note.startswith("--run has no effect") for note in notes)
+
+
+class Tiny(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.mix, self.head = nn.Embedding(40, 64), nn.Linear(64, 64), nn.Linear(64, 40)
+
+    def forward(self, tokens):
+        return self.head(self.mix(self.words(tokens)).tanh())
+
+
+def with_torchao(model, only=("words", "mix", "head")):
+    from torchao.quantization import Int8DynamicActivationIntxWeightConfig, IntxWeightOnlyConfig, PerGroup, quantize_
+
+    model = copy.deepcopy(model)
+    for name in only:
+        config = Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4, weight_granularity=PerGroup(32))
+        if name == "words":
+            config = IntxWeightOnlyConfig(weight_dtype=torch.int4, granularity=PerGroup(32))
+        quantize_(model, config, filter_fn=lambda _, path, name=name: path == name)
+    return model
+
+
+@pytest.mark.parametrize("runtime", ["reference", "executorch"])
+def test_a_torchao_models_harm_over_all_inputs_is_eager_pytorchs(tmp_path, runtime):
+    model, calls = Tiny().eval().requires_grad_(False), [(torch.randint(40, (2, 6)),) for _ in range(3)]
+    float_record = f"{lower(model, calls[0]).save(tmp_path)}/model.etrecord"
+    inspector = etscope.profile(with_torchao(model), calls[0], runtime=runtime, runs=1, warmup=0)
+    table = inspector.quantization_error(inputs=calls, float_etrecord=float_record).set_index("module")
+
+    def logits(variant):
+        return torch.cat([variant(*inputs) for inputs in calls])
+
+    def snr_db(*only):
+        return compare(logits(with_torchao(model, only)), logits(model)).snr_db
+
+    assert table["output_snr_db"].to_dict() == pytest.approx({name: snr_db(name) for name in table.index}, abs=0.1)
+    regained = snr_db("mix", "head") - snr_db("words", "mix", "head")
+    assert len(table) == 3 and table.loc["words", "regained_db"] == pytest.approx(regained, abs=0.1)
+    agrees = logits(with_torchao(model)).argmax(-1) == logits(model).argmax(-1)
+    assert table.attrs["top1_agreement"] == pytest.approx(float(agrees.float().mean()), abs=0.03)
