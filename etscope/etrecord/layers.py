@@ -49,7 +49,8 @@ class GraphIndex:
         return [node for handle in dict.fromkeys(handles) for node in self.by_handle.get(handle, ())]
 
     def layer(self, node: Node) -> Layer:
-        if node.is_quantization:
+        has_own_origin = node.operator in kinds.QUANTIZATION_IN_MODEL_CODE and node.source
+        if node.is_quantization and not has_own_origin:
             served = self.served_by(node)
             return self.layer(served).inferred() if served else Layer()
         module = self._module(node)

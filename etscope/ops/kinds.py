@@ -43,6 +43,8 @@ def _in_quantization_libraries(names: str) -> Kind:
 QUANTIZE = _in_quantization_libraries("quantize_*")
 DEQUANTIZE = _in_quantization_libraries("dequantize_*")
 QUANTIZATION = _in_quantization_libraries("quantize_* dequantize_* choose_qparams*")
+# A model's own code calls these, as a quantized KV cache does; no pass inserts them with a borrowed origin.
+QUANTIZATION_IN_MODEL_CODE = Kind(quantized_decomposed="*_per_token*")
 # A pass that runs after the record is taken makes one of an embedding and the dequantization of its table.
 QUANTIZED_EMBEDDINGS = Kind(quantized_decomposed="embedding_*")
 EMBEDDINGS = Kind(aten="embedding", torchao="*embedding*") | QUANTIZED_EMBEDDINGS

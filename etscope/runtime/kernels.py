@@ -1,7 +1,7 @@
 """Turn a kernel instruction into a step: a function of no arguments that does its work on a Memory."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from etscope.program.dataflow import COPY_INDEX, VIEW, Access, tensors_among
 from etscope.program.model import KernelCall, Method, Tensor, ValueList
 from etscope.runtime.memory import Memory
-from etscope.runtime.operators import UserOperators, as_strided, python_operator, torch_operator
+from etscope.runtime.operators import UserOperators, as_strided, python_operator, runnable_form
 from etscope.runtime.scalars import scalar_function
 from etscope.runtime.torch_internals import OpOverload, schema_of
 from etscope.tensors.dtypes import from_code
@@ -79,7 +79,7 @@ def find_operator(call: KernelCall, user: UserOperators) -> Any | None:
     return (
         python_operator(namespace, name, call.overload, user)
         or _SUBSTITUTES.get(call.name)
-        or torch_operator(namespace, name, call.overload)
+        or runnable_form(namespace, name, call.overload)
     )
 
 
@@ -144,6 +144,8 @@ class KernelBinder:
         return Kernel(compute, partial(self._store_all, writes, compute))
 
     def _bind_torch(self, call: KernelCall, access: Access, operator: OpOverload) -> Kernel:
+        if schema_of(operator).overload_name != call.overload:  # It stands in for the out variant.
+            call = replace(call, args=(*_without_outs(call, access.writes), call.args[-1]))
         torch_call = self._match_schema(call, operator)
         compute = partial(self._compute_afresh, torch_call)
         writes = access.writes

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from etscope.runtime import llm, quantized
-from etscope.runtime.torch_internals import OpOverload, has_kernel, pytree, schema_of
+from etscope.runtime.torch_internals import OpOverload, has_kernel, pytree, runs_on_cpu, schema_of
 
 UserOperators = Mapping[str, Callable[..., Any]]
 
@@ -131,6 +131,23 @@ def torch_operator(namespace: str, name: str, overload: str) -> Any | None:
         return None
     operator = _registered(namespace, name, overload)
     return operator if operator is not None and _takes_plain_arguments(operator) else None
+
+
+def runnable_form(namespace: str, name: str, overload: str) -> Any | None:
+    """As `torch_operator`; but for a custom out variant that torch cannot run, the overload with the same inputs."""
+    operator = torch_operator(namespace, name, overload)
+    if namespace == "aten" or is_refused_namespace(namespace) or (operator is not None and runs_on_cpu(operator)):
+        return operator
+    if operator is None and overload == "out":  # It is declared only where the program was exported.
+        return _registered(namespace, name, "default")
+    if operator is None:
+        return None
+    inputs = [each.name for each in schema_of(operator).arguments if not each.is_out]
+    for other in operator.overloadpacket.overloads():
+        twin = _registered(namespace, name, other)
+        if twin and runs_on_cpu(twin) and [each.name for each in schema_of(twin).arguments] == inputs:
+            return twin
+    return None
 
 
 def is_refused_namespace(namespace: str) -> bool:

@@ -16,6 +16,7 @@ __all__ = [
     "is_view",
     "private_operator",
     "pytree",
+    "runs_on_cpu",
     "schema_of",
 ]
 
@@ -27,6 +28,12 @@ def schema_of(operator: OpOverload) -> torch.FunctionSchema:
 def has_kernel(full_name: str) -> bool:
     """Whether the dispatcher can run `namespace::name.overload`. It cannot run TorchScript's built-ins."""
     return torch._C._dispatch_has_kernel(full_name)
+
+
+def runs_on_cpu(operator: OpOverload) -> bool:
+    """False for one that is only declared, as the out variant that ExecuTorch's exporter asks for often is."""
+    keys = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key) for key in keys)
 
 
 def is_view(tensor: torch.Tensor) -> bool:

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.torch
 
 LIBRARY = torch.library.Library("tally", "DEF")
 LIBRARY.define("add_into(Tensor x, Tensor(a!) total, float rate) -> Tensor")
+# As is usual, the out variant is only declared: its kernel would be in C++.
 LIBRARY.define("add_into.out(Tensor x, Tensor(a!) total, float rate, *, Tensor(b!) out) -> Tensor(b!)")
 LIBRARY.define("add_to_all(Tensor x, Tensor(a!)[] totals, Tensor(b!)? spare) -> ()")
 
@@ -31,7 +32,6 @@ def add_to_all(x, totals, spare):
 
 
 LIBRARY.impl("add_into", add_into, "CompositeExplicitAutograd")
-LIBRARY.impl("add_into.out", lambda *given, out: out.resize_(4).copy_(add_into(*given)), "CompositeExplicitAutograd")
 LIBRARY.impl("add_to_all", add_to_all, "CompositeExplicitAutograd")
 OPS = torch.ops.tally
 

@@ -7,6 +7,7 @@ from torch import nn
 
 import etscope
 from etscope import Inspector
+from etscope.bundled_program import MethodTestCase, MethodTestSuite, build
 from tests import processes
 from tests.stored import stored
 
@@ -73,6 +74,19 @@ def test_an_export_llm_program_runs_without_inputs(tmp_path, cli, runtime):
     assert len(rows.query("op == 'custom_sdpa'")) == 2
 
 
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_generation_verifies(tmp_path, cli, runtime):
+    with np.load(stored("llama") / "calls.npz") as calls:
+        steps = [
+            [torch.from_numpy(calls[f"{run}/forward/{key}"]) for key in ("in0", "in1", "out0")] for run in range(4)
+        ]
+    cases = [MethodTestCase(step[:2], step[2:]) for step in steps]
+    build(stored("llama") / "model.pte", [MethodTestSuite("forward", cases)], tmp_path / "llama.bpte")
+    command = "verify", tmp_path / "llama.bpte", "--runtime", runtime, "--atol", 0.02
+    cli(*command)
+    cli(*command, "--reset-state", status=1)  # The later steps need the cache.
+
+
 def test_the_cross_attention_cache_is_state():
     encoded = torch.randn(1, 2, 3, 4)
     lowered = etscope.export.lower(CrossAttention(), (encoded, torch.tensor(True)))
@@ -94,3 +108,18 @@ for folder in sys.argv[2:]:
 """
     said = processes.python(code, tmp_path, stored("chain"), stored("llama")).stdout
     assert [line for line in said.splitlines() if "loaded" in line] == ["loaded 0 False False", "loaded 0 True True"]
+
+
+def test_the_layers_of_a_quantized_cache_are_its_own():
+    class Cache(nn.Module):
+        def forward(self, x):
+            ops = torch.ops.quantized_decomposed
+            scales, zero_points = ops.choose_qparams_per_token_asymmetric(x, torch.int8)
+            return ops.quantize_per_token(x, scales, zero_points, -128, 127, torch.int8), scales + 1
+
+    import torch.ao.quantization.fx._decomposed
+
+    rows = etscope.profile(nn.Sequential(nn.Tanh(), Cache()), (torch.randn(2, 4),), runs=1).table()
+    quantizing = rows[rows["op"].str.contains("per_token", na=False)]
+    assert quantizing["module"].tolist() == ["1", "1"]
+    assert quantizing["source"].nunique() == 2
