@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
 from etscope.tensors.data import TensorType
+from etscope.tensors.matrix import StoredMatrix
 
 HOST_CLOCK = "cpu"
 _Decoded = TypeVar("_Decoded")
@@ -137,6 +138,7 @@ class StoredWeight(NamedTuple):
     handle: int | None  # Of the node that uses it.
     key: str  # Equal for weights that share their data.
     nbytes: int
+    matrix: StoredMatrix | None = None  # Its numbers, if it is a matrix in a layout that this can describe.
 
 
 class Unexplained(Exception):

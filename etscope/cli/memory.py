@@ -17,7 +17,7 @@ def memory(
     ],
     *,
     by: Annotated[
-        str | None, typer.Option(metavar="WHAT", help="A full table by tensor, arena, weights or allocation.")
+        str | None, typer.Option(metavar="WHAT", help="A full table by tensor, arena, kind, weights or allocation.")
     ] = None,
     method: MethodOption = None,
     top: TopOption = None,
@@ -26,6 +26,7 @@ def memory(
 ) -> None:
     """What is alive at the peak?"""
     from etscope.inspector.memory.allocations import allocation_table
+    from etscope.inspector.memory.kinds import kind_table
     from etscope.inspector.memory.plan import memory_plan
     from etscope.inspector.memory.tables import memory_table
     from etscope.inspector.memory.weights import weight_table
@@ -36,12 +37,14 @@ def memory(
         _note_idle_flags(None, method, files, out)
         plan = memory_plan(profile, method)
         weights = weight_table(profile, method)
-        out.write(memory_text(plan, weights, allocation_table(profile), width=out.width, top=top or _OVERVIEW_ROWS))
+        kinds = kind_table(profile, method)
+        allocations = allocation_table(profile)
+        out.write(memory_text(kinds, plan, weights, allocations, width=out.width, top=top or _OVERVIEW_ROWS))
         return
     view = by or "tensor"
     _note_idle_flags(view, method, files, out)
     table = memory_table(profile, view, method).to_frame()
-    out.table(table.head(top or len(table)), optional=["method", "source"])
+    out.table(table.head(top or len(table)), optional=[] if view == "kind" else ["method", "source"])
 
 
 def _note_idle_flags(view: str | None, method: str | None, files: CaptureOptions, out: Output) -> None:

@@ -17,6 +17,7 @@ _MACHINERY = re.compile(
 # Dynamo writes a module's path as Python: L['self'].blocks[0] or L['self']._modules['head'].
 _DYNAMO_ROOT = re.compile(r"^L\[['\"]self['\"]\]\.?")
 _DYNAMO_ITEM = re.compile(r"(?:\._modules)?\[['\"]?([^\[\]'\"]*)['\"]?\]")
+_BLOCK_NUMBER = re.compile(r"(?<![^._])\d+(?![^.])")
 _MAX_DEPTH = 100  # The text of a name's ancestors grows with the square of its depth.
 _CACHED_TEXTS = 4096  # Many nodes share one; bounded, since they come from files.
 
@@ -77,3 +78,8 @@ def common_ancestor(modules: set[str]) -> str | None:
         if len(set(level)) == 1:
             common = level[0]
     return common
+
+
+def any_block(name: str) -> str:
+    """With `*` for the number of each repeated block: `layers.*.attention.wq`, `key_cache_*`."""
+    return _BLOCK_NUMBER.sub("*", name)

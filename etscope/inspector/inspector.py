@@ -159,7 +159,8 @@ class Inspector:
         """Where the memory goes.
 
         Args:
-            by: The plan by "tensor" or "arena"; "weights" by module; or the trace's "allocation" events.
+            by: The plan by "tensor" or "arena"; the totals of weights, state and activations by "kind"; "weights" by
+                module; or the trace's "allocation" events.
             method: Only this method.
         """
         return memory_table(self._profile, by, method).to_frame()

@@ -31,6 +31,8 @@ class TensorType:
     @property
     def nbytes(self) -> int:
         """An unknown dtype counts as one byte."""
+        if self.dtype == "int4":  # Only delegates have it.
+            return (self.numel + 1) // 2
         itemsize = BY_NAME[self.dtype].itemsize if self.dtype in BY_NAME else 1
         return self.numel * itemsize
 

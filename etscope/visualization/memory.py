@@ -1,9 +1,11 @@
 """An overview of memory, for a terminal."""
 
 from etscope.inspector.memory.allocations import Allocations
+from etscope.inspector.memory.kinds import Kinds, MemoryKind
 from etscope.inspector.memory.plan import Arena, Plan, PlannedTensor
 from etscope.inspector.memory.weights import Weights
 from etscope.support.results import table_of
+from etscope.support.wording import listed
 from etscope.visualization.terminal import notes_text, paragraph, table_text
 from etscope.visualization.text import byte_size
 
@@ -11,16 +13,25 @@ _PEAK_COLUMNS = ["module", "op", "tensor", "role", "bytes", "offset", "first_ins
 _SHORT_NAMES = {"first_instruction": "from", "last_instruction": "to"}
 
 
-def memory_text(plan: Plan, weights: Weights, allocations: Allocations, *, width: int | None, top: int) -> str:
+def memory_text(
+    kinds: Kinds, plan: Plan, weights: Weights, allocations: Allocations, *, width: int | None, top: int
+) -> str:
     """`top` limits the rows of each table."""
-    sections = [_arena_text(plan, arena, width, top) for arena in plan.arenas]
+    sections = [_totals_text(kinds, width)] if kinds.rows else []
+    sections += [_arena_text(plan, arena, width, top) for arena in plan.arenas]
     if weights.rows:
         total = byte_size(sum(row.bytes for row in weights.rows))
         sections.append(f"Weights: {total}\n\n" + table_text(weights.to_frame().head(top), width))
     if allocations.rows:
         sections.append("Allocations in the trace\n\n" + table_text(allocations.to_frame().head(top), width))
     body = "\n".join(sections) or "The program plans no memory and has no weights.\n"
-    return body + notes_text(plan.notes, width)
+    return body + notes_text(list(dict.fromkeys([*kinds.notes, *plan.notes])), width)
+
+
+def _totals_text(kinds: Kinds, width: int | None) -> str:
+    totals = {kind: sum(row.bytes for row in kinds.rows if row.kind is kind) for kind in MemoryKind}
+    parts = [f"{byte_size(size)} of {kind}" for kind, size in totals.items() if size]
+    return paragraph(f"In all: {listed(parts)}.", width)
 
 
 def _arena_text(plan: Plan, arena: Arena, width: int | None, top: int) -> str:

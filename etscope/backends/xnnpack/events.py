@@ -33,6 +33,7 @@ from etscope.backends.xnnpack.vocabulary import (
     looks_like_kernel,
     parse_node_event,
 )
+from etscope.backends.xnnpack.weights import stored_weights
 from etscope.etrecord.layers import GraphIndex
 
 _PARTLY_TAKEN = {
@@ -79,18 +80,8 @@ class XnnpackEvents(EventReader):
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
         return inner_values(site.decoded(read_payload), site) if site.payload is not None else {}
 
-    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
-        graph = read_payload(payload)
-        found = []
-        for node in graph.nodes:
-            for value in (graph.values[each] for each in node.inputs):
-                for index in value.constants:
-                    data = graph.constant(index, named_data)
-                    stored = graph.constants[index]
-                    key = stored if isinstance(stored, str) else f"{id(payload)}/{index}"
-                    nbytes = value.type.nbytes if data is None else len(data)
-                    found.append(StoredWeight(handle=node.handle, key=key, nbytes=nbytes))
-        return found
+    def weights_at(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
+        return stored_weights(site, named_data)
 
     def named_data_sizes(self, payload: memoryview) -> dict[str, int]:
         return read_named_sizes(payload)

@@ -11,8 +11,8 @@ from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.memory.makers import layer_that_makes, op_that_makes
 from etscope.inspector.memory.overlaps import overlap_notes
-from etscope.inspector.memory.sizes import MAX_BYTES, Sizes, chosen_models, record_notes
-from etscope.inspector.memory.state import separate_state_notes, shared_arena_note
+from etscope.inspector.memory.sizes import MAX_BYTES, Sizes, chosen_models, delegate_notes, record_notes
+from etscope.inspector.memory.state import named_buffers, separate_state_notes, shared_arena_note
 from etscope.program.lifetimes import Lifetime, lifetimes
 from etscope.program.model import Method, Tensor
 from etscope.program.state import SHARED_ARENA, methods_with_shared_arena, mutable_buffers
@@ -103,13 +103,7 @@ def arena_table(profile: Profile, method: str | None) -> Arenas:
 
 
 def _plan_notes(models: list[MethodModel], tensors: list[PlannedTensor]) -> list[str]:
-    notes = []
-    backends = sorted({delegate.backend for model in models if model.method for delegate in model.method.delegates})
-    if backends:
-        notes.append(
-            f"The plan ends at each delegate's boundary: {', '.join(backends)} allocates its inner tensors, "
-            "its workspace and any repacked copy of its weights out of sight."
-        )
+    notes = delegate_notes(models)
     if any(row.tensor.endswith("*") for row in tensors):
         notes.append("Dynamic tensors (*) are planned at their upper bounds.")
     return notes
@@ -120,10 +114,13 @@ def _tensors_by_arena(program_name: str, model: MethodModel) -> dict[int, list[P
     method = model.method
     assert method is not None
     found: dict[int, list[PlannedTensor]] = defaultdict(list)
+    buffer_names = {buffer.index: buffer.name for buffer in named_buffers(model)}
     for index, life in lifetimes(method).items():
         tensor = method.values[index]
         if not isinstance(tensor, Tensor) or tensor.placement is None:
             continue
+        if name := buffer_names.get(index):
+            tensor = replace(tensor, name=name)
         row = _planned(program_name, model, tensor, life, _role(method, index, life))
         found[row.arena].append(row)
     sized = {number for number, size in enumerate(method.arena_sizes) if size}

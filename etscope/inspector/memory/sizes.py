@@ -41,3 +41,13 @@ def record_notes(profile: Profile) -> list[str]:
         return []
     with_option = hint(" ({etrecord})")
     return [f"No ETRecord: with one{with_option}, rows get their module."]
+
+
+def delegate_notes(models: list[MethodModel]) -> list[str]:
+    backends = sorted({delegate.backend for model in models if model.method for delegate in model.method.delegates})
+    if not backends:
+        return []
+    return [
+        f"The plan ends at each delegate's boundary: {', '.join(backends)} allocates its inner tensors, "
+        "its workspace and any repacked copy of its weights out of sight."
+    ]

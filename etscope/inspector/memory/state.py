@@ -1,12 +1,13 @@
-"""What to say of state that several methods use: that they share it, or that each has a copy."""
+"""The names of a method's state, and what to say if several methods use it: they share it, or each has a copy."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.program.model import Tensor
-from etscope.program.state import SHARED_ARENA, methods_with_shared_arena, mutable_buffers
+from etscope.program.state import SHARED_ARENA, Buffer, methods_with_shared_arena, mutable_buffers
 from etscope.support.wording import listed
 
 
@@ -16,6 +17,20 @@ class _Named(NamedTuple):
     name: str
     dtype: str
     shape: tuple[int, ...]
+
+
+def named_buffers(model: MethodModel) -> list[Buffer]:
+    """The method's mutable buffers. Where the program names none, the record does, if it has just those in order."""
+    assert model.method is not None
+    buffers = mutable_buffers(model.method)
+    if not buffers or any(buffer.name for buffer in buffers) or model.graph is None:
+        return buffers
+    graph = model.graph.graph
+    mutated = {port.target for port in graph.outputs if port.kind == "buffer_mutation"}
+    recorded = {target: graph.types.get(value) for value, target in graph.weights.items() if target in mutated}
+    if list(recorded.values()) != [buffer.tensor.type for buffer in buffers]:
+        return buffers
+    return [replace(buffer, name=name) for buffer, name in zip(buffers, recorded, strict=True)]
 
 
 def shared_arena_note(methods: list[str], *, counted_under: str) -> str:

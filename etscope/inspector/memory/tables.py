@@ -3,19 +3,22 @@
 from etscope.errors import UsageError
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.memory.allocations import Allocations, allocation_table
+from etscope.inspector.memory.kinds import Kinds, kind_table
 from etscope.inspector.memory.plan import Arenas, Plan, arena_table, memory_plan
 from etscope.inspector.memory.weights import Weights, weight_table
 from etscope.support.caller import option
 
-VIEWS = ("tensor", "arena", "weights", "allocation")
+VIEWS = ("tensor", "arena", "kind", "weights", "allocation")
 
 
-def memory_table(profile: Profile, by: str, method: str | None) -> Plan | Arenas | Weights | Allocations:
+def memory_table(profile: Profile, by: str, method: str | None) -> Plan | Arenas | Kinds | Weights | Allocations:
     match by:
         case "tensor":
             return memory_plan(profile, method)
         case "arena":
             return arena_table(profile, method)
+        case "kind":
+            return kind_table(profile, method)
         case "weights":
             return weight_table(profile, method)
         case "allocation":
