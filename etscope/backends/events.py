@@ -82,6 +82,7 @@ class Kernel:
         parent: The position of the event whose time includes this one's.
         details: Further facts about it, by name.
         channels_last: Whether `inputs` and `outputs` are the backend's own tensors, with images as NHWC.
+        weight_bits: How many each weight takes, if they are packed and `inputs` does not show it.
         stated_op: The op that the event itself says that it ran, if its name is not just that. A link to a node that
             cannot be this op is dropped.
         charges: For time that was logged here and is other events' work: their positions, each with its share.
@@ -101,6 +102,7 @@ class Kernel:
     parent: int | None = None
     details: dict[str, str] = field(default_factory=dict)
     channels_last: bool = False
+    weight_bits: int | None = None
     stated_op: str | None = None
     charges: tuple[tuple[int, float], ...] = ()
     note: str | None = None

@@ -71,7 +71,8 @@ def inspect(
 ) -> None:
     """Where does the time go?"""
     from etscope.inspector.attribution.profile import Selection
-    from etscope.inspector.time.summary import DEFAULT_LAYERS, summarise
+    from etscope.inspector.time.generation import with_generation
+    from etscope.inspector.time.summary import summarise
     from etscope.inspector.time.tables import time_table
     from etscope.visualization.summary import summary_text
 
@@ -79,13 +80,17 @@ def inspect(
     selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
     _note_unused_files(out, files, profile)
     if by is None and not group and out.format == "table":
-        summary = summarise(profile, selection, top=top or DEFAULT_LAYERS, unit=unit)
+        summary = summarise(profile, selection, top=top, unit=unit)
         _note_unused_unit(out, unit, shown=summary.units)
         out.write(summary_text(summary, out.width))
         return
+    stands_for_the_screen = by is None and not group and out.format == "json"
     if not by:
         by = "module" if group else "event"
-    table = time_table(profile, by, selection, top=top, unit=unit, group=group or ()).to_frame()
+    result = time_table(profile, by, selection, top=top, unit=unit, group=group or ())
+    if stands_for_the_screen:
+        result = with_generation(result, profile, selection, unit)
+    table = result.to_frame()
     _note_unused_unit(out, unit, shown={*table["unit"], *table.get("work_unit", ())} - {None})
     if files.clock_hz is not None and "work_time" not in table:
         _note_unused_rate(out, profile, by)

@@ -127,9 +127,8 @@ class Graph:
     outputs: list[Port]
     nodes: list[Node]
     types: dict[str, TensorType] = field(default_factory=dict)
-    # These two are known only at export.
-    symbolic_sizes: dict[str, list[SymbolicSize]] = field(default_factory=dict)
-    scalars: dict[str, SymbolicScalar] = field(default_factory=dict)
+    symbolic_sizes: dict[str, list[SymbolicSize]] = field(default_factory=dict)  # Of each dynamic tensor.
+    scalars: dict[str, SymbolicScalar] = field(default_factory=dict)  # Known only at export.
 
     def walk(self) -> Iterator[tuple["Graph", Node]]:
         """Every node in program order, those inside branches and loops too, with the graph that holds it."""

@@ -1,10 +1,10 @@
-"""Read the JSON form of an exported program. Symbolic sizes are never evaluated: their example values are used."""
+"""Read the JSON form of an exported program. A dynamic tensor's type has its example sizes."""
 
 import json
 from typing import Any
 
 from etscope.errors import Damage
-from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
+from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref, SymbolicSize
 from etscope.tensors.data import TensorType, check_shape
 
 _Json = dict[str, Any]
@@ -101,11 +101,14 @@ def _variant(union: _Json) -> tuple[str, Any]:
 def _graph(graph: _Json, depth: int) -> Graph:
     if depth > MAX_GRAPH_DEPTH:
         raise Damage(f"its graphs are nested more than {MAX_GRAPH_DEPTH} deep")
+    metas = {name: meta.get("meta", meta) for name, meta in graph["tensor_values"].items()}
+    types = {name: _type(meta) for name, meta in metas.items()}
     return Graph(
         inputs=[Port("user_input", _argument(each, depth)) for each in graph["inputs"]],
         outputs=[Port("user_output", _argument(each, depth)) for each in graph["outputs"]],
         nodes=[_node(node, depth) for node in graph["nodes"]],
-        types={name: _type(meta.get("meta", meta)) for name, meta in graph["tensor_values"].items()},
+        types=types,
+        symbolic_sizes={name: _symbolic_sizes(metas[name], each) for name, each in types.items() if each.dynamic},
     )
 
 
@@ -214,3 +217,13 @@ def _type(meta: _Json) -> TensorType:
         shape.append(_expect(number, int))
     check_shape(shape)
     return TensorType(DTYPES.get(meta["dtype"], "unknown"), tuple(shape), dynamic)
+
+
+def _symbolic_sizes(meta: _Json, examples: TensorType) -> list[SymbolicSize]:
+    sizes = []
+    for size, example in zip(meta["sizes"], examples.shape, strict=True):
+        is_fixed = size.get("as_int") is not None
+        expression = str(example) if is_fixed else _expect(size["as_expr"]["expr_str"], str)
+        has_example = is_fixed or size["as_expr"].get("hint")
+        sizes.append(SymbolicSize(expression, example if has_example else None))
+    return sizes

@@ -58,10 +58,18 @@ def module_of(text: str) -> str | None:
     paths = [path for path, _ in stack_entries(text).values() if not path.startswith("_empty_nn_module_stack")]
     if not paths:
         return None
-    innermost = paths[-1]
-    if not _DYNAMO_ROOT.match(innermost):
-        return innermost
-    dotted = _DYNAMO_ITEM.sub(r".\1", _DYNAMO_ROOT.sub("", innermost))
+    return _module_name(paths[-1])
+
+
+def module_classes(text: str) -> dict[str, str]:
+    """Each module of an `nn_module_stack` by name, with its class's own name, such as `Linear`."""
+    return {_module_name(path): class_name.rpartition(".")[2] for path, class_name in stack_entries(text).values()}
+
+
+def _module_name(path: str) -> str:
+    if not _DYNAMO_ROOT.match(path):
+        return path
+    dotted = _DYNAMO_ITEM.sub(r".\1", _DYNAMO_ROOT.sub("", path))
     return dotted.removeprefix("_modules").lstrip(".")
 
 

@@ -61,6 +61,8 @@ HIDDEN_MUTATIONS = Kind(executorch="update_cross_attn_cache")
 CACHE_UPDATES = Kind(llama="update_cache update_cache_with_indices")
 # ExecuTorch's own kernels for a whole attention.
 FUSED_ATTENTION = Kind(llama="custom_sdpa custom_quantized_sdpa sdpa_with_kv_cache")
+WHOLE_ATTENTION = FUSED_ATTENTION | Kind(aten="scaled_dot_product_attention")
+SOFTMAXES = Kind(aten="softmax _softmax _safe_softmax _log_softmax")
 # Written by hand for language models, and meant to run outside a delegate.
 OPTIMIZED_OUTSIDE_DELEGATES = Kind(llama="custom_*sdpa fast_hadamard_transform") | CACHE_UPDATES | QUANTIZED_EMBEDDINGS
 

@@ -13,6 +13,7 @@ from etscope.tensors.dtypes import BY_NAME, DType
 
 MAX_DIMENSIONS = 32  # As many as every version of numpy allows.
 _MAX_ELEMENTS = 1 << 56  # Even at 16 bytes each, their size fits a signed 64-bit number.
+_PACKED_BITS = {"int1": 1, "int2": 2, "int3": 3, "int4": 4}  # Only delegates have these types.
 _BFLOAT16_SHIFT = np.uint32(16)  # A bfloat16 is the top half of a float32.
 
 
@@ -31,8 +32,8 @@ class TensorType:
     @property
     def nbytes(self) -> int:
         """An unknown dtype counts as one byte."""
-        if self.dtype == "int4":  # Only delegates have it.
-            return (self.numel + 1) // 2
+        if self.dtype in _PACKED_BITS:
+            return (self.numel * _PACKED_BITS[self.dtype] + 7) // 8
         itemsize = BY_NAME[self.dtype].itemsize if self.dtype in BY_NAME else 1
         return self.numel * itemsize
 

@@ -1,38 +1,74 @@
 """The first screen, for a terminal and a notebook."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pandas as pd
+
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.time.latency import MethodTime
 from etscope.inspector.time.summary import ClockSummary, LayerTime, MethodSummary, Summary
 from etscope.support.results import table_of
 from etscope.visualization import notebook
+from etscope.visualization.generation import headline, split_heading, split_table
 from etscope.visualization.terminal import notes_text, paragraph, table_text
 from etscope.visualization.text import clock_name, number
 
 _WIDTH_IN_A_FILE = 140  # The first screen is for reading, so long names are clipped even outside a terminal.
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Block:
+    """Lines, and perhaps a table under them."""
+
+    lines: list[tuple[str, bool]]  # Each with whether it is a heading.
+    table: pd.DataFrame | None = None
+    optional: list[str] = field(default_factory=list)  # The columns that give way in a narrow terminal.
+
+
 def summary_text(summary: Summary, width: int | None = None) -> str:
     sections = []
-    for method in summary.methods:
-        latency = paragraph(_latency_line(method.latency), width, "  ")
-        shares = paragraph(_shares_line(method), width, "  ")
-        sections.append(latency + shares)
-        for clock in method.clocks:
-            heading = paragraph(clock_line(method, clock), width, "  ") if len(method.clocks) > 1 else ""
-            sections.append(heading + table_text(table_of(LayerTime, clock.layers), width or _WIDTH_IN_A_FILE))
+    for block in _blocks(summary):
+        text = "".join(paragraph(line, width, "  ") for line, _ in block.lines)
+        if block.table is not None:
+            text += table_text(block.table, width or _WIDTH_IN_A_FILE, block.optional)
+        sections.append(text)
     return "\n".join(sections) + notes_text(summary.notes, width)
 
 
 def summary_html(summary: Summary) -> str:
     sections = []
-    for method in summary.methods:
-        latency = notebook.line(_latency_line(method.latency), "b")
-        shares = notebook.line(_shares_line(method))
-        sections.append(latency + shares)
-        for clock in method.clocks:
-            heading = notebook.line(clock_line(method, clock), "b") if len(method.clocks) > 1 else ""
-            sections.append(heading + notebook.table(table_of(LayerTime, clock.layers)))
+    for block in _blocks(summary):
+        sections += [f"<div>{notebook.line(line, 'b' if bold else 'span')}</div>" for line, bold in block.lines]
+        if block.table is not None:
+            sections.append(notebook.table(block.table))
     return notebook.card(sections, summary.notes)
+
+
+def _blocks(summary: Summary) -> Iterator[_Block]:
+    """Phases that have a split share one table. Any other part has its costliest layers."""
+    generation = summary.generation
+    split = {(each.method, each.phase) for each in generation.phases if each.split} if generation else set()
+    lines = [(line, True) for line in headline(generation)] if generation else []
+    for method in summary.methods:
+        if (method.latency.method, method.latency.phase) in split:
+            lines += [(line, False) for line, _ in _method_lines(method)]
+    if lines:
+        yield _Block(lines=lines)
+    if generation and split:
+        table = split_table(generation, summary.layers_per_section)
+        yield _Block(lines=[(split_heading(generation), False)], table=table, optional=["source"])
+    for method in summary.methods:
+        if (method.latency.method, method.latency.phase) in split:
+            continue
+        yield _Block(lines=_method_lines(method))
+        for clock in method.clocks:
+            heading = [(clock_line(method, clock), True)] if len(method.clocks) > 1 else []
+            yield _Block(lines=heading, table=table_of(LayerTime, clock.layers))
+
+
+def _method_lines(method: MethodSummary) -> list[tuple[str, bool]]:
+    return [(_latency_line(method.latency), True), (_shares_line(method), False)]
 
 
 def clock_line(method: MethodSummary, clock: ClockSummary) -> str:

@@ -48,7 +48,8 @@ def cell(column: str, value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:.1%}" if column in _SHARE_COLUMNS else number(value)
+        is_share = column in _SHARE_COLUMNS or column.endswith(" %")
+        return f"{value:.1%}" if is_share else number(value)
     if isinstance(value, int):
         is_count = "bytes" in column or column in _COUNT_COLUMNS
         return f"{value:,}" if is_count else str(value)

@@ -12,7 +12,7 @@ from etscope.backends.events import (
     Unexplained,
     require_same_ids,
 )
-from etscope.backends.lowbit.payload import read_plan
+from etscope.backends.lowbit.payload import BITS, read_plan
 
 
 class LowbitEvents(EventReader):
@@ -21,6 +21,10 @@ class LowbitEvents(EventReader):
         for kernel, event in zip(kernels, site.events, strict=True):
             name, _, reason = event.metadata.decode("utf-8", "replace").partition("\n")
             kernel.details = {"kernel": name, "kernel_reason": reason}
+        if site.payload is not None:
+            bits = {layer.id: BITS[layer.weights.format] for layer in site.decoded(read_plan).layers}
+            for kernel in kernels:
+                kernel.weight_bits = bits.get(kernel.name)
         return kernels
 
     def require_same_graph(self, site: DelegateSite) -> None:

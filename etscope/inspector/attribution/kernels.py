@@ -32,6 +32,7 @@ def kernel_sites(events: MethodEvents, model: MethodModel, instruction: int, num
             inputs=kernel.inputs,
             outputs=kernel.outputs,
             channels_last=kernel.channels_last,
+            weight_bits=kernel.weight_bits,
             clock=kernel.clock,
             unit=kernel.unit,
             details=kernel.details,

@@ -108,7 +108,9 @@ class Phases:
         if signature.tokens and signature.tokens.type.shape and self.tokens[run] != UNKNOWN:
             shape = list(shapes.get(signature.tokens.place, signature.tokens.type.shape))
             shape[signature.token_axis] = int(self.tokens[run])
-            shapes[signature.tokens.place] = tuple(shape)
+            has_a_batch = max(shape[: signature.token_axis], default=1) > 1  # Its size may be only a bound.
+            if signature.tokens.place in shapes or not has_a_batch:
+                shapes[signature.tokens.place] = tuple(shape)
         return shapes
 
     @property

@@ -1,35 +1,29 @@
 """How much work each layer is, from its shapes, beside the time that it typically takes."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES
 from etscope.inspector.time.typical_run import TypicalRun, typical_runs
-from etscope.ops import kinds
+from etscope.inspector.time.work import MeasuredWork, measure_work
+from etscope.support.caller import hint
 from etscope.support.results import WHERE_USED, Result
 
-_FLOPS_PER_MULTIPLY = 2.0  # Each product is also added to a sum.
 _GIGA_PER_SECOND = 1e6  # 10^9 a second is this many a millisecond.
-# How delegates' names for them begin.
-_TRANSPOSED_KERNELS = ("Deconvolution", "ConvTranspose", "conv_transpose", "q8ta_conv2d_transposed")
-
-
-class Work(NamedTuple):
-    flops: float
-    bytes: float  # Read and written, if each tensor is touched once.
 
 
 @dataclass(frozen=True, kw_only=True)
 class RooflineRow:
-    """Its time and its work are those of one run."""
+    """Its time and its work are those of one run. Work and speeds are None if that run's sizes are unknown."""
 
     method: str
+    phase: str | None = field(default=None, metadata=WHERE_USED)
     instruction: int | None
     module: str | None
     op: str | None
@@ -37,11 +31,11 @@ class RooflineRow:
     self_time: float
     unit: str
     share: float
-    flops: float
-    bytes: float
-    flops_per_byte: float
-    gflops: float | None  # These two are None for a delegate's cycles whose rate is unknown.
-    gb_per_second: float | None
+    flops: float | None = None
+    bytes: float | None = None
+    flops_per_byte: float | None = None
+    gflops: float | None = None  # These two are None for cycles of an unknown rate, and below the clock's step.
+    gb_per_second: float | None = None
     flops_per_cycle: float | None = field(default=None, metadata=WHERE_USED)
     clock: str | None = field(default=None, metadata=WHERE_USED)
 
@@ -51,80 +45,79 @@ class Roofline(Result[RooflineRow]):
     row_type = RooflineRow
 
 
-def work_of(site: Site) -> Work | None:
-    """Of one call of a convolution or matrix product, if its shapes are known and fixed."""
-    if len(site.inputs) < 2 or not site.outputs:
-        return None
-    if site.operator in kinds.CONVOLUTIONS:
-        multiplies = _convolution_multiplies(site)
-    elif site.operator in kinds.MATRIX_PRODUCTS:
-        multiplies = _matrix_multiplies(site)
-    else:
-        return None
-    tensors = site.inputs + site.outputs
-    result = site.outputs[0]
-    if not multiplies or not result.numel or len(result.shape) < 2 or any(each.dynamic for each in tensors):
-        return None
-    return Work(flops=_FLOPS_PER_MULTIPLY * multiplies, bytes=float(sum(each.nbytes for each in tensors)))
-
-
-def _convolution_multiplies(site: Site) -> float:
-    """Each weight is used once at each position of the output, or of the input if it is transposed."""
-    transposed = site.name.startswith(_TRANSPOSED_KERNELS) or (site.nodes and site.nodes[0].argument("transposed"))
-    image = site.inputs[0] if transposed else site.outputs[0]
-    if len(image.shape) < 3 or not image.numel:  # An image has a batch, channels and at least a width.
-        return 0
-    channels = image.shape[-1] if site.channels_last else image.shape[1]
-    weights = site.inputs[1]
-    return image.numel * weights.numel / channels
-
-
-def _matrix_multiplies(site: Site) -> float:
-    """Each element of the result takes one row of the first matrix. A bias may come before that matrix."""
-    matrices = [each for each in site.inputs if len(each.shape) > 1]
-    return site.outputs[0].numel * matrices[0].shape[-1] if matrices else 0
-
-
 def roofline_table(profile: Profile, selection: Selection) -> Roofline:
-    timings = profile.timings
-    selected = profile.select(selection)
-    counts = np.bincount(timings.event_site[timings.counted_events(selected)], minlength=len(timings.sites))
-    calls = dict(zip(timings.sites, counts.tolist(), strict=True))
-    rows = [row for typical in typical_runs(profile, selected) for row in _rows(profile, typical, calls)]
+    rows: list[RooflineRow] = []
+    notes: list[str] = []
+    for typical in typical_runs(profile, profile.select(selection)):
+        measured = measure_work(profile, typical)
+        own = list(_rows(profile, measured))
+        rows += own
+        notes += _size_notes(measured, own)
     if not rows:
-        note = "No convolution or matrix product has fixed, known shapes and a time in seconds."
-        return Roofline(rows=[], notes=[note])
+        notes.append("No convolution or matrix product has known shapes and a time in seconds.")
+    if any(row.flops and row.gflops is None and row.flops_per_cycle is None for row in rows):
+        notes.append("A layer that is quicker than its clock's step in most runs has no speed.")
     if any(row.clock not in (None, HOST_CLOCK) for row in rows):
-        return Roofline(rows=rows, notes=["A delegate may hold its tensors in narrower types than `bytes` counts."])
-    return Roofline(rows=rows)
+        notes.append("A delegate may hold its tensors in narrower types than `bytes` counts.")
+    return Roofline(rows=rows, notes=notes)
 
 
-def _rows(profile: Profile, typical: TypicalRun, calls: Mapping[Site, int]) -> Iterator[RooflineRow]:
+def _rows(profile: Profile, measured: MeasuredWork) -> Iterator[RooflineRow]:
+    typical = measured.typical
     divisor, unit = profile.units.of(typical.unit)
-    in_cycles = unit == CYCLES and typical.clock != HOST_CLOCK
-    if unit != "ms" and not in_cycles:
+    if unit != "ms" and (unit != CYCLES or typical.clock == HOST_CLOCK):
         return
-    for site in typical.sites:
-        work = work_of(site)
-        time = typical.time[site] / divisor
-        if work is None or time <= 0:
-            continue
-        flops = work.flops * calls[site] / len(typical.runs)
-        moved = work.bytes * calls[site] / len(typical.runs)
-        yield RooflineRow(
+    calls = _calls_per_run(profile.timings, typical)
+    for site, work in measured.work.items():
+        row = RooflineRow(
             method=site.method,
+            phase=typical.phase,
             instruction=site.instruction,
             module=site.layer.module,
             op=site.op,
             source=site.layer.source,
-            self_time=time,
+            self_time=typical.time[site] / divisor,
             unit=unit,
             share=typical.share([site]),
-            flops=flops,
-            bytes=moved,
-            flops_per_byte=work.flops / work.bytes,
-            gflops=None if in_cycles else flops / time / _GIGA_PER_SECOND,
-            gb_per_second=None if in_cycles else moved / time / _GIGA_PER_SECOND,
-            flops_per_cycle=flops / time if in_cycles else None,
             clock=profile.clocks.label(typical.clock),
+        )
+        if row.self_time <= 0:
+            continue
+        if work:
+            per_byte = work.flops / work.bytes if work.bytes else None
+            row = replace(row, flops=work.flops * calls[site], bytes=work.bytes * calls[site], flops_per_byte=per_byte)
+        is_too_brief = site in measured.too_brief and calls[site] >= 1  # Or else it lies in a rare branch.
+        yield row if is_too_brief else _with_speed(row)
+
+
+def _calls_per_run(timings: Timings, typical: TypicalRun) -> dict[Site, float]:
+    events = timings.counted_events(np.isin(np.arange(len(timings.runs)), typical.runs))
+    counts = np.bincount(timings.event_site[events], minlength=len(timings.sites)) / len(typical.runs)
+    return dict(zip(timings.sites, counts.tolist(), strict=True))
+
+
+def _with_speed(row: RooflineRow) -> RooflineRow:
+    flops, moved = row.flops, row.bytes
+    if flops is None or moved is None:
+        return row
+    if row.unit == CYCLES:
+        return replace(row, flops_per_cycle=flops / row.self_time)
+    return replace(
+        row, gflops=flops / row.self_time / _GIGA_PER_SECOND, gb_per_second=moved / row.self_time / _GIGA_PER_SECOND
+    )
+
+
+def _size_notes(measured: MeasuredWork, rows: list[RooflineRow]) -> Iterator[str]:
+    label = measured.typical.label
+    sizes = measured.sizes
+    if rows and sizes and not sizes.are_all:
+        shapes = ", ".join(str(list(shape)) for shape in sizes.shapes) or "the commonest sizes"
+        yield (
+            f"The runs of {label} differ in size, so its rows are of those on {shapes} "
+            f"({len(sizes.runs)} of {sizes.runs_read}){hint('; {select} chooses others')}."
+        )
+    if unknown := sum(row.flops is None for row in rows):
+        yield (
+            f"{unknown} layers of {label} have dynamic shapes whose real sizes are unknown, so they have no work or "
+            "speed. That takes the ETRecord, and the runs' saved inputs (calls.npz) or captured tensors."
         )

@@ -8,6 +8,7 @@ from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.attribution.sites import Site, SiteKind
 from etscope.inspector.time import labels
+from etscope.inspector.time.generation import Generation, summarise_generation
 from etscope.inspector.time.latency import MethodTime, by_method
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.ops.names import short_op
@@ -15,6 +16,7 @@ from etscope.support.garbage import gc_paused
 from etscope.support.results import WHERE_USED
 
 DEFAULT_LAYERS = 10
+_LAYERS_PER_SECTION = 4  # With these, or half of the above for each phase, a language model fits one screen.
 _OPS_SHOWN = 2  # So that a layer's row fits a terminal.
 _DELEGATED: tuple[SiteKind, ...] = ("kernel", "delegate")
 
@@ -59,6 +61,8 @@ class MethodSummary:
 class Summary:
     name: str
     methods: list[MethodSummary]
+    generation: Generation | None
+    layers_per_section: int  # How many to show of each section of its split.
     notes: list[str]
 
     @property
@@ -69,9 +73,11 @@ class Summary:
 
 @gc_paused()
 def summarise(
-    profile: Profile, selection: Selection = ALL_RUNS, *, top: int = DEFAULT_LAYERS, unit: str = "ms"
+    profile: Profile, selection: Selection = ALL_RUNS, *, top: int | None = None, unit: str = "ms"
 ) -> Summary:
-    """`top` is the number of layers for each method and clock."""
+    """`top` is the number of layers for each method and clock, or for each section of a language model."""
+    generation = summarise_generation(profile, selection, unit)
+    layers = top or (DEFAULT_LAYERS // 2 if generation else DEFAULT_LAYERS)
     times = site_times(profile, selection, unit).additive()
     methods = []
     for latency in by_method(profile.timings, profile.parts(selection), replace(profile.units, wanted=unit)):
@@ -80,9 +86,15 @@ def summarise(
             delegated=_share(own, *_DELEGATED), operators=_share(own, "operator"), framework=_share(own, "framework")
         )
         on_each = [[time for time in own if time.site.clock == clock] for clock in profile.clocks.of(latency.method)]
-        clocks = [_on_one_clock(on_one, top) for on_one in on_each if on_one]
+        clocks = [_on_one_clock(on_one, layers) for on_one in on_each if on_one]
         methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(own), clocks=clocks))
-    return Summary(name=profile.capture.name, methods=methods, notes=profile.notes_on(selection))
+    return Summary(
+        name=profile.capture.name,
+        methods=methods,
+        generation=generation,
+        layers_per_section=top or _LAYERS_PER_SECTION,
+        notes=profile.notes_on(selection),
+    )
 
 
 def _share(times: list[SiteTime], *kinds: SiteKind) -> float:

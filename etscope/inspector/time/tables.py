@@ -14,6 +14,7 @@ from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.work_clock import WorkClocks
 from etscope.inspector.time import labels
+from etscope.inspector.time.generation import with_generation
 from etscope.inspector.time.latency import (
     MethodTime,
     PhaseTime,
@@ -94,7 +95,8 @@ def time_table(
     else:
         patterns = [group] if isinstance(group, str) else group
         table = _costliest_first(_self_time_table(profile, by, selection, unit, patterns), profile.clocks, top)
-    return Table(rows=table, notes=profile.notes_on(selection))
+    result = Table(rows=table, notes=profile.notes_on(selection))
+    return with_generation(result, profile, selection, unit) if by == "phase" else result
 
 
 def _latency_table(profile: Profile, by: str, selection: Selection, unit: str, top: int | None) -> pd.DataFrame:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from etscope.backends.events import HOST_CLOCK
 from etscope.etdump.trace import JUMP_CALL
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.time.roofline import work_of
-from etscope.inspector.triage.context import MIN_LAYER_SHARE, Context, is_heavy, only_moves_data
+from etscope.inspector.time.work import measure_work
+from etscope.inspector.triage.context import MIN_LAYER_SHARE, Context, only_moves_data
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
 from etscope.ops.names import short_op
 from etscope.support.wording import listed
+from etscope.tensors.data import TensorType
 
 _OPERANDS = 3  # The data, the weights and the bias.
 _MIN_MEASURABLE_SHARE = 0.005  # A briefer layer's speed is too uncertain to set the model's best.
@@ -30,10 +31,11 @@ _SHAPE_ADVICE_ELSEWHERE = (
 
 @dataclass(frozen=True, kw_only=True)
 class _Speed:
-    """Per tick."""
+    """Per tick, on `data` as its first operand."""
 
     operations: float
     bytes: float
+    data: TensorType
 
 
 def find_float_kernels(context: Context) -> Iterator[Finding]:
@@ -74,7 +76,7 @@ def find_slow_layers(context: Context) -> Iterator[Finding]:
             FindingKind.SLOW_FOR_SIZE,
             site,
             share=lost,
-            evidence=f"{site.op} on {site.inputs[0]} reaches {compute:.0%} of the model's "
+            evidence=f"{site.op} on {speed.data} reaches {compute:.0%} of the model's "
             f"best {arithmetic} and {memory:.0%} of its best {traffic}.",
             advice=_SHAPE_ADVICE_ON_A_CPU if on_host else _SHAPE_ADVICE_ELSEWHERE,
         )
@@ -127,10 +129,11 @@ def _takes_dequantized_values(context: Context, site: Site) -> bool:
 
 
 def _speeds(context: Context) -> dict[Site, _Speed]:
+    measured = measure_work(context.profile, context.typical)
     speeds = {}
-    for site in filter(is_heavy, context.typical.sites):
-        work = work_of(site)
-        if work and context.typical.share([site]) >= _MIN_MEASURABLE_SHARE:
-            time = context.undisturbed.time[site]
-            speeds[site] = _Speed(operations=work.flops / time, bytes=work.bytes / time)
+    for site, work in measured.work.items():
+        is_measurable = site not in measured.too_brief and measured.typical.share([site]) >= _MIN_MEASURABLE_SHARE
+        if work and work.flops and is_measurable:
+            time = measured.typical.time[site]
+            speeds[site] = _Speed(operations=work.flops / time, bytes=work.bytes / time, data=work.data)
     return speeds

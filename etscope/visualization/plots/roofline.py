@@ -1,5 +1,6 @@
 """Speed against arithmetic intensity."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,9 @@ def plot_roofline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax: Where to draw; by default in a new figure.
     """
     require_drawable(table, ["flops_per_byte", "gflops"], "Inspector.roofline()")
+    speeds = table.filter(["gflops", "flops_per_cycle"])
+    table = table[(speeds > 0).any(axis="columns")]  # A layer whose real sizes are unknown has none.
+    require_drawable(table, [], "Inspector.roofline()")
     ax = style.axes(ax)
     clock = table["clock"].iloc[0] if "clock" in table else None
     table = on_first_clock(table)
@@ -51,7 +55,10 @@ def plot_roofline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def _draw_layers(ax: Axes, table: pd.DataFrame) -> None:
-    for (op, rows), colour, marker in zip(table.groupby("op"), style.SERIES, _MARKERS, strict=False):
+    series = table["op"]
+    if "phase" in table:
+        series = series.where(table["phase"].isna(), series + " (" + table["phase"] + ")")
+    for (op, rows), colour, marker in zip(table.groupby(series), cycle(style.SERIES), cycle(_MARKERS), strict=False):
         areas = _SMALLEST_AREA + _AREA_OF_LARGEST_SHARE * rows["share"] / table["share"].max()
         ax.scatter(
             rows["flops_per_byte"],

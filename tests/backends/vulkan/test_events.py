@@ -116,7 +116,7 @@ def test_the_work_of_a_convolution_with_two_shaders_and_padded_weights_counts_on
 def test_the_bounds_of_dynamic_sizes_are_not_taken_for_the_work_done():
     inspector = Inspector.open(LLAMA / "trace.etdp")
     assert shaders(inspector).query("op == 'rms_norm'")["outputs"].str.endswith("64]*").tolist() == [True] * 5
-    assert inspector.roofline().empty
+    assert inspector.roofline()[["flops", "gflops"]].isna().all(axis=None)
 
 
 def test_a_trace_alone_gives_ops_roles_and_shapes():

@@ -1,10 +1,12 @@
+import shutil
 from dataclasses import replace
 
 import pytest
 
 from etscope import Inspector
 from etscope.inspector.opening import open_profile
-from etscope.inspector.time.roofline import work_of
+from etscope.inspector.time.typical_run import typical_runs
+from etscope.inspector.time.work import measure_work
 from tests.stored import stored
 
 
@@ -15,9 +17,40 @@ def test_a_convolutions_work_comes_from_its_shapes():
 
 
 def test_a_users_op_is_not_taken_for_atens():
-    site = next(site for site in open_profile(stored("chain")).timings.sites if site.op == "addmm")
-    assert work_of(site) is not None
-    assert work_of(replace(site, namespace="mylib")) is None
+    profile = open_profile(stored("chain"))
+    (typical,) = typical_runs(profile, profile.timings.timed)
+    assert measure_work(profile, typical).work
+    renamed = [replace(site, namespace="mylib") for site in typical.sites]
+    assert not measure_work(profile, replace(typical, sites=renamed)).work
+
+
+@pytest.mark.parametrize("phase, tokens", [("prefill", 12), ("decode", 1)])
+@pytest.mark.parametrize("files", ["*", "[tm]*", "[cdt]*,*.etrecord"], ids=["all", "shapes alone", "no program"])
+def test_a_language_models_work_is_that_of_its_phases_tokens(tmp_path, phase, tokens, files):
+    """wq is 64 by 64 in 4 bits, from int8 to float32. The output layer takes only the last token."""
+    for pattern in files.split(","):
+        for path in stored("llama").glob(pattern):
+            shutil.copy(path, tmp_path)
+    rows = Inspector.open(tmp_path).roofline(phase=phase).set_index("module")
+    assert rows.loc["layers.0.attention.wq", "flops"] == 2 * tokens * 64 * 64
+    assert rows.loc["layers.0.attention.wq", "bytes"] == tokens * 64 + 64 * 64 / 2 + tokens * 64 * 4
+    assert rows.loc["output", "flops"] == 2 * 64 * 256
+
+
+def test_upper_bounds_are_never_taken_for_real_sizes(tmp_path):
+    for name in ("model.pte", "trace.etdp"):
+        shutil.copy(stored("llama") / name, tmp_path)
+    table = Inspector.open(tmp_path).roofline(phase="prefill")
+    assert len(table) == 15
+    assert table["gflops"].iloc[:-1].isna().all()
+    assert "real sizes are unknown" in table.attrs["notes"][0]
+
+
+def test_a_low_bit_layers_weights_count_by_their_bits():
+    folder = stored("llama").parents[1] / "release-0.1.0"
+    wide, narrow = (Inspector.open(folder / name).roofline().iloc[0] for name in ("lowbit-int8", "lowbit-int4"))
+    assert wide["flops"] == narrow["flops"]
+    assert 0 < narrow["bytes"] < wide["bytes"]
 
 
 def test_cycles_give_no_speed():

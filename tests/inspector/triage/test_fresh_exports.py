@@ -5,12 +5,9 @@ import itertools
 import pytest
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from etscope import Inspector, runtime
 from etscope.export import lower
-from etscope.inspector.opening import open_profile
-from etscope.inspector.time.roofline import work_of
 from tests import models, oracle
 from tests.retiming import retimed, slowing
 
@@ -97,12 +94,3 @@ def test_a_users_op_is_named_in_full_in_advice(tmp_path):
     model = models.Function(lambda layer, x: linear(layer(x), x), nn.Linear(4, 4))
     table = triage_here(tmp_path, model, (torch.randn(4, 4),), backends=["fused"], slower=slowing("native_call", 100))
     assert rows_of(table, "fallback")["advice"].iloc[0].startswith("Replace mylib::linear with")
-
-
-@pytest.mark.parametrize("name", ["conv", "conv_xnnpack", "conv_int8"])
-def test_the_work_that_speeds_come_from_equals_torchs_count(real, name):
-    _, inputs = real("conv").calls[0]
-    with FlopCounterMode(display=False) as counter:
-        real("conv").model(*inputs)
-    works = filter(None, map(work_of, open_profile(real(name).folder).timings.sites))
-    assert sum(work.flops for work in works) == counter.get_total_flops()

@@ -1,0 +1,67 @@
+"""The time to first token: the runs that a generation needs before it has one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from etscope.inspector.attribution.phases import DECODE, ENCODE, PREFILL, Phases
+from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.attribution.token_counts import UNKNOWN
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstToken:
+    """Of the median generation. Loading, tokenizing and sampling are not in it."""
+
+    time: float
+    unit: str
+    prompt_tokens: int | None
+    phases: list[str]  # Those whose runs it adds up.
+    generations: int
+
+
+def first_token(profile: Profile, selected: np.ndarray, divisor: float, unit: str) -> FirstToken | None:
+    """Over the generations whose first runs are all in the mask `selected`."""
+    timings, phases = profile.timings, profile.phases
+    labelled = timings.timed & (phases.of_run >= 0)
+    processes = (np.flatnonzero(labelled & (timings.process == each)) for each in np.unique(timings.process[labelled]))
+    openings = [runs for own in processes for runs in _openings(phases, own.tolist()) if selected[runs].all()]
+    if not openings:
+        return None
+    openings.sort(key=lambda runs: timings.total[runs].sum())
+    runs = openings[(len(openings) - 1) // 2]
+    counts = phases.tokens[[run for run in runs if phases.of(run) != ENCODE]]
+    return FirstToken(
+        time=float(timings.total[runs].sum() / divisor),
+        unit=unit,
+        prompt_tokens=None if (counts == UNKNOWN).any() else int(counts.sum()),
+        phases=list(dict.fromkeys(str(phases.of(run)) for run in runs)),
+        generations=len(openings),
+    )
+
+
+def _openings(phases: Phases, runs: list[int]) -> Iterator[list[int]]:
+    """For each generation in one process: the encoder's last run, if any, then the prompt's runs or the first step."""
+    encoding: list[int] = []
+    for phase, stretch in groupby(runs, phases.of):
+        own = list(stretch)
+        if phase == PREFILL:
+            for prompt in _prompts(phases, own):
+                yield encoding + prompt
+        elif phase == DECODE and encoding:
+            yield [*encoding, own[0]]
+        encoding = own[-1:] if phase == ENCODE else []
+
+
+def _prompts(phases: Phases, runs: list[int]) -> list[list[int]]:
+    """Prefills in a row are pieces of one prompt, or prompts of their own. None if nothing says which."""
+    positions, tokens = phases.position[runs], phases.tokens[runs]
+    if len(runs) == 1:
+        return [runs]
+    if (positions == UNKNOWN).any() or (tokens == UNKNOWN).any():
+        is_fed_token_by_token = (tokens == 1).all()
+        return [runs] if is_fed_token_by_token else []
+    starts_anew = positions[1:] != (positions + tokens)[:-1]
+    return [piece.tolist() for piece in np.split(np.array(runs), np.flatnonzero(starts_anew) + 1)]

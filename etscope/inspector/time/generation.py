@@ -1,0 +1,170 @@
+"""A language model's first screen: its first token, its speed, its growth, and where each phase's time goes."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from etscope.inspector.attribution.phases import DECODE, Part
+from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.token_counts import UNKNOWN
+from etscope.inspector.time import labels
+from etscope.inspector.time.first_token import FirstToken, first_token
+from etscope.inspector.time.growth import steady_growth
+from etscope.inspector.time.latency import by_phase
+from etscope.inspector.time.sections import Sections, merged_blocks
+from etscope.inspector.time.transformer import Section
+from etscope.inspector.time.typical_run import TypicalRun, typical_runs
+from etscope.support.results import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Growth:
+    """Of a decode step's time."""
+
+    per_position: float
+    low: float  # These two bound its 99% interval.
+    high: float
+    unit: str
+    positions: int  # From the first that ran to the last.
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerShare:
+    layer: str  # With `*` for the number of a repeated block, whose times are added up.
+    time: float
+    share: float
+    source: str | None  # Of its costliest event.
+
+
+@dataclass(frozen=True, kw_only=True)
+class SectionShare:
+    section: Section
+    time: float
+    share: float
+    layers: list[LayerShare]  # Costliest first.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """Of a typical run, on the clock that holds the work."""
+
+    clock: str
+    unit: str
+    sections: list[SectionShare]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhaseSummary:
+    method: str
+    phase: str
+    tokens: int | None  # In all of its runs.
+    tokens_per_second: float | None
+    growth: Growth | None
+    split: Split | None  # None unless some of its time is known to be attention's or an MLP's.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation:
+    first_token: FirstToken | None
+    phases: list[PhaseSummary]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GenerationTable(Table):
+    generation: Generation
+
+
+def with_generation(table: Table, profile: Profile, selection: Selection, unit: str) -> Table:
+    """The table with the first screen's facts, if the selected runs have phases."""
+    generation = summarise_generation(profile, selection, unit)
+    return GenerationTable(rows=table.rows, notes=table.notes, generation=generation) if generation else table
+
+
+def summarise_generation(profile: Profile, selection: Selection, unit: str) -> Generation | None:
+    """None if no selected run has a phase."""
+    selected = profile.select(selection) & (profile.phases.of_run >= 0)
+    if not selected.any():
+        return None
+    units = replace(profile.units, wanted=unit)
+    parts = profile.phases.parts(selected)
+    models = profile.timings.models
+    methods = {part.method for part in parts} & models.keys()
+    sections = {method: Sections(models[method]) for method in methods if models[method].graph}
+    leading = [each for each in typical_runs(profile, selected) if each.clock == profile.clocks.leading(each.method)]
+    splits = {
+        (typical.method, typical.phase): _split(typical, sections[typical.method], *units.of(typical.unit))
+        for typical in leading
+        if typical.method in sections
+    }
+    phases = [
+        PhaseSummary(
+            method=part.method,
+            phase=str(part.phase),
+            tokens=times.tokens,
+            tokens_per_second=times.tokens_per_second,
+            growth=_growth(profile, part, *units.of()) if part.phase == DECODE else None,
+            split=splits.get((part.method, part.phase)),
+        )
+        for part, times in zip(parts, by_phase(profile, parts, units), strict=True)
+    ]
+    return Generation(first_token=first_token(profile, selected, *units.of()), phases=phases)
+
+
+def _growth(profile: Profile, part: Part, divisor: float, unit: str) -> Growth | None:
+    positions = profile.phases.position[part.runs]
+    if (positions == UNKNOWN).any():
+        positions = _steps_since_the_prompt(profile, part.method)[part.runs]
+    slope = steady_growth(positions, profile.timings.total[part.runs] / divisor)
+    if slope is None:
+        return None
+    span = int(np.ptp(positions)) + 1
+    return Growth(per_position=slope.per_position, low=slope.low, high=slope.high, unit=unit, positions=span)
+
+
+def _steps_since_the_prompt(profile: Profile, method: str) -> np.ndarray:
+    """For each decode run of the method. A run of any other phase, or a new process, starts the count again."""
+    timings, phases = profile.timings, profile.phases
+    is_decode = phases.of_run == phases.names.index(DECODE)
+    is_step = is_decode & (timings.method_of_run == timings.methods.index(method))
+    steps_before = np.cumsum(is_step) - is_step
+    restarts = ((phases.of_run >= 0) & ~is_decode) | (np.diff(timings.process, prepend=-1) != 0)
+    return steps_before - np.maximum.accumulate(np.where(restarts, steps_before, 0))
+
+
+def _split(typical: TypicalRun, sections: Sections, divisor: float, unit: str) -> Split | None:
+    names = merged_blocks(site.layer.module for site in typical.sites if site.layer.module)
+    members: dict[Section, dict[str, list[Site]]] = {section: defaultdict(list) for section in Section}
+    for site in typical.sites:
+        members[sections.of(site)][_layer_name(site, names)].append(site)
+    if not members[Section.ATTENTION] and not members[Section.MLP]:
+        return None
+    shares = []
+    for section, by_layer in members.items():
+        layers = [_layer_share(name, sites, typical, divisor) for name, sites in by_layer.items()]
+        layers.sort(key=lambda layer: -layer.time)
+        time = sum((layer.time for layer in layers), 0.0)
+        share = sum((layer.share for layer in layers), 0.0)
+        shares.append(SectionShare(section=section, time=time, share=share, layers=layers))
+    return Split(clock=typical.clock, unit=unit, sections=shares)
+
+
+def _layer_name(site: Site, names: Mapping[str, str]) -> str:
+    module = site.layer.module
+    if site.is_opaque and len(site.holds) != 1:
+        return labels.inside(names.get(module or ""), labels.DELEGATE_CALLS)
+    if module is not None:
+        return names.get(module, "(root)")
+    if site.kind == "framework":
+        return "(framework)"
+    if site.kind == "delegate" or site.is_host_side:
+        return labels.DELEGATE_CALLS
+    return f"({site.role or site.op or 'no layer'})"
+
+
+def _layer_share(name: str, sites: list[Site], typical: TypicalRun, divisor: float) -> LayerShare:
+    costliest = max(sites, key=typical.time.__getitem__)
+    time = sum(typical.time[site] for site in sites) / divisor
+    return LayerShare(layer=name, time=time, share=typical.share(sites), source=costliest.layer.source)

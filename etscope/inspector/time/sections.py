@@ -1,0 +1,111 @@
+"""Which section of a transformer each site's time belongs to. What cannot be told goes to the rest."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from etscope.etrecord.graph import Node
+from etscope.etrecord.provenance import ancestors, module_classes
+from etscope.inspector.attribution.describing import delegated_nodes
+from etscope.inspector.attribution.model import MethodModel
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.time.transformer import Section, sections_by_dataflow
+from etscope.ops import kinds
+
+# For the last part of a module's name, and for its class.
+_NAMES = {
+    Section.ATTENTION: re.compile(r"(.*_)?(attn|attention|sdpa|mha)\d*", re.IGNORECASE),
+    Section.MLP: re.compile(r"(.*_)?(mlp|feed_?forward|ffn?|moe)\d*", re.IGNORECASE),
+    Section.OUTPUT_LAYER: re.compile(r"lm_head|unembed(ding)?", re.IGNORECASE),
+}
+_CLASSES = {
+    Section.ATTENTION: re.compile(r"Attention|Attn|SDPA"),
+    Section.MLP: re.compile(r"MLP|Mlp|FeedForward|FFN"),
+}
+# As in ln_attn, and in ResidualAttentionBlock, which holds an MLP too.
+_NORM_NAME = re.compile(r"norm|(^|_)ln(_|$)", re.IGNORECASE)
+_OTHER_CLASS = re.compile(r"Norm|Block|Layer|Model|Pool|Mask")
+
+
+class Sections:
+    """One method's: by its graph's dataflow first, then by the names and classes of its modules."""
+
+    def __init__(self, model: MethodModel) -> None:
+        assert model.graph is not None
+        self._model = model
+        graph = model.graph.graph
+        self._of_node = sections_by_dataflow(graph)
+        stacks = {node.metadata.get("nn_module_stack", "") for _, node in graph.walk()}
+        classes = {module: name for stack in stacks for module, name in module_classes(stack).items()}
+        self._of_module = self._named_modules(classes)
+        working = [node for node in graph.nodes if graph.types_of(node.outputs) and node.module is not None]
+        self._of_place = self._agreeing_places(working)
+
+    def of(self, site: Site) -> Section:
+        if site.is_opaque and site.instruction is not None:
+            nodes = filter(_computes, delegated_nodes(self._model, site.instruction))
+            held = {self._section(node, node.module, node.source) for node in nodes}
+            return held.pop() if len(held) == 1 else Section.REST
+        return self._section(site.nodes[0] if site.nodes else None, site.layer.module, site.layer.source)
+
+    def _section(self, node: Node | None, module: str | None, source: str | None) -> Section:
+        if node in self._of_node:
+            return self._of_node[node]
+        if module is None:
+            return Section.REST
+        named = (self._of_module[each] for each in reversed(ancestors(module)) if each in self._of_module)
+        return next(named, self._of_place.get((module, source), Section.REST))
+
+    def _named_modules(self, classes: dict[str, str]) -> dict[str, Section]:
+        """A module that holds another section's work is a whole block, whatever it is called."""
+        named = {module: _section_by_name(module, name) for module, name in classes.items() if module}
+        known = [(node.module, section) for node, section in self._of_node.items() if _computes(node)]
+        held: dict[str, set[Section]] = defaultdict(set)
+        for module, section in {*known, *named.items()}:
+            for holder in ancestors(module or "") if section else ():
+                held[holder].add(section)
+        return {module: section for module, section in named.items() if section and held[module] == {section}}
+
+    def _agreeing_places(self, nodes: Iterable[Node]) -> dict[tuple[str | None, str | None], Section]:
+        """For a site that is linked to a line of a module and to no one node, as the parts of a decomposed op are."""
+        found: dict[tuple[str | None, str | None], set[Section]] = defaultdict(set)
+        for node in nodes:
+            if node in self._of_node or _computes(node):
+                found[node.module, node.source].add(self._of_node.get(node, Section.REST))
+        return {place: sections.pop() for place, sections in found.items() if len(sections) == 1}
+
+
+def _computes(node: Node) -> bool:
+    return not node.is_quantization and node.operator not in kinds.COPIES
+
+
+def _section_by_name(module: str, class_name: str) -> Section | None:
+    name = module.rpartition(".")[2]
+    if _NORM_NAME.search(name) or "Norm" in class_name:
+        return None
+    by_name = [section for section, pattern in _NAMES.items() if pattern.fullmatch(name)]
+    by_class = [section for section, pattern in _CLASSES.items() if pattern.search(class_name)]
+    if _OTHER_CLASS.search(class_name):
+        by_class = []
+    return next(iter(by_name + by_class), None)
+
+
+def merged_blocks(modules: Iterable[str]) -> dict[str, str]:
+    """Each module's name with `*` for the number of a repeated block, as in `layers.*.attention.wq`.
+
+    Numbered modules are repeated blocks if several of them have a part of the same name; the steps of `mlp.0` and
+    `mlp.2` have none.
+    """
+    paths = {module: module.split(".") for module in modules}
+    numbers: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for parts in paths.values():
+        for place, part in enumerate(parts[:-1]):
+            if part.isdigit():
+                numbers[".".join(parts[:place]), parts[place + 1]].add(part)
+    containers = {container for (container, _), found in numbers.items() if len(found) > 1}
+
+    def merged(parts: list[str]) -> str:
+        is_block = [part.isdigit() and ".".join(parts[:place]) in containers for place, part in enumerate(parts)]
+        return ".".join("*" if star else part for part, star in zip(parts, is_block, strict=True))
+
+    return {module: merged(parts) for module, parts in paths.items()}
