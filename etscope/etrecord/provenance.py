@@ -3,17 +3,18 @@
 import re
 from functools import lru_cache
 
-_FRAME = re.compile(r'^ *File "([^"\n]*)", line (\d{1,9})', re.MULTILINE)
+_FRAME = re.compile(r'^ *File "([^"\n]*)", line (\d{1,9})(?:, in (\w+))?', re.MULTILINE)
 _FRAME_START = re.compile(r'^(?= *File ")', re.MULTILINE)
 # The code that traces and runs any model. torch's own layers count, since a line inside `Linear` tells nobody anything.
 _MACHINERY = re.compile(
     r"^<(eval_with_key|frozen )"
     r"|(^|/)(site|dist)-packages/(torch|torchao|etscope/(?!demo/)\w+)(/|\.py$)"
     r"|(^|/)torch/(_\w+|nn|fx|export|ao|utils|autograd|amp|functional|overrides)(/|\.py$)"
-    r"|(^|/)(site|dist)-packages/executorch/(exir|devtools|export)/"
+    r"|(^|/)(site|dist)-packages/executorch/(?!examples/|extension/(llm|audio|image)/)"  # Those hold models.
     r"|(^|/)(site|dist)-packages/transformers/(utils/|modeling_layers\.py$)"  # Decorators around `forward`.
     r"|(^|/)python3\.\d+/(contextlib|functools)\.py$"
 )
+_EXECUTORCH = re.compile(r"(^|/)(site|dist)-packages/executorch/")
 # Dynamo writes a module's path as Python: L['self'].blocks[0] or L['self']._modules['head'].
 _DYNAMO_ROOT = re.compile(r"^L\[['\"]self['\"]\]\.?")
 _DYNAMO_ITEM = re.compile(r"(?:\._modules)?\[['\"]?([^\[\]'\"]*)['\"]?\]")
@@ -24,11 +25,21 @@ _CACHED_TEXTS = 4096  # Many nodes share one; bounded, since they come from file
 
 @lru_cache(maxsize=_CACHED_TEXTS)
 def source_of(stack_trace: str) -> str | None:
-    """`file:line` of the innermost frame that is a model's code, in the user's files or an installed package."""
-    for file, line in reversed(_FRAME.findall(stack_trace)):
-        if not _MACHINERY.search(file.replace("\\", "/")):
+    """`file:line` of the innermost frame that is a model's code, in the user's files or an installed package.
+
+    Where a layer of the user's calls one of ExecuTorch's helper functions, it is the user's line.
+    """
+    in_helper = None
+    for file, line, function in reversed(_FRAME.findall(stack_trace)):
+        path = file.replace("\\", "/")
+        if _MACHINERY.search(path):
+            continue
+        if not _EXECUTORCH.search(path):
             return f"{file}:{line}"
-    return None
+        in_helper = in_helper or f"{file}:{line}"
+        if function == "forward":  # The layer is ExecuTorch's too.
+            break
+    return in_helper
 
 
 def common_frames(stack_traces: list[str]) -> str:

@@ -19,13 +19,19 @@ def stack(*files):
         (["net.py", "/venv/site-packages/transformers/bert.py"], "/venv/site-packages/transformers/bert.py:2"),
         (["/venv/site-packages/torch/nn/modules/container.py"], None),
         (["site-packages/torch/_dynamo/functional_export.py", LLAMA, "site-packages/torchao/utils.py"], f"{LLAMA}:2"),
-        (["net.py", "site-packages/executorch/exir/pass_base.py"], "net.py:1"),
+        (["net.py", "site-packages/executorch/backends/arm/_passes/decompose.py"], "net.py:1"),
         (["net.py", "site-packages/transformers/utils/generic.py", "/usr/lib/python3.11/contextlib.py"], "net.py:1"),
         ([DEMO, "site-packages/etscope/export/tracing.py"], f"{DEMO}:1"),
     ],
 )
 def test_the_source_is_the_innermost_frame_outside_torch(files, source):
     assert source_of(stack(*files)) == source
+
+
+def test_a_helper_of_executorchs_belongs_to_the_layer_that_calls_it():
+    helper = '  File "site-packages/executorch/examples/models/llama/rope.py", line 9, in apply_rotary_emb\n'
+    assert source_of(stack("net.py") + helper) == "net.py:1"
+    assert source_of(stack("net.py", LLAMA) + helper).endswith("rope.py:9")
 
 
 @pytest.mark.parametrize(

@@ -123,3 +123,13 @@ def test_the_layers_of_a_quantized_cache_are_its_own():
     quantizing = rows[rows["op"].str.contains("per_token", na=False)]
     assert quantizing["module"].tolist() == ["1", "1"]
     assert quantizing["source"].nunique() == 2
+
+
+def test_the_look_alike_rebuilds_a_graph_with_cache_updates():
+    import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401
+
+    from etscope.devtools import parse_etrecord
+
+    nodes = parse_etrecord(str(stored("llama") / "model.etrecord")).edge_dialect_program.graph.nodes
+    wrapped = [node.args[0] for node in nodes if node.target is torch.ops.higher_order.auto_functionalized_v2]
+    assert wrapped == [torch.ops.llama.update_cache.default] * 4
