@@ -8,6 +8,7 @@ from etscope.inspector.time.first_token import FirstToken
 from etscope.inspector.time.generation import Generation, Growth, LayerShare, PhaseSummary, SectionShare, Split
 from etscope.inspector.time.transformer import Section
 from etscope.support.frames import REAL, TEXT, column
+from etscope.support.wording import listed
 from etscope.visualization.text import clock_name, number
 
 _TITLES = {
@@ -37,9 +38,11 @@ def headline(generation: Generation) -> list[str]:
 
 
 def split_heading(generation: Generation) -> str:
-    clocks = dict.fromkeys(split.clock for split in _splits(generation).values())
-    on_clocks = "" if list(clocks) == [HOST_CLOCK] else f", on {' and '.join(map(clock_name, clocks))}"
-    return f"Where a typical run's time goes{on_clocks}, without stalls:"
+    totals = []
+    for title, split in _splits(generation).items():
+        on_clock = "" if split.clock == HOST_CLOCK else f" on {clock_name(split.clock)}"
+        totals.append(f"{number(split.total_time)} {split.unit}{on_clock} in {title}")
+    return f"Without stalls, a run takes {listed(totals)}:"
 
 
 def split_table(generation: Generation, layers_shown: int) -> pd.DataFrame:

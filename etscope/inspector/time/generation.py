@@ -52,6 +52,7 @@ class Split:
     """Of a typical run, on the clock that holds the work."""
 
     clock: str
+    total_time: float  # Less than the runs' median if most of them stall somewhere.
     unit: str
     sections: list[SectionShare]
 
@@ -148,7 +149,7 @@ def _split(typical: TypicalRun, sections: Sections, divisor: float, unit: str) -
         time = sum((layer.time for layer in layers), 0.0)
         share = sum((layer.share for layer in layers), 0.0)
         shares.append(SectionShare(section=section, time=time, share=share, layers=layers))
-    return Split(clock=typical.clock, unit=unit, sections=shares)
+    return Split(clock=typical.clock, total_time=sum(each.time for each in shares), unit=unit, sections=shares)
 
 
 def _layer_name(site: Site, names: Mapping[str, str]) -> str:

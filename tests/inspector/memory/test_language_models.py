@@ -45,8 +45,7 @@ class Cached(nn.Module):
             self.register_buffer(name, torch.zeros(rows, 4))
 
     def forward(self, x):
-        x = self.project(x)
-        return self.key_cache_0.add_(x) * self.value_cache_0.add_(x) * self.steps.add_(1)
+        return self.project(self.key_cache_0.add_(x) * self.value_cache_0.add_(x) * self.steps.add_(1))
 
 
 def kinds(folder, model, inputs=TOKENS, **lowering):

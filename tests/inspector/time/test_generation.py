@@ -4,6 +4,7 @@ import pytest
 
 from etscope import Inspector
 from etscope.inspector.time.sections import merged_blocks
+from tests.inspector.attribution.traces import encoded, operator_run
 from tests.stored import stored
 
 LLAMA = stored("llama")
@@ -67,3 +68,14 @@ def test_phases_of_another_kind_of_model_have_no_split(cli):
 def test_only_repeated_blocks_are_merged():
     names = merged_blocks(["h.0.mlp.0", "h.0.mlp.2", "h.10.mlp.0", "h.10", "head.0"])
     assert list(names.values()) == ["h.*.mlp.0", "h.*.mlp.2", "h.*.mlp.0", "h.*", "head.0"]
+
+
+def test_growth_counts_from_each_prompt():
+    times = [time for prompt in (9000, 7000, 8000) for time in (prompt, *range(1000, 1400, 20))]
+    times[5] = 90_000
+    trace = encoded(*(operator_run(time=time) for time in times))
+    inspector = Inspector.open(trace, phases=["prefill", *["decode"] * 20] * 3)
+    generation = inspector.table("phase", unit="ns").attrs["generation"]
+    assert generation["phases"][1]["growth"]["per_position"] == pytest.approx(20)
+    assert generation["first_token"]["time"] == inspector.table("run", unit="ns")["total_time"][42]
+    assert "more at each position" in repr(inspector)

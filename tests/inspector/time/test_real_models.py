@@ -74,7 +74,7 @@ def test_each_dynamic_runs_work_equals_torchs_count(anonymous):
     folder, model, calls = anonymous
     for run, inputs in enumerate(calls):
         assert our_count(folder, select=str(run)) == torchs_count(model, inputs)
-    assert "on [1, 5] (1 of 3)" in Inspector.open(folder).roofline().attrs["notes"][0]
+    assert our_count(folder) == torchs_count(model, calls[-1])  # Runs of different sizes are not blended.
 
 
 def test_sections_come_from_the_dataflow(anonymous):

@@ -57,3 +57,10 @@ def test_cycles_give_no_speed():
     table = Inspector.open(stored("conv"), ticks="cycles").roofline()
     assert table.empty
     assert "a time in seconds" in table.attrs["notes"][0]
+
+
+def test_runs_of_different_sizes_are_told_apart():
+    inspector = Inspector.open(stored("dynamic"))
+    assert "its rows are of those on [6, 8]" in inspector.roofline().attrs["notes"][0]
+    assert inspector.roofline()["flops"][0] == 2 * 6 * 8 * 16
+    assert inspector.roofline(select="0").attrs["notes"] == []
