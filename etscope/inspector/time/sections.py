@@ -58,13 +58,14 @@ class Sections:
 
     def _named_modules(self, classes: dict[str, str]) -> dict[str, Section]:
         """A module that holds another section's work is a whole block, whatever it is called."""
-        named = {module: _section_by_name(module, name) for module, name in classes.items() if module}
+        guesses = {module: _section_by_name(module, name) for module, name in classes.items()}
+        named = {module: section for module, section in guesses.items() if module and section}
         known = [(node.module, section) for node, section in self._of_node.items() if _computes(node)]
         held: dict[str, set[Section]] = defaultdict(set)
         for module, section in {*known, *named.items()}:
-            for holder in ancestors(module or "") if section else ():
+            for holder in ancestors(module or ""):
                 held[holder].add(section)
-        return {module: section for module, section in named.items() if section and held[module] == {section}}
+        return {module: section for module, section in named.items() if held[module] == {section}}
 
     def _agreeing_places(self, nodes: Iterable[Node]) -> dict[tuple[str | None, str | None], Section]:
         """For a site that is linked to a line of a module and to no one node, as the parts of a decomposed op are."""

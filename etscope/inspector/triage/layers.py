@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.etdump.trace import JUMP_CALL
@@ -130,10 +130,11 @@ def _takes_dequantized_values(context: Context, site: Site) -> bool:
 
 def _speeds(context: Context) -> dict[Site, _Speed]:
     measured = measure_work(context.profile, context.typical)
+    times = replace(context, typical=measured.typical).undisturbed.time
     speeds = {}
     for site, work in measured.work.items():
         is_measurable = site not in measured.too_brief and measured.typical.share([site]) >= _MIN_MEASURABLE_SHARE
         if work and work.flops and is_measurable:
-            time = measured.typical.time[site]
+            time = times[site]
             speeds[site] = _Speed(operations=work.flops / time, bytes=work.bytes / time, data=work.data)
     return speeds
