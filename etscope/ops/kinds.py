@@ -57,8 +57,6 @@ MUTATION_WRAPPERS = Kind(higher_order="auto_functionalized auto_functionalized_v
 AROUND_MUTATIONS = Kind(aten="slice_copy slice_scatter as_strided_copy as_strided_scatter")
 # They change their `cache`, and their schema hides it so that a branch of torch.cond may call them.
 HIDDEN_MUTATIONS = Kind(executorch="update_cross_attn_cache")
-# They write into a cache, and their own result is a dummy that the real kernel never writes.
-CACHE_UPDATES = Kind(llama="update_cache update_cache_with_indices")
 # ExecuTorch's own kernels for a whole attention.
 FUSED_ATTENTION = Kind(llama="custom_sdpa custom_quantized_sdpa sdpa_with_kv_cache")
 WHOLE_ATTENTION = FUSED_ATTENTION | Kind(aten="scaled_dot_product_attention")
