@@ -5,6 +5,7 @@ from typing import Any
 
 from etscope.errors import Damage
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref, SymbolicSize
+from etscope.etrecord.hidden_state import show_hidden_mutations
 from etscope.tensors.data import TensorType, check_shape
 
 _Json = dict[str, Any]
@@ -78,6 +79,7 @@ def read_graph(data: memoryview, name: str) -> Graph:
         signature = module["signature"]
         graph.inputs = _described(graph.inputs, signature["input_specs"])
         graph.outputs = _described(graph.outputs, signature["output_specs"])
+        show_hidden_mutations(graph)
     except Damage:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, StopIteration, OverflowError) as error:

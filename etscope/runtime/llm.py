@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 _RANK = 4
 # Llama 3 has 28 * 512 features. The first rows of the circulants in Williamson's Hadamard matrix of order 28.
@@ -40,8 +41,9 @@ def custom_sdpa(
         raise ValueError(f"the mask is {list(attn_mask.shape)}, for {count} queries and {key.shape[1]} keys")
     else:
         mask = attn_mask.float()
-    by_head = (each.transpose(1, 2).float() for each in (query, key, value))  # The kernel adds up in float32.
-    result = torch.nn.functional.scaled_dot_product_attention(*by_head, attn_mask=mask, scale=scale, enable_gqa=True)
+    # By head, and in float32, as the kernel adds up.
+    queries, keys, values = (each.transpose(1, 2).float() for each in (query, key, value))
+    result = scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
     if attn_mask is not None:  # For a query that may see no key, torch gives zeros and the kernel NaN.
         result = result.masked_fill(attn_mask.isneginf().all(-1, keepdim=True), torch.nan)
     return result.transpose(1, 2).to(query.dtype).contiguous()

@@ -87,12 +87,18 @@ def test_a_generation_verifies(tmp_path, cli, runtime):
     cli(*command, "--reset-state", status=1)  # The later steps need the cache.
 
 
-def test_the_cross_attention_cache_is_state():
+def test_the_cross_attention_cache_is_state(tmp_path, cli):
     encoded = torch.randn(1, 2, 3, 4)
-    lowered = etscope.export.lower(CrossAttention(), (encoded, torch.tensor(True)))
-    method = etscope.runtime.load(lowered.buffer).load_method()
-    assert torch.equal(method.execute([encoded, torch.tensor(True)])[0], encoded * 2)
-    assert torch.equal(method.execute([encoded + 1, torch.tensor(False)])[0], encoded * 2)
+    calls = [(encoded, torch.tensor(True)), (encoded + 1, torch.tensor(False))]
+    etscope.export.lower(CrossAttention(), calls[0]).save(tmp_path)
+    method = etscope.runtime.load(tmp_path / "model.pte").load_method()
+    for inputs in calls:
+        assert torch.equal(method.execute(inputs)[0], encoded * 2)
+
+    saved = {f"{run}/forward/in{place}": each for run, call in enumerate(calls) for place, each in enumerate(call)}
+    np.savez(tmp_path / "inputs.npz", **saved)
+    cli("run", tmp_path, "--inputs", tmp_path / "inputs.npz", "--tensors", "all", "--runs", 1, "-o", tmp_path / "run")
+    assert Inspector.open(tmp_path / "run").numerics().attrs["verdict"] == "match"
 
 
 def test_kernel_libraries_are_loaded_only_for_a_program_that_needs_them(tmp_path):
