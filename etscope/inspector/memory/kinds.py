@@ -19,11 +19,12 @@ from etscope.support.garbage import gc_paused
 from etscope.support.results import Word
 from etscope.support.wording import listed
 
-# As in kv_cache.k_cache, key_cache_0, cache_v, past_keys and static_cache.layers.0.values.
+# As in kv_cache.k_cache, key_cache_0, cache_v, past_keys, attn.keys, static_cache.layers.0.values, or just cache.
 _KEYS_OR_VALUES = r"(k|v|keys?|values?)"
 _KV_CACHE = re.compile(
     rf"(?<![a-z])((kv|{_KEYS_OR_VALUES})_?caches?|(cached?|past)_{_KEYS_OR_VALUES})(?![a-z]|\.\w*pos)"
-    rf"|cache[\w.]{{0,100}}\.{_KEYS_OR_VALUES}$"
+    rf"|(cache|attn|attention)[\w.]{{0,100}}\.{_KEYS_OR_VALUES}$"
+    r"|(^|\.)(cache|kv)$"
 )
 _NAMES_SHOWN = 4
 
@@ -125,13 +126,11 @@ def _activation_bytes(method: Method, *, shares: bool) -> int:
 
 def _state_notes(buffers: list[StateBuffer]) -> list[str]:
     notes = []
-    cache = [buffer for buffer in buffers if buffer.is_kv_cache]
-    if cache:
-        names = list(dict.fromkeys(any_block(buffer.name or "") for buffer in cache))
-        if len(names) > _NAMES_SHOWN:
-            names[_NAMES_SHOWN - 1 :] = [f"{len(names) - _NAMES_SHOWN + 1} more"]
-        size = sum(buffer.bytes for buffer in cache)
-        notes.append(f"The KV cache is {size:,} bytes of the state: {listed(names)}.")
+    if cache := [buffer for buffer in buffers if buffer.is_kv_cache]:
+        notes.append(f"The KV cache is {sum(buffer.bytes for buffer in cache):,} bytes of the state: {_names(cache)}.")
+    if others := [buffer for buffer in buffers if buffer.name and not buffer.is_kv_cache]:
+        size = sum(buffer.bytes for buffer in others)
+        notes.append(f"{size:,} bytes of state are not named like a KV cache: {_names(others)}.")
     if unnamed := sum(buffer.bytes for buffer in buffers if not buffer.name):
         with_option = hint(" ({etrecord})")
         notes.append(
@@ -139,6 +138,13 @@ def _state_notes(buffers: list[StateBuffer]) -> list[str]:
             f"Names come from the ETRecord{with_option}, or an export with emit_mutable_buffer_names=True."
         )
     return notes
+
+
+def _names(buffers: list[StateBuffer]) -> str:
+    names = list(dict.fromkeys(any_block(buffer.name or "") for buffer in buffers))
+    if len(names) > _NAMES_SHOWN:
+        names[_NAMES_SHOWN - 1 :] = [f"{len(names) - _NAMES_SHOWN + 1} more"]
+    return listed(names)
 
 
 def _tied_note(tied: TiedWeights) -> str:
