@@ -18,6 +18,7 @@ from etscope.tensors.data import TensorData
 EDGE_GRAPH = "edge_dialect_exported_program"
 TRANSFORMED_GRAPH = "edge_after_transform"
 ATEN_GRAPH = "exported_program"
+QUANTIZED_GRAPH = "with_quantization_ops"  # etscope's exporter adds it, since its programs have them as arithmetic.
 HANDLE_MAP = "debug_handle_map"
 DELEGATE_MAP = "delegate_map"
 OUTPUT_COUNTS = "instruction_id_to_num_outs_map"

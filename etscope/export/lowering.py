@@ -14,7 +14,7 @@ from etscope.export.delegates import Lowering
 from etscope.export.emitter import emit_method
 from etscope.export.partitioning import ConfiguredBackend, schedule
 from etscope.export.recording import Recording
-from etscope.export.tracing import Example, export_module, trace
+from etscope.export.tracing import Example, export_module, quantization_operators, trace
 from etscope.extensions import registry
 from etscope.extensions.backend_rules import OptionValues, check_options
 from etscope.files import atomic
@@ -109,6 +109,8 @@ def lower(
         program.methods[name] = method
         recording.maps[name] = maps
         recording.add_graph(f"{members.EDGE_GRAPH}/{name}", traced, edge=True)
+        if kept := quantization_operators(exported):
+            recording.add_graph(f"{members.QUANTIZED_GRAPH}/{name}", trace(name, exported, kept=kept), edge=True)
     _record_extra_graphs(recording, extra_graphs or {})
     if representative_inputs is not None:
         recording.saved[members.REPRESENTATIVE_INPUTS] = pytree.tree_leaves(representative_inputs)

@@ -3,6 +3,7 @@
 import sysconfig
 import traceback
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from etscope.errors import ExportError
 from etscope.etrecord.graph import Graph, Port
 from etscope.etrecord.provenance import source_of
 from etscope.export.converting import convert, finite_bound
+from etscope.ops import kinds
+from etscope.ops.names import OpName
 from etscope.runtime.torch_internals import OpOverload, get_decompositions, pytree
 
 # ExecuTorch has kernels for these, and decomposing them gives many slow ones.
@@ -52,12 +55,13 @@ def export_module(
         raise _failure(name, "torch.export", error) from error
 
 
-def trace(name: str, exported: ExportedProgram, *, decompose: bool = True) -> Traced:
+def trace(name: str, exported: ExportedProgram, *, decompose: bool = True, kept: Collection[Any] = ()) -> Traced:
+    """`kept` are operators to leave whole."""
     if any(_is_delegate_call(node.target) for node in exported.graph.nodes):
         cause = "this program is already delegated, and a region cannot be delegated twice"
         raise ExportError(name, cause, "Lower the original module.")
     if decompose:
-        exported = _decomposed(name, exported)
+        exported = _decomposed(name, exported, kept)
     graph = convert(name, exported.graph_module, edge=decompose)
     graph.inputs = _described(graph.inputs, exported.graph_signature.input_specs)
     graph.outputs = _described(graph.outputs, exported.graph_signature.output_specs)
@@ -84,10 +88,18 @@ def _is_delegate_call(target: Any) -> bool:
     return not isinstance(target, OpOverload) and "call_delegate" in str(target)
 
 
-def _decomposed(name: str, exported: ExportedProgram) -> ExportedProgram:
+def quantization_operators(exported: ExportedProgram) -> set[OpOverload]:
+    """torchao's, which decompose into plain arithmetic."""
+    operators = {node.target for node in exported.graph.nodes if isinstance(node.target, OpOverload)}
+    return {
+        each for each in operators if each.namespace == "torchao" and OpName.parse(each.name()) in kinds.QUANTIZATION
+    }
+
+
+def _decomposed(name: str, exported: ExportedProgram, kept: Collection[Any]) -> ExportedProgram:
     table = torch.export.default_decompositions()
-    for kept in _KEPT_WHOLE:
-        table.pop(kept, None)
+    for operator in (*_KEPT_WHOLE, *kept):
+        table.pop(operator, None)
     table.update(get_decompositions(_ALSO_DECOMPOSED))
     try:
         with warnings.catch_warnings():

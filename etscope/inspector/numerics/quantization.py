@@ -10,7 +10,7 @@ import torch
 from etscope.errors import MismatchError, UsageError
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
-from etscope.etrecord.record import Record
+from etscope.etrecord.record import QUANTIZED_GRAPH, Record
 from etscope.files.blob import Source
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.float_weights import find_float_weight, stored_weight
@@ -66,8 +66,8 @@ def quantization_error(
     rows: list[HarmRow] = []
     notes: list[str] = []
     agreements: list[LogitAgreement] = []
-    for name, index in _quantized_graphs(profile, method).items():
-        reference = Reference(record, name, profile.extensions)
+    for reference, index in _quantized_graphs(profile, record, method):
+        name = reference.method
         calls, origin = _all_inputs(profile, reference, inputs)
         try:
             with torch.no_grad():
@@ -90,13 +90,17 @@ def quantization_error(
     )
 
 
-def _quantized_graphs(profile: Profile, method: str | None) -> dict[str, GraphIndex]:
-    graphs = {name: model.source_graph for name, model in profile.models.items() if method in (None, name)}
-    found: dict[str, GraphIndex] = {name: index for name, index in graphs.items() if index and quantized_layers(index)}
+def _quantized_graphs(profile: Profile, record: Record, method: str | None) -> list[tuple[Reference, GraphIndex]]:
+    found = []
+    for name, model in profile.models.items():
+        member = f"{QUANTIZED_GRAPH}/{name}" if f"{QUANTIZED_GRAPH}/{name}" in record.graph_names else None
+        index = GraphIndex(record.graph(member)) if member else model.source_graph
+        if method in (None, name) and index and quantized_layers(index):
+            found.append((Reference(record, name, profile.extensions, member=member), index))
     if not found:
         cause = f"{method or 'its graph'} has no quantize or dequantize nodes"
         remedy = "Pass the record of the quantized export."
-        raise UsageError(profile.capture.require_record("numerics").name, cause, remedy)
+        raise UsageError(record.name, cause, remedy)
     return found
 
 

@@ -31,15 +31,18 @@ class Span:
 
 
 class Reference:
-    def __init__(self, record: Record, method: str, extensions: Extensions = NO_EXTENSIONS) -> None:
+    def __init__(
+        self, record: Record, method: str, extensions: Extensions = NO_EXTENSIONS, *, member: str | None = None
+    ) -> None:
+        """`member` names another of the record's graphs, to run in place of the method's own."""
         name = record.graph_name(method)
         source = record.source_graph(method)
         if name is None or source is None:
             remedy = "Export again with this ExecuTorch or etscope."
             raise UsageError(record.name, f"it has no graph for the method {method}", remedy)
         self.method = method
-        self.graph_name = name
-        self.graph = source.graph
+        self.graph_name = member or name
+        self.graph = record.graph(member) if member else source.graph
         self._record = record
         self.user_inputs = [port for port in self.graph.inputs if not port.target]
         # A program returns the inputs that it changed, before the model's own outputs.
