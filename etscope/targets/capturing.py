@@ -73,7 +73,7 @@ def capture_runs(
     timed = Instance(
         program=model.program, data=model.data, tracing=Tracing.TIMES, backend_options=settings.backend_options
     )
-    kept = saved_runs(read_program(model.program), settings)
+    kept = saved_runs(read_program(model.program), steps, settings)
     calls = []
     for turn in range(settings.warmup + settings.runs):
         calls += calls_of_run(timed, steps, keeps_outputs=turn < kept, is_warmup=turn < settings.warmup)
@@ -115,12 +115,14 @@ def capture_runs(
     return files, manifest
 
 
-def saved_runs(program: Program, settings: RunSettings) -> int:
+def saved_runs(program: Program, steps: Sequence[Step], settings: RunSettings) -> int:
     """How many runs, from the first warm-up on, have their inputs and outputs saved.
 
-    It takes a second to show that state carries over. None is added for that, since it might overfill a cache.
+    It takes a second call of a method to show that state carries over. None is added for that, since it might overfill
+    a cache.
     """
-    return min(2, settings.warmup + settings.runs) if is_stateful(program) else 1
+    calls_one_twice = len({step.method for step in steps}) < len(steps)
+    return min(2, settings.warmup + settings.runs) if is_stateful(program) and not calls_one_twice else 1
 
 
 def inputs_file(steps: Sequence[Step]) -> Blob | None:

@@ -86,7 +86,7 @@ def profile(
             assert files.program is not None
             program = read_program(files.program)
             with progress.working("Running the model in PyTorch"):
-                saved_steps = steps * saved_runs(program, settings)
+                saved_steps = steps * saved_runs(program, steps, settings)
                 eager, eager_notes = eager_file(by_method(model, model), exported, saved_steps, program)
             notes += layout_notes(steps, program, plan.runtime) + eager_notes
             manifest = replace(manifest, options=manifest.options | {"backends": plan.backend_names}, notes=notes)

@@ -7,6 +7,7 @@ import torch
 from etscope.etrecord.graph import Graph
 from etscope.ops import kinds
 
+_MOST_INFORMATION_LOST = 0.03  # Of what the reference knows beyond a blind guess.
 _PASSED_THROUGH = kinds.COPIES | kinds.QUANTIZE | kinds.DEQUANTIZE
 
 
@@ -38,6 +39,12 @@ def logit_agreement(actual: torch.Tensor, reference: torch.Tensor) -> LogitAgree
         kl_divergence=float(terms.sum(-1).mean().clamp(min=0)),
         positions=len(reference),
     )
+
+
+def keeps_the_distribution(actual: torch.Tensor, reference: torch.Tensor) -> bool:
+    """Rounding can shift all of a language model's logits together, which ruins their SNR and no probability."""
+    blind_guess = logit_agreement(torch.zeros_like(reference), reference)
+    return logit_agreement(actual, reference).kl_divergence < _MOST_INFORMATION_LOST * blind_guess.kl_divergence
 
 
 def pooled(parts: list[LogitAgreement]) -> LogitAgreement | None:

@@ -12,6 +12,7 @@ from etscope.etrecord.graph import Port, Ref
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics import rounding
 from etscope.inspector.numerics.checks import Check, Spot, bare_row, make_check, shared_layer, working_nodes
+from etscope.inspector.numerics.logits import keeps_the_distribution
 from etscope.inspector.numerics.match import Walk
 from etscope.inspector.numerics.metrics import compare
 from etscope.inspector.numerics.request import Request
@@ -154,7 +155,11 @@ class OutputChecker:
 
     def _judged(self, output: _Output, case: Case) -> Check:
         verdict = judge(case, self.thresholds)
-        return make_check(self.run, self.request, self._spot(output), case, verdict, case.expected)
+        check = make_check(self.run, self.request, self._spot(output), case, verdict, case.expected)
+        has_logits = check.row.kl_divergence is not None
+        if verdict.is_all_rounding and has_logits and keeps_the_distribution(case.actual, case.expected):
+            return check.changed(status=Status.MATCH, problem=None, threshold_db=None)
+        return check
 
     def _case(self, output: _Output, name: str, expected: Any) -> Case:
         reference = self.run.reference

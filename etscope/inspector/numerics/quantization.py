@@ -18,7 +18,6 @@ from etscope.inspector.numerics.logits import LogitAgreement, agreement_in_words
 from etscope.inspector.numerics.metrics import snr_db
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.runs import same_bits
 from etscope.inspector.numerics.scales import affine_of
 from etscope.inspector.numerics.sources import Place, input_sources, read_saved
 from etscope.inspector.numerics.switching import QuantizedLayer, Switchboard, quantized_layers
@@ -116,15 +115,7 @@ def _all_inputs(profile: Profile, reference: Reference, given: Any) -> tuple[lis
     places = [Place(number=each, process=0, index=each, ordinal=each, method=method) for each in numbers or [0]]
     source = input_sources(profile, {method: reference}, places, saved)[0]
     inputs = [source.inputs(place) for place in (places[:1] if source.is_guess else places)]
-    return _without_repeats(inputs), bundle.name if bundle else source.origin(places[0])
-
-
-def _without_repeats(calls: list[Values]) -> list[Values]:
-    """etscope saves a stateful program's calls twice over, and so a whole generation."""
-    half = len(calls) // 2
-    pairs = zip(calls[:half], calls[half:], strict=False)
-    repeats = all(same_bits(value, second[name]) for first, second in pairs for name, value in first.items())
-    return calls[:half] if half > 1 and len(calls) == 2 * half and repeats else calls
+    return inputs, bundle.name if bundle else source.origin(places[0])
 
 
 class _Study:

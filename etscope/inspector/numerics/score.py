@@ -49,6 +49,7 @@ class Judgement:
     problem: str | None = None
     is_suspect: bool = False  # It passes, and is still worse than rounding explains.
     is_tie: bool = False
+    is_all_rounding: bool = False  # It is uncertain only because rounding explains so large an error.
     is_near_zero: bool = False  # It is all rounding, so its SNR means nothing.
 
 
@@ -157,7 +158,7 @@ def _judge_with_rounding(case: Case, precision: Precision) -> Judgement:
         f"Its output has an SNR of {case.difference.snr_db:.1f} dB, and rounding alone can move it as far, "
         "so it cannot be told from a wrong one."
     )
-    return Judgement(status=Status.UNCERTAIN, threshold_db=levels.floor, problem=problem)
+    return Judgement(status=Status.UNCERTAIN, threshold_db=levels.floor, problem=problem, is_all_rounding=True)
 
 
 def _explained_db(case: Case) -> float | None:

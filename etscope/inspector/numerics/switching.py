@@ -55,6 +55,9 @@ def _head(index: GraphIndex, node: Node) -> Node:
     maker = graph.producers.get(node.inputs[0]) if node.inputs else None
     if node.operator in kinds.CLAMPS and maker and not maker.is_quantization:
         return maker
+    products = [each for each in index.by_handle.get(node.handle or -1, ()) if each.operator in kinds.MATRIX_PRODUCTS]
+    if node.operator in kinds.RESHAPES_FOR_PRODUCTS and len(products) == 1:  # A linear layer that was decomposed.
+        return products[0]
     users = graph.users(node)
     return users[0] if len(users) == 1 and graph.constants.issuperset(node.outputs) else node
 
