@@ -133,7 +133,7 @@ def _rms_norms(operator: Operator, partition: Partition) -> Iterator[Origin]:
         return [each for each in found if each and each in partition and op_key(each) in ops and each.inputs]
 
     for last in partition.by_op.get("mul", ()):
-        chains = [(last,)]
+        chains: list[tuple[Node, ...]] = [(last,)]
         for ops in (["mul"], ["rsqrt"], ["add"], ["mean"], ["pow", "mul"]):
             chains = [(maker, *chain) for chain in chains for maker in makers(chain[0], *ops)]
         for chain, made in product(chains, last.outputs):

@@ -12,6 +12,7 @@ import json
 import random
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -178,6 +179,21 @@ def test_an_unknown_fusion_gets_the_layer_between_its_neighbours():
     texts = [text.replace("aten.avg_pool2d", "et_vk.something_new") for text in texts_of(CNN)]
     (kernel,) = (each for each in explained(texts, CNN) if each.op == "something_new")
     assert (kernel.layer.module, [node.op for node in kernel.nodes]) == ("avg", ["avg_pool2d"])
+
+
+def test_a_shader_that_may_be_either_of_two_layers_gets_none():
+    """A second call of `pool` on the same tensor, in another module and under the same handle, leaves no clue."""
+    record = Record(CNN / "model.etrecord")
+    graph = record.method_graph("forward")
+    pool, other = (next(node for node in graph.nodes if node.module == name) for name in ("pool", "avg"))
+    twin = replace(pool, name="twin", outputs=("twin", "twin_indices"), metadata=other.metadata)
+    logged = [LoggedEvent(name=texts_of(CNN)[2], metadata=b"", start=1, end=2, inside_call=False)]
+    modules = []
+    for nodes in ([pool], [twin], [pool, twin]):
+        index = GraphIndex(replace(graph, nodes=nodes))
+        (kernel,) = VulkanEvents().explain(DelegateSite(events=logged, graph=index, handles=(pool.handle,)))
+        modules.append(kernel.layer.module)
+    assert modules == ["pool", "avg", None]
 
 
 def test_events_with_no_node_ids_and_in_another_order_are_linked_alike():
