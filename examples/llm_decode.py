@@ -143,22 +143,6 @@ def generate(model, prompt, folder):
     torch.testing.assert_close(logits, expected, atol=1e-2, rtol=1e-3)
 
 
-def answer(folder):
-    inspector = etscope.Inspector.open(folder)
-    prefill = inspector.table("method", method="prefill").iloc[0]
-    decode = inspector.table("method", method="decode").iloc[0]
-    print(f"Time to first token: {prefill.total_time:.1f} ms, after {prefill.load_time:.0f} ms of loading")
-    print(f"Decoding: {decode.runs_per_second:.1f} tokens per second over {decode.runs} steps")
-    print(f"Each position adds {decode.growth_per_run * 1000:.1f} us to a step")
-
-    shares = inspector.table("module", method="decode", group="h.*").set_index("module")["total_share"]
-    print(f"Attention {shares['h.*.attn']:.0%}, MLP {shares['h.*.mlp']:.0%}, head {shares['lm_head']:.0%}")
-
-    fallbacks = inspector.delegation(method="decode").query("undelegated > 0").nlargest(4, "undelegated_time")
-    costs = [f"{row.undelegated} x {row.op} ({row.undelegated_time:.2f} ms)" for row in fallbacks.itertuples()]
-    print("Fell back:", ", ".join(costs))
-
-
 def main():
     folder = Path("llm")
     model, prompt = tiny() if "--tiny" in sys.argv else distilgpt2()
@@ -166,7 +150,7 @@ def main():
     with torch.no_grad():
         export(model, prompt, folder)
         generate(model, prompt, folder)
-    answer(folder)
+    print(etscope.Inspector.open(folder))
 
 
 if __name__ == "__main__":

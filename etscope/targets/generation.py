@@ -44,7 +44,11 @@ class Decoder:
     @classmethod
     def of(cls, method: Method) -> "Decoder | None":
         specs = [method.values[index] for index in method.inputs]
-        whole = {place: spec for place, spec in enumerate(specs) if _holds_token_ids(spec)}
+        whole = {
+            place: spec
+            for place, spec in enumerate(specs)
+            if isinstance(spec, Tensor) and spec.dtype.name in _TOKEN_DTYPES
+        }
         if not 1 <= len(whole) <= 2:
             return None
         # Token ids have a batch dimension, which positions mostly lack.
@@ -62,7 +66,7 @@ class Decoder:
         """`context` is an encoder's outputs, for the inputs that are neither tokens nor positions."""
         count = 1 if isinstance(tokens, NextToken) else len(tokens)
         unused = iter(context)
-        inputs = []
+        inputs: list[Any] = []
         for place in range(len(self.method.inputs)):
             spec = self.spec(place)
             if place == self.tokens:
@@ -148,10 +152,6 @@ def _require_room(program: Program, stepper: Decoder, prompt: Prompt) -> None:
     if isinstance(limit, int) and needed > limit:
         cause = f"the prompt and the steps need {needed} positions, and its cache has {limit}"
         raise UsageError(program.name, cause, f"Shorten the prompt, or lower {option('steps')}.")
-
-
-def _holds_token_ids(spec: Any) -> bool:
-    return isinstance(spec, Tensor) and spec.dtype.name in _TOKEN_DTYPES
 
 
 def _as_input(numbers: Sequence[int], spec: Tensor) -> torch.Tensor:
