@@ -1,6 +1,6 @@
 """Export SmolLM2 with ExecuTorch's `export_llm`, generate, and ask etscope about it: `python smollm2.py FOLDER`.
 
-It needs executorch and transformers. The two exports take about half an hour, and are kept in FOLDER for the next time.
+It needs executorch and transformers. The two exports take up to half an hour, and are kept in FOLDER for the next time.
 """
 
 import json
@@ -14,7 +14,7 @@ import transformers
 
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "The quickest way to make a language model run faster on a phone is to"
-STEPS = 60
+STEPS = 200
 STEPS_CHECKED = 7  # Every tensor of these is captured.
 
 # Parts of a parameter's name in the checkpoint, and in ExecuTorch's Llama.

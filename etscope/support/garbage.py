@@ -1,12 +1,16 @@
-"""Build very many objects without Python's cycle collector, which would scan them all again and again."""
+"""Keep freeing memory from costing too much time, or leaving too much behind."""
 
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
+    """For building very many objects, which Python's cycle collector would scan again and again."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -14,3 +18,14 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def return_free_memory() -> None:
+    """glibc keeps freed tensors' pages while any small block lies between them, which can triple a process's size."""
+    if _has_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@cache
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"

@@ -6,6 +6,7 @@ from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.time.first_token import FirstToken
 from etscope.inspector.time.generation import Generation, Growth, LayerShare, PhaseSummary, SectionShare, Split
+from etscope.inspector.time.growth import MIN_POINTS
 from etscope.inspector.time.transformer import Section
 from etscope.support.frames import REAL, TEXT, column
 from etscope.support.wording import listed
@@ -34,6 +35,8 @@ def headline(generation: Generation) -> list[str]:
     for title, phase in zip(titles, generation.phases, strict=True):
         if phase.growth:
             lines.append(_growth_line(title, phase.growth))
+        elif phase.positions and phase.positions >= MIN_POINTS:
+            lines.append(f"Growth: none stands out from the noise in {title}, over {phase.positions:,} positions")
     return lines
 
 
@@ -101,7 +104,8 @@ def _first_token_line(first: FirstToken) -> str:
 
 
 def _growth_line(title: str, growth: Growth) -> str:
+    subject = f"{_TITLES[growth.section]} in {title}" if growth.section else title
     return (
-        f"Growth: {title} takes {number(growth.per_position)} {growth.unit} more at each position "
+        f"Growth: {subject} takes {number(growth.per_position)} {growth.unit} more at each position "
         f"({number(growth.low)} to {number(growth.high)}, over {growth.positions:,} positions)"
     )

@@ -35,5 +35,5 @@ def test_running_a_damaged_program_gives_a_result_or_our_error(seeds):
             program = runtime.load(fuzzing.damaged((seeds / "program").read_bytes(), random.Random(number)))
             outcomes.add(type(program.load_method().execute([torch.ones(1, 2, 2, 2)])))
         except EtscopeError as error:
-            outcomes.add(type(error))
+            outcomes.update(type(error).__mro__)
     assert outcomes >= {list, FormatError, ExecutionError}

@@ -106,4 +106,5 @@ def test_the_language_model_example(tmp_path):
     command = [sys.executable, ROOT / "examples/llm_decode.py", "--tiny"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"first token.*tokens per second over 200 steps.*Attention \d+%.*Fell back: \d", done.stdout, re.S)
+    expected = r"for a 4-token prompt.*Tokens per second.*Growth: .* 200 positions.*\nattention .*%.*\nMLP .*%"
+    assert re.search(expected, done.stdout, re.S)

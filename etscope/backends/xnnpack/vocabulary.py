@@ -28,7 +28,7 @@ _NODES = {
     "StaticResizeBilinear2D": ("resizebilinear", "upsample_bilinear2d"),
     "StaticConstantPad": ("constantpad", "constant_pad_nd"),
     "AvgPooling2d": ("averagepooling", "avg_pool2d"),
-    "MaxPooling2d": ("maxpooling", "max_pool2d max_pool2d_with_indices amax"),
+    "MaxPooling2d": ("maxpooling", "max_pool2d max_pool2d_with_indices amax max"),
     "ArgMaxPooling2d": ("argmaxpooling", "max max_pool2d_with_indices"),
     "GlobalAvgPooling2d": ("mean meansquared globalaveragepooling", "mean"),
     "Convert": ("convert", "_to_copy _to_dim_order_copy"),

@@ -23,10 +23,12 @@ from etscope.inspector.numerics.scales import Affine, affine_of, is_quantizer, q
 from etscope.inspector.numerics.thresholds import LEVELS, Precision, coarsest
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Unsupported, Values
+from etscope.support.garbage import return_free_memory
 
 _SAME_DB = 90.0  # No other tensor comes so close by chance.
 _RESEMBLES_DB = 6.0  # Unrelated tensors of one scale are at about -3.
 _CLEAR_LEAD_DB = 10.0
+_NODES_BETWEEN_TRIMS = 100  # About one block of a transformer.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +75,9 @@ class Walk:
 
     def pairs(self) -> Iterator[Pair]:
         """Fills in `pure` and `local` on the way, dropping each value after its last use."""
-        for node, dead in zip(self.reference.graph.nodes, self.reference.dead, strict=True):
+        for count, (node, dead) in enumerate(zip(self.reference.graph.nodes, self.reference.dead, strict=True), 1):
+            if count % _NODES_BETWEEN_TRIMS == 0:
+                return_free_memory()
             self._evaluate(node)
             for name in node.outputs:
                 yield from self._pairs_of(node, name)

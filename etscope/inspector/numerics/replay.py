@@ -28,6 +28,7 @@ from etscope.runtime.loading import Program
 from etscope.runtime.preparation import Resources, dim_orders
 from etscope.runtime.tracer import Tracer
 from etscope.support.caller import hint
+from etscope.support.garbage import return_free_memory
 from etscope.tensors.torch_bridge import from_torch
 
 Lazy = Callable[[], torch.Tensor]
@@ -97,6 +98,7 @@ def replay_delegate(
     capture: Capture, model: MethodModel, instruction: int, inputs: list[Any], spool: Spool
 ) -> ReplayedDelegate:
     """Raises CannotReplay."""
+    return_free_memory()  # The last delegate's weights, which were unpacked to float.
     with _explaining():
         backend, context = _loaded(capture, model, instruction)
         if any(value is None for value in inputs):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.phases import DECODE, Part
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
@@ -29,6 +30,7 @@ class Growth:
     high: float
     unit: str
     positions: int  # From the first that ran to the last.
+    section: Section | None  # The part of the step that it was measured on; None for the whole.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,7 @@ class PhaseSummary:
     phase: str
     tokens: int | None  # In all of its runs.
     tokens_per_second: float | None
+    positions: int | None  # How many its decode steps span; None for any other phase.
     growth: Growth | None
     split: Split | None  # None unless some of its time is known to be attention's or an MLP's.
 
@@ -106,7 +109,8 @@ def summarise_generation(profile: Profile, selection: Selection, unit: str) -> G
             phase=str(part.phase),
             tokens=times.tokens,
             tokens_per_second=times.tokens_per_second,
-            growth=_growth(profile, part, *units.of()) if part.phase == DECODE else None,
+            positions=int(np.ptp(_positions(profile, part))) + 1 if part.phase == DECODE else None,
+            growth=_growth(profile, part, sections.get(part.method), *units.of()) if part.phase == DECODE else None,
             split=splits.get((part.method, part.phase)),
         )
         for part, times in zip(parts, by_phase(profile, parts, units), strict=True)
@@ -114,15 +118,30 @@ def summarise_generation(profile: Profile, selection: Selection, unit: str) -> G
     return Generation(first_token=first_token(profile, selected, *units.of()), phases=phases)
 
 
-def _growth(profile: Profile, part: Part, divisor: float, unit: str) -> Growth | None:
+def _positions(profile: Profile, part: Part) -> np.ndarray:
     positions = profile.phases.position[part.runs]
-    if (positions == UNKNOWN).any():
-        positions = _steps_since_the_prompt(profile, part.method)[part.runs]
-    slope = steady_growth(positions, profile.timings.total[part.runs] / divisor)
+    return _steps_since_the_prompt(profile, part.method)[part.runs] if (positions == UNKNOWN).any() else positions
+
+
+def _growth(profile: Profile, part: Part, sections: Sections | None, divisor: float, unit: str) -> Growth | None:
+    """The machine's swings can hide it in the whole step, and less easily in attention, where a cache's growth lies."""
+    timings = profile.timings
+    positions = _positions(profile, part)
+    section = None
+    slope = steady_growth(positions, timings.total[part.runs] / divisor)
+    if slope is None and sections:
+        section = Section.ATTENTION
+        on_host = [
+            site.method == part.method and site.clock == HOST_CLOCK and site.is_additive for site in timings.sites
+        ]
+        inside = [counts and sections.of(site) is section for site, counts in zip(timings.sites, on_host, strict=True)]
+        slope = steady_growth(positions, timings.per_run(part.runs, np.where(inside, 0, -1), 1)[:, 0] / divisor)
     if slope is None:
         return None
     span = int(np.ptp(positions)) + 1
-    return Growth(per_position=slope.per_position, low=slope.low, high=slope.high, unit=unit, positions=span)
+    return Growth(
+        per_position=slope.per_position, low=slope.low, high=slope.high, unit=unit, positions=span, section=section
+    )
 
 
 def _steps_since_the_prompt(profile: Profile, method: str) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_MIN_POINTS = 12  # The fewest among which one stall, wherever it falls, leaves the interval clear of zero.
+MIN_POINTS = 12  # The fewest among which one stall, wherever it falls, leaves the interval clear of zero.
 _MAX_POINTS = 32  # More positions are pooled, since neighbouring runs share their noise.
 _Z_99 = 2.576
 # A machine that slows down once gives a slope too, but half of its pairs of runs are level.
@@ -22,7 +22,7 @@ class Slope:
 def steady_growth(positions: np.ndarray, times: np.ndarray) -> Slope | None:
     """The median of the slopes between all pairs of points (Theil and Sen), if it is surely above zero."""
     distinct = np.unique(positions)
-    if len(distinct) < _MIN_POINTS:
+    if len(distinct) < MIN_POINTS:
         return None
     stretches = np.array_split(distinct, min(len(distinct), _MAX_POINTS))
     members = [(positions >= stretch[0]) & (positions <= stretch[-1]) for stretch in stretches]

@@ -5,6 +5,7 @@ import pytest
 from etscope import Inspector
 from etscope.inspector.time.sections import merged_blocks
 from tests.inspector.attribution.traces import encoded, operator_run
+from tests.retiming import retimed
 from tests.stored import stored
 
 LLAMA = stored("llama")
@@ -79,3 +80,17 @@ def test_growth_counts_from_each_prompt():
     assert generation["phases"][1]["growth"]["per_position"] == pytest.approx(20)
     assert generation["first_token"]["time"] == inspector.table("run", unit="ns")["total_time"][42]
     assert "more at each position" in repr(inspector)
+
+
+@pytest.mark.parametrize("rate", [0, 0.01])
+def test_attentions_growth_shows_through_the_machines_swings(tmp_path, rate):
+    def slower(name, instruction, run):
+        if "sdpa" in name:
+            return 1 + rate * run
+        return 50 * (1 + run // 7 % 2) if "embedding" in name else 1
+
+    folder = retimed(LLAMA, tmp_path / "capture", seed=0, runs=60, slower=slower, noise=0)
+    inspector = Inspector.open(folder, phases="prefill,decode*")
+    assert ("Growth: attention in decode" if rate else "Growth: none stands out") in repr(inspector)
+    growth = inspector.table("phase").attrs["generation"]["phases"][1]["growth"]
+    assert (growth and growth["section"]) == ("attention" if rate else None)
