@@ -14,6 +14,7 @@ from etscope.errors import UsageError
 from etscope.etrecord.record import Record
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Blob, Source, Sources, open_blob
+from etscope.inspector.attribution.phases import DECODE, ENCODE, PREFILL
 from etscope.inspector.attribution.profile import Profile, join
 from etscope.inspector.opening import open_profile
 from etscope.program.bundle import program_in
@@ -61,17 +62,29 @@ def run_program(
     elif saved:
         raise UsageError(option("inputs"), "with a prompt these are an encoder's, and there is none", "Leave them out.")
     notes = [_made_up_note(parsed, steps)] if steps and not saved else []
+    phases: list[str] = []
     with writing_capture(folder, carried=model.besides_traces(), inputs=saved) as writer:
         if prompt:
             made = generate(
                 target, model, parsed, decoders, prompt, before=steps, settings=settings, scratch=writer.scratch
             )
+            phases = _unclear_phases(len(steps), len(made.steps), prompt, decoders) * settings.runs
             steps = made.steps
             notes.append(f"Greedy decoding gave the tokens {', '.join(map(str, made.tokens))}.")
         files, manifest = capture_runs(target, model, steps, settings, writer.scratch)
-        manifest = replace(manifest, notes=notes)
+        manifest = replace(manifest, notes=notes, stated_phases=phases)
         writer.commit(files, manifest, check=partial(join, extensions=settings.extensions))
     return open_profile(folder, extensions=settings.extensions)
+
+
+def _unclear_phases(encodings: int, calls: int, prompt: Prompt, decoders: Sequence[Decoder]) -> list[str]:
+    """Each call's phase, if a part of the prompt goes a token at a time, which the inputs would show as decode."""
+    reader = decoders[0]
+    left_over = len(prompt.tokens) % reader.most_tokens
+    is_dynamic = reader.spec(reader.tokens).dynamic
+    if reader.most_tokens > 1 and (left_over != 1 if is_dynamic else left_over == 0):
+        return []
+    return [ENCODE] * encodings + [PREFILL] * (calls - encodings - prompt.steps) + [DECODE] * prompt.steps
 
 
 def _made_up_note(program: Program, steps: list[Step]) -> str:

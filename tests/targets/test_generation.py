@@ -87,6 +87,8 @@ def test_an_encoders_output_reaches_its_decoder(cli, tmp_path):
     flags = "--inputs", tmp_path / "sound.npy", "--runtime", "executorch"
     assert generated(cli, tmp_path / "in", tmp_path / "out", *flags) == greedy(decoder, 5, encoder(3 * sound))
     assert Inspector.open(tmp_path / "out").numerics().attrs["verdict"] == "match"
+    phases = Inspector.open(tmp_path / "out").table("phase")
+    assert phases[["phase", "runs"]].values.tolist() == [["encode", 1], ["prefill", len(PROMPT)], ["decode", 5]]
 
 
 @pytest.mark.parametrize(

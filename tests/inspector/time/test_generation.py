@@ -1,5 +1,7 @@
 """A language model's first screen, on a capture from `export_llm`: a 12-token prompt and three steps."""
 
+import random
+
 import pytest
 
 from etscope import Inspector
@@ -87,7 +89,7 @@ def test_attentions_growth_shows_through_the_machines_swings(tmp_path, rate):
     def slower(name, instruction, run):
         if "sdpa" in name:
             return 1 + rate * run
-        return 50 * (1 + run // 7 % 2) if "embedding" in name else 1
+        return random.Random(int(run)).uniform(1, 50) if "embedding" in name else 1
 
     folder = retimed(LLAMA, tmp_path / "capture", seed=0, runs=60, slower=slower, noise=0)
     inspector = Inspector.open(folder, phases="prefill,decode*")
