@@ -1,6 +1,7 @@
 """The `etscope_profile` fixture. Nothing but pytest is imported until a test asks for it."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import pytest
 
 if TYPE_CHECKING:
     from etscope.inspector.inspector import Inspector
+    from etscope.targets.choosing import Place
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -19,9 +21,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 class Profiled:
     """A model's capture, as `inspector`, and assertions on it. Paths are relative to the test's file."""
 
-    def __init__(self, inspector: "Inspector", runtime: str, request: pytest.FixtureRequest) -> None:
+    def __init__(self, inspector: "Inspector", place: "Place", request: pytest.FixtureRequest) -> None:
         self.inspector = inspector
-        self._runtime = runtime
+        self._place = place
         self._config = request.config
         self._folder = request.path.parent
 
@@ -79,18 +81,22 @@ class Profiled:
         from etscope.visualization.verification import verification_text
         from etscope.workflows.bundles import verify_capture
 
-        cases = verify_capture(self.inspector, self._folder / bundle, self._runtime, **tolerances)
+        cases = verify_capture(self.inspector, self._folder / bundle, self._place, **tolerances)
         if cases.verdict is PassOrFail.FAILED:
             pytest.fail(verification_text(cases), pytrace=False)
 
 
 @pytest.fixture
 def etscope_profile(request: pytest.FixtureRequest) -> Callable[..., Profiled]:
-    """`etscope_profile(model, inputs, runtime=...)` takes the arguments of `etscope.profile`; `runtime` is required."""
+    """`etscope_profile(model, inputs, ...)` takes `etscope.profile`'s arguments, and needs `runtime` or `device`."""
 
-    def profile(model: Any, inputs: Any = None, *, runtime: str, **options: Any) -> Profiled:
+    def profile(model: Any, inputs: Any = None, **options: Any) -> Profiled:
         import etscope
+        from etscope.targets.choosing import Place
 
-        return Profiled(etscope.profile(model, inputs, runtime=runtime, **options), runtime, request)
+        place = Place(**{each.name: options.get(each.name) for each in fields(Place)})
+        if place.runtime is None and not place.has_runner:
+            raise TypeError("etscope_profile needs `runtime=` or `device=`, since its times mean nothing without one")
+        return Profiled(etscope.profile(model, inputs, **options), place, request)
 
     return profile

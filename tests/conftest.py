@@ -40,6 +40,13 @@ def pytest_ignore_collect(collection_path, config):
         return bool(re.search(r"^pytestmark = .*pytest\.mark\.torch", collection_path.read_text(), re.M)) or None
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Runners are built afresh, once for all the workers, and the user's cache is left alone."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["XDG_CACHE_HOME"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
 @pytest.fixture(autouse=True)
 def seed(request):
     if request.node.get_closest_marker("torch"):

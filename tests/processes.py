@@ -3,10 +3,11 @@
 import os
 import subprocess
 import sys
+from collections import ChainMap
 
 from tests.stored import ROOT
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
+ENVIRONMENT = ChainMap({"PYTHONPATH": str(ROOT)}, os.environ)  # It follows what a test sets.
 ETSCOPE = [sys.executable, "-m", "etscope"]
 
 

@@ -12,9 +12,10 @@ from etscope.flatbuffer.encode import encode_chunks
 from etscope.program.bundle import IDENTIFIER, LAYOUT, VERSION, MethodTestSuite
 from etscope.program.model import Method, Tensor
 from etscope.program.reader import read_program
+from etscope.program.signature import check_values, method_named
 from etscope.program.state import methods_sharing_state
-from etscope.runtime.loading import method_named
-from etscope.runtime.signature import check_values, flatten, from_saved
+from etscope.runtime.signature import flatten
+from etscope.targets.values import from_saved
 from etscope.tensors.torch_bridge import from_torch
 
 _Table = dict[str, Any]  # As `LAYOUT` describes it.
@@ -56,12 +57,12 @@ def _copies(model: Any, suites: Sequence[MethodTestSuite]) -> dict[str, Any]:
 def _cases(method: Method, suite: MethodTestSuite, eager: Any) -> Iterator[_Table]:
     for number, case in enumerate(suite.test_cases):
         subject = f"case {number} of {method.name}"
-        inputs = from_saved(method, method.inputs, case.inputs)
+        inputs = flatten(from_saved(method, method.inputs, case.inputs))
         check_values(method, method.inputs, inputs, subject)
         # Every case runs, so that the model's state follows the program's.
         computed = [] if eager is None else _run_eager(eager, case.inputs, subject)
         expected = computed if case.expected_outputs is None else case.expected_outputs
-        outputs = from_saved(method, method.outputs, expected)
+        outputs = flatten(from_saved(method, method.outputs, expected))
         if outputs:
             check_values(method, method.outputs, outputs, subject, "output")
         yield {

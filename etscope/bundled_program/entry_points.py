@@ -34,7 +34,11 @@ def build(program: Any, suites: Sequence[MethodTestSuite], path: PathLike, *, mo
 def verify(
     bundle: Source | Bundle,
     *,
-    runtime: str = "reference",
+    runtime: str | None = None,
+    device: str | None = None,
+    runner: PathLike | None = None,
+    threads: int | None = None,
+    timeout: float | None = None,
     data: Sources | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -46,7 +50,11 @@ def verify(
 
     Args:
         bundle: A .bpte file.
-        runtime: "reference" or "executorch".
+        runtime: "reference" or "executorch". By default the reference, unless there is a device or a runner.
+        device: Run there, on ExecuTorch's runtime: "qemu[:CPU]", "ssh://[USER@]HOST[:PORT]" or "adb[:SERIAL]".
+        runner: Your own build of etscope's runner, or an `executor_runner`, in place of the one that etscope builds.
+        threads: How many the runtime uses; by default its own choice.
+        timeout: The seconds after which running is given up.
         data: The external weights: a .ptd file, or a list of them.
         rtol: The relative tolerance; by default one for each dtype.
         atol: The absolute tolerance, likewise.
@@ -56,11 +64,11 @@ def verify(
         extensions: Your own operators and backends.
     """
     from etscope.bundled_program.verifying import Trial, run_cases
-    from etscope.targets.choosing import target_named
+    from etscope.targets.choosing import Place, target_at
 
     trial = Trial(
         bundle=bundle if isinstance(bundle, Bundle) else Bundle(bundle),
-        target=target_named(runtime),
+        target=target_at(Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)),
         tolerances=Tolerances(rtol=rtol, atol=atol, special=tolerances or {}),
         data=data,
         reset_state=reset_state,

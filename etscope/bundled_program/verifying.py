@@ -55,8 +55,10 @@ def run_cases(trial: Trial) -> CheckedCases:
     with tempfile.TemporaryDirectory() as scratch:
         outcome = trial.target.run(job, Path(scratch))
 
-    rows = [row for case in cases for row in _check(case, outcome.calls[case.call].outputs or [], trial.tolerances)]
-    notes = [f"Run on the {trial.target.runtime} runtime."]
+    rows = [
+        row for case in cases for row in _check(case, flatten(outcome.calls[case.call].outputs or []), trial.tolerances)
+    ]
+    notes = [f"Run on {trial.target.description}."]
     if len(in_turn) > 1:
         remedy = hint(" With {reset_state}, each case starts from the initial state.")
         notes.append(f"The methods share their state, which carried over in this order: {', '.join(in_turn)}.{remedy}")

@@ -3,9 +3,10 @@
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any, get_args, get_origin
 
+from etscope.capture.device import Device, PeakMemory
 from etscope.errors import FormatError
 from etscope.files.blob import Blob
 from etscope.files.text import decode_text, read_versioned_json
@@ -26,6 +27,9 @@ class Manifest:
     tensor_methods: list[str] = field(default_factory=list)  # Likewise for the trace that captured tensors.
 
     # Version 1 has none of the following.
+    device: Device | None = None
+    untraced_seconds: list[float] = field(default_factory=list)  # The calls of `run_methods`, made without the tracer.
+    memory: PeakMemory | None = None  # Of the process that made those.
     notes: list[str] = field(default_factory=list)
     ticks: str = ""
     clock_hz: float | None = None
@@ -57,11 +61,20 @@ def is_manifest(blob: Blob) -> bool:
 
 def read_manifest(blob: Blob) -> Manifest:
     document = read_versioned_json(blob, FORMAT, VERSION, _REMEDY)
-    present = [each for each in fields(Manifest) if each.name in document]
-    for each in present:
-        if not _is_of_type(document[each.name], each.type):
-            raise FormatError(blob.name, f"`{each.name}` has the wrong type", _REMEDY)
-    return Manifest(**{each.name: document[each.name] for each in present})
+    return _record_of(Manifest, document, blob.name)
+
+
+def _record_of(kind: Any, document: dict[str, Any], subject: str) -> Any:
+    values = {}
+    for each in (each for each in fields(kind) if each.name in document):
+        value = document[each.name]
+        inner = next(filter(is_dataclass, get_args(each.type)), None)
+        if inner and isinstance(value, dict):
+            value = _record_of(inner, value, subject)
+        if not _is_of_type(value, each.type):
+            raise FormatError(subject, f"`{each.name}` has the wrong type", _REMEDY)
+        values[each.name] = value
+    return kind(**values)
 
 
 def _is_of_type(value: Any, annotation: Any) -> bool:

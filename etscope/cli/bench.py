@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -5,7 +6,7 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import ImportOption, imported
 from etscope.cli.output import Output
-from etscope.cli.run_options import FactoryArgument, listed, split_option, typed
+from etscope.cli.run_options import DeviceOptions, FactoryArgument, listed, split_option, typed
 
 
 @command
@@ -30,10 +31,12 @@ def bench(
         ),
     ] = None,
     captures: Annotated[str, typer.Option(metavar="FOLDER", help="Where to save a capture per setting.")] = "bench",
+    where: DeviceOptions,
     imports: ImportOption = None,
     out: Output,
 ) -> None:
     """Compare runtimes, backends and their options. Each LIST is swept."""
+    from etscope.targets.choosing import Place
     from etscope.workflows.bench.comparing import Effort, run_bench
     from etscope.workflows.bench.result import Agreement
     from etscope.workflows.bench.settings import sweep
@@ -51,7 +54,8 @@ def bench(
     modules = list(imports or ())
     if made.extensions.backends or made.extensions.operators:
         modules.append(factory.rpartition(":")[0])
-    settings = sweep(listed(runtime), listed(backend), sweeps, extensions + made.extensions)
+    places = [Place(runtime=name, **asdict(where)) for name in listed(runtime)] or [Place(**asdict(where))]
+    settings = sweep(places, listed(backend), sweeps, extensions + made.extensions)
     effort = Effort(processes=processes, runs=runs, warmup=warmup)
     result = run_bench(made, settings, effort, folder=captures, imports=modules, min_snr_db=min_snr)
     out.table(result.to_frame(), optional=["traced_low", "traced_high", "first_low", "first_high", "capture"])

@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -5,7 +6,7 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import imported
 from etscope.cli.output import show_new_capture
-from etscope.cli.run_options import FactoryArgument, FolderOption, RunOptions, listed
+from etscope.cli.run_options import FactoryArgument, FolderOption, PlaceOptions, RunOptions, listed
 
 
 @command
@@ -19,6 +20,7 @@ def profile(
             "--backend", "--backends", metavar="NAMES", help="Backends to delegate to, first choice first, or none."
         ),
     ] = None,
+    place: PlaceOptions,
     running: RunOptions,
 ) -> None:
     """Export a model, run it, and save a capture."""
@@ -31,7 +33,7 @@ def profile(
     inspector = profiling.profile(
         made.model,
         made.inputs,
-        runtime=running.runtime,
+        **asdict(place),
         backends=[name for name in listed(backend) if name != "none"] if backend else None,
         backend_options=running.backend_options(),
         runs=running.runs,

@@ -6,7 +6,7 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import DataOption, EtrecordOption, imported
 from etscope.cli.output import show_new_capture
-from etscope.cli.run_options import FolderOption, InputsOption, RunOptions, listed
+from etscope.cli.run_options import FolderOption, InputsOption, PlaceOptions, RunOptions, listed
 from etscope.errors import UsageError
 
 _STEPS = 20
@@ -29,12 +29,12 @@ def run(
     steps: Annotated[
         int | None, typer.Option(min=0, metavar="N", help=f"Decode steps after the prompt; by default {_STEPS}.")
     ] = None,
+    place: PlaceOptions,
     running: RunOptions,
 ) -> None:
     """Run a program and save a capture."""
     from etscope.inspector.attribution.failures import name_layers
     from etscope.targets.capturing import CaptureError, RunSettings
-    from etscope.targets.choosing import target_named
     from etscope.targets.generation import Prompt
     from etscope.workflows.running import run_program
 
@@ -48,7 +48,7 @@ def run(
     if prompt is None and steps is not None:
         raise UsageError("--steps", "there is no prompt to go on from", "Add --prompt.")
     wanted = None if prompt is None else Prompt(tokens=_token_ids(prompt), steps=_STEPS if steps is None else steps)
-    target = target_named(running.runtime)
+    target = place.target()
     try:
         made = run_program(
             program,

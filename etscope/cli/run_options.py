@@ -1,19 +1,19 @@
 """Arguments of the commands that run a model."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from etscope.cli.options import ImportOption
 from etscope.errors import UsageError
 
+if TYPE_CHECKING:
+    from etscope.targets.job import Target
+
 FactoryArgument = Annotated[
     str,
     typer.Argument(metavar="MODULE.py:FACTORY", help="A function that returns (model, inputs).", show_default=False),
-]
-RuntimeOption = Annotated[
-    str, typer.Option(metavar="reference|executorch", help="etscope's interpreter, or the C++ runtime.")
 ]
 InputsOption = Annotated[
     list[str] | None,
@@ -23,8 +23,35 @@ FolderOption = Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", h
 
 
 @dataclass
+class DeviceOptions:
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="WHERE", help="Run there: qemu[:CPU], ssh://[USER@]HOST[:PORT] or adb[:SERIAL]."),
+    ] = None
+    runner: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Your own build of etscope's runner, or an executor_runner.")
+    ] = None
+    threads: Annotated[int | None, typer.Option(metavar="N", help="By default, the runtime's own choice.")] = None
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Give up running after this long.")] = None
+
+
+@dataclass
+class PlaceOptions(DeviceOptions):
+    runtime: Annotated[
+        str | None,
+        typer.Option(
+            metavar="reference|executorch", help="etscope's interpreter (the default here), or the C++ runtime."
+        ),
+    ] = None
+
+    def target(self) -> "Target":
+        from etscope.targets.choosing import Place, target_at
+
+        return target_at(Place(**asdict(self)))
+
+
+@dataclass
 class RunOptions:
-    runtime: RuntimeOption = "reference"
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs.")] = 20
     warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs before those, which are not kept.")] = 3
     tensors: Annotated[str, typer.Option(metavar="off|outputs|all", help="Capture tensors, in one more run.")] = "off"

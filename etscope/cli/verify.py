@@ -5,7 +5,7 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import DataOption, EtrecordOption, ImportOption, imported
 from etscope.cli.output import Output
-from etscope.cli.run_options import RuntimeOption
+from etscope.cli.run_options import PlaceOptions
 from etscope.errors import UsageError
 
 
@@ -13,7 +13,7 @@ from etscope.errors import UsageError
 def verify(
     file: Annotated[str, typer.Argument(metavar="FILE.bpte", help="A bundled program.")],
     *,
-    runtime: RuntimeOption = "reference",
+    place: PlaceOptions,
     rtol: Annotated[float | None, typer.Option(help="Relative tolerance; by default, one for each dtype.")] = None,
     atol: Annotated[float | None, typer.Option(help="Absolute tolerance.")] = None,
     tolerance: Annotated[
@@ -35,13 +35,12 @@ def verify(
     from etscope.program.bundle import Bundle, program_in
     from etscope.program.failures import RunError
     from etscope.support.results import PassOrFail
-    from etscope.targets.choosing import target_named
     from etscope.visualization.verification import verification_junit, verification_text
 
     blob = open_blob(file)
     trial = Trial(
         bundle=Bundle(blob),
-        target=target_named(runtime),
+        target=place.target(),
         tolerances=Tolerances(rtol=rtol, atol=atol, special=dict(map(_tolerance, tolerance or ()))),
         data=data,
         reset_state=reset_state,

@@ -35,6 +35,10 @@ class Blob:
     def require_unchanged(self) -> None:
         mapping.require_unchanged(self.data)
 
+    def path(self) -> str | None:
+        """Of a file that holds just these bytes, if one still does."""
+        return self.stamp.path if self.stamp and self.stamp.is_regular_file_of(len(self.data)) else None
+
     def release_pages(self) -> None:
         mapping.release_pages(self.data)
 

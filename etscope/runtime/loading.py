@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from etscope.errors import UsageError
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import Extensions
 from etscope.files.blob import Source, Sources
 from etscope.program import model
 from etscope.program.external import read_external_weights
 from etscope.program.reader import read_program
+from etscope.program.signature import method_named
 from etscope.program.state import SHARED_ARENA, methods_sharing_state
 from etscope.runtime.delegates import Backend
 from etscope.runtime.memory import SharedArena
@@ -60,12 +60,6 @@ class Program:
         method = method_named(self._program, name)
         resources = self._resources[name]
         return Method(method, resources, options=backend_options or {}, tracer=tracer, fold=fold_constants)
-
-
-def method_named(program: model.Program, name: str) -> model.Method:
-    if name not in program.methods:
-        raise UsageError(program.name, f"there is no method {name}", f"Its methods: {', '.join(program.methods)}.")
-    return program.methods[name]
 
 
 def load(

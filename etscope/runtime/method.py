@@ -11,9 +11,10 @@ from etscope.extensions.backend_rules import OptionValues
 from etscope.program import model
 from etscope.program.failures import describe_instruction
 from etscope.program.model import DelegateCall, JumpIfFalse, KernelCall, Tensor
+from etscope.program.signature import check_values
 from etscope.runtime.preparation import Prepared, Resources
 from etscope.runtime.recorder import Block, Event, Recorder
-from etscope.runtime.signature import check_values, flatten
+from etscope.runtime.signature import flatten
 from etscope.runtime.tracer import Tracer, recorder_of
 
 MAX_INSTRUCTIONS_PER_RUN = 10_000_000  # A damaged program may jump in circles.

@@ -7,16 +7,14 @@ from itertools import chain, repeat
 from math import prod
 from typing import Any
 
-import torch
-
 from etscope.capture.calls import Named
 from etscope.errors import UsageError
 from etscope.etrecord.graph import Ref
 from etscope.etrecord.record import Record
 from etscope.files.blob import Blob
 from etscope.program.model import Method, Tensor
-from etscope.runtime.signature import flatten, from_saved
-from etscope.tensors.data import TensorData, TensorType, dense_strides
+from etscope.targets.values import from_saved, leaves
+from etscope.tensors.data import TensorData, TensorType, dense_strides, type_of
 from etscope.tensors.dtypes import BY_NAME
 
 _COUNTED = re.compile(r"(.*?)(\d{1,9})")
@@ -39,7 +37,7 @@ def arrange(given: list[Any] | Named, slots: Sequence[Slot], subject: str) -> li
     held = [slot for slot in slots if not slot.is_fixed or isinstance(slot.value, int | float)]
     if isinstance(given, Named):
         given = _in_order(given, held if len(given) == len(held) else open_slots, subject)
-    values = flatten(given)
+    values = leaves(given)
     filled = next((each for each in (slots, held, open_slots) if len(each) == len(values)), None)
     if filled is None:
         return values
@@ -97,7 +95,7 @@ def _by_number(names: list[str]) -> list[str] | None:
 
 def _by_type(values: Mapping[str, Any], slots: Sequence[Slot]) -> list[str] | None:
     """If names and shapes leave each array just one place."""
-    tensors = dict(zip(values, flatten(list(values.values())), strict=True))
+    tensors = dict(zip(values, map(type_of, leaves(list(values.values()))), strict=True))
     rivals = [[name for name in values if name.lower() == slot.name] for slot in slots]
     rivals = [
         named or [name for name, tensor in tensors.items() if _could_be(tensor, slot)]
@@ -110,13 +108,13 @@ def _by_type(values: Mapping[str, Any], slots: Sequence[Slot]) -> list[str] | No
     return order if len(set(order)) == len(slots) else None
 
 
-def _could_be(tensor: torch.Tensor, slot: Slot) -> bool:
-    if slot.type is None:
-        return tensor.dim() == 0
-    is_same_kind = tensor.is_floating_point() == ("float" in slot.type.dtype)
+def _could_be(given: TensorType | None, slot: Slot) -> bool:
+    if given is None or slot.type is None:
+        return slot.type is None and (given is None or not given.shape)
+    is_same_kind = ("float" in given.dtype) == ("float" in slot.type.dtype)
     if slot.type.dynamic:
-        return is_same_kind and tensor.dim() == len(slot.type.shape)
-    return is_same_kind and tensor.shape in (slot.type.shape, (slot.type.numel,))
+        return is_same_kind and len(given.shape) == len(slot.type.shape)
+    return is_same_kind and given.shape in (slot.type.shape, (slot.type.numel,))
 
 
 def _typed(value: Any, slot: Slot) -> Any:
@@ -131,7 +129,7 @@ def _typed(value: Any, slot: Slot) -> Any:
         cause = f"it has {len(value.data):,} raw bytes, and a {slot.type} takes {slot.type.nbytes:,}"
         raise UsageError(value.name, cause, "Check the files' order and type, or save them with numpy.")
     order = slot.dim_order if len(shape) == len(slot.type.shape) else None
-    return flatten(TensorData(dtype, shape, dense_strides(shape, order), value.data))[0]
+    return TensorData(dtype, shape, dense_strides(shape, order), value.data)
 
 
 def _shape_of(count: int, kind: TensorType) -> tuple[int, ...] | None:

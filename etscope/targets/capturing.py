@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
@@ -18,10 +16,9 @@ from etscope.program.failures import RunError
 from etscope.program.model import Program
 from etscope.program.reader import read_program
 from etscope.program.state import is_stateful
-from etscope.runtime.signature import flatten
 from etscope.support.caller import option
 from etscope.targets.job import Call, Instance, Job, Target, Tracing
-from etscope.tensors.torch_bridge import from_torch
+from etscope.targets.values import as_data
 
 _TRACING_OF_TENSORS = {"off": None, "outputs": Tracing.OUTPUTS, "all": Tracing.TENSORS}
 
@@ -77,6 +74,12 @@ def capture_runs(
     calls = []
     for turn in range(settings.warmup + settings.runs):
         calls += calls_of_run(timed, steps, keeps_outputs=turn < kept, is_warmup=turn < settings.warmup)
+    untraced = []
+    if target.is_own_process and target.runs_any_job:
+        # First in its process, so that the peak memory is its own.
+        plain = replace(timed, tracing=Tracing.OFF)
+        for turn in range(settings.warmup + settings.runs):
+            untraced += calls_of_run(plain, steps, is_warmup=turn < settings.warmup)
     instances = [timed]
     if tracing := _TRACING_OF_TENSORS[settings.tensors]:
         # A new instance, so that a stateful method starts as the reference does.
@@ -84,13 +87,13 @@ def capture_runs(
         calls += calls_of_run(instances[-1], steps)
 
     try:
-        outcome = target.run(Job(calls=calls, extensions=settings.extensions), scratch)
+        outcome = target.run(Job(calls=[*untraced, *calls], extensions=settings.extensions), scratch)
     except RunError as error:
         raise CaptureError.of(error, replace(model, calls=inputs_file(steps))) from error
 
     results = [outcome.instances[instance] for instance in instances]
     saved = [
-        SavedCall(call.method, as_data(call.inputs), as_data(outcome.calls[call].outputs))
+        SavedCall(call.method, as_data(call.inputs), outcome.calls[call].outputs or [])
         for call in calls
         if call.keeps_outputs
     ]
@@ -108,9 +111,12 @@ def capture_runs(
         runtime=target.runtime,
         cpu=outcome.machine.cpu,
         versions=outcome.machine.versions,
+        device=outcome.machine.device,
         options=options,
         run_methods=methods * settings.runs,
         tensor_methods=methods if tracing else [],
+        untraced_seconds=[outcome.calls[call].seconds for call in untraced if not call.is_warmup],
+        memory=outcome.instances[untraced[0].instance].memory if untraced else None,
     )
     return files, manifest
 
@@ -140,7 +146,3 @@ def calls_of_run(
         )
         for step in steps
     ]
-
-
-def as_data(values: Any) -> list[Any]:
-    return [from_torch(value) if isinstance(value, torch.Tensor) else value for value in flatten(values)]

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 
 from etscope.capture.finding import CaptureFiles
 from etscope.errors import UsageError
 from etscope.program.failures import RunError
 from etscope.program.model import Method, Program, Tensor
-from etscope.runtime.loading import method_named
+from etscope.program.signature import method_named
 from etscope.support.caller import option
 from etscope.targets.capturing import CaptureError, RunSettings, Step
-from etscope.targets.job import Call, Instance, Job, NextToken, Target, best_token
-from etscope.tensors.torch_bridge import torch_dtype
+from etscope.targets.job import Call, Instance, Job, Target
+from etscope.targets.values import NextToken, best_token, tensor_of
+from etscope.tensors.data import TensorData
 
 _TOKEN_DTYPES = ("int64", "int32")
 _CONTEXT_METHOD = "get_max_context_len"  # `export_llm` writes it.
@@ -62,7 +63,7 @@ class Decoder:
     def spec(self, place: int) -> Any:
         return self.method.values[self.method.inputs[place]]
 
-    def inputs(self, tokens: Sequence[int] | NextToken, start: int, context: Sequence[torch.Tensor]) -> list[Any]:
+    def inputs(self, tokens: Sequence[int] | NextToken, start: int, context: Sequence[TensorData]) -> list[Any]:
         """`context` is an encoder's outputs, for the inputs that are neither tokens nor positions."""
         count = 1 if isinstance(tokens, NextToken) else len(tokens)
         unused = iter(context)
@@ -114,19 +115,18 @@ def generate(
             raise CaptureError.of(error, model) from error
         return [outcome.calls[call].outputs or [] for call in calls]
 
-    context = [each for each in run(before)[-1] if isinstance(each, torch.Tensor)] if before else []
+    context = [each for each in run(before)[-1] if isinstance(each, TensorData)] if before else []
     steps = [*before, *_steps(decoders, prompt, context)]
     outputs = run(steps)
     # Each step's token is the best of the step before.
     for number in range(len(steps) - prompt.steps, len(steps)):
-        inputs = [
-            each.after(outputs[number - 1]) if isinstance(each, NextToken) else each for each in steps[number].inputs
-        ]
+        token = best_token(outputs[number - 1][0])
+        inputs = [each.holding(token) if isinstance(each, NextToken) else each for each in steps[number].inputs]
         steps[number] = Step(steps[number].method, inputs)
-    return Generation(steps, [best_token(each) for each in outputs[-1 - prompt.steps :]])
+    return Generation(steps, [best_token(each[0]) for each in outputs[-1 - prompt.steps :]])
 
 
-def _steps(decoders: Sequence[Decoder], prompt: Prompt, context: Sequence[torch.Tensor]) -> Iterator[Step]:
+def _steps(decoders: Sequence[Decoder], prompt: Prompt, context: Sequence[TensorData]) -> Iterator[Step]:
     reader, stepper = decoders
     start = 0
     while start < len(prompt.tokens):
@@ -137,7 +137,7 @@ def _steps(decoders: Sequence[Decoder], prompt: Prompt, context: Sequence[torch.
         yield Step(decoder.method.name, decoder.inputs(chunk, start, context))
         start += len(chunk)
     spec = stepper.spec(stepper.tokens)
-    next_token = NextToken(dtype=torch_dtype(spec.dtype), rank=len(spec.shape))
+    next_token = NextToken(dtype=spec.dtype, rank=len(spec.shape))
     for position in range(start, start + prompt.steps):
         yield Step(stepper.method.name, stepper.inputs(next_token, position, context))
 
@@ -154,6 +154,6 @@ def _require_room(program: Program, stepper: Decoder, prompt: Prompt) -> None:
         raise UsageError(program.name, cause, f"Shorten the prompt, or lower {option('steps')}.")
 
 
-def _as_input(numbers: Sequence[int], spec: Tensor) -> torch.Tensor:
+def _as_input(numbers: Sequence[int], spec: Tensor) -> TensorData:
     shape = (*[1] * (len(spec.shape) - 1), len(numbers)) if spec.shape else ()
-    return torch.tensor(list(numbers), dtype=torch_dtype(spec.dtype)).reshape(shape)
+    return tensor_of(np.reshape(numbers, shape), spec.dtype)

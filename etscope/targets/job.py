@@ -7,12 +7,17 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
-
+from etscope.capture.device import PeakMemory
+from etscope.errors import ExecutionError, UsageError
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.blob import Blob
+from etscope.program.reader import read_program
+from etscope.program.state import methods_sharing_state
+from etscope.support.caller import option
 from etscope.targets.machine import Machine
+
+_MOST_THREADS = 1024
 
 
 class Tracing(Enum):
@@ -40,25 +45,6 @@ class Instance:
     backend_options: OptionValues = field(default_factory=dict)
 
 
-@dataclass(frozen=True, kw_only=True)
-class NextToken:
-    """Stands among a call's inputs for the best token of the call before it."""
-
-    dtype: torch.dtype
-    rank: int
-
-    def after(self, outputs: Sequence[Any]) -> torch.Tensor:
-        return torch.full([1] * self.rank, best_token(outputs), dtype=self.dtype)
-
-
-def best_token(outputs: Sequence[Any]) -> int:
-    """At the last position of the first output, which is logits or the token itself."""
-    first = torch.as_tensor(outputs[0])
-    if not first.is_floating_point():
-        return int(first.flatten()[-1])
-    return int(first.reshape(-1, first.shape[-1])[-1].argmax())
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Call:
     instance: Instance
@@ -74,11 +60,24 @@ class Job:
     extensions: Extensions = NO_EXTENSIONS
     description: str = "Running"
 
+    def by_instance(self) -> dict[Instance, list[Call]]:
+        calls: dict[Instance, list[Call]] = {}
+        for call in self.calls:
+            calls.setdefault(call.instance, []).append(call)
+        return calls
+
+
+def loaded_first(calls: Sequence[Call]) -> list[str]:
+    """The methods to load before any of one instance's calls."""
+    methods = list(dict.fromkeys(call.method for call in calls))
+    is_shared = len(methods) > 1 and methods_sharing_state(read_program(calls[0].instance.program))
+    return methods if is_shared else []
+
 
 @dataclass(frozen=True, kw_only=True)
 class CallResult:
     seconds: float  # With copying the inputs and outputs, and without loading.
-    outputs: list[Any] | None
+    outputs: list[Any] | None  # TensorData and scalars.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +85,8 @@ class InstanceResult:
     load_seconds: float
     trace: Blob | None
     debug_buffer: Blob | None
-    backend_options: OptionValues  # Those in force, defaults included.
+    backend_options: OptionValues = field(default_factory=dict)  # Those in force, defaults included.
+    memory: PeakMemory | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,8 +96,33 @@ class Outcome:
     machine: Machine
 
 
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    threads: int | None = None  # By default, the runtime's own choice.
+    timeout: float | None = None  # Seconds for a job's loads and calls.
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and not 1 <= self.threads <= _MOST_THREADS:
+            raise UsageError(option("threads"), f"{self.threads} is not possible", f"Give 1 to {_MOST_THREADS}.")
+        if self.timeout is not None and not self.timeout > 0:
+            raise UsageError(option("timeout"), f"{self.timeout} seconds are too few", "Give more than 0.")
+
+    def timed_out(self, program_name: str) -> ExecutionError:
+        cause = f"it did not finish within {self.timeout:g} s, and was stopped"
+        return ExecutionError(program_name, cause, f"Raise {option('timeout')}, or ask for fewer runs.")
+
+
 class Target(ABC):
     runtime: ClassVar[str]  # Whose kernels it runs, and so whose exports: "reference" or "executorch".
+    is_own_process: ClassVar[bool] = False  # Whether each job gets a new process, with nothing else in it.
+    runs_any_job = True  # False if it has no untraced runs, and cannot let instances take turns.
+    description: str  # It follows "Run on".
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+
+    def prepare(self) -> None:  # noqa: B027
+        """A job is coming after other slow work: start what can go on meanwhile, and refuse what cannot work."""
 
     def check_options(self, options: OptionValues) -> None:  # noqa: B027
         """Refuse early what no program could use here."""

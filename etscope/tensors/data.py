@@ -1,8 +1,10 @@
 """Tensors as plain data, for the layers that do not import torch."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -102,6 +104,16 @@ class TensorData:
         if self.dtype.name in float8.FORMATS:
             return np.asarray(float8.FORMATS[self.dtype.name].values()[bits])
         return bits.copy(order="K")
+
+
+def type_of(value: Any) -> TensorType | None:
+    """Of TensorData or a torch tensor; None for anything else."""
+    if isinstance(value, TensorData):
+        return value.type
+    torch = sys.modules.get("torch")  # There are no torch tensors until someone imports it.
+    if torch and isinstance(value, torch.Tensor):
+        return TensorType(str(value.dtype).removeprefix("torch."), tuple(value.shape))
+    return None
 
 
 def check_rank(rank: int) -> None:

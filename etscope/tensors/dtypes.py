@@ -50,6 +50,12 @@ _ALL = (
 )
 BY_NAME = {dtype.name: dtype for dtype in _ALL}
 BY_CODE = {dtype.code: dtype for dtype in _ALL}
+_QUANTIZED_STORAGE = {"qint8": "int8", "qint32": "int32", "quint8": "uint8", "quint4x2": "uint8", "quint2x4": "uint8"}
+
+
+def plain_name(name: str) -> str:
+    """torch's quantized tensors need a scale, which the formats do not hold, so those count as their integers."""
+    return _QUANTIZED_STORAGE.get(name, name)
 
 
 def from_code(code: int) -> DType:

@@ -7,18 +7,15 @@ import torch
 from etscope.errors import UsageError
 from etscope.files.mapping import require_unchanged
 from etscope.tensors.data import TensorData, dense_strides, extent
-from etscope.tensors.dtypes import BY_NAME, DType
+from etscope.tensors.dtypes import BY_NAME, DType, plain_name
 
-# torch's quantized tensors need a scale, which the formats do not hold, so these are read as their integers.
-_QUANTIZED_STORAGE = {"qint8": "int8", "qint32": "int32", "quint8": "uint8", "quint4x2": "uint8", "quint2x4": "uint8"}
 _WIDEST_ALIGNMENT = 8  # A complex128 is two doubles.
 # A dimension of size 1 never uses its stride, so a file may hold one that is too large for torch.
 _MAX_UNUSED_STRIDE = 1 << 40
 
 
 def torch_dtype(dtype: DType | str) -> torch.dtype:
-    name = str(dtype)
-    return getattr(torch, _QUANTIZED_STORAGE.get(name, name))
+    return getattr(torch, plain_name(str(dtype)))
 
 
 def dtype_of(dtype: torch.dtype) -> DType:

@@ -1,7 +1,7 @@
 """An overview of memory, for a terminal."""
 
 from etscope.inspector.memory.allocations import Allocations
-from etscope.inspector.memory.kinds import Kinds, MemoryKind
+from etscope.inspector.memory.kinds import PLANNED_KINDS, Kinds, MemoryKind
 from etscope.inspector.memory.plan import Arena, Plan, PlannedTensor
 from etscope.inspector.memory.weights import Weights
 from etscope.support.results import table_of
@@ -30,8 +30,9 @@ def memory_text(
 
 def _totals_text(kinds: Kinds, width: int | None) -> str:
     totals = {kind: sum(row.bytes for row in kinds.rows if row.kind is kind) for kind in MemoryKind}
-    parts = [f"{byte_size(size)} of {kind}" for kind, size in totals.items() if size]
-    return paragraph(f"In all: {listed(parts)}.", width)
+    parts = [f"{byte_size(totals[kind])} of {kind}" for kind in PLANNED_KINDS if totals[kind]]
+    measured = f" The measured peak is {byte_size(totals[MemoryKind.MEASURED])}." if totals[MemoryKind.MEASURED] else ""
+    return paragraph(f"In all: {listed(parts) or 'nothing'}.{measured}", width)
 
 
 def _arena_text(plan: Plan, arena: Arena, width: int | None, top: int) -> str:

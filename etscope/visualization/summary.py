@@ -83,6 +83,8 @@ def _latency_line(latency: MethodTime) -> str:
         line += f"mean of {latency.runs:,} runs ({spread}, max {number(latency.max)})"
     else:
         line += "in its one run"
+    if latency.untraced_time is not None:
+        line += f"; untraced{' p50' if latency.runs > 1 else ''} {number(latency.untraced_time)} {latency.unit}"
     if latency.load_time is not None:
         line += f"; load {number(latency.load_time)} {latency.unit}"
     return line

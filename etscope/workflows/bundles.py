@@ -18,11 +18,11 @@ from etscope.inspector.numerics.result import TensorRow
 from etscope.inspector.opening import open_profile
 from etscope.program.failures import RunError
 from etscope.program.reader import read_program
-from etscope.runtime.loading import method_named
+from etscope.program.signature import method_named
 from etscope.support.caller import hint
 from etscope.support.results import PassOrFail
 from etscope.targets.arranging import fitted
-from etscope.targets.choosing import target_named
+from etscope.targets.choosing import Place, target_at
 from etscope.workflows.factory import load_model
 
 
@@ -60,7 +60,7 @@ def _saved_cases(program: str, file: str) -> Iterator[tuple[str, MethodTestCase]
 def verify_capture(
     inspector: Inspector,
     bundle_file: Source,
-    runtime: str,
+    place: Place,
     *,
     data: Sources | None = None,
     rtol: float | None = None,
@@ -73,7 +73,7 @@ def verify_capture(
     files = profile.capture.files
     trial = Trial(
         bundle=Bundle(bundle_file),
-        target=target_named(runtime),
+        target=target_at(place),
         tolerances=Tolerances(rtol=rtol, atol=atol, special=tolerances or {}),
         program=files.program,
         data=data or files.data,

@@ -14,7 +14,8 @@ from etscope.program.dataflow import accesses
 from etscope.program.model import Method, Program
 from etscope.runtime.signature import flatten
 from etscope.runtime.torch_internals import pytree
-from etscope.targets.capturing import Step, as_data
+from etscope.targets.capturing import Step
+from etscope.targets.values import as_data
 
 
 @dataclass(frozen=True, kw_only=True)

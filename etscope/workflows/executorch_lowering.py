@@ -13,7 +13,7 @@ from etscope.etrecord.provenance import source_of
 from etscope.files import atomic
 from etscope.support.caller import hint, option
 from etscope.support.wording import listed
-from etscope.targets.executorch_imports import import_executorch, quietly
+from etscope.targets.executorch.imports import import_executorch, quietly
 from etscope.workflows.export_notes import initial_value_notes
 
 _NO_KERNEL = "Missing out variants"

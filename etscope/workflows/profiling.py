@@ -20,7 +20,7 @@ from etscope.inspector.inspector import Inspector
 from etscope.program.reader import read_program
 from etscope.support import progress
 from etscope.targets.capturing import CaptureError, RunSettings, Step, capture_runs, saved_runs
-from etscope.targets.choosing import target_named
+from etscope.targets.choosing import Place, target_at
 from etscope.workflows.eager import eager_file
 from etscope.workflows.export_notes import layout_notes
 from etscope.workflows.exporting import export_into, plan_export
@@ -33,7 +33,11 @@ def profile(
     *,
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
-    runtime: str = "reference",
+    runtime: str | None = None,
+    device: str | None = None,
+    runner: PathLike | None = None,
+    threads: int | None = None,
+    timeout: float | None = None,
     backends: Sequence[Any] | None = None,
     backend_options: OptionValues | None = None,
     runs: int = 20,
@@ -50,7 +54,11 @@ def profile(
             For a dict of methods, this and the next two are dicts too.
         kwargs: Keyword inputs.
         dynamic_shapes: As `torch.export.export` takes them.
-        runtime: "reference" or "executorch".
+        runtime: "reference" or "executorch". By default the reference, unless there is a device or a runner.
+        device: Run there, on ExecuTorch's runtime: "qemu[:CPU]", "ssh://[USER@]HOST[:PORT]" or "adb[:SERIAL]".
+        runner: Your own build of etscope's runner, or an `executor_runner`, in place of the one that etscope builds.
+        threads: How many the runtime uses; by default its own choice.
+        timeout: The seconds after which running is given up.
         backends: Names or `Lowering` classes to delegate to, first choice first. By default none on the reference
             runtime, and XNNPACK on ExecuTorch's.
         backend_options: Options for lowering and for running, as {backend: {option: value}}.
@@ -64,7 +72,7 @@ def profile(
         ExportError: The model cannot be exported.
         ExecutionError: The program does not run. The message names the layer, and the folder that keeps the files.
     """
-    target = target_named(runtime)
+    target = target_at(Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout))
     plan = plan_export(target.runtime, backends, backend_options or {}, extensions or NO_EXTENSIONS)
     target.check_options(plan.running_options)
     settings = RunSettings(
@@ -75,6 +83,7 @@ def profile(
         if not folder:
             temporary.callback(shutil.rmtree, place, ignore_errors=True)
         with writing_capture(place) as writer:
+            target.prepare()
             with progress.working("Exporting"):
                 exported = export_methods(model, inputs, kwargs, dynamic_shapes, keep_layouts=plan.keeps_layouts)
                 files, notes = export_into(writer.scratch, exported, plan)

@@ -20,13 +20,13 @@ from etscope.inspector.opening import open_profile
 from etscope.program.bundle import program_in
 from etscope.program.dataflow import tensors_among
 from etscope.program.model import Program, Tensor
-from etscope.runtime.loading import method_named
-from etscope.runtime.signature import position_inputs, runnable_inputs
+from etscope.program.signature import method_named, position_inputs
 from etscope.support.caller import option
 from etscope.targets.arranging import fitted, input_names
 from etscope.targets.capturing import RunSettings, Step, capture_runs
 from etscope.targets.generation import Decoder, Prompt, decoders_of, generate
 from etscope.targets.job import Target
+from etscope.targets.values import made_up_inputs
 
 _ALL_ONES = "Every input was all ones; `etscope run --inputs FILE` takes real ones."
 _ONES_FROM_START = (
@@ -49,6 +49,7 @@ def run_program(
 ) -> Profile:
     """Run a .pte file, or the one in a folder, and make a capture of it."""
     target.check_options(settings.backend_options)
+    target.prepare()
     model = _model_files(program, folder, etrecord, data)
     opened = read_capture(model, ReadSettings())
     parsed = opened.require_program("running")
@@ -140,4 +141,4 @@ def _saved_steps(program: Program, record: Record | None, inputs: list[Blob], me
 def _steps_on_ones(program: Program, methods: Sequence[str]) -> list[Step]:
     working = [name for name, method in program.methods.items() if method.instructions]
     names = methods or working or [_default_method(program)]
-    return [Step(name, runnable_inputs(method_named(program, name))) for name in names]
+    return [Step(name, made_up_inputs(method_named(program, name))) for name in names]

@@ -1,7 +1,7 @@
 """Logs as ExecuTorch's runtime writes them outside Python. `tests.workflows.test_failures` has fresh ones."""
 
 from etscope.program.reader import read_program
-from etscope.targets.executorch_log import read_failure
+from etscope.targets.executorch.log import read_failure
 from tests.stored import stored
 
 

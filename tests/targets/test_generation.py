@@ -9,6 +9,7 @@ from torch import nn
 
 from etscope import Inspector
 from tests import oracle
+from tests.machines import needs_qemu
 
 pytestmark = pytest.mark.torch
 
@@ -67,11 +68,13 @@ def dynamic(tmp_path_factory):
     return folder, model
 
 
-@pytest.mark.parametrize("runtime", ["reference", "executorch"])
-def test_each_steps_token_and_position_are_fed_back(cli, dynamic, tmp_path, runtime):
+@pytest.mark.parametrize(
+    "place", ["--runtime=reference", "--runtime=executorch", pytest.param("--device=qemu", marks=needs_qemu)]
+)
+def test_each_steps_token_and_position_are_fed_back(cli, dynamic, tmp_path, place):
     folder, model = dynamic
     expected = greedy(model, 5)
-    assert generated(cli, folder, tmp_path, "--runtime", runtime) == expected and len(set(expected)) > 1
+    assert generated(cli, folder, tmp_path, place) == expected and len(set(expected)) > 1
     calls = np.load(tmp_path / "calls.npz")
     assert [calls[f"{run}/forward/in0"][0].tolist() for run in range(3)] == [PROMPT[:4], PROMPT[4:], expected[:1]]
     assert calls["6/forward/in1"].tolist() == [11]

@@ -101,19 +101,15 @@ def test_the_cross_attention_cache_is_state(tmp_path, cli):
     assert Inspector.open(tmp_path / "run").numerics().attrs["verdict"] == "match"
 
 
-def test_kernel_libraries_are_loaded_only_for_a_program_that_needs_them(tmp_path):
+def test_the_wheels_kernel_libraries_need_no_import_by_the_caller(tmp_path):
     code = """
-import sys
+import atexit, sys
 from etscope.cli.main import main
-for folder in sys.argv[2:]:
-    try:
-        main(["run", folder, "--runtime", "executorch", "--runs", "1", "-o", sys.argv[1]])
-    except SystemExit as stop:
-        libraries = "executorch.kernels.quantized", "executorch.extension.llm.custom_ops.custom_ops"
-        print("loaded", stop.code, *(name in sys.modules for name in libraries))
+atexit.register(lambda: print("executorch" in sys.modules))
+main(["run", sys.argv[1], "--runtime", "executorch", "--runs", "1", "-o", sys.argv[2]])
 """
-    said = processes.python(code, tmp_path, stored("chain"), stored("llama")).stdout
-    assert [line for line in said.splitlines() if "loaded" in line] == ["loaded 0 False False", "loaded 0 True True"]
+    done = processes.python(code, stored("llama"), tmp_path)
+    assert done.returncode == 0 and done.stdout.endswith("False\n")
 
 
 def test_the_layers_of_a_quantized_cache_are_its_own():

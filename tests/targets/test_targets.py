@@ -7,7 +7,9 @@ import torch
 
 import etscope
 from etscope.files.blob import open_blob
-from etscope.targets.choosing import target_named
+from etscope.runtime.signature import flatten
+from etscope.targets.choosing import Place, target_at
+from etscope.targets.executorch import worker
 from etscope.targets.job import Call, Instance, Job, Tracing
 from tests import models, processes
 from tests.stored import stored
@@ -25,10 +27,10 @@ def test_instances_have_their_own_state_and_trace(real, tmp_path, runtime):
         for number, (method, inputs) in enumerate(capture.calls)
         for instance in (traced, plain)
     ]
-    outcome = target_named(runtime).run(Job(calls=calls), tmp_path)
+    outcome = target_at(Place(runtime=runtime)).run(Job(calls=calls), tmp_path)
     for instance in (traced, plain):
         outputs = [outcome.calls[call].outputs for call in calls if call.instance is instance]
-        torch.testing.assert_close(outputs, capture.outputs)
+        torch.testing.assert_close(list(map(flatten, outputs)), capture.outputs)
     assert outcome.instances[plain].trace is None
     assert len(etscope.Inspector.open(outcome.instances[traced].trace).table("run")) == len(capture.calls) - 1
 
@@ -40,11 +42,14 @@ def test_capture_that_would_corrupt_the_real_trace_is_refused():
 
 
 def test_a_wheel_without_the_tracer_is_explained(monkeypatch):
-    from executorch.runtime import Program
-
-    monkeypatch.setattr(Program, "write_etdump_result_to_file", lambda *_: None)
-    with pytest.raises(etscope.ExecutionError, match="built without the event tracer"):
-        etscope.profile(*models.chain(4, 4), runtime="executorch", runs=1)
+    patch = "import executorch.runtime as r; r.Program.write_etdump_result_to_file = lambda *_: None; serve()"
+    monkeypatch.setattr(worker, "_START", worker._START.replace("; serve()", f"; {patch}"))
+    worker.the_worker().stop()
+    try:
+        with pytest.raises(etscope.ExecutionError, match="built without the event tracer"):
+            etscope.profile(*models.chain(4, 4), runtime="executorch", runs=1)
+    finally:
+        worker.the_worker().stop()
 
 
 def test_a_file_that_executorch_cuts_short_is_an_error(tmp_path):
@@ -52,7 +57,6 @@ def test_a_file_that_executorch_cuts_short_is_an_error(tmp_path):
     code = """if True:
         import resource, sys
         from etscope.cli.main import main
-        import executorch.runtime, executorch.kernels.quantized
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
         for options in (["--runs", "100"], ["--runs", "1", "--tensors", "all"]):
             try:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.capture.device import EMULATED_TIMES, Device
 from etscope.capture.opening import Capture
 from etscope.inspector.attribution.runs import Role, Runs
 from etscope.inspector.attribution.timings import Timings
@@ -77,7 +78,25 @@ def _whose_times(capture: Capture) -> Iterator[str]:
     if capture.runtime == "reference":
         yield "Traced on etscope's reference runtime: these are torch kernels on the host, not a device's times."
     elif capture.runtime:
-        yield f"Traced on the {capture.runtime} runtime, on {capture.cpu or 'an unknown CPU'}."
+        assert capture.manifest is not None
+        device = capture.manifest.device or Device()
+        place = f"{device.name}: " if device.name and not device.is_emulated else ""
+        threads = capture.manifest.options.get("threads")
+        using = f", with {threads} thread{'' if threads == 1 else 's'}" if threads else ""
+        yield f"Traced on the {capture.runtime} runtime, on {place}{capture.cpu or 'an unknown CPU'}{using}."
+        if device.is_emulated:
+            yield EMULATED_TIMES
+        yield from _conditions(device)
+
+
+def _conditions(device: Device) -> Iterator[str]:
+    changes = []
+    if device.celsius_before and device.celsius_after:
+        changes.append(f"the hottest core went from {device.celsius_before:.0f} to {device.celsius_after:.0f} °C")
+    if device.megahertz_before and device.megahertz_after:
+        changes.append(f"the top clock went from {device.megahertz_before:,.0f} to {device.megahertz_after:,.0f} MHz")
+    if changes and device.name:
+        yield f"From before the runs to after them, {' and '.join(changes)}."
 
 
 def _missing_files(timings: Timings) -> Iterator[str]:

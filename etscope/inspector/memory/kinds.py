@@ -1,4 +1,4 @@
-"""Each method's memory in three totals: weights, state and activations. The rows add up to the program's."""
+"""Each method's memory in three totals: weights, state and activations. They add up to the program's."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from etscope.etrecord.provenance import any_block
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.memory.measured import measured_bytes, measured_methods, measured_note
 from etscope.inspector.memory.sizes import MAX_BYTES, Sizes, chosen_models, delegate_notes
 from etscope.inspector.memory.state import named_buffers, separate_state_notes, shared_arena_note
 from etscope.inspector.memory.tied import Copy, TiedWeights, tied_weights
@@ -33,6 +34,10 @@ class MemoryKind(Word):
     WEIGHTS = "weights"
     STATE = "state"
     ACTIVATIONS = "activations"
+    MEASURED = "measured"  # Of the whole process, and so no part of the sum.
+
+
+PLANNED_KINDS = (MemoryKind.WEIGHTS, MemoryKind.STATE, MemoryKind.ACTIVATIONS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +85,7 @@ def kind_table(profile: Profile, method: str | None) -> Kinds:
     rows = [
         KindSize(method=name, kind=kind, bytes=min(sizes[name, kind], MAX_BYTES))
         for name in working
-        for kind in MemoryKind
+        for kind in PLANNED_KINDS
     ]
 
     tied = tied_weights(uses)
@@ -88,9 +93,22 @@ def kind_table(profile: Profile, method: str | None) -> Kinds:
     if counted_under := next((model.name for model in models if model.name in sharing), None):
         notes.append(shared_arena_note(sharing, counted_under=counted_under))
     notes += separate_state_notes(profile) + delegate_notes(models)
+    if measured := _measured_row(profile, working):
+        rows.append(measured)
+        notes.append(measured_note(profile.capture))
     is_named = all(buffer.name for buffer in buffers)
     kv_cache_bytes = sum(buffer.bytes for buffer in buffers if buffer.is_kv_cache) if is_named else None
     return Kinds(rows=rows, kv_cache_bytes=kv_cache_bytes, buffers=buffers, tied_weights=tied, notes=notes)
+
+
+def _measured_row(profile: Profile, shown: list[str]) -> KindSize | None:
+    """Under the first method that ran. It is left out if one that ran is not shown, since it is theirs together."""
+    size = measured_bytes(profile.capture)
+    methods = profile.capture.require_program("memory").methods
+    ran = [name for name in measured_methods(profile.capture) if name in methods and methods[name].instructions]
+    if size is None or not ran or not set(ran) <= set(shown):
+        return None
+    return KindSize(method=ran[0], kind=MemoryKind.MEASURED, bytes=min(size, MAX_BYTES))
 
 
 def _state_buffers(models: list[MethodModel], sharing: list[str]) -> list[StateBuffer]:

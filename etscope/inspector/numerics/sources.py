@@ -14,7 +14,7 @@ from etscope.inspector.numerics.request import Request
 from etscope.program.bundle import Bundle, cases_of
 from etscope.program.model import Method, Tensor
 from etscope.runtime.graph_runner import Values
-from etscope.runtime.signature import placeholder_inputs
+from etscope.runtime.signature import flatten, placeholder_inputs
 from etscope.support.caller import hint
 from etscope.targets.arranging import Slot, arrange
 
@@ -54,7 +54,7 @@ class Calls:
 
     def inputs(self, place: Place, reference: Reference) -> Values:
         slots = self._laid_out(reference.slots(reference.user_inputs), place, "in")
-        given = arrange(self._required(place).inputs, slots, self.name)
+        given = flatten(arrange(self._required(place).inputs, slots, self.name))
         return bound(reference, given, self.name, f"run {place.index}")
 
     def outputs(self, place: Place, reference: Reference) -> list[Any]:
@@ -63,7 +63,7 @@ class Calls:
         for ports in sorted([reference.returned, own], key=lambda each: abs(len(each) - len(given))):
             values = arrange(given, self._laid_out(reference.slots(ports), place, "out"), self.name)
             if len(values) == len(ports):
-                return values
+                return flatten(values)
         cause = f"it has {len(values)} outputs, and {reference.method} has {len(own)}"
         raise UsageError(self.name, cause, "Name the arrays like 0/forward/out0.")
 

@@ -34,6 +34,7 @@ class MethodTime:
     max: float
     runs_per_second: float | None
     growth_per_run: float | None
+    untraced_time: float | None = field(default=None, metadata=WHERE_USED)  # The median, like `p50`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,7 @@ def by_method(timings: Timings, parts: list[Part], units: Units) -> list[MethodT
             unit=unit,
             runs_per_second=runs_per_second,
             growth_per_run=None if growth is None else growth / divisor,
+            untraced_time=_untraced_time(timings, part.runs, unit),
             **statistics.quantiles_of(0, divisor),
         )
         rows.append(row)
@@ -116,6 +118,15 @@ def by_phase(profile: Profile, parts: list[Part], units: Units) -> list[PhaseTim
         )
         rows.append(row)
     return rows
+
+
+def _untraced_time(timings: Timings, runs: np.ndarray, unit: str) -> float | None:
+    """Of the calls that stand for these runs, if etscope made the same calls without the tracer."""
+    seconds = timings.capture.manifest.untraced_seconds if timings.capture.manifest else []
+    if unit not in NANOSECONDS or len(seconds) != timings.timed.sum() or not timings.timed[runs].all():
+        return None
+    place_among_timed = np.cumsum(timings.timed) - 1
+    return float(np.median(np.take(seconds, place_among_timed[runs]))) * NANOSECONDS["s"] / NANOSECONDS[unit]
 
 
 def _growth(timings: Timings, runs: np.ndarray) -> float | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from etscope.capture import names
 from etscope.capture.calls import SavedCall, encode_calls
+from etscope.capture.device import EMULATED_TIMES
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
 from etscope.capture.writing import CaptureWriter, writing_capture
@@ -21,7 +22,9 @@ from etscope.inspector.attribution.profile import join
 from etscope.program.failures import RunError
 from etscope.support import progress
 from etscope.support.caller import flags_of_command
-from etscope.targets.capturing import Step, as_data, inputs_file
+from etscope.targets.capturing import Step, inputs_file
+from etscope.targets.machine import Machine
+from etscope.targets.values import as_data
 from etscope.workflows.bench.process import Measured, Order, measure_in_fresh_process
 from etscope.workflows.bench.result import Agreement, Bench, BenchRow, bench_row
 from etscope.workflows.bench.settings import Setting
@@ -84,13 +87,13 @@ def run_bench(
         for candidate in candidates:
             _keep(candidate, list(exported), effort)
     rows = [bench_row(each.setting, each.measured, min_snr_db, str(each.folder)) for each in candidates]
-    return _result(rows, settings, effort)
+    return _result(rows, settings, effort, candidates[0].measured[0].machine)
 
 
 def _order(candidate: _Candidate, effort: Effort, imports: Sequence[str]) -> Order:
     scratch = candidate.writer.scratch
     return Order(
-        runtime=candidate.setting.plan.runtime,
+        place=candidate.setting.place,
         program=str(scratch / names.PROGRAM),
         calls=str(scratch / names.CALLS),
         scratch=str(scratch),
@@ -110,11 +113,13 @@ def _keep(candidate: _Candidate, methods: list[str], effort: Effort) -> None:
         "backend_options": _options_in_force(plan, first.backend_options),
         "warmup": effort.warmup + 1,  # The first run is timed apart.
         "tensors": "off",
+        "threads": first.machine.threads,
     }
     manifest = Manifest(
         runtime=plan.runtime,
-        cpu=first.cpu,
-        versions=first.versions,
+        cpu=first.machine.cpu,
+        versions=first.machine.versions,
+        device=first.machine.device,
         options=options,
         run_methods=methods * effort.runs,
         notes=candidate.notes,
@@ -132,12 +137,16 @@ def _options_in_force(plan: ExportPlan, running: Mapping[str, Any]) -> dict[str,
     return in_force
 
 
-def _result(rows: list[BenchRow], settings: Sequence[Setting], effort: Effort) -> Bench:
+def _result(rows: list[BenchRow], settings: Sequence[Setting], effort: Effort, machine: Machine) -> Bench:
     notes = [
         f"Times are means of the median in each process ({effort.processes} a setting), with 95% intervals, "
         "and include copying inputs and outputs. snr_db is against eager PyTorch."
     ]
     if any(each.plan.runtime == "reference" for each in settings):
         notes.append("The reference runtime times torch kernels on this computer, not a device.")
+    if machine.device.is_emulated:
+        notes.append(EMULATED_TIMES)
+    elif machine.device.name:
+        notes.append(f"Run on {machine.device.name}: {machine.cpu}.")
     verdict = Agreement.MATCH if all(row.matches for row in rows) else Agreement.MISMATCH
     return Bench(rows=rows, notes=notes, verdict=verdict)

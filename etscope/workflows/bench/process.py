@@ -1,4 +1,4 @@
-"""Measure one setting in a fresh process, with JSON in and out."""
+"""Measure one setting in a fresh process: the target's own, or else one that takes and gives JSON."""
 
 import json
 import statistics
@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from etscope.capture.calls import SavedCall, read_calls
+from etscope.capture.device import Device
 from etscope.errors import EtscopeError, ExecutionError
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.blob import open_blob
 from etscope.inspector.numerics.metrics import snr_db
 from etscope.program.failures import Failure, RunError, run_error
@@ -20,14 +22,15 @@ from etscope.runtime.signature import flatten
 from etscope.support.caller import running_command
 from etscope.targets.arranging import fitted
 from etscope.targets.capturing import Step, calls_of_run
-from etscope.targets.choosing import target_named
+from etscope.targets.choosing import Place, target_at
 from etscope.targets.job import Call, Instance, Job, Outcome, Tracing
+from etscope.targets.machine import Machine
 from etscope.workflows.factory import import_extensions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
-    runtime: str
+    place: Place
     program: str
     calls: str  # An .npz file with the inputs, and eager PyTorch's outputs.
     scratch: str
@@ -49,11 +52,15 @@ class Measured:
     snr_db: float | None
     trace: str  # Its path.
     backend_options: dict[str, Any]
-    cpu: str
-    versions: dict[str, str]
+    machine: Machine
 
 
 def measure_in_fresh_process(order: Order, subject: str) -> Measured:
+    if target_at(order.place).is_own_process:
+        try:
+            return _measure(order, NO_EXTENSIONS)
+        except RunError as error:
+            raise _renamed(subject, order, error.failure, error.remedy) from error
     command = [sys.executable, "-m", __name__, json.dumps(asdict(order))]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
@@ -62,15 +69,18 @@ def measure_in_fresh_process(order: Order, subject: str) -> Measured:
         raise run_error(subject, None, failure, "Try this setting alone with `etscope profile`.")
     answer = json.loads(done.stdout.splitlines()[-1])
     if "failure" in answer:
-        failure = Failure(**answer["failure"])
-        method = read_program(order.program).methods.get(failure.method or "")
-        raise run_error(subject, method, failure, answer["remedy"])
+        raise _renamed(subject, order, Failure(**answer["failure"]), answer["remedy"])
     if "error" in answer:
         raise ExecutionError(subject, answer["error"], answer["remedy"])
-    return Measured(**answer)
+    machine = Machine(**answer["machine"] | {"device": Device(**answer["machine"]["device"])})
+    return Measured(**answer | {"machine": machine})
 
 
-def _measure(order: Order) -> Measured:
+def _renamed(subject: str, order: Order, failure: Failure, remedy: str) -> RunError:
+    return run_error(subject, read_program(order.program).methods.get(failure.method or ""), failure, remedy)
+
+
+def _measure(order: Order, extensions: Extensions) -> Measured:
     blob = open_blob(order.program)
     program = read_program(blob)
     saved = list(read_calls(order.calls).values())
@@ -86,8 +96,8 @@ def _measure(order: Order) -> Measured:
     # Specialised code must agree too; a stateful model has moved on.
     last = [] if is_stateful(program) else calls_of_run(plain, steps, keeps_outputs=True)
     turns = [call for pair in zip(plain_runs, traced_runs, strict=True) for run in pair for call in run]
-    job = Job(calls=[*first, *turns, *last], extensions=import_extensions(order.imports))
-    outcome = target_named(order.runtime).run(job, Path(order.scratch))
+    job = Job(calls=[*first, *turns, *last], extensions=extensions)
+    outcome = target_at(order.place).run(job, Path(order.scratch))
 
     trace = outcome.instances[traced].trace
     assert trace is not None and trace.stamp is not None
@@ -99,8 +109,7 @@ def _measure(order: Order) -> Measured:
         snr_db=min([*_agreement(outcome, first, saved), *_agreement(outcome, last, saved)], default=None),
         trace=trace.stamp.path,
         backend_options=dict(outcome.instances[plain].backend_options),
-        cpu=outcome.machine.cpu,
-        versions=outcome.machine.versions,
+        machine=outcome.machine,
     )
 
 
@@ -124,9 +133,10 @@ def _agreement(outcome: Outcome, run: list[Call], eager: list[SavedCall]) -> lis
 
 if __name__ == "__main__":
     try:
-        _order = Order(**json.loads(sys.argv[1]))
+        _fields = json.loads(sys.argv[1])
+        _order = Order(**_fields | {"place": Place(**_fields["place"])})
         with running_command(_order.flags):
-            print(json.dumps(asdict(_measure(_order))))
+            print(json.dumps(asdict(_measure(_order, import_extensions(_order.imports)))))
     except RunError as error:
         print(json.dumps({"failure": asdict(error.failure), "remedy": error.remedy}))
     except EtscopeError as error:

@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from etscope.errors import UsageError
 from etscope.extensions.backend_rules import check_options
 from etscope.extensions.extensions import Extensions
 from etscope.support.caller import option
-from etscope.targets.choosing import target_named
+from etscope.targets.choosing import Place, target_at
 from etscope.workflows.exporting import ExportPlan, plan_export
 
 Sweeps = Mapping[tuple[str, str], Sequence[Any]]  # The values to try, by backend and option.
@@ -19,33 +19,35 @@ Sweeps = Mapping[tuple[str, str], Sequence[Any]]  # The values to try, by backen
 class Setting:
     label: str
     plan: ExportPlan
+    place: Place
 
 
-def sweep(runtimes: Sequence[str], backends: Sequence[str], sweeps: Sweeps, extensions: Extensions) -> list[Setting]:
+def sweep(places: Sequence[Place], backends: Sequence[str], sweeps: Sweeps, extensions: Extensions) -> list[Setting]:
     """An option applies only where its backend does."""
-    pairs = list(_runtimes_and_backends(runtimes, backends, sweeps))
+    pairs = list(_places_and_backends(places, backends, sweeps))
     if unused := {backend for backend, _ in sweeps} - {name for _, names in pairs for name in names}:
         cause = f"options were given for {min(unused)}, which no setting uses"
         raise UsageError(option("backends"), cause, "Add that backend.")
     return [
-        _setting(runtime, names, options, extensions)
-        for runtime, names in pairs
+        _setting(place, names, options, extensions)
+        for place, names in pairs
         for options in _combinations(names, sweeps)
     ]
 
 
-def _runtimes_and_backends(
-    runtimes: Sequence[str], backends: Sequence[str], sweeps: Sweeps
-) -> Iterator[tuple[str, list[str]]]:
-    implied_runtime = "executorch" if list(backends) == ["xnnpack"] else "reference"
+def _places_and_backends(
+    places: Sequence[Place], backends: Sequence[str], sweeps: Sweeps
+) -> Iterator[tuple[Place, list[str]]]:
     swept_backends = "+".join(dict.fromkeys(backend for backend, _ in sweeps)) or "none"
-    for runtime in runtimes or [implied_runtime]:
-        is_executorch = target_named(runtime).runtime == "executorch"
+    for place in places:
+        if place.runtime is None and list(backends) == ["xnnpack"]:
+            place = replace(place, runtime="executorch")
+        is_executorch = target_at(place).runtime == "executorch"
         for choice in backends or ["xnnpack" if is_executorch else swept_backends]:
             names = [name for name in choice.split("+") if name != "none"]
             suits_the_runtime = not names or is_executorch == (names == ["xnnpack"])
-            if suits_the_runtime or len(runtimes) <= 1:  # With one runtime, a wrong pair gets its error.
-                yield runtime, names
+            if suits_the_runtime or len(places) == 1:  # With one runtime, a wrong pair gets its error.
+                yield place, names
 
 
 def _combinations(backends: list[str], sweeps: Sweeps) -> Iterator[dict[str, dict[str, Any]]]:
@@ -57,14 +59,15 @@ def _combinations(backends: list[str], sweeps: Sweeps) -> Iterator[dict[str, dic
         yield options
 
 
-def _setting(runtime: str, backends: list[str], options: dict[str, dict[str, Any]], extensions: Extensions) -> Setting:
+def _setting(place: Place, backends: list[str], options: dict[str, dict[str, Any]], extensions: Extensions) -> Setting:
     shown = [f"{name}={value}" for each in options.values() for name, value in each.items() if name != "allow_compile"]
     if options.get("fused", {}).get("fuser") == "inductor":  # Asking for it is leave to compile.
         options["fused"].setdefault("allow_compile", True)
-    plan = plan_export(runtime, backends, options, extensions)
-    target_named(runtime).check_options(plan.running_options)
+    target = target_at(place)
+    plan = plan_export(target.runtime, backends, options, extensions)
+    target.check_options(plan.running_options)
     for lowering in plan.backends if options else ():
         execution = plan.extensions.find("execution", lowering.id)
         declared = {**lowering.options, **getattr(execution, "options", {})}
         check_options(lowering.name, declared, options.get(lowering.name, {}))
-    return Setting(" ".join([runtime, "+".join(backends) or "none", *shown]), plan)
+    return Setting(" ".join([target.runtime, "+".join(backends) or "none", *shown]), plan, place)

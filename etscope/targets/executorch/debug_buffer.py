@@ -1,4 +1,4 @@
-"""How large a debug buffer ExecuTorch's runtime needs. A full one aborts the process, so this errs high."""
+"""How large a debug buffer ExecuTorch's runtime needs. A full one aborts it, so this errs high."""
 
 from collections.abc import Iterable
 

@@ -12,7 +12,6 @@ RUNTIME = "ExecuTorch's runtime"
 # Python's wheel writes `[method.cpp:85] text`, and a runner `E 00:00:00.001 executorch:method.cpp:85] text`.
 _PREFIX = re.compile(r"^.*?\.(?:cpp|cc|c|h|mm):\d+\] ?")
 _CHATTER = re.compile(r"^[DI] \d\d:\d\d|cpuinfo|arg \d+ with type id")
-_ESCAPE = "\x1b"  # A progress bar may be drawn into the same stream.
 _FAILED_INSTRUCTION = re.compile(
     r"(?:KernelCall failed at instruction \d+:|CALL_DELEGATE execute failed at instruction )(\d{1,9})"
 )
@@ -54,8 +53,7 @@ def failure_in_log(log: str, program_name: str, method: Method | None, status: s
 
 def read_failure(log: str, method: Method | None, status: str) -> Failure:
     failure = Failure(runtime=RUNTIME, method=method.name if method else None)
-    lines = [_PREFIX.sub("", line).strip(": \t") for line in log.splitlines() if not _CHATTER.search(line)]
-    lines = [line for line in lines if line and _ESCAPE not in line]
+    lines = _messages(log)
     for position, line in enumerate(lines):
         if found := _FAILED_INSTRUCTION.search(line):
             return replace(failure, instruction=int(found[1]), reason=_reason(lines[:position], line))
@@ -66,6 +64,15 @@ def read_failure(log: str, method: Method | None, status: str) -> Failure:
         missing_backends=list(dict.fromkeys(_MISSING_BACKEND.findall(log))),
         missing_operators=list(dict.fromkeys(_MISSING_OPERATOR.findall(log))),
     )
+
+
+def last_words(log: str) -> str:
+    return _reason(_messages(log), "")
+
+
+def _messages(log: str) -> list[str]:
+    lines = [_PREFIX.sub("", line).strip(": \t") for line in log.splitlines() if not _CHATTER.search(line)]
+    return [line for line in lines if line]
 
 
 def _reason(lines: list[str], status: str) -> str:
@@ -87,7 +94,8 @@ def _remedy(failure: Failure, method: Method | None) -> str:
     if failure.missing_backends:
         return "Run it on a build of ExecuTorch that has the backend, or export it without."
     if failure.missing_operators:
-        own = for_caller(command=hint(" Load kernels of your own with {extensions} MODULE."), python="")
+        advice = " Load kernels of your own with {extensions} MODULE; for a device, link them into a {runner}."
+        own = for_caller(command=hint(advice), python="")
         return f"Rewrite those layers with other ops, delegate them, or use a build that has the kernels.{own}"
     if method is None or failure.instruction is None:
         return "Check that this ExecuTorch is no older than the one that exported the program, or export it again."

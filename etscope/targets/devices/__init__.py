@@ -1,0 +1,1 @@
+"""A runner on a device or an emulator, reached through a shell."""

@@ -1,0 +1,131 @@
+"""ExecuTorch's runtime in a runner, on a device or an emulator, as a target."""
+
+import shlex
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from etscope.errors import ExecutionError
+from etscope.files import atomic
+from etscope.files.blob import Blob
+from etscope.targets.devices.building import built_runner
+from etscope.targets.devices.runners import Runner, users_runner
+from etscope.targets.devices.shell import Ended, Shell
+from etscope.targets.devices.stock import StockJob
+from etscope.targets.devices.transports import transport_to
+from etscope.targets.executorch.frames import GREETING, VERSION, Tag
+from etscope.targets.executorch.log import last_words
+from etscope.targets.executorch.process import ProcessTarget
+from etscope.targets.executorch.replies import Replies, Stop
+from etscope.targets.executorch.script import Script
+from etscope.targets.job import Instance, Job, Limits, Outcome
+from etscope.targets.machine import Sensors
+
+_SIGNALLED = range(129, 160)  # A shell's status for a command that a signal ended.
+_RUNNER_ENDED = "etscope: the runner ended"  # The shell logs it, so a lost connection does not look the same.
+
+
+class DeviceTarget(ProcessTarget):
+    def __init__(self, device: str | None, runner: str | None, limits: Limits) -> None:
+        super().__init__(limits)
+        self._transport = transport_to(device)
+        self._transport.require_tools()
+        self._users_runner = None if runner is None else users_runner(runner)
+        self.traces_crashes = self.runs_any_job = not (self._users_runner and self._users_runner.is_stock)
+        self.description = f"the executorch runtime, on {self._transport.name}"
+
+    def prepare(self) -> None:
+        if architecture := self._transport.architecture():
+            self._runner(architecture)
+
+    def carry_out(self, job: Job, scratch: Path) -> Outcome:
+        names: dict[Blob, str] = {}
+
+        def paths_of(instance: Instance) -> list[str]:
+            return [names.setdefault(blob, f"file{len(names)}") for blob in (instance.program, *instance.data)]
+
+        script = Script(job, paths_of, scratch, self.limits.threads)
+        stock = None if self.runs_any_job else StockJob(script, paths_of, self.limits)
+        files = {name: blob for blob, name in names.items()} | (stock.input_files if stock else {})
+        for blob in files.values():
+            blob.require_unchanged()
+        with atomic.writing_to(scratch):
+            temporary = tempfile.TemporaryDirectory(dir=scratch)
+        with temporary as folder, self._transport.shell(Path(folder)) as shell:
+            try:
+                outcome = self._in_shell(shell, script, stock, files, Path(folder))
+            except Stop as stop:
+                raise self._why_it_stopped(shell, job, stop) from None
+            except Ended:
+                raise self._why_it_ended(shell, job) from None
+        self._require_traces(outcome, script)
+        return outcome
+
+    def _in_shell(
+        self, shell: Shell, script: Script, stock: StockJob | None, files: dict[str, Blob], folder: Path
+    ) -> Outcome:
+        machine = self._transport.describe(shell)
+        with shell.waiting():
+            runner = self._runner(self._transport.architecture() or machine.device.system.rpartition(" ")[2])
+        machine = replace(machine, versions=machine.versions | dict(runner.versions))
+        self._transport.place(shell, {**runner.files, **files}, folder)
+        library_path = 'LD_LIBRARY_PATH="$PWD${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" ' if self._users_runner else ""
+        start = library_path + shlex.join([*self._transport.launcher(), *runner.words])
+        # It prints lines of PATH:TEXT.
+        read_sensors = " ".join(["grep -Hs . /dev/null", *self._transport.sensor_files])
+        before = _sensors(shell.run(read_sensors))
+        if stock:
+            outcome = stock.run(shell, start, machine)
+            return _with_sensors(outcome, before, _sensors(shell.run(read_sensors)))
+
+        # The shell ends with the runner, so it never takes a part of the job for a command.
+        shell.start(f'{start} || {{ status=$?; echo "{_RUNNER_ENDED}" >&2; exit $status; }}; {read_sensors}; exit 0')
+        shell.read_until(GREETING + str(VERSION).encode())
+        shell.send(script.chunks())
+        replies = Replies(script)
+        with shell.waiting(self.limits.timeout, hears_beats=True):
+            replies.read(shell)
+        return _with_sensors(replies.outcome(machine), before, _sensors(shell.read_rest()))
+
+    def _runner(self, architecture: str) -> Runner:
+        return self._users_runner or built_runner(architecture, self._transport.name)
+
+    def _why_it_stopped(self, shell: Shell, job: Job, stop: Stop) -> Exception:
+        status, log = shell.close()
+        if shell.timed_out or not (stop.error or stop.signal or stop.log or _RUNNER_ENDED in log):
+            return self._why_it_ended(shell, job)
+        stop.status = stop.status or status
+        stop.signal = stop.signal or (stop.status - 128 if stop.status in _SIGNALLED else None)
+        stop.log = stop.log or log.replace(_RUNNER_ENDED, "")
+        if stop.command.frame.tag is Tag.START:
+            return self._did_not_start(stop.status, stop.log)
+        return stop
+
+    def _why_it_ended(self, shell: Shell, job: Job) -> ExecutionError:
+        status, log = shell.close()
+        if shell.timed_out:
+            return self.limits.timed_out(job.calls[0].instance.program.name)
+        if _RUNNER_ENDED in log:
+            return self._did_not_start(status, log.replace(_RUNNER_ENDED, ""))
+        if "No space left" in log:
+            return ExecutionError(self._transport.name, f"it is full ({last_words(log)})", "Free some space there.")
+        what = "the connection ended" if shell.has_answered else "it cannot be reached"
+        reason = "it stopped answering" if shell.fell_silent else last_words(log) or f"status {status}"
+        return ExecutionError(self._transport.name, f"{what}: {reason}", self._transport.remedy)
+
+    def _did_not_start(self, status: int, log: str) -> ExecutionError:
+        cause = f"the runner did not start: {last_words(log) or f'status {status}'}"
+        return ExecutionError(self._transport.name, cause, self._transport.runner_remedy)
+
+    def _require_traces(self, outcome: Outcome, script: Script) -> None:
+        if any(outcome.instances[instance].trace is None for instance in script.trace_files):
+            remedy = "Build it and ExecuTorch with -DEXECUTORCH_ENABLE_EVENT_TRACER=ON -DEXECUTORCH_BUILD_DEVTOOLS=ON."
+            raise ExecutionError(self._transport.name, "the runner wrote no trace", remedy)
+
+
+def _sensors(text: str) -> Sensors:
+    return {path: value.strip() for path, _, value in (line.partition(":") for line in text.splitlines())}
+
+
+def _with_sensors(outcome: Outcome, before: Sensors, after: Sensors) -> Outcome:
+    return replace(outcome, machine=outcome.machine.with_sensors(before, after))

@@ -1,0 +1,204 @@
+"""The ways to reach a device: how to get a shell there, and how files get in."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from etscope.capture.device import Device
+from etscope.errors import ExecutionError, UsageError
+from etscope.files import atomic
+from etscope.files.blob import Blob
+from etscope.support import progress
+from etscope.support.caller import option
+from etscope.targets.devices.shell import Shell
+from etscope.targets.devices.store import Store
+from etscope.targets.devices.tools import find_tool
+from etscope.targets.machine import SENSOR_FILES, Machine, cpu_in, this_computer
+
+_QEMU = re.compile(r"qemu(?::(\w[\w.,=+-]*))?")
+_SSH = re.compile(r"ssh://(?:(\w[\w.@+-]*)@)?(?:\[([0-9a-fA-F:.]+(?:%\w+)?)\]|(\w[\w.-]*))(?::([0-9]{1,5}))?/?")
+_ADB = re.compile(r"adb(?::([^\s-][^\s]*))?")
+_CORE = re.compile(r"^processor\s*:", re.MULTILINE)
+_DEFAULT_CPU = "cortex-a76"  # As in a Raspberry Pi 5, and many phones.
+_ARM_LIBRARIES = "/usr/aarch64-linux-gnu"  # Where the cross compiler keeps the C library.
+_ARCHITECTURES = {"arm64": "aarch64", "AMD64": "x86_64"}
+_PIECE_BYTES = 1 << 20
+
+
+class Transport(ABC):
+    name: str  # For messages.
+    remedy = "Try again."  # For a shell that ends.
+    runner_remedy = "Check that it was built for this device, with its shared libraries beside it."
+    sensor_files: Sequence[str] = SENSOR_FILES
+
+    @abstractmethod
+    def shell(self, folder: Path) -> Shell:
+        """`folder` is this job's, on this computer."""
+
+    @abstractmethod
+    def describe(self, shell: Shell) -> Machine: ...
+
+    @abstractmethod
+    def place(self, shell: Shell, files: Mapping[str, Blob], folder: Path) -> None:
+        """Put files under these names, which are etscope's own, into the shell's working folder."""
+
+    def require_tools(self) -> None:  # noqa: B027
+        """Raise UsageError if this computer lacks one."""
+
+    def launcher(self) -> list[str]:
+        """The words before a runner's own."""
+        return []
+
+    def architecture(self) -> str | None:
+        """If it is known without connecting."""
+        return None
+
+
+class ThisComputer(Transport):
+    name = "this computer"
+
+    def shell(self, folder: Path) -> Shell:
+        return Shell(["sh"], str(folder))
+
+    def describe(self, shell: Shell) -> Machine:
+        return this_computer([])
+
+    def place(self, shell: Shell, files: Mapping[str, Blob], folder: Path) -> None:
+        for name, blob in files.items():
+            if path := blob.path():
+                with atomic.writing_to(folder):
+                    (folder / name).symlink_to(path)
+            else:
+                atomic.write(folder / name, [blob.data])
+
+    def architecture(self) -> str:
+        return _ARCHITECTURES.get(platform.machine(), platform.machine())
+
+
+class Qemu(ThisComputer):
+    runner_remedy = "`qemu-aarch64-static -cpu help` lists its CPUs. A runner of your own must be for aarch64 Linux."
+    sensor_files = ()
+
+    def __init__(self, cpu: str) -> None:
+        self._cpu = cpu
+        self.name = f"qemu:{cpu}"
+
+    def require_tools(self) -> None:
+        find_tool("qemu")
+
+    def describe(self, shell: Shell) -> Machine:
+        found = re.search(r"version (\S+)", shell.run(shlex.join([find_tool("qemu"), "--version"])))
+        here = this_computer([])
+        device = replace(here.device, name=self.name, is_emulated=True, system=f"{platform.system()} aarch64")
+        versions = here.versions | {"qemu": found[1] if found else ""}
+        return Machine(cpu=f"{self._cpu}, emulated by QEMU", versions=versions, device=device)
+
+    def launcher(self) -> list[str]:
+        return [find_tool("qemu"), "-cpu", self._cpu, "-L", os.environ.get("QEMU_LD_PREFIX", _ARM_LIBRARIES)]
+
+    def architecture(self) -> str:
+        return "aarch64"
+
+
+class Remote(Transport):
+    home: str  # etscope's folder there, as the shell expands it.
+
+    @abstractmethod
+    def upload(self, shell: Shell, blob: Blob, path: str) -> None: ...
+
+    def describe(self, shell: Shell) -> Machine:
+        shell.run(":")  # A login script may print a greeting.
+        system = shell.run("uname -srm").strip()
+        cpuinfo = shell.run("cat /proc/cpuinfo")
+        # A phone, or a board.
+        board = shell.run("{ getprop ro.product.model || cat /proc/device-tree/model; } 2>/dev/null").strip("\0\n ")
+        cpu = cpu_in(cpuinfo)
+        return Machine(
+            cpu=f"{board} ({cpu})" if board and cpu else board or cpu,
+            versions=this_computer([]).versions,
+            device=Device(name=self.name, system=system, cores=len(_CORE.findall(cpuinfo)) or None),
+        )
+
+    def place(self, shell: Shell, files: Mapping[str, Blob], folder: Path) -> None:
+        Store(shell, self.name, self.home).link(files, lambda blob, path: self.upload(shell, blob, path))
+
+
+class Ssh(Remote):
+    home = '"${XDG_CACHE_HOME:-$HOME/.cache}/etscope/device"'
+
+    def __init__(self, user: str | None, host: str, port: str | None) -> None:
+        self._words = [*(["-l", user] if user else []), *(["-p", port] if port else []), host]
+        self.name = f"ssh://{f'[{host}]' if ':' in host else host}{f':{port}' if port else ''}"
+        self.remedy = f"Check that `ssh {' '.join(self._words)} true` works."
+
+    def require_tools(self) -> None:
+        find_tool("ssh")
+
+    def shell(self, folder: Path) -> Shell:
+        # No terminal, even if the configuration asks for one: it would alter the bytes.
+        return Shell([find_tool("ssh"), "-T", "-o", "RemoteCommand=none", *self._words, "sh"])
+
+    def upload(self, shell: Shell, blob: Blob, path: str) -> None:
+        size, quoted = len(blob.data), shlex.quote(path)
+        shell.start(f'head -c {size} >{quoted} && [ "$(wc -c <{quoted})" -eq {size} ] || exit; echo sent')
+        for start in progress.track(range(0, size, _PIECE_BYTES), f"Sending {Path(blob.name).name}"):
+            shell.send([blob.data[start : start + _PIECE_BYTES]])
+        shell.read_until(b"sent")
+
+
+class Adb(Remote):
+    home = "/data/local/tmp/etscope"
+    remedy = "Check that `adb devices` lists it as `device`; if it lists several, name one, as in adb:SERIAL."
+
+    def __init__(self, serial: str | None) -> None:
+        self._words = ["-s", serial] if serial else []
+        self.name = f"adb:{serial}" if serial else "adb"
+
+    def require_tools(self) -> None:
+        find_tool("adb")
+
+    def shell(self, folder: Path) -> Shell:
+        return Shell([find_tool("adb"), *self._words, "shell", "sh"])
+
+    def upload(self, shell: Shell, blob: Blob, path: str) -> None:
+        with _as_a_file(blob) as local, shell.waiting(), progress.working(f"Sending {Path(blob.name).name}"):
+            command = [find_tool("adb"), *self._words, "push", local, path]
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            reason = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+            raise ExecutionError(self.name, f"{blob.name} could not be sent: {reason}", self.remedy)
+
+
+@contextmanager
+def _as_a_file(blob: Blob) -> Iterator[str]:
+    if path := blob.path():
+        yield os.path.realpath(path)  # adb would push a link as a link.
+        return
+    folder = tempfile.mkdtemp()
+    try:
+        atomic.write(Path(folder, "file"), [blob.data], subject=tempfile.gettempdir())
+        yield os.path.join(folder, "file")
+    finally:
+        shutil.rmtree(folder)
+
+
+def transport_to(device: str | None) -> Transport:
+    if device is None:
+        return ThisComputer()
+    if found := _QEMU.fullmatch(device):
+        return Qemu(found[1] or _DEFAULT_CPU)
+    if found := _SSH.fullmatch(device):
+        return Ssh(found[1], found[2] or found[3], found[4])
+    if found := _ADB.fullmatch(device):
+        return Adb(found[1])
+    remedy = "Write qemu[:CPU], ssh://[USER@]HOST[:PORT] or adb[:SERIAL]."
+    raise UsageError(option("device"), f"{device!r} is not understood", remedy)
