@@ -60,7 +60,7 @@ def sshd(folder):
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
         "StrictModes no\nUsePAM no\nPasswordAuthentication no\nPidFile none\n"
-        f'SetEnv "XDG_CACHE_HOME={cache}" PATH={device_bin}:/usr/bin:/bin\n'
+        f'SetEnv "XDG_CACHE_HOME={cache}" HOME={folder} PATH={device_bin}:/usr/bin:/bin\n'
         "ForceCommand echo Welcome to this board; exec sh\n"
     )
     (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")

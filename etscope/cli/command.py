@@ -32,7 +32,8 @@ DebugOption = Annotated[
 
 class _TerminalHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        for line in self.format(record).split("\n"):
+        text = self.format(record) if _etscope_log.isEnabledFor(logging.DEBUG) else record.getMessage()
+        for line in text.split("\n"):
             say(line)
 
 

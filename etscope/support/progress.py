@@ -27,6 +27,19 @@ def working(description: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def paused() -> Iterator[None]:
+    """Leave the terminal to another program, which may ask for a password."""
+    active = [display for display in _shown if not display.disable]
+    finish()
+    try:
+        yield
+    finally:
+        for display in active:
+            display.disable = False
+            display.start()
+
+
 def finish() -> None:
     """Clear the display, before results are printed."""
     for display in _shown:

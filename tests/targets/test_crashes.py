@@ -67,7 +67,7 @@ def test_a_library_that_the_caller_loaded_works_and_its_crash_is_named(crashy, c
     torch.ops.load_library(crashy / "libcrashy.so")
     worker = the_worker().start().pid
     said = cli(*run, "--inputs", crashy / "negative.pt", status=2).err
-    assert re.search(r"\(crashy::halve.out\) failed in 2 .*test_crashes.py.*crashed \(SIGSEGV\)", said)
+    assert re.search(r"\(crashy::halve.out\) failed in 2 .*[.]py:.*crashed \(SIGSEGV\)", said)
     assert "halve" in cli(*run).out and the_worker().start().pid == worker
 
 

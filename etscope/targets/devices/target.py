@@ -15,7 +15,7 @@ from etscope.targets.devices.stock import StockJob
 from etscope.targets.devices.transports import transport_to
 from etscope.targets.executorch.frames import GREETING, VERSION, Tag
 from etscope.targets.executorch.log import last_words
-from etscope.targets.executorch.process import ProcessTarget
+from etscope.targets.executorch.process import KILL, ProcessTarget
 from etscope.targets.executorch.replies import Replies, Stop
 from etscope.targets.executorch.script import Script
 from etscope.targets.job import Instance, Job, Limits, Outcome
@@ -97,7 +97,7 @@ class DeviceTarget(ProcessTarget):
         stop.status = stop.status or status
         stop.signal = stop.signal or (stop.status - 128 if stop.status in _SIGNALLED else None)
         stop.log = stop.log or log.replace(_RUNNER_ENDED, "")
-        if stop.command.frame.tag is Tag.START:
+        if stop.command.frame.tag is Tag.START and stop.signal != KILL:
             return self._did_not_start(stop.status, stop.log)
         return stop
 

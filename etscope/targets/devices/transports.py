@@ -116,7 +116,8 @@ class Remote(Transport):
     def upload(self, shell: Shell, blob: Blob, path: str) -> None: ...
 
     def describe(self, shell: Shell) -> Machine:
-        shell.run(":")  # A login script may print a greeting.
+        with progress.paused():
+            shell.run(":")  # A login script may print a greeting.
         system = shell.run("uname -srm").strip()
         cpuinfo = shell.run("cat /proc/cpuinfo")
         # A phone, or a board.

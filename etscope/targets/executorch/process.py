@@ -24,7 +24,7 @@ from etscope.targets.executorch.replies import Stop
 from etscope.targets.job import Call, Instance, Job, Outcome, Target, Tracing
 from etscope.targets.values import NextToken, leaves
 
-_KILL = 9  # Windows has no name for it.
+KILL = 9  # Windows has no name for it.
 _log = logging.getLogger(__name__)
 
 
@@ -56,7 +56,7 @@ class ProcessTarget(Target):
     def _crash_error(self, stop: Stop, job: Job, scratch: Path) -> RunError:
         method = stop.command.method
         instruction = stop.instruction
-        if instruction is None and stop.command.call and stop.signal not in (None, _KILL):
+        if instruction is None and stop.command.call and stop.signal not in (None, KILL):
             instruction = _Search(self, job, stop.command.call, scratch).instruction()
         ending = _ending(stop)
         if method and instruction == len(method.instructions):
@@ -125,14 +125,14 @@ class _Search:
 def _ending(stop: Stop) -> str:
     if stop.signal is None:
         return f"its process ended with status {stop.status}"
-    if stop.signal == _KILL:
+    if stop.signal == KILL:
         return "its process was killed"
     names = {each.value: each.name for each in signal.Signals}
     return f"the runtime crashed ({names.get(stop.signal, f'signal {stop.signal}')})"
 
 
 def _remedy(stop: Stop) -> str:
-    if stop.signal == _KILL:
+    if stop.signal == KILL:
         return "The system does that when it runs out of memory: free some, capture no tensors, or shrink the model."
     method: Method | None = stop.command.method
     if method and stop.command.instance.tracing.captures_values:

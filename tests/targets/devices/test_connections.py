@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 
+import numpy as np
 import pytest
 
 from etscope import Inspector
@@ -105,7 +106,7 @@ def test_a_timeout_stops_the_runner(cli, board, tmp_path):
     "tool, script",
     [
         ("df", "echo /dev/root 100 99 1 99% /"),
-        ("head", 'exec /usr/bin/head "$@" >/dev/full'),  # It fills up during the upload.
+        ("head", '[ "$1" = -c ] && exec >/dev/full; exec /usr/bin/head "$@"'),  # It fills up during the upload.
     ],
 )
 def test_a_full_device(cli, board, tmp_path, tool, script):
@@ -190,11 +191,12 @@ def test_kernels_that_the_runner_lacks_are_named_with_their_layers(cli, tmp_path
 
 @needs_qemu
 def test_a_run_on_a_device_imports_no_torch(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((1, 3, 16, 16), np.float32))
     code = """if True:
         import atexit, sys
         from etscope.cli.main import main
         atexit.register(lambda: print("torch" in sys.modules))
-        main(["run", sys.argv[1], "--device", "qemu", "--inputs", sys.argv[1] + "/calls.npz", "-o", sys.argv[2]])
+        main(["run", sys.argv[1], "--device", "qemu", "--inputs", sys.argv[3], "-o", sys.argv[2]])
     """
-    done = processes.python(code, PROGRAM, tmp_path)
+    done = processes.python(code, PROGRAM, tmp_path / "out", tmp_path / "x.npy")
     assert done.returncode == 0 and done.stdout.endswith("False\n")

@@ -238,6 +238,7 @@ class Instance {
       require(method.set_output_data_ptr(room.data(), room.size(), index), "Making room for an output");
     }
     replies.say(Tag::Done, {took, peak_bytes(), 0});
+    replies.flush();
   }
 
   void call(const Frame& frame, const std::vector<Frame>& tensors) {
@@ -293,6 +294,7 @@ void start(int64_t threads) {
   auto* pool = executorch::extension::threadpool::get_threadpool();
   if (pool && threads > 0) pool->_unsafe_reset_threadpool(threads);
   replies.say(Tag::Done, {0, peak_bytes(), pool ? static_cast<int64_t>(pool->get_thread_count()) : 1});
+  replies.flush();
 }
 
 [[noreturn]] void serve() {
