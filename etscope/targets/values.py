@@ -62,7 +62,7 @@ def from_saved(method: Method, indices: tuple[int, ...], saved: list[Any]) -> li
 def made_up_inputs(method: Method) -> list[Any]:
     """All ones, as `executor_runner` uses; but positions count from 0, where ones could overrun a cache."""
     positions = position_inputs(method)
-    inputs = []
+    inputs: list[Any] = []
     for place, index in enumerate(method.inputs):
         spec = method.values[index]
         if isinstance(spec, Tensor):

@@ -16,6 +16,7 @@ from etscope.bundled_program import MethodTestCase, MethodTestSuite, build, veri
 from etscope.cli.main import COMMANDS
 from etscope.demo.model import make
 from tests import oracle
+from tests.machines import needs_qemu
 from tests.stored import ROOT
 
 pytestmark = pytest.mark.torch
@@ -40,6 +41,7 @@ def captures(tmp_path_factory):
     return folder
 
 
+@needs_qemu
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
 def test_the_examples_run(cli, captures, tmp_path, monkeypatch, page):
     monkeypatch.chdir(shutil.copytree(captures, tmp_path / "work"))

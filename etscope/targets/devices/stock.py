@@ -132,7 +132,7 @@ class StockJob:
 
 
 def _outputs(shell: Shell, method: Method) -> list[Any]:
-    outputs = []
+    outputs: list[Any] = []
     for place, index in enumerate(method.outputs):
         spec = method.values[index]
         if not isinstance(spec, Tensor):

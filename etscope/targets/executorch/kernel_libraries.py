@@ -39,7 +39,7 @@ def load_wheels_libraries(methods: Iterable[Method]) -> None:
     calls = [each for method in methods for each in method.instructions if isinstance(each, KernelCall)]
     lacking = {call.operator.namespace for call in calls if call.full_name not in registered}
     package = Path(executorch.runtime.__file__).parent.parent
-    for pattern in {_IN_THE_WHEEL[namespace] for namespace in lacking & _IN_THE_WHEEL.keys()}:
+    for pattern in {_IN_THE_WHEEL[namespace] for namespace in _IN_THE_WHEEL if namespace in lacking}:
         for path in package.glob(pattern):
             _load(str(path))
 
