@@ -124,6 +124,11 @@ class Target(ABC):
     def prepare(self) -> None:  # noqa: B027
         """A job is coming after other slow work: start what can go on meanwhile, and refuse what cannot work."""
 
+    def require_any_job(self, purpose: str) -> None:
+        if not self.runs_any_job:
+            cause = f"{purpose} needs traced and untraced runs that take turns, which executor_runner cannot make"
+            raise UsageError(option("runner"), cause, "Use etscope's own runner for this.")
+
     def check_options(self, options: OptionValues) -> None:  # noqa: B027
         """Refuse early what no program could use here."""
 

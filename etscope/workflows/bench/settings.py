@@ -64,6 +64,7 @@ def _setting(place: Place, backends: list[str], options: dict[str, dict[str, Any
     if options.get("fused", {}).get("fuser") == "inductor":  # Asking for it is leave to compile.
         options["fused"].setdefault("allow_compile", True)
     target = target_at(place)
+    target.require_any_job("bench")
     plan = plan_export(target.runtime, backends, options, extensions)
     target.check_options(plan.running_options)
     for lowering in plan.backends if options else ():
