@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from etscope.errors import EtscopeError, ExecutionError, ExportError, FormatError, MismatchError, UsageError
 
 if TYPE_CHECKING:
+    from etscope.experiments.bisect.entry import bisect
     from etscope.extensions.extensions import Extensions
     from etscope.inspector.comparing import diff, save_baseline
     from etscope.inspector.inspector import Inspector
@@ -26,6 +27,7 @@ __all__ = [
     "MismatchError",
     "TensorData",
     "UsageError",
+    "bisect",
     "diff",
     "load_many",
     "profile",
@@ -36,6 +38,7 @@ _HOMES = {
     "Extensions": "etscope.extensions.extensions",
     "Inspector": "etscope.inspector.inspector",
     "Diff": "etscope.inspector.regression.diff",
+    "bisect": "etscope.experiments.bisect.entry",
     "diff": "etscope.inspector.comparing",
     "load_many": "etscope.inspector.many",
     "save_baseline": "etscope.inspector.comparing",

@@ -1,8 +1,9 @@
 """How far an output may be from the expected one."""
 
 import math
+import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from etscope.errors import UsageError
@@ -24,6 +25,13 @@ _DEFAULTS = {
     "bfloat16": Tolerance(5e-2, 5e-2),
 }
 _EXACT = Tolerance(0.0, 0.0)
+# A bundle has no field for a tolerance, so a reproducer keeps one among its program's named data.
+_STORED_KEY = "etscope.atol"
+_STORED = struct.Struct("<d")
+
+
+def stored_tolerance(atol: float) -> dict[str, memoryview]:
+    return {_STORED_KEY: memoryview(_STORED.pack(atol))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +51,12 @@ class Tolerances:
             rtol=default.rtol if self.rtol is None else self.rtol,
             atol=default.atol if self.atol is None else self.atol,
         )
+
+    def or_those_stored(self, named_data: Mapping[str, memoryview]) -> "Tolerances":
+        stored = named_data.get(_STORED_KEY)
+        if stored is None or len(stored) != _STORED.size or self.rtol is not None or self.atol is not None:
+            return self
+        return replace(self, rtol=0.0, atol=_STORED.unpack(stored)[0])
 
     def check(self, bundle: Bundle) -> None:
         valid = set(BY_NAME)

@@ -18,6 +18,7 @@ from etscope.program.state import methods_sharing_state
 from etscope.runtime.signature import flatten
 from etscope.support.caller import hint
 from etscope.support.results import PassOrFail
+from etscope.support.wording import bisect_advice
 from etscope.targets.job import Call, Instance, Job, Target
 
 
@@ -44,21 +45,23 @@ class _Case:
 def run_cases(trial: Trial) -> CheckedCases:
     program = trial.program or program_in(trial.bundle)
     tested = [suite.method_name for suite in trial.bundle.suites]
-    share_state = [] if trial.reset_state else methods_sharing_state(read_program(program))
+    parsed = read_program(program)
+    share_state = [] if trial.reset_state else methods_sharing_state(parsed)
+    tolerances = trial.tolerances.or_those_stored(parsed.named_data)
     in_turn = [name for name in tested if name in share_state]
     cases = list(_cases(trial, program, in_turn))
     if not any(case.expected for case in cases):
         cause = "its cases have no expected outputs" if cases else "it has no test cases"
         raise UsageError(trial.bundle.name, f"{cause}, so there is nothing to verify", "Build it again with some.")
-    trial.tolerances.check(trial.bundle)
+    tolerances.check(trial.bundle)
     job = Job(calls=[case.call for case in cases], extensions=trial.extensions, description="Verifying")
     with tempfile.TemporaryDirectory() as scratch:
         outcome = trial.target.run(job, Path(scratch))
 
-    rows = [
-        row for case in cases for row in _check(case, flatten(outcome.calls[case.call].outputs or []), trial.tolerances)
-    ]
+    rows = [row for case in cases for row in _check(case, flatten(outcome.calls[case.call].outputs or []), tolerances)]
     notes = [f"Run on {trial.target.description}."]
+    if tolerances is not trial.tolerances:
+        notes.append(f"The bundle sets its own tolerance, atol={tolerances.atol:g}.")
     if len(in_turn) > 1:
         remedy = hint(" With {reset_state}, each case starts from the initial state.")
         notes.append(f"The methods share their state, which carried over in this order: {', '.join(in_turn)}.{remedy}")
@@ -67,7 +70,11 @@ def run_cases(trial: Trial) -> CheckedCases:
         for case in cases
         if not case.expected
     ]
-    return CheckedCases(rows=rows, notes=notes, verdict=PassOrFail.of(all(row.passed for row in rows)))
+    passed = all(row.passed for row in rows)
+    if not passed and trial.target.runtime != "reference" and trial.program is None and tolerances is trial.tolerances:
+        weights = [word for blob in open_blobs(trial.data) for word in ("--data", blob.name)]
+        notes.append(bisect_advice([trial.bundle.name, *trial.target.flags, *weights]))
+    return CheckedCases(rows=rows, notes=notes, verdict=PassOrFail.of(passed))
 
 
 def _cases(trial: Trial, program: Blob, in_turn: list[str]) -> Iterator[_Case]:

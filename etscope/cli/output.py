@@ -24,16 +24,19 @@ _CHOOSE = f"Choose one of {', '.join(FORMATS)}."
 Renderer = Callable[[], str]
 
 
+FormatOption = Annotated[
+    str | None,
+    typer.Option(
+        "--format",
+        metavar="FORMAT",
+        help=f"{', '.join(FORMATS)}, or junit where there is a verdict. By default, from the suffix of -o.",
+    ),
+]
+
+
 @dataclass
 class Output:
-    format: Annotated[
-        str | None,
-        typer.Option(
-            "--format",
-            metavar="FORMAT",
-            help=f"{', '.join(FORMATS)}, or junit where there is a verdict. By default, from the suffix of -o.",
-        ),
-    ] = None
+    format: FormatOption = None
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None
 
     def __post_init__(self) -> None:

@@ -51,6 +51,13 @@ class PlaceOptions(DeviceOptions):
 
 
 @dataclass
+class RealPlaceOptions(DeviceOptions):
+    runtime: Annotated[
+        str | None, typer.Option(metavar="executorch|reference", help="The C++ runtime (the default), or etscope's.")
+    ] = None
+
+
+@dataclass
 class RunOptions:
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs.")] = 20
     warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs before those, which are not kept.")] = 3

@@ -1,9 +1,19 @@
 """Make a smaller program of a real one, to run a part of it alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from etscope.program.model import DelegateCall, Instruction, JumpIfFalse, Method
+from etscope.program.model import (
+    NO_VALUE,
+    DelegateCall,
+    Free,
+    Instruction,
+    JumpIfFalse,
+    KernelCall,
+    Method,
+    Move,
+    ValueList,
+)
 
 
 def cut_points(method: Method) -> list[int]:
@@ -31,3 +41,35 @@ def with_instructions(method: Method, instructions: Sequence[Instruction]) -> Me
             each = replace(each, delegate=numbers.setdefault(each.delegate, len(numbers)))
         kept.append(each)
     return replace(method, instructions=kept, delegates=[method.delegates[number] for number in numbers])
+
+
+def compacted(method: Method) -> Method:
+    """With only the values that it uses, numbered as an exporter would: inputs first, and then as they come."""
+    numbers: dict[int, int] = {}
+
+    def number(index: int) -> int:
+        if index not in numbers:
+            numbers[index] = len(numbers)
+            for item in value.present_items if isinstance(value := method.values[index], ValueList) else ():
+                number(item)
+        return numbers[index]
+
+    inputs = tuple(map(number, method.inputs))
+    instructions = [_renumbered(each, number) for each in method.instructions]
+    outputs = tuple(map(number, method.outputs))
+    values = [method.values[index] for index in numbers]
+    for place, value in enumerate(values):
+        if isinstance(value, ValueList):
+            values[place] = replace(value, items=tuple(numbers.get(item, NO_VALUE) for item in value.items))
+    return replace(method, values=values, inputs=inputs, outputs=outputs, instructions=instructions)
+
+
+def _renumbered(instruction: Instruction, number: Callable[[int], int]) -> Instruction:
+    match instruction:
+        case KernelCall() | DelegateCall():
+            return replace(instruction, args=tuple(map(number, instruction.args)))
+        case Move():
+            return Move(number(instruction.source), number(instruction.target))
+        case JumpIfFalse():
+            return replace(instruction, condition=number(instruction.condition))
+    return Free(number(instruction.value))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -40,6 +40,7 @@ class Resources:
     named_data: Mapping[str, memoryview]
     extensions: Extensions = NO_EXTENSIONS
     shared_arena: SharedArena | None = None  # For a method that shares its state with others.
+    around_step: Callable[["Prepared", int, Step | None], Step | None] | None = None  # Gives each one's replacement.
 
 
 def dim_orders(method: model.Method, call: DelegateCall) -> list[tuple[int, ...]]:
@@ -77,6 +78,8 @@ class Prepared:
             self._rebound = self._rebound_values()
             self._binder = KernelBinder(method, self.memory, self._rebound)
             self.steps = [self._prepare(number, access) for number, access in enumerate(self.accesses)]
+        if resources.around_step:
+            self.steps = [resources.around_step(self, number, step) for number, step in enumerate(self.steps)]
         _log.debug("Loaded %s: %d instructions, %d folded", method.name, len(self.steps), len(self._folded))
 
     def set_options(self, given: OptionValues) -> None:

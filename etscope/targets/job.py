@@ -59,6 +59,7 @@ class Job:
     calls: Sequence[Call]  # In the order to make them.
     extensions: Extensions = NO_EXTENSIONS
     description: str = "Running"
+    finds_crashes: bool = True  # Whether a call that crashes is made again, to find its instruction.
 
     def by_instance(self) -> dict[Instance, list[Call]]:
         calls: dict[Instance, list[Call]] = {}
@@ -117,6 +118,7 @@ class Target(ABC):
     is_own_process: ClassVar[bool] = False  # Whether each job gets a new process, with nothing else in it.
     runs_any_job = True  # False if it has no untraced runs, and cannot let instances take turns.
     description: str  # It follows "Run on".
+    flags: Sequence[str] = ()  # Those that name it to a command, if it is not on this computer.
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits

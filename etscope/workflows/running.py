@@ -6,33 +6,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from etscope.capture.calls import name_of, read_calls
 from etscope.capture.finding import CaptureFiles, Role, find_files
 from etscope.capture.opening import ReadSettings, read_capture
 from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
-from etscope.etrecord.record import Record
 from etscope.files.atomic import PathLike
-from etscope.files.blob import Blob, Source, Sources, open_blob
+from etscope.files.blob import Source, Sources, open_blob
 from etscope.inspector.attribution.phases import DECODE, ENCODE, PREFILL
 from etscope.inspector.attribution.profile import Profile, join
 from etscope.inspector.opening import open_profile
 from etscope.program.bundle import program_in
 from etscope.program.dataflow import tensors_among
 from etscope.program.model import Program, Tensor
-from etscope.program.signature import method_named, position_inputs
 from etscope.support.caller import option
-from etscope.targets.arranging import fitted, input_names
-from etscope.targets.capturing import RunSettings, Step, capture_runs
+from etscope.targets.capturing import RunSettings, capture_runs
 from etscope.targets.generation import Decoder, Prompt, decoders_of, generate
 from etscope.targets.job import Target
-from etscope.targets.values import made_up_inputs
+from etscope.workflows.steps import made_up_note, saved_steps, steps_on_ones
 
-_ALL_ONES = "Every input was all ones; `etscope run --inputs FILE` takes real ones."
-_ONES_FROM_START = (
-    "Every input was all ones at its largest size, and positions began at 0; "
-    "`etscope run --inputs FILE` takes real ones."
-)
+_REAL_INPUTS = "`etscope run --inputs FILE` takes real ones."
 
 
 def run_program(
@@ -59,10 +51,10 @@ def run_program(
         methods = _encoders(parsed, decoders)
     steps = []
     if methods or not prompt:
-        steps = _saved_steps(parsed, opened.record, saved, methods) if saved else _steps_on_ones(parsed, methods)
+        steps = saved_steps(parsed, opened.record, saved, methods) if saved else steps_on_ones(parsed, methods)
     elif saved:
         raise UsageError(option("inputs"), "with a prompt these are an encoder's, and there is none", "Leave them out.")
-    notes = [_made_up_note(parsed, steps)] if steps and not saved else []
+    notes = [made_up_note(parsed, steps, _REAL_INPUTS)] if steps and not saved else []
     phases: list[str] = []
     with writing_capture(folder, carried=model.besides_traces(), inputs=saved) as writer:
         if prompt:
@@ -86,11 +78,6 @@ def _unclear_phases(encodings: int, calls: int, prompt: Prompt, decoders: Sequen
     if reader.most_tokens > 1 and (left_over != 1 if is_dynamic else left_over == 0):
         return []
     return [ENCODE] * encodings + [PREFILL] * (calls - encodings - prompt.steps) + [DECODE] * prompt.steps
-
-
-def _made_up_note(program: Program, steps: list[Step]) -> str:
-    has_positions = any(position_inputs(method_named(program, step.method)) for step in steps)
-    return _ONES_FROM_START if has_positions else _ALL_ONES
 
 
 def _model_files(program: str, folder: PathLike, etrecord: Source | None, data: Sources | None) -> CaptureFiles:
@@ -118,27 +105,3 @@ def _encoders(program: Program, decoders: Sequence[Decoder]) -> list[str]:
             return [method.name]
     cause = f"{decoder.method.name} also takes {', '.join(map(str, wanted))}, which no other method gives"
     raise UsageError(program.name, cause, f"Save each call's inputs, and pass them with {option('inputs')}.")
-
-
-def _default_method(program: Program) -> str:
-    return "forward" if "forward" in program.methods else next(iter(program.methods), "forward")
-
-
-def _saved_steps(program: Program, record: Record | None, inputs: list[Blob], methods: Sequence[str]) -> list[Step]:
-    unnamed = methods[0] if methods else _default_method(program)
-    steps = []
-    for call in read_calls(inputs).values():
-        name = call.method or unnamed
-        if not methods or name in methods:
-            method = method_named(program, name)
-            names = input_names(record, name)
-            steps.append(Step(name, fitted(method, method.inputs, call.inputs, name_of(inputs), names)))
-    if not steps:
-        raise UsageError(name_of(inputs), f"it has no call of {' or '.join(methods)}", f"Check {option('method')}.")
-    return steps
-
-
-def _steps_on_ones(program: Program, methods: Sequence[str]) -> list[Step]:
-    working = [name for name, method in program.methods.items() if method.instructions]
-    names = methods or working or [_default_method(program)]
-    return [Step(name, made_up_inputs(method_named(program, name))) for name in names]

@@ -87,6 +87,20 @@ class XnnpackEvents(EventReader):
         return read_named_sizes(payload)
 
 
+def kernels_by_node(payload: Payload, names: Sequence[str]) -> dict[int | None, list[str]]:
+    """Which of one call's events each node ran as, where that is certain."""
+    positions: list[set[int | None]] = [{named.position} for named in map(parse_node_event, names) if named]
+    if len(positions) < len(names):
+        expected = from_payload(payload, DelegateSite(events=()))
+        all_choices = align(tuple(each.step for each in expected), tuple(map(family, names)))
+        positions = [{None if index is None else expected[index].node for index in each} for each in all_choices]
+    found: dict[int | None, list[str]] = {}
+    for name, candidates in zip(names, positions, strict=True):
+        if len(candidates) == 1:
+            found.setdefault(candidates.pop(), []).append(name)
+    return found
+
+
 def _linked(site: DelegateSite) -> list[Kernel]:
     if all(parse_node_event(event.name) for event in site.events):
         return _from_reference_runtime(site)

@@ -6,7 +6,7 @@ import torch
 
 from etscope.backends.xnnpack import numbers
 from etscope.backends.xnnpack.nodes import FUNCTIONS
-from etscope.backends.xnnpack.payload import Payload, PayloadNode, read_payload
+from etscope.backends.xnnpack.payload import Payload, PayloadNode, Value, read_payload
 from etscope.backends.xnnpack.vocabulary import node_event
 from etscope.runtime.delegates import Backend, Context
 from etscope.runtime.graph_runner import last_uses
@@ -71,7 +71,11 @@ class XnnpackBackend(Backend):
         first, *rest = result if isinstance(result, tuple) else (result,)
         if node.clamp:
             first = first.clamp(*node.clamp)
-        return [numbers.rounded(self._graph.values[node.outputs[0]], first), *rest]
+        return [self.finished(node.outputs[0], self._graph.values[node.outputs[0]], node.kind, first), *rest]
+
+    def finished(self, index: int, value: Value, kind: str, result: torch.Tensor) -> torch.Tensor:
+        """A node's result as later nodes get it. A subclass may watch it, or change it."""
+        return numbers.rounded(value, result)
 
 
 def _require_runnable(graph: Payload) -> None:

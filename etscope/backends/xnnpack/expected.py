@@ -37,19 +37,21 @@ class Expected:
     kernel: Kernel  # What to report if the step ran; its name is filled in later.
     splits_off: bool = False  # An activation that the kernel before it keeps, unless this one runs.
     quantized: bool | None = None  # Whether its weights are, where that is certain.
+    node: int | None = None  # Its position in the payload.
 
 
 def from_payload(payload: Payload, site: DelegateSite) -> list[Expected]:
     expected = []
-    for node, kernel in zip(payload.nodes, node_kernels(payload, site), strict=True):
+    for position, (node, kernel) in enumerate(zip(payload.nodes, node_kernels(payload, site), strict=True)):
         families = FAMILIES_OF_NODE.get(node.kind, frozenset())
         weight = payload.weight_of(node)
         step = Step(families, optional=payload.quantizes_dynamically(node))  # That usually moves into its GEMM.
-        expected.append(Expected(step=step, kernel=kernel, quantized=bool(weight.scheme) if weight else None))
+        own = [Expected(step=step, kernel=kernel, quantized=bool(weight.scheme) if weight else None)]
         if node.kind.startswith("Concatenate"):  # It is logged once, or once per input.
-            expected += [Expected(step=Step(families, optional=True), kernel=kernel) for _ in node.inputs[1:]]
+            own += [Expected(step=Step(families, optional=True), kernel=kernel) for _ in node.inputs[1:]]
         if node.clamp and node.kind != "Clamp":
-            expected.append(_split_activation(kernel, site.graph))
+            own.append(_split_activation(kernel, site.graph))
+        expected += [replace(each, node=position) for each in own]
     return expected
 
 

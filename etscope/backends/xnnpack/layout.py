@@ -91,9 +91,9 @@ GRAPH = Layout(
     version="str",
     nodes=Vector(Layout(node=_NODE, handle="u32", clamp=Layout(low="f32", high="f32"))),
     values=Vector(Layout(value=Union(plain=_TENSOR, quantized=Layout(tensor=_TENSOR, quantization=_QUANTIZATION)))),
-    external_count=None,
-    input_ids=None,
-    output_ids=None,
+    external_count="u32",
+    input_ids=Vector("u32"),
+    output_ids=Vector("u32"),
     inline_constants=Vector(Layout(data=Bytes(16))),  # Before the header existed.
     buffer_sizes=None,
     constants=_CONSTANTS,

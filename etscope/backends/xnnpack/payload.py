@@ -10,13 +10,13 @@ from etscope.errors import Damage
 from etscope.flatbuffer.decode import decode
 from etscope.tensors.data import TensorType, check_shape
 
-_HEADER_MARK = b"XH00"
-_GRAPH_MARKS = (b"XN00", b"XN01")
+HEADER_MARK = b"XH00"
+GRAPH_MARKS = (b"XN00", b"XN01")
 _MARK = slice(4, 8)  # Where the header and the FlatBuffer each have theirs.
 _INSERTED_HANDLE = 65535
-_NO_VALUE = 0xFFFFFFFF
-_INPUT_FLAG = 1
-_OUTPUT_FLAG = 2
+NO_VALUE = 0xFFFFFFFF
+INPUT_FLAG = 1
+OUTPUT_FLAG = 2
 _NO_CLAMP = (float("-inf"), float("inf"))
 _WEIGHTED = ("FullyConnected", "Conv2d", "DepthwiseConv2d", "ConvTranspose2d")
 # All other formats are stored as int8.
@@ -88,7 +88,7 @@ class Payload:
 
 def read_payload(data: memoryview) -> Payload:
     """Raises Damage."""
-    flatbuffer, constant_data = _sections(data)
+    flatbuffer, constant_data = sections(data)
     root = decode(flatbuffer, layout.GRAPH)
     values = {}
     tensors = []
@@ -102,28 +102,28 @@ def read_payload(data: memoryview) -> Payload:
     return Payload(
         nodes=[_node(entry, values) for entry in root["nodes"]],
         values=values,
-        inputs=_arguments(tensors, _INPUT_FLAG),
-        outputs=_arguments(tensors, _OUTPUT_FLAG),
+        inputs=_arguments(tensors, INPUT_FLAG),
+        outputs=_arguments(tensors, OUTPUT_FLAG),
         constants=_constants(root, constant_data),
     )
 
 
 def read_named_sizes(data: memoryview) -> dict[str, int]:
     """The size of each constant that lies in the named data, by key. Raises Damage."""
-    flatbuffer, _ = _sections(data)
+    flatbuffer, _ = sections(data)
     constants = decode(flatbuffer, layout.GRAPH_CONSTANTS)["constants"]
     return {entry["key"]: entry["size"] for entry in constants if entry["key"]}
 
 
-def _sections(data: memoryview) -> tuple[memoryview, memoryview]:
+def sections(data: memoryview) -> tuple[memoryview, memoryview]:
     """The FlatBuffer and the constants' data. An old payload has no header, and is all FlatBuffer."""
     flatbuffer = data
     constant_data = data[:0]
-    if data[_MARK] == _HEADER_MARK and len(data) >= layout.HEADER.size:
+    if data[_MARK] == HEADER_MARK and len(data) >= layout.HEADER.size:
         _, _, start, size, constants_start, constants_size = layout.HEADER.unpack_from(data)
         flatbuffer = data[start : start + size]
         constant_data = data[constants_start : constants_start + constants_size]
-    if flatbuffer[_MARK] not in _GRAPH_MARKS:
+    if flatbuffer[_MARK] not in GRAPH_MARKS:
         raise Damage("it is not an XNNPACK graph")
     return flatbuffer, constant_data
 
@@ -159,7 +159,7 @@ def _node(entry: dict[str, Any], values: dict[int, Value]) -> PayloadNode:
         count = int(kind.removeprefix("Concatenate"))
         inputs = tuple(params[f"in_{number}"] for number in range(1, count + 1))
     else:
-        inputs = tuple(value for key, value in params.items() if key.startswith("in_") and value != _NO_VALUE)
+        inputs = tuple(value for key, value in params.items() if key.startswith("in_") and value != NO_VALUE)
     outputs = tuple(value for key, value in params.items() if key.startswith("out"))
     lacks_inputs = bool(params) and not inputs  # A node of an unknown kind has no fields at all.
     if lacks_inputs or any(value not in values for value in inputs + outputs):

@@ -30,11 +30,11 @@ def name_layers(error: RunError, files: CaptureFiles) -> RunError:
 
 
 def _layers_in_words(model: MethodModel, instructions: Sequence[int]) -> str:
-    layers = (layer for number in instructions for layer in _layers_of(model, number))
+    layers = (layer for number in instructions for layer in layers_of(model, number))
     return listed(filter(None, (layer.in_words() for layer in layers)))
 
 
-def _layers_of(model: MethodModel, instruction: int) -> list[Layer]:
+def layers_of(model: MethodModel, instruction: int) -> list[Layer]:
     links = model.links({}).by_instruction  # It refuses another program's record.
     if model.graph and instruction in model.maps.delegates:
         handles = set(model.maps.handles.get(instruction, ()))

@@ -1,7 +1,7 @@
 """`numerics`: check each run, and give the verdict. `match` means that every output from the device is right."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pandas as pd
 import torch
@@ -10,9 +10,19 @@ from etscope.errors import UsageError
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.memory.state import separate_state_notes
 from etscope.inspector.numerics import notes as say
+from etscope.inspector.numerics.causes import INPUT
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Evidence, Numerics, Origin, SampledValues, Status, TensorRow, Verdict
+from etscope.inspector.numerics.result import (
+    Cause,
+    Evidence,
+    Numerics,
+    Origin,
+    SampledValues,
+    Status,
+    TensorRow,
+    Verdict,
+)
 from etscope.inspector.numerics.runs import Session, plan_sessions, ways_to_share_state, with_saved_methods
 from etscope.inspector.numerics.session import CheckedRun, check_session
 from etscope.inspector.numerics.sources import Saved, read_saved
@@ -52,7 +62,22 @@ def _check(profile: Profile, request: Request, saved: Saved, sessions: Iterable[
             notes += session.notes
     if profile.capture.runtime == "reference":
         notes.append(_ON_REFERENCE_RUNTIME)
-    return _result(sorted(checked, key=lambda each: each.run.number), notes, request)
+    return _with_next_step(_result(sorted(checked, key=lambda each: each.run.number), notes, request), profile, request)
+
+
+def _with_next_step(result: Numerics, profile: Profile, request: Request) -> Numerics:
+    """Where the device is wrong and no layer can be blamed, running parts of the program there can tell."""
+    first, capture = result.first_divergence, profile.capture
+    if first is None or first.origin is not Origin.DEVICE or first.op == INPUT or capture.runtime == "reference":
+        return result
+    if first.module is not None and first.instruction is not None:
+        return result
+    if result.cause not in (None, Cause.KERNEL) or capture.program is None:
+        return result
+    step = say.bisect_note(capture, request.inputs)
+    notes = [note for note in result.notes if note != result.explanation]
+    explanation = " ".join(filter(None, [result.explanation, step]))
+    return replace(result, explanation=explanation, notes=[explanation, *notes])
 
 
 def sampled_values(profile: Profile, request: Request) -> SampledValues:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import median
+from typing import Any
 
+from etscope.capture.opening import Capture
 from etscope.inspector.numerics.logits import LogitAgreement, agreement_in_words, pooled
 from etscope.inspector.numerics.result import Origin, Status, TensorRow
 from etscope.inspector.numerics.session import CheckedRun
 from etscope.support.caller import for_caller, hint
+from etscope.support.wording import bisect_advice
 
 _FAR_BELOW_DB = 20.0  # Ten times the error of a typical layer.
 _EXACT_DB = 150.0  # Stands for the infinite SNR of a layer with no error at all.
@@ -101,3 +104,14 @@ def non_finite_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
             yield f"Output {row.output} has {what}; {also}."
         else:
             yield f"The first op to give {what} is {row.place}; {also}."
+
+
+def bisect_note(capture: Capture, inputs: Any) -> str:
+    """With the device that the capture was made on, if it says."""
+    words = [capture.name]
+    given = inputs if isinstance(inputs, list) else [inputs]
+    words += [word for each in given if isinstance(each, str) for word in ("--inputs", each)]
+    device = capture.manifest.device if capture.manifest else None
+    if device is None or device.name:
+        words += ["--device", device.name if device else "WHERE"]
+    return bisect_advice(words)

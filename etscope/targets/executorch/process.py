@@ -56,7 +56,7 @@ class ProcessTarget(Target):
     def _crash_error(self, stop: Stop, job: Job, scratch: Path) -> RunError:
         method = stop.command.method
         instruction = stop.instruction
-        if instruction is None and stop.command.call and stop.signal not in (None, KILL):
+        if instruction is None and job.finds_crashes and stop.command.call and stop.signal not in (None, KILL):
             instruction = _Search(self, job, stop.command.call, scratch).instruction()
         ending = _ending(stop)
         if method and instruction == len(method.instructions):

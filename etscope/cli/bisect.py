@@ -1,0 +1,35 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from etscope.cli.command import command
+from etscope.cli.options import DataOption, EtrecordOption, ImportOption, MethodOption, imported
+from etscope.cli.output import FormatOption, Output
+from etscope.cli.run_options import InputsOption, RealPlaceOptions
+
+
+@command
+def bisect(
+    capture: Annotated[str, typer.Argument(metavar="CAPTURE", help="A program, a bundle, or a folder with one.")],
+    *,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", help="Where a reproducer goes.")] = "repro",
+    inputs: InputsOption = None,
+    method: MethodOption = None,
+    place: RealPlaceOptions,
+    etrecord: EtrecordOption = None,
+    data: DataOption = None,
+    imports: ImportOption = None,
+    format: FormatOption = None,
+) -> None:
+    """Which of the device's kernels is wrong? Runs parts of the program there, and writes a tiny reproducer."""
+    from etscope.experiments.bisect.entry import open_program, run_bisection
+    from etscope.experiments.bisect.showing import bisection_junit, bisection_text
+    from etscope.inspector.numerics.result import Verdict
+    from etscope.targets.choosing import Place
+
+    out = Output(format=format)
+    profile = open_program(capture, etrecord, data, imported(imports))
+    result = run_bisection(profile, Place(**asdict(place)), inputs=inputs, method=method, folder=output)
+    out.table(result.to_frame(), text=lambda: bisection_text(result, out.width), junit=lambda: bisection_junit(result))
+    raise typer.Exit(result.verdict is not Verdict.MATCH)

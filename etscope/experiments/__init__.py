@@ -1,0 +1,1 @@
+"""Run programs again, to answer a question that one capture cannot."""

@@ -1,0 +1,144 @@
+"""Run the whole program and its probes on the target, judge each, and keep the table."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from etscope.capture.opening import Capture
+from etscope.experiments.bisect.judging import Judgement, judge
+from etscope.experiments.bisect.naming import Kernels, kernels_in, plain_names
+from etscope.experiments.bisect.probes import Probe
+from etscope.experiments.bisect.reference import Reference, Shaking
+from etscope.experiments.bisect.result import ProbeRow, ProbeStatus
+from etscope.extensions.extensions import Extensions
+from etscope.ops import kinds
+from etscope.program.failures import RunError
+from etscope.program.model import KernelCall, Program
+from etscope.runtime.signature import flatten
+from etscope.targets.capturing import Step, calls_of_run
+from etscope.targets.job import Call, Instance, Job, Outcome, Target, Tracing
+from etscope.targets.machine import Machine
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ran:
+    judgement: Judgement
+    kernels: Kernels
+    expected: Sequence[Any] = ()
+
+    @property
+    def kernel_names(self) -> Counter[str]:
+        return plain_names(chain.from_iterable(self.kernels.values()))
+
+
+class Prober:
+    def __init__(self, target: Target, extensions: Extensions, scratch: Path) -> None:
+        self.target = target
+        self.rows: list[ProbeRow] = []
+        self.machine: Machine | None = None
+        self._extensions = extensions
+        self._scratch = scratch
+        self._jobs = 0
+
+    def whole(self, capture: Capture, program: Program, steps: Sequence[Step]) -> list[Ran]:
+        """For each call, the real file's outputs. Raises RunError if the reference cannot run it."""
+        assert capture.files.program is not None
+        expected = Reference(program, self._extensions).run(steps)
+        instance = Instance(program=capture.files.program, data=capture.files.data, tracing=Tracing.TIMES)
+        calls = calls_of_run(instance, steps, keeps_outputs=True)
+        try:
+            outcome = self._run(calls)
+        except RunError as error:
+            if error.failure.missing_operators or error.failure.missing_backends:
+                raise
+            return [_failed(error, is_suspect=error.failure.method in (None, step.method)) for step in steps]
+        trials = _Trials(Shaking(program, self._extensions), steps)
+        size = len(capture.files.program.data)
+        results = []
+        for number, call in enumerate(calls):
+            actual = flatten(outcome.calls[call].outputs)
+            judgement = judge(actual, expected[number], trials.reader(number), program_bytes=size)
+            kernels = kernels_in(outcome.instances[instance].trace, number)
+            judgement = _unless_random(judgement, program, call.method)
+            results.append(Ran(judgement=judgement, kernels=kernels, expected=expected[number]))
+        return results
+
+    def parts(self, probes: Sequence[Probe]) -> list[Ran]:
+        """In one job, unless one of them fails and takes the others with it."""
+        calls = []
+        for probe in probes:
+            instance = Instance(program=probe.blob, tracing=Tracing.TIMES)
+            calls.append(Call(instance=instance, method=probe.method.name, inputs=probe.inputs, keeps_outputs=True))
+        try:
+            outcome = self._run(calls)
+        except RunError as error:
+            return [self.parts([probe])[0] for probe in probes] if len(probes) > 1 else [_failed(error)]
+        return [self._judged(probe, call, outcome) for probe, call in zip(probes, calls, strict=True)]
+
+    def note(self, judgement: Judgement, **columns: Any) -> None:
+        has_numbers = judgement.status is not ProbeStatus.FAILED and not judgement.reason
+        row = ProbeRow(
+            probe=len(self.rows) + 1,
+            job=self._jobs,
+            status=judgement.status,
+            snr_db=judgement.difference.snr_db if has_numbers else None,
+            threshold_db=judgement.threshold_db if has_numbers else None,
+            **columns,
+        )
+        self.rows.append(row)
+
+    def _run(self, calls: Sequence[Call]) -> Outcome:
+        self._jobs += 1
+        job = Job(calls=calls, extensions=self._extensions, description="Probing", finds_crashes=False)
+        outcome = self.target.run(job, self._scratch)
+        self.machine = outcome.machine
+        return outcome
+
+    def _judged(self, probe: Probe, call: Call, outcome: Outcome) -> Ran:
+        steps = [Step(call.method, probe.inputs)]
+        (expected,) = Reference(probe.program, self._extensions).run(steps)
+        trials = _Trials(Shaking(probe.program, self._extensions), steps)
+        actual = flatten(outcome.calls[call].outputs)
+        judgement = judge(actual, expected, trials.reader(0), probe.zero_points, len(probe.blob.data))
+        return Ran(
+            judgement=_unless_random(judgement, probe.program, call.method),
+            kernels=kernels_in(outcome.instances[call.instance].trace),
+            expected=expected,
+        )
+
+
+class _Trials:
+    """Shaken runs of all the calls, made when they are first needed."""
+
+    def __init__(self, shaking: Shaking, steps: Sequence[Step]) -> None:
+        self._run = partial(shaking.run, steps)
+        self._runs: list[list[list[Any]]] = []
+
+    def reader(self, call: int) -> Any:
+        """A function that gives that call's outputs in one run after another."""
+        used = 0
+
+        def next_outputs() -> list[Any]:
+            nonlocal used
+            if used == len(self._runs):
+                self._runs.append(self._run())
+            used += 1
+            return self._runs[used - 1][call]
+
+        return next_outputs
+
+
+def _failed(error: RunError, *, is_suspect: bool = True) -> Ran:
+    status = ProbeStatus.FAILED if is_suspect else ProbeStatus.MATCH
+    return Ran(judgement=Judgement(status=status, reason=error.failure.reason), kernels={})
+
+
+def _unless_random(judgement: Judgement, program: Program, method: str) -> Judgement:
+    calls = (each for each in program.methods[method].instructions if isinstance(each, KernelCall))
+    if judgement.status is ProbeStatus.MATCH or not any(call.operator in kinds.RANDOM for call in calls):
+        return judgement
+    return replace(judgement, status=ProbeStatus.UNCERTAIN, rounding_db=None)

@@ -1,0 +1,96 @@
+"""The smallest program that still fails, as a bundle, and a page to paste into a bug report."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from etscope.bundled_program.building import encode_bundle
+from etscope.bundled_program.tolerances import stored_tolerance
+from etscope.capture.ownership import capture_files_in, is_among
+from etscope.errors import UsageError
+from etscope.experiments.bisect.calls import Finding
+from etscope.experiments.bisect.probing import Ran
+from etscope.files import atomic
+from etscope.files.blob import Blob
+from etscope.files.streams import STANDARD_STREAM
+from etscope.inspector.numerics.metrics import root_mean_square
+from etscope.program.bundle import MethodTestCase, MethodTestSuite
+from etscope.program.writer import encode_program
+from etscope.targets.choosing import Place
+from etscope.targets.machine import Machine
+from etscope.visualization.formats import markdown_table, markdown_text
+
+BUNDLE, PAGE = "repro.bpte", "repro.md"
+
+_MARK = "<!-- Written by etscope bisect. -->\n"
+_ROUNDINGS_ALLOWED = 3
+_LEAST_TOLERANCE = 1e-4  # Of the output's typical size.
+
+
+def require_room(folder: Path, inputs: list[Blob]) -> None:
+    """It replaces only an earlier reproducer."""
+    remedy = "Choose another folder for the reproducer."
+    if str(folder) == STANDARD_STREAM or folder.is_file():
+        raise UsageError(folder, "a reproducer is a folder of two files", remedy)
+    if is_among(folder / BUNDLE, inputs):
+        raise UsageError(folder / BUNDLE, "this is the input, and a new reproducer would replace it", remedy)
+    page = folder / PAGE
+    is_ours = page.is_file() and page.read_bytes().startswith(_MARK.encode())
+    for path in [*capture_files_in(folder), page, folder / BUNDLE] if folder.is_dir() else []:
+        if path.exists() and not (is_ours and path.name in (BUNDLE, PAGE)):
+            raise UsageError(path, "a reproducer would replace this file, or be mixed with it", remedy)
+
+
+def write_reproducer(folder: Path, finding: Finding, place: Place, machine: Machine | None) -> Path:
+    probe, ran = finding.probe, finding.ran
+    assert probe is not None and ran is not None
+    atol = _tolerance(ran)
+    program = replace(probe.program, named_data=probe.program.named_data | stored_tolerance(atol))
+    suite = MethodTestSuite(probe.method.name, [MethodTestCase(probe.inputs, list(ran.expected))])
+    with atomic.filling(folder) as staging:
+        atomic.write(staging / BUNDLE, encode_bundle(b"".join(encode_program(program)), [suite]))
+        atomic.write(staging / PAGE, _page(finding, atol, place, machine))
+    return folder / BUNDLE
+
+
+def _tolerance(ran: Ran) -> float:
+    """Wide enough for a sound kernel's rounding, and too narrow for this fault."""
+    floats = [each for each in ran.expected if isinstance(each, torch.Tensor) and each.is_floating_point()]
+    least = _LEAST_TOLERANCE * max(map(root_mean_square, floats), default=0.0)
+    rounding = _ROUNDINGS_ALLOWED * ran.judgement.rounding_error
+    fault = ran.judgement.difference.max_abs_error or float("inf")
+    return float(f"{min(max(least, rounding if rounding < float('inf') else 0.0), fault / 2):.2g}")
+
+
+def _page(finding: Finding, atol: float, place: Place, machine: Machine | None) -> str:
+    fault = finding.fault
+    facts = {
+        "Device": machine and (machine.device.name or "the host"),
+        "CPU": machine and machine.cpu,
+        "System": machine and machine.device.system,
+        "Threads": machine and machine.threads,
+        "Versions": machine and ", ".join(f"{name} {version}" for name, version in machine.versions.items()),
+        "Operator": fault.op,
+        "Kernel": fault.kernel,
+        "Number format": fault.format,
+        "Inputs": fault.inputs,
+        "Outputs": fault.outputs,
+        "Layer": fault.module,
+    }
+    table = pd.DataFrame([(name, str(value)) for name, value in facts.items() if value], columns=["Fact", "Value"])
+    where = ["--device", place.device] if place.device else []
+    where += ["--runner", "RUNNER"] if place.runner else []
+    command = shlex.join(["etscope", "verify", BUNDLE, *(where or ["--runtime", place.runtime or "executorch"])])
+    title = "fails" if fault.snr_db is None else "gives a wrong result"
+    return (
+        f"{_MARK}# {markdown_text(fault.kernel or fault.method)} {title}\n\n"
+        f"{markdown_text(fault.problem)}\n\n{markdown_table(table)}\n"
+        f"To repeat it:\n\n    {command}\n\n"
+        f"`{BUNDLE}` is a bundled program, which ExecuTorch's own bundle runners take too. Its expected output was "
+        f"computed with PyTorch's kernels, and a sound kernel comes within {atol:g} of each element.\n\n"
+        "**The file holds that layer's weights, and an input that was computed from yours.** "
+        "Check that you may share them.\n"
+    )

@@ -1,0 +1,94 @@
+"""One bisection: the whole program first, and then each call that it leaves in doubt."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import torch
+
+from etscope.experiments.bisect.calls import CallSearch, Finding, problem_of
+from etscope.experiments.bisect.judging import worst_of
+from etscope.experiments.bisect.naming import Namer
+from etscope.experiments.bisect.probes import Cutter
+from etscope.experiments.bisect.probing import Prober, Ran
+from etscope.experiments.bisect.reference import Seen
+from etscope.experiments.bisect.result import Fault, ProbeStatus
+from etscope.experiments.bisect.steps import Steps, with_weights_inside
+from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.numerics.replay import Spool
+from etscope.program.state import is_stateful
+from etscope.targets.capturing import Step
+
+_EARLIER_CALLS = 4  # Of those before the one that goes wrong, so many of the first and of the last are searched.
+_DRIFT = (
+    "The outputs are further from the reference's than is usual, but each part is right: that is rounding adding up."
+)
+_NAN = "The reference gives NaN too, so the target is not its cause, and the outputs show nothing; `numerics` finds it."
+_VANISHES = (
+    "The fault vanishes when the program is cut, even into one piece. So suspect what only the real one has: "
+    "its first state, what one call leaves for the next, or its weights files."
+)
+
+
+@dataclass
+class Found:
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    is_settled: bool = True
+
+
+def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> Found:
+    program = with_weights_inside(profile.capture)
+    whole = prober.whole(profile.capture, program, calls)
+    worst = worst_of([each.judgement for each in whole])
+    methods = {call.method for call in calls}
+    method = calls[0].method if len(methods) == 1 else None
+    prober.note(worst, method=method, first_step=None, last_step=None, layers="(the whole program)")
+
+    found = Found()
+    has_failed = worst.status is ProbeStatus.FAILED
+    is_independent = len(calls) == 1 or not (is_stateful(program) or has_failed)
+    for number in _calls_to_search(whole, has_state=is_stateful(program)):
+        name = calls[number].method
+        if any(each.fault.method == name for each in found.findings):
+            continue
+        steps = Steps(program.methods[name])
+        namer = Namer(steps, profile.models[name], whole[number].kernels)
+        history = calls[: number + 1] if is_stateful(program) else [calls[number]]
+        with closing(Spool()) as spool:
+            seen = Seen.of(program, steps, history, profile.extensions, spool)
+            search = CallSearch(prober, Cutter(program, steps), namer, seen, whole_failed=has_failed)
+            found.findings += search.findings(whole[number].judgement if is_independent else None)
+        found.notes += search.notes()
+        found.is_settled &= search.is_settled
+    if not found.findings:
+        _conclude_without_a_layer(found, whole, calls)
+    return found
+
+
+def _calls_to_search(whole: Sequence[Ran], *, has_state: bool) -> list[int]:
+    """With state, an earlier call may have stored what goes wrong later."""
+    bad = [number for number, each in enumerate(whole) if each.judgement.is_bad]
+    doubtful = [number for number, each in enumerate(whole) if each.judgement.status is ProbeStatus.UNCERTAIN]
+    if not has_state or not bad + doubtful:
+        return bad + doubtful
+    last = bad[-1] if bad and whole[bad[0]].judgement.status is ProbeStatus.FAILED else (bad + doubtful)[0]
+    numbers = range(last + 1)
+    return sorted({*numbers[:_EARLIER_CALLS], *numbers[-_EARLIER_CALLS:]})
+
+
+def _conclude_without_a_layer(found: Found, whole: Sequence[Ran], calls: Sequence[Step]) -> None:
+    for call, ran in zip(calls, whole, strict=True):
+        if ran.judgement.is_bad:
+            problem = f"{problem_of(ran.judgement, 'The whole program')} {_VANISHES}"
+            fault = Fault(
+                method=call.method, instruction=None, module=None, op=None, source=None, kernel=None, problem=problem
+            )
+            found.findings.append(Finding(fault=fault))
+            return
+    outputs = [each for ran in whole for each in ran.expected if isinstance(each, torch.Tensor)]
+    if any(each.isnan().any() for each in outputs):
+        found.is_settled = False
+        found.notes.append(_NAN)
+    elif found.is_settled and any(ran.judgement.status is ProbeStatus.UNCERTAIN for ran in whole):
+        found.notes.append(_DRIFT)

@@ -1,0 +1,47 @@
+"""A bisection, for people: the verdict and the faults first, then the probes."""
+
+from etscope.experiments.bisect.result import Bisection, Fault
+from etscope.inspector.numerics.result import Verdict
+from etscope.support.wording import listed
+from etscope.visualization.junit import Case, junit
+from etscope.visualization.terminal import notes_text, paragraph, table_text
+
+_GIVE_WAY = ["job", "threshold_db", "same_kernels", "first_step", "last_step", "method"]
+_LAYERS_LISTED = 12
+
+
+def bisection_text(result: Bisection, width: int | None) -> str:
+    parts = [paragraph(_headline(result), width)]
+    for fault in result.faults:
+        lines = [line for line in _details(fault) if line]
+        parts += ["\n", paragraph(fault.place, width, "  "), *(paragraph(line, width, "    ", "  ") for line in lines)]
+    table = result.to_frame()
+    if table["method"].nunique() <= 1:
+        table = table.drop(columns="method")
+    return "".join([*parts, "\n", table_text(table, width, _GIVE_WAY), notes_text(result.notes, width)])
+
+
+def bisection_junit(result: Bisection) -> str:
+    outcome = "passed" if result.verdict is Verdict.MATCH else "failure"
+    message = " ".join([_headline(result), *(fault.problem for fault in result.faults[:1])])
+    return junit("etscope bisect", [Case("bisect", "the target's kernels are right", outcome, message)])
+
+
+def _headline(result: Bisection) -> str:
+    probes = f"{result.probes} probe{'' if result.probes == 1 else 's'} on {result.target}"
+    if result.first_divergence is None:
+        agree = (
+            "the outputs are the reference's, within rounding" if result.verdict is Verdict.MATCH else "see the notes"
+        )
+        return f"{result.verdict}: {agree} ({probes})."
+    more = f", and {len(result.faults) - 1} more" if len(result.faults) > 1 else ""
+    return f"diverged: first in {result.first_divergence.place}{more} ({probes})."
+
+
+def _details(fault: Fault) -> list[str | None]:
+    return [
+        fault.kernel and f"Kernel: {fault.kernel}" + (f", in {fault.format}" if fault.format else ""),
+        fault.inputs and f"Tensors: {fault.inputs} → {fault.outputs}",
+        f"Layers: {listed(fault.layers, _LAYERS_LISTED)}" if len(fault.layers) > 1 else None,
+        fault.problem,
+    ]
