@@ -89,7 +89,7 @@ def test_a_budget_may_be_a_dict(slightly_slower):
 
 
 def test_the_runtime_must_be_named(etscope_profile):
-    with pytest.raises(TypeError, match="argument: 'runtime'"):
+    with pytest.raises(TypeError, match="needs `runtime=` or `device=`"):
         etscope_profile("a model")
 
 

@@ -72,8 +72,8 @@ def run_cases(trial: Trial) -> CheckedCases:
     ]
     passed = all(row.passed for row in rows)
     if not passed and trial.target.runtime != "reference" and trial.program is None and tolerances is trial.tolerances:
-        weights = [word for blob in open_blobs(trial.data) for word in ("--data", blob.name)]
-        notes.append(bisect_advice([trial.bundle.name, *trial.target.flags, *weights]))
+        weights = [("data", blob.name) for blob in open_blobs(trial.data)]
+        notes.append(bisect_advice(trial.bundle.name, [*trial.target.arguments, *weights]))
     return CheckedCases(rows=rows, notes=notes, verdict=PassOrFail.of(passed))
 
 

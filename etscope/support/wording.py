@@ -16,5 +16,8 @@ def listed(items: Iterable[str], most: int = _NAMED) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
-def bisect_advice(arguments: Iterable[str]) -> str:
-    return f"To find the wrong kernel, run `{shlex.join(['etscope', 'bisect', *arguments])}`."
+def bisect_advice(capture: str, arguments: Iterable[tuple[str, str]]) -> str:
+    """`arguments` are pairs of a flag's name and its value."""
+    words = [word for name, value in arguments for word in (f"--{name}", value)]
+    command = shlex.join(["etscope", "bisect", capture, *words])
+    return f"To find the wrong kernel, run `{command}`."

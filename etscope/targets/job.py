@@ -118,7 +118,7 @@ class Target(ABC):
     is_own_process: ClassVar[bool] = False  # Whether each job gets a new process, with nothing else in it.
     runs_any_job = True  # False if it has no untraced runs, and cannot let instances take turns.
     description: str  # It follows "Run on".
-    flags: Sequence[str] = ()  # Those that name it to a command, if it is not on this computer.
+    arguments: Sequence[tuple[str, str]] = ()  # Its device and runner, by the names of their flags.
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits

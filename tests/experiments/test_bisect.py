@@ -179,20 +179,24 @@ def test_an_overflow_in_half_precision(cli, tmp_path):
 
 
 def test_a_layer_that_does_not_run(cli, tmp_path):
-    model = nn.Sequential(nn.Tanh(), nn.Sigmoid(), nn.Conv2d(3, 3, 1, bias=False), nn.GroupNorm(1, 3), nn.Tanh())
-    strange = torch.randn(1, 4, 3, 5).transpose(1, 2)
-    oracle.export(tmp_path / "in", {"forward": (model.eval(), (strange,))})
-    fault = cli("bisect", tmp_path / "in", "-o", tmp_path / "out", "--format", "json", status=1).json[
-        "first_divergence"
-    ]
-    assert "does not run" in fault["problem"]
-    with pytest.raises(etscope.ExecutionError, match=f"failed in {fault['module']} "):
-        etscope.profile(model, (strange,), runtime="executorch", backends=[], folder=tmp_path / "whole")
+    """ExecuTorch's sigmoid refuses an input whose dimensions lie in an unusual order."""
+    layers = nn.Tanh(), nn.SELU(), nn.Sigmoid(), nn.Tanh()
+    model = models.Function(lambda a, b, c, d, x, strange: d(b(a(x)).sum() + c(strange).sum()), *layers)
+    oracle.export(tmp_path / "in", {"forward": (model, (torch.randn(3), torch.randn(2, 4, 3, 5).transpose(1, 2)))})
+    found = cli("bisect", tmp_path / "in", "-o", tmp_path / "out", "--format", "json", status=1).json
+    assert found["first_divergence"]["module"] == "layers.2" and "does not run" in found["first_divergence"]["problem"]
+    with pytest.raises(etscope.ExecutionError, match="sigmoid"):
+        verify(tmp_path / "out/repro.bpte", runtime="executorch")
 
 
 @pytest.mark.parametrize("reference_has_it", [True, False])
 def test_a_delegate_that_cannot_be_cut(on, tmp_path, reference_has_it):
-    class Wrong(own_backend.SineBackend):
+    class Wrong(etscope.runtime.Backend):
+        id, name = "SineBackend", "sine"
+
+        def init(self, payload, context):
+            pass
+
         def execute(self, inputs, context):
             return [inputs[0].cos()]
 

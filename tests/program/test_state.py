@@ -11,6 +11,7 @@ from etscope.bundled_program import MethodTestCase, MethodTestSuite
 from etscope.files.blob import open_blob
 from etscope.program.reader import read_program
 from etscope.program.state import is_stateful, methods_sharing_state, mutable_buffers
+from etscope.runtime.signature import flatten
 from etscope.targets.choosing import Place, target_at
 from etscope.targets.job import Call, Instance, Job, Tracing
 from tests import sharing
@@ -35,7 +36,7 @@ def outputs_on(runtime_name, folder, scratch, tracing=Tracing.OFF):
     instance = Instance(program=open_blob(folder / "model.pte"), tracing=tracing)
     calls = [Call(instance=instance, method=name, inputs=INPUTS, keeps_outputs=True) for name in ORDER]
     outcome = target_at(Place(runtime=runtime_name)).run(Job(calls=calls), scratch)
-    return [outcome.calls[call].outputs[0] for call in calls], outcome.instances[instance]
+    return [flatten(outcome.calls[call].outputs)[0] for call in calls], outcome.instances[instance]
 
 
 @pytest.mark.parametrize("names", [False, True])

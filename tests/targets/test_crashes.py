@@ -131,9 +131,9 @@ def descendants(process):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_the_worker_ends_with_its_caller(tmp_path, ending):
     command = [*processes.ETSCOPE, "run", stored("conv"), "--runtime", "executorch", "--runs", "100000", "-o", tmp_path]
-    with subprocess.Popen(command, env=processes.ENVIRONMENT) as caller:
+    with processes.started(command) as caller:
         until(lambda: any(path.stat().st_size for path in tmp_path.rglob("replies")))
         workers = descendants(caller.pid)
         caller.send_signal(ending)
-    assert len(workers) == 2
+    assert len(workers) == 2 and caller.returncode != 0
     until(lambda: not any(os.path.exists(f"/proc/{each}/cwd") for each in workers))

@@ -1,5 +1,6 @@
 """Run an XNNPACK payload node by node on torch's kernels."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,12 +12,17 @@ from etscope.backends.xnnpack.vocabulary import node_event
 from etscope.runtime.delegates import Backend, Context
 from etscope.runtime.graph_runner import last_uses
 
+Interception = Callable[[PayloadNode, Value, torch.Tensor], torch.Tensor]
+
 
 class XnnpackBackend(Backend):
     """Inner tensors are logged as XNNPACK lays them out (images NHWC), and as floats even if they are quantized."""
 
     id = "XnnpackBackend"
     name = "xnnpack"
+
+    def __init__(self, before_rounding: Interception | None = None) -> None:
+        self._before_rounding = before_rounding
 
     def init(self, payload: memoryview, context: Context) -> None:
         graph = read_payload(payload)
@@ -71,11 +77,27 @@ class XnnpackBackend(Backend):
         first, *rest = result if isinstance(result, tuple) else (result,)
         if node.clamp:
             first = first.clamp(*node.clamp)
-        return [self.finished(node.outputs[0], self._graph.values[node.outputs[0]], node.kind, first), *rest]
+        value = self._graph.values[node.outputs[0]]
+        if self._before_rounding:
+            first = self._before_rounding(node, value, first)
+        return [numbers.rounded(value, first), *rest]
 
-    def finished(self, index: int, value: Value, kind: str, result: torch.Tensor) -> torch.Tensor:
-        """A node's result as later nodes get it. A subclass may watch it, or change it."""
-        return numbers.rounded(value, result)
+
+def intercepting(before_rounding: Interception) -> type[Backend]:
+    """The same backend, with each node's result passed through a function that may watch it or change it."""
+
+    class Intercepting(Backend):
+        id = XnnpackBackend.id
+        name = XnnpackBackend.name
+
+        def init(self, payload: memoryview, context: Context) -> None:
+            self._backend = XnnpackBackend(before_rounding)
+            self._backend.init(payload, context)
+
+        def execute(self, inputs: list[Any], context: Context) -> list[Any]:
+            return self._backend.execute(inputs, context)
+
+    return Intercepting
 
 
 def _require_runnable(graph: Payload) -> None:

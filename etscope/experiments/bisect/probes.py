@@ -168,7 +168,7 @@ class _Making:
 
     def _outputs(self) -> list[int]:
         """A view has no memory of its own to return, so the tensor under it stands in."""
-        views = set()
+        views: set[int] = set()
         for number in reversed(self.numbers):
             instruction, access = self.method.instructions[number], self.cutter.accesses[number]
             if isinstance(instruction, KernelCall) and instruction.name == VIEW:

@@ -76,7 +76,9 @@ class Prober:
         try:
             outcome = self._run(calls)
         except RunError as error:
-            return [self.parts([probe])[0] for probe in probes] if len(probes) > 1 else [_failed(error)]
+            if len(probes) > 1:
+                return [self.parts([probe])[0] for probe in probes]
+            return [replace(_failed(error), expected=self._expected(probes[0]))]
         return [self._judged(probe, call, outcome) for probe, call in zip(probes, calls, strict=True)]
 
     def note(self, judgement: Judgement, **columns: Any) -> None:
@@ -98,9 +100,12 @@ class Prober:
         self.machine = outcome.machine
         return outcome
 
+    def _expected(self, probe: Probe) -> list[Any]:
+        return Reference(probe.program, self._extensions).run([Step(probe.method.name, probe.inputs)])[0]
+
     def _judged(self, probe: Probe, call: Call, outcome: Outcome) -> Ran:
         steps = [Step(call.method, probe.inputs)]
-        (expected,) = Reference(probe.program, self._extensions).run(steps)
+        expected = self._expected(probe)
         trials = _Trials(Shaking(probe.program, self._extensions), steps)
         actual = flatten(outcome.calls[call].outputs)
         judgement = judge(actual, expected, trials.reader(0), probe.zero_points, len(probe.blob.data))

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from etscope.backends.xnnpack import numbers
-from etscope.backends.xnnpack.execution import XnnpackBackend
-from etscope.backends.xnnpack.payload import Value
+from etscope.backends.xnnpack.execution import XnnpackBackend, intercepting
+from etscope.backends.xnnpack.payload import PayloadNode, Value
 from etscope.experiments.bisect.steps import Steps
 from etscope.extensions.extensions import Extensions
 from etscope.inspector.numerics.replay import Spool
@@ -64,12 +64,10 @@ class Seen:
         seen = cls(spool)
         is_watched = False
 
-        class Watched(XnnpackBackend):
-            def finished(self, index: int, value: Value, kind: str, result: torch.Tensor) -> torch.Tensor:
-                result = super().finished(index, value, kind, result)
-                if is_watched and value.scheme != "dynamic":
-                    seen.keep_inside(index, numbers.to_stored(value, result))
-                return result
+        def inside(node: PayloadNode, value: Value, result: torch.Tensor) -> torch.Tensor:
+            if is_watched and value.scheme != "dynamic":
+                seen.keep_inside(node.outputs[0], numbers.to_stored(value, result))
+            return result
 
         def around(prepared: Prepared, number: int, step: Step | None) -> Step:
             def watched() -> None:
@@ -80,7 +78,7 @@ class Seen:
 
             return watched
 
-        reference = Reference(program, extensions + Extensions(backends=[Watched]), around)
+        reference = Reference(program, extensions + Extensions(backends=[intercepting(inside)]), around)
         reference.run(calls[:-1])
         is_watched = True
         reference.run(calls[-1:])
@@ -116,15 +114,8 @@ class Shaking:
 
     def __init__(self, program: model.Program, extensions: Extensions, seed: int = 0) -> None:
         self._generator = torch.Generator().manual_seed(seed)
-        shaken_in_xnnpack = self._shaken_in_xnnpack
-
-        class Shaken(XnnpackBackend):
-            def finished(self, index: int, value: Value, kind: str, result: torch.Tensor) -> torch.Tensor:
-                if not kind.startswith(_MOVING_NODES):
-                    result = shaken_in_xnnpack(value, result)
-                return super().finished(index, value, kind, result)
-
-        self._load = partial(Reference, program, extensions + Extensions(backends=[Shaken]), self._around)
+        shaking = Extensions(backends=[intercepting(self._shaken_in_xnnpack)])
+        self._load = partial(Reference, program, extensions + shaking, self._around)
 
     def run(self, calls: Sequence[capturing.Step]) -> list[list[Any]]:
         """From the initial state, with new noise each time."""
@@ -157,7 +148,9 @@ class Shaking:
         moved = wide * (1 + (size or _NOISE[value.dtype]) * self._noise(value))
         return torch.where(wide == wide.round(), value, moved.to(value.dtype))
 
-    def _shaken_in_xnnpack(self, value: Value, result: torch.Tensor) -> torch.Tensor:
+    def _shaken_in_xnnpack(self, node: PayloadNode, value: Value, result: torch.Tensor) -> torch.Tensor:
+        if node.kind.startswith(_MOVING_NODES):
+            return result
         if value.scheme == "tensor":
             return result + _STEPS_OF_NOISE * value.quantization["scale"] * self._noise(result)
         if value.scheme == "dynamic" and result.numel():

@@ -81,9 +81,13 @@ def _page(finding: Finding, atol: float, place: Place, machine: Machine | None) 
         "Layer": fault.module,
     }
     table = pd.DataFrame([(name, str(value)) for name, value in facts.items() if value], columns=["Fact", "Value"])
-    where = ["--device", place.device] if place.device else []
-    where += ["--runner", "RUNNER"] if place.runner else []
-    command = shlex.join(["etscope", "verify", BUNDLE, *(where or ["--runtime", place.runtime or "executorch"])])
+    where = (
+        {"device": place.device, "runner": place.runner and "RUNNER"}
+        if place.has_runner
+        else {"runtime": place.runtime}
+    )
+    flags = [word for name, value in where.items() if value for word in (f"--{name}", str(value))]
+    command = shlex.join(["etscope", "verify", BUNDLE, *flags])
     title = "fails" if fault.snr_db is None else "gives a wrong result"
     return (
         f"{_MARK}# {markdown_text(fault.kernel or fault.method)} {title}\n\n"

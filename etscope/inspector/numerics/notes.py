@@ -108,10 +108,9 @@ def non_finite_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
 
 def bisect_note(capture: Capture, inputs: Any) -> str:
     """With the device that the capture was made on, if it says."""
-    words = [capture.name]
     given = inputs if isinstance(inputs, list) else [inputs]
-    words += [word for each in given if isinstance(each, str) for word in ("--inputs", each)]
+    arguments = [("inputs", each) for each in given if isinstance(each, str)]
     device = capture.manifest.device if capture.manifest else None
     if device is None or device.name:
-        words += ["--device", device.name if device else "WHERE"]
-    return bisect_advice(words)
+        arguments.append(("device", device.name if device else "WHERE"))
+    return bisect_advice(capture.name, arguments)

@@ -21,6 +21,8 @@ from etscope.targets.executorch.script import Command, PathsOf, Script
 from etscope.targets.job import Call, CallResult, Instance, InstanceResult, Limits, Outcome
 from etscope.targets.machine import Machine
 
+_Flags = dict[str, str | int]
+
 _LOAD_TIME = re.compile(r"Model loaded in ([\d.]+) ms")
 _RUN_TIME = re.compile(r"Iteration \d+ of \d+: ([\d.]+) ms")
 _SCALAR_FORMATS = {bool: "<?", int: "<q", float: "<d"}
@@ -38,7 +40,7 @@ class _Series:
 
     commands: Sequence[Command]
     method: Method
-    flags: Sequence[str]
+    flags: _Flags
 
 
 class StockJob:
@@ -81,12 +83,14 @@ class StockJob:
         is_one_process = instance in self._script.trace_files or self._has_state(instance)
         if (len(alike) > 1 and is_one_process) or any(NEXT_TOKEN in key for key in alike):
             raise _cannot("repeats one method on one set of inputs")
-        flags = [f"--model_path={paths[0]}", *(f"--data_path={path}" for path in paths[1:])]
+        flags: _Flags = {"model_path": paths[0]}
+        if paths[1:]:
+            flags["data_path"] = paths[1]
         if self._limits.threads:
-            flags.append(f"--cpu_threads={self._limits.threads}")
+            flags["cpu_threads"] = self._limits.threads
         return [self._series_of(commands, flags) for commands in alike.values()]
 
-    def _series_of(self, commands: list[Command], flags: list[str]) -> _Series:
+    def _series_of(self, commands: list[Command], flags: _Flags) -> _Series:
         method = commands[0].method
         assert method is not None
         names = []
@@ -97,7 +101,7 @@ class StockJob:
             data = frame.data if frame else struct.pack(_SCALAR_FORMATS.get(type(spec), "<?"), spec)
             names.append(f"input{len(self.input_files)}")
             self.input_files[names[-1]] = Blob("an input", memoryview(data))
-        flags = [*flags, f"--method_name={method.name}", f"--inputs={','.join(names)}", "--output_file=output"]
+        flags = flags | {"method_name": method.name, "inputs": ",".join(names), "output_file": "output"}
         return _Series(commands=commands, method=method, flags=flags)
 
     def _has_state(self, instance: Instance) -> bool:
@@ -105,7 +109,7 @@ class StockJob:
 
     def _execute(self, shell: Shell, start: str, series: _Series, count: int) -> str:
         """Its log."""
-        flags = shlex.join([*series.flags, f"--num_executions={count}"])
+        flags = shlex.join(f"--{name}={value}" for name, value in (series.flags | {"num_executions": count}).items())
         status = int(shell.run("rm -f model.etdump output-*.bin; " + _GUARDED.format(start=f"{start} {flags}")))
         log = _fetch(shell, "log").decode(errors="replace")
         if status:  # It aborts on the runtime's errors too.

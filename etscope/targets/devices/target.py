@@ -32,7 +32,7 @@ class DeviceTarget(ProcessTarget):
         self._transport.require_tools()
         self._users_runner = None if runner is None else users_runner(runner)
         self.traces_crashes = self.runs_any_job = not (self._users_runner and self._users_runner.is_stock)
-        self.flags = [*(["--device", device] if device else []), *(["--runner", runner] if runner else [])]
+        self.arguments = [(name, value) for name, value in (("device", device), ("runner", runner)) if value]
         self.description = f"the executorch runtime, on {self._transport.name}"
 
     def prepare(self) -> None:

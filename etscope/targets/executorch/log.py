@@ -11,7 +11,7 @@ RUNTIME = "ExecuTorch's runtime"
 
 # Python's wheel writes `[method.cpp:85] text`, and a runner `E 00:00:00.001 executorch:method.cpp:85] text`.
 _PREFIX = re.compile(r"^.*?\.(?:cpp|cc|c|h|mm):\d+\] ?")
-_CHATTER = re.compile(r"^[DI] \d\d:\d\d|cpuinfo|arg \d+ with type id")
+_CHATTER = re.compile(r"^[DI] \d\d:\d\d|cpuinfo|Resetting threadpool|arg \d+ with type id")
 _FAILED_INSTRUCTION = re.compile(
     r"(?:KernelCall failed at instruction \d+:|CALL_DELEGATE execute failed at instruction )(\d{1,9})"
 )

@@ -80,7 +80,7 @@ def test_a_run_that_is_ended_leaves_no_process_and_the_old_capture(cli, board, t
     cli("run", PROGRAM, "--device", board.device, "-o", tmp_path)
     before = contents(tmp_path)
     command = [*processes.ETSCOPE, "run", PROGRAM, "--device", board.device, *ENDLESS, "-o", tmp_path]
-    with subprocess.Popen(command, env=processes.ENVIRONMENT, stderr=subprocess.PIPE, text=True) as etscope:
+    with processes.started(command, stderr=subprocess.PIPE, text=True) as etscope:
         until(lambda: any(map(is_busy, runners_in(board.home))))
         if how == "cut":
             os.kill(int((board.bin.parent / "client.pid").read_text()), signal.SIGKILL)
@@ -119,7 +119,7 @@ def test_a_full_device(cli, board, tmp_path, tool, script):
 @needs_sshd
 def test_a_runner_that_the_system_kills(board, tmp_path):
     command = [*processes.ETSCOPE, "run", PROGRAM, "--device", board.device, *ENDLESS, "-o", tmp_path]
-    with subprocess.Popen(command, env=processes.ENVIRONMENT, stderr=subprocess.PIPE, text=True) as run:
+    with processes.started(command, stderr=subprocess.PIPE, text=True) as run:
         (runner,) = until(lambda: [each for each in runners_in(board.home) if is_busy(each)])
         os.kill(runner, signal.SIGKILL)
         assert "out of memory" in run.stderr.read()
