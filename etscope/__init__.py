@@ -7,6 +7,7 @@ from etscope.errors import EtscopeError, ExecutionError, ExportError, FormatErro
 
 if TYPE_CHECKING:
     from etscope.experiments.bisect.entry import bisect
+    from etscope.experiments.compare.entry import compare
     from etscope.extensions.extensions import Extensions
     from etscope.inspector.comparing import diff, save_baseline
     from etscope.inspector.inspector import Inspector
@@ -28,6 +29,7 @@ __all__ = [
     "TensorData",
     "UsageError",
     "bisect",
+    "compare",
     "diff",
     "load_many",
     "profile",
@@ -39,6 +41,7 @@ _HOMES = {
     "Inspector": "etscope.inspector.inspector",
     "Diff": "etscope.inspector.regression.diff",
     "bisect": "etscope.experiments.bisect.entry",
+    "compare": "etscope.experiments.compare.entry",
     "diff": "etscope.inspector.comparing",
     "load_many": "etscope.inspector.many",
     "save_baseline": "etscope.inspector.comparing",

@@ -1,7 +1,7 @@
 """The `etscope_profile` fixture. Nothing but pytest is imported until a test asks for it."""
 
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import pytest
 
 if TYPE_CHECKING:
     from etscope.inspector.inspector import Inspector
+    from etscope.inspector.regression.diff import Diff
     from etscope.targets.choosing import Place
 
 
@@ -44,9 +45,26 @@ class Profiled:
             return
         if not path.exists():
             pytest.fail(f"There is no baseline {path}. Run pytest --etscope-update to make it.", pytrace=False)
-        result = etscope.diff(path, self.inspector, **limits)
-        if result.verdict == "regression" or (strict and result.verdict == "inconclusive"):
-            pytest.fail(f"{result!r}\nIf this is intended, run pytest --etscope-update.", pytrace=False)
+        _require_no_regression(etscope.diff(path, self.inspector, **limits), strict)
+
+    def assert_not_slower_than(self, base: str | Path, *, strict: bool = False, **options: Any) -> None:
+        """Fail if the model is slower than another program, run in pairs. `--etscope-update` saves it there instead.
+
+        Args:
+            base: A folder with the program and its record.
+            strict: Fail on an inconclusive result too.
+            **options: Arguments of `etscope.compare`, such as `threshold`.
+        """
+        __tracebackhide__ = True
+        import etscope
+
+        path = self._folder / base
+        if self._config.getoption("--etscope-update"):
+            self.inspector.save(path)
+            return
+        if not path.exists():
+            pytest.fail(f"There is no program in {path}. Run pytest --etscope-update to save one.", pytrace=False)
+        _require_no_regression(etscope.compare(path, self.inspector, **asdict(self._place) | options), strict)
 
     def assert_within(self, budgets: Any = None) -> None:
         """Fail if the model exceeds a budget.
@@ -84,6 +102,12 @@ class Profiled:
         cases = verify_capture(self.inspector, self._folder / bundle, self._place, **tolerances)
         if cases.verdict is PassOrFail.FAILED:
             pytest.fail(verification_text(cases), pytrace=False)
+
+
+def _require_no_regression(result: "Diff", strict: bool) -> None:
+    __tracebackhide__ = True
+    if result.verdict == "regression" or (strict and result.verdict == "inconclusive"):
+        pytest.fail(f"{result!r}\nIf this is intended, run pytest --etscope-update.", pytrace=False)
 
 
 @pytest.fixture

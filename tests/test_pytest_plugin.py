@@ -108,3 +108,27 @@ def test_a_bundle_is_run_on_the_model_as_it_is_now(etscope_profile, tmp_path):
     model[1].bias.data += 1
     with pytest.raises(pytest.fail.Exception, match="failed: 0 of 1 cases"):
         etscope_profile(model, inputs, runtime="reference").assert_verifies(bundle)
+
+
+@pytest.mark.torch
+def test_a_comparison_in_pairs_runs_where_the_profile_did(etscope_profile, request, tmp_path, monkeypatch):
+    import etscope
+    from tests import models
+    from tests.retiming import retimed
+    from tests.stored import stored
+
+    profiled = etscope_profile(*models.chain(4, 4), runtime="reference", threads=1, runs=1)
+    with pytest.raises(pytest.fail.Exception, match="--etscope-update"):
+        profiled.assert_not_slower_than(tmp_path / "base")
+    with monkeypatch.context() as updating:
+        updating.setattr(request.config.option, "etscope_update", True)
+        profiled.assert_not_slower_than(tmp_path / "base")
+    profiled.assert_not_slower_than(
+        tmp_path / "base", time_limit=0.001, threshold=1e6, min_share=1e6, folder=tmp_path / "kept"
+    )
+    assert "reference runtime" in repr(etscope.Inspector.open(tmp_path / "kept/new"))
+
+    sides = [retimed(stored("chain"), tmp_path / str(speed), seed=0, speed=speed) for speed in (1, 2)]
+    monkeypatch.setattr(etscope, "compare", lambda *_, **__: etscope.diff(*sides), raising=False)
+    with pytest.raises(pytest.fail.Exception, match="Verdict: regression"):
+        profiled.assert_not_slower_than(tmp_path / "base")

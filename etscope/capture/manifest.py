@@ -30,6 +30,7 @@ class Manifest:
     device: Device | None = None
     untraced_seconds: list[float] = field(default_factory=list)  # The calls of `run_methods`, made without the tracer.
     memory: PeakMemory | None = None  # Of the process that made those.
+    pairing: str = ""  # The same in two captures whose runs were made in pairs, trace by trace and run by run.
     notes: list[str] = field(default_factory=list)
     ticks: str = ""
     clock_hz: float | None = None

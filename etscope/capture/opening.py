@@ -65,6 +65,10 @@ class Capture:
         return self.manifest.cpu or None if self.manifest else None
 
     @property
+    def pairing(self) -> str:
+        return self.manifest.pairing if self.manifest else ""
+
+    @property
     def is_warm(self) -> bool:
         """Whether warm-up runs came before the first one in each trace."""
         return bool(self.manifest and self.manifest.options.get("warmup"))

@@ -23,13 +23,14 @@ def bisect(
     format: FormatOption = None,
 ) -> None:
     """Which of the device's kernels is wrong? Runs parts of the program there, and writes a tiny reproducer."""
-    from etscope.experiments.bisect.entry import open_program, run_bisection
+    from etscope.experiments.bisect.entry import run_bisection
     from etscope.experiments.bisect.showing import bisection_junit, bisection_text
+    from etscope.experiments.programs import open_program
     from etscope.inspector.numerics.result import Verdict
     from etscope.targets.choosing import Place
 
     out = Output(format=format)
-    profile = open_program(capture, etrecord, data, imported(imports))
+    profile = open_program(capture, etrecord=etrecord, data=data, extensions=imported(imports))
     result = run_bisection(profile, Place(**asdict(place)), inputs=inputs, method=method, folder=output)
     out.table(result.to_frame(), text=lambda: bisection_text(result, out.width), junit=lambda: bisection_junit(result))
     raise typer.Exit(result.verdict is not Verdict.MATCH)

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,7 +8,15 @@ from etscope.cli.output import Output
 from etscope.cli.side_flags import unused_flags
 from etscope.inspector.regression.limits import Limits
 
+if TYPE_CHECKING:
+    from etscope.inspector.regression.result import Comparison
+
 _SIDE = "A trace, a capture, a folder of captures from separate processes, or a baseline."
+
+StrictOption = Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive result too.")]
+ThresholdOption = Annotated[float, typer.Option(help="The least change in a method's total that matters; 0.05 is 5%.")]
+LayerThresholdOption = Annotated[float, typer.Option(help="The same for a layer.")]
+MinShareOption = Annotated[float, typer.Option(help="The least part of the total that a layer's change must be.")]
 
 
 @command
@@ -16,17 +24,13 @@ def diff(
     base: Annotated[str, typer.Argument(metavar="BASE", help=_SIDE)],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The same.")],
     *,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive result too.")] = False,
+    strict: StrictOption = False,
     phase: PhaseOption = None,
     select: SelectOption = None,
     warmup: AutoWarmupOption = None,
-    threshold: Annotated[
-        float, typer.Option(help="The least change in a method's total that matters.")
-    ] = Limits.threshold,
-    layer_threshold: Annotated[float, typer.Option(help="The same for a layer.")] = Limits.layer_threshold,
-    min_share: Annotated[
-        float, typer.Option(help="The least part of the total that a layer's change must be.")
-    ] = Limits.min_share,
+    threshold: ThresholdOption = Limits.threshold,
+    layer_threshold: LayerThresholdOption = Limits.layer_threshold,
+    min_share: MinShareOption = Limits.min_share,
     noise: Annotated[
         float, typer.Option(help="The uniform shift that one process a side cannot rule out.")
     ] = Limits.noise,
@@ -38,7 +42,6 @@ def diff(
     from etscope.inspector.attribution.profile import Selection
     from etscope.inspector.regression.comparison import compare
     from etscope.inspector.regression.sides import open_side
-    from etscope.visualization.comparisons import DEFAULT_TOP, diff_junit, diff_markdown, diff_text
 
     limits = Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share, noise=noise)
     options = files.arguments()
@@ -49,11 +52,19 @@ def diff(
 
     for flag, reason in unused_flags([base_sample, new_sample], warmup, select, files).items():
         out.no_effect(flag, reason)
-    if top and out.format == "junit":
-        out.no_effect("--top", "on JUnit, which lists every layer that made a method regress")
     if layer_threshold != Limits.layer_threshold and comparison.is_exact:
         out.no_effect("--layer-threshold", "on exact cycle counts, where --threshold holds for layers too")
+    if noise != Limits.noise and all(method.is_paired for method in comparison.methods):
+        out.no_effect("--noise", "on paired runs")
+    show_comparison(comparison, out, top, strict=strict)
 
+
+def show_comparison(comparison: "Comparison", out: Output, top: int | None, *, strict: bool) -> None:
+    """Exits 1 if it fails."""
+    from etscope.visualization.comparisons import DEFAULT_TOP, diff_junit, diff_markdown, diff_text
+
+    if top and out.format == "junit":
+        out.no_effect("--top", "on JUnit, which lists every layer that made a method regress")
     rows = comparison.to_frame()
     out.table(
         rows.head(top) if top else rows,

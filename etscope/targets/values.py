@@ -41,6 +41,8 @@ def leaves(values: Any) -> list[Any]:
         return [values]
     if type(values) in (list, tuple):
         return [leaf for value in values for leaf in leaves(value)]
+    if type(values) is dict:
+        return leaves(list(values.values()))
     from etscope.runtime.signature import flatten
 
     return flatten(values)

@@ -3,14 +3,15 @@
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, Verdict
+from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, ProgramChange, Verdict
 from etscope.inspector.time.labels import briefly
 from etscope.support.results import table_of
+from etscope.support.wording import listed
 from etscope.visualization import notebook
 from etscope.visualization.formats import markdown_notes, markdown_table, markdown_text
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text
-from etscope.visualization.text import clock_name, number, short_path
+from etscope.visualization.text import byte_size, clock_name, number, short_path
 
 DEFAULT_TOP = 15
 _NOTEBOOK_TOP = 10
@@ -23,11 +24,36 @@ def method_line(method: MethodRow) -> str:
         return f"{name}: {method.verdict}"
     change = f"{method.ratio - 1:+.1%} ({method.ratio_low - 1:+.0%} to {method.ratio_high - 1:+.0%})"
     processes = f"{method.base_processes} and {method.new_processes} processes"
-    return f"{name}: {method.verdict}. {_before_and_after(method)}, {change}, over {processes}"
+    evidence = f"{method.new_processes} paired loads" if method.is_paired else processes
+    figures = f"{_before_and_after(method)}, {change}, over {evidence}"
+    if method.layers_loss is None:
+        return f"{name}: {method.verdict}. {figures}"
+    return f"{name}: {method.verdict} in layers, by {method.layers_loss:+.1%} of a run. In all, {figures}"
+
+
+def program_lines(comparison: Comparison) -> list[str]:
+    """What differs besides the speed, and then in one line what does not."""
+    several = len({change.method for change in comparison.programs} - {None}) > 1
+    lines, same = [], []
+    for change in comparison.programs:
+        name = f"{change.what} of {change.method}" if several and change.method else change.what
+        if change.base == change.new and change.detail in (None, "identical"):
+            same.append(name)
+        else:
+            lines.append(f"{name[0].upper()}{name[1:]}: {_program_change(change)}")
+    return [*lines, f"The same: {listed(same, len(same))}"] if same else lines
+
+
+def _program_change(change: ProgramChange) -> str:
+    if change.base is None or change.new is None:
+        return str(change.detail)
+    if change.unit != "bytes":
+        return f"{change.base:,} to {change.new:,}" + (f" ({change.detail})" if change.detail else "")
+    return f"{byte_size(change.base)} to {byte_size(change.new)} ({change.new - change.base:+,} bytes)"
 
 
 def diff_text(comparison: Comparison, width: int | None = None, top: int = DEFAULT_TOP) -> str:
-    lines = [f"Verdict: {comparison.verdict}", *map(method_line, comparison.methods)]
+    lines = [f"Verdict: {comparison.verdict}", *map(method_line, comparison.methods), *program_lines(comparison)]
     parts = ["".join(paragraph(line, width, "  ") for line in lines)]
     changes = _largest_changes(comparison, top)
     if len(changes):
@@ -39,7 +65,9 @@ def diff_text(comparison: Comparison, width: int | None = None, top: int = DEFAU
 def diff_markdown(comparison: Comparison, top: int = DEFAULT_TOP) -> str:
     parts = [
         f"### etscope: {comparison.verdict}\n",
-        "".join(f"- {markdown_text(method_line(method))}\n" for method in comparison.methods),
+        "".join(
+            f"- {markdown_text(line)}\n" for line in [*map(method_line, comparison.methods), *program_lines(comparison)]
+        ),
     ]
     changes = _largest_changes(comparison, top)
     if len(changes):
@@ -52,6 +80,7 @@ def diff_html(comparison: Comparison) -> str:
     parts = [
         notebook.line(f"Verdict: {comparison.verdict}", "b"),
         *(notebook.line(method_line(method)) for method in comparison.methods),
+        *map(notebook.line, program_lines(comparison)),
         notebook.table(_largest_changes(comparison, _NOTEBOOK_TOP)),
         notebook.line(_layer_counts(comparison, _NOTEBOOK_TOP)),
     ]

@@ -56,7 +56,7 @@ def bytes_of(tensor):
 @pytest.fixture
 def on(monkeypatch):
     def bisect(target, *arguments, **options):
-        monkeypatch.setattr(entry, "target_at", lambda place: target)
+        monkeypatch.setattr(entry, "real_target", lambda place: target)
         return etscope.bisect(*arguments, **options)
 
     return bisect

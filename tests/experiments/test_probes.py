@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 import torch
 
-from etscope.experiments.bisect.entry import open_program
 from etscope.experiments.bisect.probes import Cutter
 from etscope.experiments.bisect.probing import Prober
 from etscope.experiments.bisect.reference import Seen
 from etscope.experiments.bisect.steps import Steps, with_weights_inside
+from etscope.experiments.programs import open_program
 from etscope.extensions.extensions import NO_EXTENSIONS
 from etscope.inspector.numerics.replay import Spool
 from etscope.targets.capturing import Step
@@ -28,7 +28,7 @@ NAMES = (
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_step_and_some_windows(real, tmp_path, name):
-    capture = open_program(stored(name) if name == "llama" else real(name).folder, None, None, NO_EXTENSIONS).capture
+    capture = open_program(stored(name) if name == "llama" else real(name).folder).capture
     calls = best_steps(capture, None, [])[0] if name == "llama" else [Step(*call) for call in real(name).calls]
     program = with_weights_inside(capture)
     steps = Steps(program.methods["forward"])

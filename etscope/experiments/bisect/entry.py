@@ -8,23 +8,22 @@ from typing import Any
 import pandas as pd
 import torch
 
-from etscope.capture.finding import NamedFiles, choose_files, find_files
-from etscope.capture.opening import ReadSettings, read_capture
 from etscope.experiments.bisect.boundaries import check_at_boundaries
 from etscope.experiments.bisect.probing import Prober
 from etscope.experiments.bisect.reproducer import PAGE, require_room, write_reproducer
 from etscope.experiments.bisect.result import Bisection
 from etscope.experiments.bisect.session import search_program
+from etscope.experiments.programs import open_program, real_target
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Source, Sources
 from etscope.inspector.attribution.failures import name_layers
-from etscope.inspector.attribution.profile import Profile, join
+from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.result import Verdict
 from etscope.program.failures import RunError
 from etscope.support.caller import hint
 from etscope.targets.capturing import Step
-from etscope.targets.choosing import Place, target_at
+from etscope.targets.choosing import Place
 from etscope.targets.job import Target
 from etscope.workflows.steps import best_steps
 
@@ -68,24 +67,15 @@ def bisect(
         A row for each probe. `attrs` has the `verdict`, `first_divergence`, all the `faults`, and `probes`.
     """
     place = Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)
-    profile = open_program(capture, etrecord, data, extensions or NO_EXTENSIONS)
+    profile = open_program(capture, etrecord=etrecord, data=data, extensions=extensions or NO_EXTENSIONS)
     return run_bisection(profile, place, inputs=inputs, method=method, folder=folder).to_frame()
-
-
-def open_program(source: Source, etrecord: Source | None, data: Sources | None, extensions: Extensions) -> Profile:
-    """Without its traces, which may be what is damaged."""
-    files = choose_files(find_files(source), NamedFiles(etrecord=etrecord, data=data))
-    capture = read_capture(replace(files, traces=[], debug_buffer=None), ReadSettings())
-    capture.require_program("this")
-    return join(capture, extensions)
 
 
 def run_bisection(
     profile: Profile, place: Place, *, inputs: Any, method: str | None, folder: PathLike | None
 ) -> Bisection:
     capture = profile.capture
-    place = replace(place, runtime=place.runtime or "executorch")
-    target = target_at(place)
+    target = real_target(place)
     if folder is not None:
         require_room(Path(folder), capture.files.besides_traces())
     target.prepare()

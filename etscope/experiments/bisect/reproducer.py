@@ -84,7 +84,7 @@ def _page(finding: Finding, atol: float, place: Place, machine: Machine | None) 
     where = (
         {"device": place.device, "runner": place.runner and "RUNNER"}
         if place.has_runner
-        else {"runtime": place.runtime}
+        else {"runtime": place.runtime or "executorch"}
     )
     flags = [word for name, value in where.items() if value for word in (f"--{name}", str(value))]
     command = shlex.join(["etscope", "verify", BUNDLE, *flags])

@@ -84,9 +84,13 @@ def _whose_times(capture: Capture) -> Iterator[str]:
         threads = capture.manifest.options.get("threads")
         using = f", with {threads} thread{'' if threads == 1 else 's'}" if threads else ""
         yield f"Traced on the {capture.runtime} runtime, on {place}{capture.cpu or 'an unknown CPU'}{using}."
-        if device.is_emulated:
-            yield EMULATED_TIMES
+        yield from emulation_notes(capture)
         yield from _conditions(device)
+
+
+def emulation_notes(capture: Capture) -> list[str]:
+    device = capture.manifest.device if capture.manifest else None
+    return [EMULATED_TIMES] if device and device.is_emulated else []
 
 
 def _conditions(device: Device) -> Iterator[str]:

@@ -13,6 +13,7 @@ from etscope.inspector.regression.counterparts import counterparts
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.moves import with_moves_between_clocks
 from etscope.inspector.regression.pooling import require_comparable
+from etscope.inspector.regression.programs import program_changes
 from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, Verdict
 from etscope.inspector.regression.sample import Sample, Track
 from etscope.inspector.regression.tracks import TrackComparison, compare_tracks, one_sided
@@ -25,11 +26,11 @@ _SAME_TOKENS = 0.02  # Well within the least change that matters by default.
 @gc_paused()
 def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
     require_comparable(base, new)
-    paired = counterparts(base, new)
-    tracks = with_moves_between_clocks(_compare_each_track(replace(base, tracks=paired.tracks), new, limits))
+    matched = counterparts(base, new)
+    tracks = with_moves_between_clocks(_compare_each_track(replace(base, tracks=matched.tracks), new, limits))
     methods = [track.method for track in tracks]
     rows = [row for track in tracks for row in track.rows]
-    notes = [*base.notes, *new.notes, *paired.notes]
+    notes = [*base.notes, *new.notes, *matched.notes, *limits.notes()]
     for track in tracks:
         notes += track.notes
     if base.cpu and new.cpu and base.cpu != new.cpu:
@@ -45,7 +46,16 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
     rows.sort(
         key=lambda row: (_is_to_blame(row, limits), -rank[row.label, row.clock], row.share_change or 0), reverse=True
     )
-    return Comparison(rows=rows, methods=methods, verdict=_overall_verdict(methods), notes=notes)
+    programs = (
+        list(program_changes(base.program, new.program))
+        if _in_pairs(base, new) and base.program and new.program
+        else []
+    )
+    return Comparison(rows=rows, methods=methods, programs=programs, verdict=_overall_verdict(methods), notes=notes)
+
+
+def _in_pairs(base: Sample, new: Sample) -> bool:
+    return base.pairing == new.pairing != ""
 
 
 def _compare_each_track(base: Sample, new: Sample, limits: Limits) -> list[TrackComparison]:
@@ -57,7 +67,11 @@ def _compare_each_track(base: Sample, new: Sample, limits: Limits) -> list[Track
     for key, track in new.tracks.items():
         if key in base_tracks:
             before = base_tracks[key]
-            compared.append(_minding_tokens(compare_tracks(key, before, track, limits), before, track))
+            compared.append(
+                _minding_tokens(
+                    compare_tracks(key, before, track, limits, in_pairs=_in_pairs(base, new)), before, track
+                )
+            )
         else:
             compared.append(one_sided(key, track, Verdict.ADDED))
     removed = [one_sided(key, track, Verdict.REMOVED) for key, track in base_tracks.items() if key not in new.tracks]
@@ -78,7 +92,11 @@ def _minding_tokens(compared: TrackComparison, base: Track, new: Track) -> Track
         f"A run of {method.label} took {base.tokens:.4g} tokens before and {new.tokens:.4g} now, "
         "so nothing can be concluded. Give both sides the same prompts."
     )
-    return TrackComparison(method=_in_doubt(method), rows=[_in_doubt(row) for row in compared.rows], notes=[note])
+    return TrackComparison(
+        method=replace(_in_doubt(method), needs_more_runs=False),
+        rows=[_in_doubt(row) for row in compared.rows],
+        notes=[note],
+    )
 
 
 def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:

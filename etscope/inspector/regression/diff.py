@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from etscope.inspector.regression.result import Comparison, MethodTotals
+from etscope.inspector.regression.result import Comparison, MethodTotals, ProgramChanges
 
 _REPR_WIDTH = 120
 
 
 class Diff:
-    """What `etscope.diff` found. Printing it shows the verdict and the layers that changed most."""
+    """What `etscope.diff` or `etscope.compare` found. Printing it shows the verdict and the main changes."""
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
@@ -29,6 +29,11 @@ class Diff:
     def methods(self) -> pd.DataFrame:
         """A row for each method's total, on each clock."""
         return self._methods
+
+    @property
+    def programs(self) -> pd.DataFrame:
+        """How the outputs, size, planned memory and delegation differ. It is empty unless the runs were paired."""
+        return ProgramChanges(rows=self._comparison.programs).to_frame()
 
     @property
     def notes(self) -> list[str]:

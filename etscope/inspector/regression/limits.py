@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from etscope.errors import UsageError
 from etscope.support.caller import option
 
+DEFAULT_TIME_LIMIT = 120.0  # Seconds, for paired runs.
+
 _LARGEST_NOISE_FACTOR = 1e9  # So that its square does not overflow.
 
 
@@ -24,6 +26,14 @@ class Limits:
     @property
     def log_noise(self) -> float:
         return math.log1p(self.noise)
+
+    def notes(self) -> list[str]:
+        """On a limit that was probably meant as a percentage."""
+        return [
+            f"{option(name)} is a fraction, so {value:g} means {value:.0%}; for {value:g}% give {value / 100:g}."
+            for name, value in vars(self).items()
+            if value >= 1
+        ]
 
     def for_medians(self) -> "Limits":
         """A busy machine moves medians about twice as far as quiet times."""

@@ -1,108 +1,184 @@
-"""Two sides' tracks of one method, lined up pair by pair, and what kind of evidence they are."""
+"""Judge two sides whose runs were made in pairs, so that whatever slowed the machine slowed both.
 
+Each load of the two programs gives one ratio for each layer: the median over its pairs of runs, which no stall moves.
+Loads are the observations, since the runs of one share its luck in memory.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from etscope.inspector.regression.pairing import Pair, kernel_name, pair_layers
-from etscope.inspector.regression.sample import LayerKey, Statistic, Track
-from etscope.inspector.regression.sampling import COARSEST_STEP
-from etscope.inspector.regression.statistics import Times
+from etscope.inspector.regression.aligned import AlignedTracks
+from etscope.inspector.regression.judged import Judged, Total
+from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.result import Verdict
+from etscope.inspector.regression.statistics import NEARLY_ZERO, Estimate, trimmed_mean
+from etscope.support.caller import hint
 
-_ENOUGH_RUNS = 5  # On each side, to call anything unchanged.
-_STEADY_CYCLES = 0.01  # Cycle counts are exact if all runs lie within this part of the median.
-_RUNS_TO_SHOW_REPEATS = 3  # An accelerator's cycles include waits for memory, so they often do vary.
-# From these counts on, the process is the unit of sampling.
-_PROCESSES_A_SIDE = 2
-_PROCESSES_IN_ALL = 5
+_FIRST_LOOK = 6  # Loads.
+_GROWTH = 1.5
+FEWEST_LOADS = 3  # Fewer give no interval worth the name.
+# The chance of a wrong verdict, over all looks together: for a total, and for all of its layers.
+_ERROR_RATE = 0.02
+_SHOWN_CONFIDENCE = 0.95
+_SURE_PART = (
+    1 / 3
+)  # A layer's interval must clear this part of its threshold, since loads of one process share some luck.
+_LARGEST_LOG = 50
 
-MIXED_KERNELS = ""
+
+def looks() -> Iterator[int]:
+    """The numbers of loads after which a verdict is tried."""
+    return (round(_FIRST_LOOK * _GROWTH**number) for number in itertools.count())
+
+
+def _error_rate_at(loads: int) -> float:
+    """Each look is one more chance to be wrong. Their rates are 1/2, 1/6, 1/12 and so on of the whole."""
+    look = next(number for number, planned in enumerate(looks(), 1) if planned >= loads)
+    return _ERROR_RATE / (look * (look + 1))
+
+
+def are_paired(aligned: AlignedTracks) -> bool:
+    """Whether each run of one side has its partner."""
+    return [len(each) for each in aligned.base.by_run] == [len(each) for each in aligned.new.by_run] != []
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairedTracks:
-    """Arrays have an entry for each pair of layers."""
+class _Loads:
+    """Each pair of layers' typical time, as [load, layer]."""
 
-    base: Track
-    new: Track
-    pairs: list[Pair]
-    in_base: np.ndarray
-    in_new: np.ndarray
-    kernels: np.ndarray  # The name of the one kernel that runs the pair on both sides, or MIXED_KERNELS.
-    resolution: np.ndarray  # The coarsest clock step among the pair's layers.
-    exact: bool  # Cycle counts that do not vary.
-    replicated: bool  # There are enough processes to measure how much processes differ.
-
-    @property
-    def fewest_runs(self) -> int:
-        return min(self.base.run_count, self.new.run_count)
-
-    @property
-    def too_few_runs(self) -> bool:
-        return not self.exact and self.fewest_runs < _ENOUGH_RUNS
-
-    def by_pair(self, base: Statistic, new: Statistic) -> tuple[Times, Times]:
-        """Each side's layer times, summed within each pair."""
-        return (
-            _summed(base.layers, [pair.base for pair in self.pairs]),
-            _summed(new.layers, [pair.new for pair in self.pairs]),
-        )
+    base: np.ndarray
+    new: np.ndarray
 
 
-def pair_tracks(base: Track, new: Track, *, on_host: bool) -> PairedTracks:
-    pairs = pair_layers(base.layers, new.layers, names_suffice=not on_host)
-    base_keys = {layer.key for layer in base.layers}
-    for group in filter(base_keys.issuperset, new.ran_as_one):
-        if _with_time(base, group) != _with_time(new, group):  # An older baseline has the times as they were logged.
-            pairs = _merged(pairs, new, group)
-    shown_to_repeat = on_host or max(base.run_count, new.run_count) >= _RUNS_TO_SHOW_REPEATS
-    exact = shown_to_repeat and _is_exact(base) and _is_exact(new)
-    resolution = np.array([max([*base.resolution[pair.base], *new.resolution[pair.new]]) for pair in pairs])
-    if exact:  # An older baseline gives such a count itself as the step, which would hide a change in it.
-        resolution = np.full(len(pairs), resolution.min() / COARSEST_STEP)
-    processes = [base.process_count, new.process_count]
-    return PairedTracks(
-        base=base,
-        new=new,
-        pairs=pairs,
-        in_base=np.array([bool(pair.base) for pair in pairs]),
-        in_new=np.array([bool(pair.new) for pair in pairs]),
-        kernels=np.array([_shared_kernel(pair, base, new) for pair in pairs], object),
-        resolution=resolution,
-        exact=exact,
-        replicated=min(processes) >= _PROCESSES_A_SIDE and sum(processes) >= _PROCESSES_IN_ALL,
+def judge_paired(label: str, aligned: AlignedTracks, limits: Limits) -> Judged:
+    loads = _typical_times(aligned)
+    step = aligned.resolution
+    base_totals = np.maximum(loads.base.sum(axis=1, keepdims=True), step.min())
+    total = trimmed_mean(np.log(np.maximum(loads.new.sum(axis=1, keepdims=True), step.min()) / base_totals))
+    layers = trimmed_mean(np.log(np.maximum(loads.new, step) / np.maximum(loads.base, step)))
+    lost = trimmed_mean((loads.new - loads.base) / base_totals)
+
+    rate = _error_rate_at(len(loads.base))
+    layer_verdicts = _layer_verdicts(layers, lost, loads, aligned, limits, rate)
+    verdict, by_layers = _verdict(total, lost, layer_verdicts, limits, rate)
+    if len(loads.base) < FEWEST_LOADS:
+        verdict, by_layers = Verdict.INCONCLUSIVE, False
+
+    # The figures are those that were judged, on the scale of the base's median load.
+    base_total = float(np.median(base_totals))
+    base_time = np.median(loads.base / base_totals, axis=0) * base_total
+    is_resolved = (np.minimum(loads.base, loads.new) >= step).all(axis=0)
+    new_time = np.where(
+        is_resolved, base_time * np.exp(layers.value), np.maximum(base_time + lost.value * base_total, 0)
+    )
+    low, high = _shown_interval(layers)
+    (total_low,), (total_high,) = _shown_interval(total)
+    ratio = math.exp(total.value[0])
+    quiet_ratio = aligned.new.quiet.total.time.mean() / max(aligned.base.quiet.total.time.mean(), NEARLY_ZERO)
+    return Judged(
+        verdict=verdict,
+        total=Total(
+            base_time=base_total,
+            new_time=base_total * ratio,
+            ratio=ratio,
+            low=total_low,
+            high=total_high,
+            quiet_ratio=quiet_ratio,
+        ),
+        layer_verdicts=layer_verdicts,
+        base_time=base_time,
+        new_time=new_time,
+        low=low,
+        high=high,
+        adjusted_ratio=np.exp(layers.value),
+        lost_share=lost.value,
+        by_layers=by_layers,
+        is_paired=True,
+        notes=[_unsettled_note(label, len(loads.base))] if verdict is Verdict.INCONCLUSIVE else [],
     )
 
 
-def _with_time(track: Track, group: set[LayerKey]) -> set[LayerKey]:
-    times = track.typical.layers.time
-    return {layer.key for index, layer in enumerate(track.layers) if layer.key in group and times[:, index].any()}
+def _typical_times(aligned: AlignedTracks) -> _Loads:
+    base_times, new_times = [], []
+    for base, new in aligned.runs_by_pair():
+        ran = (base > 0) & (new > 0)
+        ratios = np.median(np.where(ran, new / np.where(ran, base, 1), 1), axis=0)
+        base_times.append(_typical(base))
+        new_times.append(np.where(ran.all(axis=0), base_times[-1] * ratios, _typical(new)))
+    return _Loads(base=np.array(base_times), new=np.array(new_times))
 
 
-def _merged(pairs: list[Pair], new: Track, group: set[LayerKey]) -> list[Pair]:
-    """With the pairs that have a layer of `group` made one."""
-    members = [pair for pair in pairs if any(new.layers[index].key in group for index in pair.new)]
-    whole = Pair(
-        base=[index for pair in members for index in pair.base], new=[index for pair in members for index in pair.new]
+def _typical(runs: np.ndarray) -> np.ndarray:
+    """A layer in a branch, or too quick for the clock, is zero in many runs: it gets that part of its usual time."""
+    ran = (runs > 0).sum(axis=0)
+    ranked = np.sort(runs, axis=0)
+    columns = np.arange(runs.shape[1])
+    first = np.minimum(len(runs) - ran, len(runs) - 1)
+    middle = (ranked[(first + len(runs) - 1) // 2, columns] + ranked[(first + len(runs)) // 2, columns]) / 2
+    return middle * ran / len(runs)
+
+
+def _layer_verdicts(
+    layers: Estimate, lost: Estimate, loads: _Loads, aligned: AlignedTracks, limits: Limits, rate: float
+) -> list[Verdict]:
+    threshold = math.log1p(limits.layer_threshold)
+    is_large = (np.abs(layers.value) > threshold) & (np.abs(lost.value) > limits.min_share)
+    is_large &= np.abs(np.median(loads.new - loads.base, axis=0)) > aligned.resolution
+    # Any of the layers that are large enough to matter could raise a false alarm, so they share the rate.
+    shares = np.median(np.maximum(loads.base, loads.new), axis=0) / max(np.median(loads.base.sum(axis=1)), NEARLY_ZERO)
+    rivals = max(int((shares > limits.min_share).sum()), 1)
+    low, high = layers.interval(1 - rate / rivals)
+    is_sure = np.where(layers.value > 0, low, -high) > _SURE_PART * threshold
+    # A false `unchanged` needs the one guilty layer to be missed, so here they do not share it.
+    is_ruled_out = (layers.interval(1 - 2 * rate)[1] < threshold) | (lost.interval(1 - 2 * rate)[1] < limits.min_share)
+    choices = {
+        Verdict.ADDED: ~aligned.in_base,
+        Verdict.REMOVED: ~aligned.in_new,
+        Verdict.REGRESSION: is_large & is_sure & (layers.value > 0),
+        Verdict.IMPROVEMENT: is_large & is_sure,
+        Verdict.UNCHANGED: is_ruled_out & ~is_large,
+    }
+    return [
+        next((verdict for verdict, applies in choices.items() if applies[index]), Verdict.INCONCLUSIVE)
+        for index in range(len(aligned.pairs))
+    ]
+
+
+def _verdict(
+    total: Estimate, lost: Estimate, layer_verdicts: list[Verdict], limits: Limits, rate: float
+) -> tuple[Verdict, bool]:
+    """And whether the layers gave it."""
+    shift, threshold = float(total.value[0]), math.log1p(limits.threshold)
+    (low,), (high,) = total.interval(1 - rate)
+    if abs(shift) > threshold and (low > 0 or high < 0):
+        return Verdict.REGRESSION if shift > 0 else Verdict.IMPROVEMENT, False
+    changed = np.array([each not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for each in layer_verdicts])
+    net_loss = lost.value[changed].sum()
+    if abs(net_loss) > limits.min_share:
+        moved = Verdict.REGRESSION if net_loss > 0 else Verdict.IMPROVEMENT
+        one_sided = Verdict.ADDED if net_loss > 0 else Verdict.REMOVED
+        is_sure = lost.sign(1 - rate) != 0
+        if moved in layer_verdicts or any(
+            each is one_sided and sure for each, sure in zip(layer_verdicts, is_sure, strict=True)
+        ):
+            return (moved, True) if (shift > 0) == (net_loss > 0) else (Verdict.INCONCLUSIVE, False)
+    (low,), (high,) = total.interval(1 - 2 * rate)
+    may_be_slower = any(
+        each is Verdict.INCONCLUSIVE and loss > 0 for each, loss in zip(layer_verdicts, lost.value, strict=True)
     )
-    return [*(pair for pair in pairs if pair not in members), whole]
+    is_unchanged = -threshold < low and high < threshold and not may_be_slower
+    return Verdict.UNCHANGED if is_unchanged else Verdict.INCONCLUSIVE, False
 
 
-def _shared_kernel(pair: Pair, base: Track, new: Track) -> str:
-    names = {kernel_name(base.layers[index]) for index in pair.base}
-    names |= {kernel_name(new.layers[index]) for index in pair.new}
-    return names.pop() if len(names) == 1 else MIXED_KERNELS
+def _shown_interval(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
+    low, high = estimate.interval(_SHOWN_CONFIDENCE)
+    return np.exp(low.clip(-_LARGEST_LOG, _LARGEST_LOG)), np.exp(high.clip(-_LARGEST_LOG, _LARGEST_LOG))
 
 
-def _is_exact(track: Track) -> bool:
-    spread = abs(track.slowest_run - track.quickest_run)
-    return track.counts_cycles and bool(spread <= _STEADY_CYCLES * track.typical.total.time.mean())
-
-
-def _summed(layers: Times, groups: list[list[int]]) -> Times:
-    time, variance = np.zeros((2, len(groups), len(layers.time)))
-    members = [index for group in groups for index in group]
-    group_of_member = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    np.add.at(time, group_of_member, layers.time.T[members])
-    np.add.at(variance, group_of_member, layers.error.T[members] ** 2)
-    return Times(time=time.T, error=np.sqrt(variance).T)
+def _unsettled_note(label: str, loads: int) -> str:
+    more = hint("Raise {time_limit}", "Compare them again with a longer time limit")
+    return f"{loads} paired loads do not settle {label}: it, or a layer, is near a threshold or very noisy. {more}."

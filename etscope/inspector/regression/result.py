@@ -17,6 +17,9 @@ class Verdict(Word):
     REMOVED = "removed"
 
 
+MOVED = (Verdict.REGRESSION, Verdict.IMPROVEMENT)
+
+
 class Change(Word):
     """How the two exports differ in running a layer."""
 
@@ -74,10 +77,31 @@ class MethodRow:
     new_processes: int | None = None
     clock: str
     exact: bool = field(default=False, metadata=INTERNAL)  # Cycle counts that do not vary.
+    is_paired: bool = field(default=False, metadata=INTERNAL)  # Its "processes" are then loads.
+    needs_more_runs: bool = field(default=False, metadata=INTERNAL)  # Paired ones would settle it.
+    # If its layers gave the verdict: what those that changed lost, as a part of the base's total.
+    layers_loss: float | None = field(default=None, metadata=INTERNAL)
 
     @property
     def label(self) -> str:
         return part_label(self.method, self.phase)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramChange:
+    """One fact of the two programs, besides their speed."""
+
+    method: str | None = None
+    what: str
+    base: int | None = None
+    new: int | None = None
+    unit: str | None = None
+    snr_db: float | None = None
+    detail: str | None = None
+
+
+class ProgramChanges(Result[ProgramChange]):
+    row_type = ProgramChange
 
 
 class MethodTotals(Result[MethodRow]):
@@ -91,6 +115,7 @@ class Comparison(Result[LayerRow]):
     row_type = LayerRow
     verdict: Verdict
     methods: Sequence[MethodRow]
+    programs: Sequence[ProgramChange] = ()  # Only if the runs were paired.
 
     @property
     def is_exact(self) -> bool:

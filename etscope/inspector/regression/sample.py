@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from etscope.inspector.attribution.phases import part_label
+from etscope.inspector.regression.programs import ProgramFacts
 from etscope.inspector.regression.statistics import Times
 
 TIME_FIELDS = ("median", "median_error", "quiet", "quiet_error")
@@ -65,7 +66,8 @@ class Track:
     total: np.ndarray  # [process, TOTAL_FIELDS]
     times: np.ndarray  # [process, TIME_FIELDS, layer]
     tokens: float | None = None  # The mean per run, if known.
-    # A baseline keeps neither of these.
+    # A baseline keeps none of these.
+    by_run: Sequence[np.ndarray] = ()  # For paired runs: each load's times, as [run, layer].
     opaque_calls: Mapping[int | None, str | None] = field(default_factory=dict)  # The layers in each, by instruction.
     ran_as_one: Sequence[set[LayerKey]] = ()  # A delegate logged each group's time on one of its layers.
 
@@ -111,6 +113,8 @@ class Sample:
     captures_tensors: bool
     tracks: Mapping[TrackKey, Track]  # Each method's first is on the clock that holds its work.
     is_baseline: bool = False  # All of it was read from baselines, and none from a capture.
+    pairing: str = ""  # The same on two sides whose runs were made in pairs.
+    program: ProgramFacts | None = None  # For such a side.
     notes: Sequence[str] = ()
 
     @property

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.attribution.notes import guessed_unit_notes
+from etscope.inspector.attribution.notes import emulation_notes, guessed_unit_notes
 from etscope.inspector.attribution.phases import Part
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.token_counts import UNKNOWN
+from etscope.inspector.regression.programs import facts_of
 from etscope.inspector.regression.sample import Layer, LayerKey, Sample, Track, TrackKey
 from etscope.inspector.regression.statistics import MAD_TO_SIGMA
 from etscope.inspector.time.labels import held_layers
@@ -48,7 +49,14 @@ def sample_of(profile: Profile, warmup: int | None, among: Selection = ALL_RUNS)
         cpu=profile.capture.cpu,
         captures_tensors=bool((timings.runs.has_tensors & timings.timed).any()),
         tracks=tracks,
-        notes=[*guessed_unit_notes(profile.units), *profile.capture.notes, *profile.notes_on_runs(selection)],
+        pairing=profile.capture.pairing,
+        program=facts_of(profile.capture) if profile.capture.pairing else None,
+        notes=[
+            *guessed_unit_notes(profile.units),
+            *emulation_notes(profile.capture),
+            *profile.capture.notes,
+            *profile.notes_on_runs(selection),
+        ],
     )
 
 
@@ -98,6 +106,7 @@ def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Trac
         total=np.array(totals) / divisor,
         times=np.array(layer_times) / divisor,
         tokens=None if (tokens == UNKNOWN).any() else float(tokens.mean()),
+        by_run=[each / divisor for each in by_process] if profile.capture.pairing else (),
         opaque_calls={site.instruction: held_layers(site) for site in sites if site.is_opaque},
         ran_as_one=_ran_as_one(profile.timings, sites, int(processes[0][0])),
     )

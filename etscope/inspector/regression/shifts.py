@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from etscope.inspector.regression.aligned import AlignedTracks
 from etscope.inspector.regression.drift import Drift, find_drift
 from etscope.inspector.regression.limits import Limits
-from etscope.inspector.regression.paired import PairedTracks
 from etscope.inspector.regression.sample import Statistic
 from etscope.inspector.regression.statistics import Estimate, Times, difference, run_to_run_error
 
@@ -30,17 +30,17 @@ class Shifts:
         return float(self.total.value[0])
 
 
-def measure_shifts(base: Statistic, new: Statistic, paired: PairedTracks, limits: Limits) -> Shifts:
-    finest_step = paired.resolution.min(keepdims=True)
-    total = _estimate(base.total, new.total, finest_step, paired)
+def measure_shifts(base: Statistic, new: Statistic, aligned: AlignedTracks, limits: Limits) -> Shifts:
+    finest_step = aligned.resolution.min(keepdims=True)
+    total = _estimate(base.total, new.total, finest_step, aligned)
 
-    base_layers, new_layers = paired.by_pair(base, new)
-    drift = None if paired.exact else find_drift(base_layers, new_layers, total, paired, limits)
-    layers = _estimate(base_layers, new_layers, paired.resolution, paired, drift)
-    if drift and not paired.replicated:
+    base_layers, new_layers = aligned.by_pair(base, new)
+    drift = None if aligned.exact else find_drift(base_layers, new_layers, total, aligned, limits)
+    layers = _estimate(base_layers, new_layers, aligned.resolution, aligned, drift)
+    if drift and not aligned.replicated:
         layers = replace(layers, error=np.maximum(layers.error, drift.scatter))
 
-    layer_drift = drift.new.mean(axis=0) - drift.base.mean(axis=0) if drift else np.zeros(len(paired.pairs))
+    layer_drift = drift.new.mean(axis=0) - drift.base.mean(axis=0) if drift else np.zeros(len(aligned.pairs))
     base_total = max(base.total.time.mean(), float(finest_step[0]))
     base_time = base_layers.time.mean(axis=0)
     new_time = new_layers.time.mean(axis=0)
@@ -58,12 +58,12 @@ def measure_shifts(base: Statistic, new: Statistic, paired: PairedTracks, limits
 
 
 def _estimate(
-    base: Times, new: Times, resolution: np.ndarray, paired: PairedTracks, drift: Drift | None = None
+    base: Times, new: Times, resolution: np.ndarray, aligned: AlignedTracks, drift: Drift | None = None
 ) -> Estimate:
     base_logs = np.log(np.maximum(base.time, resolution))
     new_logs = np.log(np.maximum(new.time, resolution))
     if drift:
         base_logs = base_logs - drift.base
         new_logs = new_logs - drift.new
-    error = np.zeros(len(resolution)) if paired.exact else run_to_run_error(base, new, resolution)
-    return difference(base_logs, new_logs, least_error=error, runs=paired.base.run_count + paired.new.run_count)
+    error = np.zeros(len(resolution)) if aligned.exact else run_to_run_error(base, new, resolution)
+    return difference(base_logs, new_logs, least_error=error, runs=aligned.base.run_count + aligned.new.run_count)

@@ -63,10 +63,7 @@ class _SideReader:
         if not sides:
             raise UsageError("diff", "a side has no captures", "Give at least one.")
         samples = self.read_each(sides)
-        name = samples[0].name
-        if len(samples) > 1:
-            name += f" and {len(samples) - 1} more"
-        return pooled(name, samples)
+        return samples[0] if len(samples) == 1 else pooled(f"{samples[0].name} and {len(samples) - 1} more", samples)
 
     def _read_folder(self, folder: str | os.PathLike[str]) -> Sample:
         members = captures_in(folder)

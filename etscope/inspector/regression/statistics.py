@@ -11,6 +11,7 @@ import numpy as np
 MAD_TO_SIGMA = 1.4826  # A normal distribution's standard deviation, over its median absolute deviation.
 NEARLY_ZERO = 1e-300  # Stands in for a time of 0 in a logarithm or a divisor.
 _LEAST_FREEDOM = 2  # With fewer degrees of freedom, the variance between processes is not estimated.
+_TRIMMED = 0.2
 _GAP_MARGIN = 2  # The standard errors that are taken off a gap.
 
 
@@ -56,6 +57,17 @@ def difference(base: np.ndarray, new: np.ndarray, *, least_error: np.ndarray, ru
     slower_by = np.maximum(new.min(axis=0) - base.max(axis=0) - margin, 0)
     faster_by = np.maximum(base.min(axis=0) - new.max(axis=0) - margin, 0)
     return Estimate(value=value, error=error, freedom=freedom, gap=slower_by - faster_by)
+
+
+def trimmed_mean(values: np.ndarray) -> Estimate:
+    """Of [observation, layer], without each layer's highest and lowest fifth, and with Yuen's standard error."""
+    count = len(values)
+    cut = int(_TRIMMED * count)
+    kept = np.sort(values, axis=0)[cut : count - cut]
+    winsorized = np.clip(values, kept[0], kept[-1])
+    freedom = max(len(kept) - 1, 1)
+    error = np.sqrt(_squared_deviations(winsorized) / (len(kept) * freedom))
+    return Estimate(value=kept.mean(axis=0), error=error, freedom=freedom)
 
 
 def run_to_run_error(base: Times, new: Times, resolution: np.ndarray) -> np.ndarray:

@@ -1,28 +1,21 @@
-"""The rows for one method on one clock.
+"""The rows for one method on one clock."""
 
-Quiet times decide, since a busy machine only ever adds time. Medians catch what slows only some of the runs.
-"""
-
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.regression.aligned import AlignedTracks, align_tracks
+from etscope.inspector.regression.judged import Judged
 from etscope.inspector.regression.limits import Limits
-from etscope.inspector.regression.notes import evidence_notes, machine_notes
-from etscope.inspector.regression.paired import PairedTracks, pair_tracks
+from etscope.inspector.regression.paired import are_paired, judge_paired
 from etscope.inspector.regression.pairing import family
-from etscope.inspector.regression.result import Change, LayerRow, MethodRow, Verdict
+from etscope.inspector.regression.result import MOVED, Change, LayerRow, MethodRow, Verdict
 from etscope.inspector.regression.sample import Layer, Track, TrackKey
-from etscope.inspector.regression.statistics import NEARLY_ZERO
-from etscope.inspector.regression.verdicts import LayerComparison, compare_layers
+from etscope.inspector.regression.unpaired import judge_unpaired
 from etscope.inspector.time.labels import call_label
 from etscope.ops import kinds
-
-_SHOWN_CONFIDENCE = 0.95
-_LARGEST_LOG = 50  # Keeps the ends of an interval finite.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +25,15 @@ class TrackComparison:
     notes: Sequence[str] = ()
 
 
-def compare_tracks(key: TrackKey, base: Track, new: Track, limits: Limits) -> TrackComparison:
-    paired = pair_tracks(base, new, on_host=key.clock == HOST_CLOCK)
-    quiet = compare_layers(base.quiet, new.quiet, paired, limits)
-    typical = compare_layers(base.typical, new.typical, paired, limits.for_medians())
-    method = _method_row(key, paired, quiet, typical, limits)
-    notes = evidence_notes(method, paired, quiet, typical, limits) + machine_notes(method, paired, quiet, limits)
-    return TrackComparison(method=method, rows=_layer_rows(key, paired, quiet, typical), notes=notes)
+def compare_tracks(key: TrackKey, base: Track, new: Track, limits: Limits, *, in_pairs: bool) -> TrackComparison:
+    aligned = align_tracks(base, new, on_host=key.clock == HOST_CLOCK)
+    if in_pairs and are_paired(aligned) and not aligned.exact:
+        judged = judge_paired(key.label, aligned, limits)
+    else:
+        judged = judge_unpaired(key, aligned, limits)
+    return TrackComparison(
+        method=_method_row(key, aligned, judged), rows=_layer_rows(key, aligned, judged), notes=judged.notes
+    )
 
 
 def one_sided(key: TrackKey, track: Track, verdict: Verdict) -> TrackComparison:
@@ -74,63 +69,41 @@ def one_sided(key: TrackKey, track: Track, verdict: Verdict) -> TrackComparison:
     return TrackComparison(method=method, rows=rows)
 
 
-def _method_verdict(quiet: LayerComparison, typical: LayerComparison) -> Verdict:
-    if Verdict.REGRESSION in (quiet.verdict, typical.verdict):
-        return Verdict.REGRESSION
-    if quiet.verdict is Verdict.UNCHANGED:
-        return typical.verdict
-    if quiet.verdict is Verdict.IMPROVEMENT and typical.shifts.total_shift > 0:
-        return Verdict.INCONCLUSIVE
-    return quiet.verdict
-
-
-def _method_row(
-    key: TrackKey, paired: PairedTracks, quiet: LayerComparison, typical: LayerComparison, limits: Limits
-) -> MethodRow:
-    ratio = math.exp(typical.shifts.total_shift)
-    low, high = (math.exp(min(end[0], _LARGEST_LOG)) for end in typical.shifts.total.interval(_SHOWN_CONFIDENCE))
-    if not paired.replicated and not paired.exact:
-        # Run-to-run noise alone would flatter one process a side.
-        low = min(low, ratio / (1 + limits.noise))
-        high = max(high, ratio * (1 + limits.noise))
+def _method_row(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> MethodRow:
+    total = judged.total
+    changed = np.array([each not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for each in judged.layer_verdicts])
+    by_layers = judged.by_layers and judged.verdict in MOVED
     return MethodRow(
         method=key.method,
         phase=key.phase,
         clock=key.clock,
-        base_time=_geometric_mean(paired.base.typical.total.time),
-        new_time=_geometric_mean(paired.new.typical.total.time),
-        unit=paired.new.unit,
-        ratio=ratio,
-        ratio_low=low,
-        ratio_high=high,
-        verdict=_method_verdict(quiet, typical),
-        quiet_ratio=math.exp(quiet.shifts.total_shift),
-        drift=math.exp(quiet.shifts.overall_drift),
-        base_processes=paired.base.process_count,
-        new_processes=paired.new.process_count,
-        exact=paired.exact,
+        base_time=total.base_time,
+        new_time=total.new_time,
+        unit=aligned.new.unit,
+        ratio=total.ratio,
+        ratio_low=total.low,
+        ratio_high=total.high,
+        verdict=judged.verdict,
+        quiet_ratio=total.quiet_ratio,
+        drift=total.drift,
+        base_processes=aligned.base.process_count,
+        new_processes=aligned.new.process_count,
+        exact=aligned.exact,
+        is_paired=judged.is_paired,
+        needs_more_runs=judged.is_paired and judged.verdict is Verdict.INCONCLUSIVE,
+        layers_loss=float(judged.lost_share[changed].sum()) if by_layers else None,
     )
 
 
-def _geometric_mean(times: np.ndarray) -> float:
-    return float(np.exp(np.log(np.maximum(times, NEARLY_ZERO)).mean()))
-
-
-def _layer_rows(
-    key: TrackKey, paired: PairedTracks, quiet: LayerComparison, typical: LayerComparison
-) -> list[LayerRow]:
-    medians = typical.shifts
-    with_drift = replace(medians.layers, value=medians.layers.value + medians.layer_drift)
-    low, high = (np.exp(end.clip(-_LARGEST_LOG, _LARGEST_LOG)) for end in with_drift.interval(_SHOWN_CONFIDENCE))
+def _layer_rows(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> list[LayerRow]:
     rows = []
-    for index, pair in enumerate(paired.pairs):
-        before = _main_layer(paired.base, pair.base)
-        after = _main_layer(paired.new, pair.new)
+    for index, pair in enumerate(aligned.pairs):
+        before = _main_layer(aligned.base, pair.base)
+        after = _main_layer(aligned.new, pair.new)
         shown = after or before
         assert shown is not None  # A pair has a layer on at least one side.
-        deciding = _deciding(index, quiet, typical)
-        base_time = float(medians.base_time[index])
-        new_time = float(medians.new_time[index])
+        base_time = float(judged.base_time[index])
+        new_time = float(judged.new_time[index])
         has_ratio = before is not None and after is not None and base_time > 0
         rows.append(
             LayerRow(
@@ -144,27 +117,20 @@ def _layer_rows(
                 source=shown.source,
                 base_time=base_time if before else None,
                 new_time=new_time if after else None,
-                unit=paired.new.unit,
+                unit=aligned.new.unit,
                 ratio=new_time / base_time if has_ratio else None,
-                ratio_low=float(low[index]) if has_ratio else None,
-                ratio_high=float(high[index]) if has_ratio else None,
-                adjusted_ratio=math.exp(deciding.shifts.layers.value[index]) if has_ratio else None,
-                verdict=deciding.layer_verdicts[index],
-                share_change=float(deciding.shifts.lost_share[index]),
-                change=_change(before, after, paired),
+                ratio_low=float(judged.low[index]) if has_ratio else None,
+                ratio_high=float(judged.high[index]) if has_ratio else None,
+                adjusted_ratio=float(judged.adjusted_ratio[index]) if has_ratio else None,
+                verdict=judged.layer_verdicts[index],
+                share_change=float(judged.lost_share[index]),
+                change=_change(before, after, aligned),
             )
         )
-        if after and len(pair.new) == 1 and after.kind == "delegate" and after.instruction in paired.new.opaque_calls:
-            holds = paired.new.opaque_calls[after.instruction]
+        if after and len(pair.new) == 1 and after.kind == "delegate" and after.instruction in aligned.new.opaque_calls:
+            holds = aligned.new.opaque_calls[after.instruction]
             rows[-1] = replace(rows[-1], op=call_label(after.instruction), holds=holds)
     return rows
-
-
-def _deciding(index: int, quiet: LayerComparison, typical: LayerComparison) -> LayerComparison:
-    """Medians decide a layer only if they find a regression that quiet times do not."""
-    if typical.layer_verdicts[index] is Verdict.REGRESSION and quiet.layer_verdicts[index] is not Verdict.REGRESSION:
-        return typical
-    return quiet
 
 
 def _main_layer(track: Track, indices: list[int]) -> Layer | None:
@@ -178,16 +144,16 @@ def _main_layer(track: Track, indices: list[int]) -> Layer | None:
     return track.layers[main]
 
 
-def _change(before: Layer | None, after: Layer | None, paired: PairedTracks) -> Change | None:
+def _change(before: Layer | None, after: Layer | None, aligned: AlignedTracks) -> Change | None:
     if before and after:
         was_delegated = before.kind == "kernel"
         is_delegated = after.kind == "kernel"
         if was_delegated == is_delegated:
             return None
         return Change.LEFT_DELEGATE if was_delegated else Change.ENTERED_DELEGATE
-    if before and _is_fused_in(paired.new, before.op):
+    if before and _is_fused_in(aligned.new, before.op):
         return Change.FUSED
-    if after and _is_fused_in(paired.base, after.op):
+    if after and _is_fused_in(aligned.base, after.op):
         return Change.UNFUSED
     return None
 

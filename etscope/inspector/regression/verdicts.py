@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from etscope.inspector.regression.aligned import MIXED_KERNELS, AlignedTracks
 from etscope.inspector.regression.limits import Limits
-from etscope.inspector.regression.paired import PairedTracks
-from etscope.inspector.regression.result import Verdict
+from etscope.inspector.regression.result import MOVED, Verdict
 from etscope.inspector.regression.sample import Statistic
 from etscope.inspector.regression.shifts import Shifts, measure_shifts
 from etscope.inspector.regression.statistics import Estimate
@@ -26,36 +26,38 @@ class LayerComparison:
     shifts: Shifts
     layer_verdicts: list[Verdict]  # One for each pair of layers.
     verdict: Verdict
+    by_layers: bool  # They gave the verdict, and not the total.
 
 
-def compare_layers(base: Statistic, new: Statistic, paired: PairedTracks, limits: Limits) -> LayerComparison:
-    shifts = measure_shifts(base, new, paired, limits)
-    verdict = _total_verdict(shifts, paired, limits)
-    layer_verdicts = _layer_verdicts(shifts, verdict, paired, limits)
-    if verdict not in (Verdict.REGRESSION, Verdict.IMPROVEMENT):
-        verdict = _settled_by_layers(layer_verdicts, shifts, paired, limits) or verdict
-    return LayerComparison(shifts=shifts, layer_verdicts=layer_verdicts, verdict=verdict)
+def compare_layers(base: Statistic, new: Statistic, aligned: AlignedTracks, limits: Limits) -> LayerComparison:
+    shifts = measure_shifts(base, new, aligned, limits)
+    verdict = _total_verdict(shifts, aligned, limits)
+    layer_verdicts = _layer_verdicts(shifts, verdict, aligned, limits)
+    settled = None if verdict in MOVED else _settled_by_layers(layer_verdicts, shifts, aligned, limits)
+    return LayerComparison(
+        shifts=shifts, layer_verdicts=layer_verdicts, verdict=settled or verdict, by_layers=settled is not None
+    )
 
 
-def _total_verdict(shifts: Shifts, paired: PairedTracks, limits: Limits) -> Verdict:
+def _total_verdict(shifts: Shifts, aligned: AlignedTracks, limits: Limits) -> Verdict:
     shift = shifts.total_shift
     moved = Verdict.REGRESSION if shift > 0 else Verdict.IMPROVEMENT
-    if paired.too_few_runs:
-        return moved if _all_runs_are_apart(shift, paired, limits) else Verdict.INCONCLUSIVE
+    if aligned.too_few_runs:
+        return moved if _all_runs_are_apart(shift, aligned, limits) else Verdict.INCONCLUSIVE
     if abs(shift) <= math.log1p(limits.threshold):
         return Verdict.UNCHANGED
-    if paired.exact:
+    if aligned.exact:
         return moved
-    beyond_luck = paired.replicated or abs(shift) > limits.log_noise
+    beyond_luck = aligned.replicated or abs(shift) > limits.log_noise
     if beyond_luck and _sure_sign(shifts.total, _TOTAL_CONFIDENCE, limits)[0] != 0:
         return moved
     return Verdict.INCONCLUSIVE
 
 
-def _all_runs_are_apart(shift: float, paired: PairedTracks, limits: Limits) -> bool:
+def _all_runs_are_apart(shift: float, aligned: AlignedTracks, limits: Limits) -> bool:
     """Whether every run of one side is slower than every run of the other, by more than the noise."""
-    quicker, slower = (paired.base, paired.new) if shift > 0 else (paired.new, paired.base)
-    return paired.fewest_runs > 1 and slower.quickest_run > quicker.slowest_run * (1 + limits.noise)
+    quicker, slower = (aligned.base, aligned.new) if shift > 0 else (aligned.new, aligned.base)
+    return aligned.fewest_runs > 1 and slower.quickest_run > quicker.slowest_run * (1 + limits.noise)
 
 
 def _sure_sign(estimate: Estimate, confidence: float, limits: Limits) -> np.ndarray:
@@ -64,55 +66,59 @@ def _sure_sign(estimate: Estimate, confidence: float, limits: Limits) -> np.ndar
     return np.sign(estimate.sign(confidence) + sign_of_gap)
 
 
-def _layer_verdicts(shifts: Shifts, total_verdict: Verdict, paired: PairedTracks, limits: Limits) -> list[Verdict]:
-    matters = _large_enough(shifts, paired, limits)
-    if paired.too_few_runs:
+def _layer_verdicts(shifts: Shifts, total_verdict: Verdict, aligned: AlignedTracks, limits: Limits) -> list[Verdict]:
+    matters = _large_enough(shifts, aligned, limits)
+    if aligned.too_few_runs:
         sure = _carrying_the_total(matters, shifts, total_verdict, limits)
     else:
-        sure = _surely_moved(matters, shifts, paired, limits)
+        sure = _surely_moved(matters, shifts, aligned, limits)
     verdicts = []
-    for index in range(len(paired.pairs)):
-        if not paired.in_base[index]:
+    for index in range(len(aligned.pairs)):
+        if not aligned.in_base[index]:
             verdicts.append(Verdict.ADDED)
-        elif not paired.in_new[index]:
+        elif not aligned.in_new[index]:
             verdicts.append(Verdict.REMOVED)
         elif sure[index] != 0:
             verdicts.append(Verdict.REGRESSION if sure[index] > 0 else Verdict.IMPROVEMENT)
-        elif matters[index] or paired.too_few_runs:
+        elif matters[index] or aligned.too_few_runs:
             verdicts.append(Verdict.INCONCLUSIVE)
         else:
             verdicts.append(Verdict.UNCHANGED)
     return verdicts
 
 
-def _layer_threshold(shifts: Shifts, paired: PairedTracks, limits: Limits) -> float:
-    if paired.exact:
+def _layer_threshold(shifts: Shifts, aligned: AlignedTracks, limits: Limits) -> float:
+    if aligned.exact:
         return limits.threshold
-    if shifts.drift_is_known or paired.replicated:
+    if shifts.drift_is_known or aligned.replicated:
         return limits.layer_threshold
     return max(limits.layer_threshold, limits.noise)  # Nothing tells the layer's change from the process's luck.
 
 
-def _large_enough(shifts: Shifts, paired: PairedTracks, limits: Limits) -> np.ndarray:
+def _large_enough(shifts: Shifts, aligned: AlignedTracks, limits: Limits) -> np.ndarray:
     """A mask of the layers whose change would matter, if it were real."""
-    clock_step = 0 if paired.exact else paired.resolution
+    clock_step = 0 if aligned.exact else aligned.resolution
     return (
-        (np.abs(shifts.layers.value) > math.log1p(_layer_threshold(shifts, paired, limits)))
+        (np.abs(shifts.layers.value) > math.log1p(_layer_threshold(shifts, aligned, limits)))
         & (np.abs(shifts.lost_share) > limits.min_share)
         & (np.abs(shifts.new_time - shifts.base_time) > clock_step)
     )
 
 
-def _surely_moved(matters: np.ndarray, shifts: Shifts, paired: PairedTracks, limits: Limits) -> np.ndarray:
+def _surely_moved(matters: np.ndarray, shifts: Shifts, aligned: AlignedTracks, limits: Limits) -> np.ndarray:
     """1 for each layer that got slower, -1 for each that got faster, else 0."""
-    confidence = _LAYER_CONFIDENCE if paired.replicated else _LAYER_CONFIDENCE_FROM_SCATTER
+    confidence = _LAYER_CONFIDENCE if aligned.replicated else _LAYER_CONFIDENCE_FROM_SCATTER
     sign = _sure_sign(shifts.layers, confidence, limits)
+    if not aligned.exact and not aligned.replicated:
+        # Where its tensors lie in memory can make the same small copy twenty times as slow, for a whole process.
+        is_small = np.minimum(shifts.base_time, shifts.new_time) < limits.min_share * shifts.base_total
+        matters = matters & ~(is_small & aligned.moves_data & (aligned.kernels != MIXED_KERNELS))
     slower = matters & (sign > 0)
     faster = matters & (sign < 0)
-    if not paired.exact:
+    if not aligned.exact:
         # If most layers really changed, that is taken for drift, and the rest seem to have changed the other way.
         # So a layer that goes against the total must do so with the drift left in, too.
-        factor = 1 + _layer_threshold(shifts, paired, limits)
+        factor = 1 + _layer_threshold(shifts, aligned, limits)
         if shifts.total_shift < 0 and shifts.base_time[slower].sum() > _SHARE_LEFT_BEHIND * shifts.base_total:
             slower &= shifts.new_time > shifts.base_time * factor
         if shifts.total_shift > 0:
@@ -129,12 +135,14 @@ def _carrying_the_total(matters: np.ndarray, shifts: Shifts, total_verdict: Verd
     return np.where(carried, direction, 0)
 
 
-def _settled_by_layers(verdicts: list[Verdict], shifts: Shifts, paired: PairedTracks, limits: Limits) -> Verdict | None:
+def _settled_by_layers(
+    verdicts: list[Verdict], shifts: Shifts, aligned: AlignedTracks, limits: Limits
+) -> Verdict | None:
     """The method's verdict, if its layers settle what its total left open."""
     changed = np.array([verdict not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for verdict in verdicts])
     net_loss = shifts.lost_share[changed].sum()
-    added_work = shifts.lost_share[paired.in_base != paired.in_new].sum()
-    has_grown = added_work > _ADDED_WORK_FACTOR * limits.min_share and not paired.too_few_runs
+    added_work = shifts.lost_share[aligned.in_base != aligned.in_new].sum()
+    has_grown = added_work > _ADDED_WORK_FACTOR * limits.min_share and not aligned.too_few_runs
     if net_loss > limits.min_share and (Verdict.REGRESSION in verdicts or has_grown):
         return Verdict.REGRESSION
     if net_loss < -limits.min_share and Verdict.IMPROVEMENT in verdicts and shifts.total_shift < 0:

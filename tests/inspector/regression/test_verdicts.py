@@ -1,5 +1,6 @@
 """Verdicts on real captures with chosen times."""
 
+import itertools
 from xml.etree import ElementTree
 
 import pytest
@@ -32,7 +33,7 @@ def test_a_uniform_shift_with_one_process_a_side(cli, side, speed, verdict, stat
     cli("diff", base, new, "--strict", status=strict_status)
 
 
-@pytest.mark.parametrize("speed", [0.8, 1, 1.25])
+@pytest.mark.parametrize("speed", [0.92, 1, 1.25])
 def test_one_slow_layer_is_found_through_the_machines_drift(cli, side, speed):
     base = side()
     new = side(speed=speed, slower=slowing("F32) IGEMM #3", 1.5))
@@ -73,8 +74,35 @@ def test_a_busy_spell_is_no_regression(side):
     assert result.methods["quiet_ratio"].item() == pytest.approx(1, abs=0.03)
 
 
-def test_a_large_loss_in_most_runs_is_a_regression(side):
-    assert etscope.diff(side(), side(slower=in_two_runs_of_three(3))).verdict == "regression"
+def test_a_busy_machine_makes_it_inconclusive_and_points_to_compare(cli, side):
+    for sides in itertools.permutations([side(), side(speed=2, slower=in_two_runs_of_three(3))]):
+        result = cli("diff", *sides, "--format", "json").json
+        assert result["verdict"] == "inconclusive" and "`etscope compare`" in " ".join(result["notes"])
+        assert {row["verdict"] for row in result["rows"]} == {"inconclusive"}
+
+
+def test_a_verdict_does_not_contradict_its_figures(side):
+    slow_layer = slowing("F32) IGEMM #3", 1.5)
+    assert etscope.diff(side(), side(speed=0.8, slower=slow_layer)).verdict == "inconclusive"
+    assert "regression in layers, by +6." in repr(etscope.diff(side(), side(speed=0.92, slower=slow_layer)))
+
+
+def test_a_small_copy_that_is_slow_for_one_process_is_luck(side, tmp_path):
+    def reshape(factor):
+        return lambda name, *_: factor if "Transpose" in name else 1
+
+    assert etscope.diff(side(slower=reshape(0.1)), side(slower=reshape(3))).verdict != "regression"
+    for _ in range(3):
+        side(folder="base", slower=reshape(0.1))
+        side(folder="new", slower=reshape(3))
+    assert etscope.diff(tmp_path / "base", tmp_path / "new").verdict == "regression"
+
+
+def test_a_threshold_that_was_meant_as_a_percentage(cli, side):
+    assert "5 means 500%; for 5% give 0.05" in cli("diff", side(), side(), "--threshold", 5).out
+
+
+def test_a_layers_large_loss_in_most_runs_is_a_regression(side):
     result = etscope.diff(side(), side(slower=in_two_runs_of_three(3, "DWConv")))
     assert result.verdict == "regression"
     assert result.rows.loc[0, ["module", "verdict"]].tolist() == ["smooth", "regression"]

@@ -1,0 +1,184 @@
+"""One comparison: run more pairs until the verdict is settled or the time is up, and keep the two captures."""
+
+import secrets
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from etscope.capture import names
+from etscope.capture.calls import encode_calls
+from etscope.capture.finding import CaptureFiles
+from etscope.capture.manifest import Manifest
+from etscope.capture.opening import ReadSettings, read_capture
+from etscope.capture.writing import writing_capture
+from etscope.errors import MismatchError, UsageError
+from etscope.experiments.compare.pairs import WARMUP_RUNS, Contender, PairedRuns
+from etscope.files.atomic import PathLike
+from etscope.files.blob import Blob
+from etscope.inspector.attribution.failures import name_layers
+from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.attribution.timings import Timings
+from etscope.inspector.regression.comparison import compare
+from etscope.inspector.regression.limits import DEFAULT_TIME_LIMIT, Limits
+from etscope.inspector.regression.paired import FEWEST_LOADS, looks
+from etscope.inspector.regression.result import Comparison, Verdict
+from etscope.inspector.regression.sampling import sample_of
+from etscope.program.signature import check_values
+from etscope.support.caller import option
+from etscope.targets.capturing import CaptureError, Step
+from etscope.targets.job import Target
+from etscope.targets.values import leaves
+from etscope.workflows.steps import best_steps
+
+SIDES = ("base", "new")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    inputs: Any = None
+    methods: Sequence[str] = ()
+    phase: str | None = None
+    limits: Limits
+    time_limit: float = DEFAULT_TIME_LIMIT
+    folder: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        if not self.time_limit > 0:
+            raise UsageError(option("time_limit"), f"{self.time_limit} seconds are too few", "Give more than 0.")
+
+
+def run_comparison(programs: Sequence[Profile], target: Target, plan: Plan) -> Comparison:
+    """`programs` are the base and the new one, opened without traces."""
+    target.require_any_job("compare")
+    steps, notes = _steps_of_both(programs, plan)
+    contenders = [Contender(files=_model_files(each), steps=own) for each, own in zip(programs, steps, strict=True)]
+    with ExitStack() as stack:
+        folders = [Path(plan.folder, side) for side in SIDES] if plan.folder is not None else []
+        given = [blob for each in programs for blob in each.capture.files.besides_traces()]
+        writers = [
+            stack.enter_context(writing_capture(folder, carried=contender.files.besides_traces(), inputs=given))
+            for folder, contender in zip(folders, contenders, strict=False)
+        ]
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        try:
+            runs = PairedRuns(contenders, target, programs[0].extensions, scratch)
+            session = _Session(programs, contenders, runs, target, plan, notes)
+            comparison = session.until_settled()
+        except CaptureError as error:
+            raise name_layers(error, error.files) from error
+        for writer, contender in zip(writers, contenders, strict=False):
+            writer.commit(*session.capture_of(contender), check=lambda _: None)  # It was opened at the last look.
+    return comparison
+
+
+class _Session:
+    def __init__(
+        self,
+        programs: Sequence[Profile],
+        contenders: Sequence[Contender],
+        runs: PairedRuns,
+        target: Target,
+        plan: Plan,
+        notes: list[str],
+    ) -> None:
+        self._programs = programs
+        self._contenders = contenders
+        self._runs = runs
+        self._target = target
+        self._plan = plan
+        self._notes = notes
+        self._pairing = secrets.token_hex(8)
+
+    def until_settled(self) -> Comparison:
+        start = time.monotonic()
+        seconds_per_load = self._runs.seconds_per_load
+        comparison = None
+        for planned in looks():
+            affordable = int((self._plan.time_limit - (time.monotonic() - start)) / max(seconds_per_load, 1e-6))
+            count = min(planned - self._runs.loads, max(affordable, FEWEST_LOADS - self._runs.loads))
+            if count <= 0:
+                break
+            self._runs.add(count)
+            comparison = self._look()
+            seconds_per_load = (time.monotonic() - start) / self._runs.loads
+            if self._runs.loads < planned or _is_settled(comparison):
+                break
+        assert comparison is not None
+        return comparison
+
+    def capture_of(self, contender: Contender) -> tuple[CaptureFiles, Manifest]:
+        machine = self._runs.machine
+        remembered = self._programs[self._contenders.index(contender)].capture.settings.phases
+        manifest = Manifest(
+            runtime=self._target.runtime,
+            cpu=machine.cpu,
+            versions=machine.versions,
+            device=machine.device,
+            options={"warmup": WARMUP_RUNS, "tensors": "off", "threads": machine.threads},
+            run_methods=[step.method for step in contender.steps] * self._runs.pairs_per_load,
+            stated_phases=_one_runs_phases(remembered, contender.steps) * self._runs.pairs_per_load,
+            pairing=self._pairing,
+            notes=self._notes,
+        )
+        return replace(contender.files, traces=contender.traces, calls=encode_calls(contender.saved_calls)), manifest
+
+    def _look(self) -> Comparison:
+        sample = partial(sample_of, warmup=None, among=Selection(phase=self._plan.phase))
+        base, new = (sample(self._profile(*each)) for each in zip(self._programs, self._contenders, strict=True))
+        return compare(base, new, self._plan.limits)
+
+    def _profile(self, program: Profile, contender: Contender) -> Profile:
+        """It keeps the links between the program and its record, which take longer to make than the runs."""
+        files, manifest = self.capture_of(contender)
+        manifest_file = Blob(names.MANIFEST, memoryview(manifest.to_json().encode()))
+        capture = read_capture(replace(files, manifest=manifest_file, record=None), ReadSettings())
+        capture = replace(capture, record=program.capture.record, program=program.capture.program)
+        timings = Timings(capture, program.models, None, program.extensions)
+        return replace(program, capture=capture, timings_if_any=timings, units=replace(program.units, ticks="ns"))
+
+
+def _is_settled(comparison: Comparison) -> bool:
+    """One regression settles it. So does anything that more runs could not change."""
+    open_ = [each for each in comparison.methods if each.verdict is Verdict.INCONCLUSIVE and each.needs_more_runs]
+    return comparison.verdict is Verdict.REGRESSION or not open_
+
+
+def _one_runs_phases(stated: str | Sequence[str] | None, steps: Sequence[Step]) -> list[str]:
+    """Those that `run` gave each call of a generation, if the calls are still the same."""
+    labels = [] if stated is None or isinstance(stated, str) else list(stated)
+    turns, spare = divmod(len(labels), len(steps))
+    first = labels[: len(steps)]
+    return first if not spare and first * turns == labels and not any("*" in each for each in first) else []
+
+
+def _model_files(program: Profile) -> CaptureFiles:
+    files = program.capture.files
+    return CaptureFiles(name=files.name, program=files.program, record=files.record, data=files.data)
+
+
+def _steps_of_both(programs: Sequence[Profile], plan: Plan) -> tuple[list[list[Step]], list[str]]:
+    """The same inputs for both, if one side's fit the other."""
+    base, new = (each.capture for each in programs)
+    # Saved inputs are more real than a record's examples.
+    first, second = (new, base) if new.files.calls and not base.files.calls else (base, new)
+    steps, notes = best_steps(first, plan.inputs, plan.methods)
+    other = second.require_program("compare")
+    try:
+        if other.methods.keys() >= {step.method for step in steps}:
+            for step in steps:
+                method = other.methods[step.method]
+                check_values(method, method.inputs, leaves(step.inputs), other.name)
+            return [steps, steps], notes
+    except UsageError:
+        if plan.inputs is not None:
+            raise
+    own, own_notes = best_steps(second, plan.inputs, plan.methods)
+    if {step.method for step in steps}.isdisjoint(step.method for step in own):
+        raise MismatchError(new.name, f"it has none of the methods of {base.name}", "Compare two exports of one model.")
+    notes = [*notes, *own_notes, "The two programs do not take the same calls, so each ran on inputs of its own."]
+    return [steps, own] if first is base else [own, steps], notes

@@ -1,0 +1,37 @@
+"""What either kind of comparison concludes of one method on one clock. Ratios are new over base."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from etscope.inspector.regression.result import Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Total:
+    base_time: float
+    new_time: float
+    ratio: float
+    low: float
+    high: float
+    quiet_ratio: float
+    drift: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judged:
+    """Arrays have an entry for each pair of layers."""
+
+    verdict: Verdict
+    total: Total
+    layer_verdicts: Sequence[Verdict]
+    base_time: np.ndarray
+    new_time: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    adjusted_ratio: np.ndarray
+    lost_share: np.ndarray
+    by_layers: bool = False  # The layers gave the verdict, and not the total.
+    is_paired: bool = False
+    notes: Sequence[str] = ()

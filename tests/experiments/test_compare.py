@@ -1,0 +1,180 @@
+"""`compare` on real programs and traces, with the times of a simulated machine whose speed swings fivefold."""
+
+import itertools
+import random
+import re
+import shlex
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import etscope
+from etscope.capture.device import Device
+from etscope.experiments import programs
+from etscope.experiments.compare import session
+from etscope.files.blob import open_blob
+from etscope.inspector.regression.statistics import trimmed_mean
+from etscope.targets.job import CallResult, InstanceResult, Limits, Outcome, Target, Tracing
+from etscope.targets.machine import Machine
+from tests.retiming import retimed, slowing, unchanged
+from tests.stored import ROOT, stored
+
+
+class Busy(Target):
+    """Its speed changes every few calls, each load has its luck, and stalls strike single events."""
+
+    runtime, description = "executorch", "a busy machine"
+
+    def __init__(self, seed, slower=unchanged, luck=0.01):
+        super().__init__(Limits())
+        self.chance = random.Random(seed)
+        self.slower, self.luck = slower, luck
+        self.jobs, self.seconds, self.names = [], 0.0, itertools.count()
+
+    def run(self, job, scratch):
+        self.jobs.append(job)
+        speed, speeds = 1, {}
+        for call in job.calls:
+            speed = speeds[call] = self.chance.uniform(1, 5) if self.chance.random() < 0.1 else speed
+        self.seconds += 0.02 * len(job.calls)
+        calls = {call: CallResult(seconds=0.02, outputs=[]) for call in job.calls}
+        instances = {
+            instance: InstanceResult(load_seconds=0.1, trace=self.trace(own, speeds, scratch), debug_buffer=None)
+            for instance, own in job.by_instance().items()
+        }
+        return Outcome(calls=calls, instances=instances, machine=Machine(cpu="simulated", versions={}, device=Device()))
+
+    def trace(self, calls, speeds, scratch):
+        instance = calls[0].instance
+        if instance.tracing is Tracing.OFF:
+            return None
+        timed = [speeds[call] for call in calls if not call.is_warmup]
+        folder = ROOT / instance.program.name.removesuffix("model.pte")
+        slower = self.slower if folder.name == "new" else unchanged
+
+        def factor(name, instruction, run):
+            return timed[run] * slower(name, instruction, run) * (30 if self.chance.random() < 0.01 else 1)
+
+        options = {"seed": self.chance.getrandbits(32), "speed": self.chance.lognormvariate(0, self.luck)}
+        made = retimed(folder, scratch / str(next(self.names)), runs=len(timed), slower=factor, noise=0.04, **options)
+        return open_blob(made / "trace.etdp")
+
+
+@pytest.fixture
+def on(tmp_path, monkeypatch):
+    """`on(target)` makes it the only one, and its clock the only clock. The sides are `base` and `new`."""
+    monkeypatch.chdir(tmp_path)
+    for side in ("base", "new"):
+        shutil.copytree(stored("conv_xnnpack"), side)
+
+    def use(target):
+        monkeypatch.setattr(programs, "target_at", lambda place: target)
+        monkeypatch.setattr(session, "time", SimpleNamespace(monotonic=lambda: target.seconds))
+        return target
+
+    return use
+
+
+@pytest.fixture(autouse=True)
+def same_order_each_time(monkeypatch):
+    from etscope.experiments.compare import pairs
+
+    monkeypatch.setattr(pairs, "random", SimpleNamespace(Random=lambda: random.Random(0)))
+
+
+def verdicts(on, tmp_path, seeds, **machine):
+    results = []
+    for seed in seeds:
+        on(Busy(seed, **machine))
+        results.append(etscope.compare(tmp_path / "base", tmp_path / "new"))
+    return results
+
+
+def test_identical_programs_are_unchanged(on, tmp_path):
+    assert [each.verdict for each in verdicts(on, tmp_path, range(8))] == ["unchanged"] * 8
+
+
+@pytest.mark.parametrize("factor, verdict", [(1.1, "regression"), (0.9, "improvement")])
+def test_a_tenth_of_the_whole(on, tmp_path, factor, verdict):
+    for result in verdicts(on, tmp_path, range(3), slower=lambda *_: factor):
+        (method,) = result.methods.to_dict("records")
+        assert result.verdict == verdict and method["new_time"] / method["base_time"] == pytest.approx(factor, abs=0.03)
+
+
+def test_one_layer_is_listed_first(on, tmp_path):
+    for result in verdicts(on, tmp_path, range(3), slower=slowing("DWConv", 1.3)):
+        assert result.verdict == "regression" and result.methods["ratio"].item() > 1
+        assert result.rows["module"][0] == "smooth" and (result.rows["verdict"] == "regression").sum() == 1
+        assert result.rows["ratio"][0] == pytest.approx(1.3, abs=0.06)
+
+
+def test_loads_alternate_and_each_goes_first_in_half_the_pairs(on, tmp_path):
+    target = on(Busy(0))
+    etscope.compare(tmp_path / "base", tmp_path / "new")
+    job = target.jobs[2]  # After a trial of each.
+    is_new = {instance: "/new/" in instance.program.name for instance in job.by_instance()}
+    assert list(is_new.values()) == [False, True, True, False] * 3
+    firsts = [is_new[call.instance] for call in job.calls if not call.is_warmup][::2]
+    assert sum(firsts) == len(firsts) / 2 and firsts != [False, True] * (len(firsts) // 2)
+
+
+def test_it_goes_on_until_the_time_is_up_and_then_says_so(on, tmp_path):
+    target = on(Busy(0, luck=0.3))
+    result = etscope.compare(tmp_path / "base", tmp_path / "new", time_limit=8)
+    assert result.verdict == "inconclusive" and "time_limit" in " ".join(result.notes)
+    assert 7 < target.seconds < 8.5 and len(target.jobs) > 4
+
+
+def test_the_kept_captures_give_the_same_answer_in_diff_and_report(on, cli, tmp_path):
+    on(Busy(0, slower=slowing("DWConv", 1.3)))
+    sides = tmp_path / "base", tmp_path / "new"
+    compared = cli("compare", *sides, "--format", "json", status=1).json
+    assert cli("diff", "comparison/base", "comparison/new", "--format", "json", status=1).json == compared
+    cli("report", "comparison/new", "--baseline", "comparison/base", "-o", "report.html")
+    assert "paired loads" in (tmp_path / "report.html").read_text()
+
+    cli("compare", *sides, "--captures", "later", status=1)
+    apart = etscope.diff("comparison/base", "later/new")
+    assert apart.verdict == "inconclusive" and "`etscope.compare`" in " ".join(apart.notes) and apart.programs.empty
+
+
+def test_the_github_workflow_has_a_command_that_works(on, cli, tmp_path):
+    (command,) = re.findall(r"run: etscope (.*)", (ROOT / "examples/github-actions.yml").read_text())
+    on(Busy(0, slower=slowing("DWConv", 2)))
+    cli(*(tmp_path / word.split("/")[0] if "/" in word else word for word in shlex.split(command)), status=1)
+    assert "| smooth | convolution |" in (tmp_path / "etscope.md").read_text()
+
+
+def test_the_interval_is_scipys():
+    from scipy import stats
+
+    values = np.random.default_rng(0).standard_t(3, (15, 1))
+    theirs = stats.ttest_ind(values[:, 0], np.zeros(15), equal_var=False, trim=0.2)
+    ours = trimmed_mean(values)
+    assert (ours.value / ours.error).item() == pytest.approx(theirs.statistic) and ours.freedom == pytest.approx(
+        theirs.df
+    )
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("runtime", ["executorch", "reference"])
+def test_all_else_that_differs_between_real_exports(real, cli, tmp_path, runtime):
+    flags = "--runtime", runtime, "--time-limit", 0.001, "--captures", tmp_path, "--threshold", 1e6, "--min-share", 1e6
+    result = cli("compare", real("conv").folder, real("conv_xnnpack").folder, *flags, "--format", "json").json
+    changes = {row["what"]: row for row in result["programs"]}
+    assert changes["size"]["new"] == (real("conv_xnnpack").folder / "model.pte").stat().st_size
+    assert (changes["delegate calls"]["base"], changes["outputs"]["snr_db"] > 100) == (0, True)
+    assert "-6 convolution" in changes["undelegated operators"]["detail"]
+    assert result["methods"][0]["new_processes"] == 3 and "1e+06 means 100000000%" in " ".join(result["notes"])
+
+    comment = cli("compare", real("conv_xnnpack").folder, real("conv_int8").folder, *flags, "--format", "markdown").out
+    assert re.search(r"- Size: .*- Outputs: different: the furthest is at [2-5]\d\.\d dB", comment, re.S)
+
+
+@pytest.mark.torch
+def test_each_phase_is_judged_apart(tmp_path):
+    result = etscope.compare(stored("llama"), stored("llama"), time_limit=0.001)
+    assert result.methods["phase"].tolist() == ["prefill", "decode"]
+    assert result.programs.set_index("what")["detail"]["outputs"] == "identical"
