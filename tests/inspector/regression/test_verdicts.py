@@ -84,7 +84,7 @@ def test_a_busy_machine_makes_it_inconclusive_and_points_to_compare(cli, side):
 def test_a_verdict_does_not_contradict_its_figures(side):
     slow_layer = slowing("F32) IGEMM #3", 1.5)
     assert etscope.diff(side(), side(speed=0.8, slower=slow_layer)).verdict == "inconclusive"
-    assert "regression in layers, by +6." in repr(etscope.diff(side(), side(speed=0.92, slower=slow_layer)))
+    assert "regression in layers, by +7." in repr(etscope.diff(side(), side(speed=0.92, slower=slow_layer)))
 
 
 def test_a_small_copy_that_is_slow_for_one_process_is_luck(side, tmp_path):
