@@ -1,4 +1,4 @@
-"""`compare` on really different exports, on a calm machine and beside a bursty load: `[IDENTICAL [CHANGED]]` trials."""
+"""`compare` on really different exports, on a calm machine and beside a bursty load: `[SCALE]` of the trials."""
 
 import statistics
 import sys
@@ -10,6 +10,8 @@ import etscope
 from benchmarks import regression_data as data
 from benchmarks.load import bursty
 
+IDENTICAL = {"minilm": 75, "resnet": 25}  # On each machine. One of ResNet-50 takes five times as long.
+CHANGED = 20
 SIDES = {"identical": (None, None), "slower": (None, "slower"), "slower_layer": ("layer", "slower_layer")}
 
 
@@ -34,7 +36,7 @@ def measure(name, case, trials):
     return line
 
 
-def main(identical=50, changed=20):
+def main(scale=1.0):
     for name in data.MODELS:
         for change in ("slower", "layer", "slower_layer"):
             data.program_folder(name, change)
@@ -42,9 +44,9 @@ def main(identical=50, changed=20):
         for machine, load in (("calm", nullcontext), ("busy", bursty)):
             with load():
                 for case in SIDES:
-                    trials = identical if case == "identical" else changed
+                    trials = max(1, round(scale * (IDENTICAL[name] if case == "identical" else CHANGED)))
                     print(f"{name}, {machine}, {case}, {trials} trials: {measure(name, case, trials)}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(float, sys.argv[1:]))

@@ -11,7 +11,7 @@ MODELS = ("minilm", "resnet")
 _MINILM = "model.encoder.layer.3"
 _RESNET = "model.resnet.encoder.stages.2.layers.1.layer"
 # The layer that `layer` and `slower_layer` make heavier, and its outputs in each: 4% of the time, and 30% more.
-_PADDED = {"minilm": (f"{_MINILM}.intermediate.dense", 1792, 2336), "resnet": (f"{_RESNET}.1.convolution", 320, 416)}
+_PADDED = {"minilm": (f"{_MINILM}.intermediate.dense", 1792, 2336), "resnet": (f"{_RESNET}.1.convolution", 448, 584)}
 # The modules that each change makes slower.
 GUILTY = {
     ("minilm", "wider"): (f"{_MINILM}.intermediate.dense", f"{_MINILM}.output.dense"),

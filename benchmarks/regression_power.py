@@ -28,6 +28,7 @@ RUNS = 40
 PROCESSES = 14
 CHANGED_PROCESSES = 3
 CHANGES = ("wider", "undelegated")
+BLAMED = (Verdict.REGRESSION, Verdict.ADDED)
 DRAWS = 100
 PROCESSES_A_SIDE = 5
 TARGET_SHARE = 0.04  # Of the total, for the one layer that is slowed.
@@ -94,9 +95,12 @@ def report(label, comparisons, guilty=None, verdicts=(Verdict.REGRESSION,)):
     """Print how many are regressions; with `guilty` modules, only those that list one of them first."""
     comparisons = list(comparisons)
     found = [each for each in comparisons if each.verdict in verdicts]
+    line = ""
     if guilty:
         found = [each for each in found if each.rows[0].module in guilty]
-    print(f"  {label}: {len(found)} of {len(comparisons)} ({len(found) / len(comparisons):.0%})")
+        named = sum(each.rows[0].module in guilty and each.rows[0].verdict in BLAMED for each in comparisons)
+        line = f"; the layer is blamed, whatever the total did, in {named / len(comparisons):.0%}"
+    print(f"  {label}: {len(found)} of {len(comparisons)} ({len(found) / len(comparisons):.0%}){line}")
 
 
 def report_one_slow_layer(profiles, shares):
