@@ -28,7 +28,10 @@ def method_line(method: MethodRow) -> str:
     figures = f"{_before_and_after(method)}, {change}, over {evidence}"
     if method.layers_loss is None:
         return f"{name}: {method.verdict}. {figures}"
-    return f"{name}: {method.verdict} in layers, by {method.layers_loss:+.1%} of a run. In all, {figures}"
+    in_layers = f"in layers, by {method.layers_loss:+.1%} of a run"
+    if method.verdict is Verdict.INCONCLUSIVE:
+        return f"{name}: regression {in_layers}. The total shows nothing, since it fell within its noise: {figures}"
+    return f"{name}: {method.verdict} {in_layers}. In all, {figures}"
 
 
 def program_lines(comparison: Comparison) -> list[str]:
@@ -90,7 +93,7 @@ def diff_html(comparison: Comparison) -> str:
 def diff_junit(comparison: Comparison, *, strict: bool) -> str:
     """A case for each method, and one for each layer that made a method regress."""
     cases = [_method_case(method, strict) for method in comparison.methods]
-    regressed = {(each.label, each.clock) for each in comparison.methods if each.verdict is Verdict.REGRESSION}
+    regressed = {(each.label, each.clock) for each in comparison.methods if each.has_regressed}
     cases += [
         _layer_case(row)
         for row in comparison.rows
@@ -101,7 +104,7 @@ def diff_junit(comparison: Comparison, *, strict: bool) -> str:
 
 def _method_case(method: MethodRow, strict: bool) -> Case:
     outcome = "passed"
-    if method.verdict is Verdict.REGRESSION:
+    if method.has_regressed:
         outcome = "failure"
     elif method.verdict in (Verdict.INCONCLUSIVE, Verdict.REMOVED):
         outcome = "failure" if strict else "skipped"

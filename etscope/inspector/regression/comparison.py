@@ -112,6 +112,8 @@ def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:
 def _in_doubt(row: _Row) -> _Row:
     if row.verdict in (Verdict.ADDED, Verdict.REMOVED):
         return row
+    if isinstance(row, MethodRow):
+        return replace(row, verdict=Verdict.INCONCLUSIVE, layers_loss=None)
     return replace(row, verdict=Verdict.INCONCLUSIVE)
 
 
@@ -122,7 +124,7 @@ def _is_to_blame(row: LayerRow, limits: Limits) -> bool:
 
 
 def _overall_verdict(methods: Sequence[MethodRow]) -> Verdict:
-    found = {method.verdict for method in methods}
+    found = {Verdict.REGRESSION if method.has_regressed else method.verdict for method in methods}
     if any(method.verdict is Verdict.REMOVED and method.clock == HOST_CLOCK for method in methods):
         found.add(Verdict.INCONCLUSIVE)  # A method that no longer runs was not checked.
     for verdict in (Verdict.REGRESSION, Verdict.INCONCLUSIVE, Verdict.IMPROVEMENT):

@@ -83,6 +83,11 @@ class MethodRow:
     layers_loss: float | None = field(default=None, metadata=INTERNAL)
 
     @property
+    def has_regressed(self) -> bool:
+        """Its layers can have, while its total fell by chance and is inconclusive."""
+        return self.verdict is Verdict.REGRESSION or (self.layers_loss or 0) > 0
+
+    @property
     def label(self) -> str:
         return part_label(self.method, self.phase)
 

@@ -73,6 +73,7 @@ def _method_row(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> Method
     total = judged.total
     changed = np.array([each not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for each in judged.layer_verdicts])
     by_layers = judged.by_layers and judged.verdict in MOVED
+    total_fell = judged.verdict is Verdict.REGRESSION and total.ratio < 1
     return MethodRow(
         method=key.method,
         phase=key.phase,
@@ -83,7 +84,7 @@ def _method_row(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> Method
         ratio=total.ratio,
         ratio_low=total.low,
         ratio_high=total.high,
-        verdict=judged.verdict,
+        verdict=Verdict.INCONCLUSIVE if total_fell else judged.verdict,
         quiet_ratio=total.quiet_ratio,
         drift=total.drift,
         base_processes=aligned.base.process_count,

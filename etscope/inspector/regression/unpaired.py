@@ -47,7 +47,7 @@ def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: Limits) -> Jud
         by_layers=deciding.by_layers,
     )
     subject = key.label if key.clock == HOST_CLOCK else f"{key.label} on the {key.clock} clock"
-    return _as_far_as_known(_true_to_its_figures(judged, limits), aligned, key, subject, limits)
+    return _as_far_as_known(_true_to_its_figures(judged), aligned, key, subject, limits)
 
 
 def _regressed(comparison: LayerComparison) -> np.ndarray:
@@ -76,7 +76,7 @@ def _geometric_mean(times: np.ndarray) -> float:
     return float(np.exp(np.log(np.maximum(times, NEARLY_ZERO)).mean()))
 
 
-def _true_to_its_figures(judged: Judged, limits: Limits) -> Judged:
+def _true_to_its_figures(judged: Judged) -> Judged:
     """No verdict stands if the medians beside it went the other way."""
     layer_verdicts = [
         Verdict.INCONCLUSIVE if verdict in MOVED and (new > base) != (verdict is Verdict.REGRESSION) else verdict
@@ -84,12 +84,14 @@ def _true_to_its_figures(judged: Judged, limits: Limits) -> Judged:
     ]
     verdict = judged.verdict
     shift = math.log(judged.total.ratio) * (1 if verdict is Verdict.REGRESSION else -1)
-    if judged.by_layers:
-        # A layer's loss can be less than the total's own noise, so a total that counts as no change does not deny it.
-        has_cause = verdict in layer_verdicts or Verdict.ADDED in layer_verdicts
-        stands = has_cause and shift > -math.log1p(limits.threshold) * (verdict is Verdict.REGRESSION)
-    else:
+    if not judged.by_layers:
         stands = verdict not in MOVED or shift > 0
+    elif verdict is Verdict.REGRESSION:
+        # A layer's loss can be less than the total's own noise. Beyond that noise, a faster total denies it.
+        has_cause = verdict in layer_verdicts or Verdict.ADDED in layer_verdicts
+        stands = has_cause and judged.total.high > 1
+    else:
+        stands = verdict in layer_verdicts and shift > 0
     return replace(judged, verdict=verdict if stands else Verdict.INCONCLUSIVE, layer_verdicts=layer_verdicts)
 
 

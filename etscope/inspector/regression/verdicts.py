@@ -19,6 +19,8 @@ _LAYER_CONFIDENCE_FROM_SCATTER = 0.97  # Lower, since the scatter among layers e
 _SHARE_LEFT_BEHIND = 0.15
 # Added layers are a regression if they cost this many times `min_share` more than the removed ones did.
 _ADDED_WORK_FACTOR = 2
+_LUCKY_FACTOR = 2
+_MANY_LAYERS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,9 +112,7 @@ def _surely_moved(matters: np.ndarray, shifts: Shifts, aligned: AlignedTracks, l
     confidence = _LAYER_CONFIDENCE if aligned.replicated else _LAYER_CONFIDENCE_FROM_SCATTER
     sign = _sure_sign(shifts.layers, confidence, limits)
     if not aligned.exact and not aligned.replicated:
-        # Where its tensors lie in memory can make the same small copy twenty times as slow, for a whole process.
-        is_small = np.minimum(shifts.base_time, shifts.new_time) < limits.min_share * shifts.base_total
-        matters = matters & ~(is_small & aligned.moves_data & (aligned.kernels != MIXED_KERNELS))
+        matters = matters & ~_may_be_luck(shifts, aligned, limits)
     slower = matters & (sign > 0)
     faster = matters & (sign < 0)
     if not aligned.exact:
@@ -124,6 +124,18 @@ def _surely_moved(matters: np.ndarray, shifts: Shifts, aligned: AlignedTracks, l
         if shifts.total_shift > 0:
             faster &= shifts.new_time * factor < shifts.base_time
     return np.select([slower, faster], [1, -1], 0)
+
+
+def _may_be_luck(shifts: Shifts, aligned: AlignedTracks, limits: Limits) -> np.ndarray:
+    """Where a process's tensors and threads happen to lie can slow the same small kernels for as long as it lives.
+
+    That is seen in a lone copy, up to twentyfold, and in several kinds of small kernel at once.
+    """
+    is_small = np.minimum(shifts.base_time, shifts.new_time) < limits.min_share * shifts.base_total
+    suspects = is_small & (aligned.kernels != MIXED_KERNELS)
+    went_with_them = suspects & (np.abs(shifts.layers.value) > math.log(_LUCKY_FACTOR))
+    is_widespread = went_with_them.sum() >= _MANY_LAYERS and len(set(aligned.kernels[went_with_them])) > 1
+    return suspects & (aligned.moves_data | is_widespread)
 
 
 def _carrying_the_total(matters: np.ndarray, shifts: Shifts, total_verdict: Verdict, limits: Limits) -> np.ndarray:

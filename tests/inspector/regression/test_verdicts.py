@@ -33,7 +33,7 @@ def test_a_uniform_shift_with_one_process_a_side(cli, side, speed, verdict, stat
     cli("diff", base, new, "--strict", status=strict_status)
 
 
-@pytest.mark.parametrize("speed", [0.92, 1, 1.25])
+@pytest.mark.parametrize("speed", [0.8, 1, 1.25])
 def test_one_slow_layer_is_found_through_the_machines_drift(cli, side, speed):
     base = side()
     new = side(speed=speed, slower=slowing("F32) IGEMM #3", 1.5))
@@ -83,8 +83,18 @@ def test_a_busy_machine_makes_it_inconclusive_and_points_to_compare(cli, side):
 
 def test_a_verdict_does_not_contradict_its_figures(side):
     slow_layer = slowing("F32) IGEMM #3", 1.5)
-    assert etscope.diff(side(), side(speed=0.8, slower=slow_layer)).verdict == "inconclusive"
-    assert "regression in layers, by +7." in repr(etscope.diff(side(), side(speed=0.92, slower=slow_layer)))
+    assert etscope.diff(side(), side(speed=0.68, slower=slow_layer)).verdict != "regression"
+    by_chance = etscope.diff(side(), side(speed=0.8, slower=slow_layer))
+    assert (by_chance.methods["verdict"][0], by_chance.rows["verdict"][0]) == ("inconclusive", "regression")
+    assert by_chance.rows["ratio"][0] > 1 and "The total shows nothing" in repr(by_chance)
+
+
+def test_small_kernels_of_several_kinds_that_are_slow_for_one_process_are_luck(side):
+    def encoder(*kernels):
+        return side("encoder_xnnpack", slower=lambda name, *_: 6 if any(each in name for each in kernels) else 1)
+
+    assert etscope.diff(encoder(), encoder("layer_norm", "Add", "Softmax")).verdict != "regression"
+    assert etscope.diff(encoder(), encoder("layer_norm")).verdict == "regression"
 
 
 def test_a_small_copy_that_is_slow_for_one_process_is_luck(side, tmp_path):
