@@ -20,12 +20,16 @@ from etscope.inspector.regression.verdicts import LayerComparison, compare_layer
 from etscope.support.caller import for_caller, hint
 
 _BUSY = 1.5  # The machine is called busy if a typical run takes this many times its quiet time.
+_UNSTEADY = 1.3  # From here on, even its quiet time may be that much too long, so the noise is widened by it.
 _SHOWN_CONFIDENCE = 0.95
 _LARGEST_LOG = 50  # Keeps the ends of an interval finite.
 
 
 def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: Limits) -> Judged:
-    quiet = compare_layers(aligned.base.quiet, aligned.new.quiet, aligned, limits)
+    slowdown = _slowdown(aligned)
+    is_unsteady = slowdown > _UNSTEADY and not aligned.replicated
+    for_quiet_times = replace(limits, noise=(1 + limits.noise) * slowdown - 1) if is_unsteady else limits
+    quiet = compare_layers(aligned.base.quiet, aligned.new.quiet, aligned, for_quiet_times)
     typical = compare_layers(aligned.base.typical, aligned.new.typical, aligned, limits.for_medians())
     medians = typical.shifts
     # Medians decide a layer only if they find a regression that quiet times do not.
@@ -109,7 +113,7 @@ def _as_far_as_known(judged: Judged, aligned: AlignedTracks, key: TrackKey, subj
         return replace(judged, notes=[note])
     compare = for_caller(command="`etscope compare`", python="`etscope.compare`")
     settle = f"{compare} settles it, by running both programs in pairs."
-    slowdown = max(_typical_over_quiet(aligned.base), _typical_over_quiet(aligned.new))
+    slowdown = _slowdown(aligned)
     if slowdown > _BUSY:
         note = (
             f"A typical run of {subject} takes {slowdown:.1f} times as long as its layers do at their quickest. "
@@ -132,6 +136,10 @@ def _as_far_as_known(judged: Judged, aligned: AlignedTracks, key: TrackKey, subj
             "doing, and left out of their verdicts."
         )
     return replace(judged, notes=notes)
+
+
+def _slowdown(aligned: AlignedTracks) -> float:
+    return max(_typical_over_quiet(aligned.base), _typical_over_quiet(aligned.new))
 
 
 def _typical_over_quiet(track: Track) -> float:
