@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import MismatchError
@@ -112,9 +112,8 @@ def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:
 def _in_doubt(row: _Row) -> _Row:
     if row.verdict in (Verdict.ADDED, Verdict.REMOVED):
         return row
-    if isinstance(row, MethodRow):
-        return replace(row, verdict=Verdict.INCONCLUSIVE, layers_loss=None)
-    return replace(row, verdict=Verdict.INCONCLUSIVE)
+    of_layers: dict[str, Any] = {"layers_loss": None} if isinstance(row, MethodRow) else {}
+    return replace(row, verdict=Verdict.INCONCLUSIVE, **of_layers)
 
 
 def _is_to_blame(row: LayerRow, limits: Limits) -> bool:
