@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import MismatchError
@@ -19,7 +18,6 @@ from etscope.inspector.regression.sample import Sample, Track
 from etscope.inspector.regression.tracks import TrackComparison, compare_tracks, one_sided
 from etscope.support.garbage import gc_paused
 
-_Row = TypeVar("_Row", LayerRow, MethodRow)
 _SAME_TOKENS = 0.02  # Well within the least change that matters by default.
 
 
@@ -38,8 +36,8 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
             f"The sides ran on different CPUs ({base.cpu}; {new.cpu}), so nothing can be concluded. "
             "Capture both on one machine."
         )
-        methods = [_in_doubt(method) for method in methods]
-        rows = [_in_doubt(row) for row in rows]
+        methods = [method.in_doubt() for method in methods]
+        rows = [row.in_doubt() for row in rows]
     if "reference" in (base.runtime, new.runtime):
         notes.append("These are times of torch kernels on etscope's reference runtime, not of a device.")
     rank = _rank_of_clocks(methods)
@@ -93,8 +91,8 @@ def _minding_tokens(compared: TrackComparison, base: Track, new: Track) -> Track
         "so nothing can be concluded. Give both sides the same prompts."
     )
     return TrackComparison(
-        method=replace(_in_doubt(method), needs_more_runs=False),
-        rows=[_in_doubt(row) for row in compared.rows],
+        method=replace(method.in_doubt(), needs_more_runs=False),
+        rows=[row.in_doubt() for row in compared.rows],
         notes=[note],
     )
 
@@ -107,13 +105,6 @@ def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:
         ranks[row.label, row.clock] = seen[row.label]
         seen[row.label] += 1
     return ranks
-
-
-def _in_doubt(row: _Row) -> _Row:
-    if row.verdict in (Verdict.ADDED, Verdict.REMOVED):
-        return row
-    of_layers: dict[str, Any] = {"layers_loss": None} if isinstance(row, MethodRow) else {}
-    return replace(row, verdict=Verdict.INCONCLUSIVE, **of_layers)
 
 
 def _is_to_blame(row: LayerRow, limits: Limits) -> bool:

@@ -43,5 +43,4 @@ def _allowing_for(moved: set[_Work], track: TrackComparison) -> TrackComparison:
         f"Layers of {method.label} moved between the {method.clock} clock and another, so its totals are of "
         "different work. The host's total says whether that paid."
     )
-    in_doubt = replace(method, verdict=Verdict.INCONCLUSIVE, layers_loss=None)
-    return TrackComparison(method=in_doubt, rows=rows, notes=[*track.notes, note])
+    return TrackComparison(method=method.in_doubt(), rows=rows, notes=[*track.notes, note])

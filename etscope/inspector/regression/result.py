@@ -1,7 +1,7 @@
 """What a comparison of two sides found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from etscope.inspector.attribution.phases import part_label
 from etscope.support.results import INTERNAL, WHERE_USED, Result, Word
@@ -18,6 +18,7 @@ class Verdict(Word):
 
 
 MOVED = (Verdict.REGRESSION, Verdict.IMPROVEMENT)
+ONE_SIDED = (Verdict.ADDED, Verdict.REMOVED)
 
 
 class Change(Word):
@@ -53,6 +54,9 @@ class LayerRow:
     clock: str
     holds: str | None = field(default=None, metadata=WHERE_USED)
 
+    def in_doubt(self) -> "LayerRow":
+        return self if self.verdict in ONE_SIDED else replace(self, verdict=Verdict.INCONCLUSIVE)
+
     @property
     def label(self) -> str:
         return part_label(self.method, self.phase)
@@ -81,6 +85,9 @@ class MethodRow:
     needs_more_runs: bool = field(default=False, metadata=INTERNAL)  # Paired ones would settle it.
     # If its layers gave the verdict: what those that changed lost, as a part of the base's total.
     layers_loss: float | None = field(default=None, metadata=INTERNAL)
+
+    def in_doubt(self) -> "MethodRow":
+        return self if self.verdict in ONE_SIDED else replace(self, verdict=Verdict.INCONCLUSIVE, layers_loss=None)
 
     @property
     def has_regressed(self) -> bool:

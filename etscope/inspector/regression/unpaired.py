@@ -12,7 +12,7 @@ from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.aligned import AlignedTracks
 from etscope.inspector.regression.judged import Judged, Total
 from etscope.inspector.regression.limits import Limits
-from etscope.inspector.regression.result import MOVED, Verdict
+from etscope.inspector.regression.result import MOVED, ONE_SIDED, Verdict
 from etscope.inspector.regression.sample import Track, TrackKey
 from etscope.inspector.regression.shifts import Shifts
 from etscope.inspector.regression.statistics import NEARLY_ZERO
@@ -119,9 +119,7 @@ def _as_far_as_known(judged: Judged, aligned: AlignedTracks, key: TrackKey, subj
             f"A typical run of {subject} takes {slowdown:.1f} times as long as its layers do at their quickest. "
             f"On so busy a machine, times that were taken apart show nothing. {settle}"
         )
-        in_doubt = [
-            each if each in (Verdict.ADDED, Verdict.REMOVED) else Verdict.INCONCLUSIVE for each in judged.layer_verdicts
-        ]
+        in_doubt = [each if each in ONE_SIDED else Verdict.INCONCLUSIVE for each in judged.layer_verdicts]
         return replace(judged, verdict=Verdict.INCONCLUSIVE, layer_verdicts=in_doubt, notes=[note])
     notes = []
     total = judged.total
