@@ -8,6 +8,7 @@ from etscope.errors import EtscopeError, ExecutionError, ExportError, FormatErro
 if TYPE_CHECKING:
     from etscope.experiments.bisect.entry import bisect
     from etscope.experiments.compare.entry import compare
+    from etscope.experiments.tune.entry import tune
     from etscope.extensions.extensions import Extensions
     from etscope.inspector.comparing import diff, save_baseline
     from etscope.inspector.inspector import Inspector
@@ -34,6 +35,7 @@ __all__ = [
     "load_many",
     "profile",
     "save_baseline",
+    "tune",
 ]
 
 _HOMES = {
@@ -46,6 +48,7 @@ _HOMES = {
     "load_many": "etscope.inspector.many",
     "save_baseline": "etscope.inspector.comparing",
     "TensorData": "etscope.tensors.data",
+    "tune": "etscope.experiments.tune.entry",
     "profile": "etscope.workflows.profiling",
 }
 _SUBPACKAGES = ("bundled_program", "export", "runtime", "visualization")

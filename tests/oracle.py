@@ -10,7 +10,7 @@ from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_
 from executorch.runtime import Runtime
 
 
-def quantize(model, inputs, *, dynamic=False, per_channel=True, **ranges):
+def quantize(model, inputs, *, dynamic=False, per_channel=True, calibration=(), **ranges):
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
     from torchao.quantization.pt2e import quantize_pt2e
 
@@ -19,7 +19,8 @@ def quantize(model, inputs, *, dynamic=False, per_channel=True, **ranges):
     )
     quantizer = xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
     observed = quantize_pt2e.prepare_pt2e(torch.export.export(copy.deepcopy(model), inputs).module(), quantizer)
-    observed(*inputs)
+    for each in calibration or [inputs]:
+        observed(*each)
     return quantize_pt2e.convert_pt2e(observed)
 
 

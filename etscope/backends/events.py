@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from etscope.etrecord.graph import Node
+from etscope.etrecord.graph import Graph, Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
+from etscope.ops.names import OpName
 from etscope.tensors.data import TensorType
 from etscope.tensors.matrix import StoredMatrix
 
@@ -88,6 +89,7 @@ class Kernel:
         charges: For time that was logged here and is other events' work: their positions, each with its share.
         note: What a reader must know to trust its row.
         fused: The ops to list as fused into it, if they are not simply those of the nodes after the first.
+        reads_only_weights: Whether its result is the same in every run.
     """
 
     name: str
@@ -107,6 +109,7 @@ class Kernel:
     charges: tuple[tuple[int, float], ...] = ()
     note: str | None = None
     fused: tuple[str, ...] = ()
+    reads_only_weights: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +125,13 @@ class Arithmetic:
     is_half: bool = False
     may_be_half: bool = False
     rounds_anew: bool = False
+
+
+class Refusal(NamedTuple):
+    """Why a backend's partitioner leaves an op out."""
+
+    reason: str  # A clause, such as "its stride is larger than its kernel".
+    fix: str  # Sentences.
 
 
 @dataclass
@@ -206,8 +216,21 @@ class EventReader:
             site: A delegate instruction with both its payload and its graph, and no events.
         """
 
+    def refusal(
+        self, op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None
+    ) -> Refusal | None:
+        """Why the partitioner's constraints leave an op out, if they do and that can be told.
+
+        Args:
+            op: The operator that ran outside the delegate.
+            inputs: Its tensors, as far as they are known.
+            node: Its node, if the record is at hand.
+            graph: The graph that holds that node.
+        """
+        return None
+
     def fallback_advice(self, op: str) -> str:
-        """What to do about an op that was left out of this backend.
+        """What to do about an op that was left out of this backend, for no known reason.
 
         Args:
             op: Its name, with its namespace if it is not a standard op.

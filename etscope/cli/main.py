@@ -18,8 +18,8 @@ from etscope.files.streams import to_stdout
 from etscope.support import progress
 
 COMMANDS = (
-    "demo inspect triage memory numerics bisect compare diff check baseline report plot convert info profile run bench "
-    "bundle verify"
+    "demo inspect triage memory numerics bisect tune compare diff check baseline report plot convert info profile run "
+    "bench bundle verify"
 ).split()
 ERROR_STATUS = 2  # 1 is a check that failed.
 

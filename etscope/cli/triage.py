@@ -51,7 +51,5 @@ def triage(
 
 
 def _note_idle_flags(files: CaptureOptions, out: Output) -> None:
-    if files.data is not None:
-        out.no_effect("--data", "on triage, which reads no weights")
     if files.debug_buffer is not None:
         out.no_effect("--debug-buffer", "on triage, which reads no tensors")

@@ -61,8 +61,19 @@ HIDDEN_MUTATIONS = Kind(executorch="update_cross_attn_cache")
 FUSED_ATTENTION = Kind(llama="custom_sdpa custom_quantized_sdpa sdpa_with_kv_cache")
 WHOLE_ATTENTION = FUSED_ATTENTION | Kind(aten="scaled_dot_product_attention")
 SOFTMAXES = Kind(aten="softmax _softmax _safe_softmax _log_softmax")
-# Written by hand for language models, and meant to run outside a delegate.
-OPTIMIZED_OUTSIDE_DELEGATES = Kind(llama="custom_*sdpa fast_hadamard_transform") | CACHE_UPDATES | QUANTIZED_EMBEDDINGS
+# Written by hand for language models or microcontrollers, and meant to run outside a delegate.
+OPTIMIZED_OUTSIDE_DELEGATES = (
+    Kind(llama="custom_*sdpa fast_hadamard_transform *gated_delta_rule *moe*", torchao="_linear_*bit* *embedding*")
+    | Kind(quantized_decomposed="mixed_linear mixed_mm", cortex_m="quantized_*", cadence="quantized_*")
+    | CACHE_UPDATES
+    | HIDDEN_MUTATIONS
+    | QUANTIZED_EMBEDDINGS
+)
+# ExecuTorch's library of optimized kernels has these.
+WITH_OPTIMIZED_KERNEL = Kind(
+    aten="add bmm div elu exp gelu grid_sampler_2d le linear mm mul native_layer_norm sub sum where _fft_c2r _fft_r2c "
+    "_log_softmax"
+)
 
 RANDOM = Kind(
     aten="rand rand_like randn randn_like randint randint_like randperm random random_ bernoulli bernoulli_ normal "

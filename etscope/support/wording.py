@@ -1,9 +1,34 @@
-"""Lists in a sentence."""
+"""Numbers and lists in a sentence."""
 
+import math
 import shlex
 from collections.abc import Iterable
 
 _NAMED = 5  # Enough to see what they have in common, in a message that fits a few lines.
+_SIGNIFICANT_DIGITS = 3
+# Beyond these, a number has too many zeros to count, and is written with an exponent.
+_SMALLEST_PLAIN = 1e-4
+_LARGEST_PLAIN = 1e13
+_BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
+
+
+def number(value: float) -> str:
+    """Three significant digits, without exponents in the range that people read."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    if not _SMALLEST_PLAIN <= abs(value) < _LARGEST_PLAIN:
+        return f"{value:.{_SIGNIFICANT_DIGITS - 1}e}"
+    whole_digits = math.floor(math.log10(abs(value))) + 1
+    decimals = max(0, _SIGNIFICANT_DIGITS - whole_digits)
+    return f"{value:,.{decimals}f}"
+
+
+def byte_size(count: float) -> str:
+    thousands = int(math.log(max(abs(count), 1), 1000))
+    power = min(thousands, len(_BYTE_UNITS) - 1)
+    if power == 0:
+        return f"{count:.0f} B"
+    return f"{number(count / 1000**power)} {_BYTE_UNITS[power]}"
 
 
 def listed(items: Iterable[str], most: int = _NAMED) -> str:

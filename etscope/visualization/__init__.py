@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from etscope.visualization.plots.roofline import plot_roofline
     from etscope.visualization.plots.runs import plot_distribution, plot_latency
     from etscope.visualization.plots.timeline import plot_timeline
+    from etscope.visualization.plots.tradeoff import plot_tradeoff
     from etscope.visualization.report.writing import write_report
 
 __all__ = [
     "convert", "plot_diff", "plot_distribution", "plot_errors", "plot_icicle", "plot_latency", "plot_layers",
-    "plot_memory", "plot_roofline", "plot_timeline", "plot_values", "write_report",
+    "plot_memory", "plot_roofline", "plot_timeline", "plot_tradeoff", "plot_values", "write_report",
 ]  # fmt: skip
 _MODULE_OF = {
     "convert": "converters.convert",
@@ -30,6 +31,7 @@ _MODULE_OF = {
     "plot_memory": "plots.memory",
     "plot_roofline": "plots.roofline",
     "plot_timeline": "plots.timeline",
+    "plot_tradeoff": "plots.tradeoff",
     "plot_values": "plots.numerics",
     "write_report": "report.writing",
 }

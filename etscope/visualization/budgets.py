@@ -2,9 +2,10 @@
 
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.regression.budgets import BudgetCheck, BudgetRow
+from etscope.support.wording import number
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph
-from etscope.visualization.text import clock_name, number
+from etscope.visualization.text import clock_name
 
 _MET = "ok      "
 _MISSED = "FAILED  "

@@ -6,12 +6,12 @@ from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, ProgramChange, Verdict
 from etscope.inspector.time.labels import briefly
 from etscope.support.results import table_of
-from etscope.support.wording import listed
+from etscope.support.wording import byte_size, listed, number
 from etscope.visualization import notebook
 from etscope.visualization.formats import markdown_notes, markdown_table, markdown_text
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text
-from etscope.visualization.text import byte_size, clock_name, number, short_path
+from etscope.visualization.text import clock_name, short_path
 
 DEFAULT_TOP = 15
 _NOTEBOOK_TOP = 10

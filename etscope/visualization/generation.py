@@ -9,8 +9,8 @@ from etscope.inspector.time.generation import Generation, Growth, LayerShare, Ph
 from etscope.inspector.time.growth import MIN_POINTS
 from etscope.inspector.time.transformer import Section
 from etscope.support.frames import REAL, TEXT, column
-from etscope.support.wording import listed
-from etscope.visualization.text import clock_name, number
+from etscope.support.wording import listed, number
+from etscope.visualization.text import clock_name
 
 _TITLES = {
     Section.ATTENTION: "attention",

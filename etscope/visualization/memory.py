@@ -5,9 +5,8 @@ from etscope.inspector.memory.kinds import PLANNED_KINDS, Kinds, MemoryKind
 from etscope.inspector.memory.plan import Arena, Plan, PlannedTensor
 from etscope.inspector.memory.weights import Weights
 from etscope.support.results import table_of
-from etscope.support.wording import listed
+from etscope.support.wording import byte_size, listed
 from etscope.visualization.terminal import notes_text, paragraph, table_text
-from etscope.visualization.text import byte_size
 
 _PEAK_COLUMNS = ["module", "op", "tensor", "role", "bytes", "offset", "first_instruction", "last_instruction"]
 _SHORT_NAMES = {"first_instruction": "from", "last_instruction": "to"}

@@ -9,10 +9,11 @@ from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.time.latency import MethodTime
 from etscope.inspector.time.summary import ClockSummary, LayerTime, MethodSummary, Summary
 from etscope.support.results import table_of
+from etscope.support.wording import number
 from etscope.visualization import notebook
 from etscope.visualization.generation import headline, split_heading, split_table
 from etscope.visualization.terminal import notes_text, paragraph, table_text
-from etscope.visualization.text import clock_name, number
+from etscope.visualization.text import clock_name
 
 _WIDTH_IN_A_FILE = 140  # The first screen is for reading, so long names are clipped even outside a terminal.
 

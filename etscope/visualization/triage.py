@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.time.labels import briefly
 from etscope.inspector.triage.delegation import DelegationRow, first_on_each_clock
-from etscope.inspector.triage.finding import Finding
+from etscope.inspector.triage.finding import Finding, Subject
 from etscope.inspector.triage.tables import Triage
 from etscope.support.caller import hint
 from etscope.support.results import table_of
+from etscope.support.wording import byte_size
 from etscope.visualization.terminal import notes_text, paragraph, table_text
 from etscope.visualization.text import cell, clock_name, short_path
 
@@ -29,10 +30,7 @@ def findings_text(findings: Sequence[Finding], width: int | None = None) -> str:
     has_several_methods = len({finding.method for finding in findings}) > 1
     entries = []
     for rank, finding in enumerate(findings, 1):
-        whole = part_label(finding.method, finding.phase) if has_several_methods or finding.phase else "the time"
-        heading = f"{rank}. {finding.finding}, {finding.share:.1%} of {whole}"
-        if finding.clock:
-            heading += f" on {clock_name(finding.clock)}"
+        heading = f"{rank}. {finding.finding}, {_cost(finding, has_several_methods)}"
         if place := _place(finding):
             heading += f": {place}"
         entries.append(
@@ -41,6 +39,17 @@ def findings_text(findings: Sequence[Finding], width: int | None = None) -> str:
             + paragraph(f"Fix: {finding.advice}", width, _INDENT, _INDENT)
         )
     return "\n".join(entries)
+
+
+def _cost(finding: Finding, has_several_methods: bool) -> str:
+    label = part_label(finding.method, finding.phase) if has_several_methods or finding.phase else None
+    if finding.about is Subject.MEMORY:
+        return f"{byte_size(finding.bytes or 0)} too much" + (f" in {label}" if label else "")
+    if finding.about is Subject.MEASUREMENT:
+        return f"about the measurement{f' of {label}' if label else ''} ({finding.share:.1%} of the mean)"
+    return f"{finding.share:.1%} of {label or 'the time'}" + (
+        f" on {clock_name(finding.clock)}" if finding.clock else ""
+    )
 
 
 def _place(finding: Finding) -> str:
@@ -61,7 +70,7 @@ def _delegation_text(ops: Sequence[DelegationRow], width: int | None) -> str:
         table["holds"] = [row.holds and briefly(row.holds) for row in shown]
     if len({row.method for row in ops}) < 2:
         table = table.drop(columns="method")
-    text = table_text(table, width)
+    text = table_text(table, width, ["reason"])
     if len(ops) > len(shown):
         how_to_see_all = hint("; {delegation} lists all")
         text += f"({len(shown)} of {len(ops)} ops{how_to_see_all}.)\n"

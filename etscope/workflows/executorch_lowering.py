@@ -15,6 +15,7 @@ from etscope.support.caller import hint, option
 from etscope.support.wording import listed
 from etscope.targets.executorch.imports import import_executorch, quietly
 from etscope.workflows.export_notes import initial_value_notes
+from etscope.workflows.refusals import recording_refusals
 
 _NO_KERNEL = "Missing out variants"
 _FUSED = (
@@ -31,7 +32,7 @@ def lower_with_executorch(folder: Path, exported: Mapping[str, Any], backends: S
         raise UsageError(option("backends"), f"ExecuTorch's runtime has no backend {name}", remedy)
     # It cannot save a record of torch.cond.
     has_record = not any(str(node.target) == "cond" for each in exported.values() for node in each.graph.nodes)
-    with quietly(), warnings.catch_warnings():
+    with quietly(), warnings.catch_warnings(), recording_refusals():
         warnings.simplefilter("ignore")
         program, notes = _lower(exported, to_xnnpack=bool(backends), has_record=has_record)
         with atomic.replacing(folder / names.PROGRAM) as file:

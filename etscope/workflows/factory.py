@@ -26,14 +26,19 @@ class Made:
     extensions: Extensions  # Those that the factory's module holds.
 
 
-def load_model(reference: str) -> Made:
+def load_function(reference: str, remedy: str) -> tuple[ModuleType, Any]:
     where, _, name = reference.rpartition(":")
     if not where or not name.isidentifier():
-        raise UsageError(reference, "this does not name a function", _REMEDY)
+        raise UsageError(reference, "this does not name a function", remedy)
     module = import_module(where, reference)
-    factory = getattr(module, name, None)
-    if not callable(factory):
-        raise UsageError(where, f"there is no function {name}", _REMEDY)
+    function = getattr(module, name, None)
+    if not callable(function):
+        raise UsageError(where, f"there is no function {name}", remedy)
+    return module, function
+
+
+def load_model(reference: str) -> Made:
+    module, factory = load_function(reference, _REMEDY)
     with _running_users_code(reference):
         made = factory()
     extensions = Extensions.of_module(module)

@@ -10,6 +10,7 @@ from etscope.backends.events import (
     InnerValue,
     Kernel,
     LoggedEvent,
+    Refusal,
     StoredWeight,
     Unexplained,
 )
@@ -19,9 +20,9 @@ from etscope.backends.xnnpack.fit import payload_difference
 from etscope.backends.xnnpack.inner_values import inner_values
 from etscope.backends.xnnpack.origins import graph_node
 from etscope.backends.xnnpack.payload import Payload, read_named_sizes, read_payload
+from etscope.backends.xnnpack.refusals import refusal
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
-    FAMILIES_OF_OP,
     HEAVY,
     KNOWN_FAMILIES,
     LOOKUP_TABLE,
@@ -34,17 +35,16 @@ from etscope.backends.xnnpack.vocabulary import (
     parse_node_event,
 )
 from etscope.backends.xnnpack.weights import stored_weights
+from etscope.etrecord.graph import Graph, Node
 from etscope.etrecord.layers import GraphIndex
+from etscope.ops.names import OpName
+from etscope.tensors.data import TensorType
 
-_PARTLY_TAKEN = {
-    "mean": "over the last two dimensions of an image with keepdim=True; use adaptive_avg_pool2d or avg_pool2d",
-    "pow": "with the integer exponent 2; multiply instead (x * x * x), or use nn.GELU if this is part of one",
-}
 # Kernels that XNNPACK's own rewrites can make, so that one with no step is no sign of a wrong file.
 _UNSURPRISING = frozenset([*ADDED_ROLES, "copy", "staticreshape", LOOKUP_TABLE])
 _MAX_SURPRISING_SHARE = 0.25  # Beyond this share of the kernels, the trace is taken to be another model's.
 _HANDLE_DIGITS = 9  # Metadata comes from a file, and may be of any length.
-_SHARED_FIELDS = ("op", "layer", "nodes", "role", "inputs", "outputs", "channels_last")
+_SHARED_FIELDS = ("op", "layer", "nodes", "role", "inputs", "outputs", "channels_last", "reads_only_weights")
 
 
 class XnnpackEvents(EventReader):
@@ -63,18 +63,15 @@ class XnnpackEvents(EventReader):
         if difference := payload_difference(site.decoded(read_payload), site.graph, site.handles):
             raise Unexplained(difference)
 
+    def refusal(
+        self, op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None
+    ) -> Refusal | None:
+        return refusal(op, inputs, node, graph)
+
     def fallback_advice(self, op: str) -> str:
-        if op in _PARTLY_TAKEN:
-            return f"XNNPACK takes {op} only {_PARTLY_TAKEN[op]}."
-        if op in FAMILIES_OF_OP:
-            return (
-                f"XNNPACK has {op}, so the partitioner refused this use of it: "
-                "check for weights that are not constants, other dtypes or dynamic sizes. "
-                "Set the logger executorch.backends.xnnpack.partition to DEBUG while exporting for its reason."
-            )
         return (
-            f"XNNPACK has no {op}. Rewrite it with ops that XNNPACK has, "
-            "or link the optimized kernels (EXECUTORCH_BUILD_KERNELS_OPTIMIZED=ON)."
+            f"XNNPACK has a rule for {op}. Check the partitioner's settings, and pass the ETRecord if it is missing. "
+            "`etscope profile` on ExecuTorch's runtime records the partitioner's own reasons."
         )
 
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:

@@ -1,8 +1,9 @@
 """The program's memory plan: where each tensor lies, when it is alive, and each arena's peak."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def memory_plan(profile: Profile, method: str | None) -> Plan:
     arenas: list[Arena] = []
     for model in models:
         assert model.method is not None
-        by_arena = _tensors_by_arena(program.name, model)
+        by_arena = tensors_by_arena(program.name, model)
         if sharing and model is sharing[0]:
             by_arena[SHARED_ARENA] = _shared_state(program.name, sharing)
         elif model.name in with_shared_arena:
@@ -109,7 +110,7 @@ def _plan_notes(models: list[MethodModel], tensors: list[PlannedTensor]) -> list
     return notes
 
 
-def _tensors_by_arena(program_name: str, model: MethodModel) -> dict[int, list[PlannedTensor]]:
+def tensors_by_arena(program_name: str, model: MethodModel) -> dict[int, list[PlannedTensor]]:
     """Every arena that has a size or a tensor, in order."""
     method = model.method
     assert method is not None
@@ -160,7 +161,7 @@ def _planned(program_name: str, model: MethodModel, tensor: Tensor, life: Lifeti
 
 def _measure_arena(method: Method, number: int, tensors: list[PlannedTensor]) -> Arena:
     size = method.arena_sizes[number] if number < len(method.arena_sizes) else 0
-    alive = _bytes_alive(tensors, len(method.instructions))
+    alive = bytes_alive(tensors, len(method.instructions))
     peak = int(min(alive.max(), MAX_BYTES))
     return Arena(
         method=method.name,
@@ -172,7 +173,9 @@ def _measure_arena(method: Method, number: int, tensors: list[PlannedTensor]) ->
     )
 
 
-def _bytes_alive(tensors: list[PlannedTensor], instruction_count: int) -> np.ndarray:
+def bytes_alive(
+    tensors: list[PlannedTensor], instruction_count: int, size: Callable[[PlannedTensor], int] = attrgetter("bytes")
+) -> np.ndarray:
     """During each instruction."""
     # Room for the moment after the last instruction, even in a method that has inputs and no instructions.
     change = np.zeros(instruction_count + 2)
@@ -181,8 +184,8 @@ def _bytes_alive(tensors: list[PlannedTensor], instruction_count: int) -> np.nda
         place = tensor.offset, tensor.bytes  # An in-place op's result lies on its input, and counts once.
         start = max(tensor.first_instruction, taken_until.get(place, -1) + 1)
         if start <= tensor.last_instruction:
-            change[start] += tensor.bytes
-            change[tensor.last_instruction + 1] -= tensor.bytes
+            change[start] += size(tensor)
+            change[tensor.last_instruction + 1] -= size(tensor)
             taken_until[place] = tensor.last_instruction
     return np.cumsum(change)
 

@@ -37,7 +37,7 @@ def commonest_sizes(profile: Profile, typical: TypicalRun, graph: Graph) -> Equa
     wanted = {symbol for name in dynamic_inputs for size in sizes_of(graph, name) for symbol in symbols_in(size)}
     if not wanted:
         return None
-    read = typical.runs[np.unique(np.linspace(0, len(typical.runs) - 1, _MAX_RUNS_READ).round().astype(int))]
+    read = _spread(typical)
     results = _telling_results(typical, graph)
     runs_by_symbols: dict[tuple[tuple[str, int], ...], list[int]] = defaultdict(list)
     for run in read.tolist():
@@ -49,6 +49,21 @@ def commonest_sizes(profile: Profile, typical: TypicalRun, graph: Graph) -> Equa
     values, runs = max(runs_by_symbols.items(), key=lambda item: (len(item[1]), item[1][-1]))
     shapes = [shape for name in dynamic_inputs if (shape := shape_of(graph, name, dict(values)))]
     return EqualRuns(runs=np.array(runs), symbols=dict(values), shapes=shapes, runs_read=len(read))
+
+
+def largest_sizes(profile: Profile, runs: list[TypicalRun], graph: Graph) -> Symbols:
+    """Each symbol's largest value, among the runs whose sizes are known."""
+    largest: dict[str, int] = {}
+    for typical in runs:
+        results = _telling_results(typical, graph)
+        for run in _spread(typical).tolist():
+            for name, value in _symbols_of_run(profile, run, graph, results).items():
+                largest[name] = max(value, largest.get(name, 0))
+    return largest
+
+
+def _spread(typical: TypicalRun) -> np.ndarray:
+    return typical.runs[np.unique(np.linspace(0, len(typical.runs) - 1, _MAX_RUNS_READ).round().astype(int))]
 
 
 def _symbols_of_run(profile: Profile, run: int, graph: Graph, results: dict[int, str]) -> Symbols:

@@ -23,6 +23,7 @@ class SiteTime:
     phase: str | None = None
     calls: int
     self_time: float  # The mean per run.
+    median_call: float
     unit: str
     share: float  # Of its method's time in that phase on its clock; 0 if that clock counted nothing.
 
@@ -43,10 +44,11 @@ class SiteTimes:
     def additive(self) -> list[SiteTime]:
         """Without totals and counters, so that the times add up."""
         shares = np.nan_to_num(self.share).tolist()
-        columns = zip(self.sites, self.phases, self.calls.tolist(), self.mean.tolist(), self.units, shares, strict=True)
+        times = self.calls.tolist(), self.mean.tolist(), self.quantiles["p50"].tolist()
+        columns = zip(self.sites, self.phases, *times, self.units, shares, strict=True)
         return [
-            SiteTime(site=site, phase=phase, calls=calls, self_time=mean, unit=unit, share=share)
-            for site, phase, calls, mean, unit, share in columns
+            SiteTime(site=site, phase=phase, calls=calls, self_time=mean, median_call=median, unit=unit, share=share)
+            for site, phase, calls, mean, median, unit, share in columns
             if site.is_additive
         ]
 

@@ -1,10 +1,11 @@
 """The first screen: per method, the latency, where it ran, and the layers that cost the most."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.attribution.sites import Site, SiteKind
 from etscope.inspector.time import labels
@@ -18,6 +19,8 @@ from etscope.support.results import WHERE_USED
 DEFAULT_LAYERS = 10
 _LAYERS_PER_SECTION = 4  # With these, or half of the above for each phase, a language model fits one screen.
 _OPS_SHOWN = 2  # So that a layer's row fits a terminal.
+_INFLATED = 1.5  # A layer's mean over its median.
+_SHARE_WORTH_A_NOTE = 0.03
 _DELEGATED: tuple[SiteKind, ...] = ("kernel", "delegate")
 
 
@@ -80,6 +83,7 @@ def summarise(
     layers = top or (DEFAULT_LAYERS // 2 if generation else DEFAULT_LAYERS)
     times = site_times(profile, selection, unit).additive()
     methods = []
+    notes = profile.notes_on(selection)
     for latency in by_method(profile.timings, profile.parts(selection), replace(profile.units, wanted=unit)):
         own = [time for time in times if (time.site.method, time.phase) == (latency.method, latency.phase)]
         shares = Shares(
@@ -87,13 +91,14 @@ def summarise(
         )
         on_each = [[time for time in own if time.site.clock == clock] for clock in profile.clocks.of(latency.method)]
         clocks = [_on_one_clock(on_one, layers) for on_one in on_each if on_one]
+        notes += [note for on_one in on_each for note in _stall_notes(on_one, latency.runs, layers)]
         methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(own), clocks=clocks))
     return Summary(
         name=profile.capture.name,
         methods=methods,
         generation=generation,
         layers_per_section=top or _LAYERS_PER_SECTION,
-        notes=profile.notes_on(selection),
+        notes=notes,
     )
 
 
@@ -106,11 +111,32 @@ def _backends(times: list[SiteTime]) -> list[str]:
     return list(dict.fromkeys(site.backend for site in delegated if site.backend))
 
 
-def _on_one_clock(times: list[SiteTime], top: int) -> ClockSummary:
+def _ranked_layers(times: list[SiteTime]) -> list[list[SiteTime]]:
     members: dict[Hashable, list[SiteTime]] = defaultdict(list)
     for time in sorted(times, key=lambda time: -time.self_time):
         members[_layer_key(time.site)].append(time)
-    ranked = sorted(members.values(), key=lambda own: -total_of(own).share)
+    return sorted(members.values(), key=lambda own: -total_of(own).share)
+
+
+def _stall_notes(times: list[SiteTime], runs: int, top: int) -> Iterator[str]:
+    """The table has means. This names the first layer that is in its place only because of a few slow calls."""
+    ranked = _ranked_layers(times)
+    usual = [sum(min(time.median_call * time.calls / runs, time.self_time) for time in own) for own in ranked]
+    for place, own in enumerate(ranked[:top]):
+        mean = total_of(own)
+        usual_place = sum(each > usual[place] for each in usual)
+        is_inflated = mean.self_time > _INFLATED * usual[place] > 0 and mean.share > _SHARE_WORTH_A_NOTE
+        if is_inflated and usual_place > place and usual[usual_place - 1] < mean.self_time:
+            yield (
+                f"A few slow runs of {part_label(own[0].site.method, own[0].phase)} put {_label(own[0].site)} in place "
+                f"{place + 1}. In a typical run it has {usual[place] / sum(usual):.1%}, and place {usual_place + 1}. "
+                "Triage goes by typical runs."
+            )
+            return
+
+
+def _on_one_clock(times: list[SiteTime], top: int) -> ClockSummary:
+    ranked = _ranked_layers(times)
     return ClockSummary(
         clock=times[0].site.clock,
         total_time=total_of(times).self_time,

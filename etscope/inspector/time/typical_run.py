@@ -12,6 +12,7 @@ from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.time.stalls import levelled_across_blocks, levelled_across_phases, without_stalls_in_quick_sites
 
 _MIN_RUNS_FOR_MEDIAN = 3
+_STALLED = 1.5
 _OTHER_RUNS = 50  # Plenty for a median.
 
 
@@ -66,12 +67,13 @@ def _typical_run(timings: Timings, part: Part, clock: str) -> TypicalRun:
             sites.append(site)
     by_run = timings.per_run(runs, column_of_site, len(sites))
 
-    warm = by_run[1:] if len(runs) > 1 else by_run
-    if part.phase:
-        warm = without_stalls_in_quick_sites(warm)
+    warm = without_stalls_in_quick_sites(by_run[1:] if len(runs) > 1 else by_run)
     median = np.median(np.ascontiguousarray(warm.T), axis=1)  # Each site's times lie side by side, for speed.
     # A site in a rare branch, or one that is quicker than the clock's step, has a median of 0.
     typical = np.where(median > 0, median, warm.mean(axis=0)).clip(min=0)
+    if len(warm) < _MIN_RUNS_FOR_MEDIAN:  # One stall would move that median, so a far quicker run counts instead.
+        least = by_run.min(axis=0)
+        typical = np.where((least > 0) & (typical > _STALLED * least), least, typical)
     if part.phase and len(warm) < _MIN_RUNS_FOR_MEDIAN:
         typical = levelled_across_blocks(sites, typical)
         of_method = np.flatnonzero(timings.timed & (timings.method_of_run == timings.methods.index(method)))

@@ -29,6 +29,7 @@ class Work(NamedTuple):
     flops: float
     bytes: float  # Read and written, if each tensor is touched once.
     data: TensorType  # Its first operand.
+    weight_bytes: float  # Its second's.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,7 +67,9 @@ class _Call:
     @property
     def work(self) -> Work:
         moved = sum(each.nbytes for each in (*self.operands, self.result))
-        return Work(flops=_FLOPS_PER_MULTIPLY * self.multiplies, bytes=float(moved), data=self.operands[0])
+        data, weights, *_ = self.operands
+        flops = _FLOPS_PER_MULTIPLY * self.multiplies
+        return Work(flops=flops, bytes=float(moved), data=data, weight_bytes=weights.nbytes)
 
 
 def measure_work(profile: Profile, typical: TypicalRun) -> MeasuredWork:
@@ -77,7 +80,7 @@ def measure_work(profile: Profile, typical: TypicalRun) -> MeasuredWork:
         equal = np.isin(np.arange(len(profile.timings.runs)), sizes.runs)
         typical = next(each for each in typical_runs(profile, equal) if each.clock == typical.clock)
     symbols = sizes.symbols if sizes else {}
-    bounds = _upper_bounds(model)
+    bounds = upper_bounds(model)
     work: dict[Site, Work | None] = {}
     for site in typical.sites:
         listed = _listed_call(site, model)
@@ -153,7 +156,7 @@ def _may_be_dynamic(site: Site, model: MethodModel | None) -> bool:
     return any(each.dynamic for each in tensors)
 
 
-def _upper_bounds(model: MethodModel | None) -> Symbols:
+def upper_bounds(model: MethodModel | None) -> Symbols:
     if model is None or model.graph is None or model.method is None:
         return {}
     graph = model.graph.graph

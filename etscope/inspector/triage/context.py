@@ -15,6 +15,7 @@ from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.time.labels import own_label
 from etscope.inspector.time.typical_run import TypicalRun
+from etscope.inspector.time.work import MeasuredWork, measure_work
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
 from etscope.program.dataflow import constant_instructions
@@ -62,6 +63,10 @@ class Context:
         return self.typical if self.typical.clock == HOST_CLOCK else self.typical.at_its_quickest()
 
     @cached_property
+    def work(self) -> MeasuredWork:
+        return measure_work(self.profile, self.typical)
+
+    @cached_property
     def run_times(self) -> np.ndarray:
         """The time of each of `typical.runs`."""
         return self.typical.by_run.sum(axis=1)
@@ -85,6 +90,8 @@ class Context:
 
     def is_constant(self, site: Site) -> bool:
         """Whether it computes the same result in every run."""
+        if site.kind == "kernel":
+            return site.reads_only_weights
         if site.kind != "operator" or site.role == "folded" or site.operator in kinds.RANDOM:
             return False
         if site.instruction in self._constant_instructions:
@@ -142,7 +149,7 @@ def op_name(site: Site) -> str | None:
 
 
 def is_meant_for_the_cpu(site: Site) -> bool:
-    """Whether it is one of ExecuTorch's optimized ops for language models, which no rewrite would improve."""
+    """Whether it is one of ExecuTorch's own optimized ops, which no rewrite would improve."""
     return site.kind == "operator" and site.operator in kinds.OPTIMIZED_OUTSIDE_DELEGATES
 
 

@@ -8,6 +8,8 @@ from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.time import labels
 from etscope.inspector.time.typical_run import TypicalRun
+from etscope.inspector.triage.context import is_meant_for_the_cpu
+from etscope.inspector.triage.reasons import delegates_backend, reason_for
 from etscope.support.results import WHERE_USED
 
 
@@ -26,6 +28,7 @@ class DelegationRow:
     share: float
     clock: str | None = field(default=None, metadata=WHERE_USED)
     holds: str | None = field(default=None, metadata=WHERE_USED)
+    reason: str | None = None  # Why the costliest of them was not delegated.
 
 
 @dataclass
@@ -33,6 +36,7 @@ class _Tally:
     count: int = 0
     time: float | None = None  # None if it was always fused, or inside an opaque call.
     holds: str | None = None
+    costliest: Site | None = None
 
 
 def delegation_rows(profile: Profile, typical_runs: list[TypicalRun]) -> list[DelegationRow]:
@@ -59,6 +63,7 @@ def first_on_each_clock(rows: Sequence[DelegationRow], top: int | None) -> list[
 def _rows_on_clock(profile: Profile, typical: TypicalRun) -> Iterator[DelegationRow]:
     divisor, unit = profile.units.of(typical.unit)
     tallies = _tally_ops(profile, typical, divisor)
+    backend = delegates_backend(typical.sites)
     for op in dict.fromkeys(op for op, _ in tallies):
         inside = tallies.get((op, True), _Tally())
         outside = tallies.get((op, False), _Tally())
@@ -74,7 +79,14 @@ def _rows_on_clock(profile: Profile, typical: TypicalRun) -> Iterator[Delegation
             share=((inside.time or 0) + (outside.time or 0)) * divisor / typical.total,
             clock=profile.clocks.label(typical.clock),
             holds=inside.holds,
+            reason=_reason(profile, outside.costliest, backend),
         )
+
+
+def _reason(profile: Profile, site: Site | None, backend: str | None) -> str | None:
+    if site is None or backend is None:
+        return None
+    return "it is meant to run outside" if is_meant_for_the_cpu(site) else reason_for(profile, site, backend).briefly
 
 
 def _tally_ops(profile: Profile, typical: TypicalRun, divisor: float) -> dict[tuple[str, bool], _Tally]:
@@ -91,6 +103,7 @@ def _tally_ops(profile: Profile, typical: TypicalRun, divisor: float) -> dict[tu
         tally.count += 1
         tally.time = (tally.time or 0.0) + typical.time[site] / divisor
         tally.holds = labels.held_layers(site)
+        tally.costliest = max(tally.costliest or site, site, key=typical.time.__getitem__)
         untimed = list(site.fused)
         if site.inner_clock:  # QNN logs a fused op too, which is then counted by its own site.
             untimed = [node.op for node in site.nodes[1:] if not node.is_quantization and node not in with_a_site]

@@ -4,8 +4,6 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
-from etscope.etrecord.graph import NOT_DELEGATED_KEY
-from etscope.inspector.attribution.delegates import event_reader
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.triage.context import (
     MIN_LAYER_SHARE,
@@ -18,6 +16,7 @@ from etscope.inspector.triage.context import (
     op_name,
 )
 from etscope.inspector.triage.finding import Finding, FindingKind
+from etscope.inspector.triage.reasons import delegates_backend, reason_for
 from etscope.ops import kinds
 
 _MIN_SPLIT_CALLS = 4  # A model in two or three pieces is not worth calling split.
@@ -129,23 +128,11 @@ def _fallback(context: Context, sites: list[Site], what_happens: str) -> Finding
     subject = context.list_ops(sites)
     if main.inputs and main.operator not in kinds.BIAS_FIRST:
         subject += f" on {main.inputs[0]}"
-    evidence = f"{subject} {what_happens}."
-    if reason := _partitioners_reason(context, main):
-        evidence += f" The partitioner's reason: {reason}."
-    # An op belongs on the accelerator, if there is one, and not in a CPU delegate that took some of its leavings.
-    call = (context.calls_elsewhere or context.delegate_calls)[0]
-    backend = event_reader(call.backend, context.profile.extensions)
+    reason = reason_for(context.profile, main, delegates_backend(context.typical.sites))
     return context.finding_at(
         FindingKind.FALLBACK,
         main,
         share=context.typical.share(sites),
-        evidence=evidence,
-        advice=backend.fallback_advice(op_name(main) or ""),
+        evidence=f"{subject} {what_happens}. {reason.sentence}",
+        advice=reason.fix,
     )
-
-
-def _partitioners_reason(context: Context, site: Site) -> str | None:
-    nodes = list(site.nodes)
-    if context.model and context.graph:
-        nodes += context.graph.nodes(context.model.maps.handles.get(site.instruction or 0, ()))
-    return next((node.metadata[NOT_DELEGATED_KEY] for node in nodes if NOT_DELEGATED_KEY in node.metadata), None)

@@ -13,13 +13,24 @@ class FindingKind(Word):
     CONVERSIONS = "quantize and dequantize"
     COPIES = "layout and copies"
     FLOAT_KERNELS = "float kernels"
+    MEMORY_BOUND = "bound by memory"
     SLOW_FOR_SIZE = "slow for its size"
     DOMINANT_LAYER = "dominant layer"
     CALL_OVERHEAD = "delegate call overhead"
     FRAMEWORK_OVERHEAD = "framework overhead"
+    STORED_TWICE = "weights stored twice"
+    DYNAMIC_BOUND = "dynamic bound"
     SLOW_FIRST_RUN = "slow first run"
     DRIFT = "drift"
     OUTLIERS = "outliers"
+
+
+class Subject(Word):
+    """In the order in which findings are listed."""
+
+    TIME = "time"  # Their shares are parts of one typical run, and add up to at most the whole.
+    MEMORY = "memory"
+    MEASUREMENT = "measurement"  # Their shares are what they add to the mean.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,3 +48,5 @@ class Finding:
     instruction: int | None
     op: str | None
     clock: str | None = field(default=None, metadata=WHERE_USED)
+    about: Subject = Subject.TIME
+    bytes: int | None = None  # What could be saved, if it is about memory.

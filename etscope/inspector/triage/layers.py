@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.etdump.trace import JUMP_CALL
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.time.work import measure_work
-from etscope.inspector.triage.context import MIN_LAYER_SHARE, Context, only_moves_data
+from etscope.inspector.attribution.units import CYCLES
+from etscope.inspector.time.work import Work
+from etscope.inspector.triage.context import MIN_LAYER_SHARE, MIN_SPREAD_SHARE, Context, only_moves_data
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
 from etscope.ops.names import short_op
-from etscope.support.wording import listed
+from etscope.support.wording import byte_size, listed
 from etscope.tensors.data import TensorType
 
 _OPERANDS = 3  # The data, the weights and the bias.
@@ -20,6 +21,11 @@ _MIN_MEASURABLE_SHARE = 0.005  # A briefer layer's speed is too uncertain to set
 _FAR_BELOW_BEST = 0.25
 _DOMINANT_SHARE = 0.3
 _DOMINANT_LEAD = 1.5  # Over the next layer, so that one of a few equals is not singled out.
+_RIDGE = 10  # FLOPs for each byte. Below about this, a CPU waits for memory.
+_MOSTLY_WEIGHTS = 0.8
+_CACHE_BYTES = 16 << 20
+_SAVED_BY_INT8 = 0.5, 0.75  # Of the layer's time. Rounding the activations takes back some of the three quarters.
+_TUNE = "`etscope tune` finds which layers can bear it."
 _SHAPE_ADVICE_ON_A_CPU = (
     "Use channel counts that are multiples of 8 or 16, fewer groups, or a plainer kernel size, stride and dilation."
 )
@@ -48,15 +54,61 @@ def find_float_kernels(context: Context) -> Iterator[Finding]:
             FindingKind.FLOAT_KERNELS,
             sites,
             evidence=f"{context.list_ops(sites)} run in float in a quantized model.",
-            advice="Extend the quantizer's configuration to these layers and make sure that they are delegated; "
-            "`etscope numerics --quantization` shows the cost in accuracy.",
+            advice="Extend the quantizer's configuration to these layers and make sure that they are delegated. "
+            f"{_gain(context, [site for site in _memory_bound(context) if site in sites])}{_TUNE}",
         )
+
+
+def find_memory_bound_layers(context: Context) -> Iterator[Finding]:
+    """A large one alone, and then the rest together."""
+    work = {site: each for site, each in _memory_bound(context).items() if site not in context.claimed}
+    large = [site for site in work if context.typical.share([site]) >= _DOMINANT_SHARE / 2]
+    for sites in (*([site] for site in large), [site for site in work if site not in large]):
+        if not context.claim(sites, MIN_SPREAD_SHARE):
+            continue
+        moved = sum(work[site].bytes for site in sites)
+        intensity = sum(work[site].flops for site in sites) / moved
+        reads = "reads" if len(sites) == 1 else "read"
+        yield context.finding_about(
+            FindingKind.MEMORY_BOUND,
+            sites,
+            evidence=f"{context.list_ops(sites)} {reads} {byte_size(moved)} in each run, nearly all float weights, "
+            f"with only {intensity:.2g} FLOPs for each byte.",
+            advice=f"Quantize the weights. {_gain(context, sites)}{_TUNE}",
+        )
+
+
+def _memory_bound(context: Context) -> dict[Site, Work]:
+    """Float layers whose time goes to reading their weights. There are none if all the weights fit in a cache."""
+    if context.profile.capture.runtime == "reference" or not context.sees_every_kernel:
+        return {}
+    found = {
+        site: work
+        for site, work in context.work.work.items()
+        if work
+        and site.kind == "kernel"
+        and site.operator in kinds.WEIGHTED
+        and _runs_in_float(context, site)
+        and work.flops <= _RIDGE * work.bytes
+        and work.weight_bytes >= _MOSTLY_WEIGHTS * work.bytes
+    }
+    return found if sum(work.weight_bytes for work in found.values()) > _CACHE_BYTES else {}
+
+
+def _gain(context: Context, sites: list[Site]) -> str:
+    share = context.typical.share(sites)
+    if not share:
+        return ""
+    least, most = (part * share for part in _SAVED_BY_INT8)
+    return f"In int8 there is a quarter as much to read, which should save {least:.0%} to {most:.0%} of a run. "
 
 
 def find_slow_layers(context: Context) -> Iterator[Finding]:
     """A layer far below the model's best in both arithmetic and memory traffic is limited by neither."""
     if any(site.name == JUMP_CALL for site in context.typical.sites):
         return  # In a branch or a loop, a site's time is not that of one call.
+    if len(context.typical.runs) == 1 and context.typical.clock == HOST_CLOCK and context.profile.units.ticks != CYCLES:
+        return  # A stall would look the same.
     speeds = _speeds(context)
     if len(speeds) < 2:
         return
@@ -129,8 +181,8 @@ def _takes_dequantized_values(context: Context, site: Site) -> bool:
 
 
 def _speeds(context: Context) -> dict[Site, _Speed]:
-    measured = measure_work(context.profile, context.typical)
-    times = replace(context, typical=measured.typical).undisturbed.time
+    measured = context.work
+    times = measured.typical.at_its_quickest().time
     speeds = {}
     for site, work in measured.work.items():
         is_measurable = site not in measured.too_brief and measured.typical.share([site]) >= _MIN_MEASURABLE_SHARE

@@ -13,13 +13,14 @@ _MIN_CONSTANT_SHARE = 0.02  # Lower than the others, since the fix needs no chan
 def find_constant_work(context: Context) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if context.is_constant(site)]
     if context.claim(sites, _MIN_CONSTANT_SHARE):
-        ops = context.list_ops(sites)
-        yield context.finding_about(
-            FindingKind.CONSTANT_WORK,
-            sites,
-            evidence=f"{ops}: these compute the same result from weights or constants in every run.",
-            advice="Fold them at export: run constant_prop_pass on the edge program, or keep the result in a buffer.",
+        advice = (
+            "Fold them at export: run ExecuTorch's constant_prop_pass on the ExportedProgram before lowering, "
+            "or keep the result in a buffer."
         )
+        if context.costliest(sites).kind == "kernel" and only_moves_data(context.costliest(sites)):
+            advice += " A weight that addmm or mm takes is transposed only in lowering: make that layer an nn.Linear."
+        evidence = f"{context.list_ops(sites)}: these compute the same result from weights or constants in every run."
+        yield context.finding_about(FindingKind.CONSTANT_WORK, sites, evidence=evidence, advice=advice)
 
 
 def find_conversions(context: Context) -> Iterator[Finding]:

@@ -19,6 +19,7 @@ ON_THE_HOST: list[Rule] = [
     fallbacks.find_fallback_ops,
     layers.find_float_kernels,
     layers.find_slow_layers,
+    layers.find_memory_bound_layers,
     fallbacks.find_split_graph,
     crossings.find_round_trips,
     crossings.find_call_overhead,

@@ -1,5 +1,6 @@
 """Rules about how a method's runs differ from each other. They are about no typical run, so they claim no sites."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from etscope.inspector.attribution.phases import PREFILL
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.triage.context import Context
-from etscope.inspector.triage.finding import Finding, FindingKind
+from etscope.inspector.triage.finding import Finding, FindingKind, Subject
 from etscope.support.caller import hint
 
 _MIN_RUNS_FOR_MEDIAN = 4
@@ -20,6 +21,8 @@ _MIN_RUNS_PER_LOAD = 100  # An application runs a method more often than a short
 _MIN_OUTLIER_SHARE = 0.05
 _MIN_GROWTH = 1.2  # From the first third of the runs to the last.
 _MIN_RANK_CORRELATION = 0.7  # Of a run's time with its position: the rise must be steady, and not a few late spikes.
+_FASTER_GROWTH = 3
+_BY_CHANCE = 0.1
 _BASELINE_RUNS = 200  # Bounds the cost of taking a median for every site.
 
 
@@ -33,9 +36,10 @@ def find_slow_first_run(context: Context) -> Iterator[Finding]:
         return
     runs_per_load = max(len(context.run_times) / len(cold), _MIN_RUNS_PER_LOAD)
     with_option = hint(" with {warmup}")
-    yield context.finding_at(
+    yield _finding(
+        context,
         FindingKind.SLOW_FIRST_RUN,
-        _site_that_grew_most(context, cold, baseline=_warm_runs(context)[:_BASELINE_RUNS]),
+        _site_to_blame(context, cold, baseline=_warm_runs(context)[:_BASELINE_RUNS]),
         share=(cold_time - median) / (cold_time + median * (runs_per_load - 1)),
         evidence=f"The first run takes {cold_time / median:.1f} times the median.",
         advice="Run the method once right after loading it, off the critical path, "
@@ -62,9 +66,10 @@ def _drift(context: Context, series: np.ndarray) -> Finding | None:
     growth = np.median(times[late]) / max(early_time, 1)
     if not (growth > _MIN_GROWTH and _rises_steadily(times[series])):
         return None
-    return context.finding_at(
+    return _finding(
+        context,
         FindingKind.DRIFT,
-        _site_that_grew_most(context, late, baseline=early),
+        _site_to_blame(context, late, baseline=early),
         share=max(1 - early_time / times[series].mean(), 0),
         evidence=f"The last third of the runs is {growth - 1:.0%} slower than the first.",
         advice="If one layer grows, its work depends on position, as attention over a cache does; if all do, "
@@ -85,26 +90,38 @@ def _outliers(context: Context, median: float) -> Finding | None:
     share = (times[slow] - median).sum() / times[warm].sum()
     if share < _MIN_OUTLIER_SHARE:
         return None
-    finding = context.finding_at(
+    site = _site_to_blame(context, slow, baseline=warm[:_BASELINE_RUNS])
+    return _finding(
+        context,
         FindingKind.OUTLIERS,
-        _site_that_grew_most(context, slow, baseline=warm[:_BASELINE_RUNS]),
+        site if site and _is_struck_too_often(context, site, slow) else None,
         share=share,
         evidence=f"{len(slow)} of {len(warm)} runs take over twice the median, "
         f"the worst {times[slow].max() / median:.1f} times.",
         advice="Unless those runs had larger inputs, look for other load on the device: "
         "pin threads to the fast cores, and use no more threads than there are.",
     )
-    if context.typical.phase and not _stall_in_one_place(context, slow):
-        return replace(finding, module=None, source=None, instruction=None, op=None)
-    return finding
 
 
-def _stall_in_one_place(context: Context, slow: np.ndarray) -> bool:
-    """Whether the same site lost the most in several of the slow runs, and in over half of them."""
+def _finding(
+    context: Context, kind: FindingKind, site: Site | None, *, share: float, evidence: str, advice: str
+) -> Finding:
+    if site is not None:
+        evidence += " Most of the extra time is in this one place."
+    at = context.finding_at(kind, site or context.typical.sites[0], share=share, evidence=evidence, advice=advice)
+    finding = replace(at, about=Subject.MEASUREMENT)
+    return finding if site else replace(finding, module=None, source=None, instruction=None, op=None)
+
+
+def _is_struck_too_often(context: Context, site: Site, slow: np.ndarray) -> bool:
+    """A stall strikes whichever layer is running, so a long layer meets several by chance."""
     by_run = context.typical.by_run
     usual = np.median(by_run[_warm_runs(context)[:_BASELINE_RUNS]], axis=0)
-    repeats = np.bincount((by_run[slow] - usual).argmax(axis=1)).max()
-    return bool(repeats > max(1, len(slow) / 2))
+    repeats = int(((by_run[slow] - usual).argmax(axis=1) == context.typical.sites.index(site)).sum())
+    if repeats <= max(1, len(slow) / 2):
+        return False
+    share = max(context.typical.share([site]), 1 / len(context.typical.sites))
+    return math.log(math.comb(len(slow), repeats)) + (repeats - 1) * math.log(share) < math.log(_BY_CHANCE)
 
 
 def _warm_runs(context: Context) -> np.ndarray:
@@ -132,9 +149,13 @@ def _longest_series(context: Context) -> np.ndarray:
     return warm[process == np.bincount(process).argmax()]
 
 
-def _site_that_grew_most(context: Context, runs: np.ndarray, *, baseline: np.ndarray) -> Site:
+def _site_to_blame(context: Context, runs: np.ndarray, *, baseline: np.ndarray) -> Site | None:
+    """The one that has most of the extra time, if it also grew far more than the others did."""
     by_run = context.typical.by_run
-    # A generation is long enough to meet stalls, and a mean would blame the layer that one of them struck.
-    average = np.median if context.typical.phase else np.mean
-    growth = average(by_run[runs], axis=0) - np.median(by_run[baseline], axis=0)
-    return context.typical.sites[int(growth.argmax())]
+    usual = np.median(by_run[baseline], axis=0)
+    growth = np.median(by_run[runs], axis=0) - usual
+    extra = np.median(context.run_times[runs]) - usual.sum()
+    worst = int(growth.argmax())
+    others_rate = (extra - growth[worst]) / max(usual.sum() - usual[worst], 1)
+    stands_out = growth[worst] > extra / 2 and growth[worst] > _FASTER_GROWTH * others_rate * usual[worst]
+    return context.typical.sites[worst] if stands_out else None

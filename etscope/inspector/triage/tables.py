@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.attribution.units import CYCLES
 from etscope.inspector.time.typical_run import TypicalRun, typical_runs
+from etscope.inspector.triage import memory
 from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context
 from etscope.inspector.triage.delegation import DelegationRow, delegation_rows
-from etscope.inspector.triage.finding import Finding
+from etscope.inspector.triage.finding import Finding, Subject
 from etscope.inspector.triage.rules import apply_rules
 from etscope.support.garbage import gc_paused
 from etscope.support.results import INTERNAL, Result
@@ -22,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Triage(Result[Finding]):
-    """The findings, costliest first."""
+    """The findings about time, then memory, then the measurement; each costliest first."""
 
     row_type = Finding
     delegation: Sequence[DelegationRow]
@@ -43,7 +45,9 @@ def triage(profile: Profile, selection: Selection) -> Triage:
         _log.debug("Applying triage's rules to %d runs of %s on %s", len(typical.runs), typical.label, typical.clock)
         on_each_clock = {other.clock: other for other in runs if other.label == typical.label}
         weighed += _weighed_findings(Context(profile=profile, typical=typical, on_each_clock=on_each_clock))
-    weighed.sort(key=lambda pair: -pair[0])
+    for rule in (memory.find_weights_stored_twice, memory.find_blown_up_plans):
+        weighed += [(finding.bytes or 0, finding) for finding in rule(profile, runs)]
+    weighed.sort(key=lambda pair: (list(Subject).index(pair[1].about), -pair[0]))
     unseen = [note for typical in runs for note in _unseen_time_notes(typical)]
     return Triage(
         rows=[finding for _, finding in weighed],
@@ -88,6 +92,8 @@ def _lone_run_notes(profile: Profile, runs: list[TypicalRun]) -> Iterator[str]:
                 f"The one run of {typical.label} is also the first after loading, so its findings may be of costs "
                 "that come only once. Trace a second prompt to tell."
             )
+        elif len(typical.runs) == 1 and typical.clock == HOST_CLOCK and profile.units.ticks != CYCLES:
+            yield f"{typical.label} has one run, in which a stall cannot be told from a slow layer. Trace 10 or more."
 
 
 def _unseen_time_notes(typical: TypicalRun) -> Iterator[str]:

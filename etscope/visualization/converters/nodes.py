@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.time.graph import graph_table
-from etscope.visualization.text import clock_name, number
+from etscope.support.wording import number
+from etscope.visualization.text import clock_name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from etscope.support.frames import records
+from etscope.support.wording import byte_size
 from etscope.visualization.module_tree import own_name
 from etscope.visualization.plots import style
 from etscope.visualization.plots.tables import require_drawable
-from etscope.visualization.text import byte_size
 
 _BYTES_IN = {"MB": 1e6, "kB": 1e3, "bytes": 1}
 _CROWDED_INSTRUCTIONS = 150  # From here on, white edges would hide the short-lived tensors.

@@ -8,9 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from etscope.support.frames import records
+from etscope.support.wording import number
 from etscope.visualization.plots import style
 from etscope.visualization.plots.tables import on_first_clock, require_drawable
-from etscope.visualization.text import clock_name, number
+from etscope.visualization.text import clock_name
 
 _MARKERS = "os^Dv*"
 _SMALLEST_AREA = 14  # In square points; the costliest layer's marker has the next added.

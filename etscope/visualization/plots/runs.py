@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.units import NANOSECONDS
+from etscope.support.wording import number
 from etscope.visualization.plots import style
 from etscope.visualization.plots.tables import part_names, require_drawable
-from etscope.visualization.text import clock_name, number
+from etscope.visualization.text import clock_name
 
 _MARKERS = "os^Dv"
 _CROWDED_RUNS = 100  # More points than this overlap, so they are drawn small and faint.

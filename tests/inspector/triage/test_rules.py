@@ -54,7 +54,7 @@ def findings(folder):
 @pytest.mark.parametrize("kind", CASES, ids=str)
 def test_each_finding(tmp_path, kind):
     found = findings(capture_with(kind, tmp_path))
-    shares = [finding.share for finding in found]
+    shares = [finding.share for finding in found if finding.about == "time"]
     assert shares == sorted(shares, reverse=True)
     assert all(len(finding.advice) > 30 for finding in found)
     costliest = next(finding for finding in found if finding.finding is kind)
@@ -76,3 +76,48 @@ def test_advice_spells_an_option_as_the_caller_does(cli, tmp_path):
     folder = capture_with(FindingKind.SLOW_FIRST_RUN, tmp_path)
     assert "timings with --warmup." in cli("triage", folder).out
     assert "timings with `warmup=`." in " ".join(Inspector.open(folder).triage()["advice"])
+
+
+def stall(kernel, *runs):
+    return lambda name, instruction, run: (
+        by_work(name, instruction, run) * (300 if kernel in name and run in runs else 1)
+    )
+
+
+@pytest.mark.parametrize("runs, stalled", [(1, 0), (2, 1), (3, 1), (3, 2), (5, 2), (30, 7)])
+def test_one_stall_moves_no_share_and_blames_no_layer(tmp_path, runs, stalled):
+    folder = retimed(stored("conv_xnnpack"), tmp_path / "a", seed=0, runs=runs, slower=stall("IGEMM #3", stalled))
+    table = Inspector.open(folder).triage()
+    assert table["module"].isna().all() and set(table["about"]) <= {"measurement"}
+    assert any("one run" in note for note in table.attrs["notes"]) == (runs == 1)
+
+
+def test_findings_about_the_measurement_come_last(tmp_path):
+    def slower(name, instruction, run):
+        return (20 if "mean" in name else 1) * (50 if run % 4 == 3 else 1)
+
+    found = findings(retimed(stored("conv_xnnpack"), tmp_path / "a", seed=0, slower=slower))
+    assert [each.about for each in found] == ["time"] * (len(found) - 1) + ["measurement"]
+    assert found[-1].share > found[0].share and found[-1].module is None
+
+
+@pytest.mark.parametrize("factor_of_run", [lambda run: 1 + run / 10, lambda run: 9 if run == 0 else 1])
+def test_what_slows_every_layer_alike_is_not_put_down_to_the_largest(tmp_path, factor_of_run):
+    def slower(name, instruction, run):
+        return (30 if "IGEMM #3" in name else 1) * factor_of_run(run)
+
+    last = findings(retimed(stored("conv_xnnpack"), tmp_path / "a", seed=0, slower=slower))[-1]
+    assert (last.about, last.module) == ("measurement", None)
+
+
+def test_leaving_out_the_first_run_removes_its_finding(tmp_path):
+    inspector = Inspector.open(capture_with(FindingKind.SLOW_FIRST_RUN, tmp_path))
+    assert "slow first run" not in set(inspector.triage(warmup=1)["finding"])
+
+
+def test_the_summary_warns_when_a_stall_decides_its_ranking(cli, tmp_path):
+    stalled = retimed(stored("conv_xnnpack"), tmp_path / "a", seed=0, slower=stall("GEMM #2", 7))
+    assert "A few slow runs of forward put stages." in cli("inspect", stalled).out
+    assert (
+        "slow runs" not in cli("inspect", retimed(stored("conv_xnnpack"), tmp_path / "b", seed=0, slower=by_work)).out
+    )

@@ -3,9 +3,9 @@ import pytest
 from matplotlib.colors import to_hex
 
 from etscope import Inspector
+from etscope.support.wording import byte_size
 from etscope.visualization import plot_memory
 from etscope.visualization.plots import style
-from etscope.visualization.text import byte_size
 from tests.stored import stored
 from tests.visualization import drawn
 

@@ -1,0 +1,221 @@
+"""What ExecuTorch 1.5.1's XNNPACK partitioner refuses, as tests on a record's node."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from etscope.backends.events import Refusal
+from etscope.etrecord.graph import Graph, Node, Ref
+from etscope.ops import kinds
+from etscope.ops.names import OpName
+from etscope.tensors.data import TensorType
+
+# The ops that it has a rule for, each with the one overload that the rule is for.
+TAKEN: Mapping[str, str] = {
+    **dict.fromkeys(
+        "abs addmm avg_pool2d bmm cat ceil clamp clone constant_pad_nd convolution cos exp floor gelu hardswish "
+        "hardtanh leaky_relu linear log max_pool2d maximum minimum mm neg permute_copy prelu relu rsqrt sigmoid sin "
+        "sqrt tanh "
+        "unsqueeze_copy view_copy _softmax _native_batch_norm_legit_no_training _clone_dim_order _to_dim_order_copy "
+        "quantize_per_tensor dequantize_per_tensor quantize_affine dequantize_affine choose_qparams_affine".split(),
+        "default",
+    ),
+    **dict.fromkeys(("add", "div", "mul", "sub", "slice_copy"), "Tensor"),
+    "max": "dim",
+    "mean": "dim",
+    "pow": "Tensor_Scalar",
+    "upsample_bilinear2d": "vec",
+}
+_FLOATS = ("float32", "float16")
+_INSTEAD = {
+    "elu": "Use ReLU, LeakyReLU, GELU or Hardswish",
+    "squeeze_copy": "Use view or reshape with fixed sizes",
+    "select_copy": "Slice one element and reshape it",
+    "split_with_sizes_copy": "Take slices",
+    "upsample_nearest2d": "Use bilinear upsampling",
+    "native_group_norm": "Use batch norm",
+    "max_pool2d_with_indices": "Do not ask for the indices, and keep the stride within the kernel size",
+}
+_LINK_OPTIMIZED = "link ExecuTorch's optimized kernel for it (EXECUTORCH_BUILD_KERNELS_OPTIMIZED=ON)"
+
+_Check = Callable[[Node, Graph], Iterator[Refusal]]
+
+
+def refusal(op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None) -> Refusal | None:
+    """None if nothing that is known of it would be refused."""
+    if node is None or graph is None:
+        return _no_rule(op.name) if op.name not in TAKEN or op not in kinds.BUILT_IN else _of_types(op, inputs)
+    if node.op not in TAKEN or node.operator not in kinds.BUILT_IN:
+        return _no_rule(node.op if node.operator in kinds.BUILT_IN else str(node.operator))
+    overload = node.target.rpartition(".")[2]
+    if overload != TAKEN[node.op] and not node.is_quantization:
+        reason = f"it takes {node.op}.{TAKEN[node.op]} only, and this is {node.op}.{overload}"
+        return Refusal(reason, "Write it in the form that it takes, such as with a tensor in place of a number.")
+    if not graph.scalars.keys().isdisjoint(node.inputs):
+        return Refusal("one of its arguments is a dynamic size", "Write that size as -1, or export with fixed sizes.")
+    results = () if node.op == "max" else node.outputs[:1]
+    if by_types := _of_types(node.operator, graph.types_of(node.inputs + results)):
+        return by_types
+    try:
+        return next(_CHECKS[node.op](node, graph), None) if node.op in _CHECKS else None
+    except (LookupError, TypeError, AttributeError):  # The record lacks a shape, or holds another release's arguments.
+        return None
+
+
+def _no_rule(op: str) -> Refusal:
+    rewrite = _INSTEAD.get(op, "Rewrite it with ops that XNNPACK has")
+    fix = f"{rewrite}, or {_LINK_OPTIMIZED}." if op in kinds.WITH_OPTIMIZED_KERNEL else f"{rewrite}."
+    return Refusal(f"it has no rule for {op}", fix)
+
+
+def _of_types(op: OpName, tensors: Sequence[TensorType]) -> Refusal | None:
+    if op in kinds.QUANTIZATION:
+        return None
+    dtypes = sorted({each.dtype for each in tensors})
+    if odd := [each for each in dtypes if each not in _FLOATS]:
+        return Refusal(f"it takes float32 and float16 only, and this has {odd[0]}", "Compute it in float32.")
+    if len(dtypes) > 1:
+        return Refusal("it mixes float32 and float16", "Keep to one of them.")
+    if any(not each.numel and not each.dynamic for each in tensors):
+        return Refusal("one of its tensors is empty", "Leave the empty tensor out.")
+    return None
+
+
+def _shape(node: Node, graph: Graph, position: int = 0) -> tuple[int, ...]:
+    return graph.types[node.inputs[position]].shape
+
+
+def _is_dynamic(node: Node, graph: Graph) -> bool:
+    return not graph.symbolic_sizes.keys().isdisjoint(node.inputs + node.outputs)
+
+
+def _pair(sizes: Any) -> list[int]:
+    return list(sizes) * (2 // len(sizes))
+
+
+def _sum(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if node.argument("alpha", 1) != 1:
+        yield Refusal("its alpha is not 1", "Multiply first, and drop alpha.")
+
+
+def _average_pool(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if node.argument("ceil_mode"):
+        yield Refusal("it has ceil_mode=True", "Use ceil_mode=False, and pad the input first if the edge matters.")
+    if node.argument("count_include_pad", True) and any(node.argument("padding", [0])):
+        fix = "Pad with F.pad and pool with no padding, which is the same; or use count_include_pad=False."
+        yield Refusal("it counts its zero padding in the average", fix)
+    if node.argument("divisor_override") not in (None, math.prod(_pair(node.argument("kernel_size")))):
+        yield Refusal("it has a divisor_override", "Drop that, and multiply the result.")
+
+
+def _max_pool(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if node.argument("ceil_mode") and _is_dynamic(node, graph):
+        yield Refusal("it has ceil_mode=True on dynamic sizes", "Use ceil_mode=False, or export with fixed sizes.")
+    kernel = _pair(node.argument("kernel_size"))
+    if any(step > size for step, size in zip(_pair(node.argument("stride") or kernel), kernel, strict=False)):
+        yield Refusal("its stride is larger than its kernel", "Make the kernel at least as large as the stride.")
+
+
+def _cat(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if len(set(node.inputs)) < 2:
+        yield Refusal("it joins fewer than two different tensors", "Drop it, or make the second tensor another one.")
+
+
+def _softmax(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if node.argument("dim") not in (-1, len(_shape(node, graph)) - 1):
+        reason = f"it is over dim {node.argument('dim')}, and not the last"
+        yield Refusal(reason, "Transpose that dim to the end, take the softmax there, and transpose back.")
+
+
+def _mean(node: Node, graph: Graph) -> Iterator[Refusal]:
+    over_image = len(_shape(node, graph)) == 4 and sorted(dim % 4 for dim in node.argument("dim") or []) == [2, 3]
+    if not (over_image and node.argument("keepdim")) or node.argument("dtype"):
+        reason = "it takes a mean only over the last two of four dims, with keepdim=True and no dtype"
+        yield Refusal(reason, "Reshape to that form, or use adaptive_avg_pool2d.")
+
+
+def _power(node: Node, graph: Graph) -> Iterator[Refusal]:
+    exponent = node.argument("exponent")
+    if exponent != 2 or not isinstance(exponent, int):
+        reason = f"its exponent is {exponent}, and not the integer 2"
+        yield Refusal(reason, "Multiply instead (x * x * x), or use nn.GELU if this is part of one.")
+
+
+def _gelu(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if graph.types[node.outputs[0]].dtype == "float16":
+        yield Refusal("it takes no GELU in float16", "Compute it in float32.")
+
+
+def _slice(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if node.argument("step", 1) != 1:
+        yield Refusal("its step is not 1", "Reshape so that the step becomes a dim, and slice that.")
+    yield from _fixed_sizes(node, graph)
+
+
+def _fixed_sizes(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if _is_dynamic(node, graph):
+        yield Refusal("its sizes are dynamic", "Export with fixed sizes.")
+
+
+def _pad(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if any(each < 0 for each in node.argument("pad")):
+        yield Refusal("its padding is negative", "Slice instead.")
+
+
+def _unsqueeze(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if node.argument("dim") not in (-1, len(_shape(node, graph))):
+        yield Refusal("its new dim is not the last", "Use view or reshape with fixed sizes.")
+
+
+def _max(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if len(_shape(node, graph)) != 4:
+        yield Refusal("its input does not have four dims", "Reshape to four.")
+    if any(name in graph.consumers or name in graph.output_names for name in node.outputs[1:]):
+        yield Refusal("its indices are used", "Use only the values.")
+
+
+def _stored_weights(node: Node, graph: Graph) -> Iterator[Refusal]:
+    arguments = {"weight": "weight", "mat2": "second matrix", "bias": "bias"} | (
+        {"self": "bias"} if node.op == "addmm" else {}
+    )
+    for argument, what in arguments.items():
+        value = node.argument(argument)
+        if isinstance(value, Ref) and not _is_stored(value.name, node, graph):
+            fix = "Use bmm for a product of two activations." if what == "second matrix" else "Make it a parameter."
+            if value.name in graph.constants:
+                fix = "Store the result as the parameter, or run constant_prop_pass on the ExportedProgram first."
+            yield Refusal(f"its {what} is computed in the graph, and must be a stored tensor", fix)
+
+
+def _is_stored(name: str, user: Node, graph: Graph) -> bool:
+    """It sees through a dequantization, and through the transpose of a linear layer that was taken apart."""
+    maker = graph.producers.get(name)
+    while maker and (maker.is_quantization or (maker.handle == user.handle and maker.op == "permute_copy")):
+        name, user = maker.inputs[0], maker
+        maker = graph.producers.get(name) if name not in maker.outputs else None
+    return name in graph.weights
+
+
+def _convolution(node: Node, graph: Graph) -> Iterator[Refusal]:
+    yield from _stored_weights(node, graph)
+    if len(_shape(node, graph, 1)) > 4:
+        yield Refusal("it has only 1-D and 2-D convolutions", "Split it into 2-D ones.")
+
+
+_CHECKS: Mapping[str, _Check] = {
+    **dict.fromkeys(("add", "sub"), _sum),
+    **dict.fromkeys(("linear", "addmm", "mm", "prelu"), _stored_weights),
+    "avg_pool2d": _average_pool,
+    "cat": _cat,
+    "constant_pad_nd": _pad,
+    "convolution": _convolution,
+    "gelu": _gelu,
+    "max": _max,
+    "max_pool2d": _max_pool,
+    "mean": _mean,
+    "pow": _power,
+    "slice_copy": _slice,
+    "unsqueeze_copy": _unsqueeze,
+    "upsample_bilinear2d": _fixed_sizes,
+    "_softmax": _softmax,
+}

@@ -1,0 +1,1 @@
+"""Find the fastest or smallest program that keeps a given accuracy."""

@@ -1,0 +1,126 @@
+"""`etscope.tune`."""
+
+import copy
+import inspect
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from etscope.capture.writing import writing_capture
+from etscope.errors import UsageError
+from etscope.experiments.programs import real_target
+from etscope.experiments.tune.accuracy import Floor, Metric
+from etscope.experiments.tune.result import Tuning
+from etscope.experiments.tune.samples import read_samples
+from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
+from etscope.files.atomic import PathLike
+from etscope.support.caller import option
+from etscope.support.results import PassOrFail
+from etscope.targets.choosing import Place
+from etscope.targets.executorch.imports import import_executorch, quietly
+from etscope.workflows.factory import Made, load_model
+
+_CHANNELS_LAST = "The chosen program takes images channels-last: the application must pass them as NHWC."
+
+
+def tune(
+    model: Any,
+    inputs: Any = None,
+    *,
+    min_snr_db: float | None = None,
+    metric: Metric | None = None,
+    min_score: float | None = None,
+    minimize: str = "time",
+    device: str | None = None,
+    runner: PathLike | None = None,
+    threads: int | None = None,
+    timeout: float | None = None,
+    folder: PathLike | None = None,
+    extensions: Extensions | None = None,
+) -> pd.DataFrame:
+    """Find the fastest or smallest XNNPACK program that keeps a given accuracy, by choosing each layer's precision.
+
+    Args:
+        model: A float module, or "MODULE.py:FACTORY" for a function that returns one and its example inputs.
+        inputs: A list of tuples of tensors, or a file of them. Every second one is held out from calibration.
+        min_snr_db: The least SNR of any output against the float model's, over all the held-out inputs.
+        metric: Your own measure, `metric(outputs, float_outputs, numbers)`, where higher is better. The three lists
+            have an entry for each call, and `numbers` are the calls' places in `inputs`.
+        min_score: The least that `metric` may give.
+        minimize: "time" or "size".
+        device: Measure there: "qemu[:CPU]", "ssh://[USER@]HOST[:PORT]" or "adb[:SERIAL]". By default, here.
+        runner: Your own build of etscope's runner.
+        threads: How many the runtime uses.
+        timeout: The seconds after which one job is given up.
+        folder: Where to write the chosen program, its record and trace, and `export.py`.
+        extensions: Your own operators.
+
+    Returns:
+        A row for each candidate. `attrs` has the `verdict`, and the chosen `plan`.
+    """
+    floor = Floor(min_snr_db=min_snr_db, metric=metric, min_score=min_score)
+    place = Place(device=device, runner=runner, threads=threads, timeout=timeout)
+    return run_tuning(model, inputs, floor, minimize, place, folder, extensions or NO_EXTENSIONS).to_frame()
+
+
+def run_tuning(
+    model: Any, inputs: Any, floor: Floor, minimize: str, place: Place, folder: PathLike | None, extensions: Extensions
+) -> Tuning:
+    if minimize not in ("time", "size"):
+        raise UsageError(option("minimize"), f"{minimize} cannot be minimized", "Choose time or size.")
+    target = real_target(place)
+    target.require_any_job("tune")
+    import_executorch("exir")
+    with quietly():  # These import ExecuTorch and torchao, which print.
+        from etscope.experiments.tune import script
+        from etscope.experiments.tune.measuring import Bench
+        from etscope.experiments.tune.session import Session
+
+    with ExitStack() as stack:
+        writer = None if folder is None else stack.enter_context(writing_capture(folder))
+        if folder is not None:
+            script.require_room(Path(folder))
+        scratch = writer.scratch if writer else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        target.prepare()
+        factory = model if isinstance(model, str) else None
+        made = load_model(factory) if factory else Made(model=model, inputs=None, extensions=NO_EXTENSIONS)
+        module = _float_module(made.model, factory)
+        samples = read_samples(inputs, made.inputs, list(inspect.signature(module.forward).parameters))
+        stack.enter_context(torch.no_grad())
+        bench = Bench(module, samples, floor, target, extensions + made.extensions, scratch)
+        session = Session(bench, samples, floor, minimize)
+        chosen = session.run()
+        notes = [*samples.notes(), *session.notes, *([_CHANNELS_LAST] if chosen and chosen.plan.channels_last else [])]
+        result = Tuning(
+            rows=session.candidates(chosen),
+            verdict=PassOrFail.of(chosen is not None),
+            plan=chosen and dict.fromkeys(bench.simulation.layers, "float") | chosen.plan.by_layer,
+            exports=bench.exports,
+            minimize=minimize,
+            min_snr_db=floor.min_snr_db,
+            min_score=floor.min_score,
+            floor=str(floor),
+            target=target.description,
+            notes=notes + bench.notes(),
+        )
+        if chosen and writer and folder is not None:
+            from etscope.visualization.plots.saving import image
+
+            plot = image("tradeoff", result.to_frame(), "png")
+            script.require_room(Path(folder))
+            writer.commit(replace(chosen.profile.capture.files, manifest=None), chosen.manifest, check=lambda _: None)
+            calibration = [samples.calls[number] for number in samples.calibration]
+            script.write_beside(Path(folder), chosen.plan, factory, calibration, plot)
+        return result
+
+
+def _float_module(model: Any, factory: str | None) -> torch.nn.Module:
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.fx.GraphModule):
+        cause = f"tune needs the float nn.Module itself, and this is a {type(model).__name__}"
+        raise UsageError(factory or "the model", cause, "Give it the model as it is before export and quantization.")
+    return copy.deepcopy(model).eval() if any(each.training for each in model.modules()) else model

@@ -1,0 +1,96 @@
+"""The inputs to tune on: half to calibrate and plan with, and half held out to measure with."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from etscope.capture.calls import name_of, read_calls
+from etscope.errors import UsageError
+from etscope.support.caller import hint, option
+from etscope.targets.arranging import Slot, arrange
+from etscope.targets.values import as_data
+from etscope.tensors.data import TensorData, type_of
+from etscope.tensors.torch_bridge import to_torch
+
+Call = tuple[torch.Tensor, ...]
+_FEW = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Samples:
+    calls: list[Call]
+
+    @property
+    def calibration(self) -> list[int]:
+        return list(range(0, len(self.calls), 2))
+
+    @property
+    def held_out(self) -> list[int]:
+        return list(range(1, len(self.calls), 2)) or [0]
+
+    def notes(self) -> list[str]:
+        more = f"Give {_FEW} or more real ones{hint(' with {inputs}')}."
+        if len(self.calls) == 1:
+            return [f"There is one input, so none was held out, and the accuracy on others may be far lower. {more}"]
+        note = (
+            f"{len(self.calibration)} inputs were for calibration, and {len(self.held_out)} were held out to measure."
+        )
+        return [f"{note} That is too few to trust. {more}" if len(self.calls) < _FEW else note]
+
+
+def read_samples(inputs: Any, example: Any, names: Sequence[str]) -> Samples:
+    """`inputs` is whatever `read_calls` takes. Its tensors may hold many calls, one after another along the first axis.
+
+    `example` gives the shapes; with none, the first call does. `names` are those of the model's arguments.
+    """
+    if inputs is None and example is None:
+        raise UsageError(option("inputs"), "there are no inputs to tune on", "Pass a list of tuples of tensors.")
+    source = example if inputs is None else inputs
+    subject = name_of(source)
+    given = [call.inputs for call in read_calls(source).values()]
+    first = _tensors(arrange(given[0], [], subject) if example is None else _flat(example), subject)
+    slots = [
+        Slot(name=name.lower() or None, type=type_of(each))
+        for name, each in zip([*names, *[""] * len(first)], first, strict=False)
+    ]
+    calls = []
+    for values in given:
+        tensors = _tensors(arrange(values, slots, subject), subject)
+        if not tensors or len(tensors) % len(first):
+            cause = f"a call has {len(tensors)} tensors, and the model takes {len(first)}"
+            raise UsageError(subject, cause, "Save the model's inputs, in order.")
+        for start in range(0, len(tensors), len(first)):
+            calls += _unstacked(tensors[start : start + len(first)], first, subject)
+    return Samples(calls=calls)
+
+
+def _flat(example: Any) -> list[Any]:
+    values = list(example) if isinstance(example, list | tuple) else [example]
+    if not all(map(torch.is_tensor, values)):
+        remedy = "Wrap the model in a module that takes only tensors."
+        raise UsageError("the model", "tune needs inputs that are a plain tuple of tensors", remedy)
+    return values
+
+
+def _tensors(values: list[Any], subject: str) -> list[torch.Tensor]:
+    data = as_data(values)
+    if not data or not all(isinstance(each, TensorData) for each in data):
+        raise UsageError(subject, "tune needs inputs that are all tensors", "Save them with numpy or torch.")
+    return [to_torch(each).clone() for each in data]
+
+
+def _unstacked(tensors: Sequence[torch.Tensor], like: Sequence[torch.Tensor], subject: str) -> Iterator[Call]:
+    columns = []
+    for position, (given, wanted) in enumerate(zip(tensors, like, strict=True)):
+        is_stacked = given.shape[1:] in (wanted.shape, wanted.shape[1:]) and given.numel() % max(wanted.numel(), 1) == 0
+        if not (is_stacked and given.numel()) or given.is_floating_point() != wanted.is_floating_point():
+            cause = f"input {position} is {type_of(given)}, and the model is exported for {type_of(wanted)}"
+            raise UsageError(subject, cause, "Give every call the same shapes and types.")
+        if given.is_floating_point() and given.isnan().any():
+            raise UsageError(subject, f"input {position} holds NaN", "Leave that call out.")
+        columns.append(given.to(wanted.dtype).reshape(-1, *wanted.shape).clone())
+    if len({len(each) for each in columns}) > 1:
+        raise UsageError(subject, "its tensors hold different numbers of calls", "Stack the same number of each.")
+    return (tuple(each.clone() for each in call) for call in zip(*columns, strict=True))

@@ -1,0 +1,161 @@
+"""One tuning: the float program, its options, the uniform exports, and then the plans that these predict to be best."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from etscope.errors import ExecutionError, ExportError
+from etscope.experiments.tune.accuracy import Floor
+from etscope.experiments.tune.costs import fit_costs, really_quantized
+from etscope.experiments.tune.measuring import Bench, Measured
+from etscope.experiments.tune.planning import Planner, Predicted
+from etscope.experiments.tune.plans import STATIC, UNIFORM, Choices, Plan
+from etscope.experiments.tune.result import Candidate
+from etscope.experiments.tune.samples import Samples
+
+MOST_EXPORTS = 8
+_WORTH_AN_EXPORT = 0.02  # The least part of the time or size that an option or a precision must bear on.
+_CLOSE = 1.1  # Times within this factor may be in the wrong order.
+_RETRY_DB = 0.5  # Beyond what a plan missed the floor by.
+_RETRY_FOR_SCORE_DB = 3.0
+_SHOWN_APART_DB = 3.0
+_MOST_SHOWN = 5  # Of the plans that were only simulated.
+
+
+class Session:
+    def __init__(self, bench: Bench, samples: Samples, floor: Floor, minimize: str) -> None:
+        self._bench = bench
+        self._samples = samples
+        self._floor = floor
+        self._minimize = minimize
+        self._measured: list[Measured] = []
+        self._forecasts: dict[str, Predicted] = {}
+        self._simulated: list[Predicted] = []
+        self._base_plan = Plan()
+        self.notes: list[str] = []
+
+    def run(self) -> Measured | None:
+        """The chosen program, if any meets the floor."""
+        base = self._bench.measure("float", Plan())
+        self._measured.append(base)
+        if not self._floor.is_met(base.accuracy):
+            self.notes.append("Even the float program misses the floor, so nothing was quantized.")
+            return None
+        base = self._with_options(base)
+        self._base_plan = base.plan
+        if uniforms := list(self._uniforms(base)):
+            costs = fit_costs(base, uniforms, list(self._bench.simulation.boundaries()))
+            planner = Planner(self._bench.simulation, self._samples, costs, self._floor, self._minimize)
+            known = {really_quantized(base, each): each for each in (*uniforms, base)}
+            self._try_plans(planner, known)
+            self._simulated = [each for choices, each in planner.predicted.items() if choices not in known]
+        return self._choose()
+
+    def candidates(self, chosen: Measured | None) -> list[Candidate]:
+        layers = len(self._bench.simulation.layers)
+        rows = []
+        for each in self._measured:
+            forecast = self._forecasts.get(each.name)
+            row = self._row(each.name, each, each.plan.in_words(layers), forecast)
+            rows.append(replace(row, measured=True, chosen=each is chosen))
+        for number, plan in enumerate(self._worth_showing(), len(self._forecasts) + 1):
+            words = replace(self._base_plan, choices=plan.choices).in_words(layers)
+            rows.append(self._row(f"plan {number}", plan, words, plan))
+        return rows
+
+    def _row(self, name: str, facts: Measured | Predicted, layers: str, forecast: Predicted | None) -> Candidate:
+        return Candidate(
+            candidate=name,
+            time=facts.time,
+            bytes=facts.bytes,
+            snr_db=facts.accuracy.snr_db,
+            score=facts.accuracy.score,
+            meets_floor=self._floor.is_met(facts.accuracy),
+            measured=False,
+            predicted_time=forecast.time if forecast else None,
+            predicted_bytes=forecast.bytes if forecast else None,
+            predicted_snr_db=forecast.accuracy.snr_db if forecast else None,
+            layers=layers,
+        )
+
+    def _with_options(self, base: Measured) -> Measured:
+        """Each is tried in float, and kept for all later exports if it helps."""
+        wanted = {
+            "fold": base.constant_share >= _WORTH_AN_EXPORT / 2,
+            "channels_last": self._minimize == "time" and any(each.dim() == 4 for each in self._samples.calls[0]),
+        }
+        for option, word in (("fold", "folded"), ("channels_last", "channels-last")):
+            tried = self._try(f"{base.name}, {word}", replace(base.plan, **{option: True})) if wanted[option] else None
+            # Channels-last changes what the application must pass, which a gain within the noise is not worth.
+            margin = 1 + _WORTH_AN_EXPORT * (option == "channels_last")
+            if tried and self._floor.is_met(tried.accuracy) and self._cost(tried) * margin < self._cost(base):
+                base = tried
+        return base
+
+    def _uniforms(self, base: Measured) -> Iterator[Measured]:
+        layers = self._bench.simulation.layers
+        for name, precisions in UNIFORM.items():
+            choices = frozenset(
+                (layer, each) for layer in layers for each in precisions if each in layers[layer].precisions
+            )
+            of_time = sum(base.layer_share[layer] for layer, _ in choices)
+            of_size = sum(base.layer_bytes[layer] for layer, _ in choices) / base.bytes
+            if (of_time if self._minimize == "time" else of_size) < _WORTH_AN_EXPORT:
+                self.notes.append(f"No export was spent on {name}: the layers that could have it cost too little.")
+            elif tried := self._try(name, replace(base.plan, choices=choices), gives_ranges=name == STATIC):
+                yield tried
+
+    def _try_plans(self, planner: Planner, known: dict[Choices, Measured]) -> None:
+        """A plan that misses the floor on the target is followed by one with that much more to spare."""
+        least_db = -math.inf
+        while self._bench.exports < MOST_EXPORTS and (best := planner.best(least_db)):
+            tried = self._try_plan(best, known)
+            if tried and self._floor.is_met(tried.accuracy):
+                rival = min(planner.rivals(best), key=planner.cost, default=None) if self._minimize == "time" else None
+                if rival and rival.time < _CLOSE * tried.time and self._bench.exports < MOST_EXPORTS:
+                    self._try_plan(rival, known)
+                return
+            missed_by = (self._floor.min_snr_db or -math.inf) - tried.accuracy.snr_db if tried else 0
+            least_db = best.accuracy.snr_db + (missed_by + _RETRY_DB if missed_by > 0 else _RETRY_FOR_SCORE_DB)
+            if least_db == math.inf:
+                return
+
+    def _try_plan(self, plan: Predicted, known: dict[Choices, Measured]) -> Measured | None:
+        if plan.choices not in known:
+            name = f"plan {len(self._forecasts) + 1}"
+            self._forecasts[name] = plan
+            if tried := self._try(name, replace(self._base_plan, choices=plan.choices)):
+                known[plan.choices] = tried
+        return known.get(plan.choices)
+
+    def _try(self, name: str, plan: Plan, *, gives_ranges: bool = False) -> Measured | None:
+        try:
+            self._measured.append(self._bench.measure(name, plan, gives_ranges=gives_ranges))
+        except (ExportError, ExecutionError) as error:
+            self.notes.append(f"Left out {name}, because {error.cause.rstrip('.')}.")
+            return None
+        return self._measured[-1]
+
+    def _choose(self) -> Measured:
+        """The two fastest were each paired with the float program. If they are close, they meet each other."""
+        first, *others = sorted((each for each in self._measured if self._floor.is_met(each.accuracy)), key=self._cost)
+        if self._minimize != "time" or not others or others[0].time > _CLOSE * first.time:
+            return first
+        _, ratio = self._bench.ratio(first.profile, others[0].profile)
+        middle = math.sqrt(first.time * others[0].time)
+        times = {first: middle / math.sqrt(ratio), others[0]: middle * math.sqrt(ratio)}
+        self._measured = [replace(each, time=times.get(each, each.time)) for each in self._measured]
+        return min((each for each in self._measured if self._floor.is_met(each.accuracy)), key=self._cost)
+
+    def _cost(self, each: Measured) -> float:
+        return each.time if self._minimize == "time" else each.bytes
+
+    def _worth_showing(self) -> list[Predicted]:
+        """Some of those that were only simulated, to show what another floor would give."""
+        levels = [each.accuracy.snr_db for each in self._forecasts.values()]
+        shown = []
+        for plan in self._simulated:
+            if all(abs(plan.accuracy.snr_db - level) >= _SHOWN_APART_DB for level in levels):
+                levels.append(plan.accuracy.snr_db)
+                shown.append(plan)
+        return sorted(shown[:_MOST_SHOWN], key=lambda plan: plan.accuracy.snr_db)

@@ -1,0 +1,43 @@
+"""A tuning, for people: the choice first, then the candidates."""
+
+from etscope.experiments.tune.result import Tuning
+from etscope.support.results import PassOrFail
+from etscope.support.wording import byte_size, number
+from etscope.visualization.junit import Case, junit
+from etscope.visualization.terminal import notes_text, paragraph, table_text
+
+
+def tuning_text(result: Tuning, width: int | None) -> str:
+    table = result.to_frame()
+    table["candidate"] = [f"{'*' if row.chosen else ' '} {row.candidate}" for row in result.rows]
+    table["bytes"] = [byte_size(row.bytes) for row in result.rows]
+    table["figures"] = ["measured" if row.measured else "predicted" for row in result.rows]
+    table.loc[~table["measured"].astype(bool), ["predicted_time", "predicted_snr_db"]] = None
+    columns = "candidate time unit bytes snr_db score meets_floor figures predicted_time predicted_snr_db layers"
+    shown = table.filter(columns.split()).rename(columns={"bytes": "size"})
+    text = table_text(shown, width, ["predicted_snr_db", "predicted_time", "layers"])
+    return paragraph(headline(result), width) + "\n" + text + notes_text(result.notes, width)
+
+
+def tuning_junit(result: Tuning) -> str:
+    outcome = "passed" if result.verdict is PassOrFail.PASSED else "failure"
+    return junit("etscope tune", [Case("tune", f"a program keeps {result.floor}", outcome, headline(result))])
+
+
+def headline(result: Tuning) -> str:
+    plain = result.rows[0]
+    chosen = next((row for row in result.rows if row.chosen), None)
+    if chosen is None:
+        score = "" if plain.score is None else f", with a score of {plain.score:g}"
+        return (
+            f"No plan keeps {result.floor}. The float program is at {plain.snr_db:.1f} dB{score}, on {result.target}."
+        )
+    facts = f"{number(chosen.time)} ms and {byte_size(chosen.bytes)} at {chosen.snr_db:.1f} dB, on {result.target}"
+    if chosen is plain:
+        return (
+            f"Chose float: {facts}. Nothing {'faster' if result.minimize == 'time' else 'smaller'} kept {result.floor}."
+        )
+    against = (
+        f"{chosen.time / plain.time:.0%} of the float program's time, and {chosen.bytes / plain.bytes:.0%} of its size"
+    )
+    return f"Chose {chosen.candidate}: {facts}. It keeps {result.floor} in {against}."

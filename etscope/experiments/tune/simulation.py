@@ -1,0 +1,191 @@
+"""The reference: the float model's graph, with any layers rounding as they would at a lower precision."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from etscope.errors import UsageError
+from etscope.experiments.tune import recipe
+from etscope.experiments.tune.accuracy import Outputs, squared_errors, squares, worst_noise
+from etscope.experiments.tune.plans import DYNAMIC, FOUR_BIT, FOUR_BIT_TABLE, INT8_TABLE, STATIC, Choice, Choices
+from etscope.experiments.tune.samples import Call
+from etscope.support import progress
+from etscope.support.wording import listed
+
+aten = torch.ops.aten
+_LEAST_SCALE = 2**-12  # XNNPACKQuantizer's, which costs a layer of small weights some of its levels.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    precisions: tuple[str, ...]  # Those that it may have, besides float.
+    nodes: tuple[Node, ...]  # With the ops that follow its precision.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Boundary:
+    """A value that is converted unless all these layers are static, or none is. None stands for a float op."""
+
+    layers: frozenset[str | None]
+    elements: int
+
+
+class Simulation:
+    def __init__(self, model: torch.nn.Module, example: Call) -> None:
+        model = copy.deepcopy(model).eval()
+        recipe.as_linear(model, dict(model.named_modules()))
+        exported = torch.export.export(model, example).run_decompositions({})
+        _require_plain(exported)
+        # A quantizer with nothing to do still folds the batch norms, which comes before rounding.
+        self._module = recipe.prepare_pt2e(exported.module(check_guards=False), recipe.quantizer({}, STATIC))
+        self._nodes: list[Node] = list(self._module.graph.nodes)
+        self._layer_of = {node: name for node in self._nodes if (name := _layer_of(node, model)) is not None}
+        grouped = defaultdict(list)
+        for node, name in self._layer_of.items():
+            grouped[name].append(node)
+        self.layers = {
+            name: Layer(precisions=_precisions(model.get_submodule(name), nodes), nodes=tuple(nodes))
+            for name, nodes in grouped.items()
+        }
+        self._ranges: dict[str, tuple[float, int]] = {}
+        self._weights: dict[tuple[Node, str], torch.Tensor] = {}
+
+    def take_ranges(self, static: Any) -> None:
+        """From the graph of the uniform static export, whose nodes have the same names."""
+        for node in static.graph.nodes:
+            if node.target == torch.ops.quantized_decomposed.quantize_per_tensor.default:
+                self._ranges.setdefault(node.args[0].name, node.args[1:3])
+
+    def boundaries(self) -> Iterator[Boundary]:
+        for node in self._nodes:
+            layers = frozenset(self._layer_of.get(each) for each in (node, *node.users))
+            if len(layers) > 1 and node.name in self._ranges:
+                yield Boundary(layers=layers, elements=node.meta["val"].numel())
+
+    def layer_by_module(self) -> dict[str, str]:
+        """A trace names modules. An activation's module counts for the layer that it follows."""
+        owners = defaultdict(set)
+        for node in self._nodes:
+            if node.op == "call_function" and "nn_module_stack" in node.meta:
+                owners[_module_of(node)].add(self._layer_of.get(node))
+        alone = {module: name for module, (name, *others) in owners.items() if name is not None and not others}
+        return alone | {name: name for name in self.layers}
+
+    def outputs(self, call: Call, choices: Choices) -> Outputs:
+        values = self._run(call, choices)
+        return [values[each] for each in self._results]
+
+    def harms(self, calls: Sequence[Call], options: Collection[Choice]) -> dict[Choice, float]:
+        """The noise that each puts into the output by itself, over the output's power."""
+        # Ids that stay the same would hide every harm, so they are judged by the last layer's result.
+        probes = [each for each in self._results if each.meta["val"].is_floating_point()] or list(self._layer_of)[-1:]
+        noise: dict[Choice, Any] = dict.fromkeys(options, 0)
+        signal: Any = 0
+        for call in progress.track(calls, "Rounding each layer alone"):
+            exact = self._run(call, frozenset())
+            expected = [exact[each] for each in probes]
+            signal += squares(expected)
+            for option in options:
+                values = self._run(call, frozenset([option]), exact)
+                noise[option] += squared_errors([values[each] for each in probes], expected)
+        return {option: worst_noise(each, signal) for option, each in noise.items()}
+
+    @property
+    def _results(self) -> list[Node]:
+        returned: Any = self._nodes[-1].args[0]
+        return [each for each in returned if isinstance(each, Node) and torch.is_tensor(each.meta["val"])]
+
+    def _run(self, call: Call, choices: Choices, exact: dict[Node, Any] | None = None) -> dict[Node, Any]:
+        """With `exact` values, only what the choices change is computed again."""
+        precision_of = {node: precision for name, precision in choices for node in self.layers[name].nodes}
+        values = dict(exact or zip(self._module.graph.find_nodes(op="placeholder"), call, strict=True))
+        changed: set[Node] = set()
+        interpreter = torch.fx.Interpreter(self._module, garbage_collect_values=False)
+        for node in self._nodes[:-1]:
+            if node in values and node not in precision_of and changed.isdisjoint(node.all_input_nodes):
+                continue
+            changed.add(node)
+            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+            if node in precision_of:
+                values[node] = self._rounded_call(node, list(args), kwargs, precision_of[node])
+            else:
+                values[node] = getattr(interpreter, node.op)(node.target, args, kwargs)
+        return values
+
+    def _rounded_call(self, node: Any, args: list[Any], kwargs: Any, precision: str) -> torch.Tensor:
+        if node.target == aten.embedding.default:
+            return _rounded_weight(node.target(*args, **kwargs).flatten(0, -2), precision).view(node.meta["val"].shape)
+        if node.target in recipe.WEIGHTED:
+            key = node, FOUR_BIT if precision == FOUR_BIT else STATIC
+            if key not in self._weights:
+                self._weights[key] = _rounded_weight(args[1], precision)
+            args[1] = self._weights[key]
+            if precision != STATIC:
+                args[0] = _rounded_rows(args[0], is_image=node.target != aten.linear.default)
+        if precision != STATIC:
+            return node.target(*args, **kwargs)
+        args = [self._rounded(source, value) for source, value in zip(node.args, args, strict=True)]
+        return self._rounded(node, node.target(*args, **kwargs))
+
+    def _rounded(self, source: Any, value: Any) -> Any:
+        if not isinstance(source, Node) or source.name not in self._ranges:
+            return value
+        return torch.fake_quantize_per_tensor_affine(value, *self._ranges[source.name], -128, 127)
+
+
+def _require_plain(exported: Any) -> None:
+    signature = exported.graph_signature
+    if changed := [*signature.buffers_to_mutate.values(), *signature.user_inputs_to_mutate.values()]:
+        cause = f"it changes {listed(changed)} as it runs, and tune needs calls that are independent"
+        raise UsageError("the model", cause, "Tune it without its cache or state.")
+    if any(
+        node.target in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop) for node in exported.graph.nodes
+    ):
+        raise UsageError("the model", "tune cannot follow torch.cond or a loop", "Tune each branch as a model.")
+
+
+def _module_of(node: Node) -> str:
+    return list(node.meta["nn_module_stack"].values())[-1][0]
+
+
+def _layer_of(node: Node, model: torch.nn.Module) -> str | None:
+    if node.target == aten.embedding.default and type(model.get_submodule(_module_of(node))) is torch.nn.Embedding:
+        return _module_of(node)
+    return recipe.layer_of(node)
+
+
+def _precisions(module: Any, nodes: Sequence[Node]) -> tuple[str, ...]:
+    if any(node.meta["val"].dtype != torch.float32 for node in nodes):
+        return ()
+    in_groups = type(module) in (torch.nn.Linear, torch.nn.Embedding) and module.weight.shape[1] % recipe.GROUP == 0
+    if isinstance(module, torch.nn.Embedding):
+        return (INT8_TABLE, FOUR_BIT_TABLE) if in_groups else (INT8_TABLE,)
+    return (DYNAMIC, STATIC, FOUR_BIT) if in_groups else (DYNAMIC, STATIC)
+
+
+def _rounded_weight(weight: torch.Tensor, precision: str) -> torch.Tensor:
+    """Symmetrically, with a scale for each output channel or each group."""
+    is_4_bit = precision in (FOUR_BIT, FOUR_BIT_TABLE)
+    rows = weight.reshape(-1, recipe.GROUP) if is_4_bit else weight.flatten(1)
+    largest = rows.abs().amax(1, keepdim=True)
+    top = 7 if is_4_bit else 127
+    if precision in (DYNAMIC, STATIC):
+        scale = (largest / top).clamp(min=_LEAST_SCALE)
+    else:
+        scale = (largest / (top + 0.5)).clamp(min=torch.finfo().eps)
+    return ((rows / scale).round().clamp(-top - 1, top) * scale).view(weight.shape)
+
+
+def _rounded_rows(x: torch.Tensor, *, is_image: bool) -> torch.Tensor:
+    """As XNNPACK does at run time: 256 levels for each row, or each image."""
+    rows = x.flatten(1) if is_image else x
+    low, high = rows.amin(-1, keepdim=True).clamp(max=0), rows.amax(-1, keepdim=True).clamp(min=0)
+    scale = ((high - low) / 255).clamp(min=torch.finfo().tiny)
+    zero = (-low / scale).round()
+    return ((((rows / scale).round() + zero).clamp(0, 255) - zero) * scale).view(x.shape)
