@@ -1,0 +1,187 @@
+"""`tune` with real exports and ExecuTorch's real outputs. Its times are chosen, so that no test needs the clock."""
+
+import itertools
+import math
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import etscope
+from etscope.experiments.tune import measuring, recipe
+from etscope.experiments.tune.costs import Costs
+from etscope.experiments.tune.plans import DYNAMIC, FOUR_BIT, FOUR_BIT_TABLE, INT8_TABLE, STATIC
+from etscope.experiments.tune.samples import read_samples
+from etscope.experiments.tune.simulation import Boundary, Simulation
+from etscope.inspector.attribution.profile import ALL_RUNS
+from etscope.inspector.time import typical_run
+from etscope.workflows.factory import load_model
+from tests import models, oracle
+
+pytestmark = pytest.mark.torch
+
+FACTORY = '''
+import torch
+from torch import nn
+
+
+class Model(nn.Module):
+    """The input of `touchy` has one huge channel, which its weights ignore and int8 cannot."""
+
+    def __init__(self):
+        super().__init__()
+        self.tokens = nn.Embedding(256, 64)
+        self.first, self.touchy, self.last = (nn.Linear(64, 64) for _ in range(3))
+        self.register_buffer("spike", 300 * torch.eye(64)[0])
+        self.touchy.weight.data[:, 0] = 0
+
+    def forward(self, ids):
+        return self.last(self.touchy(self.first(self.tokens(ids)).tanh() + self.spike).tanh())
+
+
+def make():
+    torch.manual_seed(0)
+    return Model().eval(), (torch.zeros(1, 8, dtype=torch.long),)
+
+
+def agreement(outputs, float_outputs, numbers):
+    assert len(numbers) == len(outputs) == 8 and len({number % 2 for number in numbers}) == 1
+    return torch.cosine_similarity(torch.cat(outputs).flatten(), torch.cat(float_outputs).flatten(), 0)
+'''
+
+
+def chosen_time(site):
+    """A product takes as long as its weights take to read."""
+    weights = site.inputs[1].nbytes if site.op in ("linear", "convolution") and len(site.inputs) > 1 else 0
+    return weights + 100.0
+
+
+def chosen_run(profile, selected):
+    (typical,) = typical_run.typical_runs(profile, selected)
+    time = {site: chosen_time(site) for site in typical.sites}
+    return [typical_run.replace(typical, time=time, total=sum(time.values()))]
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    def ratio(self, base, new):
+        before, after = (chosen_run(each, each.select(ALL_RUNS))[0].total for each in (base, new))
+        return before / 1e4, after / before
+
+    monkeypatch.setattr(measuring, "typical_runs", chosen_run)
+    monkeypatch.setattr(measuring.Bench, "ratio", ratio)
+    monkeypatch.chdir(tmp_path)
+    Path("touchy_model.py").write_text(FACTORY)
+    np.save("ids.npy", np.random.default_rng(0).integers(256, size=(16, 8)))
+    return tmp_path
+
+
+def real_snr(folder, model, calls):
+    expected = torch.stack([model(*call) for call in calls]).detach()
+    outputs = torch.stack([each[0] for each in oracle.run(folder, [("forward", call) for call in calls], trace=None)])
+    return 10 * math.log10(expected.square().sum() / (outputs - expected).square().sum())
+
+
+def test_it_spares_the_one_layer_that_cannot_bear_int8_and_its_script_rebuilds_the_program(cli, workplace):
+    result = cli("tune", "touchy_model.py:make", "--inputs", "ids.npy", "--min-snr", 35, "--format", "json").json
+    assert result["plan"]["touchy"] == "float" != result["plan"]["last"] and result["exports"] <= 8
+    rows = {row["candidate"]: row for row in result["rows"]}
+    (chosen,) = [row for row in rows.values() if row["chosen"]]
+    assert chosen["measured"] and chosen["snr_db"] >= 35 and chosen["time"] < 0.7 * rows["float"]["time"]
+    assert all(rows[name]["measured"] and not rows[name]["meets_floor"] for name in (DYNAMIC, STATIC, FOUR_BIT))
+    assert chosen["predicted_time"] == pytest.approx(chosen["time"], rel=0.05)
+    assert chosen["predicted_bytes"] == pytest.approx(chosen["bytes"], rel=0.05)
+    assert chosen["predicted_snr_db"] == pytest.approx(chosen["snr_db"], abs=1)
+    unseen = [(torch.randint(256, (1, 8)),) for _ in range(32)]
+    assert real_snr("tuned", load_model("touchy_model.py:make").model, unseen) > 34
+    assert "touchy" in set(etscope.Inspector.open("tuned").table()["module"])
+
+    without_etscope = "import runpy, sys; sys.modules['etscope'] = None; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"  # noqa: E501
+    subprocess.run([sys.executable, "-c", without_etscope, workplace / "tuned/export.py", "-o", workplace / "again"], cwd="/", check=True)
+    assert Path("again/model.pte").read_bytes() == Path("tuned/model.pte").read_bytes()
+
+    Path("tuned/export.py").write_text("# Mine now.\n" + Path("tuned/export.py").read_text())
+    assert "has been edited" in cli("tune", "touchy_model.py:make", "--min-snr", 35, status=2).err
+
+
+def test_the_smallest_by_a_metric(cli, workplace):
+    options = "--inputs ids.npy --metric touchy_model.py:agreement --min-score 0.98 --minimize size".split()
+    shown = cli("tune", "touchy_model.py:make", *options).out
+    assert shown.startswith("Chose plan") and "keeps a score of 0.98" in shown and "predicted" in shown
+    assert "'tokens': '4-bit table'" in Path("tuned/export.py").read_text()
+    assert Path("tuned/tradeoff.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_floor_that_nothing_meets(cli, workplace):
+    shown = cli("tune", "touchy_model.py:make", "--min-snr", 200, status=1).out
+    assert shown.startswith("No plan keeps 200 dB") and "none was held out" in shown
+    assert not Path("tuned/model.pte").exists()
+
+
+def test_a_model_with_state_is_refused():
+    with pytest.raises(etscope.UsageError, match="it changes slots as it runs"):
+        etscope.tune(models.Memory(), (torch.randn(1, 6), torch.tensor([1])), min_snr_db=20)
+
+
+CONV_LAYERS = "entry stages.0.squeeze stages.0.spread stages.1.squeeze stages.1.spread smooth classify".split()
+
+
+@pytest.mark.parametrize(
+    "make, plan",
+    [
+        (models.conv_net, dict.fromkeys(CONV_LAYERS[1:4], STATIC) | {"classify": DYNAMIC}),
+        (lambda: models.encoder(width=32, depth=1), {"tokens": INT8_TABLE, "blocks.0.key": STATIC, "score": DYNAMIC}),
+        (lambda: models.encoder(width=32, depth=1), {"tokens": FOUR_BIT_TABLE, "blocks.0.mlp.0": FOUR_BIT, "score": STATIC}),
+    ],
+)
+@torch.no_grad()
+def test_the_simulation_predicts_what_executorch_gives(tmp_path, make, plan):
+    torch.manual_seed(0)
+    model, _ = make()
+    calls = [make()[1] for _ in range(24)]
+    simulation = Simulation(model, calls[0])
+    every_layer = {name: STATIC for name, layer in simulation.layers.items() if STATIC in layer.precisions}
+    simulation.take_ranges(recipe.quantized(model, calls, every_layer, fold=False))
+    quantized = recipe.quantized(model, calls, plan, fold=False)
+    recipe.save(recipe.lowered(quantized, calls[0], plan, fold=False, channels_last=False), tmp_path)
+    expected = torch.stack([model(*call) for call in calls])
+    simulated = torch.stack([simulation.outputs(call, frozenset(plan.items()))[0] for call in calls])
+    predicted = 10 * math.log10(expected.square().sum() / (simulated - expected).square().sum())
+    assert predicted == pytest.approx(real_snr(tmp_path, model, calls), abs=1) and predicted < 70
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_solver_finds_what_trying_every_plan_does(seed):
+    chance, layers = random.Random(seed), "abcde"
+    options = list(itertools.product(layers, (DYNAMIC, STATIC)))
+    harms = {each: chance.random() for each in options}
+    costs = Costs(
+        base_time=10,
+        base_bytes=1,
+        time={each: chance.uniform(-1, 0.1) for each in options},
+        bytes=dict.fromkeys(options, 0),
+        boundaries=[Boundary(layers=frozenset(pair), elements=1) for pair in itertools.pairwise([None, *layers, None])],
+        time_per_element=0.2,
+    )
+    picks = itertools.product((None, DYNAMIC, STATIC), repeat=len(layers))
+    plans = [frozenset(pair for pair in zip(layers, pick, strict=True) if pair[1]) for pick in picks]
+    best = min((plan for plan in plans if sum(harms[each] for each in plan) <= 1.5), key=costs.time_of)
+    assert costs.solve(harms, 1.5, "time") == best
+
+
+def test_inputs_as_people_have_them(tmp_path):
+    example = (torch.zeros(1, 3), torch.zeros(1, 3, dtype=torch.long))
+    x, mask = np.arange(12.0).reshape(4, 3), np.ones((4, 1, 3), np.int32)
+    np.savez(tmp_path / "named.npz", mask=mask, x=x)
+    torch.save([(torch.tensor(row)[None].float(), example[1] + 1) for row in x], tmp_path / "calls.pt")
+    for name in ("named.npz", "calls.pt"):
+        samples = read_samples([str(tmp_path / name)], example, ["x", "mask"])
+        assert (samples.calibration, samples.held_out) == ([0, 2], [1, 3])
+        torch.testing.assert_close(samples.calls[3], (torch.tensor([[9.0, 10, 11]]), example[1] + 1))
+    np.savez(tmp_path / "wide.npz", x=np.zeros((4, 5)), mask=mask)
+    with pytest.raises(etscope.UsageError, match=r"wide.npz.*float64\[4,5\].*float32\[1,3\]"):
+        read_samples(str(tmp_path / "wide.npz"), example, ["x", "mask"])
