@@ -28,6 +28,8 @@ def uniform(name, setting, calibration):
 
 
 def snr_db(folder, calls, expected):
+    import executorch.kernels.quantized  # noqa: F401
+
     outputs = torch.stack([each[0] for each in oracle.run(folder, [("forward", call) for call in calls], trace=None)])
     return float(10 * torch.log10(expected.square().sum() / (outputs - expected).square().sum()))
 
@@ -48,7 +50,11 @@ def measure(name):
     laid_out = [(x.to(memory_format=torch.channels_last),) for (x,) in unseen] if is_channels_last else unseen
     print(f"  chosen: {snr_db(folder, laid_out, expected):.1f} dB on {UNSEEN} unseen inputs", flush=True)
     for setting in ("float", "dynamic", "static", "4-bit"):
-        other = uniform(name, setting, given[::2])
+        try:
+            other = uniform(name, setting, given[::2])
+        except RuntimeError as error:
+            print(f"  uniform {setting} cannot be exported: {str(error)[:100]}")
+            continue
         ratio = etscope.compare(other, folder, inputs=unseen[0], time_limit=20).methods["ratio"].item()
         print(f"  uniform {setting}: {snr_db(other, unseen, expected):.1f} dB; chosen takes {ratio:.2f} of its time")
 

@@ -89,7 +89,6 @@ class Kernel:
         charges: For time that was logged here and is other events' work: their positions, each with its share.
         note: What a reader must know to trust its row.
         fused: The ops to list as fused into it, if they are not simply those of the nodes after the first.
-        reads_only_weights: Whether its result is the same in every run.
     """
 
     name: str
@@ -109,7 +108,6 @@ class Kernel:
     charges: tuple[tuple[int, float], ...] = ()
     note: str | None = None
     fused: tuple[str, ...] = ()
-    reads_only_weights: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

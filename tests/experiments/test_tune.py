@@ -81,6 +81,8 @@ def workplace(tmp_path, monkeypatch):
 
 
 def real_snr(folder, model, calls):
+    import executorch.kernels.quantized  # noqa: F401
+
     expected = torch.stack([model(*call) for call in calls]).detach()
     outputs = torch.stack([each[0] for each in oracle.run(folder, [("forward", call) for call in calls], trace=None)])
     return 10 * math.log10(expected.square().sum() / (outputs - expected).square().sum())
@@ -101,7 +103,11 @@ def test_it_spares_the_one_layer_that_cannot_bear_int8_and_its_script_rebuilds_t
     assert "touchy" in set(etscope.Inspector.open("tuned").table()["module"])
 
     without_etscope = "import runpy, sys; sys.modules['etscope'] = None; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"  # noqa: E501
-    subprocess.run([sys.executable, "-c", without_etscope, workplace / "tuned/export.py", "-o", workplace / "again"], cwd="/", check=True)
+    subprocess.run(
+        [sys.executable, "-c", without_etscope, workplace / "tuned/export.py", "-o", workplace / "again"],
+        cwd="/",
+        check=True,
+    )
     assert Path("again/model.pte").read_bytes() == Path("tuned/model.pte").read_bytes()
 
     Path("tuned/export.py").write_text("# Mine now.\n" + Path("tuned/export.py").read_text())
@@ -135,7 +141,10 @@ CONV_LAYERS = "entry stages.0.squeeze stages.0.spread stages.1.squeeze stages.1.
     [
         (models.conv_net, dict.fromkeys(CONV_LAYERS[1:4], STATIC) | {"classify": DYNAMIC}),
         (lambda: models.encoder(width=32, depth=1), {"tokens": INT8_TABLE, "blocks.0.key": STATIC, "score": DYNAMIC}),
-        (lambda: models.encoder(width=32, depth=1), {"tokens": FOUR_BIT_TABLE, "blocks.0.mlp.0": FOUR_BIT, "score": STATIC}),
+        (
+            lambda: models.encoder(width=32, depth=1),
+            {"tokens": FOUR_BIT_TABLE, "blocks.0.mlp.0": FOUR_BIT, "score": STATIC},
+        ),
     ],
 )
 @torch.no_grad()

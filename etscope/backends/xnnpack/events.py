@@ -44,7 +44,7 @@ from etscope.tensors.data import TensorType
 _UNSURPRISING = frozenset([*ADDED_ROLES, "copy", "staticreshape", LOOKUP_TABLE])
 _MAX_SURPRISING_SHARE = 0.25  # Beyond this share of the kernels, the trace is taken to be another model's.
 _HANDLE_DIGITS = 9  # Metadata comes from a file, and may be of any length.
-_SHARED_FIELDS = ("op", "layer", "nodes", "role", "inputs", "outputs", "channels_last", "reads_only_weights")
+_SHARED_FIELDS = ("op", "layer", "nodes", "role", "inputs", "outputs", "channels_last")
 
 
 class XnnpackEvents(EventReader):

@@ -86,7 +86,6 @@ def _node_kernel(node: PayloadNode, payload: Payload, site: DelegateSite, absorb
         inputs=tuple(payload.values[value].type for value in node.inputs),
         outputs=tuple(payload.values[value].type for value in node.outputs),
         channels_last=True,
-        reads_only_weights=payload.constant_values.issuperset(node.inputs),
     )
     if kernel.role is not None:
         if graph and origin and payload.quantizes_dynamically(node):

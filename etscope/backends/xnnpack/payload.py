@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -77,15 +76,6 @@ class Payload:
             raise Damage(f"it refers to constant {index}, and has {len(self.constants)}")
         stored = self.constants[index]
         return named_data.get(stored) if isinstance(stored, str) else stored
-
-    @cached_property
-    def constant_values(self) -> set[int]:
-        """The stored ones, and what comes of those alone."""
-        found = {number for number, value in self.values.items() if value.constant}
-        for node in self.nodes:
-            if found.issuperset(node.inputs):
-                found.update(node.outputs)
-        return found
 
     def weight_of(self, node: PayloadNode) -> Value | None:
         if node.kind not in _WEIGHTED or len(node.inputs) < 2:

@@ -99,7 +99,7 @@ def run_tuning(
         result = Tuning(
             rows=session.candidates(chosen),
             verdict=PassOrFail.of(chosen is not None),
-            plan=chosen and dict.fromkeys(bench.simulation.layers, "float") | chosen.plan.by_layer,
+            plan=dict.fromkeys(bench.simulation.layers, "float") | chosen.plan.by_layer if chosen else None,
             exports=bench.exports,
             minimize=minimize,
             min_snr_db=floor.min_snr_db,

@@ -16,6 +16,7 @@ aten = torch.ops.aten
 WEIGHTED = {aten.linear.default, aten.conv1d.default, aten.conv2d.default}
 # These take the precision of the layer just before them, so that values stay in int8 from layer to layer.
 FOLLOWERS = {aten.relu.default, aten.hardtanh.default, aten.add.Tensor, aten.adaptive_avg_pool2d.default}
+INT4 = torch.int4  # type: ignore[attr-defined]
 GROUP = 32  # The 4-bit weights that share a scale.
 
 
@@ -31,7 +32,7 @@ def as_linear(model: Any, names: Any) -> None:
     """Hugging Face's Conv1D is a linear layer with its weight transposed, and no quantizer knows it."""
     for name, module in list(model.named_modules()):
         if name in names and type(module).__name__ == "Conv1D" and hasattr(module, "nf"):
-            linear = torch.nn.Linear(*module.weight.shape, device="meta")
+            linear = torch.nn.Linear(len(module.weight), module.nf, device="meta")
             linear.weight, linear.bias = torch.nn.Parameter(module.weight.T.contiguous()), module.bias
             model.set_submodule(name, linear)
 
@@ -41,8 +42,8 @@ def quantized(model: Any, inputs: list[Any], plan: dict[str, str], *, fold: bool
     as_linear(model, dict(model.named_modules()) if fold else plan)
     configs = {
         "int8 table": ao.IntxWeightOnlyConfig(torch.int8, ao.PerAxis(0)),
-        "4-bit table": ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(GROUP)),
-        "4-bit": ao.Int8DynamicActivationIntxWeightConfig(torch.int4, ao.PerGroup(GROUP)),
+        "4-bit table": ao.IntxWeightOnlyConfig(INT4, ao.PerGroup(GROUP)),
+        "4-bit": ao.Int8DynamicActivationIntxWeightConfig(INT4, ao.PerGroup(GROUP)),
     }
     for name, precision in plan.items():
         if precision in configs:
@@ -60,6 +61,9 @@ def quantized(model: Any, inputs: list[Any], plan: dict[str, str], *, fold: bool
 def quantizer(plan: dict[Any, str], precision: str) -> Any:
     config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=precision == "dynamic int8")
     made = XNNPACKQuantizer().set_global(config)
+    made.transform_for_annotation = lambda graph: (
+        graph
+    )  # Its own turns integer scalars, such as positions, into floats.
     return made.set_filter_function(lambda node: node.op == "get_attr" or plan.get(layer_of(node)) == precision)
 
 

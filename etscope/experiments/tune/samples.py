@@ -55,7 +55,7 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str]) -> Samples:
         Slot(name=name.lower() or None, type=type_of(each))
         for name, each in zip([*names, *[""] * len(first)], first, strict=False)
     ]
-    calls = []
+    calls: list[Call] = []
     for values in given:
         tensors = _tensors(arrange(values, slots, subject), subject)
         if not tensors or len(tensors) % len(first):

@@ -15,6 +15,7 @@ from etscope.experiments.tune.samples import Samples
 
 MOST_EXPORTS = 8
 _WORTH_AN_EXPORT = 0.02  # The least part of the time or size that an option or a precision must bear on.
+_WORTH_FOLDING = 0.01
 _CLOSE = 1.1  # Times within this factor may be in the wrong order.
 _RETRY_DB = 0.5  # Beyond what a plan missed the floor by.
 _RETRY_FOR_SCORE_DB = 3.0
@@ -80,16 +81,17 @@ class Session:
 
     def _with_options(self, base: Measured) -> Measured:
         """Each is tried in float, and kept for all later exports if it helps."""
-        wanted = {
-            "fold": base.constant_share >= _WORTH_AN_EXPORT / 2,
-            "channels_last": self._minimize == "time" and any(each.dim() == 4 for each in self._samples.calls[0]),
-        }
-        for option, word in (("fold", "folded"), ("channels_last", "channels-last")):
-            tried = self._try(f"{base.name}, {word}", replace(base.plan, **{option: True})) if wanted[option] else None
-            # Channels-last changes what the application must pass, which a gain within the noise is not worth.
-            margin = 1 + _WORTH_AN_EXPORT * (option == "channels_last")
-            if tried and self._floor.is_met(tried.accuracy) and self._cost(tried) * margin < self._cost(base):
-                base = tried
+        if base.constant_share >= _WORTH_FOLDING:
+            base = self._if_better(base, "folded", replace(base.plan, fold=True), by=0)
+        if self._minimize == "time" and any(each.dim() == 4 for each in self._samples.calls[0]):
+            # It changes what the application must pass, which a gain within the noise is not worth.
+            base = self._if_better(base, "channels-last", replace(base.plan, channels_last=True), by=_WORTH_AN_EXPORT)
+        return base
+
+    def _if_better(self, base: Measured, option: str, plan: Plan, *, by: float) -> Measured:
+        tried = self._try(f"{base.name}, {option}", plan)
+        if tried and self._floor.is_met(tried.accuracy) and self._cost(tried) * (1 + by) < self._cost(base):
+            return tried
         return base
 
     def _uniforms(self, base: Measured) -> Iterator[Measured]:

@@ -33,7 +33,6 @@ def kernel_sites(events: MethodEvents, model: MethodModel, instruction: int, num
             outputs=kernel.outputs,
             channels_last=kernel.channels_last,
             weight_bits=kernel.weight_bits,
-            reads_only_weights=kernel.reads_only_weights,
             clock=kernel.clock,
             unit=kernel.unit,
             details=kernel.details,

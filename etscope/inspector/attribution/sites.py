@@ -34,7 +34,6 @@ class Site:
     outputs: tuple[TensorType, ...] = ()
     channels_last: bool = False  # `inputs` and `outputs` have images as NHWC.
     weight_bits: int | None = None  # If its weights are packed and `inputs` does not show it.
-    reads_only_weights: bool = False  # A kernel whose result is the same in every run.
     clock: str = HOST_CLOCK
     unit: str | None = None  # None for the trace's own ticks.
     details: dict[str, str] = field(default_factory=dict)  # More columns, from its backend.

@@ -90,11 +90,9 @@ class Context:
 
     def is_constant(self, site: Site) -> bool:
         """Whether it computes the same result in every run."""
-        if site.kind == "kernel":
-            return site.reads_only_weights
-        if site.kind != "operator" or site.role == "folded" or site.operator in kinds.RANDOM:
+        if site.kind not in ("operator", "kernel") or site.role or site.operator in kinds.RANDOM:
             return False
-        if site.instruction in self._constant_instructions:
+        if site.kind == "operator" and site.instruction in self._constant_instructions:
             return True
         if self.graph is None or not site.nodes:
             return False

@@ -17,8 +17,6 @@ def find_constant_work(context: Context) -> Iterator[Finding]:
             "Fold them at export: run ExecuTorch's constant_prop_pass on the ExportedProgram before lowering, "
             "or keep the result in a buffer."
         )
-        if context.costliest(sites).kind == "kernel" and only_moves_data(context.costliest(sites)):
-            advice += " A weight that addmm or mm takes is transposed only in lowering: make that layer an nn.Linear."
         evidence = f"{context.list_ops(sites)}: these compute the same result from weights or constants in every run."
         yield context.finding_about(FindingKind.CONSTANT_WORK, sites, evidence=evidence, advice=advice)
 

@@ -53,7 +53,7 @@ def _draw(panel: Axes, table: pd.DataFrame, column: str, *, by_score: bool) -> N
         ("chosen", table[chosen], {"color": style.RED, "marker": "*", "s": 150}),
     ):
         if len(rows):
-            panel.scatter(rows[column], rows["y"], label=name, zorder=3, **look)  # type: ignore[arg-type]
+            panel.scatter(rows[column], rows["y"], label=name, zorder=3, **look)
     near = 0.04 * (np.ptp(table["y"]) or 1), 0.35 * table[column].max()
     placed: list[tuple[float, float]] = []
     for row in records(table[measured].sort_values("y", ascending=False)):

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.torch
 CASES = {
     "padding": (lambda x: F.avg_pool2d(x, 3, 1, 1), "padding", lambda x: F.avg_pool2d(F.pad(x, [1] * 4), 3, 1)),
     "ceil": (lambda x: F.avg_pool2d(x, 3, ceil_mode=True), "ceil_mode", lambda x: F.avg_pool2d(x, 3)),
-    "divisor": (lambda x: F.avg_pool2d(x, 2, divisor_override=3), "divisor", lambda x: F.avg_pool2d(x, 2) * (x[..., :4, :4])),
+    "divisor": (lambda x: F.avg_pool2d(x, 2, divisor_override=3), "divisor", lambda x: F.avg_pool2d(x, 2)),
     "softmax": (lambda x: x.softmax(1), "dim 1", lambda x: x.transpose(1, 3).softmax(-1).transpose(1, 3)),
     "elu": (F.elu, "no rule for elu", F.leaky_relu),
     "squeeze": (lambda x: x.squeeze(0), "no rule for squeeze_copy", lambda x: x.view(4, 8, 8)),
@@ -25,11 +25,11 @@ CASES = {
     "mean": (lambda x: x.mean((2, 3)), "keepdim", lambda x: F.adaptive_avg_pool2d(x, 1)),
     "pow": (lambda x: x**3, "exponent is 3", lambda x: x * x * x),
     "float pow": (lambda x: x**2.0, "exponent is 2.0", lambda x: x**2),
-    "alpha": (lambda x: torch.add(x, x.abs(), alpha=2), "alpha", lambda x: x + x.abs() * 2),
+    "alpha": (lambda x: torch.add(x, x.abs(), alpha=2), "alpha", lambda x: x + x.abs() * x),
     "step": (lambda x: x[..., ::2], "step", lambda x: x.view(1, 4, 8, 4, 2)[..., :1]),
     "pad": (lambda x: F.pad(x, [-1, 1]), "negative", lambda x: F.pad(x[..., 1:], [0, 1])),
     "cat": (lambda x: torch.cat([x, x]), "fewer than two", lambda x: torch.cat([x, x.abs()])),
-    "mm": (lambda x: x.view(16, 16) @ x.abs().view(16, 16), "computed", lambda x: x.view(1, 16, 16).bmm(x.view(1, 16, 16))),
+    "mm": (lambda x: x.view(16, 16) @ x.abs().view(16, 16), "computed", lambda x: x.view(4, 8, 8).bmm(x.view(4, 8, 8))),
     "kernel": (lambda x: F.conv2d(x, x.abs()), "computed", None),
     "stride": (lambda x: F.max_pool2d(x, 2, 3), "max_pool2d", lambda x: F.max_pool2d(x, 3, 3)),
     "integers": (lambda x: (x.long() * x.long()).float(), "int64", None),
@@ -64,17 +64,16 @@ def test_the_ops_with_a_rule_are_the_wheels():
 
 
 def test_each_refusal_is_explained_and_nothing_that_was_delegated_is_refused(tmp_path):
-    oracle.capture(tmp_path, REFUSED, IMAGE, xnnpack=True)
-    inspector = etscope.Inspector.open(tmp_path)
-    model = profile_of(inspector).models["forward"]
-    graph, reasons = model.graph.graph, {}
-    for site in left_out(inspector):
-        found = refusal(site.operator, site.inputs, site.nodes[0], graph)
-        assert found, site
-        reasons.setdefault(site.layer.module.removeprefix("cases."), []).append(found.reason)
-    assert {name: case[1] for name, case in CASES.items() if case[1] not in " ".join(reasons[name])} == {}
-    delegated = [node for number in model.maps.delegates for node in model.graph.nodes(model.maps.handles[number])]
-    assert len(delegated) > 5 and not any(refusal(node.operator, (), node, graph) for node in delegated)
+    oracle.export(tmp_path, {"forward": (REFUSED, IMAGE)}, xnnpack=True)
+    model = profile_of(etscope.Inspector.open(tmp_path)).models["forward"]
+    delegated = {node for number in model.maps.delegates for node in model.graph.nodes(model.maps.handles[number])}
+    reasons = dict.fromkeys(CASES, "")
+    for node in model.graph.graph.nodes:
+        found = refusal(node.operator, (), node, model.graph.graph)
+        assert (found is None) == (node in delegated), node
+        if found:
+            reasons[node.module.removeprefix("cases.")] += found.reason
+    assert {name: reasons[name] for name, case in CASES.items() if case[1] not in reasons[name]} == {}
 
 
 def test_following_the_advice_gets_each_delegated(tmp_path):

@@ -64,18 +64,12 @@ def test_framework_overhead(found):
 
 
 def test_a_weight_that_the_delegate_transposes_in_every_run(found):
-    class Conv1D(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.weight, self.bias = nn.Parameter(torch.randn(8, 16)), nn.Parameter(torch.randn(16))
-
-        def forward(self, x):
-            return torch.addmm(self.bias, x, self.weight)
-
-    model, inputs, slower = Conv1D(), (torch.randn(2, 8),), slowing("Transpose", 20)
+    model = models.Function(lambda layer, x: x.bmm(layer.weight.view(1, 8, 8).mT), nn.Linear(8, 8))
+    inputs, slower = (torch.randn(1, 2, 8),), slowing("Transpose", 20)
     before = found(model, inputs, slower)
-    assert "nn.Linear" in before["constant work"].advice and "layout and copies" not in before
-    assert "constant work" not in found(nn.Linear(8, 16), inputs, slower)
+    assert "permute_copy" in before["constant work"].evidence and "layout and copies" not in before
+    folded = constant_prop_pass(torch.export.export(model, inputs)).module()
+    assert "constant work" not in found(folded, inputs, slower)
 
 
 def test_constant_work(found):

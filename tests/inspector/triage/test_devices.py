@@ -65,7 +65,7 @@ def test_the_delegation_table_times_each_op_on_its_own_clock(cli):
 
 
 def test_triage_says_that_it_cannot_see_into_opaque_calls(cli):
-    text = cli("triage", device("openvino-block"), "--warmup", 2).out
+    text = cli("triage", device("openvino-block"), "--select", "0:2").out
     assert text.startswith("No findings outside the delegate calls")
     assert "(delegate @0)" in text and "(delegate @2)" in text and "OpenvinoBackend" in text
 

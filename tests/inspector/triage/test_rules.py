@@ -37,7 +37,7 @@ CASES = {
     FindingKind.SPLIT_GRAPH: ("encoder_xnnpack", slowing("DELEGATE_CALL", 900), ANYWHERE),
     FindingKind.FRAMEWORK_OVERHEAD: ("chain", slowing("OPERATOR_CALL", 900), None),
     FindingKind.SLOW_FIRST_RUN: ("conv_xnnpack", depthwise_by_run(lambda run: 90 if run == 0 else 1), "smooth"),
-    FindingKind.OUTLIERS: ("conv_xnnpack", depthwise_by_run(lambda run: 30 if run in (9, 20) else 1), "smooth"),
+    FindingKind.OUTLIERS: ("conv_xnnpack", depthwise_by_run(lambda run: 30 if run in (9, 14, 20) else 1), "smooth"),
     FindingKind.DRIFT: ("conv_xnnpack", depthwise_by_run(lambda run: 1 + run / 5), "smooth"),
 }
 

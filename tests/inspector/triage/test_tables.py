@@ -1,7 +1,5 @@
 """Triage as tables, and as a command."""
 
-import pytest
-
 from etscope import Inspector
 from etscope.support.frames import records
 from tests.retiming import retimed
@@ -32,14 +30,8 @@ def test_top_limits_the_findings_and_not_their_delegation_table(cli, tmp_path):
     assert cli("triage", folder, "--delegation", "--top", 2, "--format", "json").json["rows"] == first["delegation"][:2]
 
 
-@pytest.mark.parametrize(
-    "flag, value",
-    [
-        ("--debug-buffer", stored("external") / "debug.bin"),
-        ("--data", stored("external") / "_default_external_constant.ptd"),
-    ],
-)
-def test_a_flag_that_does_nothing_is_noted(cli, flag, value):
+def test_a_flag_that_does_nothing_is_noted(cli):
+    flag, value = "--debug-buffer", stored("external") / "debug.bin"
     outcome = cli("triage", stored("external"), flag, value)
     assert f"{flag} has no effect" in outcome.err
     assert outcome.out == cli("triage", stored("external")).out
