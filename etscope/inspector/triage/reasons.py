@@ -21,8 +21,6 @@ class Reason:
 
     @property
     def sentence(self) -> str:
-        if self.recorded and self.tested:
-            return f"The partitioner's reason: {self.recorded} ({self.tested})."
         if self.recorded:
             return f"The partitioner's reason: {self.recorded}."
         return f"The partitioner refuses it: {self.tested}." if self.tested else "The reason is not known."
