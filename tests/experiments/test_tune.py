@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import etscope
 from etscope.experiments.tune import measuring, recipe
@@ -194,3 +195,12 @@ def test_inputs_as_people_have_them(tmp_path):
     np.savez(tmp_path / "wide.npz", x=np.zeros((4, 5)), mask=mask)
     with pytest.raises(etscope.UsageError, match=r"wide.npz.*float64\[4,5\].*float32\[1,3\]"):
         read_samples(str(tmp_path / "wide.npz"), example, ["x", "mask"])
+
+
+@torch.no_grad()
+def test_a_quantized_table_keeps_its_layer_when_one_of_fixed_positions_is_folded(tmp_path):
+    model = models.Function(lambda a, b, ids: a(ids) + b(torch.arange(2)), nn.Embedding(64, 8), nn.Embedding(4, 8))
+    plan, ids = dict.fromkeys(("layers.0", "layers.1"), INT8_TABLE), (torch.tensor([1, 2]),)
+    quantized = recipe.quantized(model, [ids], plan, fold=False)
+    recipe.save(recipe.lowered(quantized, ids, plan, fold=False, channels_last=False), tmp_path)
+    assert etscope.Inspector.open(tmp_path).memory("weights")["module"][0] == "layers.0"

@@ -70,10 +70,12 @@ class Costs:
 
 
 def really_quantized(base: "Measured", uniform: "Measured") -> Choices:
+    """A table of fixed positions may be gone altogether, since quantizing it folds its lookup."""
     return frozenset(
         (layer, precision)
         for layer, precision in uniform.plan.choices
-        if 0 < uniform.layer_bytes.get(layer, 0) < _SHRUNK * base.layer_bytes.get(layer, 0)
+        if uniform.layer_bytes[layer] < _SHRUNK * base.layer_bytes[layer]
+        and (uniform.layer_bytes[layer] or precision.endswith("table"))
     )
 
 

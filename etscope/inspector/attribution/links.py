@@ -112,6 +112,8 @@ def _link_fused_embeddings(
     """The fusion drops their handles, and keeps their order."""
     numbers = sorted(number for op, own in unmapped.items() if op in kinds.QUANTIZED_EMBEDDINGS for number in own)
     nodes = [node for node in unclaimed if node.op == "embedding"]
+    if len(numbers) < len(nodes):  # The same pass folds a lookup of constants, such as fixed positions.
+        nodes = [node for node in nodes if not graph.graph.constants.issuperset(node.outputs)]
     if len(numbers) != len(nodes):
         return {}
     pairs = zip(numbers, nodes, strict=True)

@@ -44,7 +44,11 @@ def find_fallback_layers(context: Context) -> Iterator[Finding]:
     for site in _unclaimed_operators(context):
         layer = site.instruction if site.layer.module is None else (site.layer.module, site.layer.source)
         by_layer[layer].append(site)
+    by_op = _by_op(context)
     for sites in by_layer.values():
+        main = context.costliest(sites)
+        if context.typical.share(sites) < context.typical.share(by_op[op_name(main)]) / 2 and not only_moves_data(main):
+            continue  # The same op costs more in other layers, and one finding has them all.
         if all(map(context.is_constant, sites)):
             continue  # Folding it is the better fix, and a later rule says so.
         if context.claim(sites, MIN_LAYER_SHARE):
@@ -55,10 +59,7 @@ def find_fallback_ops(context: Context) -> Iterator[Finding]:
     """An op that is cheap in each layer, and adds up."""
     if not context.delegate_calls:
         return
-    by_op: dict[str | None, list[Site]] = defaultdict(list)
-    for site in _unclaimed_operators(context):
-        by_op[op_name(site)].append(site)
-    for sites in by_op.values():
+    for sites in _by_op(context).values():
         if context.claim(sites, MIN_LAYER_SHARE):
             yield _fallback(context, sites, "run outside the delegate, in several layers")
 
@@ -96,6 +97,13 @@ def split_graph(context: Context, calls: list[Site], between: list[Site], *, sha
         evidence=evidence,
         advice="Replace the ops between the calls with ones that the backend takes, so that the pieces join up.",
     )
+
+
+def _by_op(context: Context) -> dict[str | None, list[Site]]:
+    by_op: dict[str | None, list[Site]] = defaultdict(list)
+    for site in _unclaimed_operators(context):
+        by_op[op_name(site)].append(site)
+    return by_op
 
 
 def _unclaimed_operators(context: Context) -> list[Site]:

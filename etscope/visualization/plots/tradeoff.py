@@ -71,5 +71,6 @@ def _draw(panel: Axes, table: pd.DataFrame, column: str, *, by_score: bool) -> N
             textcoords="offset points",
             ha="right" if on_the_right else "left",
             va="center",
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
             fontsize=style.SMALL_FONT,
         )
