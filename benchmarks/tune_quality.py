@@ -2,8 +2,10 @@
 
 import sys
 import time
+from unittest.mock import patch
 
 import torch
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer
 from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup, quantize_
 
 import etscope
@@ -22,7 +24,9 @@ def uniform(name, setting, calibration):
         if setting == "4-bit":
             quantize_(model, Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32)))
         elif setting != "float":
-            model = oracle.quantize(model, calibration[0], dynamic=setting == "dynamic", calibration=calibration)
+            # As it is, the quantizer turns integer scalars into floats, and fails on both transformers.
+            with patch.object(XNNPACKQuantizer, "transform_for_annotation", lambda _, graph: graph):
+                model = oracle.quantize(model, calibration[0], dynamic=setting == "dynamic", calibration=calibration)
         oracle.export(folder, {"forward": (model, calibration[0])}, xnnpack=True)
     return folder
 
@@ -50,11 +54,7 @@ def measure(name):
     laid_out = [(x.to(memory_format=torch.channels_last),) for (x,) in unseen] if is_channels_last else unseen
     print(f"  chosen: {snr_db(folder, laid_out, expected):.1f} dB on {UNSEEN} unseen inputs", flush=True)
     for setting in ("float", "dynamic", "static", "4-bit"):
-        try:
-            other = uniform(name, setting, given[::2])
-        except RuntimeError as error:
-            print(f"  uniform {setting} cannot be exported: {str(error)[:100]}")
-            continue
+        other = uniform(name, setting, given[::2])
         ratio = etscope.compare(other, folder, inputs=unseen[0], time_limit=20).methods["ratio"].item()
         print(f"  uniform {setting}: {snr_db(other, unseen, expected):.1f} dB; chosen takes {ratio:.2f} of its time")
 

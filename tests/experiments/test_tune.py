@@ -35,7 +35,7 @@ class Model(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.tokens = nn.Embedding(256, 64)
+        self.tokens = nn.Embedding(256, 64, padding_idx=0)
         self.first, self.touchy, self.last = (nn.Linear(64, 64) for _ in range(3))
         self.register_buffer("spike", 300 * torch.eye(64)[0])
         self.touchy.weight.data[:, 0] = 0

@@ -96,10 +96,11 @@ def run_tuning(
         session = Session(bench, samples, floor, minimize)
         chosen = session.run()
         notes = [*samples.notes(), *session.notes, *([_CHANNELS_LAST] if chosen and chosen.plan.channels_last else [])]
+        in_float = dict.fromkeys(bench.simulation.layers, "float")
         result = Tuning(
             rows=session.candidates(chosen),
             verdict=PassOrFail.of(chosen is not None),
-            plan=dict.fromkeys(bench.simulation.layers, "float") | chosen.plan.by_layer if chosen else None,
+            plan=in_float | session.as_it_came_out(chosen).by_layer if chosen else None,
             exports=bench.exports,
             minimize=minimize,
             min_snr_db=floor.min_snr_db,

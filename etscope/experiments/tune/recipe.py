@@ -46,6 +46,8 @@ def quantized(model: Any, inputs: list[Any], plan: dict[str, str], *, fold: bool
         "4-bit": ao.Int8DynamicActivationIntxWeightConfig(INT4, ao.PerGroup(GROUP)),
     }
     for name, precision in plan.items():
+        if precision.endswith("table"):  # Only training uses it, and ExecuTorch cannot quantize a table that has one.
+            model.get_submodule(name).padding_idx = None
         if precision in configs:
             ao.quantize_(model.get_submodule(name), configs[precision], lambda _, inner: not inner)
     quantizers = [quantizer(plan, each) for each in ("dynamic int8", "static int8") if each in plan.values()]

@@ -32,6 +32,7 @@ class Session:
         self._measured: list[Measured] = []
         self._forecasts: dict[str, Predicted] = {}
         self._simulated: list[Predicted] = []
+        self._really_quantized: dict[str, Choices] = {}
         self._base_plan = Plan()
         self.notes: list[str] = []
 
@@ -47,7 +48,8 @@ class Session:
         if uniforms := list(self._uniforms(base)):
             costs = fit_costs(base, uniforms, list(self._bench.simulation.boundaries()))
             planner = Planner(self._bench.simulation, self._samples, costs, self._floor, self._minimize)
-            known = {really_quantized(base, each): each for each in (*uniforms, base)}
+            self._really_quantized = {each.name: really_quantized(base, each) for each in (*uniforms, base)}
+            known = {self._really_quantized[each.name]: each for each in (*uniforms, base)}
             self._try_plans(planner, known)
             self._simulated = [each for choices, each in planner.predicted.items() if choices not in known]
         return self._choose()
@@ -57,12 +59,16 @@ class Session:
         rows = []
         for each in self._measured:
             forecast = self._forecasts.get(each.name)
-            row = self._row(each.name, each, each.plan.in_words(layers), forecast)
+            row = self._row(each.name, each, self.as_it_came_out(each).in_words(layers), forecast)
             rows.append(replace(row, measured=True, chosen=each is chosen))
         for number, plan in enumerate(self._worth_showing(), len(self._forecasts) + 1):
             words = replace(self._base_plan, choices=plan.choices).in_words(layers)
             rows.append(self._row(f"plan {number}", plan, words, plan))
         return rows
+
+    def as_it_came_out(self, measured: Measured) -> Plan:
+        """A uniform plan asks for every layer, and the quantizer passes over some."""
+        return replace(measured.plan, choices=self._really_quantized.get(measured.name, measured.plan.choices))
 
     def _row(self, name: str, facts: Measured | Predicted, layers: str, forecast: Predicted | None) -> Candidate:
         return Candidate(
