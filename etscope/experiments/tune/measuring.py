@@ -49,7 +49,7 @@ _RUNS = 20
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Measured:
-    """Times are in ms, and comparable: each is the first float program's, times a ratio from paired runs."""
+    """Times are in ms, and comparable: each is an earlier program's, times a ratio from paired runs."""
 
     name: str
     plan: Plan
@@ -74,7 +74,7 @@ class Bench:
         self._target = target
         self._extensions = extensions
         self._scratch = scratch
-        self._first: Measured | None = None
+        self._fastest: Measured | None = None
         self.exports = 0
         with progress.working("Exporting"), _exporting("the model"):
             self.simulation = Simulation(model, samples.calls[0])
@@ -104,12 +104,12 @@ class Bench:
             measured = self._measured(name, plan, files, folder)
         except (CaptureError, RunError) as error:
             raise name_layers(error, files) from error
-        self._first = self._first or measured
+        self._fastest = min(self._fastest or measured, measured, key=lambda each: each.time)
         return measured
 
     def notes(self) -> list[str]:
         """On whose time it is."""
-        device = self._first.manifest.device if self._first else None
+        device = self._fastest.manifest.device if self._fastest else None
         return [EMULATED_TIMES] if device and device.is_emulated else []
 
     def ratio(self, base: Profile, new: Profile) -> tuple[float, float]:
@@ -128,7 +128,9 @@ class Bench:
         traced, manifest = capture_runs(self._target, files, steps, settings, folder)
         with_manifest = replace(traced, manifest=Blob(names.MANIFEST, memoryview(manifest.to_json().encode())))
         profile = join(read_capture(with_manifest, ReadSettings()), self._extensions)
-        base_time, ratio = self.ratio(self._first.profile if self._first else profile, profile)
+        # A busy machine slows float and int8 unequally, so the partner is the likeliest to be alike: the fastest yet.
+        partner = self._fastest
+        base_time, ratio = self.ratio(partner.profile if partner else profile, profile)
 
         typical = typical_runs(profile, profile.select(ALL_RUNS))[0]
         context = Context(profile=profile, typical=typical, on_each_clock={})
@@ -149,7 +151,7 @@ class Bench:
             profile=profile,
             manifest=manifest,
             accuracy=accuracy,
-            time=self._first.time * ratio if self._first else base_time,
+            time=partner.time * ratio if partner else base_time,
             bytes=len(files.program.data),
             layer_share=layer_share,
             layer_bytes=layer_bytes,

@@ -145,7 +145,7 @@ class Session:
         return self._measured[-1]
 
     def _choose(self) -> Measured:
-        """The two fastest were each paired with the float program. If they are close, they meet each other."""
+        """The two fastest may not have been paired with each other. If they are close, they are now."""
         first, *others = sorted((each for each in self._measured if self._floor.is_met(each.accuracy)), key=self._cost)
         if self._minimize != "time" or not others or others[0].time > _CLOSE * first.time:
             return first
