@@ -34,7 +34,7 @@ if __name__ == "__main__":
     here = Path(__file__).parent
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("factory", {default}help="a function that returns (model, inputs)")
-    parser.add_argument("-o", "--output", type=Path, default=here)
+    parser.add_argument("-o", dest="output", type=Path, default=here)
     arguments = parser.parse_args()
     module, _, function = arguments.factory.rpartition(":")
     is_file = module.endswith(".py")

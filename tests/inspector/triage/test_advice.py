@@ -64,8 +64,8 @@ def test_framework_overhead(found):
 
 
 def test_a_weight_that_the_delegate_transposes_in_every_run(found):
-    model = models.Function(lambda layer, x: x.bmm(layer.weight.view(1, 8, 8).mT), nn.Linear(8, 8))
-    inputs, slower = (torch.randn(1, 2, 8),), slowing("Transpose", 20)
+    model = models.Function(lambda layer, x: x @ layer.weight.t(), nn.Linear(8, 8))
+    inputs, slower = (torch.randn(2, 8),), slowing("Transpose", 20)
     before = found(model, inputs, slower)
     assert "permute_copy" in before["constant work"].evidence and "layout and copies" not in before
     folded = constant_prop_pass(torch.export.export(model, inputs)).module()
