@@ -117,6 +117,10 @@ class Session:
         """A plan that misses the floor on the target is followed by one with that much more to spare."""
         least_db = -math.inf
         while self._bench.exports < MOST_EXPORTS and (best := planner.best(least_db)):
+            if planner.cost(best) >= min(
+                self._cost(each) for each in self._measured if self._floor.is_met(each.accuracy)
+            ):
+                return
             tried = self._try_plan(best, known)
             if tried and self._floor.is_met(tried.accuracy):
                 rival = min(planner.rivals(best), key=planner.cost, default=None) if self._minimize == "time" else None
