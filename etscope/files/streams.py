@@ -1,13 +1,19 @@
 """Standard output and error. A reader that has seen enough, such as `head`, changes nothing but what is shown."""
 
+import logging
 import os
 import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from etscope.errors import UsageError
 from etscope.support import progress
 
 STANDARD_STREAM = "-"  # In place of a path.
+STDOUT, STDERR = 1, 2
+_log = logging.getLogger(__name__)
 
 
 def to_stdout(content: str | bytes | memoryview) -> None:
@@ -20,6 +26,30 @@ def to_stdout(content: str | bytes | memoryview) -> None:
 
 def to_stderr(text: str) -> None:
     _write(sys.stderr, text)
+
+
+@contextmanager
+def captured(descriptor: int) -> Iterator[Callable[[], str]]:
+    """Send what a native library prints to the verbose log. Yields a function that returns what it has printed."""
+    stream = sys.stdout if descriptor == STDOUT else sys.stderr
+    stream.flush()
+    saved = os.dup(descriptor)
+    with tempfile.TemporaryFile() as log:
+        os.dup2(log.fileno(), descriptor)
+
+        def said() -> str:
+            log.seek(0)
+            return log.read().decode(errors="replace")
+
+        try:
+            yield said
+        finally:
+            stream.flush()
+            os.dup2(saved, descriptor)
+            os.close(saved)
+            if _log.isEnabledFor(logging.DEBUG):
+                for line in said().splitlines():
+                    _log.debug("%s", line)
 
 
 def _write(stream: TextIO, content: str | bytes | memoryview) -> None:

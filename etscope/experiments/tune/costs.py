@@ -10,6 +10,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import lil_array
 
 from etscope.experiments.tune.plans import STATIC, Choice, Choices
+from etscope.files.streams import STDOUT, captured
 
 if TYPE_CHECKING:
     from etscope.experiments.tune.measuring import Measured
@@ -60,12 +61,13 @@ class Costs:
         matrix = lil_array((len(rows), len(objective)))
         for number, (row, _) in enumerate(rows):
             matrix[number, list(row)] = list(row.values())
-        solution = milp(
-            np.array(objective) * 1e4,  # The solver's tolerances are absolute.
-            constraints=LinearConstraint(matrix.tocsr(), ub=[most for _, most in rows]),
-            integrality=np.arange(len(objective)) < len(options),
-            bounds=Bounds(0, 1),
-        )
+        with captured(STDOUT):  # HiGHS prints even when told not to.
+            solution = milp(
+                np.array(objective) * 1e4,  # The solver's tolerances are absolute.
+                constraints=LinearConstraint(matrix.tocsr(), ub=[most for _, most in rows]),
+                integrality=np.arange(len(objective)) < len(options),
+                bounds=Bounds(0, 1),
+            )
         return frozenset(each for each, taken in zip(options, solution.x, strict=False) if taken > 0.5)
 
 

@@ -63,9 +63,8 @@ def quantized(model: Any, inputs: list[Any], plan: dict[str, str], *, fold: bool
 def quantizer(plan: dict[Any, str], precision: str) -> Any:
     config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=precision == "dynamic int8")
     made = XNNPACKQuantizer().set_global(config)
-    made.transform_for_annotation = lambda graph: (
-        graph
-    )  # Its own turns integer scalars, such as positions, into floats.
+    # Its own turns integer scalars, such as positions, into floats.
+    made.transform_for_annotation = lambda graph: graph
     return made.set_filter_function(lambda node: node.op == "get_attr" or plan.get(layer_of(node)) == precision)
 
 

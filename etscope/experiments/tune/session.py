@@ -117,9 +117,7 @@ class Session:
         """A plan that misses the floor on the target is followed by one with that much more to spare."""
         least_db = -math.inf
         while self._bench.exports < MOST_EXPORTS and (best := planner.best(least_db)):
-            if planner.cost(best) >= min(
-                self._cost(each) for each in self._measured if self._floor.is_met(each.accuracy)
-            ):
+            if planner.cost(best) >= self._cost(self._ranked()[0]):
                 return
             tried = self._try_plan(best, known)
             if tried and self._floor.is_met(tried.accuracy):
@@ -150,14 +148,18 @@ class Session:
 
     def _choose(self) -> Measured:
         """The two fastest may not have been paired with each other. If they are close, they are now."""
-        first, *others = sorted((each for each in self._measured if self._floor.is_met(each.accuracy)), key=self._cost)
+        first, *others = self._ranked()
         if self._minimize != "time" or not others or others[0].time > _CLOSE * first.time:
             return first
         _, ratio = self._bench.ratio(first.profile, others[0].profile)
         middle = math.sqrt(first.time * others[0].time)
         times = {first: middle / math.sqrt(ratio), others[0]: middle * math.sqrt(ratio)}
         self._measured = [replace(each, time=times.get(each, each.time)) for each in self._measured]
-        return min((each for each in self._measured if self._floor.is_met(each.accuracy)), key=self._cost)
+        return self._ranked()[0]
+
+    def _ranked(self) -> list[Measured]:
+        """Those that meet the floor, the cheapest first."""
+        return sorted((each for each in self._measured if self._floor.is_met(each.accuracy)), key=self._cost)
 
     def _cost(self, each: Measured) -> float:
         return each.time if self._minimize == "time" else each.bytes

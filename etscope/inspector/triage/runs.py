@@ -72,8 +72,8 @@ def _drift(context: Context, series: np.ndarray) -> Finding | None:
         _site_to_blame(context, late, baseline=early),
         share=max(1 - early_time / times[series].mean(), 0),
         evidence=f"The last third of the runs is {growth - 1:.0%} slower than the first.",
-        advice="If one layer grows, its work depends on position, as attention over a cache does; if all do, "
-        "suspect thermal throttling.",
+        advice="If one layer grows, its work depends on position, as attention over a cache does: limit its window. "
+        "If all do, suspect thermal throttling, and let the device cool between runs.",
     )
 
 

@@ -1,44 +1,22 @@
 """ExecuTorch in the caller's own process: import it, keep what it prints, and see how the caller has set it up."""
 
-import logging
 import os
 import sys
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
 from dllist import dllist
 
 from etscope.errors import UsageError
+from etscope.files.streams import STDERR, captured
 from etscope.support.caller import hint, option
 
-_STDERR = 2
-_log = logging.getLogger(__name__)
 
-
-@contextmanager
-def quietly() -> Iterator[Callable[[], str]]:
-    """ExecuTorch logs to the process's standard error; yield a function that returns what it has said."""
-    sys.stderr.flush()
-    saved = os.dup(_STDERR)
-    with tempfile.TemporaryFile() as log:
-        os.dup2(log.fileno(), _STDERR)
-
-        def said() -> str:
-            log.seek(0)
-            return log.read().decode(errors="replace")
-
-        try:
-            yield said
-        finally:
-            sys.stderr.flush()
-            os.dup2(saved, _STDERR)
-            os.close(saved)
-            if _log.isEnabledFor(logging.DEBUG):
-                for line in said().splitlines():
-                    _log.debug("%s", line)
+def quietly() -> AbstractContextManager[Callable[[], str]]:
+    """ExecuTorch logs to the process's standard error."""
+    return captured(STDERR)
 
 
 def import_executorch(module: str) -> Any:

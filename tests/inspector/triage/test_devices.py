@@ -83,3 +83,17 @@ def test_a_fused_op_that_qnn_logs_too_is_counted_once():
 
 def test_evenly_spread_cycles_are_said_to_be_so(cli):
     assert cli("triage", device("qnndump-mlp")).out.startswith("The work of forward is on the qnn cycles clock")
+
+
+def test_a_cheaper_layer_is_no_longer_dominant(findings):
+    assert findings("qnn-cnn").loc["dominant layer", "module"] == "body"
+    events = Inspector.open(device("qnn-cnn")).table()
+    names = tuple(events.loc[events["module"].isin(["body", "body_relu"]), "name"])  # QNN fuses the two.
+    cheaper = findings("qnn-cnn", slower=lambda name, instruction, run: 0.1 if name.startswith(names) else 1)
+    assert "body" not in set(cheaper.loc[cheaper.index == "dominant layer", "module"])
+
+
+def test_a_call_with_more_to_do_is_no_longer_mostly_overhead(findings):
+    assert "delegate call overhead" in findings("vulkan-block", host_speed=10).index
+    busier = findings("vulkan-block", host_speed=20, slower=slowing("kernel_name", 20))
+    assert "delegate call overhead" not in busier.index
