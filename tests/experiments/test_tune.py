@@ -123,6 +123,18 @@ def test_the_smallest_by_a_metric(cli, workplace):
     assert Path("tuned/tradeoff.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_predicted_row_is_judged_on_the_held_out_inputs(workplace):
+    torch.manual_seed(0)
+    model, _ = models.chain(64, 64, 64, 64, 64)
+    inputs = [(torch.randn(2, 64),) for _ in range(4)]
+
+    def by_half(outputs, float_outputs, numbers):
+        return numbers[0]
+
+    table = etscope.tune(model, inputs, min_snr_db=30, metric=by_half, min_score=0, minimize="size")
+    assert not table["measured"].all() and set(table["score"]) == {1}
+
+
 def test_a_floor_that_nothing_meets(cli, workplace):
     shown = cli("tune", "touchy_model.py:make", "--min-snr", 200, status=1).out
     assert shown.startswith("No plan keeps 200 dB") and "none was held out" in shown

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from etscope.experiments.tune.accuracy import Accuracy, Floor, decibels
 from etscope.experiments.tune.costs import Costs
@@ -20,12 +20,13 @@ class Predicted:
     choices: Choices
     time: float
     bytes: int
-    accuracy: Accuracy  # On the calibration inputs.
+    accuracy: Accuracy  # On the calibration inputs, unless it comes from `on_held_out`.
 
 
 class Planner:
     def __init__(self, simulation: Simulation, samples: Samples, costs: Costs, floor: Floor, minimize: str) -> None:
         self._simulation = simulation
+        self._samples = samples
         self._numbers = samples.calibration
         self._calls = [samples.calls[number] for number in self._numbers]
         self._costs = costs
@@ -68,6 +69,15 @@ class Planner:
                 accuracy=self._floor.measure(outputs, self._expected, self._numbers),
             )
         return self.predicted[choices]
+
+    def on_held_out(self, plan: Predicted) -> Predicted:
+        """The search favours plans that happen to suit the calibration inputs, so those flatter them."""
+        numbers = self._samples.held_out
+        outputs, expected = (
+            [self._simulation.outputs(self._samples.calls[number], choices) for number in numbers]
+            for choices in (plan.choices, frozenset())
+        )
+        return replace(plan, accuracy=self._floor.measure(outputs, expected, numbers))
 
     def _solve(self, level_db: float, without: str | None = None) -> Choices:
         harms = {each: harm for each, harm in self._harms.items() if each[1] != without}

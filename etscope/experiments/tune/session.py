@@ -51,7 +51,9 @@ class Session:
             self._really_quantized = {each.name: really_quantized(base, each) for each in (*uniforms, base)}
             known = {self._really_quantized[each.name]: each for each in (*uniforms, base)}
             self._try_plans(planner, known)
-            self._simulated = [each for choices, each in planner.predicted.items() if choices not in known]
+            others = [each for choices, each in planner.predicted.items() if choices not in known]
+            shown = map(planner.on_held_out, self._worth_showing(others))
+            self._simulated = sorted(shown, key=lambda plan: plan.accuracy.snr_db)
         return self._choose()
 
     def candidates(self, chosen: Measured | None) -> list[Candidate]:
@@ -61,7 +63,7 @@ class Session:
             forecast = self._forecasts.get(each.name)
             row = self._row(each.name, each, self.as_it_came_out(each).in_words(layers), forecast)
             rows.append(replace(row, measured=True, chosen=each is chosen))
-        for number, plan in enumerate(self._worth_showing(), len(self._forecasts) + 1):
+        for number, plan in enumerate(self._simulated, len(self._forecasts) + 1):
             words = replace(self._base_plan, choices=plan.choices).in_words(layers)
             rows.append(self._row(f"plan {number}", plan, words, plan))
         return rows
@@ -164,12 +166,12 @@ class Session:
     def _cost(self, each: Measured) -> float:
         return each.time if self._minimize == "time" else each.bytes
 
-    def _worth_showing(self) -> list[Predicted]:
+    def _worth_showing(self, plans: list[Predicted]) -> list[Predicted]:
         """Some of those that were only simulated, to show what another floor would give."""
         levels = [each.accuracy.snr_db for each in self._forecasts.values()]
         shown = []
-        for plan in self._simulated:
+        for plan in plans:
             if all(abs(plan.accuracy.snr_db - level) >= _SHOWN_APART_DB for level in levels):
                 levels.append(plan.accuracy.snr_db)
                 shown.append(plan)
-        return sorted(shown[:_MOST_SHOWN], key=lambda plan: plan.accuracy.snr_db)
+        return shown[:_MOST_SHOWN]
