@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import etscope
 from etscope import devtools
 from etscope.export import lower
 from tests import models, oracle
@@ -63,3 +64,52 @@ def test_an_inspector_sees_a_parsed_records_updates(real):
     assert reference_output() is None
     record.update_reference_outputs([capture.outputs[0]])
     torch.testing.assert_close(reference_output(), capture.outputs[0])
+
+
+def test_a_record_that_is_filled_in_step_by_step_is_like_theirs(tmp_path):
+    export, parsed = exported.stages(), []
+    for side, bundle in zip(both(), exported.bundles(), strict=True):
+        record = side.ETRecord()
+        record.add_exported_program(export.exported)
+        record.add_edge_dialect_program(export.edge)
+        record.add_extra_export_modules({"extra": export.exported})
+        record.add_executorch_program(bundle)
+        record.save(tmp_path / "model.etrecord")
+        parsed.append(both()[1].parse_etrecord(str(tmp_path / "model.etrecord")))
+    mine, other = parsed
+    assert calls_in(mine.edge_dialect_program) == calls_in(other.edge_dialect_program)
+    for name in ("_debug_handle_map", "_delegate_map", "_instruction_id_to_num_outs_map", "export_graph_id"):
+        assert getattr(mine, name) == getattr(other, name)
+    assert list(mine.graph_map) == list(other.graph_map) == ["extra/forward"]
+    torch.testing.assert_close(mine._reference_outputs, other._reference_outputs)
+
+
+def test_a_copy_has_the_graphs_and_takes_another_program(tmp_path):
+    export = exported.stages()
+    devtools.generate_etrecord(tmp_path / "first.etrecord", export.edge, exported.bundles()[0])
+    first = devtools.parse_etrecord(tmp_path / "first.etrecord")
+    with pytest.raises(etscope.UsageError, match="already has its final program"):
+        first.add_executorch_program(export.program)
+    second = first.copy()
+    with pytest.raises(etscope.UsageError, match="add_executorch_program first"):
+        second.save(tmp_path / "second.etrecord")
+    second.add_executorch_program(export.program)
+    second.save(tmp_path / "second.etrecord")
+    parsed = both()[1].parse_etrecord(str(tmp_path / "second.etrecord"))
+    assert parsed._debug_handle_map == first._debug_handle_map
+    assert parsed._reference_outputs is None and first._reference_outputs is not None
+
+
+def test_a_bundle_as_its_schema():
+    mine, other = (bundle.serialize_to_schema() for bundle in exported.bundles())
+    assert (mine.version, mine.program) == (other.version, other.program)
+    ours, theirs = (each.method_test_suites[0].test_cases[0].inputs[0].val for each in (mine, other))
+    assert (ours.sizes, ours.data, ours.dim_order) == (theirs.sizes, theirs.data, list(theirs.dim_order))
+
+
+def test_the_events_of_each_op(real):
+    folder = real("conv_xnnpack").folder
+    inspector = devtools.Inspector(folder / "trace.etdp", etrecord=folder / "model.etrecord")
+    kernels = [each for each in inspector.get_op_list("Execute")["aten.convolution.default"] if each.is_delegated_op]
+    assert len(kernels) == sum(isinstance(each, torch.nn.Conv2d) for each in real("conv_xnnpack").model.modules())
+    assert list(inspector.get_op_list("Execute", show_delegated_ops=False)) == ["aten.mean.dim"]

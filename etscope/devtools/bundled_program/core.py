@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from etscope.devtools.bundled_program import serialize
 from etscope.errors import UsageError
 
 
@@ -28,3 +29,8 @@ class BundledProgram:
         self.method_test_suites = sorted(method_test_suites, key=lambda suite: suite.method_name)
         self._pte_file_path = pte_file_path
         encode_bundle(executorch_program or pte_file_path, self.method_test_suites)  # Raises if a case does not fit.
+
+    def serialize_to_schema(self) -> Any:
+        """Plain objects, with the attribute names of the format's tables."""
+        flatbuffer = serialize.serialize_from_bundled_program_to_flatbuffer(self)
+        return serialize.deserialize_from_flatbuffer_to_bundled_program(flatbuffer)

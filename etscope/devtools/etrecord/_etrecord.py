@@ -1,64 +1,91 @@
 """An ETRecord whose graphs are rebuilt only when a script asks for them."""
 
 import io
+import json
 import os
 import tempfile
 import zipfile
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, BinaryIO
 
+from etscope.devtools.etrecord import adding
 from etscope.devtools.values import as_torch
+from etscope.errors import UsageError
 from etscope.etrecord import record as members
 from etscope.etrecord.record import Record
 from etscope.files import atomic
 from etscope.files.blob import Source
 
+_MARKER = "ETRECORD_V0"
+_GRAPH_ID = "export_graph_id"
+_OF_THE_FINAL_PROGRAM = (
+    members.HANDLE_MAP,
+    members.DELEGATE_MAP,
+    members.OUTPUT_COUNTS,
+    members.REPRESENTATIVE_INPUTS,
+    members.REFERENCE_OUTPUTS,
+)
+
 
 class ETRecord:
-    """A model's graphs and their links to its program. Get one from `parse_etrecord`."""
+    """A model's graphs and their links to its program. Get one from `parse_etrecord`, or fill an empty one.
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
-        self._updates: dict[str, Any] = {}  # By member name.
+    Args:
+        exported_program: As for `add_exported_program`.
+        export_graph_id: In place of that program's own.
+        edge_dialect_program: As for `add_edge_dialect_program`.
+        graph_map: Further ExportedPrograms, by names such as "extra/forward".
+    """
 
-    @cached_property
+    def __init__(
+        self,
+        exported_program: Any = None,
+        export_graph_id: int | None = None,
+        edge_dialect_program: Any = None,
+        graph_map: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._record: Record | None = None
+        self._kept: list[str] = []  # Its members that are still part of this record.
+        self._programs: dict[str, Any] = {}  # By member name: those that were added, and those rebuilt so far.
+        self._updates: dict[str, Any] = {}  # Likewise: bytes, or values for torch.save.
+        self.add_exported_program(exported_program)
+        if export_graph_id is not None:
+            self._updates[_GRAPH_ID] = b"%d" % export_graph_id
+        if edge_dialect_program is not None:
+            self.add_edge_dialect_program(edge_dialect_program)
+        for name, program in (graph_map or {}).items():
+            self._add_graph(name if "/" in name else f"{name}/forward", program)
+
+    @property
     def edge_dialect_program(self) -> Any:
         """One program, or a dict of them if there are several methods."""
-        programs = {
-            name.partition("/")[2]: self._program(name)
-            for name in self._record.graph_names
-            if name.startswith(members.EDGE_GRAPH)
-        }
+        programs = {name.partition("/")[2]: self._program(name) for name in self._edge_names}
         return programs if len(programs) > 1 else next(iter(programs.values()), None)
 
-    @cached_property
+    @property
     def exported_program(self) -> Any:
         """The program as `torch.export` gave it, if the record has it."""
-        return self._program(members.ATEN_GRAPH) if members.ATEN_GRAPH in self._record.graph_names else None
+        return self._program(members.ATEN_GRAPH) if members.ATEN_GRAPH in self._graph_names else None
 
-    @cached_property
+    @property
     def graph_map(self) -> dict[str, Any]:
         """The record's further programs, by name."""
-        return {
-            name: self._program(name)
-            for name in self._record.graph_names
-            if name != members.ATEN_GRAPH and not name.startswith(members.EDGE_GRAPH)
-        }
+        reserved = (members.ATEN_GRAPH, *self._edge_names)
+        return {name: self._program(name) for name in self._graph_names if name not in reserved}
 
     @property
     def export_graph_id(self) -> int:
-        return self._record.json("export_graph_id") or 0
+        return self._json(_GRAPH_ID) or 0
 
     # The next four are private in name only: ExecuTorch's record has them, and scripts read them.
 
-    @cached_property
+    @property
     def _debug_handle_map(self) -> Any:
-        return self._record.json(members.HANDLE_MAP)
+        return self._json(members.HANDLE_MAP)
 
-    @cached_property
+    @property
     def _delegate_map(self) -> Any:
-        return self._record.json(members.DELEGATE_MAP)
+        return self._json(members.DELEGATE_MAP)
 
     @property
     def _representative_inputs(self) -> Any:
@@ -67,6 +94,65 @@ class ETRecord:
     @property
     def _reference_outputs(self) -> Any:
         return self._saved(members.REFERENCE_OUTPUTS)
+
+    def copy(self) -> "ETRecord":
+        """A record with the same graphs and no final program, so that another one can be added."""
+        twin = ETRecord()
+        vars(twin).update(
+            _record=self._record,
+            _kept=[name for name in self._kept if name not in _OF_THE_FINAL_PROGRAM],
+            _programs=dict(self._programs),
+            _updates={name: each for name, each in self._updates.items() if name not in _OF_THE_FINAL_PROGRAM},
+        )
+        return twin
+
+    def add_exported_program(self, exported_program: Any) -> None:
+        """Add the program as `torch.export` gave it.
+
+        Args:
+            exported_program: An ExportedProgram, or a dict of them, whose `forward` is taken. None adds nothing.
+        """
+        program = None if exported_program is None else adding.by_method(exported_program).get("forward")
+        if program is not None:
+            _refuse_a_second("exported program", members.ATEN_GRAPH in self._graph_names)
+            self._add_graph(members.ATEN_GRAPH, program)
+            self._updates[_GRAPH_ID] = b"%d" % id(program.graph)
+
+    def add_edge_dialect_program(self, edge_dialect_program: Any) -> None:
+        """Add the edge program, as it is now. Do so before it is delegated.
+
+        Args:
+            edge_dialect_program: What `to_edge` returned, or its ExportedPrograms.
+        """
+        _refuse_a_second("edge program", bool(self._edge_names))
+        for method, program in adding.by_method(edge_dialect_program).items():
+            self._add_graph(f"{members.EDGE_GRAPH}/{method}", program)
+
+    def add_executorch_program(self, executorch_program: Any) -> None:
+        """Add the links from the final program's instructions to the edge graph.
+
+        Args:
+            executorch_program: What `to_executorch` returned. A BundledProgram of it also gives inputs and outputs.
+        """
+        _refuse_a_second("final program", self._debug_handle_map is not None)
+        is_bundle = hasattr(executorch_program, "method_test_suites")
+        self._updates |= adding.map_members(executorch_program.executorch_program if is_bundle else executorch_program)
+        if is_bundle:
+            self.update_representative_inputs(executorch_program)
+            self.update_reference_outputs(executorch_program)
+
+    def add_extra_export_modules(self, extra_recorded_export_modules: Mapping[str, Any]) -> None:
+        """Add further programs, which `graph_map` then has as NAME/METHOD.
+
+        Args:
+            extra_recorded_export_modules: Exported or edge programs, by name.
+        """
+        reserved = (members.ATEN_GRAPH, members.EDGE_GRAPH, *_OF_THE_FINAL_PROGRAM, _GRAPH_ID, _MARKER)
+        for name, module in extra_recorded_export_modules.items():
+            if name.startswith(reserved):
+                raise UsageError("ETRecord", f"the name {name} is the format's own", "Choose another.")
+            for method, program in adding.by_method(module).items():
+                self._add_graph(f"{name}/{method}", program)
 
     def update_representative_inputs(self, representative_inputs: Any) -> None:
         """Set the inputs that `calculate_numeric_gap` runs the graph on.
@@ -99,40 +185,70 @@ class ETRecord:
         Args:
             path: A path, or a binary file.
         """
+        if not self._edge_names or self._debug_handle_map is None:
+            remedy = "Call add_edge_dialect_program and add_executorch_program first."
+            raise UsageError("ETRecord", "it needs an edge program and a final program to be saved", remedy)
         if isinstance(path, str | os.PathLike):
             with atomic.replacing(path) as file:
                 self._write(file)
         else:
             self._write(path)
 
-    def _program(self, name: str) -> Any:
-        from etscope.devtools.etrecord.rebuilding import exported_program
+    @property
+    def _graph_names(self) -> list[str]:
+        return list(dict.fromkeys([*(self._record.graph_names if self._record else ()), *self._programs]))
 
-        return exported_program(self._record, name)
+    @property
+    def _edge_names(self) -> list[str]:
+        return [name for name in self._graph_names if name.startswith(members.EDGE_GRAPH)]
+
+    def _add_graph(self, name: str, program: Any) -> None:
+        self._updates |= adding.graph_members(name, program)
+        self._programs[name] = program
+
+    def _program(self, name: str) -> Any:
+        if name not in self._programs:
+            from etscope.devtools.etrecord.rebuilding import exported_program
+
+            assert self._record is not None
+            self._programs[name] = exported_program(self._record, name)
+        return self._programs[name]
+
+    def _json(self, member: str) -> Any:
+        if member in self._updates:
+            return json.loads(self._updates[member])
+        return self._record.json(member) if self._record and member in self._kept else None
 
     def _saved(self, member: str) -> Any:
         if member in self._updates:
             return self._updates[member]
-        return as_torch(self._record.saved(member))
+        return as_torch(self._record.saved(member)) if self._record and member in self._kept else None
 
     def _write(self, file: BinaryIO) -> None:
         with zipfile.ZipFile(file, "w") as archive:
-            for name in self._record.members | self._updates:
+            for name in dict.fromkeys([_MARKER, *self._kept, *self._updates]):
                 with archive.open(name, "w", force_zip64=True) as member:
-                    if name in self._updates:
+                    if isinstance(self._updates.get(name), bytes):
+                        member.write(self._updates[name])
+                    elif name in self._updates:
                         import torch
 
                         torch.save(self._updates[name], member)
-                    else:
+                    elif self._record and name in self._kept:
                         member.write(self._record.member(name))
 
 
-class _ParsedETRecord(ETRecord):
-    """Adds what `record_source` needs, so that ETRecord itself has only ExecuTorch's names."""
+class ParsedETRecord(ETRecord):
+    """Adds what etscope itself needs, so that ETRecord has only ExecuTorch's names."""
+
+    def __init__(self, record: Record) -> None:
+        super().__init__()
+        self._record = record
+        self._kept = list(record.members)
 
     def source(self) -> Source:
         """Its file, which spares a copy of the weights, unless it was updated since."""
-        return _saved_in_memory(self) if self._updates else self._record.blob
+        return self._record.blob if self._record and not self._updates else _saved_in_memory(self)
 
 
 def parse_etrecord(etrecord_path: Any) -> ETRecord:
@@ -142,12 +258,12 @@ def parse_etrecord(etrecord_path: Any) -> ETRecord:
         etrecord_path: A path, or a binary file.
     """
     source = etrecord_path.read() if hasattr(etrecord_path, "read") else etrecord_path
-    return _ParsedETRecord(Record(source))
+    return ParsedETRecord(Record(source))
 
 
 def record_source(etrecord: Any) -> Source:
     """From a path, one of our records, or ExecuTorch's own ETRecord in memory."""
-    if isinstance(etrecord, _ParsedETRecord):
+    if isinstance(etrecord, ParsedETRecord):
         return etrecord.source()
     if hasattr(etrecord, "save"):
         return _saved_in_memory(etrecord)
@@ -185,11 +301,16 @@ def generate_etrecord(
         etrecord.generate_etrecord(
             buffer, edge_dialect_program, program, exported_program, extra_recorded_export_modules
         )
-    record = ETRecord(Record(buffer.getbuffer()))
+    record = ParsedETRecord(Record(buffer.getbuffer()))
     if is_bundle:
         record.update_representative_inputs(executorch_program)
         record.update_reference_outputs(executorch_program)
     record.save(et_record)
+
+
+def _refuse_a_second(what: str, has_one: bool) -> None:
+    if has_one:
+        raise UsageError("ETRecord", f"it already has its {what}", "Start from a new ETRecord, or from a copy().")
 
 
 def _saved_in_memory(etrecord: Any) -> memoryview:

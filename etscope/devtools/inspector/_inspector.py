@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from etscope.devtools.etrecord._etrecord import ETRecord, record_source
+from etscope.devtools.etrecord._etrecord import ParsedETRecord, record_source
 from etscope.devtools.inspector._inspector_utils import TimeScale
 from etscope.devtools.inspector.blocks import BlockMaker, RunGroup
 from etscope.devtools.inspector.events import Event, EventBlock, PerfData, frame_of
@@ -18,6 +18,7 @@ from etscope.etdump.trace import OPERATOR_CALL
 from etscope.etrecord.record import EDGE_GRAPH
 from etscope.files import atomic
 from etscope.inspector.opening import open_profile
+from etscope.support.wording import listed
 from etscope.visualization.formats import to_delimited
 from etscope.visualization.terminal import table_text
 
@@ -69,7 +70,7 @@ class Inspector:
             debug_buffer=debug_buffer_path,
         )
         record = self._profile.capture.record
-        self._etrecord = ETRecord(record) if record else None
+        self._etrecord = ParsedETRecord(record) if record else None
         self._maker = BlockMaker(
             timings=self._profile.timings,
             source=source,
@@ -137,6 +138,24 @@ class Inspector:
                 if site and event.perf_data and is_in_module(event, site, module_name):
                     times[group.method] += sum(event.perf_data.raw)
         return float(sum(time / runs[method] for method, time in times.items()))
+
+    def get_op_list(self, event_block: str, show_delegated_ops: bool | None = True) -> dict[str, list[Event]]:
+        """The events of each op type. It needs the record.
+
+        Args:
+            event_block: The blocks' name, such as "Execute".
+            show_delegated_ops: Include delegate calls and their kernels.
+        """
+        blocks = [block for block in self.event_blocks if block.name == event_block]
+        if not blocks:
+            names = listed(block.name for block in self.event_blocks)
+            raise UsageError("event_block", f"the trace has no block {event_block}", f"It has {names}.")
+        found: dict[str, list[Event]] = defaultdict(list)
+        for event in (event for block in blocks for event in block.events if event.name != OPERATOR_CALL):
+            if show_delegated_ops or not (event.is_delegated_op or event.delegate_backend_name):
+                for op in dict.fromkeys(event.op_types):
+                    found[op].append(event)
+        return dict(found)
 
     def get_exported_program(self, graph: str | None = None) -> Any:
         """One of the record's programs, or None.

@@ -49,7 +49,8 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
         if _in_pairs(base, new) and base.program and new.program
         else []
     )
-    return Comparison(rows=rows, methods=methods, programs=programs, verdict=_overall_verdict(methods), notes=notes)
+    verdict = _overall_verdict(methods)
+    return Comparison(rows=rows, methods=methods, programs=programs, verdict=verdict, notes=notes, base_name=base.name)
 
 
 def _in_pairs(base: Sample, new: Sample) -> bool:

@@ -128,6 +128,7 @@ class Comparison(Result[LayerRow]):
     verdict: Verdict
     methods: Sequence[MethodRow]
     programs: Sequence[ProgramChange] = ()  # Only if the runs were paired.
+    base_name: str = field(default="", metadata=INTERNAL)
 
     @property
     def is_exact(self) -> bool:

@@ -12,10 +12,11 @@ from etscope.inspector.attribution.links import recorded_name
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import UNDELEGATED, Site
+from etscope.inspector.time.placement import possible_calls
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.program.dataflow import accesses
 from etscope.support.garbage import gc_paused
-from etscope.support.results import WHERE_USED, Result
+from etscope.support.results import INTERNAL, WHERE_USED, Result
 from etscope.tensors.data import TensorType
 
 _OUTPUTS_SHOWN = 3  # A split or a delegate can have dozens, and they are drawn as a label.
@@ -32,13 +33,15 @@ class GraphNode:
     inputs: list[str]  # The nodes that feed it.
     outputs: str
     backend: str
-    delegate: int | None  # The instruction that calls the delegate that it is in.
+    delegate: int | None  # The instruction that calls the delegate that it is in, if that is certain.
     constant: bool  # Whether it depends on no input.
     self_time: float | None = None
     unit: str | None = None
     share: float | None = None
     values: list[str]  # The record's names for its outputs.
     clock: str | None = field(default=None, metadata=WHERE_USED)
+    sites: Sequence[Site] = field(default=(), metadata=INTERNAL)  # Those that have its time.
+    fused_into: Site | None = field(default=None, metadata=INTERNAL)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,20 +72,16 @@ def _nodes(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[
 
 
 def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times: list[SiteTime]) -> list[GraphNode]:
-    delegates = model.maps.delegates
-    delegate_of_handle: dict[int | None, int] = {}
-    for instruction in delegates:
-        for handle in model.maps.handles.get(instruction, ()):
-            delegate_of_handle.setdefault(handle, instruction)
     times_of_node = _times_by_node(index, model.maps, times)
+    fused_into = {node: time.site for time in times for node in time.site.nodes[1:] if node not in times_of_node}
+    ran_in = fused_into | {node: own[-1].site for node, own in times_of_node.items()}
+    ran_at = {node: site.instruction for node, site in ran_in.items() if site.instruction is not None}
+    calls = possible_calls(index, model.maps, ran_at)
 
     rows = []
     for node, graph in index.owner.items():
         own = times_of_node.get(node, [])
-        delegate = delegate_of_handle.get(node.handle) if node.handle else None
-        if own:  # Nodes that share a handle may run in different places; the trace says where this one did.
-            site = own[-1].site
-            delegate = site.instruction if site.kind == "kernel" else None
+        backends = [model.maps.delegates[call].backend for call in calls[node]]
         layer = index.layer(node)
         feeders = [graph.producers[name].name for name in node.inputs if name in graph.producers]
         row = GraphNode(
@@ -93,10 +92,11 @@ def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times:
             source=layer.source,
             inputs=list(dict.fromkeys(feeders)),
             outputs=_listed(index.output_types(node)),
-            backend=delegates[delegate].backend if delegate in delegates else UNDELEGATED,
-            delegate=delegate,
+            backend=backends[0] if backends else UNDELEGATED,
+            delegate=calls[node][0] if len(backends) == 1 else None,
             constant=graph is index.graph and graph.constants.issuperset(node.outputs),
             values=list(node.outputs),
+            fused_into=fused_into.get(node),
         )
         rows.append(_with_time(profile, row, own))
     return rows
@@ -163,7 +163,12 @@ def _with_time(profile: Profile, row: GraphNode, times: list[SiteTime]) -> Graph
     clock = times[0].site.clock
     total = total_of(time for time in times if time.site.clock == clock)
     return replace(
-        row, self_time=total.self_time, unit=times[0].unit, share=total.share, clock=profile.clocks.label(clock)
+        row,
+        self_time=total.self_time,
+        unit=times[0].unit,
+        share=total.share,
+        clock=profile.clocks.label(clock),
+        sites=[time.site for time in times],
     )
 
 

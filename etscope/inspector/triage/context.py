@@ -115,9 +115,9 @@ class Context:
     def finding_about(self, kind: FindingKind, sites: list[Site], *, evidence: str, advice: str) -> Finding:
         """A finding that costs all the time of `sites`."""
         share = self.typical.share(sites)
-        return self.finding_at(kind, self.costliest(sites), share=share, evidence=evidence, advice=advice)
+        return self.finding_at(kind, self.costliest(sites), share=share, evidence=evidence, advice=advice, sites=sites)
 
-    def finding_at(self, kind: FindingKind, site: Site, *, share: float, evidence: str, advice: str) -> Finding:
+    def finding_at(self, kind: FindingKind, site: Site, *, share: float, evidence: str, advice: str, sites: Sequence[Site] = ()) -> Finding:
         return Finding(
             finding=kind,
             module=None if own_label(site) else site.layer.module,
@@ -129,6 +129,7 @@ class Context:
             phase=self.typical.phase,
             instruction=site.instruction,
             op=site.op,
+            sites=sites or [site],
             clock=self.profile.clocks.label(self.typical.clock),
         )
 

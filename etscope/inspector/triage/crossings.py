@@ -34,12 +34,13 @@ def find_round_trips(context: Context) -> Iterator[Finding]:
     avoidable = [crossing for crossing in _crossings(context) if crossing.call not in staying]
     spared = sorted(avoidable, key=lambda crossing: -crossing.lost_share)[1:]
     own = [site for site in between if site not in context.claimed]
-    context.claimed.update(own, *(crossing.sites for crossing in spared))
+    sites = [*own, *(site for crossing in spared for site in crossing.sites)]
+    context.claimed.update(sites)
     share = context.typical.share(own) + sum(crossing.lost_share for crossing in spared)
     finding = split_graph(context, calls, between, share=share)
     left_out = "the kernels that move them" if spared else "what that costs"
     round_trip = f"Each break sends tensors to the host and back; this share leaves out {left_out}."
-    yield replace(finding, evidence=f"{finding.evidence} {round_trip}")
+    yield replace(finding, evidence=f"{finding.evidence} {round_trip}", sites=sites)
 
 
 def find_call_overhead(context: Context) -> Iterator[Finding]:
@@ -48,7 +49,8 @@ def find_call_overhead(context: Context) -> Iterator[Finding]:
     share = sum(crossing.lost_share for crossing in slow)
     if share < MIN_SPREAD_SHARE:
         return
-    context.claimed.update(*(crossing.sites for crossing in slow))
+    sites = [site for crossing in slow for site in crossing.sites]
+    context.claimed.update(sites)
     worst = max(slow, key=lambda crossing: crossing.lost_share)
     evidence = (
         f"Its kernels, on the {worst.call.inner_clock} clock, explain {1 - worst.overhead:.0%} of the time that "
@@ -66,6 +68,7 @@ def find_call_overhead(context: Context) -> Iterator[Finding]:
         evidence=f"{evidence}.",
         advice="The rest goes to submitting the work, copying and waiting. Give each call more to do, such as a "
         "larger batch, pass smaller tensors, or try so small a piece on the CPU.",
+        sites=sites,
     )
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.triage.context import (
@@ -78,7 +79,7 @@ def find_split_graph(context: Context) -> Iterator[Finding]:
     cost = [site for site in crossings + between if site not in context.claimed]
     if not context.claim(cost, MIN_SPREAD_SHARE):
         return
-    yield split_graph(context, calls, between, share=context.typical.share(cost))
+    yield replace(split_graph(context, calls, between, share=context.typical.share(cost)), sites=cost)
 
 
 def split_graph(context: Context, calls: list[Site], between: list[Site], *, share: float) -> Finding:
@@ -143,4 +144,5 @@ def _fallback(context: Context, sites: list[Site], what_happens: str) -> Finding
         share=context.typical.share(sites),
         evidence=f"{subject} {what_happens}. {reason.sentence}",
         advice=reason.fix,
+        sites=sites,
     )

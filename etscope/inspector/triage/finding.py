@@ -1,8 +1,10 @@
 """One thing worth fixing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from etscope.support.results import WHERE_USED, Word
+from etscope.inspector.attribution.sites import Site
+from etscope.support.results import INTERNAL, WHERE_USED, Word
 
 
 class FindingKind(Word):
@@ -50,3 +52,4 @@ class Finding:
     clock: str | None = field(default=None, metadata=WHERE_USED)
     about: Subject = Subject.TIME
     bytes: int | None = None  # What could be saved, if it is about memory.
+    sites: Sequence[Site] = field(default=(), metadata=INTERNAL)  # All that it is about.

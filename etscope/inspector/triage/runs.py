@@ -110,7 +110,7 @@ def _finding(
         evidence += " Most of the extra time is in this one place."
     at = context.finding_at(kind, site or context.typical.sites[0], share=share, evidence=evidence, advice=advice)
     finding = replace(at, about=Subject.MEASUREMENT)
-    return finding if site else replace(finding, module=None, source=None, instruction=None, op=None)
+    return finding if site else replace(finding, module=None, source=None, instruction=None, op=None, sites=())
 
 
 def _is_struck_too_often(context: Context, site: Site, slow: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """Gather the analyses' results into what the page's scripts read. Its size does not depend on the number of runs."""
 
+from pathlib import PurePath
 from typing import Any
 
 from etscope.errors import EtscopeError
@@ -14,7 +15,12 @@ from etscope.inspector.time.graph import graph_table
 from etscope.inspector.time.tables import event_table
 from etscope.inspector.triage.tables import triage
 from etscope.support.results import plain
-from etscope.visualization.comparisons import method_line
+from etscope.visualization.comparisons import method_line, program_lines
+from etscope.visualization.generation import headline as generation_headline
+from etscope.inspector.memory.kinds import kind_table
+from etscope.inspector.time.summary import summarise
+from etscope.inspector.time.typical_run import typical_runs
+from etscope.support.frames import records
 from etscope.visualization.numerics import cause_line, numerics_headline
 from etscope.visualization.report.columns import columns, columns_of_rows
 from etscope.visualization.report.methods import methods_data
@@ -23,40 +29,38 @@ _MAX_TENSORS = 3000  # Each is an element of the page.
 
 _EVENT_COLUMNS = (
     "site method phase instruction name kind backend op module source attribution calls self_time "
-    "unit share p50 p90 clock fused role inputs outputs stack"
+    "unit share typical p50 p90 clock fused role inputs outputs stack"
 ).split()
-_GRAPH_COLUMNS = (
-    "method phase node op module inputs outputs backend delegate constant self_time unit share values clock".split()
-)
-_TENSOR_COLUMNS = "method arena offset bytes first_instruction last_instruction module at_peak op tensor role".split()
-_NUMERICS_COLUMNS = "method instruction module op origin max_abs_error snr_db local_snr_db status node".split()
+_GRAPH_COLUMNS = "method phase node op module inputs outputs backend delegate constant share values clock".split()
+_TENSOR_COLUMNS = "arena offset bytes first_instruction last_instruction module at_peak op tensor role".split()
+_NUMERICS_COLUMNS = "module op origin max_abs_error snr_db local_snr_db status node".split()
 _DIFF_COLUMNS = (
-    "method phase module instruction name op base_time new_time unit ratio adjusted_ratio verdict change clock".split()
-)
+    "method phase module instruction name op base_time new_time unit ratio ratio_low ratio_high verdict change clock"
+).split()
 
 
 def report_data(
     profile: Profile, selection: Selection, *, comparison: Comparison | None, values: bool
 ) -> dict[str, Any]:
     """A section that the capture has no files for is left out. `values` adds a sample of one tensor."""
-    notes = profile.notes_on(selection)
+    summary = summarise(profile, selection)
+    methods = list(dict.fromkeys(each.latency.method for each in summary.methods))
+    number_of = {site: number for number, site in enumerate(profile.timings.sites)}
     data: dict[str, Any] = {
-        "methods": methods_data(profile, selection),
+        "methods": methods_data(profile, selection, summary),
+        "generation": generation_headline(summary.generation) if summary.generation else [],
         **_events(profile, selection),
-        **_findings(profile, selection),
+        **_findings(profile, selection, number_of),
+        "notes": summary.notes,
     }
     if profile.capture.program or any(model.graph for model in profile.models.values()):
-        data["graph"] = columns_of_rows(graph_table(profile, selection).rows, _GRAPH_COLUMNS)
-    if profile.capture.program:
-        data["memory"] = _memory(profile)
+        data["graph"] = _graph(profile, selection, number_of)
+    if program := profile.capture.program:
+        data["memory"] = {method: _memory(profile, method) for method in methods if method in program.methods}
     if _can_check_tensors(profile):
-        try:
-            data["numerics"] = _numerics(profile, values)
-        except EtscopeError as error:
-            notes.append(f"Numerics are left out: {error}")
+        data["numerics"] = {method: _numerics(profile, method, values) for method in methods}
     if comparison is not None:
-        data["diff"] = _diff(comparison)
-    data["notes"] = notes
+        data["diff"] = _diff(comparison, profile)
     return data
 
 
@@ -71,8 +75,17 @@ def _events(profile: Profile, selection: Selection) -> dict[str, Any]:
     sites = [profile.timings.sites[site] for site in events.index]
     stack_traces = [site.layer.stack_trace for site in sites]
     number_of = {stack_trace: number for number, stack_trace in enumerate(dict.fromkeys(stack_traces))}
+    typical = {
+        (each.phase, site): each.share([site])
+        for each in typical_runs(profile, profile.select(selection))
+        for site in each.sites
+    }
+    phases = [row.get("phase") for row in records(events.filter(["method", "phase"]))]
     events = events.assign(
-        phase=events.get("phase"), site=events.index, stack=[number_of[each] for each in stack_traces]
+        phase=phases,
+        site=events.index,
+        stack=[number_of[each] for each in stack_traces],
+        typical=[typical.get(key) for key in zip(phases, sites, strict=True)],
     )
     calls = [
         _opaque_call(number, site)
@@ -93,49 +106,66 @@ def _opaque_call(number: int, site: Site) -> dict[str, Any]:
     }
 
 
-def _findings(profile: Profile, selection: Selection) -> dict[str, Any]:
+def _findings(profile: Profile, selection: Selection, number_of: dict[Site, int]) -> dict[str, Any]:
     findings = triage(profile, selection)
     general_notes = profile.notes_on(selection)
     return {
-        "findings": plain(findings.rows),
+        "findings": [plain(row) | {"sites": [number_of[site] for site in row.sites]} for row in findings.rows],
         "delegation": plain(findings.delegation),
         "in_place_of_findings": findings.in_place_of_findings,
         "unseen": [note for note in findings.notes if note not in general_notes],
     }
 
 
-def _memory(profile: Profile) -> dict[str, Any]:
-    plan = memory_plan(profile, None)
-    notes = list(plan.notes)
+def _graph(profile: Profile, selection: Selection, number_of: dict[Site, int]) -> dict[str, Any]:
+    rows = graph_table(profile, selection).rows
+    return columns_of_rows(rows, _GRAPH_COLUMNS) | {
+        "sites": [[number_of[site] for site in ([row.fused_into] if row.fused_into else row.sites)] for row in rows],
+        "is_fused": [int(row.fused_into is not None) for row in rows],
+    }
+
+
+def _memory(profile: Profile, method: str) -> dict[str, Any]:
+    plan, kinds = memory_plan(profile, method), kind_table(profile, method)
+    notes = list(dict.fromkeys([*kinds.notes, *plan.notes]))
     if len(plan.rows) > _MAX_TENSORS:
         notes.append(f"Only the {_MAX_TENSORS:,} largest tensors are drawn.")
     return {
+        "kinds": plain(kinds.rows),
         "tensors": columns_of_rows(plan.rows[:_MAX_TENSORS], _TENSOR_COLUMNS),
         "arenas": plain(plan.arenas),
-        "weights": plain(weight_table(profile, None).rows),
+        "weights": plain(weight_table(profile, method).rows),
         "notes": notes,
     }
 
 
-def _numerics(profile: Profile, values: bool) -> dict[str, Any]:
+def _numerics(profile: Profile, method: str, values: bool) -> dict[str, Any]:
     from etscope.inspector.numerics.analysis import numerics, sampled_values  # It imports torch.
 
-    result = numerics(profile, Request())
+    try:
+        result = numerics(profile, Request(method=method))
+        sample = sampled_values(profile, Request(method=method)) if values else None
+    except EtscopeError as error:
+        return {"headline": f"Numerics are left out: {error}"}
     section = {
-        "headline": f"{numerics_headline(result)} {cause_line(result)}".strip(),
+        "headline": numerics_headline(result),
+        "cause": cause_line(result),
         "verdict": result.verdict.value,
         "notes": [note for note in result.notes if note != result.explanation],
         "rows": columns_of_rows(result.rows, _NUMERICS_COLUMNS),
     }
-    if values:
-        section["values"] = columns(sampled_values(profile, Request()).to_frame(), ["reference", "runtime"])
+    if sample:
+        section["values"] = columns(sample.to_frame(), ["reference", "runtime"])
     return section
 
 
-def _diff(comparison: Comparison) -> dict[str, Any]:
+def _diff(comparison: Comparison, profile: Profile) -> dict[str, Any]:
+    base, new = ("/".join(PurePath(name).parts[-2:]) for name in (comparison.base_name, profile.capture.name))
+    how = "They ran in pairs" if any(each.is_paired for each in comparison.methods) else "They ran at different times"
     return {
         "verdict": comparison.verdict.value,
-        "lines": [method_line(method) for method in comparison.methods],
+        "sides": f"Before is the baseline, {base}, and after is {new}. {how}; the times are medians.",
+        "lines": [*map(method_line, comparison.methods), *program_lines(comparison)],
         "rows": columns_of_rows(comparison.rows, _DIFF_COLUMNS),
         "notes": list(comparison.notes),
     }

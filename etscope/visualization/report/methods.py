@@ -9,7 +9,7 @@ from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.time.latency import by_phase
-from etscope.inspector.time.summary import ClockSummary, summarise
+from etscope.inspector.time.summary import ClockSummary, Summary
 from etscope.inspector.time.tables import time_table
 from etscope.inspector.time.timeline import median_run, timeline_table
 from etscope.support.frames import records
@@ -28,13 +28,13 @@ _SPAN_COLUMNS = "module depth start width".split()
 _TIMELINE_COLUMNS = "site start duration level".split()
 
 
-def methods_data(profile: Profile, selection: Selection) -> list[dict[str, Any]]:
+def methods_data(profile: Profile, selection: Selection, whole: Summary) -> list[dict[str, Any]]:
     all_modules = time_table(profile, "module", selection).to_frame()
     all_runs = time_table(profile, "run", selection).to_frame()
     parts = {(part.method, part.phase): part for part in profile.parts(selection)}
     speeds = {(row.method, row.phase): row for row in by_phase(profile, list(parts.values()), profile.units)}
     methods = []
-    for summary in summarise(profile, selection).methods:
+    for summary in whole.methods:
         latency = plain(summary.latency)
         method, phase = summary.latency.method, summary.latency.phase
         modules = _of_part(all_modules, method, phase)

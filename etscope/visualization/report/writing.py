@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import logging
+from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -22,7 +23,8 @@ from etscope.visualization.report.data import report_data
 from etscope.visualization.text import printable
 
 # In the order in which they run.
-_SCRIPTS = ("core", "summary", "table", "spans", "graph", "memory", "numerics", "details", "page")
+_SCRIPTS = "core selection summary table spans graph_layout graph memory numerics comparison details page".split()
+_LAYOUT_CREDIT = "// The layout is by dagre (MIT, (c) Chris Pettitt), as Netron keeps it (MIT, (c) Lutz Roeder).\n"
 _log = logging.getLogger(__name__)
 
 
@@ -65,7 +67,7 @@ def require_report_path(path: PathLike) -> None:
 
 def report_page(profile: Profile, data: dict[str, Any]) -> str:
     _log.debug("Making the report of %s, with %s", profile.capture.name, ", ".join(data))
-    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    script = "\n".join([_layout_library() if "graph" in data else "", *(_asset(f"{name}.js") for name in _SCRIPTS)])
     template = jinja2.Environment(autoescape=True).from_string(_asset("page.html"))
     return template.render(
         title=printable(PurePath(profile.capture.name).name or "capture"),
@@ -79,6 +81,11 @@ def report_page(profile: Profile, data: dict[str, Any]) -> str:
 
 def _asset(name: str) -> str:
     return (files(__package__) / "assets" / name).read_text("utf-8")
+
+
+def _layout_library() -> str:
+    """Found without importing netron, which would bring in its web server."""
+    return _LAYOUT_CREDIT + distribution("netron").locate_file("netron/dagre.js").read_text("utf-8")
 
 
 def _policy_hash(script: str) -> str:

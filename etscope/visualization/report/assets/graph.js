@@ -1,152 +1,184 @@
-// The graph as nested boxes. An open module lays its children out in ranks, top to bottom.
-const UNIT = { width: 190, height: 40, gapX: 14, gapY: 24, padding: 12, title: 24, perRow: 5 };
+// The graph: modules that open into their ops, coloured by time, backend or error.
 const BACKEND_COLOURS = ["#56b4e9", "#5fd0ae", "#e2a5c7", "#f0e442"];
+const [NEUTRAL, DIVERGED] = ["#d9dde3", "#ff8a65"];
+const MARGIN = 12;
+const FIRST_UNITS = 40; // The graph opens modules at first for as long as it stays about this small.
 
-function moduleTree(nodes) {
-  const root = { module: "", children: [], nodes: [] };
-  const groups = new Map([["", root]]);
-  for (const node of nodes) {
-    let parent = root;
-    node.path = [];
-    root.nodes.push(node);
-    for (const part of node.module ? node.module.split(".") : []) {
-      const module = parent === root ? part : `${parent.module}.${part}`;
-      if (!groups.has(module)) parent.children.push(groups.set(module, { module, children: [], nodes: [] }).get(module));
-      parent = groups.get(module);
-      parent.nodes.push(node);
-      node.path.push(parent);
-    }
-    const leaf = { node, module: node.module, nodes: [node] };
-    parent.children.push(leaf);
-    node.path.push(leaf);
-  }
-  return root;
+function placeOf(nodes) {
+  const delegated = nodes.filter((node) => node.backend !== "undelegated");
+  const calls = [...new Set(delegated.map((node) => node.delegate).filter((call) => call !== null))];
+  if (!delegated.length) return "not delegated";
+  if (calls.length > 1) return `${calls.length} delegate calls`;
+  if (delegated.length < nodes.length) return "partly delegated";
+  return calls.length ? `delegate @${calls[0]}` : "delegated";
 }
 
-// Edges between a group's children, each marked if it enters or leaves a delegate call.
-function edgesWithin(group, depth, byName) {
-  const edges = new Map(group.children.map((child) => [child, new Map()]));
-  for (const node of group.nodes) {
-    for (const source of node.inputs.map((name) => byName.get(name))) {
-      const [from, to] = [source?.path[depth], node.path[depth]];
-      if (from !== to && edges.has(from)) edges.get(to).set(from, edges.get(to).get(from) || source.delegate !== node.delegate);
-    }
+function firstOpen(root) {
+  const open = new Set();
+  let units = root.children;
+  for (;;) {
+    const [next] = units.filter((item) => item.children).sort((a, b) => b.nodes.length - a.nodes.length);
+    const isMost = next?.nodes.length > root.nodes.length / 2;
+    if (!next || !(isMost || root.nodes.length <= FIRST_UNITS / 2)) return open;
+    open.add(next.module);
+    units = units.flatMap((item) => (item === next ? next.children : [item]));
   }
-  return edges;
 }
 
-function layOut(item, depth, open, byName) {
-  if (!item.children || !open.has(item.module)) return Object.assign(item, { width: UNIT.width, height: UNIT.height, edges: null });
-  item.edges = edgesWithin(item, depth, byName);
-  const rank = new Map();
-  const ranks = [];
-  for (const child of item.children) {
-    layOut(child, depth + 1, open, byName);
-    let level = largest([...item.edges.get(child).keys()], (source) => (rank.get(source) ?? -1) + 1);
-    while (ranks[level]?.length >= UNIT.perRow) level += 1;
-    rank.set(child, level);
-    (ranks[level] ??= []).push(child);
-  }
-  const widthOf = (row) => row.reduce((sum, child) => sum + child.width + UNIT.gapX, -UNIT.gapX);
-  item.width = largest(ranks, widthOf) + 2 * UNIT.padding;
-  let y = UNIT.title + 6;
-  for (const row of ranks) {
-    let x = (item.width - widthOf(row)) / 2;
-    for (const child of row) {
-      Object.assign(child, { x, y });
-      x += child.width + UNIT.gapX;
-    }
-    y += largest(row, (child) => child.height) + UNIT.gapY;
-  }
-  item.height = y - UNIT.gapY + UNIT.padding;
-  return item;
-}
-
-function edgePath(from, to, boundary) {
-  const [x1, y1, x2, y2] = [from.x + from.width / 2, from.y + from.height, to.x + to.width / 2, to.y];
-  const skips = y2 - y1 > 2 * UNIT.gapY && Math.abs(x1 - x2) < 20;
-  const side = Math.max(from.x + from.width, to.x + to.width) + 11;
-  const route = skips ? `M${x1},${y1} Q${side},${y1} ${side},${y1 + 16} V${y2 - 18} Q${side},${y2 - 8} ${x2},${y2 - 8} V${y2}` : `M${x1},${y1} C${x1},${y1 + 16} ${x2},${y2 - 16} ${x2},${y2}`;
-  return el("path", { d: `${route} m-3,-5 l3,5 l3,-5`, class: boundary ? "boundary" : null });
-}
-
-// A checked value may lie a few fused ops after the op that did the work.
-function checksByNode(nodes, byName) {
-  const makers = new Map(nodes.flatMap((node) => node.values.map((value) => [value, node])));
+function colourings(nodes) {
   const checks = new Map();
-  for (const row of data.numerics ? ofMethod(rowsOf(data.numerics.rows)) : []) {
-    const chain = [makers.get(row.node)];
-    while (chain.length < 5) chain.push(byName.get(chain.at(-1)?.inputs[0]));
-    const node = chain.find((each) => each?.op === row.op && each.module === row.module) ?? chain[0];
-    if (node) checks.set(node, [...(checks.get(node) ?? []), row]);
+  for (const row of numericsRows()) checks.set(row.op_node, [...(checks.get(row.op_node) ?? []), row]);
+  const backends = [...new Set(nodes.map((node) => node.backend))].filter((name) => name !== "undelegated");
+  const backendColour = (name) => (backends.includes(name) ? BACKEND_COLOURS[backends.indexOf(name) % BACKEND_COLOURS.length] : "var(--operator)");
+  const errorColour = (rows) => (rows.some((row) => row.status === "diverged") ? DIVERGED : heat(largest(rows, (row) => (100 - (row.local_snr_db ?? 100)) / 160)));
+  const modes = {
+    time: { keys: [["less time", heat(0)], ["more", heat(1)]], of: (item, hottest) => (shareOf(item) === null ? NEUTRAL : heat(shareOf(item) / hottest)) },
+    backend: {
+      keys: [...[...backends, "undelegated"].map((each) => [each, backendColour(each)]), ["mixed", NEUTRAL]],
+      of: (item) => (new Set(item.nodes.map((node) => node.backend)).size > 1 ? NEUTRAL : backendColour(item.nodes[0].backend)),
+    },
+    error: {
+      keys: [["small error", heat(0)], ["diverged", DIVERGED], ["not checked", NEUTRAL]],
+      of: (item) => (item.nodes.some((node) => checks.has(node)) ? errorColour(item.nodes.flatMap((node) => checks.get(node) ?? [])) : NEUTRAL),
+    },
+  };
+  if (!checks.size) delete modes.error;
+  return modes;
+}
+
+// Null if its time is another op's, on another clock or inside an opaque call, where 0% would be untrue.
+function shareOf(item) {
+  if (item.children) {
+    const own = state.clock.moduleShares.get(item.module);
+    if (own !== undefined) return own;
   }
-  return checks;
+  const timed = item.nodes.filter((node) => node.share !== null && isOnClock(node));
+  return timed.length ? sum(timed, (node) => node.share) : null;
+}
+
+function drawUnit({ item, left, top, width, height, within }, fill) {
+  const relative = (item.module ?? "").slice(within ? within.length + 1 : 0);
+  const name = item.node ? [relative && tail(relative, 16), shortOp(item.node.op)].filter(Boolean).join(": ") : `▸ ${tail(relative, 24)}`;
+  const share = item.node?.is_fused ? "fused" : percent(shareOf(item));
+  return el("g", { class: "unit", role: "button", transform: `translate(${left},${top})`, "aria-expanded": item.children ? "false" : null, "data-node": item.node?.node },
+    el("title", {}, item.node ? `${moduleName(item.module)} ${item.node.op} → ${item.node.outputs}` : `${item.module}: ${item.nodes.length} ops`),
+    el("rect", { width, height, rx: item.children ? 9 : 2, style: `fill:${fill}` }),
+    el("text", { x: 8, y: 17 }, name.length > 27 ? `${name.slice(0, 26)}…` : name),
+    el("text", { x: 8, y: 32, opacity: 0.75 }, [share, placeOf(item.nodes)].filter(Boolean).join(" · ")));
+}
+
+// Only its title takes a click, so that its background can be dragged.
+function drawFrameTitle({ item, left, top, within }) {
+  const name = `▾ ${tail(item.module.slice(within ? within.length + 1 : 0), 24)}`;
+  return el("g", { class: "frame-title", role: "button", transform: `translate(${left},${top})`, "aria-expanded": "true" },
+    el("title", {}, `${item.module}: ${item.nodes.length} ops`), el("rect", { x: 3, y: 2, width: 12 + 7 * name.length, height: 18, rx: 5 }), el("text", { x: 8, y: 15 }, name));
 }
 
 function graphView() {
-  const nodes = ofMethod(rowsOf(data.graph)).filter((node) => !node.constant || node.share > 0.002);
-  if (!nodes.length) return el("p", { class: "quiet" }, "This method has no graph.");
-  const byName = new Map(nodes.map((node) => [node.node, node]));
-  const errors = checksByNode(nodes, byName);
-  const backends = [...new Set(nodes.filter((node) => node.delegate !== null).map((node) => node.backend))];
+  const nodes = state.nodes.filter(isDrawn);
+  if (!nodes.length) return quiet("This method has no graph.");
+  state.clock.moduleShares = new Map(rowsOf(state.clock.modules).map((row) => [row.module, row.total_share]));
   const root = moduleTree(nodes);
-  const open = new Set([""]);
-  for (let group = root; group; ) {  // Open down to where the model branches out.
-    open.add(group.module);
-    group = open.size < 6 && group.children.find((child) => child.children && child.nodes.length > 0.75 * group.nodes.length && child.nodes.length > 12);
-  }
+  const open = firstOpen(root);
+  const modes = colourings(nodes);
   const canvas = el("div", { class: "graph", id: "graph-canvas" });
   const key = el("span");
-  const mode = el("select", { "aria-label": "Colour by", id: "graph-colour", onchange: () => draw() }, ["time", "backend", ...(errors.size ? ["error"] : [])].map((name) => el("option", { value: name }, `Colour by ${name}`)));
-  const shareOf = (item) => item.nodes.reduce((sum, node) => sum + ((isOnClock(node) && node.share) || 0), 0);
-  // Its time is on another clock or inside an opaque call, so 0% would be untrue.
-  const opaque = new Set(ofMethod(events).filter((event) => event.call).map((event) => event.instruction));
-  const isHidden = (node) => !isOnClock(node) || (node.share === null && opaque.has(node.delegate));
-  const isTimedElsewhere = (item) => !shareOf(item) && item.nodes.some(isHidden);
-  const backendColour = (name) => (backends.includes(name) ? BACKEND_COLOURS[backends.indexOf(name) % 4] : "var(--operator)");
-  const units = (item) => (item.edges ? item.children.flatMap(units) : [item]);
+  const mode = el("select", { "aria-label": "Colour by", id: "graph-colour", onchange: () => draw() }, Object.keys(modes).map((name) => el("option", { value: name }, `Colour by ${name}`)));
+  let placed = layOut(root, open);
+  let scale = 1;
 
-  function colour(item, hottest) {
-    if (mode.value === "time") return isTimedElsewhere(item) ? "#d9dde3" : heat(shareOf(item) / hottest);
-    if (mode.value === "backend") return new Set(item.nodes.map((node) => node.backend)).size > 1 ? "#d9dde3" : backendColour(item.nodes[0].backend);
-    const rows = item.nodes.flatMap((node) => errors.get(node) ?? []);
-    return !rows.length ? "#d9dde3" : rows.some((row) => row.status === "diverged") ? "#ff7043" : heat(largest(rows, (row) => (100 - (row.local_snr_db ?? 100)) / 160));
-  }
-
-  function drawItem(item, hottest) {
-    const group = el("g", { transform: `translate(${item.x ?? 0},${item.y ?? 0})` });
-    const toggle = () => item.children && item !== root && draw(open.delete(item.module) || open.add(item.module) ? item : null);
-    const name = item.node ? shortOp(item.node.op) : `${item.edges ? "▾" : "▸"} ${item.module ? ownName(item.module) : state.method.method}`;
-    const calls = [...new Set(item.nodes.map((node) => node.delegate).filter((call) => call !== null))];
-    const place = calls.length > 1 ? `${calls.length} delegate calls` : calls.length ? `delegate @${calls[0]}` : "not delegated";
-    const box = el("g", { class: item.edges ? "frame" : "unit", role: "button", "aria-expanded": item.children ? `${!!item.edges}` : null },
-      el("title", {}, item.node ? `${moduleName(item.module)} ${item.node.op} → ${item.node.outputs}` : `${moduleName(item.module)}: ${item.nodes.length} ops`),
-      el("rect", { width: item.width, height: item.height, rx: item.children ? 9 : 2, style: item.edges ? null : `fill:${colour(item, hottest)}` }),
-      el("text", { x: 8, y: 17 }, tail(name, 26)),
-      !item.edges && el("text", { x: 8, y: 32, opacity: 0.72 }, isTimedElsewhere(item) ? place : `${percent(shareOf(item))} · ${place}`));
-    group.append(selectable(box, { module: item.module, instruction: item.node?.node.startsWith("instruction_") ? +item.node.node.slice(12) : null, item }, "graph", toggle));
-    if (item.edges) {
-      for (const [to, sources] of item.edges) for (const [from, boundary] of sources) group.append(edgePath(from, to, boundary));
-      for (const child of item.children) group.append(drawItem(child, hottest));
-    }
-    return group;
+  function toggle(item) {
+    const before = placed.boxes.find((box) => box.item === item).element.getBoundingClientRect();
+    if (!open.delete(item.module)) open.add(item.module);
+    placed = layOut(root, open);
+    draw(item);
+    const after = placed.boxes.find((box) => box.item === item).element.getBoundingClientRect();
+    canvas.scrollBy(after.left - before.left, after.top - before.top); // It stays under the pointer.
   }
 
   function draw(focused) {
-    layOut(root, 0, open, byName);
-    canvas.replaceChildren(el("svg", { width: root.width + 16, height: root.height + 16, viewBox: `-8 -8 ${root.width + 16} ${root.height + 16}` }, drawItem(root, largest(units(root), shareOf) || 1)));
-    const keys = { time: [["less time", heat(0)], ["more", heat(1)]], error: [["small error", heat(0)], ["diverged", "#ff7043"], ["not checked", "#d9dde3"]], backend: [...[...backends, "undelegated"].map((each) => [each, backendColour(each)]), ["mixed", "#d9dde3"]] };
-    key.replaceChildren(legend(keys[mode.value]));
+    const units = placed.boxes.filter((box) => !box.isFrame);
+    const hottest = largest(units, (box) => shareOf(box.item)) || 1;
+    for (const box of placed.boxes) {
+      const { item } = box;
+      const drawn = box.isFrame ? drawFrameTitle(box) : drawUnit(box, modes[mode.value].of(item, hottest));
+      const target = item.node ? nodeTarget(item.node) : { ...moduleTarget(item.module), isSelected: (chosen) => !!chosen.isModule && chosen.module === item.module };
+      box.element = selectable(drawn, { ...target, item }, "graph", () => item.children && toggle(item));
+    }
+    for (const edge of placed.edges) {
+      const crosses = edge.links.some(([from, to]) => from.backend !== to.backend || (from.delegate ?? to.delegate) !== (to.delegate ?? from.delegate));
+      edge.element = el("path", { d: edgePath(edge.points), class: crosses ? "boundary" : null, "data-from": edge.from.item.node?.node ?? edge.from.item.module, "data-to": edge.to.item.node?.node ?? edge.to.item.module });
+    }
+    const frames = placed.boxes.filter((box) => box.isFrame).map(({ left, top, width, height }) => el("rect", { class: "frame", x: left, y: top, width, height, rx: 9 }));
+    const [width, height] = [placed.width + 2 * MARGIN, placed.height + 2 * MARGIN];
+    const parts = [frames, placed.edges.map((edge) => edge.element), placed.boxes.map((box) => box.element)];
+    const [left, top] = [canvas.scrollLeft, canvas.scrollTop];
+    canvas.replaceChildren(el("svg", { width: scale * width, height: scale * height, viewBox: `${-MARGIN} ${-MARGIN} ${width} ${height}` }, parts));
+    canvas.scrollTo(left, top);
+    key.replaceChildren(legend(modes[mode.value].keys));
     roving(canvas, focused && ((target) => target.item === focused));
+    markNeighbours();
   }
 
+  function markNeighbours() {
+    const { own } = state.selection ? neighbourhood(state.selection) : { own: new Set() };
+    for (const box of placed.boxes) box.element.classList.remove("neighbour");
+    for (const edge of placed.edges) {
+      const [leaves, enters] = [0, 1].map((end) => edge.links.some((link) => own.has(link[end]) && !own.has(link[1 - end])));
+      edge.element.classList.toggle("linked", leaves || enters);
+      if (leaves) edge.to.element.classList.add("neighbour");
+      if (enters) edge.from.element.classList.add("neighbour");
+    }
+  }
+
+  function zoomTo(wanted, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
+    const factor = Math.min(Math.max(wanted, 0.01), 2) / scale;
+    const inset = Math.max(canvas.clientWidth - scale * (placed.width + 2 * MARGIN), 0) / 2; // A narrow graph is centred.
+    const [left, top] = [(canvas.scrollLeft + x - inset) * factor - x, (canvas.scrollTop + y) * factor - y];
+    scale *= factor;
+    canvas.firstChild.setAttribute("width", scale * (placed.width + 2 * MARGIN));
+    canvas.firstChild.setAttribute("height", scale * (placed.height + 2 * MARGIN));
+    canvas.scrollTo(left, top);
+  }
+  const fit = () => zoomTo(Math.min((canvas.clientWidth - 2) / (placed.width + 2 * MARGIN), (canvas.clientHeight - 2) / (placed.height + 2 * MARGIN), 1));
+
+  function centreOn(box) {
+    canvas.scrollTo(scale * (box.x + MARGIN) - canvas.clientWidth / 2, scale * (box.top + MARGIN) - canvas.clientHeight / 3);
+  }
+
+  function reveal(chosen) {
+    const [first] = neighbourhood(chosen).own;
+    const node = chosen.isModule || chosen.node ? first : nodes.find((each) => !each.is_fused && each.module === chosen.module && each.sites.some((site) => chosen.sites.has(site))) ?? first;
+    if (!node || !isDrawn(node)) return;
+    const parts = (chosen.isModule ? chosen.module : node.module ?? "").split(".");
+    const around = parts.map((_, index) => parts.slice(0, index + 1).join(".")).slice(0, chosen.isModule ? -1 : undefined);
+    if (around.some((module) => !open.has(module))) {
+      for (const module of around) open.add(module);
+      placed = layOut(root, open);
+      draw();
+    }
+    if (scale < 0.5) zoomTo(1);
+    const holding = placed.boxes.filter((box) => box.item.nodes.includes(node));
+    centreOn(holding.find((box) => chosen.isModule && inside(box.item.module, chosen.module)) ?? holding.at(-1));
+  }
+
+  canvas.addEventListener("wheel", (event) => {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    const { left, top } = canvas.getBoundingClientRect();
+    zoomTo(scale * (event.deltaY > 0 ? 1 / 1.2 : 1.2), event.clientX - left, event.clientY - top);
+  }, { passive: false });
+  canvas.addEventListener("pointermove", (event) => event.buttons === 1 && event.pointerType === "mouse" && canvas.scrollBy(-event.movementX, -event.movementY));
   state.listeners.push((origin) => {
-    if (origin === "graph" || !state.selection?.module) return;
-    state.selection.module.split(".").slice(0, -1).forEach((_, index, parts) => open.add(parts.slice(0, index + 1).join(".")));
-    draw();
-    const [chosen, frame] = [canvas.querySelector(".selected"), canvas].map((node) => node?.getBoundingClientRect());
-    if (chosen) canvas.scrollBy(chosen.left - frame.left - frame.width / 2 + chosen.width / 2, chosen.top - frame.top - 200);
+    if (origin !== "graph" && state.selection) reveal(state.selection);
+    markNeighbours();
   });
   draw();
-  return [el("div", { class: "tools" }, mode, key, el("span", { class: "quiet" }, "Choose a module to open or close it. Dashed edges cross a delegate's boundary.")), canvas];
+  queueMicrotask(() => centreOn(placed.boxes.filter((box) => !box.isFrame).reduce((a, b) => (b.top < a.top ? b : a)))); // Once it is on the page.
+  const hidden = state.nodes.length - nodes.length;
+  return [
+    el("div", { class: "tools" }, button("Zoom in", () => zoomTo(scale * 1.4)), button("Zoom out", () => zoomTo(scale / 1.4)), button("Fit", fit), mode, key), canvas,
+    quiet("Choose a module to open it, and its title to close it. Dashed edges cross a delegate's boundary.",
+      hidden > 0 && ` Not drawn: ${counted(hidden, "op")} on weights alone, which a delegate does once, as it loads.`),
+  ];
 }

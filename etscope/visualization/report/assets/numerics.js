@@ -1,4 +1,18 @@
-// Numerics, and the comparison with a baseline.
+// Numerics: each checked tensor's error.
+
+// A checked value may lie a few fused ops after the op that did the work, which is the one that its row names.
+function numericsRows() {
+  const section = data.numerics?.[state.method.method];
+  if (!section?.rows) return [];
+  return rowsOf(section.rows).map((row) => {
+    const chain = [state.nodeByValue.get(row.node)];
+    while (chain.length < 5) chain.push(state.nodeByName.get(chain.at(-1)?.inputs[0]));
+    const node = chain.find((each) => each?.op === row.op && each.module === row.module) ?? chain[0];
+    const facts = { status: row.status, "own SNR": row.local_snr_db === null ? null : `${number(row.local_snr_db)} dB`, "accumulated": row.snr_db === null ? null : `${number(row.snr_db)} dB`, "largest error": number(row.max_abs_error) };
+    return { ...row, op_node: node, target: { module: row.module, sites: node?.sites ?? [], node, title: shortOp(row.op), facts } };
+  });
+}
+
 function errorChart(rows) {
   const [width, height, left] = [900, 150, 50];
   const x = (index) => left + ((width - left - 8) * (index + 0.5)) / rows.length;
@@ -6,7 +20,7 @@ function errorChart(rows) {
   const line = rows.flatMap((row, index) => (row.snr_db === null ? [] : `${x(index)},${y(row.snr_db)}`)).join(" L");
   const dots = rows.map((row, index) => row.local_snr_db !== null && selectable(
     el("circle", { cx: x(index), cy: y(row.local_snr_db), r: row.status === "diverged" ? 6 : rows.length > 300 ? 1.6 : 3, fill: row.status === "diverged" ? "var(--bad)" : "var(--accent)" },
-      el("title", {}, `${moduleName(row.module)} ${row.op}: ${number(row.local_snr_db)} dB`)), row, "numerics"));
+      el("title", {}, `${moduleName(row.module)} ${row.op}: ${number(row.local_snr_db)} dB`)), row.target, "numerics"));
   const grid = [0, 60, 120, 170].map((level) => [el("line", { x1: left, x2: width, y1: y(level), y2: y(level), stroke: "var(--line)" }), el("text", { x: left - 6, y: y(level) + 4, "text-anchor": "end" }, level < 170 ? `${level} dB` : "exact")]);
   return el("svg", { viewBox: `0 0 ${width} ${height + 16}`, role: "img", "aria-label": "Signal to noise by layer" }, grid, line && el("path", { d: `M${line}`, fill: "none", stroke: "var(--operator)", "stroke-width": 1.5 }), dots);
 }
@@ -20,19 +34,15 @@ function valueChart(points) {
 }
 
 function numericsView() {
-  const rows = ofMethod(rowsOf(data.numerics.rows));
+  const section = data.numerics[state.method.method];
+  if (!section?.rows) return quiet(section?.headline ?? "The trace has no tensors of this method.");
+  const rows = numericsRows();
   const columns = [["module", shortModule], ["op", shortOp], ["origin"], ["max_abs_error", number], ["snr_db", number, "accumulated dB"], ["local_snr_db", number, "own dB"], ["status"]];
+  const rank = (row) => ({ diverged: 0, match: 2 })[row.status] ?? 1;
   return [
-    el("p", { class: data.numerics.verdict === "match" ? "good" : "bad" }, data.numerics.headline),
+    el("p", { class: { match: "good", diverged: "bad" }[section.verdict] }, section.headline), !!section.cause && el("p", { id: "cause" }, section.cause),
     errorChart(rows), legend([["the op's own signal to noise", "var(--accent)"], ["accumulated, in running order", "var(--operator)"]]),
-    table([...rows].sort((a, b) => (a.status === "match") - (b.status === "match")), columns, { id: "numerics-table" }),
-    data.numerics.values && valueChart(rowsOf(data.numerics.values)), notes(data.numerics.notes),
+    table([...rows].sort((a, b) => rank(a) - rank(b)), columns, { id: "numerics-table", search: ["module"], target: (row) => row.target }),
+    section.values && valueChart(rowsOf(section.values)), notes(section.notes),
   ];
-}
-
-function comparisonView() {
-  const { verdict, lines, rows } = data.diff;
-  const change = (ratio) => (ratio === null ? "" : `${ratio < 1 ? "" : "+"}${Math.round(100 * (ratio - 1))}%`);
-  const columns = [["module", shortModule], ["op", (op, row) => shortOp(op ?? row.name)], ["base_time", number, "before"], ["new_time", number, "after"], ["unit"], ...(hasSeveralClocks() ? [["clock"]] : []), ["ratio", change, "change"], ["adjusted_ratio", change, "less drift"], ["verdict"], ["change", undefined, "note"]];
-  return [el("p", { class: { regression: "bad", improvement: "good" }[verdict] }, `Verdict: ${verdict}`), lines.map((line) => el("p", {}, line)), table(ofMethod(rowsOf(rows)), columns, { id: "diff-table" }), notes(data.diff.notes)];
 }

@@ -1,8 +1,26 @@
 // The summary and the findings.
+const tile = (name, value) => el("div", {}, el("span", { class: "quiet" }, name), el("b", {}, value));
+
+// Every method and phase, beside the one that is shown.
+function partsTable() {
+  const columns = [["label", undefined, "method"], ["runs", whole], ["p50", number, "median"], ["total_time", number, "mean"], ["unit"]];
+  if (data.methods.some((each) => each.tokens_per_second !== null)) columns.push(["tokens_per_second", number, "tokens a second"]);
+  return table(data.methods, columns, { id: "part-table" });
+}
+
+function verdictLinks() {
+  const diverged = Object.entries(data.numerics ?? {}).filter(([, section]) => section.verdict === "diverged");
+  const ofWhich = (method) => (Object.keys(data.numerics).length > 1 ? ` of ${method}` : "");
+  const open = (method) => () => method !== state.method.method && showPart(data.methods.findIndex((each) => each.method === method), 0);
+  return [
+    data.diff && el("p", {}, el("a", { class: toneOf(data.diff.verdict), href: "#comparison" }, `Against the baseline: ${data.diff.verdict}`)),
+    diverged.map(([method, section]) => el("p", {}, el("a", { class: "bad", href: "#numerics", onclick: open(method) }, `Numerics${ofWhich(method)} ${section.headline}`))),
+  ];
+}
+
 function summaryView() {
   const { unit, shares, latency, backends, ...method } = state.method;
   const [work] = method.clocks;
-  const tile = (name, value) => el("div", {}, el("span", { class: "quiet" }, name), el("b", {}, value));
   const time = (value) => (value === null ? "unknown" : `${number(value)} ${unit}`);
   const top = largest(latency, (point) => point[2]) || 1;
   const step = 240 / latency.length;
@@ -23,22 +41,35 @@ function summaryView() {
       method.runs > 1 && el("div", {}, el("span", { class: "quiet" }, `${method.runs.toLocaleString("en")} runs, in order`), el("svg", { width: 240, height: 44, role: "img", "aria-label": "Latency per run" }, bars))),
     el("div", { class: "stack" }, parts.map(([, share, colour]) => el("div", { style: `width:${100 * share}%;background:${colour}` }))),
     legend(parts.map(([name, share, colour]) => [`${percent(share)} ${name}`, colour])),
-    data.numerics?.verdict === "diverged" && el("p", {}, el("a", { class: "bad", href: "#numerics" }, `Numerics ${data.numerics.headline}`)),
+    data.generation.map((line) => el("p", {}, line)), data.methods.length > 1 && partsTable(), verdictLinks(),
     notes(data.notes),
   ];
 }
 
+function findingCard(row) {
+  const place = [moduleName(row.module), fileAndLine(row.source)].filter(Boolean).join(", ");
+  const amount = { time: percent(row.share), memory: bytes(row.bytes ?? 0), measurement: "runs" }[row.about];
+  const where = row.sites.length > 1 ? ` in ${counted(row.sites.length, "event")}${place && `, most in ${place}`}` : place && ` in ${place}`;
+  const text = el("span", {},
+    el("span", {}, el("b", {}, row.finding), where, !!row.clock && onClock(row.clock) && `,${onClock(row.clock)}`),
+    el("span", {}, row.evidence), el("span", { class: "quiet" }, `Fix: ${row.advice}`));
+  const facts = { finding: row.finding, [row.about === "memory" ? "to save" : "its cost"]: row.about === "measurement" ? `${percent(row.share)} of the mean` : row.about === "time" ? `${amount} of a typical run` : amount };
+  const target = row.sites.length || row.module === null ? { module: row.sites.length > 1 ? null : row.module, sites: row.sites } : moduleTarget(row.module);
+  const title = row.sites.length === 1 ? undefined : row.finding;
+  const card = el("button", { class: `finding ${row.about}`, type: "button" }, el("b", {}, amount), text);
+  return selectable(card, { ...target, title, facts, absence: "It is about no one layer.", isSelected: () => false }, "findings");
+}
+
 function findingsView() {
-  const cards = ofMethod(data.findings).map((row) => {
-    const place = [moduleName(row.module), fileAndLine(row.source)].filter(Boolean).join(", ");
-    const text = el("span", {}, el("span", {}, el("b", {}, row.finding), place && ` in ${place}`, row.clock && onClock(row.clock) && `,${onClock(row.clock)}`), el("span", {}, row.evidence), el("span", { class: "quiet" }, `Fix: ${row.advice}`));
-    return selectable(el("button", { class: "finding", type: "button" }, el("b", {}, percent(row.share)), text), row, "findings");
-  });
-  const delegation = table(ofMethod(data.delegation), [
-    ["op"], ["delegated", number0], ["undelegated", number0], ["delegated_time", number], ["undelegated_time", number], ["unit"], ["share", percent],
-    ...["clock", "holds"].filter((field) => data.delegation.some((row) => row[field])).map((field) => [field]),
-  ], { plain: true });
+  const cards = ofMethod(data.findings).map(findingCard);
+  const ops = ofMethod(data.delegation);
+  const delegation = table(ops, [
+    ["op", shortOp], ["delegated", whole], ["undelegated", whole], ["delegated_time", number], ["undelegated_time", number], ["unit"], ["share", percent],
+    ...["clock", "holds", "reason"].filter((field) => ops.some((row) => row[field])).map((field) => [field]),
+  ]);
   const nothing = data.in_place_of_findings ? el("p", {}, data.in_place_of_findings) : el("p", { class: "good" }, "Nothing that triage looks for takes a notable share of the time.");
-  return [cards.length ? cards : nothing, notes(data.unseen),
-    el("details", {}, el("summary", {}, "Delegated and undelegated ops"), delegation)];
+  return [
+    cards.length ? [quiet("Shares are of a typical run, in which no stall shows."), cards] : nothing, notes(data.unseen),
+    el("details", {}, el("summary", {}, "Delegated and undelegated ops"), delegation),
+  ];
 }
