@@ -1,8 +1,7 @@
 """The manual's examples run, and its API page is true."""
 
-import inspect
-import operator
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -36,6 +35,7 @@ def captures(tmp_path_factory):
     folder, (model, inputs) = tmp_path_factory.mktemp("docs"), make()
     oracle.capture(folder / "capture", model, inputs, xnnpack=True, debug_bytes=1 << 23)
     oracle.capture(folder / "int8", oracle.quantize(model, inputs), inputs, xnnpack=True)
+    shutil.copytree(ROOT / "examples", folder / "examples")
     for name in ("base", "new"):
         shutil.copytree(ROOT / "etscope/demo/capture", folder / name)
     return folder
@@ -52,9 +52,9 @@ def test_the_examples_run(cli, captures, tmp_path, monkeypatch, page):
             exec(compile(text, page.name, "exec"), names)
         elif language == "toml":
             Path("pyproject.toml").write_text(text)
-        elif "$" not in text:  # The CI recipe has a test of its own.
+        elif "$" not in text:
             for command in re.findall(r"^etscope .*", text, re.MULTILINE):
-                cli(*shlex.split(command, comments=True)[1:])
+                cli(*shlex.split(command, comments=True)[1:], status=int(command.endswith("# Exits 1.")))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -76,11 +76,13 @@ def test_the_api_page_lists_every_public_name_and_command():
 
 
 def test_the_api_page_has_the_real_arguments():
-    for name, listed in API_ROWS.items():
-        if "(" not in name and not name.startswith(("Diff.", "Verification.")):
-            parameters = inspect.signature(operator.attrgetter(name)(etscope)).parameters.values()
-            bare = [each.replace(annotation=each.empty, default=each.empty) for each in parameters]
-            assert str(inspect.Signature([each for each in bare if each.name != "self"])) == f"({listed})"
+    assert runpy.run_path(str(ROOT / "scripts/update-api-page"))["updated"]() == API, "Run scripts/update-api-page."
+
+
+def test_the_api_page_explains_every_column():
+    explained = re.findall(r"^\| (`.*?) \|", API.partition("What each column means")[2].partition("\n## ")[0], re.M)
+    columns = {name for listed in API_ROWS.values() for name in listed.split(", ")}
+    assert columns - set(re.findall(r"\w+", " ".join(explained))) == set() and len(columns) > 100
 
 
 def test_the_api_page_has_the_real_columns(captures, tmp_path):

@@ -28,8 +28,7 @@ def _parameters(function):
 
 
 def documented_functions(api_page):
-    rows = re.findall(r"^\| `([^`]+)` \| `[^`]+` \|$", api_page, re.MULTILINE)
-    return [name for name in rows if "(" not in name and not name.startswith(("Diff.", "Verification."))]
+    return re.findall(r"^### `([\w.]+)`$", api_page, re.MULTILINE)
 
 
 def commands(group=None, prefix=""):

@@ -15,8 +15,8 @@ from etscope.etrecord import record as members
 from etscope.etrecord.record import Record
 from etscope.files import atomic
 from etscope.files.blob import Source
+from etscope.files.kinds import RECORD_MARKER
 
-_MARKER = "ETRECORD_V0"
 _GRAPH_ID = "export_graph_id"
 _OF_THE_FINAL_PROGRAM = (
     members.HANDLE_MAP,
@@ -147,7 +147,7 @@ class ETRecord:
         Args:
             extra_recorded_export_modules: Exported or edge programs, by name.
         """
-        reserved = (members.ATEN_GRAPH, members.EDGE_GRAPH, *_OF_THE_FINAL_PROGRAM, _GRAPH_ID, _MARKER)
+        reserved = (members.ATEN_GRAPH, members.EDGE_GRAPH, *_OF_THE_FINAL_PROGRAM, _GRAPH_ID, RECORD_MARKER)
         for name, module in extra_recorded_export_modules.items():
             if name.startswith(reserved):
                 raise UsageError("ETRecord", f"the name {name} is the format's own", "Choose another.")
@@ -226,7 +226,7 @@ class ETRecord:
 
     def _write(self, file: BinaryIO) -> None:
         with zipfile.ZipFile(file, "w") as archive:
-            for name in dict.fromkeys([_MARKER, *self._kept, *self._updates]):
+            for name in dict.fromkeys([RECORD_MARKER, *self._kept, *self._updates]):
                 with archive.open(name, "w", force_zip64=True) as member:
                     if isinstance(self._updates.get(name), bytes):
                         member.write(self._updates[name])

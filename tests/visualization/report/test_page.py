@@ -1,11 +1,7 @@
 """The HTML report, in real Chromium."""
 
-import os
-import shutil
-
 import pytest
 import torch
-from playwright.sync_api import sync_playwright
 
 import etscope
 from etscope.etdump.reader import read_trace
@@ -21,17 +17,6 @@ pytestmark = pytest.mark.torch
 
 RUNS = 8
 HOSTILE = "</script><script>window['hacked']=1</script><img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=path, args=["--disable-background-networking", "--disable-component-update"]
-        )
 
 
 def make_times_steady(folder, scratch):
@@ -59,27 +44,6 @@ def report(tmp_path_factory):
     make_times_steady(folder, tmp_path_factory.mktemp("scratch") / "steady")
     write_report(etscope.Inspector.open(folder), folder / "report.html", baseline=folder)
     return folder / "report.html"
-
-
-@pytest.fixture
-def open_page(browser):
-    pages = []
-    problems = []
-
-    def opened(path, **options):
-        page = browser.new_page(viewport={"width": 1400, "height": 900}, **options)
-        pages.append(page)
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", problems.append)
-        page.on("dialog", problems.append)
-        page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
-        page.goto(path.as_uri())
-        return page
-
-    yield opened
-    for page in pages:
-        page.close()
-    assert problems == []
 
 
 def column(page, number):
@@ -126,7 +90,7 @@ def test_zooming_and_collapsing(open_page, report):
     assert page.inner_text("#timeline-axis") != whole
     module = page.locator("#graph-canvas [aria-expanded][data-module='stages.1']")
     before = page.locator("#graph-canvas .unit").count()
-    module.click(position={"x": 12, "y": 10})
+    module.click()
     assert module.get_attribute("aria-expanded") == "true"
     assert page.locator("#graph-canvas .unit").count() > before
     assert page.locator("#graph-canvas path.boundary").count() == 2
@@ -171,10 +135,29 @@ def test_other_captures_draw(cli, open_page, tmp_path, name, files):
 
 
 def test_values_stay_out_unless_asked_for(cli, report):
-    assert "values" not in data_of(report.read_text())["numerics"]
+    assert "values" not in data_of(report.read_text())["numerics"]["forward"]
     asked = cli("report", report.parent, "--values", "-o", "-")
-    assert data_of(asked.out)["numerics"]["values"]["reference"]
+    assert data_of(asked.out)["numerics"]["forward"]["values"]["reference"]
     assert "no effect" not in asked.err
+
+
+def test_values_are_drawn_and_the_cause_is_given(page_of, report):
+    page = page_of(report.parent, "--values")
+    assert page.locator("#values circle").count() > 100
+    assert page.inner_text("#cause").startswith("Cause: weights.")
+
+
+def test_a_divergence_in_one_of_two_methods(page_of, tmp_path):
+    (good, inputs), (bad, _) = models.chain(8, 8), models.chain(8, 4)
+    folder = tmp_path / "capture"
+    oracle.export(folder, {"good": (good, inputs), "bad": (bad, inputs)})
+    oracle.export(folder, {"good": (good, inputs), "bad": (faults.with_fault(bad, "steps.0"), inputs)}, record=False)
+    oracle.run(folder, [("good", inputs), ("bad", inputs)], debug_bytes=1 << 20)
+    page = page_of(folder)
+    assert page.inner_text("#numerics p").startswith("match") and "Weights: 288 B" in page.inner_text("#memory")
+    page.click("#summary a:has-text('Numerics of bad diverged')")
+    assert page.input_value("#method") == "bad" and "Weights: 144 B" in page.inner_text("#memory")
+    assert page.inner_text("#numerics p").startswith("diverged: first in steps.0")
 
 
 def page_of_device(open_page, name, folder):
