@@ -30,7 +30,9 @@ def main():
             with Client(cluster) as client:
                 on_dask = measure.seconds(lambda: load("dask", client.get_executor()))
     assert tables["dask"].equals(tables["alone"]) and tables["dask"]["capture"].nunique() == CAPTURES
-    print(f"{len(tables['dask']):,} rows: {alone:.0f} s in one thread, {on_dask:.0f} s on {os.cpu_count()} Dask workers")
+    print(
+        f"{len(tables['dask']):,} rows: {alone:.0f} s in one thread, {on_dask:.0f} s on {os.cpu_count()} Dask workers"
+    )
 
 
 if __name__ == "__main__":

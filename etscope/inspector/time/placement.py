@@ -10,7 +10,7 @@ from etscope.etrecord.record import MethodMap
 
 
 def possible_calls(index: GraphIndex, maps: MethodMap, ran_at: Mapping[Node, int]) -> dict[Node, list[int]]:
-    """No call for an undelegated node, and several if it is not known which. `ran_at` has the traced nodes' instructions."""
+    """No call for an undelegated node, and several if it is not known which. `ran_at` is from the trace."""
     listing: dict[int | None, list[int]] = defaultdict(list)
     times_listed: Counter[int | None] = Counter()
     for instruction in maps.delegates:
@@ -41,5 +41,7 @@ def _limits(index: GraphIndex, ran_at: Mapping[Node, int]) -> tuple[dict[Node, f
         feeders = (graph.producers[name] for name in node.inputs if name in graph.producers)
         earliest[node] = ran_at.get(node, max((earliest.get(each, 0) for each in feeders), default=0))
     for node, graph in reversed(index.owner.items()):
-        latest[node] = ran_at.get(node, min((latest.get(each, math.inf) for each in graph.users(node)), default=math.inf))
+        latest[node] = ran_at.get(
+            node, min((latest.get(each, math.inf) for each in graph.users(node)), default=math.inf)
+        )
     return earliest, latest

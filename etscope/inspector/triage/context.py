@@ -117,7 +117,9 @@ class Context:
         share = self.typical.share(sites)
         return self.finding_at(kind, self.costliest(sites), share=share, evidence=evidence, advice=advice, sites=sites)
 
-    def finding_at(self, kind: FindingKind, site: Site, *, share: float, evidence: str, advice: str, sites: Sequence[Site] = ()) -> Finding:
+    def finding_at(
+        self, kind: FindingKind, site: Site, *, share: float, evidence: str, advice: str, sites: Sequence[Site] = ()
+    ) -> Finding:
         return Finding(
             finding=kind,
             module=None if own_label(site) else site.layer.module,

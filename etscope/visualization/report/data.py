@@ -6,21 +6,21 @@ from typing import Any
 from etscope.errors import EtscopeError
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
+from etscope.inspector.memory.kinds import kind_table
 from etscope.inspector.memory.plan import memory_plan
 from etscope.inspector.memory.weights import weight_table
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.regression.result import Comparison
 from etscope.inspector.time import labels
 from etscope.inspector.time.graph import graph_table
+from etscope.inspector.time.summary import summarise
 from etscope.inspector.time.tables import event_table
+from etscope.inspector.time.typical_run import typical_runs
 from etscope.inspector.triage.tables import triage
+from etscope.support.frames import records
 from etscope.support.results import plain
 from etscope.visualization.comparisons import method_line, program_lines
 from etscope.visualization.generation import headline as generation_headline
-from etscope.inspector.memory.kinds import kind_table
-from etscope.inspector.time.summary import summarise
-from etscope.inspector.time.typical_run import typical_runs
-from etscope.support.frames import records
 from etscope.visualization.numerics import cause_line, numerics_headline
 from etscope.visualization.report.columns import columns, columns_of_rows
 from etscope.visualization.report.methods import methods_data

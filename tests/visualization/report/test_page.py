@@ -91,8 +91,9 @@ def test_zooming_and_collapsing(open_page, report):
     module = page.locator("#graph-canvas [aria-expanded][data-module='stages.1']")
     before = page.locator("#graph-canvas .unit").count()
     module.click()
-    assert module.get_attribute("aria-expanded") == "true"
-    assert page.locator("#graph-canvas .unit").count() > before
+    assert module.get_attribute("aria-expanded") == "false"
+    assert page.locator("#graph-canvas .unit").count() < before
+    module.click()
     assert page.locator("#graph-canvas path.boundary").count() == 2
     page.select_option("#graph-colour", "error")
     assert "255, 112, 67" in page.locator("#graph-canvas .unit[data-module='stages.1.spread'] rect").evaluate(

@@ -36,8 +36,8 @@ def cells(row):
     return row.locator("td").all_inner_texts()
 
 
-def test_each_row_and_op_and_tensor_shows_its_own_details(page_of, encoder):
-    page = page_of(encoder, "--baseline", stored("encoder_xnnpack"))
+def test_each_row_and_op_and_tensor_shows_its_own_details(page_of, encoder, tmp_path):
+    page = page_of(encoder, "--baseline", retimed(stored("encoder_xnnpack"), tmp_path / "base", seed=1))
     for table in ("layer-table", "diff-table"):
         for row in page.locator(f"#{table} tbody tr").all()[:40:3]:
             row.dispatch_event("click")

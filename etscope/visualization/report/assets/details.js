@@ -79,7 +79,7 @@ function showDetails() {
   const label = (node) => `${shortOp(node.op)} ${tail(moduleName(node.module), 30)}`;
   const own = chosen.facts ?? (chosen.node && { result: chosen.node.outputs, runs: placeOf([chosen.node]) });
   panel.replaceChildren(...el("div", {},
-    el("h2", {}, [title, place].filter(Boolean).join(" in ") || "No layer"),
+    el("h2", {}, ([title, place].filter(Boolean).join(" in ") || "No layer").split(/(?<=\.)/).map((part) => [part, el("wbr")])),
     own && factList(own), timeDetails(chosen, events),
     linkList("Inputs", "selected-inputs", inputs, label, nodeTarget), linkList("Users", "selected-users", users, label, nodeTarget)).childNodes);
 }

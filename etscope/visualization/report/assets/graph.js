@@ -56,9 +56,15 @@ function shareOf(item) {
   return timed.length ? sum(timed, (node) => node.share) : null;
 }
 
+// Without the name of the frame that it is in, unless only a number would be left.
+function nameWithin(module, within) {
+  const name = (module ?? "").slice(within ? within.length + 1 : 0);
+  return /^\d+$/.test(name) ? ownName(module) : name;
+}
+
 function drawUnit({ item, left, top, width, height, within }, fill) {
-  const relative = (item.module ?? "").slice(within ? within.length + 1 : 0);
-  const name = item.node ? [relative && tail(relative, 16), shortOp(item.node.op)].filter(Boolean).join(": ") : `▸ ${tail(relative, 24)}`;
+  const relative = nameWithin(item.module, within);
+  const name = item.node ? [relative !== item.node.op && tail(relative, 16), shortOp(item.node.op)].filter(Boolean).join(": ") : `▸ ${tail(relative, 24)}`;
   const share = item.node?.is_fused ? "fused" : percent(shareOf(item));
   return el("g", { class: "unit", role: "button", transform: `translate(${left},${top})`, "aria-expanded": item.children ? "false" : null, "data-node": item.node?.node },
     el("title", {}, item.node ? `${moduleName(item.module)} ${item.node.op} → ${item.node.outputs}` : `${item.module}: ${item.nodes.length} ops`),
@@ -69,7 +75,7 @@ function drawUnit({ item, left, top, width, height, within }, fill) {
 
 // Only its title takes a click, so that its background can be dragged.
 function drawFrameTitle({ item, left, top, within }) {
-  const name = `▾ ${tail(item.module.slice(within ? within.length + 1 : 0), 24)}`;
+  const name = `▾ ${tail(nameWithin(item.module, within), 24)}`;
   return el("g", { class: "frame-title", role: "button", transform: `translate(${left},${top})`, "aria-expanded": "true" },
     el("title", {}, `${item.module}: ${item.nodes.length} ops`), el("rect", { x: 3, y: 2, width: 12 + 7 * name.length, height: 18, rx: 5 }), el("text", { x: 8, y: 15 }, name));
 }

@@ -16,8 +16,8 @@ function tensorTarget(tensor) {
 }
 
 function arenaMap(arena, tensors) {
-  const [width, height, left] = [900, 200, 64];
   const last = largest(tensors, (tensor) => tensor.last_instruction) + 1;
+  const [width, height, left] = [900, tensors.length > 5 ? 200 : 60, 64];
   const x = (instruction) => left + ((width - left) * instruction) / last;
   const y = (offset) => 8 + height * (1 - offset / (arena.bytes || 1));
   const boxes = tensors.map((tensor) => selectable(

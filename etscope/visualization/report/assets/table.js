@@ -1,6 +1,6 @@
 // A sortable, searchable table. A column is [field, format, heading]; one of numbers is right-aligned.
 const PAGE_ROWS = 200;
-const shortModule = (module) => tail(moduleName(module), 46);
+const shortModule = (module) => tail(moduleName(module), 42);
 const collator = new Intl.Collator("en", { numeric: true });
 
 // `target` makes rows selectable. `search` lists further fields to look in, besides the text that is shown.
@@ -73,11 +73,12 @@ function table(rows, columns, { id, sort, search, target } = {}) {
 function layersView() {
   const op = (value, row) => (row.call ? [row.call.label, row.call.briefly].filter(Boolean).join(": ") : shortOp([value ?? row.name, ...(row.fused ? [row.fused] : [])].join(" + ")));
   const time = (value, row) => (value === null ? "" : `${number(value)} ${row.unit}`);
-  const columns = [["module", shortModule], ["op", op], ["kind"], ["self_time", time, "mean"], ["share", percent, "of the mean"], ["typical", percent, "of a typical run"], ["source", fileAndLine]];
+  const columns = [["module", shortModule], ["op", op], ["kind"], ["self_time", time, "mean"], ["share", percent], ["typical", percent], ["source", fileAndLine]];
   const rows = state.events.map((event) => ({ ...event, holds: event.call?.holds }));
   const totals = rows.filter((row) => row.self_time !== null && !state.method.clocks.some((each) => each.clock === row.clock));
   return [
     table(rows.filter(isOnClock), columns, { id: "layer-table", sort: "self_time", search: ["module", "op", "name", "backend", "holds"], target: eventTarget }),
+    quiet("“Share” is of the mean run, as in the views below. “Typical” is of a run with no stalls, as in the findings."),
     totals.length > 0 && el("details", {}, el("summary", {}, "The delegate's own totals"), table(totals, [["name"], ["self_time", number], ["unit"]])),
   ];
 }
