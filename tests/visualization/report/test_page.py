@@ -96,7 +96,7 @@ def test_zooming_and_collapsing(open_page, report):
     module.click()
     assert page.locator("#graph-canvas path.boundary").count() == 2
     page.select_option("#graph-colour", "error")
-    assert "255, 112, 67" in page.locator("#graph-canvas .unit[data-module='stages.1.spread'] rect").evaluate(
+    assert "255, 138, 101" in page.locator("#graph-canvas .unit[data-module='stages.1.spread'] rect").evaluate(
         "node => getComputedStyle(node).fill"
     )
 

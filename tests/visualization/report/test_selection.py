@@ -42,7 +42,7 @@ def test_each_row_and_op_and_tensor_shows_its_own_details(page_of, encoder, tmp_
         for row in page.locator(f"#{table} tbody tr").all()[:40:3]:
             row.dispatch_event("click")
             assert cells(row)[1].split(" + ")[0] == facts(page).get("op", facts(page)["event"])
-    page.locator("#graph-canvas .unit[data-module='blocks.0']").dispatch_event("click")
+    page.locator("#layer-table tr[data-module='blocks.0']").first.dispatch_event("click")
     for unit in page.locator("#graph-canvas [data-node][data-module='blocks.0']").all()[::2]:
         unit.dispatch_event("click")
         op = unit.locator("title").text_content().split()[1]
