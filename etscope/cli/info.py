@@ -19,4 +19,7 @@ def info(
     from etscope.visualization.info import info_text
 
     facts = file_info(file, data)
-    out.table(facts.to_frame(), text=lambda: info_text(facts, out.width))
+    if out.format == "table":
+        out.write(info_text(facts, out.width))
+    else:
+        out.table(facts.to_frame())

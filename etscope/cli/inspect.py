@@ -71,9 +71,7 @@ def inspect(
 ) -> None:
     """Where does the time go?"""
     from etscope.inspector.attribution.profile import Selection
-    from etscope.inspector.time.generation import with_generation
     from etscope.inspector.time.summary import summarise
-    from etscope.inspector.time.tables import time_table
     from etscope.visualization.summary import summary_text
 
     profile = files.open_profile(capture)
@@ -84,6 +82,9 @@ def inspect(
         _note_unused_unit(out, unit, shown=summary.units)
         out.write(summary_text(summary, out.width))
         return
+    from etscope.inspector.time.generation import with_generation
+    from etscope.inspector.time.tables import time_table  # It imports pandas.
+
     stands_for_the_screen = by is None and not group and out.format == "json"
     if not by:
         by = "module" if group else "event"

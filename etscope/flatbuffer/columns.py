@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from pandas import factorize
 
 from etscope.errors import Damage
 from etscope.flatbuffer.limits import BEFORE_THE_START, PAST_THE_END, ReadBudget
 from etscope.flatbuffer.wire import LENGTH_BYTES, REFERENCE_BYTES, VTABLE_ENTRY_BYTES, VTABLE_HEAD_BYTES, vtable_bytes
+from etscope.support.distinct import factorize
 
 # Aligned values of these sizes are much quicker to gather, once there are enough to repay checking that they are.
 _SHIFT_BY_ITEMSIZE = {4: 2, 8: 3}

@@ -1,10 +1,10 @@
 """Number the distinct strings among millions, touching each in Python only once."""
 
 import numpy as np
-from pandas import factorize
 
 from etscope.flatbuffer.columns import Buffer, Tables
 from etscope.flatbuffer.wire import LENGTH_BYTES
+from etscope.support.distinct import factorize
 
 # Looking for strings that share a position takes time. A writer that shares them shows it in the first few, and long
 # strings are worth the search in any case.

@@ -1,9 +1,13 @@
 """What all tables share: nullable columns, and their plain forms."""
 
-import math
-from typing import Any
+from __future__ import annotations
 
-import pandas as pd
+import math
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 # The types of column. All can hold null.
 TEXT = "str"
@@ -13,6 +17,8 @@ FLAG = "boolean"
 
 
 def column(values: list[Any], kind: str) -> pd.Series:
+    import pandas as pd
+
     # Object columns keep None as None in every pandas release.
     return pd.Series(values, dtype=object if kind == TEXT else kind)
 
@@ -39,6 +45,8 @@ def strict(value: Any) -> Any:
 
 def to_parquet(table: pd.DataFrame) -> bytes:
     """Text columns are typed as text even when they are all null, so that files can be read together."""
+    import pandas as pd
+
     typed = table.copy()
     for name in table.select_dtypes(object):
         typed[name] = pd.array([value and value.encode("utf-8", "replace").decode() for value in table[name]], "string")

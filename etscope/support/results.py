@@ -1,15 +1,18 @@
 """What an analysis returns: frozen, typed rows and facts. `to_frame` is the one place that fills `DataFrame.attrs`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import Enum
 from functools import cache
 from types import NoneType
-from typing import Any, ClassVar, Generic, TypeVar, get_args, get_type_hints
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args, get_type_hints
 
 from etscope.support.frames import FLAG, REAL, TEXT, WHOLE, column
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Row = TypeVar("Row")
 _Self = TypeVar("_Self", bound="Facts")
@@ -32,7 +35,7 @@ class PassOrFail(Word):
     FAILED = "failed"
 
     @classmethod
-    def of(cls, passed: bool) -> "PassOrFail":
+    def of(cls, passed: bool) -> PassOrFail:
         return cls.PASSED if passed else cls.FAILED
 
 
@@ -80,6 +83,8 @@ class Table(Facts):
 
 def table_of(row_type: type, rows: Sequence[Any]) -> pd.DataFrame:
     """A column for each field of the dataclass `row_type`, typed by its annotation even if there are no rows."""
+    import pandas as pd
+
     columns = {}
     unused = _unused_fields(row_type, rows)
     for name, kind in _column_types(row_type).items():

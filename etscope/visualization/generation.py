@@ -1,6 +1,8 @@
 """The lines and the table of a language model's first screen."""
 
-import pandas as pd
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.phases import part_label
@@ -11,6 +13,9 @@ from etscope.inspector.time.transformer import Section
 from etscope.support.frames import REAL, TEXT, column
 from etscope.support.wording import listed, number
 from etscope.visualization.text import clock_name
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _TITLES = {
     Section.ATTENTION: "attention",
@@ -50,6 +55,8 @@ def split_heading(generation: Generation) -> str:
 
 def split_table(generation: Generation, layers_shown: int) -> pd.DataFrame:
     """A time and a share for each phase, and a row for each section and for its costliest layers."""
+    import pandas as pd
+
     splits = _splits(generation)
     names: list[str] = []
     sources: list[str | None] = []

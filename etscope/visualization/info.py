@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from etscope.inspector.info import FileFact, FileInfo, Section
-from etscope.support.results import table_of
-from etscope.visualization.terminal import paragraph, table_text
+from etscope.support.results import plain
+from etscope.visualization.terminal import paragraph, rows_text
 
 
 def info_text(info: FileInfo, width: int | None = None) -> str:
@@ -20,8 +20,11 @@ def _section_text(section: Section, facts: list[FileFact], width: int | None) ->
         return _sentences(facts, width, first_indent="")
     if all(fact.detail is not None for fact in facts):
         return f"{section}s\n" + _sentences(facts, width, first_indent="  ")
-    table = table_of(FileFact, facts).drop(columns="section")
-    return table_text(table.rename(columns={"name": section.value}), width)
+    rows = [
+        {section.value if key == "name" else key: value for key, value in row.items() if key != "section"}
+        for row in plain(facts)
+    ]
+    return rows_text(rows, width)
 
 
 def _sentences(facts: list[FileFact], width: int | None, *, first_indent: str) -> str:

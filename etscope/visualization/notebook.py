@@ -1,12 +1,16 @@
 """The parts of what a result shows as the last line of a notebook cell."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from html import escape
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from etscope.support.frames import records
 from etscope.visualization.text import cell, printable, short_path
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _NO_MATHJAX = "tex2jax_ignore mathjax_ignore"  # Or it would take dollar signs in names for formulas.
 
@@ -36,6 +40,8 @@ def card(parts: Iterable[str], notes: Iterable[str]) -> str:
 
 
 def _alignment(values: pd.Series) -> str:
+    import pandas as pd
+
     return "right" if pd.api.types.is_numeric_dtype(values) else "left"
 
 

@@ -1,19 +1,23 @@
 """The first screen, for a terminal and a notebook."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.time.latency import MethodTime
 from etscope.inspector.time.summary import ClockSummary, LayerTime, MethodSummary, Summary
-from etscope.support.results import table_of
+from etscope.support.results import plain, table_of
 from etscope.support.wording import number
 from etscope.visualization import notebook
 from etscope.visualization.generation import headline, split_heading, split_table
-from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.terminal import notes_text, paragraph, rows_text, table_text
 from etscope.visualization.text import clock_name
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _WIDTH_IN_A_FILE = 140  # The first screen is for reading, so long names are clipped even outside a terminal.
 
@@ -24,6 +28,7 @@ class _Block:
 
     lines: list[tuple[str, bool]]  # Each with whether it is a heading.
     table: pd.DataFrame | None = None
+    layers: list[LayerTime] | None = None  # In place of that: a terminal shows these without pandas.
     optional: list[str] = field(default_factory=list)  # The columns that give way in a narrow terminal.
 
 
@@ -33,6 +38,8 @@ def summary_text(summary: Summary, width: int | None = None) -> str:
         text = "".join(paragraph(line, width, "  ") for line, _ in block.lines)
         if block.table is not None:
             text += table_text(block.table, width or _WIDTH_IN_A_FILE, block.optional)
+        if block.layers is not None:
+            text += rows_text(plain(block.layers), width or _WIDTH_IN_A_FILE)
         sections.append(text)
     return "\n".join(sections) + notes_text(summary.notes, width)
 
@@ -43,6 +50,8 @@ def summary_html(summary: Summary) -> str:
         sections += [f"<div>{notebook.line(line, 'b' if bold else 'span')}</div>" for line, bold in block.lines]
         if block.table is not None:
             sections.append(notebook.table(block.table))
+        if block.layers is not None:
+            sections.append(notebook.table(table_of(LayerTime, block.layers)))
     return notebook.card(sections, summary.notes)
 
 
@@ -65,7 +74,7 @@ def _blocks(summary: Summary) -> Iterator[_Block]:
         yield _Block(lines=_method_lines(method))
         for clock in method.clocks:
             heading = [(clock_line(method, clock), True)] if len(method.clocks) > 1 else []
-            yield _Block(lines=heading, table=table_of(LayerTime, clock.layers))
+            yield _Block(lines=heading, layers=clock.layers)
 
 
 def _method_lines(method: MethodSummary) -> list[tuple[str, bool]]:

@@ -1,17 +1,22 @@
 """Tables as aligned plain text. Laid out here because rich takes seconds over thousands of rows."""
 
+from __future__ import annotations
+
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from rich.cells import cell_len
 
 from etscope.inspector.time.labels import briefly
 from etscope.ops.names import short_op
 from etscope.support.frames import records
 from etscope.visualization.text import cell, clip, printable, short_path
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _GAP = "  "
 _NOTE = "Note: "
@@ -38,14 +43,27 @@ class _Column:
 
 def table_text(table: pd.DataFrame, width: int | None = None, optional: Sequence[str] = ()) -> str:
     """With a `width`, `optional` columns are dropped from the last, then long text is clipped, until it fits."""
-    if table.empty:
+    import pandas as pd
+
+    numeric = {name for name in table.columns if pd.api.types.is_numeric_dtype(table[name])}
+    return _text(records(table), numeric, width, optional)
+
+
+def rows_text(rows: Sequence[Mapping[str, Any]], width: int | None = None, optional: Sequence[str] = ()) -> str:
+    """The same for plain rows, which spares a short command the import of pandas."""
+    numeric = {name for row in rows for name, value in row.items() if isinstance(value, int | float)}
+    return _text(rows, numeric, width, optional)
+
+
+def _text(rows: Sequence[Mapping[str, Any]], numeric: set[str], width: int | None, optional: Sequence[str]) -> str:
+    if not rows:
         return "(no rows)\n"
-    columns = _filled_columns(table, brief=bool(width))
+    columns = _filled_columns(rows, numeric, brief=bool(width))
     if width:
         columns = _without_optional(columns, optional, width)
         _narrow(columns, width)
-    rows = zip(*(column.laid_out() for column in columns), strict=True)
-    heading, *body = [_GAP.join(texts).rstrip() for texts in rows]
+    lines = zip(*(column.laid_out() for column in columns), strict=True)
+    heading, *body = [_GAP.join(texts).rstrip() for texts in lines]
     rule = _GAP.join("─" * column.width for column in columns)
     return "\n".join([heading, rule, *body]) + "\n"
 
@@ -68,17 +86,15 @@ def paragraph(text: str, width: int | None, indent: str = "", first_indent: str 
     return wrapped + "\n"
 
 
-def _filled_columns(table: pd.DataFrame, *, brief: bool) -> list[_Column]:
+def _filled_columns(rows: Sequence[Mapping[str, Any]], numeric: set[str], *, brief: bool) -> list[_Column]:
     """Those with something in them. `brief` shortens paths, the names of ops and lists of layers."""
-    rows = records(table)
     text_of = _brief_cell if brief else cell
     columns = []
-    for name in table.columns:
+    for name in rows[0]:
         cells = [text_of(name, row[name]) for row in rows]
         if any(cells):
             texts = [printable(name), *cells]
-            is_numeric = pd.api.types.is_numeric_dtype(table[name])
-            columns.append(_Column(name=name, texts=texts, is_numeric=is_numeric, width=max(map(cell_len, texts))))
+            columns.append(_Column(name=name, texts=texts, is_numeric=name in numeric, width=max(map(cell_len, texts))))
     return columns
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
-from pandas import factorize
 
 from etscope.errors import FormatError
 from etscope.etdump import trace as names
 from etscope.etdump.trace import Origin, Trace, rows_of
 from etscope.files.kinds import NO_EVENTS_REMEDY
+from etscope.support.distinct import factorize
 
 WRAP = 1 << 32  # Some boards count in 32 bits.
 # What the platform layers that have no clock always say: the minimal one, and that of a core with no cycle counter.

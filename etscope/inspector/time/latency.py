@@ -1,9 +1,11 @@
 """Times of whole things: methods, phases, runs, and the spans that an application logs."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.phases import Basis, Part
@@ -15,6 +17,9 @@ from etscope.inspector.attribution.units import NANOSECONDS, Units
 from etscope.inspector.time.statistics import statistics_by_group
 from etscope.support.frames import TEXT, WHOLE, column
 from etscope.support.results import WHERE_USED
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MIN_RUNS_IN_A_THIRD = 3  # The fewest whose median one disturbed run cannot carry away.
 
@@ -144,6 +149,8 @@ def _growth(timings: Timings, runs: np.ndarray) -> float | None:
 
 def by_run(profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame:
     """Built by column, since there can be very many runs."""
+    import pandas as pd
+
     divisor, unit = units.of()
     timings = profile.timings
     runs = np.flatnonzero(selected)

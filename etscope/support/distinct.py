@@ -1,0 +1,25 @@
+"""Number the distinct values of an array."""
+
+import sys
+
+import numpy as np
+
+_WORTH_IMPORTING_PANDAS = 2_000_000
+
+
+def factorize(values: np.ndarray, size_hint: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's number, and the distinct values in the order in which they first come.
+
+    pandas does it several times as fast, but importing pandas takes longer than the rest of a short command.
+    """
+    if "pandas" in sys.modules or len(values) > _WORTH_IMPORTING_PANDAS:
+        import pandas as pd
+
+        return pd.factorize(values, size_hint=size_hint)
+    return by_sorting(values)
+
+
+def by_sorting(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    distinct, first, numbers = np.unique(values, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return np.argsort(order).take(numbers), distinct.take(order)
