@@ -91,6 +91,8 @@ def _failure(error: Exception, graphs: list[Any], *, to_xnnpack: bool) -> Export
     reason = str(error).strip().partition("\n")[0]
     if not reason.startswith(_NO_KERNEL):
         remedy = hint("Try {runtime=reference}, or no backend.")
+        if isinstance(error, OSError):
+            remedy = "ExecuTorch lowers through temporary files: free some space, or set TMPDIR to another folder."
         return ExportError("executorch", f"lowering failed: {type(error).__name__}: {reason}", remedy)
     operators = sorted(re.findall(r"\w+::\w+", reason))
     cause = f"it has no kernels (out variants) for {', '.join(_with_layers(each, graphs) for each in operators)}"
