@@ -19,7 +19,7 @@ _LAYER_CONFIDENCE_FROM_SCATTER = 0.97  # Lower, since the scatter among layers e
 _SHARE_LEFT_BEHIND = 0.15
 # Added layers are a regression if they cost this many times `min_share` more than the removed ones did.
 _ADDED_WORK_FACTOR = 2
-# So many small kernels that all changed by this factor point to the process, since a real change seldom hits them alike.
+# So many small kernels that all changed by this factor point to the process: a real change seldom hits them alike.
 _LUCKY_FACTOR = 2
 _MANY_LAYERS = 5
 

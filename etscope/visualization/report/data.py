@@ -160,7 +160,7 @@ def _numerics(profile: Profile, method: str, values: bool) -> dict[str, Any]:
 
 
 def _diff(comparison: Comparison, profile: Profile) -> dict[str, Any]:
-    base, new = ("/".join(PurePath(name).parts[-2:]) for name in (comparison.base_name, profile.capture.name))
+    base, new = _told_apart(comparison.base_name, profile.capture.name)
     how = "They ran in pairs" if any(each.is_paired for each in comparison.methods) else "They ran at different times"
     return {
         "verdict": comparison.verdict.value,
@@ -169,3 +169,11 @@ def _diff(comparison: Comparison, profile: Profile) -> dict[str, Any]:
         "rows": columns_of_rows(comparison.rows, _DIFF_COLUMNS),
         "notes": list(comparison.notes),
     }
+
+
+def _told_apart(first: str, second: str) -> list[str]:
+    """The shortest ends of two paths that differ."""
+    paths = PurePath(first).parts, PurePath(second).parts
+    lengths = range(1, max(map(len, paths)) + 1)
+    length = next((each for each in lengths if paths[0][-each:] != paths[1][-each:]), 1)
+    return [str(PurePath(*parts[-length:])) for parts in paths]

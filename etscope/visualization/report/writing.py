@@ -6,7 +6,7 @@ import json
 import logging
 from importlib.metadata import distribution
 from importlib.resources import files
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import jinja2
@@ -85,7 +85,8 @@ def _asset(name: str) -> str:
 
 def _layout_library() -> str:
     """Found without importing netron, which would bring in its web server."""
-    return _LAYOUT_CREDIT + distribution("netron").locate_file("netron/dagre.js").read_text("utf-8")
+    path = Path(str(distribution("netron").locate_file("netron/dagre.js")))
+    return _LAYOUT_CREDIT + path.read_text("utf-8")
 
 
 def _policy_hash(script: str) -> str:

@@ -10,6 +10,7 @@ from etscope import Inspector
 from etscope.errors import MismatchError
 from etscope.etdump.reader import read_trace
 from tests.backends.qnn.captures import NAMES, folder, truth
+from tests.visualization.embedded import data_of
 
 
 def cycles(inspector, by="event"):
@@ -31,7 +32,7 @@ def logged(name, node):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_every_compute_event_has_its_true_layer(name, tmp_path):
+def test_every_compute_event_has_its_true_layer(name):
     inspector = Inspector.open(folder(name))
     result = score(inspector, truth(name))
     assert result.right == result.total > 0
@@ -40,7 +41,15 @@ def test_every_compute_event_has_its_true_layer(name, tmp_path):
     rows = cycles(inspector)[cycles(inspector)["name"].map(bare).isin(added)]
     assert set(rows["role"]) <= {"layout", "conversion"}
     assert rows["module"].isna().all()
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("name", NAMES)
+def test_the_report_has_the_same_layers(name, tmp_path):
+    inspector = Inspector.open(folder(name))
     etscope.visualization.write_report(inspector, tmp_path / "report.html")
+    events = data_of((tmp_path / "report.html").read_text())["events"]
+    assert set(events["module"]) == set(inspector.table()["module"])
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -101,7 +101,8 @@ def test_run_methods_that_do_not_fit_the_baseline_are_refused(cli, steady, tmp_p
 def test_named_files_serve_a_bare_trace_of_the_same_program(by_command, steady):
     trace = steady / "trace.etdp"
     named = ["--etrecord", steady / "model.etrecord", "--pte", steady / "model.pte"]
-    assert by_command(trace, *named, "--baseline", trace) == by_command(steady, "--baseline", steady)
+    bare, whole = by_command(trace, *named, "--baseline", trace), by_command(steady, "--baseline", steady)
+    assert (bare["lines"], bare["rows"]) == (whole["lines"], whole["rows"])
 
 
 @pytest.mark.parametrize("other", ["conv", "conv_int8"])
