@@ -75,7 +75,7 @@ class Interner:
 
 def _may_be_shared(positions: np.ndarray, lengths: np.ndarray) -> bool:
     sample = positions[:_SHARING_SAMPLE]
-    return len(np.unique(sample)) < len(sample) or lengths.sum() > _LONG_STRING_BYTES * len(lengths)
+    return len(set(sample.tolist())) < len(sample) or lengths.sum() > _LONG_STRING_BYTES * len(lengths)
 
 
 def _groups_of_equal(lengths: np.ndarray) -> list[np.ndarray]:

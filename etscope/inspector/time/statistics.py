@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 QUANTILES = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "min": 0.0, "max": 1.0}
+_BITS = 64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -23,7 +24,7 @@ def statistics_by_group(group: np.ndarray, values: np.ndarray, groups: int) -> S
     """`group` gives each value's group, from 0 up to `groups`. Quantiles are interpolated, as numpy's are."""
     counts = np.bincount(group, minlength=groups)
     starts = np.cumsum(counts) - counts
-    ordered = _sorted_within_groups(group, values, starts, counts)
+    ordered = _sorted_within_groups(group, values)
     quantiles = {}
     for name, quantile in QUANTILES.items():
         position = starts + (counts - 1) * quantile
@@ -33,12 +34,17 @@ def statistics_by_group(group: np.ndarray, values: np.ndarray, groups: int) -> S
     return Statistics(counts=counts, sums=np.bincount(group, weights=values, minlength=groups), quantiles=quantiles)
 
 
-def _sorted_within_groups(group: np.ndarray, values: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _sorted_within_groups(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`values` are whole numbers of ticks."""
     if not len(values):
         return np.zeros(1, np.int64)  # `take` needs something to clip to.
-    if len(counts) <= np.iinfo(np.uint16).max:
-        group = group.astype(np.uint16)  # numpy sorts 16-bit integers by radix, in linear time.
-    ordered = values.take(np.argsort(group, kind="stable"))
-    for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
-        ordered[start : start + count].sort()
-    return ordered
+    least = int(values.min())
+    bits = (int(values.max()) - least).bit_length()
+    if bits + int(group.max()).bit_length() >= _BITS:
+        return values.take(np.lexsort((values, group)))
+    # With the group in each value's high bits, one plain sort does it, many times as fast.
+    packed = group.astype(np.int64) << bits
+    packed |= values - least
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed + least
