@@ -39,8 +39,11 @@ class EventReader:
             self.debug.append(self._debug_values(debug, block[logged], next_profile_event))
         if len(allocated):
             self.allocations.append(_allocations(allocations, block[allocated]))
-        self.profile.append(self._profile_events(profile, block.take(timed)))
-        self._profile_count += len(timed)
+        self.add_timings(self._profile_events(profile, block.take(timed)))
+
+    def add_timings(self, timings: ProfileEvents) -> None:
+        self.profile.append(timings)
+        self._profile_count += len(timings.block)
 
     def _profile_events(self, events: Tables, block: np.ndarray) -> ProfileEvents:
         name, origin = self._names_and_origins(events, slots.ProfileEvent.NAME)

@@ -9,6 +9,7 @@ import numpy as np
 from etscope.errors import Damage, FormatError
 from etscope.etdump import slots
 from etscope.etdump.event_reader import EventReader
+from etscope.etdump.repeats import Template
 from etscope.etdump.trace import Allocations, Allocators, Blocks, DebugValues, ProfileEvents, Trace, concatenate
 from etscope.files import text_mode
 from etscope.files.blob import Blob, Source, open_blob
@@ -69,10 +70,16 @@ def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Tra
     if event_counts.sum() * _SMALLEST_EVENT_BYTES > buffer.size:
         raise Damage(f"it claims {event_counts.sum():,} events, more than its {buffer.size:,} bytes can hold")
     reader = EventReader(skip_unknown=skip_unknown)
+    template = None
     for first, end in _batches(event_counts):
-        counts = event_counts[first:end]
-        events = Tables(buffer, buffer.listed_tables(event_lists[first:end], counts))
-        reader.add(events, block=np.repeat(np.arange(first, end, dtype=np.int32), counts))
+        lists, counts = event_lists[first:end], event_counts[first:end]
+        block = np.repeat(np.arange(first, end, dtype=np.int32), counts)
+        if template and (timings := template.repeated(lists, counts, block)):
+            reader.add_timings(timings)
+            continue
+        reader.add(Tables(buffer, buffer.listed_tables(lists, counts)), block)
+        if end < len(event_counts) and event_counts[end] == counts[-1]:
+            template = Template(buffer, int(lists[-1]), int(counts[-1]), reader.profile[-1])
 
     allocator_blocks, allocators = blocks.children(slots.Block.ALLOCATORS)
     block_names = reader.strings.field(blocks, slots.Block.NAME)

@@ -103,6 +103,10 @@ class Tables:
         owners, fields = self._present_fields(offsets)
         return owners, self.buffer.follow(fields)
 
+    def places(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
+        """The owners of a field, and its position in each."""
+        return self._present_fields(self._offset_by_vtable(slot))
+
     def child(self, slot: int) -> tuple[np.ndarray, "Tables"]:
         """The owners of a table field, and those tables."""
         owners, positions = self.targets(slot)

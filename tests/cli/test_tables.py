@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.stored import stored
+
 pytestmark = pytest.mark.torch
 
 
@@ -24,3 +26,12 @@ def test_help_loads_no_heavy_library():
     script = "import sys, etscope.cli.main as m\ntry: m.main(['--help'])\nfinally: print(*sys.modules, file=sys.stderr)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
     assert {"numpy", "pandas", "torch"}.isdisjoint(loaded) and "typer" in loaded
+
+
+@pytest.mark.parametrize("command, file", [("info", "model.pte"), ("inspect", "")])
+def test_a_first_screen_needs_no_pandas(cli, command, file):
+    script = "import sys, etscope.cli.main as m\ntry: m.main()\nfinally: print(*sys.modules, file=sys.stderr)"
+    arguments = [command, stored("conv_xnnpack") / file]
+    alone = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
+    assert "pandas" not in alone.stderr.split()
+    assert alone.stdout == cli(*arguments).out

@@ -1,0 +1,78 @@
+"""Runs whose bytes are an earlier run's, apart from their times. Checking that is far quicker than decoding them."""
+
+from dataclasses import fields
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from etscope.etdump import slots
+from etscope.etdump.trace import ProfileEvents
+from etscope.flatbuffer.columns import Buffer, Tables
+from etscope.flatbuffer.wire import LENGTH_BYTES
+
+_WORD = 4
+_TIME_BYTES = 8
+_TIMES = {"start": slots.ProfileEvent.START, "end": slots.ProfileEvent.END}
+_TEXTS = slots.ProfileEvent.NAME, slots.ProfileEvent.METADATA, slots.DelegateId.NAME
+_NUMBERS = slots.ProfileEvent.CHAIN, slots.ProfileEvent.INSTRUCTION, slots.DelegateId.NUMBER
+
+
+class Template:
+    """A block that was decoded already. Its bytes reach from its list of events to the last byte that was read."""
+
+    def __init__(self, buffer: Buffer, event_list: int, count: int, decoded: ProfileEvents) -> None:
+        """`decoded` ends with this block's timings."""
+        self._buffer = buffer
+        self._origin = event_list
+        self._count = count
+        self._decoded = decoded
+        events = Tables(buffer, buffer.listed_tables(np.array([event_list]), np.array([count])))
+        _, timings = events.child(slots.Event.PROFILE)
+        self._tables = np.concatenate([events.positions, timings.positions]) - event_list
+        self._times = {name: timings.places(slot) for name, slot in _TIMES.items()}
+
+        times = np.concatenate([places for _, places in self._times.values()])
+        texts = np.concatenate([timings.targets(slot)[1] for slot in _TEXTS])
+        words = [events.places(slots.Event.PROFILE)[1], *(timings.places(slot)[1] for slot in (*_TEXTS, *_NUMBERS))]
+        ends = np.concatenate(
+            [
+                times + _TIME_BYTES,
+                texts + LENGTH_BYTES + buffer.lengths(texts, itemsize=1),
+                np.concatenate([timings.positions, *words]) + _WORD,
+            ]
+        )
+        self._length = (int(ends.max(initial=event_list)) - event_list + _WORD - 1) // _WORD  # In words.
+        self._time_places = times - event_list
+        is_aligned = not (np.concatenate([self._tables, self._time_places, [event_list]]) % _WORD).any()
+        self._is_usable = is_aligned and len(timings) == count > 0
+
+    def repeated(self, event_lists: np.ndarray, counts: np.ndarray, block: np.ndarray) -> ProfileEvents | None:
+        """The timings of these blocks, if all are like this one. `block` is the block of each event."""
+        if not (self._is_usable and (counts == self._count).all() and self._are_alike(event_lists)):
+            return None
+        columns = {
+            each.name: np.tile(getattr(self._decoded, each.name)[-self._count :], (len(counts), 1))
+            for each in fields(ProfileEvents)
+        }
+        shifts = event_lists - self._origin
+        for name, (owners, places) in self._times.items():
+            times = self._buffer.read("<i8", np.add.outer(shifts, places).ravel())
+            columns[name][:, owners] = times.reshape(len(counts), len(owners))
+        return ProfileEvents(**{name: values.ravel() for name, values in columns.items()} | {"block": block})
+
+    def _are_alike(self, event_lists: np.ndarray) -> bool:
+        # A writer fills its buffer from the end, so each block must lie wholly before the one before it.
+        starts = np.concatenate([[self._origin], event_lists])
+        size = self._length * _WORD
+        if (starts % _WORD).any() or (-np.diff(starts) < size).any() or self._origin + size > self._buffer.size:
+            return False
+        self._buffer.budget.spend(size * len(event_lists))
+        words = np.frombuffer(self._buffer.data, "<u4", self._buffer.size // _WORD)
+        windows = sliding_window_view(words, self._length)
+        difference = windows[event_lists // _WORD]
+        difference -= windows[self._origin // _WORD]
+        # A table begins with its distance from a header that all the blocks share.
+        difference[:, self._tables // _WORD] -= (event_lists - self._origin).astype(np.uint32)[:, None]
+        differs = np.bitwise_or.reduce(difference, axis=0)
+        differs[self._time_places // _WORD] = differs[self._time_places // _WORD + 1] = 0
+        return not differs.any()
