@@ -111,7 +111,7 @@ class Inspector:
         unit: str = "ms",
         group: str | Sequence[str] = (),
     ) -> pd.DataFrame:
-        """Where the time goes, costliest first.
+        """Where the time goes. Events, ops, modules, sources and backends come costliest first.
 
         Args:
             by: What a row is: "event", "op", "module", "source", "backend", "method", "phase", "run" or "span".
@@ -119,7 +119,8 @@ class Inspector:
             phase: Only this phase's runs.
             select: Only these runs, by number, such as "1:50" or "0,5:10".
             warmup: Drop the first runs of each method and phase in each process.
-            top: Only this many rows of each method, phase and clock.
+            top: Only this many of the costliest rows, for each method, phase and clock. By "method", "phase", "run"
+                or "span", this many in all.
             unit: "ns", "us", "ms" or "s".
             group: Patterns such as "layers.*", whose modules are merged. For `by="module"`.
         """

@@ -106,7 +106,9 @@ def is_decoder(timings: Timings, method: str) -> bool:
 
 def _operators(model: MethodModel) -> set[OpName | None]:
     operators = {entry.operator for entry in (model.listing or {}).values()}
-    return operators | {node.operator for node in model.graph.graph.nodes} if model.graph else operators
+    if model.graph:
+        operators |= {node.operator for node in model.graph.graph.nodes}
+    return operators
 
 
 def _embeds(model: MethodModel) -> bool:

@@ -178,7 +178,7 @@ def delegated_nodes(model: MethodModel, instruction: int) -> list[Node]:
     """Those that the record says went into a delegate call, without quantization."""
     if model.graph is None:
         return []
-    handles = tuple(sorted(model.maps.handles.get(instruction, ())))  # They are given out in the order of running.
+    handles = tuple(sorted(model.maps.handles.get(instruction, ())))  # Handles rise in running order.
     return [node for node in model.graph.nodes(handles) if not node.is_quantization]
 
 

@@ -13,10 +13,10 @@ _MIN_WORKING_SITES = 8  # Their median must be beyond the reach of a few stalls.
 _MIN_STEPS = 2  # Runs over one token, for the others to stand out from.
 _QUIET = 0.25  # The quantile of a site's times that stands for one token on an idle machine.
 _BASELINE_RUNS = 200  # Bounds the cost of finding it.
-# How many times more than the bookkeeping the operators must have slowed down, by how much the bookkeeping did.
+# A run's lead is its operators' slowdown over its bookkeeping's. This maps the bookkeeping's to a prefill's least lead.
 # Five tokens give a tiny model a lead of 1.4 on a calm machine, and a step on a busy one can reach 1.5.
 _LEAD_BY_DISTURBANCE = {1.25: 1.3, 1.8: 1.7}
-_MIN_SLOWDOWN = 1.35
+_MIN_SLOWDOWN = 1.35  # Of a prefill's operators, whatever their lead.
 _LEAD_OF_FIRST_RUN = 1.2  # It is sure to start a prompt, and a cold start by itself gives less than 1.
 
 

@@ -81,7 +81,7 @@ class Runs:
         self.has_tensors = np.isin(self.block, trace.debug.block[trace.is_tensor() & ~trace.debug.is_output])
         self.pattern, _ = factorize(self._digests())
         self.examples: list[int] = np.unique(self.pattern, return_index=True)[1].tolist()
-        self.notes = self._notes(wrapped=int(wrapped.sum()), damaged=len(damaged_blocks))
+        self.notes = self._notes(wrapped=int(wrapped.sum()), damaged_blocks=damaged_blocks)
 
     def __len__(self) -> int:
         return len(self.block)
@@ -155,15 +155,14 @@ class Runs:
         np.add.at(of_results, trace.debug.block[results], hash_of_shape[trace.debug.sizes[results]])
         return of_events + of_results[self.block]
 
-    def _notes(self, *, wrapped: int, damaged: int) -> list[str]:
+    def _notes(self, *, wrapped: int, damaged_blocks: np.ndarray) -> list[str]:
         notes = []
         if wrapped:
             notes.append(f"The clock is 32 bits wide and wrapped during {wrapped} events; their times are corrected.")
-        if damaged:
+        if damaged := len(damaged_blocks):
             notes.append(f"{damaged} runs or loads have an event that ends before it starts, and are left out.")
         blocks_left_out = self.trace.profile.block[(self.event_run < 0) & (self.event_role == Role.CALL)]
-        unfinished = len(np.unique(blocks_left_out)) - damaged
-        if unfinished > 0:
+        if unfinished := len(np.setdiff1d(blocks_left_out, damaged_blocks)):
             notes.append(f"{unfinished} runs never finished (they failed, or were stepped through) and are left out.")
         return notes
 

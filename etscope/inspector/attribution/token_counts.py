@@ -26,7 +26,7 @@ class TokenCounts:
 def count_tokens(
     timings: Timings, runs: np.ndarray, signature: Signature, calls: Mapping[int, CallHeads]
 ) -> TokenCounts:
-    """Saved inputs that disagree with the trace's own shapes are from another session, and are not used."""
+    """Saved inputs that disagree with the trace's own shapes are of other runs, and are not used."""
     saved = np.full(len(runs), UNKNOWN)
     position = np.full(len(runs), UNKNOWN)
     for row, run in enumerate(runs.tolist()):

@@ -56,7 +56,7 @@ def _openings(phases: Phases, runs: list[int]) -> Iterator[list[int]]:
 
 
 def _prompts(phases: Phases, runs: list[int]) -> list[list[int]]:
-    """Prefills in a row are pieces of one prompt, or prompts of their own. None if nothing says which."""
+    """Prefills in a row are pieces of one prompt, or prompts of their own. Empty if nothing says which."""
     positions, tokens = phases.position[runs], phases.tokens[runs]
     if len(runs) == 1:
         return [runs]

@@ -184,8 +184,12 @@ def with_work_times(table: pd.DataFrame, profile: Profile, parts: list[Part], un
         is_work = [site.method == part.method and site.clock == clock and site.is_additive for site in timings.sites]
         divisor, unit = units.of(timings.sites[is_work.index(True)].unit)
         times = timings.per_run(part.runs, np.where(is_work, 0, -1), 1)[:, 0] / divisor
-        rows = table["run"].isin(part.runs).to_numpy() if "run" in table else number
-        work_time[rows] = times if "run" in table else times.mean()
+        if "run" in table:
+            rows = table["run"].isin(part.runs).to_numpy()
+            work_time[rows] = times
+        else:
+            rows = np.arange(len(table)) == number
+            work_time[rows] = times.mean()
         work_unit[rows] = unit
         work_clock[rows] = clock
     if np.isnan(work_time).all():

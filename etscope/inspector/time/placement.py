@@ -27,6 +27,7 @@ def possible_calls(index: GraphIndex, maps: MethodMap, ran_at: Mapping[Node, int
             calls[node] = listing.get(node.handle, []) if node.handle else []
     earliest, latest = _limits(index, ran_at)
     for node, listed in calls.items():
+        # One call lists the handle once for each of its nodes, so they are all in that call.
         is_whole = len(listed) == 1 and times_listed[node.handle] >= len(index.by_handle.get(node.handle or 0, ()))
         if node not in ran_at and not is_whole:
             calls[node] = [call for call in listed if earliest[node] <= call <= latest[node]]

@@ -91,9 +91,14 @@ def _rows(profile: Profile, measured: MeasuredWork) -> Iterator[RooflineRow]:
 
 
 def _calls_per_run(timings: Timings, typical: TypicalRun) -> dict[Site, float]:
-    events = timings.counted_events(np.isin(np.arange(len(timings.runs)), typical.runs))
-    counts = np.bincount(timings.event_site[events], minlength=len(timings.sites)) / len(typical.runs)
-    return dict(zip(timings.sites, counts.tolist(), strict=True))
+    """Taken as a typical time is, so that the two fit: the median after the first run, or the mean if that is 0."""
+    runs = typical.runs[1:] if len(typical.runs) > 1 else typical.runs
+    events = timings.counted_events(np.isin(np.arange(len(timings.runs)), runs))
+    cell = runs.searchsorted(timings.runs.event_run[events]) * len(timings.sites) + timings.event_site[events]
+    counts = np.bincount(cell, minlength=len(runs) * len(timings.sites)).reshape(len(runs), -1)
+    median = np.median(counts, axis=0)
+    calls = np.where(median > 0, median, counts.mean(axis=0))
+    return dict(zip(timings.sites, calls.tolist(), strict=True))
 
 
 def _with_speed(row: RooflineRow) -> RooflineRow:

@@ -32,7 +32,7 @@ class EqualRuns:
 
 
 def commonest_sizes(profile: Profile, typical: TypicalRun, graph: Graph) -> EqualRuns | None:
-    """The most runs that share their sizes, and of equally many the latest. None if no run's sizes are known."""
+    """The largest group of runs with the same sizes; of equal groups, the latest. None if no sizes are known."""
     dynamic_inputs = [name for name in input_names(graph) if name in graph.symbolic_sizes]
     wanted = {symbol for name in dynamic_inputs for size in sizes_of(graph, name) for symbol in symbols_in(size)}
     if not wanted:
@@ -67,7 +67,7 @@ def _spread(typical: TypicalRun) -> np.ndarray:
 
 
 def _symbols_of_run(profile: Profile, run: int, graph: Graph, results: dict[int, str]) -> Symbols:
-    """Saved inputs that disagree with the trace's own shapes are from another session."""
+    """Saved inputs that disagree with the trace's own shapes are of other runs, and are not used."""
     names = input_names(graph)
     given = profile.phases.input_shapes(run)
     inputs = [(names[place], shape) for place, shape in given.items() if place < len(names)]

@@ -17,9 +17,9 @@ from etscope.support.garbage import gc_paused
 from etscope.support.results import WHERE_USED
 
 DEFAULT_LAYERS = 10
-_LAYERS_PER_SECTION = 4  # With these, or half of the above for each phase, a language model fits one screen.
+_LAYERS_PER_SECTION = 4  # So that a language model fits one screen.
 _OPS_SHOWN = 2  # So that a layer's row fits a terminal.
-_INFLATED = 1.5  # A layer's mean over its median.
+_INFLATED = 1.5  # A layer whose mean is this many times its median owes that to a few slow calls.
 _SHARE_WORTH_A_NOTE = 0.03
 _DELEGATED: tuple[SiteKind, ...] = ("kernel", "delegate")
 
@@ -80,7 +80,7 @@ def summarise(
 ) -> Summary:
     """`top` is the number of layers for each method and clock, or for each section of a language model."""
     generation = summarise_generation(profile, selection, unit)
-    layers = top or (DEFAULT_LAYERS // 2 if generation else DEFAULT_LAYERS)
+    layers = top or (DEFAULT_LAYERS // 2 if generation else DEFAULT_LAYERS)  # Two phases share the screen.
     times = site_times(profile, selection, unit).additive()
     methods = []
     notes = profile.notes_on(selection)
@@ -127,7 +127,7 @@ def _stall_notes(times: list[SiteTime], runs: int, top: int) -> Iterator[str]:
         mean = total_of(own)
         usual_place = sum(each > usual[place] for each in usual)
         is_inflated = mean.self_time > _INFLATED * usual[place] > 0 and mean.share > _SHARE_WORTH_A_NOTE
-        if is_inflated and usual_place > place and usual[usual_place - 1] < mean.self_time:
+        if is_inflated and usual_place > place:
             yield (
                 f"A few slow runs of {part_label(own[0].site.method, own[0].phase)} put {_label(own[0].site)} in place "
                 f"{place + 1}. In a typical run it has {usual[place] / sum(usual):.1%}, and place {usual_place + 1}. "

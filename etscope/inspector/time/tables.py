@@ -130,9 +130,11 @@ def _self_time_table(
 
 def _costliest_first(table: pd.DataFrame, clocks: WorkClocks, top: int | None) -> pd.DataFrame:
     """Parts keep their order, and the clock with the work comes first. `top` counts within each part and clock."""
-    part_names = table["method"] + "\0" + table["phase"].fillna("") if "phase" in table else table["method"]
+    part_names = table["method"]
+    if "phase" in table:
+        part_names = part_names + "\n" + table["phase"].fillna("")
     part, _ = pd.factorize(part_names)
-    part_and_clock, _ = pd.factorize(part_names + "\0" + table["clock"])
+    part_and_clock, _ = pd.factorize(part_names + "\n" + table["clock"])
     _, first_rows = np.unique(part_and_clock, return_index=True)
     ranks = [clocks.rank(table["method"].iloc[row], table["clock"].iloc[row]) for row in first_rows]
     rank = np.array(ranks, int)[part_and_clock]

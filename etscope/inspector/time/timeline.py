@@ -101,9 +101,14 @@ def _lay_out(timings: Timings, run: int, events: np.ndarray, clocks: np.ndarray)
     runs = timings.runs
     stamps = runs.trace.profile.start[events]
     start = stamps - runs.trace.profile.start[runs.whole[run]]
-    if runs.wraps:
-        start %= WRAP
     duration = runs.event_duration[events]
+    if runs.host_clock_wraps:
+        start %= WRAP
+        if timings.total[run] >= WRAP:
+            start = _with_lost_turns(start, duration, is_call=runs.event_role[events] == Role.CALL)
+            is_whole = events == runs.whole[run]
+            start[is_whole] = 0
+            duration[is_whole] = timings.total[run]
     for clock in set(clocks) - {HOST_CLOCK}:
         own = np.flatnonzero(clocks == clock)
         if stamps[own].any():
@@ -112,6 +117,15 @@ def _lay_out(timings: Timings, run: int, events: np.ndarray, clocks: np.ndarray)
             duration[own] = timings.event_self[events[own]]
             start[own] = np.cumsum(duration[own]) - duration[own]
     return start, duration
+
+
+def _with_lost_turns(start: np.ndarray, duration: np.ndarray, *, is_call: np.ndarray) -> np.ndarray:
+    """The starts in a run that outlasts a 32-bit clock. An event ends within a turn of the call written before it."""
+    end = start + duration
+    call_ends = np.cumsum(np.diff(end[is_call], prepend=0) % WRAP)
+    calls_before = np.cumsum(is_call) - is_call
+    previous_end = np.append(0, call_ends)[calls_before]
+    return previous_end + (end - previous_end) % WRAP - duration
 
 
 def _instruction(key: Key) -> int | None:

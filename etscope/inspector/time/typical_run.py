@@ -12,7 +12,7 @@ from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.time.stalls import levelled_across_blocks, levelled_across_phases, without_stalls_in_quick_sites
 
 _MIN_RUNS_FOR_MEDIAN = 3
-_STALLED = 1.5
+_STALLED = 1.5  # With too few runs for a median, a site that takes this many times its least has stalled.
 _OTHER_RUNS = 50  # Plenty for a median.
 
 

@@ -19,7 +19,7 @@ from etscope.ops.names import OpName
 from etscope.tensors.data import TensorType
 
 _FLOPS_PER_MULTIPLY = 2.0  # Each product is also added to a sum.
-# How delegates' names for them begin.
+# How delegates' names for a transposed convolution begin.
 _TRANSPOSED_KERNELS = ("Deconvolution", "ConvTranspose", "conv_transpose", "q8ta_conv2d_transposed")
 _LEVELS_IN_4_BITS = 16
 _HEAVY = kinds.MATRIX_PRODUCTS | kinds.CONVOLUTIONS
@@ -29,7 +29,7 @@ class Work(NamedTuple):
     flops: float
     bytes: float  # Read and written, if each tensor is touched once.
     data: TensorType  # Its first operand.
-    weight_bytes: float  # Its second's.
+    weight_bytes: float  # Those of its second operand.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -122,7 +122,7 @@ def _data_first(operator: OpName | None, inputs: Sequence[TensorType]) -> list[T
     ranks = [len(each.shape) for each in matrices]
     if operator in kinds.BIAS_FIRST and ranks == [2, 2] and matrices[0].shape[1] == matrices[1].shape[0]:
         return [*matrices, bias]
-    return sorted(inputs, key=lambda each: len(each.shape) < 2)
+    return sorted(inputs, key=lambda each: len(each.shape) < 2)  # Vectors, such as a bias, go last.
 
 
 def _as_delegate_holds(inputs: tuple[TensorType, ...], node: Node, graph: Graph) -> tuple[TensorType, ...]:

@@ -29,10 +29,9 @@ def find_round_trips(context: Context) -> Iterator[Finding]:
     between = ops_between(context, calls) if calls else []
     if not between:
         return
-    # One call would remain.
     staying = calls_that_must_stay(context, calls)
     avoidable = [crossing for crossing in _crossings(context) if crossing.call not in staying]
-    spared = sorted(avoidable, key=lambda crossing: -crossing.lost_share)[1:]
+    spared = sorted(avoidable, key=lambda crossing: -crossing.lost_share)[1:]  # One call would remain.
     own = [site for site in between if site not in context.claimed]
     sites = [*own, *(site for crossing in spared for site in crossing.sites)]
     context.claimed.update(sites)

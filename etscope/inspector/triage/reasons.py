@@ -27,7 +27,7 @@ class Reason:
 
 
 def delegates_backend(sites: list[Site]) -> str | None:
-    """An op belongs on the accelerator, if there is one, and not in a CPU delegate that took some of its leavings."""
+    """An op belongs on the accelerator, if there is one, and not in a CPU delegate that took some of the rest."""
     calls = [site for site in sites if site.kind == "delegate"]
     return max(calls, key=lambda call: bool(call.inner_clock)).backend if calls else None
 

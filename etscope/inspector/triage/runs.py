@@ -21,8 +21,8 @@ _MIN_RUNS_PER_LOAD = 100  # An application runs a method more often than a short
 _MIN_OUTLIER_SHARE = 0.05
 _MIN_GROWTH = 1.2  # From the first third of the runs to the last.
 _MIN_RANK_CORRELATION = 0.7  # Of a run's time with its position: the rise must be steady, and not a few late spikes.
-_FASTER_GROWTH = 3
-_BY_CHANCE = 0.1
+_FASTER_GROWTH = 3  # A site is blamed only if it grew at this many times the others' rate.
+_BY_CHANCE = 0.1  # It is blamed for outliers only if so many stalls in one site are less likely than this.
 _BASELINE_RUNS = 200  # Bounds the cost of taking a median for every site.
 
 

@@ -34,6 +34,12 @@ def test_a_run_that_never_finished_is_left_out():
     assert any("1 runs never finished" in note for note in inspector.notes)
 
 
+def test_a_damaged_load_does_not_hide_a_run_that_never_finished():
+    damaged_load = [Event("Program::load_method", 2**40, 5)]
+    inspector = Inspector.open(encoded(damaged_load, operator_run(), operator_run()[:-1]))
+    assert any("1 runs never finished" in note for note in inspector.notes)
+
+
 def test_warmup_is_per_method():
     assert Inspector.open(stored("two_methods")).table("run", warmup=1)["run"].tolist() == [2, 3, 4]
 

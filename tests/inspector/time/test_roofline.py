@@ -6,7 +6,7 @@ import pytest
 from etscope import Inspector
 from etscope.inspector.opening import open_profile
 from etscope.inspector.time.typical_run import typical_runs
-from etscope.inspector.time.work import measure_work
+from etscope.inspector.time.work import Work, measure_work
 from tests.stored import stored
 
 
@@ -64,3 +64,16 @@ def test_runs_of_different_sizes_are_told_apart():
     assert "its rows are of those on [6, 8]" in inspector.roofline().attrs["notes"][0]
     assert inspector.roofline()["flops"][0] == 2 * 6 * 8 * 16
     assert inspector.roofline(select="0").attrs["notes"] == []
+
+
+def test_a_layer_in_the_usual_branch_has_the_work_of_a_whole_call(monkeypatch):
+    """Three of the four runs take the branch with exp, which stands in for a product."""
+
+    def with_work_for_exp(profile, typical):
+        (exp,) = [site for site in typical.sites if site.op == "exp"]
+        work = Work(flops=1000.0, bytes=40.0, data=exp.inputs[0], weight_bytes=0)
+        return replace(measure_work(profile, typical), work={exp: work})
+
+    monkeypatch.setattr("etscope.inspector.time.roofline.measure_work", with_work_for_exp)
+    row = Inspector.open(stored("branch")).roofline().iloc[0]
+    assert (row["flops"], row["bytes"]) == (1000, 40)
