@@ -36,7 +36,7 @@ _ON_REFERENCE_RUNTIME = "The `device` here is etscope's reference runtime, so no
 def numerics(profile: Profile, request: Request) -> Numerics:
     capture = profile.capture
     capture.require_unchanged()
-    Thresholds(request.min_snr_db)
+    Thresholds(request.min_snr_db)  # Refuses a bad one before any work is done.
     if clash := request.metrics.keys() & {each.name for each in fields(TensorRow) if not each.metadata}:
         raise UsageError("metrics", f"{min(clash)} is already a column", "Give your metric another name.")
     if capture.record is None and capture.files.eager and request.inputs is None:
@@ -88,7 +88,7 @@ def sampled_values(profile: Profile, request: Request) -> SampledValues:
     else:
         wanted = [row for row in rows if row.status is Status.DIVERGED] or rows[-1:]
     if not wanted or wanted[0].sample is None:
-        cause = f"no tensor {request.sampled or ''} could be compared"
+        cause = f"no tensor {request.sampled} could be compared" if request.sampled else "no tensor could be compared"
         raise UsageError(profile.capture.name, cause, "Take a name from the `node` column of numerics.")
     sample = wanted[0].sample
     return SampledValues(rows=pd.DataFrame({"reference": sample.reference, "runtime": sample.runtime}), row=wanted[0])
@@ -164,10 +164,9 @@ def _shown_rows(checked: CheckedRun) -> Iterator[TensorRow]:
 def _what_is_missing(rows: Sequence[TensorRow], coverage: float) -> str | None:
     if any(row.status is Status.INPUTS_DIFFER for row in rows):
         return "The run's first tensors do not follow from the reference's inputs, so its outputs cannot be checked."
-    if open_ := next(
-        (row for row in rows if row.status is Status.UNCERTAIN and row.is_output and row.instruction is None), None
-    ):
-        return f"Output {open_.output} of run {open_.run} of {open_.method} is not settled. {open_.problem}"
+    for row in rows:
+        if row.status is Status.UNCERTAIN and row.is_output and row.instruction is None:
+            return f"Output {row.output} of run {row.run} of {row.method} is not settled. {row.problem}"
     if coverage < MIN_COVERAGE:
         return f"The tensors cover only {coverage:.0%} of the graph's ops."
     return None

@@ -145,9 +145,10 @@ def _weights(failure: Failure, check: Check) -> Diagnosis | None:
     differing = compare_weights(failure.profile.capture, failure.model, failure.doubt.run.reference, check).differing
     if not differing:
         return None
+    verb = "is" if len(differing) == 1 else "are"
     return Diagnosis(
         Cause.WEIGHTS,
-        f"The program's {' and '.join(differing)} is not the record's. "
+        f"The program's {' and '.join(differing)} {verb} not the record's. "
         "Check that the program and the record are from one export, and which checkpoint it loaded.",
     )
 

@@ -135,7 +135,8 @@ class _Collector:
 
         logged = [each for each in group if each.role == "inner" and isinstance(each.value, TensorData)]
         inner = [InnerTensor(str(each.inner_id), partial(as_torch, each.value)) for each in logged]
-        inner_origin, twins = self._origin, outputs if inner else []
+        inner_origin = self._origin
+        twins: list[Any] = []  # The same outputs from a replay.
         if not inner:
             try:
                 replayed = replay_delegate(self._capture, self._model, number, inputs, self._spool)

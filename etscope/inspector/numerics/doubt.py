@@ -7,7 +7,7 @@ import torch
 
 from etscope.inspector.numerics.checks import Check
 from etscope.inspector.numerics.result import Origin, Status
-from etscope.inspector.numerics.runs import Run, same_bits
+from etscope.inspector.numerics.runs import Run, same_values
 from etscope.inspector.numerics.showing import Shown
 
 UNRELATED_DB = 10.0  # Results of other inputs are below this; a wrong layer's seldom are.
@@ -64,7 +64,7 @@ class InputDoubt:
         given = [each for each in given if isinstance(each, torch.Tensor)]
         if not given or not all(any(_is_alike(each, value) for each in logged) for value in given):
             return None
-        return all(any(same_bits(value, each) for each in logged if _is_alike(each, value)) for value in given)
+        return all(any(same_values(value, each) for each in logged if _is_alike(each, value)) for value in given)
 
     def fails_on_replay(self, check: Check) -> bool | None:
         """Whether the program goes wrong there on the reference runtime too; None if it cannot be run there."""

@@ -260,5 +260,5 @@ def _has_shape(tensor: torch.Tensor, expected: torch.Tensor) -> bool:
     """Sizes of 1 do not count, and backends flatten a matrix product's rows."""
     if [size for size in tensor.shape if size != 1] == [size for size in expected.shape if size != 1]:
         return True
-    is_flattened = tensor.dim() == 2 < expected.dim() and tensor.shape[-1] == expected.shape[-1]
+    is_flattened = tensor.dim() == 2 and expected.dim() > 2 and tensor.shape[-1] == expected.shape[-1]
     return is_flattened and tensor.numel() == expected.numel()

@@ -40,13 +40,13 @@ class HarmRow:
     module: str | None
     op: str
     source: str | None
-    regained_db: float
+    regained_db: float | None  # None if the method has no float output, as is output_snr_db.
     snr_db: float
     local_snr_db: float
     weight_snr_db: float | None
     activation_snr_db: float | None
     clipped: float | None
-    output_snr_db: float
+    output_snr_db: float | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,10 +76,13 @@ def quantization_error(
             remedy = hint("Add the operator with {extensions}.", "Import the library that defines the operator first.")
             raise UsageError(record.name, f"its graph cannot be run here: {reason}", remedy) from None
         on = origin if len(calls) == 1 else f"the {len(calls)} calls in {origin}"
-        notes.append(f"With every layer quantized, the output of {name} is at {study.output_db:.1f} dB, on {on}.")
+        if study.has_float_output:
+            notes.append(f"With every layer quantized, the output of {name} is at {study.output_db:.1f} dB, on {on}.")
+        else:
+            notes.append(f"{name} has no float output, so its layers are ranked by their own error, on {on}.")
         notes += study.notes()
         agreements += study.agreements
-    rows.sort(key=lambda row: (-round(row.regained_db, _RANKED_DECIMALS), row.output_snr_db, row.local_snr_db))
+    rows.sort(key=_rank)
     overall = pooled(agreements)
     return QuantizationHarm(
         rows=rows,
@@ -87,6 +90,12 @@ def quantization_error(
         top1_agreement=overall.top1_agreement if overall else None,
         kl_divergence=overall.kl_divergence if overall else None,
     )
+
+
+def _rank(row: HarmRow) -> tuple[float, float, float]:
+    """The most harmful layer comes first."""
+    output_db = math.inf if row.output_snr_db is None else row.output_snr_db
+    return -round(row.regained_db or 0.0, _RANKED_DECIMALS), output_db, row.local_snr_db
 
 
 def _quantized_graphs(profile: Profile, record: Record, method: str | None) -> list[tuple[Reference, GraphIndex]]:
@@ -131,6 +140,7 @@ class _Study:
         self._float = self._board.run_all(calls, off=self._switches)
         results = {name: self._float[0][name] for name in reference.returned_names or reference.graph.output_names}
         self._outputs = [name for name, each in results.items() if torch.is_tensor(each) and each.is_floating_point()]
+        self.has_float_output = bool(self._outputs)
         self.output_db = self._snr(self._quantized, self._outputs)
         self.agreements = [
             logit_agreement(quantized[name], exact[name])
@@ -167,13 +177,13 @@ class _Study:
             module=place.module,
             op=layer.head.op,
             source=place.source,
-            regained_db=self._regained_db(layer, share_of_noise),
+            regained_db=self._regained_db(layer, share_of_noise) if self.has_float_output else None,
             snr_db=self._snr(self._quantized, layer.results),
             local_snr_db=self._local_db(layer, layer.switches),
             weight_snr_db=self._local_db(layer, judged) if judged else None,
             activation_snr_db=self._local_db(layer, layer.activations) if layer.activations else None,
             clipped=max(map(self._clipped, layer.activations), default=None),
-            output_snr_db=output_db,
+            output_snr_db=output_db if self.has_float_output else None,
         )
 
     def _regained_db(self, layer: QuantizedLayer, share_of_noise: float) -> float:

@@ -159,7 +159,8 @@ def _terms(node: Node, inputs: Values, result: object) -> float:
     if node.operator not in kinds.SUMS or not tensors or not isinstance(result, torch.Tensor) or not result.numel():
         return 1
     if node.operator in kinds.CONVOLUTIONS:
-        return tensors[-1][0].numel() if len(tensors) < 2 else tensors[1][0].numel()
+        weight = tensors[1] if len(tensors) > 1 else tensors[0]
+        return weight[0].numel()
     if node.operator in kinds.BIAS_FIRST and len(tensors) > 1:
         return tensors[1].shape[-1]
     if node.operator in kinds.MATRIX_PRODUCTS or tensors[0].numel() == result.numel():

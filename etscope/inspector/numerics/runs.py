@@ -169,10 +169,10 @@ def _has_these_inputs(calls: Calls | None, place: Place, reference: Reference, i
     if calls is None or call is None or not call.inputs:
         return True
     theirs = calls.inputs(place, reference)
-    return all(same_bits(theirs[name], value) for name, value in inputs.items())
+    return all(same_values(theirs[name], value) for name, value in inputs.items())
 
 
-def same_bits(first: Any, second: Any) -> bool:
+def same_values(first: Any, second: Any) -> bool:
     """Equal in every element, with NaN equal to NaN."""
     if not all(isinstance(each, torch.Tensor | int | float) for each in (first, second)):
         return type(first) is type(second) and first == second

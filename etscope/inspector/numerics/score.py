@@ -74,10 +74,10 @@ def _judge(case: Case, thresholds: Thresholds) -> Judgement:
     own = case.reference.precision_of(case.span)
     precision = coarsest([own, case.backend_precision])
     if (given := thresholds.given(precision)) is not None:
-        return _against(case, given, precision, case.difference.snr_db)
+        return _against(case, given, precision)
     levels = LEVELS[precision]
     if precision is not own:  # The graph does not have the backend's rounding, so trials could not show it.
-        return _against(case, levels.one_op, precision, case.difference.snr_db)
+        return _against(case, levels.one_op, precision)
     step = _only_step(case)
     if step is not None and case.difference.max_abs_error <= _ONE_STEP * step:
         return Judgement(status=Status.MATCH)
@@ -146,7 +146,7 @@ def _judge_with_rounding(case: Case, precision: Precision) -> Judgement:
     explained = _explained_db(case)
     threshold = levels.floor if explained is None else min(level, explained)
     if score < threshold or not math.isfinite(case.difference.max_abs_error):
-        return _against(case, max(threshold, levels.floor), precision, -math.inf)
+        return _diverged(case, max(threshold, levels.floor), precision)
     if explained is None:
         problem = f"Its output has an SNR of {case.difference.snr_db:.1f} dB, and what rounding explains is not known."
         return Judgement(status=Status.UNCERTAIN, threshold_db=level, problem=problem)
@@ -186,9 +186,14 @@ def _is_near_zero(case: Case, precision: Precision) -> bool:
     )
 
 
-def _against(case: Case, threshold: float, precision: Precision, level: float) -> Judgement:
-    if level >= threshold:
+def _against(case: Case, threshold: float, precision: Precision) -> Judgement:
+    """By the SNR alone, with no allowance for rounding."""
+    if case.difference.snr_db >= threshold:
         return Judgement(status=Status.MATCH, threshold_db=threshold)
+    return _diverged(case, threshold, precision)
+
+
+def _diverged(case: Case, threshold: float, precision: Precision) -> Judgement:
     return Judgement(status=Status.DIVERGED, threshold_db=threshold, problem=_problem(case, threshold, precision))
 
 

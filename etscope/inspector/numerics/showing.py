@@ -14,7 +14,7 @@ from etscope.inspector.numerics.collect import Collected, as_torch, collect
 from etscope.inspector.numerics.outputs import Outputs
 from etscope.inspector.numerics.replay import ReplayedProgram, Spool, replay_program
 from etscope.inspector.numerics.result import Origin
-from etscope.inspector.numerics.runs import Run, Session, same_bits
+from etscope.inspector.numerics.runs import Run, Session, same_values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +103,7 @@ def _has_inner_tensors(logged: list[Captured]) -> bool:
 
 def _same(first: Outputs, second: Outputs) -> bool:
     pairs = zip(reversed(first.values), reversed(second.values), strict=False)
-    return all(same_bits(ours, theirs) for ours, theirs in pairs)
+    return all(same_values(ours, theirs) for ours, theirs in pairs)
 
 
 def _distinct(outputs: list[Outputs]) -> list[Outputs]:

@@ -89,4 +89,4 @@ def _from_rows(node: Node, rows: torch.Tensor, indices: torch.Tensor, scores: to
 
 def _keeps_its_dimension(node: Node, indices: torch.Tensor, scores: torch.Tensor) -> bool:
     is_along_one = node.operator not in kinds.POOLS and _dimension(node) is not None
-    return is_along_one and indices.dim() == scores.dim() > 0
+    return is_along_one and scores.dim() > 0 and indices.dim() == scores.dim()

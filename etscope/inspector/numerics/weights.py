@@ -7,7 +7,7 @@ from itertools import permutations
 import torch
 
 from etscope.capture.opening import Capture
-from etscope.etrecord.graph import Graph, Node, Ref
+from etscope.etrecord.graph import Node, Ref
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics.checks import Check
 from etscope.inspector.numerics.metrics import snr_db
@@ -102,7 +102,7 @@ def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]
         is_rearranged = node.operator in kinds.WEIGHTED and node.op != "linear"
         own = [Weight(_name(reference, node, name), tensor, is_rearranged) for name, tensor in values.items()]
         if node.operator in kinds.BATCH_NORMS and previous and previous.operator in kinds.WEIGHTED:
-            weights = _folded(weights, node, values, node.module or "a batch norm")
+            weights = _folded(weights, previous, node, values)
         else:
             weights += own
         previous = node
@@ -126,26 +126,29 @@ def _is_literal(reference: Reference, name: str) -> bool:
 def _name(reference: Reference, user: Node, value: str) -> str:
     """A quantizer renames the weights that it rounds, so those go by their layer and their role."""
     graph = reference.graph
-    targets = [graph.weights[root] for root in _roots_in_order(graph, reference, value)]
+    targets = [graph.weights[root] for root in _roots_in_order(reference, value)]
     if targets and not targets[0].rpartition(".")[2].startswith("_"):
         return targets[0]
     role = next((key for key, each in user.arguments if each == Ref(value)), "")
     return ".".join(filter(None, [user.module, "bias" if role in ("bias", "self") else "weight"]))
 
 
-def _roots_in_order(graph: Graph, reference: Reference, value: str) -> list[str]:
+def _roots_in_order(reference: Reference, value: str) -> list[str]:
     span = reference.span_of(value)
     read = [name for node in span.nodes for name in node.inputs] or [value]
-    return [name for name in read if name in graph.weights]
+    return [name for name in read if name in reference.graph.weights]
 
 
-def _folded(weights: list[Weight], norm: Node, values: dict[str, torch.Tensor], norm_name: str) -> list[Weight]:
+def _folded(weights: list[Weight], layer: Node, norm: Node, values: dict[str, torch.Tensor]) -> list[Weight]:
+    """The layer's kernel and bias with the batch norm folded in; empty if the two do not fit."""
     scale, mean = batch_norm_scale(norm, values), _argument(norm, "running_mean", values)
     kernels = [each for each in weights if each.tensor.dim() > 1]
-    if scale is None or mean is None or len(kernels) != 1 or len(scale) not in kernels[0].tensor.shape[:2]:
+    has_outputs_second = layer.op in ("addmm", "mm") or layer.argument("transposed")
+    axis = 1 if has_outputs_second else 0
+    if scale is None or mean is None or len(kernels) != 1 or kernels[0].tensor.shape[axis] != len(scale):
         return []
     kernel = kernels[0]
-    axis = kernel.tensor.shape.index(len(scale))
+    norm_name = norm.module or "a batch norm"
     bias = next((each for each in weights if each.tensor.dim() == 1), None)
     shift = _argument(norm, "bias", values)
     folded_bias = ((bias.tensor if bias else 0) - mean) * scale + (0 if shift is None else shift)

@@ -82,7 +82,8 @@ def _row(request: Request, precision: Precision, actual: torch.Tensor, expected:
     difference = compare(actual, expected)
     given = Thresholds(request.min_snr_db).given(precision)
     passes, fails = (LEVELS[precision].stretch, LEVELS[precision].floor) if given is None else (given, given)
-    if not (expected.is_floating_point() or expected.is_complex()):
+    is_real = expected.is_floating_point() or expected.is_complex()
+    if not is_real:
         passes = fails = float("inf")
     status = Status.MATCH
     if difference.score_db < passes:
@@ -98,7 +99,7 @@ def _row(request: Request, precision: Precision, actual: torch.Tensor, expected:
         max_abs_error=difference.max_abs_error,
         snr_db=difference.snr_db,
         local_snr_db=difference.snr_db,
-        threshold_db=passes,
+        threshold_db=passes if is_real else None,
         non_finite=non_finite if difference.non_finite else None,
         mean_abs_error=difference.mean_abs_error,
         mse=difference.mse,

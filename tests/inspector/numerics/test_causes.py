@@ -43,6 +43,25 @@ def test_another_parameter_is_named(tmp_path, xnnpack, tensors, parameter, other
     assert f"suspect.{parameter}" in said(found) and f"suspect.{other}" not in said(found)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: among_convolutions(nn.Sequential(nn.Conv2d(6, 6, 3), nn.BatchNorm2d(6))),
+        lambda: among_convolutions(nn.Sequential(nn.ConvTranspose2d(6, 6, 3), nn.BatchNorm2d(6))),
+        lambda: among_linears(nn.Sequential(nn.Linear(24, 24), nn.BatchNorm1d(24))),
+    ],
+    ids=["convolution", "transposed", "linear"],
+)
+def test_a_batch_norm_is_folded_into_the_output_channels(tmp_path, make):
+    model, inputs = make()
+    model.suspect[1].running_var.uniform_(0.2, 3)
+    changed = copy.deepcopy(model)
+    changed.suspect[0].bias[2] += 0.3
+    found = beside_the_record_of(tmp_path, model, changed, inputs, xnnpack=True)
+    assert found["cause"] == "weights"
+    assert "suspect.0.bias" in said(found) and "suspect.0.weight" not in said(found)
+
+
 def test_a_quantized_layers_weights_are_named_as_in_the_model(tmp_path):
     model, inputs = among_linears(nn.Linear(24, 24))
     quantized = oracle.quantize(model, inputs)
@@ -131,6 +150,15 @@ def test_a_plan_that_overlaps_is_found_with_no_record():
 def test_a_sound_program_with_no_record_matches_eager():
     found = etscope.profile(models.Either(), (torch.rand(5),), runtime="executorch", runs=1).numerics().attrs
     assert (found["verdict"], found["evidence"]) == ("match", "outputs")
+
+
+def test_with_no_record_integers_have_no_threshold():
+    def choice(x):
+        return torch.cond(x.mean() > 0.5, torch.exp, torch.tanh, [x]).argmax()
+
+    table = etscope.profile(Apply(choice), (torch.rand(5),), runtime="executorch", runs=1).numerics()
+    assert "no ETRecord" in said(table.attrs)
+    assert table["status"].tolist() == ["match"] and table["threshold_db"].isna().all()
 
 
 def test_a_slightly_different_function_is_pointed_out(tmp_path):

@@ -12,6 +12,7 @@ from etscope import Inspector
 from etscope.export import lower
 from etscope.inspector.numerics.metrics import compare
 from tests import faults, models, oracle
+from tests.inspector.numerics.cases import Apply, among_linears, said
 
 pytestmark = pytest.mark.torch
 
@@ -71,6 +72,15 @@ def test_a_float_record_of_other_weights_is_refused(tmp_path):
     right = lower(model, inputs).save(tmp_path / "right")
     table = Inspector.open(tmp_path).quantization_error(float_etrecord=f"{right}/model.etrecord")
     assert table["weight_snr_db"].notna().sum() == 3
+
+
+def test_an_integer_output_is_not_called_unharmed(tmp_path):
+    model, inputs = among_linears(nn.ReLU())
+    model.after = nn.Sequential(model.after, Apply(lambda scores: scores.argmax(-1)))
+    table = quantization_table(tmp_path, model, inputs)
+    assert "no float output" in said(table.attrs) and "inf dB" not in said(table.attrs)
+    assert table[["output_snr_db", "regained_db"]].isna().all().all()
+    assert table["local_snr_db"].is_monotonic_increasing
 
 
 def test_a_flag_that_does_nothing_here_is_noted(cli, real):
