@@ -16,6 +16,8 @@ from etscope.ops import kinds
 from etscope.program.external import wanted_by_program
 from etscope.support.caller import hint
 
+_NOT_THE_DEVICES = "on the reference runtime, since nothing came from the device"
+
 
 def fallbacks(profile: Profile, budget: Budget) -> Iterator[Measurement]:
     """How many calls of each of the budget's ops run outside a delegate."""
@@ -67,7 +69,7 @@ def output_snr(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
     result = numerics(profile, Request(method=budget.method))
     first = result.first_divergence
-    detail = f"first divergence in {first.module or first.op}" if first else None
+    divergence = f"first divergence in {first.module or first.op}" if first else None
     for method in dict.fromkeys(row.method for row in result.rows):
         outputs = [row for row in result.rows if row.method == method and row.is_output]
         levels = [
@@ -76,6 +78,8 @@ def output_snr(profile: Profile, budget: Budget) -> Iterator[Measurement]:
         if not levels or None in levels:
             cause = f"the outputs of {method} could not be compared"
             raise UsageError(budget.name, cause, "`etscope numerics` says why.")
+        is_from_device = any(row.origin == "device" for row in outputs)
+        detail = "; ".join(filter(None, [divergence, None if is_from_device else _NOT_THE_DEVICES])) or None
         yield Measurement(method=method, value=min(level or 0.0 for level in levels), unit="dB", detail=detail)
 
 

@@ -54,7 +54,7 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
 
 
 def _in_pairs(base: Sample, new: Sample) -> bool:
-    return base.pairing == new.pairing != ""
+    return bool(base.pairing) and base.pairing == new.pairing
 
 
 def _compare_each_track(base: Sample, new: Sample, limits: Limits) -> list[TrackComparison]:

@@ -24,10 +24,9 @@ FEWEST_LOADS = 3  # Fewer give no interval worth the name.
 # The chance of a wrong verdict, over all looks together: for a total, and for all of its layers.
 _ERROR_RATE = 0.02
 _SHOWN_CONFIDENCE = 0.95
-_SURE_PART = (
-    1 / 3
-)  # A layer's interval must clear this part of its threshold, since loads of one process share some luck.
-_LARGEST_LOG = 50
+# A layer's interval must clear this part of its threshold, since loads of one process share some luck.
+_SURE_PART = 1 / 3
+_LARGEST_LOG = 50  # Keeps the ends of an interval finite.
 
 
 def looks() -> Iterator[int]:
@@ -43,7 +42,8 @@ def _error_rate_at(loads: int) -> float:
 
 def are_paired(aligned: AlignedTracks) -> bool:
     """Whether each run of one side has its partner."""
-    return [len(each) for each in aligned.base.by_run] == [len(each) for each in aligned.new.by_run] != []
+    base_runs = [len(load) for load in aligned.base.by_run]
+    return bool(base_runs) and base_runs == [len(load) for load in aligned.new.by_run]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +151,7 @@ def _layer_verdicts(
 def _verdict(
     total: Estimate, lost: Estimate, layer_verdicts: list[Verdict], limits: Limits, rate: float
 ) -> tuple[Verdict, bool]:
-    """And whether the layers gave it."""
+    """The method's verdict, and whether its layers gave it and not its total."""
     shift, threshold = float(total.value[0]), math.log1p(limits.threshold)
     (low,), (high,) = total.interval(1 - rate)
     if abs(shift) > threshold and (low > 0 or high < 0):

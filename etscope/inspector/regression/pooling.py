@@ -62,7 +62,8 @@ def pooled(name: str, samples: Sequence[Sample]) -> Sample:
 
 def _pooled_track(side_name: str, method: str, tracks: list[Track]) -> Track:
     layers = {layer.key: layer for track in tracks for layer in track.layers}
-    if len(layers) > len(tracks[0].layers) and not any(map(_lets_runs_differ, layers.values())):
+    some_lack_layers = any(len(track.layers) < len(layers) for track in tracks)
+    if some_lack_layers and not any(map(_lets_runs_differ, layers.values())):
         cause = f"its captures of {method} are not all of one program"
         raise MismatchError(side_name, cause, "Keep each program's captures in a folder of their own.")
     position = {key: index for index, key in enumerate(layers)}

@@ -38,7 +38,9 @@ def program_changes(base: ProgramFacts, new: ProgramFacts) -> Iterator[ProgramCh
         yield ProgramChange(
             method=name, what="planned memory", base=sum(before.arena_sizes), new=sum(after.arena_sizes), unit="bytes"
         )
-        yield ProgramChange(method=name, what="delegate calls", base=_calls(before), new=_calls(after))
+        yield ProgramChange(
+            method=name, what="delegate calls", base=_delegate_calls(before), new=_delegate_calls(after)
+        )
         was, now = _operators(before), _operators(after)
         moved = [
             f"{now.count(op) - was.count(op):+} {op}" for op in sorted({*was, *now}) if now.count(op) != was.count(op)
@@ -49,7 +51,7 @@ def program_changes(base: ProgramFacts, new: ProgramFacts) -> Iterator[ProgramCh
         yield _outputs(name, *([call for call in side.calls if call.method == name] for side in (base, new)))
 
 
-def _calls(method: Method) -> int:
+def _delegate_calls(method: Method) -> int:
     return sum(isinstance(each, DelegateCall) for each in method.instructions)
 
 

@@ -82,7 +82,7 @@ class MethodRow:
     clock: str
     exact: bool = field(default=False, metadata=INTERNAL)  # Cycle counts that do not vary.
     is_paired: bool = field(default=False, metadata=INTERNAL)  # Its "processes" are then loads.
-    needs_more_runs: bool = field(default=False, metadata=INTERNAL)  # Paired ones would settle it.
+    needs_more_runs: bool = field(default=False, metadata=INTERNAL)  # More paired loads may settle it.
     # If its layers gave the verdict: what those that changed lost, as a part of the base's total.
     layers_loss: float | None = field(default=None, metadata=INTERNAL)
 

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from etscope import FormatError, Inspector, UsageError
@@ -133,3 +135,11 @@ def test_a_flag_that_no_limit_reads_gets_a_note(cli, tmp_path, limit, flags, not
     path.write_text(f"[[budget]]\n{limit} = 1e12\n")
     result = cli("check", stored("conv_xnnpack"), "--budgets", path, "--format", "json", *flags).json
     assert unused(result["notes"]) == notes
+
+
+@pytest.mark.torch
+def test_an_snr_that_is_not_the_devices_says_so(tmp_path):
+    for name in ("model.pte", "model.etrecord"):
+        shutil.copy(stored("chain") / name, tmp_path)
+    (detail,) = Inspector.open(tmp_path).check({"min_output_snr_db": 60})["detail"]
+    assert "nothing came from the device" in str(detail)

@@ -1,13 +1,16 @@
 """What can be a side, which sides can be compared, and flags that do nothing to them."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 import etscope
 from etscope import FormatError, Inspector, MismatchError, UsageError
 from etscope.inspector.opening import open_profile
+from etscope.inspector.regression.pooling import pooled
 from etscope.inspector.regression.result import Verdict
+from etscope.inspector.regression.sides import open_side
 from tests.stored import stored
 
 
@@ -46,6 +49,16 @@ def test_different_runtimes_are_refused(side):
 def test_different_units_are_refused_in_the_callers_words(side):
     with pytest.raises(MismatchError, match="in cycles.*`clock_hz=`"):
         etscope.diff(side(), Inspector.open(side(), ticks="cycles"))
+
+
+def test_two_programs_are_not_pooled_whichever_has_more_layers(side):
+    whole = open_side(side(), None, {})
+    ((key, track),) = whole.tracks.items()
+    shorter = replace(track, layers=track.layers[:-1], resolution=track.resolution[:-1], times=track.times[..., :-1])
+    part = replace(whole, tracks={key: shorter})
+    for samples in ([part, whole], [whole, part]):
+        with pytest.raises(MismatchError, match="not all of one program"):
+            pooled("side", samples)
 
 
 def test_different_cpus_are_inconclusive(side):
