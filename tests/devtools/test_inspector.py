@@ -9,7 +9,7 @@ import pytest
 import torch
 from executorch.devtools.inspector import TimeScale
 
-from etscope import devtools
+from etscope import UsageError, devtools
 from tests import constructed
 from tests.devtools.both import both, inspectors
 
@@ -150,3 +150,8 @@ def test_the_inspector_command_needs_no_executorch(real, tmp_path):
     done = subprocess.run([sys.executable, "-c", script, *flags], capture_output=True, text=True, check=True)
     assert "aten.convolution.default" in done.stdout
     assert "avg (us)" in pd.read_csv(tmp_path / "out.tsv", sep="\t")
+
+
+def test_a_time_scale_that_does_not_exist_is_refused():
+    with pytest.raises(UsageError, match="minutes is not a time scale"):
+        devtools.Inspector(etdump_data=b"", target_time_scale="minutes")

@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+from etscope import devtools
 from tests import models, oracle
 from tests.devtools.both import both, inspectors
 
@@ -31,3 +33,17 @@ def test_gaps_with_built_in_and_custom_comparators_are_theirs(tmp_path, xnnpack)
         assert [gap for (gap,) in mine["gap"]] == pytest.approx([gap for (gap,) in other["gap"]], rel=1e-3)
         for name in ("aot_debug_handle", "aot_ops", "runtime_ops", "runtime_debug_handle"):
             assert mine[name].tolist() == other[name].tolist()
+
+
+def test_methods_with_the_same_handles_keep_their_own_ops(tmp_path):
+    inputs = (torch.ones(3),)
+    methods = {"first": (torch.nn.Sigmoid(), inputs), "second": (torch.nn.Tanh(), inputs)}
+    oracle.export(tmp_path, methods)
+    oracle.run(tmp_path, [(name, inputs) for name in methods], debug_bytes=1 << 16)
+    inspector = devtools.Inspector(
+        tmp_path / "trace.etdp", etrecord=tmp_path / "model.etrecord", debug_buffer_path=tmp_path / "debug.bin"
+    )
+    gaps = inspector.calculate_numeric_gap("MSE")
+    assert gaps["aot_debug_handle"].tolist() == [(1,), (1,)]
+    assert gaps["aot_ops"].tolist() == [["aten_sigmoid_default"], ["aten_tanh_default"]]
+    assert gaps["runtime_ops"].tolist() == [["native_call_sigmoid.out"], ["native_call_tanh.out"]]

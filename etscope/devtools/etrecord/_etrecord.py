@@ -44,10 +44,10 @@ class ETRecord:
         edge_dialect_program: Any = None,
         graph_map: Mapping[str, Any] | None = None,
     ) -> None:
-        self._record: Record | None = None
-        self._kept: list[str] = []  # Its members that are still part of this record.
+        self._record: Record | None = None  # The file that it was parsed from.
+        self._kept: list[str] = []  # That file's members that are still part of this record.
         self._programs: dict[str, Any] = {}  # By member name: those that were added, and those rebuilt so far.
-        self._updates: dict[str, Any] = {}  # Likewise: bytes, or values for torch.save.
+        self._updates: dict[str, Any] = {}  # New members by name: bytes, or values for torch.save.
         self.add_exported_program(exported_program)
         if export_graph_id is not None:
             self._updates[_GRAPH_ID] = b"%d" % export_graph_id
@@ -134,7 +134,8 @@ class ETRecord:
         Args:
             executorch_program: What `to_executorch` returned. A BundledProgram of it also gives inputs and outputs.
         """
-        _refuse_a_second("final program", self._debug_handle_map is not None)
+        if self._debug_handle_map is not None:
+            raise UsageError("ETRecord", "it already has its final program", "Add the other one to a copy().")
         is_bundle = hasattr(executorch_program, "method_test_suites")
         self._updates |= adding.map_members(executorch_program.executorch_program if is_bundle else executorch_program)
         if is_bundle:
@@ -310,7 +311,7 @@ def generate_etrecord(
 
 def _refuse_a_second(what: str, has_one: bool) -> None:
     if has_one:
-        raise UsageError("ETRecord", f"it already has its {what}", "Start from a new ETRecord, or from a copy().")
+        raise UsageError("ETRecord", f"it already has its {what}", "Start from a new ETRecord.")
 
 
 def _saved_in_memory(etrecord: Any) -> memoryview:

@@ -65,12 +65,8 @@ class _Builder:
         return call
 
     def _add_results(self, node: Node, call: fx.Node) -> None:
-        if (
-            len(node.outputs) == 1
-            and not node.subgraphs
-            and not node.wrapped
-            and node.operator not in kinds.RETURN_A_LIST
-        ):
+        always_returns_a_sequence = node.subgraphs or node.wrapped or node.operator in kinds.RETURN_A_LIST
+        if len(node.outputs) == 1 and not always_returns_a_sequence:
             self._define(node.outputs[0], call)
             return
         for index, name in enumerate(node.outputs):
@@ -100,8 +96,7 @@ class _Builder:
         """The function, and how many of the node's arguments it takes by position."""
         if node.wrapped:
             return getattr(torch.ops.higher_order, OpName.of_target(node.target).name), 1
-        parts = node.target.split(".")
-        overload = torch_operator(*parts) if len(parts) == 3 else None  # Namespace, name and overload.
+        overload = _overload(node.target)
         if overload is None:
             function, by_position = node_function(node)
             if node.subgraphs:
@@ -113,9 +108,14 @@ class _Builder:
         return operator.attrgetter(node.target)(self._edge_ops), positional
 
 
-def _wrapped_operator(target: str) -> Any:
+def _overload(target: str) -> Any:
+    """None unless `target` is the namespace, name and overload of an operator that torch has."""
     parts = target.split(".")
-    overload = torch_operator(*parts) if len(parts) == 3 else None
+    return torch_operator(*parts) if len(parts) == 3 else None
+
+
+def _wrapped_operator(target: str) -> Any:
+    overload = _overload(target)
     if overload is None:
         raise Unsupported(f"there is no operator {target}")
     return overload

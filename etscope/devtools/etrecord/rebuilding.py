@@ -71,7 +71,8 @@ def _example_inputs(graph: Graph, saved: Any) -> Any:
 
 
 def _call_signature(graph: Graph, example: Any) -> ModuleCallSignature:
-    """Inputs are nested as the example's are, or else flat. Only the nesting counts, so 0 stands for any value."""
+    """Inputs are nested as the example's are, or else flat; outputs are always flat."""
+    # Only the nesting counts, so 0 stands for any value.
     flat_inputs: Any = ((0,) * _argument_count(graph), {})
     output_count = sum(port.kind == "user_output" for port in graph.outputs)
     outputs = 0 if output_count == 1 else (0,) * output_count

@@ -197,4 +197,8 @@ class Inspector:
 
 def _time_scale(scale: Any) -> TimeScale:
     """From our enum, ExecuTorch's, or the text of either."""
-    return TimeScale(getattr(scale, "value", scale))
+    try:
+        return TimeScale(getattr(scale, "value", scale))
+    except ValueError:
+        remedy = f"Choose one of {', '.join(each.value for each in TimeScale)}."
+        raise UsageError("Inspector", f"{scale} is not a time scale", remedy) from None

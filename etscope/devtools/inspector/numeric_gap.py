@@ -50,24 +50,31 @@ def numeric_gap(profile: Profile, comparator: Any, reference_graph: str | None) 
         raise UsageError("reference_graph", "only the record's own graphs can be the reference", remedy)
     pairs = _tensor_pairs(profile)
     record = profile.capture.require_record("the gap")
-    methods = {pair.method for pair in pairs}
-    renames = {method: {} if reference_graph == EDGE_GRAPH else _aten_names(record, method) for method in methods}
-    events = _event_names(profile)
+    tables = []
+    for method in dict.fromkeys(pair.method for pair in pairs):  # Each method numbers its handles anew.
+        renames = {} if reference_graph == EDGE_GRAPH else _aten_names(record, method)
+        tables.append(_method_gaps(profile, comparator, [pair for pair in pairs if pair.method == method], renames))
+    if not tables:
+        return comparator.compare({}, {}, {})
+    return pd.concat(tables, ignore_index=True)
 
+
+def _method_gaps(profile: Profile, comparator: Any, pairs: list[_Pair], renames: dict[str, str]) -> pd.DataFrame:
+    events = _event_names(profile)
     graph_ops: dict[Handles, list[str]] = {}
     runtime_ops: dict[Handles, list[str]] = {}
     stack_traces: dict[str, str | None] = {}
     last_pairs: dict[Hashable, tuple[Handles, _Pair]] = {}
     for pair in pairs:
         handles, nodes = _nodes_of(profile, pair)
-        named = {renames[pair.method].get(node.name, node.name): node for node in nodes}
+        named = {renames.get(node.name, node.name): node for node in nodes}
         event = events.get((pair.method, pair.instruction), DELEGATE_CALL)
         graph_ops[handles] = list(named)
         runtime_ops[handles] = [event]
         stack_traces |= {name: node.stack_trace or None for name, node in named.items()}
         # Of the operators that share a handle, the last has the op's result. Each delegate call counts by itself.
         call = pair.instruction if event == DELEGATE_CALL else None
-        last_pairs[pair.method, handles, pair.output, call] = handles, pair
+        last_pairs[handles, pair.output, call] = handles, pair
 
     mapping = {(handles, pair.reference): (handles, pair.actual) for handles, pair in last_pairs.values()}
     gaps = comparator.compare(mapping, graph_ops, runtime_ops)
