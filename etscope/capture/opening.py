@@ -58,11 +58,11 @@ class Capture:
     @property
     def runtime(self) -> str | None:
         """The runtime that etscope ran it on; None for a capture from elsewhere."""
-        return self.manifest.runtime or None if self.manifest else None
+        return (self.manifest.runtime or None) if self.manifest else None
 
     @property
     def cpu(self) -> str | None:
-        return self.manifest.cpu or None if self.manifest else None
+        return (self.manifest.cpu or None) if self.manifest else None
 
     @property
     def pairing(self) -> str:

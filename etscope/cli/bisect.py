@@ -33,4 +33,4 @@ def bisect(
     profile = open_program(capture, etrecord=etrecord, data=data, extensions=imported(imports))
     result = run_bisection(profile, Place(**asdict(place)), inputs=inputs, method=method, folder=output)
     out.table(result.to_frame(), text=lambda: bisection_text(result, out.width), junit=lambda: bisection_junit(result))
-    raise typer.Exit(result.verdict is not Verdict.MATCH)
+    raise typer.Exit(0 if result.verdict is Verdict.MATCH else 1)

@@ -69,4 +69,4 @@ def numerics(
         text=lambda: numerics_text(result, out.width, top or _ROWS_SHOWN),
         junit=lambda: numerics_junit(result),
     )
-    raise typer.Exit(result.verdict is not Verdict.MATCH)
+    raise typer.Exit(0 if result.verdict is Verdict.MATCH else 1)

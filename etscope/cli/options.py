@@ -8,7 +8,6 @@ import typer
 if TYPE_CHECKING:
     from etscope.extensions.extensions import Extensions
     from etscope.inspector.attribution.profile import Profile, Selection
-    from etscope.inspector.inspector import Inspector
     from etscope.inspector.regression.result import Comparison
 
 
@@ -42,6 +41,7 @@ ImportOption = Annotated[
     typer.Option("--import", metavar="MODULE", help="A module or .py file with your own operators or backends."),
 ]
 DataOption = Annotated[list[str] | None, _file("--data", "The external weights (.ptd); repeat it for several files.")]
+_PhasesOption = Annotated[str | None, typer.Option(metavar="NAMES", help="Each run's phase, such as prefill,decode*.")]
 
 
 @dataclass
@@ -56,20 +56,13 @@ class CaptureOptions:
     run_methods: Annotated[
         str | None, typer.Option(metavar="NAMES", help="Each run's method, such as prefill,decode*.")
     ] = None
-    phases: Annotated[str | None, typer.Option(metavar="NAMES", help="Each run's phase, such as prefill,decode*.")] = (
-        None
-    )
+    phases: _PhasesOption = None
     ticks: Annotated[
         str | None, typer.Option(metavar="UNIT", help="What the trace's clock counts: ns, us, ms, s or cycles.")
     ] = None
     clock_hz: Annotated[float | None, typer.Option(metavar="HZ", help="Convert cycles to time at this rate.")] = None
     salvage: Annotated[bool, typer.Option("--salvage", help="Read the intact runs of a damaged trace.")] = False
     imports: ImportOption = None
-
-    def open(self, capture: str) -> "Inspector":
-        from etscope.inspector.inspector import Inspector
-
-        return Inspector(self.open_profile(capture))
 
     def open_profile(self, capture: str) -> "Profile":
         from etscope.inspector.opening import open_profile

@@ -78,7 +78,8 @@ def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Tra
             reader.add_timings(timings)
             continue
         reader.add(Tables(buffer, buffer.listed_tables(lists, counts)), block)
-        if end < len(event_counts) and event_counts[end] == counts[-1]:
+        next_block_may_repeat = end < len(event_counts) and event_counts[end] == counts[-1]
+        if next_block_may_repeat:
             template = Template(buffer, int(lists[-1]), int(counts[-1]), reader.profile[-1])
 
     allocator_blocks, allocators = blocks.children(slots.Block.ALLOCATORS)

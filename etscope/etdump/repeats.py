@@ -10,7 +10,7 @@ from etscope.etdump.trace import ProfileEvents
 from etscope.flatbuffer.columns import Buffer, Tables
 from etscope.flatbuffer.wire import LENGTH_BYTES
 
-_WORD = 4
+_WORD = 4  # Blocks are compared in words of so many bytes.
 _TIME_BYTES = 8
 _TIMES = {"start": slots.ProfileEvent.START, "end": slots.ProfileEvent.END}
 _TEXTS = slots.ProfileEvent.NAME, slots.ProfileEvent.METADATA, slots.DelegateId.NAME
@@ -33,18 +33,20 @@ class Template:
 
         times = np.concatenate([places for _, places in self._times.values()])
         texts = np.concatenate([timings.targets(slot)[1] for slot in _TEXTS])
-        words = [events.places(slots.Event.PROFILE)[1], *(timings.places(slot)[1] for slot in (*_TEXTS, *_NUMBERS))]
+        one_word_fields = [events.places(slots.Event.PROFILE)[1]]
+        one_word_fields += [timings.places(slot)[1] for slot in (*_TEXTS, *_NUMBERS)]
         ends = np.concatenate(
             [
                 times + _TIME_BYTES,
                 texts + LENGTH_BYTES + buffer.lengths(texts, itemsize=1),
-                np.concatenate([timings.positions, *words]) + _WORD,
+                np.concatenate([timings.positions, *one_word_fields]) + _WORD,
             ]
         )
-        self._length = (int(ends.max(initial=event_list)) - event_list + _WORD - 1) // _WORD  # In words.
+        self._word_count = (int(ends.max(initial=event_list)) - event_list + _WORD - 1) // _WORD
         self._time_places = times - event_list
         is_aligned = not (np.concatenate([self._tables, self._time_places, [event_list]]) % _WORD).any()
-        self._is_usable = is_aligned and len(timings) == count > 0
+        has_only_timings = count > 0 and len(timings) == count
+        self._is_usable = is_aligned and has_only_timings
 
     def repeated(self, event_lists: np.ndarray, counts: np.ndarray, block: np.ndarray) -> ProfileEvents | None:
         """The timings of these blocks, if all are like this one. `block` is the block of each event."""
@@ -61,18 +63,19 @@ class Template:
         return ProfileEvents(**{name: values.ravel() for name, values in columns.items()} | {"block": block})
 
     def _are_alike(self, event_lists: np.ndarray) -> bool:
-        # A writer fills its buffer from the end, so each block must lie wholly before the one before it.
+        # The runtime fills its buffer from the end, so each block must end before the previous one starts.
         starts = np.concatenate([[self._origin], event_lists])
-        size = self._length * _WORD
+        size = self._word_count * _WORD
         if (starts % _WORD).any() or (-np.diff(starts) < size).any() or self._origin + size > self._buffer.size:
             return False
         self._buffer.budget.spend(size * len(event_lists))
         words = np.frombuffer(self._buffer.data, "<u4", self._buffer.size // _WORD)
-        windows = sliding_window_view(words, self._length)
+        windows = sliding_window_view(words, self._word_count)
         difference = windows[event_lists // _WORD]
         difference -= windows[self._origin // _WORD]
         # A table begins with its distance from a header that all the blocks share.
         difference[:, self._tables // _WORD] -= (event_lists - self._origin).astype(np.uint32)[:, None]
         differs = np.bitwise_or.reduce(difference, axis=0)
-        differs[self._time_places // _WORD] = differs[self._time_places // _WORD + 1] = 0
+        time_words = self._time_places // _WORD
+        differs[time_words] = differs[time_words + 1] = 0  # Only the times may differ, and each takes two words.
         return not differs.any()

@@ -25,4 +25,4 @@ def require_identifier(data: memoryview, known: bytes) -> None:
     """Raises Damage for another version of the format."""
     found = bytes(data[IDENTIFIER_START:IDENTIFIER_END])
     if found != known:
-        raise Damage(f"its format is {found.decode()}, and only {known.decode()} is known")
+        raise Damage(f"its format is {found.decode(errors='replace')}, and only {known.decode()} is known")

@@ -50,8 +50,10 @@ def compacted(method: Method) -> Method:
     def number(index: int) -> int:
         if index not in numbers:
             numbers[index] = len(numbers)
-            for item in value.present_items if isinstance(value := method.values[index], ValueList) else ():
-                number(item)
+            value = method.values[index]
+            if isinstance(value, ValueList):
+                for item in value.present_items:
+                    number(item)
         return numbers[index]
 
     inputs = tuple(map(number, method.inputs))

@@ -1,6 +1,6 @@
 """Which tensors are still needed after each instruction, on any path through the branches and loops.
 
-`lifetimes` gives each tensor one span, which errs long and suits a planner. This is exact enough to accuse one.
+`lifetimes` gives each tensor one span, which errs long and suits a planner. This is exact enough to check a plan.
 """
 
 from dataclasses import dataclass

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from enum import Enum
 from functools import cache
 from types import NoneType
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Row = TypeVar("Row")
-_Self = TypeVar("_Self", bound="Facts")
 
 # `field(metadata=INTERNAL)` keeps a row's field out of the columns, and a result's out of `attrs`.
 INTERNAL = {"internal": True}
@@ -47,9 +46,6 @@ class Facts:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", tuple(dict.fromkeys(self.notes)))
-
-    def with_notes(self: _Self, notes: Iterable[str]) -> _Self:
-        return replace(self, notes=[*self.notes, *notes])
 
     def to_frame(self) -> pd.DataFrame:
         table = self._columns()

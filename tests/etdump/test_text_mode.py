@@ -43,3 +43,8 @@ def test_the_size_and_the_times_may_hold_those_bytes_themselves():
 def test_what_cannot_be_undone_with_certainty_is_named(data):
     with pytest.raises(FormatError, match='text mode.*"wb"'):
         Inspector.open(data)
+
+
+def test_a_shifted_header_whose_identifier_is_no_text_is_refused():
+    with pytest.raises(FormatError, match="only ED00 is known"):
+        Inspector.open(b"\r\n\0\0\0\0\0\0\xffED00" + bytes(9))
