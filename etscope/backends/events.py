@@ -202,7 +202,7 @@ class EventReader:
             if event.inside_call:
                 continue
             kernel.clock = "delegate"
-            if event.start == 0:  # A bare count, of nobody knows what.
+            if event.start == 0:  # It logs an amount and not a span, in a unit that it does not state.
                 kernel.unit = "ticks"
         nest_by_time(site.events, kernels)
         return kernels

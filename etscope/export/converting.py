@@ -8,10 +8,9 @@ from torch import fx
 
 from etscope.errors import ExportError
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref, SymbolicScalar, SymbolicSize
-from etscope.export.operators import schema_of
 from etscope.ops import kinds
 from etscope.ops.names import OpName
-from etscope.runtime.torch_internals import HigherOrderOperator, OpOverload, pytree
+from etscope.runtime.torch_internals import HigherOrderOperator, OpOverload, pytree, schema_of
 from etscope.tensors.data import TensorType
 
 _Arguments = list[tuple[str, Any]]
@@ -122,7 +121,7 @@ class _Converter:
             if _same_layout(source, node.meta["val"]):
                 return _ALIAS_COPY, arguments[:1]
             if not source.is_contiguous() or source.storage_offset():
-                cause = "it calls as_strided on a tensor that is not contiguous"
+                cause = "it calls as_strided on a tensor that is not contiguous, or is a slice of another"
                 raise ExportError(self._method, cause, "Call .clone(memory_format=torch.contiguous_format) first.")
         if op in kinds.ALIASING_VIEWS:
             _, _, overload = target.rpartition(".")
@@ -197,7 +196,7 @@ def _origin(node: fx.Node) -> Any:
 
 
 def _same_layout(a: torch.Tensor, b: torch.Tensor) -> bool:
-    if tuple(a.shape) != tuple(b.shape):
+    if tuple(a.shape) != tuple(b.shape) or a.storage_offset() != b.storage_offset():
         return False
     return all(a.shape[dim] == 1 or a.stride(dim) == b.stride(dim) for dim in range(a.dim()))
 

@@ -81,9 +81,8 @@ class _Emitter:
     def outputs(self) -> None:
         """Write back the buffers and inputs that the method mutates, and name its results."""
         builder = self._builder
-        ports = self._graph.outputs
         mutated = self._mutated_values()
-        ports = [port for port in ports if not self._is_in_its_buffer(port, mutated)]
+        ports = [port for port in self._graph.outputs if not self._is_in_its_buffer(port, mutated)]
         sources = [self._output_value(port, overwritten=list(mutated.values())) for port in ports]
         for port, source in zip(ports, sources, strict=True):
             if port.target:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from etscope.etrecord.graph import Graph, Node, Ref
-from etscope.runtime.torch_internals import OpOverload
+from etscope.runtime.torch_internals import OpOverload, schema_of
 
 # An out variant takes these from its output.
 _FACTORY_ARGUMENTS = ("dtype", "layout", "device", "pin_memory")
@@ -22,10 +22,6 @@ class KernelSignature:
     inputs: tuple[Any, ...]  # torch's description of each argument that is not an output.
     takes_outputs: bool  # False for an operator with no out variant, which is called as it is.
     returns_list: bool
-
-
-def schema_of(operator: OpOverload) -> torch.FunctionSchema:
-    return operator._schema  # noqa: SLF001, RUF100 (torch has no public form of it)
 
 
 def kernel_for(node: Node, graph: Graph) -> KernelSignature:

@@ -103,7 +103,6 @@ ELEMENTWISE = Kind(
 # They move data and compute nothing.
 COPIES = Kind(aten="*_copy clone copy copy_ cat", dim_order_ops="_clone_dim_order _to_dim_order_copy")
 
-
 # Bookkeeping on sizes and views, which the runtime does itself.
 PRIMITIVES = Kind(executorch_prim="*", aten="sym_* _local_scalar_dense")
 
@@ -131,7 +130,7 @@ SAME_WORK: Mapping[str, str] = {
     "_to_dim_order_copy": "_to_copy",
 }
 
-# Ops that a backend may run under one another's names. `backends` has the names that only they use.
+# Ops that a backend may run under one another's names. `backends` is no namespace: it holds names from their events.
 FAMILIES: Mapping[str, Kind] = {
     "product": MATRIX_PRODUCTS
     | CONVOLUTIONS
@@ -193,7 +192,8 @@ SIZE_QUERIES = Kind(aten="sym_*")
 # Known to touch nothing but their arguments. A user's own op may do anything.
 SELF_CONTAINED = Kind(aten="*", quantized_decomposed="*", dim_order_ops="*", executorch_prim="et_view")
 
-# What rounding does to each, for numerics.
+# The kinds below say what rounding does to an op, for numerics.
+
 # They give their input's elements in the same order, perhaps in another shape or type.
 KEEP_ORDER = Kind(
     aten="view_copy squeeze_copy unsqueeze_copy alias_copy detach_copy clone _to_copy",

@@ -44,5 +44,5 @@ def op_of_node_name(name: str) -> str:
 
 
 def short_op(text: str) -> str:
-    """With the one name that fills a screen as people say it."""
+    """With ATen's long name for a batch norm shortened to `batch_norm`."""
     return text.replace("_native_batch_norm_legit_no_training", "batch_norm")

@@ -1,5 +1,6 @@
 """Run the nodes of a recorded graph on torch's kernels."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -54,10 +55,22 @@ def node_function(node: Node, user: UserOperators | None = None) -> tuple[Callab
         function = scalar_function(name)
     else:
         function = _tensor_operator(namespace, name, overload, user or {})
-        by_position = function is not None and function in (user or {}).values()  # Its parameters may have any names.
+        # A user's function may name its parameters as it likes.
+        by_position = function is not None and function in (user or {}).values() and not _takes_names_of(node, function)
     if function is None:
         raise Unsupported(f"there is no operator {node.target}")
     return function, by_position
+
+
+def _takes_names_of(node: Node, function: Callable[..., Any]) -> bool:
+    """Whether it has the node's argument names, in their order. Only names can skip one that a graph leaves out."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # One written in C has no signature.
+        return False
+    names = [name for name, _ in node.arguments]
+    by_keyword = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    return [name for name in by_keyword if name in names] == names
 
 
 def _tensor_operator(namespace: str, name: str, overload: str, user: UserOperators) -> Callable[..., Any] | None:

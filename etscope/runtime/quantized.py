@@ -214,11 +214,16 @@ def choose_qparams_affine(
         low = low.reshape(kept)
         high = high.reshape(kept)
     quant_min, quant_max = _range(target_dtype, quant_min, quant_max)
-    eps = eps or _FLOAT_EPSILON
+    if eps is None:
+        eps = torch.finfo(input.dtype).smallest_normal
     if mapping_type == "ASYMMETRIC":
         scale, zero_point = _asymmetric(low, high, quant_min, quant_max, eps)
     else:
-        scale = (torch.maximum(-low, high) / ((quant_max - quant_min) / 2)).clamp(min=eps)
+        if mapping_type == "SYMMETRIC_NO_CLIPPING_ERR":  # Each end of the range must fit its own side's steps.
+            scale = torch.maximum(low.clamp(max=0) / quant_min, high.clamp(min=0) / quant_max)
+        else:
+            scale = torch.maximum(-low, high) / ((quant_max - quant_min) / 2)
+        scale = scale.clamp(min=eps)
         zero_point = torch.full_like(scale, (quant_max + quant_min + 1) // 2)
     return scale.to(_dtype(scale_dtype, input.dtype)), zero_point.to(_dtype(zero_point_dtype, torch.int32))
 

@@ -8,9 +8,18 @@ from typing import Any
 _INTEGER_LIMIT = 1 << 63  # The real runtime counts in signed 64 bits.
 _OPERATORS = "add sub mul truediv floordiv mod neg eq ne lt le gt ge and_ or_ not_".split()
 
+
+def _power(base: float, exponent: float) -> float:
+    """An int for ints, since it may be a size."""
+    as_float = math.pow(base, exponent)  # First, since it refuses a result that would fill the memory as an int.
+    if isinstance(base, int) and isinstance(exponent, int) and exponent >= 0:
+        return base**exponent
+    return as_float
+
+
 SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in _OPERATORS},
-    "pow": math.pow,
+    "pow": _power,
     "ceil": math.ceil,
     "floor": math.floor,
     "trunc": math.trunc,

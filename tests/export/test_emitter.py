@@ -73,3 +73,19 @@ def test_nested_and_keyword_inputs():
 def test_the_plan_reuses_memory(tmp_path):
     model = Function(lambda x: [x := x.sin() for _ in range(20)][-1])
     assert read_program(lower(model, (torch.randn(1000),)).buffer).methods["forward"].arena_sizes == (0, 8000)
+
+
+def test_as_strided_at_another_offset_is_no_alias():
+    model = Function(lambda x: (x * 2)[1:4].as_strided((3,), (1,), 2) + 1)
+    with pytest.raises(ExportError, match="as_strided"):
+        lower(model, (torch.arange(6.0),))
+
+
+def test_a_power_of_a_size_is_a_size():
+    class Outer(nn.Module):
+        def forward(self, x):
+            return (x[:, None] * x).reshape(x.shape[0] ** 2) + 1
+
+    lowered = lower(Outer(), (torch.ones(6),), dynamic_shapes=({0: torch.export.Dim("n", min=2, max=8)},))
+    x = torch.arange(3.0)
+    torch.testing.assert_close(runtime.load(lowered.buffer).load_method().execute([x]), [Outer()(x)])

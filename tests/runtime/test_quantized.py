@@ -59,3 +59,14 @@ def test_a_token_outside_the_table_is_refused(row):
     lookup = OPERATORS["quantized_decomposed::embedding_4bit"]
     with pytest.raises(ValueError, match=f"row {row} is not in a table of 9 rows"):
         lookup(torch.ones(9, 4, dtype=torch.uint8), torch.ones(9), None, -8, 7, torch.tensor([2, row]))
+
+
+@pytest.mark.parametrize("mapping", ["ASYMMETRIC", "SYMMETRIC", "SYMMETRIC_NO_CLIPPING_ERR"])
+@pytest.mark.parametrize("size", [1, 1e-9])
+def test_affine_scales_equal_torchaos(mapping, size):
+    import torchao.quantization.quant_primitives  # noqa: F401
+
+    rows = size * torch.tensor([[-4.0, 1.0, 2.0], [-1.0, 0.5, 3.0], [1.0, 2.0, 3.0]])
+    arguments = rows, mapping, [1, 3], torch.int8, -8, 7, None, torch.float32, torch.int32
+    expected = torch.ops.torchao.choose_qparams_affine(*arguments)
+    torch.testing.assert_close(OPERATORS["torchao::choose_qparams_affine"](*arguments), expected, atol=0, rtol=1e-6)

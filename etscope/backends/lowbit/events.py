@@ -38,10 +38,10 @@ class LowbitEvents(EventReader):
                 continue
             origin = recorded[layer.id]
             shape = (layer.weights.inputs, layer.weights.outputs)
-            for weight in site.graph.input_types(origin)[-1:]:
-                if weight.shape != shape:
-                    sizes = f"{list(shape)}, and of shape {list(weight.shape)}"
-                    raise Unexplained(f"its {layer.id} has a weight of shape {sizes} in the record")
+            types = site.graph.input_types(origin)  # The weight's is the last.
+            if types and types[-1].shape != shape:
+                sizes = f"{list(shape)}, and of shape {list(types[-1].shape)}"
+                raise Unexplained(f"its {layer.id} has a weight of shape {sizes} in the record")
             if origin.inputs[-2:-1] != (layer.input,) and layer.input in site.graph.owner[origin].producers:
                 raise Unexplained(f"its {layer.id} takes {layer.input}, and does not in the record")
 

@@ -28,7 +28,7 @@ class LowbitLowering(Lowering):
 
     def partition(self, model: Region, nodes: Sequence[Node], options: Mapping[str, Any]) -> Mapping[Node, str | None]:
         refusals = {node: _refusal(model, node) for node in nodes}
-        for node in nodes:
+        for node in model.graph.nodes:
             if _transposed_weight(model, node) is not None:
                 _settle_transposition(model, node, refusals)
         return refusals
@@ -58,16 +58,17 @@ def _settle_transposition(model: Region, transposition: Node, refusals: dict[Nod
     """The transposition of a weight goes along if only our layers use it. Otherwise they stay out with it."""
     transposed = transposition.outputs[0]
     users = model.graph.users(transposition)
-    if not users or transposed in model.graph.output_names:
-        return
     taken = [user for user in users if user in refusals and refusals[user] is None]
-    if taken == users and all(user.argument("mat2") == Ref(transposed) for user in users):
-        refusals[transposition] = None
+    if not taken:
         return
-    refusals[transposition] = "other operators use it"
-    for user in users:
-        if user in refusals:
-            refusals[user] = "other operators use its transposed weight"
+    is_only_their_weight = taken == users and all(user.argument("mat2") == Ref(transposed) for user in users)
+    if transposition not in refusals:
+        refusals |= dict.fromkeys(taken, "an earlier backend took the transposition of its weight")
+    elif is_only_their_weight and transposed not in model.graph.output_names:
+        refusals[transposition] = None
+    else:
+        refusals[transposition] = "its result is needed elsewhere"
+        refusals |= dict.fromkeys(taken, "its transposed weight is needed elsewhere")
 
 
 def _packed_layer(region: Region, node: Node, options: Mapping[str, Any]) -> Linear:

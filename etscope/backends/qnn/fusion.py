@@ -1,7 +1,7 @@
 """Give a layer the cycles that QNN logs on another node.
 
 The HTP runs a convolution or linear layer and the activation after it as one op, and logs that on the activation. It
-also joins such layers that read one tensor, and logs them on one of them. The others log 0, which no such layer takes.
+also joins such layers that read one tensor, and logs them on one of them. So a layer that logs 0 cycles ran elsewhere.
 """
 
 from collections import defaultdict
@@ -65,7 +65,9 @@ class _Fusion:
         """A layer may also log a little, for its input's conversion, and still leave its own work to its ReLU."""
         for group in self._groups:
             for position in self._after(group):
-                op, own, so_far = self._kernels[position].op, self._cycles[position], self._total(group)
+                op = self._kernels[position].op
+                own = self._cycles[position]
+                so_far = self._total(group)
                 is_one_idle = op in _FOLDED and 0 in (own, so_far)
                 is_too_slow = op in kinds.CLAMPS and always_folds and own > _TOO_SLOW * so_far
                 if not (is_one_idle or is_too_slow):
@@ -92,6 +94,7 @@ class _Fusion:
                     break
                 if position in taken_by:
                     self._join(taken_by[position], group)
+                    taken_by |= dict.fromkeys(group.followers, taken_by[position])
                     break
                 group.followers.append(position)
                 taken_by[position] = group
@@ -115,8 +118,9 @@ class _Fusion:
 
     def _describe_layer(self, position: int, group: _Group, shares: tuple[tuple[int, float], ...]) -> None:
         kernel = self._kernels[position]
-        fused = takewhile(group.followers.__contains__, self._chain(position))
-        kernel.nodes += tuple(self._kernels[each].nodes[0] for each in fused if kernel.nodes)
+        if kernel.nodes:
+            fused = takewhile(lambda each: each in group.followers, self._chain(position))
+            kernel.nodes += tuple(self._kernels[each].nodes[0] for each in fused)
         if others := [each for each in group.layers if each != position]:
             kernel.charges = shares
             kernel.details["shared_with"] = self._names(others)

@@ -146,9 +146,9 @@ def _role(shader: Shader, op: str | None) -> str | None:
 def _types(operator: Operator, *, resized: bool) -> tuple[tuple[TensorType, ...], tuple[TensorType, ...]]:
     """Of its inputs and of its outputs."""
     outputs = tuple(tensor.type for tensor in operator.outputs if tensor.type)
-    if not resized:
-        return operator.input_types, outputs
     inputs = operator.input_types
+    if not resized:
+        return inputs, outputs
     is_stored = [tensor.is_stored for tensor in operator.inputs.values() if tensor.type]
     inputs = tuple(replace(each, dynamic=not stored) for each, stored in zip(inputs, is_stored, strict=True))
     return inputs, tuple(replace(each, dynamic=True) for each in outputs)

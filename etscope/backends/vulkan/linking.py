@@ -123,7 +123,7 @@ class _Linker:
         if copy.op in CASTS:
             dtypes = {each.dtype for each in self._graph.input_types(node) + self._graph.output_types(node)}
             return node.op in CASTS and len(dtypes) > 1
-        return node.op == copy.op != "clone"
+        return node.op == copy.op and copy.op != "clone"
 
     def _has_shapes_of(self, node: Node, copy: Operator) -> bool:
         recorded = self._graph.input_types(node)[:1] + self._graph.output_types(node)

@@ -111,7 +111,8 @@ def tensors_in(argument: Argument) -> list[Tensor]:
 
 def name_of(target: str) -> str:
     """Without its namespace and overload."""
-    return target.split(".")[-2:][0]
+    parts = target.split(".")
+    return parts[-2] if len(parts) > 1 else target
 
 
 def op_of(target: str) -> str:

@@ -146,7 +146,8 @@ def _attentions(operator: Operator, partition: Partition) -> Iterator[Origin]:
     for node in partition.by_op.get("custom_sdpa", ()):
         operands = _operands(operator, node)
         updates = []
-        for slot in _CACHES if operator.op == "sdpa_with_kv_cache" else ():
+        updated_caches = _CACHES if operator.op == "sdpa_with_kv_cache" else ()
+        for slot in updated_caches:
             update = partition.maker(operands.pop(slot, ""))
             if update and update in partition and update.wrapped and update.inputs:
                 operands[slot] = update.inputs[0]

@@ -86,7 +86,7 @@ class _Comparison:
                 yield f"the payload's {kind} {difference.payload}, but {theirs}"
 
     def _difference_from_all(self, node: PayloadNode, origins: list[Node]) -> Difference | None:
-        """From the first, if none of them can be the node."""
+        """None if one of the origins can be the node, and that one moves to the front. Otherwise from the first."""
         differences = []
         for position, origin in enumerate(origins):
             graph = self._graph.owner[origin]
@@ -105,8 +105,8 @@ class _Comparison:
         nodes = nodes_with(self._graph, handle)
         if self._listed[handle] <= len(nodes):
             return False
-        pickers = sum(len(node.outputs) for node in nodes if len(node.outputs) > 1)  # The map lists `getitem`s too.
-        return self._listed[handle] > len(nodes) + pickers
+        getitems = sum(len(node.outputs) for node in nodes if len(node.outputs) > 1)  # The map lists these too.
+        return self._listed[handle] > len(nodes) + getitems
 
     def _may_lack_an_origin(self, handle: int, kind: str) -> bool:
         if kind in _ADDED_KINDS:
@@ -149,7 +149,8 @@ class _Comparison:
         if None in taken:
             return None
         feeding = self._handles_feeding(origin)
-        for handle in taken - feeding if feeding is not None else ():
+        unexpected = set() if feeding is None else taken - feeding
+        for handle in unexpected:
             if source := self._sole_node(handle):
                 return Difference(f"takes the result of {self._named(source)}", "does not")
         producers = self._graph.owner[origin].producers

@@ -15,8 +15,8 @@ TAKEN: Mapping[str, str] = {
     **dict.fromkeys(
         "abs addmm avg_pool2d bmm cat ceil clamp clone constant_pad_nd convolution cos exp floor gelu hardswish "
         "hardtanh leaky_relu linear log max_pool2d maximum minimum mm neg permute_copy prelu relu rsqrt sigmoid sin "
-        "sqrt tanh "
-        "unsqueeze_copy view_copy _softmax _native_batch_norm_legit_no_training _clone_dim_order _to_dim_order_copy "
+        "sqrt tanh unsqueeze_copy view_copy _softmax _native_batch_norm_legit_no_training "
+        "_clone_dim_order _to_dim_order_copy "
         "quantize_per_tensor dequantize_per_tensor quantize_affine dequantize_affine choose_qparams_affine".split(),
         "default",
     ),
@@ -27,6 +27,7 @@ TAKEN: Mapping[str, str] = {
     "upsample_bilinear2d": "vec",
 }
 _FLOATS = ("float32", "float16")
+_MAX_HOPS = 16  # Longer than any way from a weight to its layer, and an end to a damaged graph that loops.
 _INSTEAD = {
     "elu": "Use ReLU, LeakyReLU, GELU or Hardswish",
     "squeeze_copy": "Use view or reshape with fixed sizes",
@@ -90,7 +91,8 @@ def _is_dynamic(node: Node, graph: Graph) -> bool:
 
 
 def _pair(sizes: Any) -> list[int]:
-    return list(sizes) * (2 // len(sizes))
+    """One size stands for both the height and the width."""
+    return [sizes[0], sizes[-1]]
 
 
 def _sum(node: Node, graph: Graph) -> Iterator[Refusal]:
@@ -175,9 +177,9 @@ def _max(node: Node, graph: Graph) -> Iterator[Refusal]:
 
 
 def _stored_weights(node: Node, graph: Graph) -> Iterator[Refusal]:
-    arguments = {"weight": "weight", "mat2": "second matrix", "bias": "bias"} | (
-        {"self": "bias"} if node.op == "addmm" else {}
-    )
+    arguments = {"weight": "weight", "mat2": "second matrix", "bias": "bias"}
+    if node.op == "addmm":
+        arguments["self"] = "bias"
     for argument, what in arguments.items():
         value = node.argument(argument)
         if isinstance(value, Ref) and not _is_stored(value.name, node, graph):
@@ -189,10 +191,12 @@ def _stored_weights(node: Node, graph: Graph) -> Iterator[Refusal]:
 
 def _is_stored(name: str, user: Node, graph: Graph) -> bool:
     """It sees through a dequantization, and through the transpose of a linear layer that was taken apart."""
-    maker = graph.producers.get(name)
-    while maker and (maker.is_quantization or (maker.handle == user.handle and maker.op == "permute_copy")):
-        name, user = maker.inputs[0], maker
-        maker = graph.producers.get(name) if name not in maker.outputs else None
+    for _ in range(_MAX_HOPS):
+        maker = graph.producers.get(name)
+        if maker is None or not (maker.is_quantization or (maker.handle == user.handle and maker.op == "permute_copy")):
+            break
+        name = maker.inputs[0]
+        user = maker
     return name in graph.weights
 
 
