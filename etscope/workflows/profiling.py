@@ -87,7 +87,7 @@ def profile(
             with progress.working("Exporting"):
                 exported = export_methods(model, inputs, kwargs, dynamic_shapes, keep_layouts=plan.keeps_layouts)
                 files, notes = export_into(writer.scratch, exported, plan)
-            steps = _example_steps(exported, by_method(model, inputs))
+            steps = _example_steps(exported, by_method(model, inputs), by_method(model, kwargs))
             try:
                 files, manifest = capture_runs(target, files, steps, settings, writer.scratch)
             except CaptureError as error:
@@ -105,16 +105,31 @@ def profile(
     return inspector
 
 
-def _example_steps(exported: Mapping[str, Any], given: Mapping[str, Any]) -> list[Step]:
+def _example_steps(exported: Mapping[str, Any], inputs: Mapping[str, Any], kwargs: Mapping[str, Any]) -> list[Step]:
+    """On the inputs that were given, which an ExportedProgram need not have been traced with; or else on its own."""
     steps = []
     for name, program in exported.items():
-        inputs = given.get(name)
-        takes_keywords = program.example_inputs is not None and bool(program.example_inputs[1])
-        # A module was traced with the inputs that were given; an ExportedProgram may have been with others.
-        if isinstance(inputs, list | tuple) and not takes_keywords:
-            steps.append(Step(name, inputs))
+        given, keywords = inputs.get(name), dict(kwargs.get(name) or {})
+        if given is not None or keywords:
+            steps.append(Step(name, _in_exported_order(name, program, given, keywords)))
         elif program.example_inputs is not None:
             steps.append(Step(name, program.example_inputs))
         else:
             raise UsageError(name, "there are no inputs to run it on", "Pass a tuple of them.")
     return steps
+
+
+def _in_exported_order(method: str, program: Any, given: Any, keywords: dict[str, Any]) -> tuple[Any, ...]:
+    if isinstance(given, Mapping):  # As a tokenizer returns them.
+        given, keywords = None, {**given, **keywords}
+    if not isinstance(given, list | tuple):
+        given = () if given is None else (given,)
+    if not keywords:
+        return tuple(given)
+    structure = program.call_spec.in_spec
+    _, exported_keywords = structure.unflatten(range(structure.num_leaves))
+    if keywords.keys() != exported_keywords.keys():
+        taken = f"the keyword inputs {', '.join(exported_keywords)}" if exported_keywords else "no keyword inputs"
+        cause = f"it was exported with {taken}, and is given {', '.join(keywords)}"
+        raise UsageError(method, cause, "Pass the inputs as they were passed to torch.export.")
+    return (*given, *(keywords[name] for name in exported_keywords))

@@ -96,3 +96,24 @@ def test_an_open_capture_outlives_the_next_one_in_its_folder(tmp_path):
 def test_a_bad_factory_is_explained(cli, tmp_path, source, message):
     (tmp_path / "m.py").write_text(source)
     assert re.search(message, cli("profile", f"{tmp_path}/m.py:make", "-o", tmp_path / "out", status=2).err)
+
+
+class Subtracts(torch.nn.Module):
+    def forward(self, x, y):
+        return x - y
+
+
+def test_an_exported_program_runs_on_the_inputs_that_are_given():
+    def result(program, *inputs, **options):
+        inspector = etscope.profile(program, *inputs, runs=1, warmup=0, tensors="outputs", **options)
+        return inspector.tensors()["value"].item().numpy().item()
+
+    five, two = torch.tensor([5.0]), torch.tensor([2.0])
+    by_name = torch.export.export(Subtracts(), (), {"x": torch.zeros(1), "y": torch.ones(1)})
+    assert result(by_name) == -1
+    assert result(by_name, kwargs={"y": two, "x": five}) == 3
+    assert result(by_name, {"y": two, "x": five}) == 3
+    assert result(torch.export.export(torch.nn.ReLU(), (torch.zeros(1),)), five) == 5
+    assert result(Subtracts(), (five,), kwargs={"y": two}) == 3
+    with pytest.raises(UsageError, match="exported with the keyword inputs x, y"):
+        result(by_name, kwargs={"x": five, "z": two})
