@@ -14,7 +14,7 @@ from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.numerics.analysis import numerics
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import TensorRow
+from etscope.inspector.numerics.result import TensorRow, Verdict
 from etscope.inspector.opening import open_profile
 from etscope.program.failures import RunError
 from etscope.program.reader import read_program
@@ -102,13 +102,16 @@ def explain_failure(cases: CheckedCases, trial: Trial, bundle_file: Source, etre
     first, case = result.first_divergence, f"case {failed.case} of {failed.method}"
     if first:
         place = ", ".join(filter(None, [first.op, first.source]))
-        layer = f"{first.module or 'the root module'} ({place})"
+        module = "the root module" if first.module == "" else first.module
+        layer = f"{module} ({place})" if module else place
         sentences = [
             f"In {case}, the first layer to depart from the record is {layer}.",
             first.problem,
             result.explanation,
         ]
         note = " ".join(filter(None, sentences))
+    elif result.verdict is Verdict.INCOMPLETE:
+        note = f"In {case}, the program could not be fully checked against the record's graph. {result.explanation}"
     else:
         note = (
             f"In {case}, the program on the reference runtime agrees with the record's graph "

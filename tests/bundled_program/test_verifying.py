@@ -1,5 +1,6 @@
 """Verifying bundles, ExecuTorch's own among them."""
 
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,7 +12,10 @@ from executorch.devtools.bundled_program import config, serialize
 from etscope import UsageError
 from etscope.bundled_program import Bundle, MethodTestCase, MethodTestSuite, build, verify
 from etscope.flatbuffer.encode import encode
+from etscope.inspector.numerics import analysis
+from etscope.inspector.numerics.result import Origin, Status, TensorRow, Verdict
 from etscope.program.bundle import IDENTIFIER, LAYOUT
+from etscope.workflows import bundles
 from tests import faults, models, oracle
 
 pytestmark = pytest.mark.torch
@@ -105,3 +109,17 @@ def test_with_the_record_a_failure_names_the_layer(cli, tmp_path):
     ).json
     assert result["first_divergence"]["module"] == "stages.1.spread"
     assert np.array_equal(Bundle(tmp_path / "cases.bpte").suites[0].test_cases[0].inputs[0].numpy(), x)
+
+
+def test_the_explanation_claims_no_more_than_numerics_found(cli, their_bundle, monkeypatch):
+    def note(**found):
+        real = analysis.numerics
+        monkeypatch.setattr(bundles, "numerics", lambda *arguments: replace(real(*arguments), **found))
+        record = their_bundle.parent / "model.etrecord"
+        return cli("verify", their_bundle, "--etrecord", record, "--format", "json", status=1).json["notes"][-1]
+
+    assert "agrees with the record's graph" in note()
+    incomplete = note(verdict=Verdict.INCOMPLETE, explanation="Some ops were not checked.")
+    assert "agrees" not in incomplete and incomplete.endswith("Some ops were not checked.")
+    row = TensorRow(method="forward", run=1, op="quantize", output=0, origin=Origin.REPLAY, status=Status.DIVERGED)
+    assert "root module" not in note(verdict=Verdict.DIVERGED, first_divergence=row)
