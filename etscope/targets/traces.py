@@ -34,8 +34,9 @@ class TraceFiles:
         return self.folder / "values"
 
     def finish(self, calls: Sequence[Call]) -> tuple[Blob | None, Blob | None]:
-        """The trace of `calls`, less the warm-up, and the debug buffer."""
-        _drop_warmup(self.trace, [call.is_warmup for call in calls])
+        """The trace of `calls`, less the warm-up, and the debug buffer. Each is None if it was not written."""
+        if self.trace.exists():
+            _drop_warmup(self.trace, [call.is_warmup for call in calls])
         return _opened(self.trace, "the new trace"), _opened(self.debug_buffer, "the new debug buffer")
 
 

@@ -63,10 +63,9 @@ class StockJob:
                         atomic.write(files.trace, trace)
                     calls |= self._results(shell, start, series, log)
                 loaded = _LOAD_TIME.search(log)
-                has_trace = files is not None and files.trace.exists()
                 instances[instance] = InstanceResult(
                     load_seconds=float(loaded[1]) / 1e3 if loaded else float("nan"),
-                    trace=files.finish(self._script.calls_of[instance])[0] if files and has_trace else None,
+                    trace=files.finish(self._script.calls_of[instance])[0] if files else None,
                     debug_buffer=None,
                 )
         return Outcome(calls=calls, instances=instances, machine=replace(machine, threads=self._limits.threads))

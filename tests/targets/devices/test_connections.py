@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -200,3 +201,21 @@ def test_a_run_on_a_device_imports_no_torch(tmp_path):
     """
     done = processes.python(code, PROGRAM, tmp_path / "out", tmp_path / "x.npy")
     assert done.returncode == 0 and done.stdout.endswith("False\n")
+
+
+WITHOUT_A_TRACER = """
+import sys
+from etscope.targets.executorch.frames import Frame, Tag, read_frames
+print("etscope runner, protocol 1", flush=True)
+for frame in read_frames(sys.stdin.buffer):
+    if frame.tag is Tag.END:
+        break
+    if frame.tag is not Tag.TENSOR:
+        sys.stdout.buffer.writelines(Frame(Tag.DONE, [1, 0, 0]).chunks())
+"""
+
+
+def test_a_runner_that_writes_no_trace_is_told_how_to_be_built(cli, tmp_path):
+    runner = executable(tmp_path / "bin/runner", f"#!{sys.executable}\n{WITHOUT_A_TRACER}")
+    said = cli("run", PROGRAM, "--runner", runner, "-o", tmp_path / "out", status=2).err
+    assert "the runner wrote no trace" in said and "EXECUTORCH_ENABLE_EVENT_TRACER" in said
