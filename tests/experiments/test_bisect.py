@@ -185,6 +185,8 @@ def test_a_layer_that_does_not_run(cli, tmp_path):
     oracle.export(tmp_path / "in", {"forward": (model, (torch.randn(3), torch.randn(2, 4, 3, 5).transpose(1, 2)))})
     found = cli("bisect", tmp_path / "in", "-o", tmp_path / "out", "--format", "json", status=1).json
     assert found["first_divergence"]["module"] == "layers.2" and "does not run" in found["first_divergence"]["problem"]
+    jobs = [row["job"] for row in found["rows"]]
+    assert all(jobs.count(row["job"]) == 1 for row in found["rows"] if row["status"] == "failed"), "each ran alone"
     with pytest.raises(etscope.ExecutionError, match="sigmoid"):
         verify(tmp_path / "out/repro.bpte", runtime="executorch")
 

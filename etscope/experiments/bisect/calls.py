@@ -67,11 +67,12 @@ class CallSearch:
             known = self._namer.kernels(window) if not ran.judgement.reason else None
             self._prober.note(
                 ran.judgement,
+                ran.job,
                 method=self._method,
                 first_step=window.start,
                 last_step=window[-1],
                 layers=" … ".join(dict.fromkeys([self._label(window.start), self._label(window[-1])])),
-                same_kernels=not known - ran.kernel_names if known else None,
+                same_kernels=known <= ran.kernel_names if known else None,
             )
         passed = Judgement(status=ProbeStatus.MATCH)
         return [self._ran[window].judgement if window in telling else passed for window in windows]
@@ -109,7 +110,7 @@ class CallSearch:
 
     def _kernel(self, window: range, works: Sequence[Work], ran: Ran) -> str:
         """What the probe ran, less the conversions that went with it if the real program shows which those are."""
-        names = ran.kernel_names & self._namer.kernels(window) or ran.kernel_names
+        names = (ran.kernel_names & self._namer.kernels(window)) or ran.kernel_names
         is_node = self._cutter.steps.all[window.start].node is not None
         return listed(names if is_node and names else (work.name for work in works))
 
@@ -150,5 +151,8 @@ def _shared(values: Sequence[str | None]) -> str | None:
 
 
 def _format(work: Work) -> str | None:
-    *inputs, output = work.formats or [""]
-    return f"{' × '.join(inputs)} → {output}" if inputs and len(set(work.formats)) > 1 else output or None
+    """Such as "int8 × int8 per channel → int8", or "float32" if all are that."""
+    if not work.formats:
+        return None
+    *inputs, output = work.formats
+    return output if len(set(work.formats)) == 1 else f"{' × '.join(inputs)} → {output}"

@@ -103,8 +103,12 @@ def _search(
     prober = Prober(target, profile.extensions, scratch)
     found = search_program(profile, calls, prober)
     faults = [each.fault for each in found.findings]
-    verdict = Verdict.DIVERGED if faults else Verdict.MATCH if found.is_settled else Verdict.INCOMPLETE
-    notes = [*found.notes, *([] if faults else [_ONLY_KERNELS])]
+    notes = list(found.notes)
+    if faults:
+        verdict = Verdict.DIVERGED
+    else:
+        verdict = Verdict.MATCH if found.is_settled else Verdict.INCOMPLETE
+        notes.append(_ONLY_KERNELS)
     reproducer = None
     if folder is not None and found.findings and found.findings[0].probe:
         reproducer = str(write_reproducer(Path(folder), found.findings[0], place, prober.machine))

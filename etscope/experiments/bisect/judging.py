@@ -16,7 +16,7 @@ _SUREST_DB = 20.0  # Where rounding alone can do worse than this, a fault could 
 _TRIALS = 3
 _TRIALS_FOR_FEW = 12  # A few numbers say less of their spread, and may all round alike.
 _FEW = 64
-_MOST_SMALL_BYTES = 64 << 20
+_MOST_SMALL_BYTES = 64 << 20  # A larger program is too slow for the extra trials.
 
 
 @dataclass(frozen=True, kw_only=True)

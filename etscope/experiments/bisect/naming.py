@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -39,12 +39,13 @@ class Work:
     name: str  # Of its operator, node or backend.
     inputs: Sequence[TensorType] = ()
     outputs: Sequence[TensorType] = ()
-    formats: Sequence[str] = field(default=())  # Of the inputs, and then of the output.
+    formats: Sequence[str] = ()  # Of the inputs, and then of the output.
 
     @property
     def label(self) -> str:
-        modules = dict.fromkeys(layer.module for layer in self.layers)
-        return next(iter(modules)) or self.op or self.name if len(modules) == 1 else self.op or self.name
+        modules = {layer.module for layer in self.layers}
+        only_module = modules.pop() if len(modules) == 1 else None
+        return only_module or self.op or self.name
 
 
 def kernels_in(trace: Blob | None, run: int = 0) -> Kernels:

@@ -1,7 +1,7 @@
 """Run the whole program and its probes on the target, judge each, and keep the table."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -28,6 +28,7 @@ from etscope.targets.machine import Machine
 class Ran:
     judgement: Judgement
     kernels: Kernels
+    job: int  # The trip to the target that ran it, from 1.
     expected: Sequence[Any] = ()
 
     @property
@@ -37,7 +38,7 @@ class Ran:
 
 class Prober:
     def __init__(self, target: Target, extensions: Extensions, scratch: Path) -> None:
-        self.target = target
+        self._target = target
         self.rows: list[ProbeRow] = []
         self.machine: Machine | None = None
         self._extensions = extensions
@@ -55,7 +56,7 @@ class Prober:
         except RunError as error:
             if error.failure.missing_operators or error.failure.missing_backends:
                 raise
-            return [_failed(error, is_suspect=error.failure.method in (None, step.method)) for step in steps]
+            return [self._failed(error, is_suspect=error.failure.method in (None, step.method)) for step in steps]
         trials = _Trials(Shaking(program, self._extensions), steps)
         size = len(capture.files.program.data)
         results = []
@@ -64,7 +65,7 @@ class Prober:
             judgement = judge(actual, expected[number], trials.reader(number), program_bytes=size)
             kernels = kernels_in(outcome.instances[instance].trace, number)
             judgement = _unless_random(judgement, program, call.method)
-            results.append(Ran(judgement=judgement, kernels=kernels, expected=expected[number]))
+            results.append(Ran(judgement=judgement, kernels=kernels, job=self._jobs, expected=expected[number]))
         return results
 
     def parts(self, probes: Sequence[Probe]) -> list[Ran]:
@@ -78,14 +79,15 @@ class Prober:
         except RunError as error:
             if len(probes) > 1:
                 return [self.parts([probe])[0] for probe in probes]
-            return [replace(_failed(error), expected=self._expected(probes[0]))]
+            return [replace(self._failed(error), expected=self._expected(probes[0]))]
         return [self._judged(probe, call, outcome) for probe, call in zip(probes, calls, strict=True)]
 
-    def note(self, judgement: Judgement, **columns: Any) -> None:
+    def note(self, judgement: Judgement, job: int, **columns: Any) -> None:
+        """Add a row to the table."""
         has_numbers = judgement.status is not ProbeStatus.FAILED and not judgement.reason
         row = ProbeRow(
             probe=len(self.rows) + 1,
-            job=self._jobs,
+            job=job,
             status=judgement.status,
             snr_db=judgement.difference.snr_db if has_numbers else None,
             threshold_db=judgement.threshold_db if has_numbers else None,
@@ -96,7 +98,7 @@ class Prober:
     def _run(self, calls: Sequence[Call]) -> Outcome:
         self._jobs += 1
         job = Job(calls=calls, extensions=self._extensions, description="Probing", finds_crashes=False)
-        outcome = self.target.run(job, self._scratch)
+        outcome = self._target.run(job, self._scratch)
         self.machine = outcome.machine
         return outcome
 
@@ -112,8 +114,13 @@ class Prober:
         return Ran(
             judgement=_unless_random(judgement, probe.program, call.method),
             kernels=kernels_in(outcome.instances[call.instance].trace),
+            job=self._jobs,
             expected=expected,
         )
+
+    def _failed(self, error: RunError, *, is_suspect: bool = True) -> Ran:
+        status = ProbeStatus.FAILED if is_suspect else ProbeStatus.MATCH
+        return Ran(judgement=Judgement(status=status, reason=error.failure.reason), kernels={}, job=self._jobs)
 
 
 class _Trials:
@@ -123,7 +130,7 @@ class _Trials:
         self._run = partial(shaking.run, steps)
         self._runs: list[list[list[Any]]] = []
 
-    def reader(self, call: int) -> Any:
+    def reader(self, call: int) -> Callable[[], list[Any]]:
         """A function that gives that call's outputs in one run after another."""
         used = 0
 
@@ -135,11 +142,6 @@ class _Trials:
             return self._runs[used - 1][call]
 
         return next_outputs
-
-
-def _failed(error: RunError, *, is_suspect: bool = True) -> Ran:
-    status = ProbeStatus.FAILED if is_suspect else ProbeStatus.MATCH
-    return Ran(judgement=Judgement(status=status, reason=error.failure.reason), kernels={})
 
 
 def _unless_random(judgement: Judgement, program: Program, method: str) -> Judgement:

@@ -112,8 +112,8 @@ def _itself(value: Any) -> Any:
 class Shaking:
     """Seeded noise of the size that sound kernels add."""
 
-    def __init__(self, program: model.Program, extensions: Extensions, seed: int = 0) -> None:
-        self._generator = torch.Generator().manual_seed(seed)
+    def __init__(self, program: model.Program, extensions: Extensions) -> None:
+        self._generator = torch.Generator().manual_seed(0)
         shaking = Extensions(backends=[intercepting(self._shaken_in_xnnpack)])
         self._load = partial(Reference, program, extensions + shaking, self._around)
 
@@ -125,11 +125,13 @@ class Shaking:
     def _around(self, prepared: Prepared, number: int, step: Step | None) -> Step | None:
         call = prepared.method.instructions[number]
         if isinstance(call, model.DelegateCall):
-            is_shaken_already = prepared.method.delegates[call.delegate].backend == XnnpackBackend.id
+            # XNNPACK's results are shaken node by node.
+            needs_noise = prepared.method.delegates[call.delegate].backend != XnnpackBackend.id
+        elif isinstance(call, model.KernelCall):
+            needs_noise = not call.is_primitive and call.operator not in kinds.COPIES
         else:
-            is_shaken_already = not isinstance(call, model.KernelCall) or call.is_primitive
-            is_shaken_already |= isinstance(call, model.KernelCall) and call.operator in kinds.COPIES
-        if step is None or is_shaken_already:
+            needs_noise = False
+        if step is None or not needs_noise:
             return step
 
         def shaken() -> None:

@@ -1,5 +1,6 @@
 """The smallest program that still fails, as a bundle, and a page to paste into a bug report."""
 
+import math
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -37,9 +38,11 @@ def require_room(folder: Path, inputs: list[Blob]) -> None:
         raise UsageError(folder, "a reproducer is a folder of two files", remedy)
     if is_among(folder / BUNDLE, inputs):
         raise UsageError(folder / BUNDLE, "this is the input, and a new reproducer would replace it", remedy)
+    if not folder.is_dir():
+        return
     page = folder / PAGE
     is_ours = page.is_file() and page.read_bytes().startswith(_MARK.encode())
-    for path in [*capture_files_in(folder), page, folder / BUNDLE] if folder.is_dir() else []:
+    for path in [*capture_files_in(folder), page, folder / BUNDLE]:
         if path.exists() and not (is_ours and path.name in (BUNDLE, PAGE)):
             raise UsageError(path, "a reproducer would replace this file, or be mixed with it", remedy)
 
@@ -61,8 +64,9 @@ def _tolerance(ran: Ran) -> float:
     floats = [each for each in ran.expected if isinstance(each, torch.Tensor) and each.is_floating_point()]
     least = _LEAST_TOLERANCE * max(map(root_mean_square, floats), default=0.0)
     rounding = _ROUNDINGS_ALLOWED * ran.judgement.rounding_error
-    fault = ran.judgement.difference.max_abs_error or float("inf")
-    return float(f"{min(max(least, rounding if rounding < float('inf') else 0.0), fault / 2):.2g}")
+    wide_enough = max(least, rounding) if math.isfinite(rounding) else least
+    fault = ran.judgement.difference.max_abs_error or math.inf  # A probe that did not run has no error.
+    return float(f"{min(wide_enough, fault / 2):.2g}")
 
 
 def _page(finding: Finding, atol: float, place: Place, machine: Machine | None) -> str:

@@ -43,7 +43,7 @@ def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> F
     worst = worst_of([each.judgement for each in whole])
     methods = {call.method for call in calls}
     method = calls[0].method if len(methods) == 1 else None
-    prober.note(worst, method=method, first_step=None, last_step=None, layers="(the whole program)")
+    prober.note(worst, whole[0].job, method=method, first_step=None, last_step=None, layers="(the whole program)")
 
     found = Found()
     has_failed = worst.status is ProbeStatus.FAILED
@@ -72,7 +72,9 @@ def _calls_to_search(whole: Sequence[Ran], *, has_state: bool) -> list[int]:
     doubtful = [number for number, each in enumerate(whole) if each.judgement.status is ProbeStatus.UNCERTAIN]
     if not has_state or not bad + doubtful:
         return bad + doubtful
-    last = bad[-1] if bad and whole[bad[0]].judgement.status is ProbeStatus.FAILED else (bad + doubtful)[0]
+    # A run that fails gives no outputs, so it may have failed in any of those calls.
+    has_failed = bool(bad) and whole[bad[0]].judgement.status is ProbeStatus.FAILED
+    last = bad[-1] if has_failed else (bad + doubtful)[0]
     numbers = range(last + 1)
     return sorted({*numbers[:_EARLIER_CALLS], *numbers[-_EARLIER_CALLS:]})
 
