@@ -124,8 +124,8 @@ def capture_runs(
 def saved_runs(program: Program, steps: Sequence[Step], settings: RunSettings) -> int:
     """How many runs, from the first warm-up on, have their inputs and outputs saved.
 
-    It takes a second call of a method to show that state carries over. None is added for that, since it might overfill
-    a cache.
+    It takes a second call of a method to show that state carries over. No run is added for that, since it might
+    overfill a cache.
     """
     calls_one_twice = len({step.method for step in steps}) < len(steps)
     return min(2, settings.warmup + settings.runs) if is_stateful(program) and not calls_one_twice else 1

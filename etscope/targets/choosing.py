@@ -13,7 +13,7 @@ _RUNTIMES = ("reference", "executorch")
 
 @dataclass(frozen=True, kw_only=True)
 class Place:
-    """The arguments of that name in `etscope.profile`."""
+    """Where and how to run. Each field is the argument of `etscope.profile` that has its name."""
 
     runtime: str | None = None
     device: str | None = None

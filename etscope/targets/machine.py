@@ -23,7 +23,7 @@ Sensors = Mapping[str, str]  # The text of each of those files, by path.
 
 _CPU_NAME = re.compile(r"^(?:model name|Hardware|CPU part)\s*:\s*(.+)$", re.MULTILINE)
 _ARM_CORE = re.compile(r"^CPU implementer\s*:\s*(\w+)$.*?^CPU part\s*:\s*(\w+)$", re.MULTILINE | re.DOTALL)
-_ARM_LIMITED = "0x41"
+_MADE_BY_ARM = "0x41"  # As "CPU implementer". Other makers number their parts differently.
 _ARM_PARTS = {
     "0xd03": "Cortex-A53",
     "0xd04": "Cortex-A35",
@@ -108,7 +108,7 @@ def sensors_here() -> Sensors:
 
 
 def _arm_core(maker: str, part: str) -> str:
-    return _ARM_PARTS[part] if maker == _ARM_LIMITED and part in _ARM_PARTS else f"core {maker}:{part}"
+    return _ARM_PARTS[part] if maker == _MADE_BY_ARM and part in _ARM_PARTS else f"core {maker}:{part}"
 
 
 def _celsius(sensors: Sensors) -> float | None:

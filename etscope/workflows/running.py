@@ -74,8 +74,9 @@ def _unclear_phases(encodings: int, calls: int, prompt: Prompt, decoders: Sequen
     """Each call's phase, if a part of the prompt goes a token at a time, which the inputs would show as decode."""
     reader = decoders[0]
     left_over = len(prompt.tokens) % reader.most_tokens
-    is_dynamic = reader.spec(reader.tokens).dynamic
-    if reader.most_tokens > 1 and (left_over != 1 if is_dynamic else left_over == 0):
+    # A dynamic method takes what is left over in one call; after a fixed one, it goes a token at a time.
+    ends_in_single_tokens = left_over == 1 if reader.spec(reader.tokens).dynamic else left_over > 0
+    if reader.most_tokens > 1 and not ends_in_single_tokens:
         return []
     return [ENCODE] * encodings + [PREFILL] * (calls - encodings - prompt.steps) + [DECODE] * prompt.steps
 

@@ -38,7 +38,7 @@ class Contender:
 
 class PairedRuns:
     def __init__(self, contenders: Sequence[Contender], target: Target, extensions: Extensions, scratch: Path) -> None:
-        """It runs each once, for its outputs and to see how long it takes."""
+        """It first runs each alone, for its outputs and to see how long it takes."""
         self._contenders = contenders
         self._target = target
         self._extensions = extensions

@@ -143,9 +143,9 @@ class _Session:
 
 
 def _is_settled(comparison: Comparison) -> bool:
-    """One regression settles it. So does anything that more runs could not change."""
-    open_ = [each for each in comparison.methods if each.verdict is Verdict.INCONCLUSIVE and each.needs_more_runs]
-    return comparison.verdict is Verdict.REGRESSION or not open_
+    """True if there is a regression, or no method that more runs could decide."""
+    undecided = any(each.verdict is Verdict.INCONCLUSIVE and each.needs_more_runs for each in comparison.methods)
+    return comparison.verdict is Verdict.REGRESSION or not undecided
 
 
 def _one_runs_phases(stated: str | Sequence[str] | None, steps: Sequence[Step]) -> list[str]:

@@ -48,10 +48,12 @@ class Costs:
         # A variable for each option, and then one for each boundary: whether its value is converted.
         objective = [per_time * self.time[each] + per_byte * self.bytes[each] for each in options]
         objective += [per_time * self.time_per_element * each.elements for each in self.boundaries]
+        # A row is a constraint: its coefficients by variable, and the most that their sum may be. First, the noise.
         rows = [({column: harms[each] / most_noise for column, each in enumerate(options)}, 1)]
-        for layer in {layer for layer, _ in options}:
+        for layer in {layer for layer, _ in options}:  # A layer takes one precision at most.
             rows.append(({column: 1 for column, (own, _) in enumerate(options) if own == layer}, 1))
         static: dict[str | None, int] = {each[0]: column for column, each in enumerate(options) if each[1] == STATIC}
+        # A value is converted if one of its layers is static and another is not.
         for column, boundary in enumerate(self.boundaries, len(options)):
             for first, second in permutations(boundary.layers, 2):
                 if first in static:
@@ -72,7 +74,10 @@ class Costs:
 
 
 def really_quantized(base: "Measured", uniform: "Measured") -> Choices:
-    """A table of fixed positions may be gone altogether, since quantizing it folds its lookup."""
+    """The choices of a uniform export that took effect, as the size of their layers' weights shows.
+
+    A table of fixed positions may be gone altogether, since quantizing it folds its lookup.
+    """
     return frozenset(
         (layer, precision)
         for layer, precision in uniform.plan.choices

@@ -36,7 +36,7 @@ from etscope.ops import kinds
 from etscope.program.failures import RunError
 from etscope.runtime.signature import flatten
 from etscope.support import progress
-from etscope.targets.capturing import CaptureError, RunSettings, Step, capture_runs
+from etscope.targets.capturing import RunSettings, Step, capture_runs
 from etscope.targets.executorch.imports import quietly
 from etscope.targets.job import Call, Instance, Job, Target
 from etscope.tensors.data import TensorData
@@ -102,7 +102,7 @@ class Bench:
         )
         try:
             measured = self._measured(name, plan, files, folder)
-        except (CaptureError, RunError) as error:
+        except RunError as error:
             raise name_layers(error, files) from error
         self._fastest = min(self._fastest or measured, measured, key=lambda each: each.time)
         return measured

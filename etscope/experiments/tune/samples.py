@@ -52,8 +52,8 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str]) -> Samples:
     given = [call.inputs for call in read_calls(source).values()]
     first = _tensors(arrange(given[0], [], subject) if example is None else _flat(example), subject)
     slots = [
-        Slot(name=name.lower() or None, type=type_of(each))
-        for name, each in zip([*names, *[""] * len(first)], first, strict=False)
+        Slot(name=names[place].lower() if place < len(names) else None, type=type_of(each))
+        for place, each in enumerate(first)
     ]
     calls: list[Call] = []
     for values in given:

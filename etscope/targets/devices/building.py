@@ -28,7 +28,7 @@ SOURCE = Path(__file__).with_name("runner")
 _OLDEST = (1, 5, 1)  # The first wheel with headers and libraries.
 _LOADERS = {"aarch64": "ld-linux-aarch64.so.1", "x86_64": "ld-linux-x86-64.so.2"}
 _PARTS = ("", "_etdump", "_backend_xnnpack", "_kernels_optimized", "_kernels_quantized", "_threadpool")
-# The compiler's own go along, so that the device needs none: its C library may be older, or not glibc.
+# The compiler's copies of these go with the runner, since the device's C library may be older, or not glibc.
 _SYSTEM_LIBRARIES = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "libstdc++.so.6", "libgcc_s.so.1")
 _FLAGS = (
     "-std=c++17 -O1 -s -pthread -Wno-deprecated-declarations -DC10_USING_CUSTOM_GENERATED_MACROS "

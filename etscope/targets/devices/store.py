@@ -30,7 +30,7 @@ class Store:
         self._device = device
         self._job = f"job-{secrets.token_hex(8)}.links"
         self._home = shell.run(f"umask 077; mkdir -p {home} && cd {home} && pwd || exit").removesuffix("\n")
-        # The shell removes the job's folder however it ends. Only a loss of power leaves one for the next day.
+        # The shell removes the job's folder however it ends. Only a loss of power leaves one, for a later job.
         shell.run(
             f"home=$PWD; trap 'cd \"$home\" && rm -rf {self._job}' EXIT; trap exit HUP INT PIPE TERM; "
             f"find . -maxdepth 1 -name '{_JOB_PATTERN}' -mtime +1 -exec rm -rf {{}} + 2>/dev/null; "

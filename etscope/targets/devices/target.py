@@ -31,7 +31,9 @@ class DeviceTarget(ProcessTarget):
         self._transport = transport_to(device)
         self._transport.require_tools()
         self._users_runner = None if runner is None else users_runner(runner)
-        self.traces_crashes = self.runs_any_job = not (self._users_runner and self._users_runner.is_stock)
+        is_stock = self._users_runner is not None and self._users_runner.is_stock
+        self.traces_crashes = not is_stock
+        self.runs_any_job = not is_stock
         self.arguments = [(name, value) for name, value in (("device", device), ("runner", runner)) if value]
         self.description = f"the executorch runtime, on {self._transport.name}"
 

@@ -18,7 +18,7 @@ _HEADER = struct.Struct("<IIQ")  # The tag, how many 64-bit numbers follow, and 
 
 
 class Tag(IntEnum):
-    """With each one's numbers; and bytes."""
+    """A comment gives the frame's numbers and then, after a semicolon, its bytes."""
 
     # To the process, which answers all but TENSOR and END with DONE.
     START = 1  # Threads, or 0.
@@ -35,7 +35,7 @@ class Tag(IntEnum):
     VALUES = 11  # Instance; the next part of its debug buffer.
     FAILED = 12  # What the runtime returned, in words.
     CRASHED = 13  # Signal, instruction or -1.
-    ALIVE = 14
+    ALIVE = 14  # From a runner, every second, so that silence means a lost connection.
 
 
 class Sharing(IntEnum):

@@ -56,4 +56,5 @@ def _load(path: str) -> None:
     try:
         ctypes.CDLL(path)
     except OSError as error:  # The runtime will name the kernels that it misses.
+        # In the form of the runtime's own chatter, so that it is not taken for a failure's reason.
         print(f"I 00:00 {path} did not load: {error}", flush=True)

@@ -51,9 +51,6 @@ class Script:
         frames = [*self._tensors, *(command.frame for command in self.commands), Frame(Tag.END)]
         return [chunk for frame in frames for chunk in frame.chunks()]
 
-    def methods(self) -> list[Method]:
-        return list(dict.fromkeys(command.method for command in self.commands if command.method))
-
     def tensors_of(self, command: Command) -> list[Frame | None]:
         """A call's inputs. None stands for any that is not a given tensor."""
         return [self._tensors[number] if number >= 0 else None for number in command.frame.numbers[2:]]

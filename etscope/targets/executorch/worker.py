@@ -138,7 +138,9 @@ class Worker:
         if not self._is_ready:
             assert process.stdout is not None
             line = process.stdout.readline()
-            if problem := json.loads(line) if line else f"its process ended with status {process.wait()}":
+            if not line:
+                raise cannot_import(f"its process ended with status {process.wait()}")
+            if problem := json.loads(line):
                 raise cannot_import(problem)
             self._is_ready = True
         return process

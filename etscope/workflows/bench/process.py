@@ -88,7 +88,7 @@ def _measure(order: Order, extensions: Extensions) -> Measured:
     plain = Instance(program=blob, backend_options=order.backend_options)
     traced = replace(plain, tracing=Tracing.TIMES)
 
-    # Traced and untraced runs take turns, so that the machine's moods reach both alike.
+    # Traced and untraced runs take turns, so that changes in the machine's speed reach both alike.
     first = calls_of_run(plain, steps, keeps_outputs=True)
     unkept = 1 + order.warmup
     plain_runs = [calls_of_run(plain, steps) for _ in range(unkept + order.runs)]

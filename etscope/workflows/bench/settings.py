@@ -61,7 +61,7 @@ def _combinations(backends: list[str], sweeps: Sweeps) -> Iterator[dict[str, dic
 
 def _setting(place: Place, backends: list[str], options: dict[str, dict[str, Any]], extensions: Extensions) -> Setting:
     shown = [f"{name}={value}" for each in options.values() for name, value in each.items() if name != "allow_compile"]
-    if options.get("fused", {}).get("fuser") == "inductor":  # Asking for it is leave to compile.
+    if options.get("fused", {}).get("fuser") == "inductor":  # Asking for inductor implies permission to compile.
         options["fused"].setdefault("allow_compile", True)
     target = target_at(place)
     target.require_any_job("bench")
