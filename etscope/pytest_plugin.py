@@ -92,7 +92,7 @@ class Profiled:
 
         Args:
             bundle: The .bpte file whose cases to run.
-            **tolerances: Arguments of `etscope.bundled_program.verify`, such as `rtol` and `atol`.
+            **tolerances: `rtol`, `atol`, `tolerances`, `reset_state` and `data`, as `bundled_program.verify` has them.
         """
         __tracebackhide__ = True
         from etscope.support.results import PassOrFail

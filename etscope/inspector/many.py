@@ -1,6 +1,7 @@
 """One long table over many captures."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
@@ -20,6 +21,7 @@ from etscope.inspector.time.tables import time_table
 from etscope.support import progress
 from etscope.support.frames import TEXT, column, to_parquet
 from etscope.support.results import Table
+from etscope.support.wording import listed
 
 _MAX_THREADS = 4  # Each holds a whole capture in memory.
 
@@ -63,19 +65,25 @@ def load_many(
         raise UsageError("load_many", "there are no captures", "Check the pattern that listed them.")
     load = partial(_load, by=by, selection=Selection(warmup=warmup), unit=unit, options=options)
     tables = []
+    noted_in: dict[str, list[str]] = defaultdict(list)
     errors = []
     threads = min(_MAX_THREADS, os.cpu_count() or 1)
     with nullcontext(executor) if executor else ThreadPoolExecutor(threads) as pool:
         futures = [(label, pool.submit(load, label, source)) for label, source in labelled]
         for label, future in progress.track(futures, "Reading captures"):
             try:
-                tables.append(future.result())
+                rows, own_notes = future.result()
             except EtscopeError as error:
                 errors.append(Unreadable(capture=label, error=str(error)))
+                continue
+            tables.append(rows)
+            for note in own_notes:
+                noted_in[note].append(label)
     if not tables:
         cause = f"none of the {len(errors)} captures could be read. The first: {errors[0].error}"
         raise FormatError("load_many", cause, "")
     notes = [f"Left out: {each.error}" for each in errors]
+    notes += [f"In {listed(labels)}: {note}" for note, labels in noted_in.items()]
     table = StackedTables(rows=pd.concat(tables, ignore_index=True), notes=notes, errors=errors).to_frame()
     if parquet is not None:
         write_output(parquet, to_parquet(table))
@@ -93,10 +101,12 @@ def _labelled(captures: PathLike | Iterable[PathLike] | Mapping[str, PathLike]) 
 
 def _load(
     label: str, source: PathLike, *, by: str, selection: Selection, unit: str, options: Mapping[str, Any]
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, Sequence[str]]:
+    """Its rows and its notes."""
     profile = open_profile(source, **options)
-    table = time_table(profile, by, selection, unit=unit).rows
+    result = time_table(profile, by, selection, unit=unit)
+    table = result.rows
     facts = {"capture": label, "runtime": profile.capture.runtime, "cpu": profile.capture.cpu}
     for position, (name, value) in enumerate(facts.items()):
         table.insert(position, name, column([value] * len(table), TEXT))
-    return table
+    return table, result.notes

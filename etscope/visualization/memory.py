@@ -30,7 +30,9 @@ def memory_text(
 def _totals_text(kinds: Kinds, width: int | None) -> str:
     totals = {kind: sum(row.bytes for row in kinds.rows if row.kind is kind) for kind in MemoryKind}
     parts = [f"{byte_size(totals[kind])} of {kind}" for kind in PLANNED_KINDS if totals[kind]]
-    measured = f" The measured peak is {byte_size(totals[MemoryKind.MEASURED])}." if totals[MemoryKind.MEASURED] else ""
+    measured = ""
+    if totals[MemoryKind.MEASURED]:
+        measured = f" The process was measured to grow by {byte_size(totals[MemoryKind.MEASURED])}."
     return paragraph(f"In all: {listed(parts) or 'nothing'}.{measured}", width)
 
 

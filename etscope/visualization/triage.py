@@ -47,9 +47,8 @@ def _cost(finding: Finding, has_several_methods: bool) -> str:
         return f"{byte_size(finding.bytes or 0)} too much" + (f" in {label}" if label else "")
     if finding.about is Subject.MEASUREMENT:
         return f"about the measurement{f' of {label}' if label else ''} ({finding.share:.1%} of the mean)"
-    return f"{finding.share:.1%} of {label or 'the time'}" + (
-        f" on {clock_name(finding.clock)}" if finding.clock else ""
-    )
+    on_clock = f" on {clock_name(finding.clock)}" if finding.clock else ""
+    return f"{finding.share:.1%} of {label or 'the time'}{on_clock}"
 
 
 def _place(finding: Finding) -> str:

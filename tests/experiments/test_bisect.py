@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +12,8 @@ from torch import nn
 import etscope
 from etscope import Extensions
 from etscope.bundled_program import Bundle, MethodTestCase, MethodTestSuite, build, verify
-from etscope.experiments.bisect import entry
+from etscope.experiments.bisect import entry, session
+from etscope.experiments.bisect.result import ProbeStatus
 from etscope.files.blob import Blob
 from etscope.program.reader import read_program
 from etscope.targets.executorch.target import ExecuTorchTarget
@@ -251,3 +253,11 @@ def test_qemus_own_fault_in_sme(cli, tmp_path, layer, dynamic):
 
     cli("run", tmp_path / "in", "--device", "qemu:max", "--tensors", "all", "--runs", 1, "-o", tmp_path / "run")
     assert f"`etscope bisect {tmp_path / 'run'} --device qemu:max`" in cli("numerics", tmp_path / "run", status=1).out
+
+
+def test_an_early_doubt_does_not_end_the_search_of_a_stateful_method():
+    def calls(status, count):
+        return [SimpleNamespace(judgement=SimpleNamespace(status=status, is_bad=False))] * count
+
+    whole = calls(ProbeStatus.MATCH, 1) + calls(ProbeStatus.UNCERTAIN, 19)
+    assert session._calls_to_search(whole, has_state=True) == [0, 1, 16, 17, 18, 19]

@@ -29,7 +29,7 @@ def test_an_unreadable_capture_is_listed_and_the_rest_go_on(tmp_path):
     table = load_many(farm, by="method", parquet=tmp_path / "all.parquet")
     (error,) = table.attrs["errors"]
     assert error["capture"] == str(farm / "cut")
-    assert table.attrs["notes"] == [f"Left out: {error['error']}"]
+    assert table.attrs["notes"][0] == f"Left out: {error['error']}"
     assert pd.read_parquet(tmp_path / "all.parquet")["capture"].tolist() == [str(farm / "good")]
 
 
@@ -41,3 +41,9 @@ def test_no_readable_capture_is_an_error(tmp_path):
 def test_no_capture_is_an_error():
     with pytest.raises(UsageError, match="no captures"):
         load_many([])
+
+
+def test_each_captures_notes_are_kept_and_given_once():
+    (note,) = Inspector.open(stored("conv")).table().attrs["notes"]
+    table = load_many({"a": stored("conv"), "b": stored("conv")})
+    assert table.attrs["notes"] == [f"In a and b: {note}"]

@@ -48,7 +48,8 @@ def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> F
     found = Found()
     has_failed = worst.status is ProbeStatus.FAILED
     is_independent = len(calls) == 1 or not (is_stateful(program) or has_failed)
-    for number in _calls_to_search(whole, has_state=is_stateful(program)):
+    searched = _calls_to_search(whole, has_state=is_stateful(program))
+    for number in searched:
         name = calls[number].method
         if any(each.fault.method == name for each in found.findings):
             continue
@@ -63,20 +64,28 @@ def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> F
         found.is_settled &= search.is_settled
     if not found.findings:
         _conclude_without_a_layer(found, whole, calls)
+        if left := len(set(_doubtful(whole)).difference(searched)):
+            found.notes.append(f"Of the calls whose outputs are uncertain, {left} in the middle had no search.")
     return found
 
 
 def _calls_to_search(whole: Sequence[Ran], *, has_state: bool) -> list[int]:
     """With state, an earlier call may have stored what goes wrong later."""
     bad = [number for number, each in enumerate(whole) if each.judgement.is_bad]
-    doubtful = [number for number, each in enumerate(whole) if each.judgement.status is ProbeStatus.UNCERTAIN]
+    doubtful = _doubtful(whole)
     if not has_state or not bad + doubtful:
         return bad + doubtful
     # A run that fails gives no outputs, so it may have failed in any of those calls.
     has_failed = bool(bad) and whole[bad[0]].judgement.status is ProbeStatus.FAILED
     last = bad[-1] if has_failed else (bad + doubtful)[0]
     numbers = range(last + 1)
-    return sorted({*numbers[:_EARLIER_CALLS], *numbers[-_EARLIER_CALLS:]})
+    # If none is clearly wrong, the first doubt may be mere rounding, and hide a fault that comes later.
+    later = [] if bad else doubtful[-_EARLIER_CALLS:]
+    return sorted({*numbers[:_EARLIER_CALLS], *numbers[-_EARLIER_CALLS:], *later})
+
+
+def _doubtful(whole: Sequence[Ran]) -> list[int]:
+    return [number for number, each in enumerate(whole) if each.judgement.status is ProbeStatus.UNCERTAIN]
 
 
 def _conclude_without_a_layer(found: Found, whole: Sequence[Ran], calls: Sequence[Step]) -> None:

@@ -111,4 +111,6 @@ def _after_warmup(timings: Timings, phases: Phases, wanted: np.ndarray, warmup: 
         f"{option('warmup')} {warmup} would leave no run of {part.label}, so its last in each process is kept."
         for part in phases.parts(kept)
     ]
+    gone = np.setdiff1d(timings.method_of_run[wanted], timings.method_of_run[warm | kept])
+    notes += [f"{option('warmup')} {warmup} leaves no run of {timings.methods[each]}." for each in gone]
     return Chosen(runs=warm | kept, notes=notes)

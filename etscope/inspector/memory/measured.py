@@ -1,6 +1,7 @@
 """The memory that a program was seen to take, beside what its files account for."""
 
 from etscope.capture.opening import Capture
+from etscope.support.wording import byte_size
 
 
 def measured_bytes(capture: Capture) -> int | None:
@@ -17,10 +18,12 @@ def measured_methods(capture: Capture) -> list[str]:
 def measured_note(capture: Capture) -> str:
     assert capture.manifest is not None and capture.manifest.memory is not None
     memory, device = capture.manifest.memory, capture.manifest.device
+    loading = max(memory.after_loading - memory.at_start, 0)
+    methods = ", ".join(measured_methods(capture))
     note = (
-        f"`measured` is no part of the sum. It is how far the process that ran {', '.join(measured_methods(capture))} "
-        f"grew from its {memory.at_start:,} bytes: by {max(memory.after_loading - memory.at_start, 0):,} after "
-        f"loading, and by {measured_bytes(capture):,} after running. That has what the delegates allocate and the "
+        f"Do not add the measured memory to the rest. The process that ran {methods} began "
+        f"with {byte_size(memory.at_start)}, and had grown by {byte_size(loading)} after loading and by "
+        f"{byte_size(measured_bytes(capture) or 0)} after running. That includes what delegates allocate and the "
         "kernels' code, but no page that was never touched."
     )
     return note + (" It has the emulator's own growth too." if device and device.is_emulated else "")

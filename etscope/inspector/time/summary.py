@@ -129,9 +129,9 @@ def _stall_notes(times: list[SiteTime], runs: int, top: int) -> Iterator[str]:
         is_inflated = mean.self_time > _INFLATED * usual[place] > 0 and mean.share > _SHARE_WORTH_A_NOTE
         if is_inflated and usual_place > place:
             yield (
-                f"A few slow runs of {part_label(own[0].site.method, own[0].phase)} put {_label(own[0].site)} in place "
-                f"{place + 1}. In a typical run it has {usual[place] / sum(usual):.1%}, and place {usual_place + 1}. "
-                "Triage goes by typical runs."
+                f"A few slow runs of {part_label(own[0].site.method, own[0].phase)} put {_label(own[0].site)} at "
+                f"rank {place + 1} by its mean. In a typical run, which is what triage uses, it takes "
+                f"{usual[place] / sum(usual):.1%} and has rank {usual_place + 1}."
             )
             return
 

@@ -12,6 +12,7 @@ from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.triage.context import Context
 from etscope.inspector.triage.finding import Finding, FindingKind, Subject
+from etscope.ops.names import short_op
 from etscope.support.caller import hint
 
 _MIN_RUNS_FOR_MEDIAN = 4
@@ -107,7 +108,7 @@ def _finding(
     context: Context, kind: FindingKind, site: Site | None, *, share: float, evidence: str, advice: str
 ) -> Finding:
     if site is not None:
-        evidence += " Most of the extra time is in this one place."
+        evidence += f" Most of the extra time is in one event, {short_op(site.op or site.name)}."
     at = context.finding_at(kind, site or context.typical.sites[0], share=share, evidence=evidence, advice=advice)
     finding = replace(at, about=Subject.MEASUREMENT)
     return finding if site else replace(finding, module=None, source=None, instruction=None, op=None, sites=())

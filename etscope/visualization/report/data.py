@@ -161,10 +161,13 @@ def _numerics(profile: Profile, method: str, values: bool) -> dict[str, Any]:
 
 def _diff(comparison: Comparison, profile: Profile) -> dict[str, Any]:
     base, new = _told_apart(comparison.base_name, profile.capture.name)
-    how = "They ran in pairs" if any(each.is_paired for each in comparison.methods) else "They ran at different times"
+    if any(each.is_paired for each in comparison.methods):
+        how = "They ran in pairs. A total is the sum of its layers' medians, so it can be below the summary's median."
+    else:
+        how = "They ran at different times. The times are medians."
     return {
         "verdict": comparison.verdict.value,
-        "sides": f"Before is the baseline, {base}, and after is {new}. {how}; the times are medians.",
+        "sides": f"Before is the baseline, “{base}”, and after is “{new}”. {how}",
         "lines": [*map(method_line, comparison.methods), *program_lines(comparison)],
         "rows": columns_of_rows(comparison.rows, _DIFF_COLUMNS),
         "notes": list(comparison.notes),

@@ -44,6 +44,11 @@ def test_warmup_is_per_method():
     assert Inspector.open(stored("two_methods")).table("run", warmup=1)["run"].tolist() == [2, 3, 4]
 
 
+def test_a_method_that_the_warmup_leaves_out_is_named():
+    table = Inspector.open(stored("two_methods")).table("method", warmup=2)
+    assert table["method"].tolist() == ["second"] and "leaves no run of first" in " ".join(table.attrs["notes"])
+
+
 def test_one_method_can_be_chosen():
     assert Inspector.open(stored("two_methods")).table("method", method="second")["runs"].tolist() == [3]
 

@@ -119,7 +119,7 @@ def test_the_capture_describes_the_device(tmp_path, cli):
     assert untraced == pytest.approx(np.median(manifest["untraced_seconds"])) and "untraced p50" in repr(inspector)
     sizes = inspector.memory("kind").set_index("kind")["bytes"]
     assert sizes["measured"] > sizes["weights"] > 2048 * 2048 * 4
-    assert "The measured peak is" in cli("memory", tmp_path).out
+    assert "The process was measured to grow by" in cli("memory", tmp_path).out
 
 
 @needs_qemu

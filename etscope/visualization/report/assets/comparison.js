@@ -20,6 +20,7 @@ function comparisonView() {
   ];
   return [
     el("p", { class: toneOf(verdict) }, `Verdict: ${verdict}`), el("p", { id: "sides" }, sides), lines.map((line) => el("p", {}, line)),
-    table(ranked, columns, { id: "diff-table", search: ["module", "name"], target: comparisonTarget }), notes(data.diff.notes),
+    table(ranked, columns, { id: "diff-table", search: ["module", "name"], target: comparisonTarget }),
+    quiet("A layer is also “unchanged” if its change is too small a part of the run to matter."), notes(data.diff.notes),
   ];
 }

@@ -44,11 +44,12 @@ function timeDetails(chosen, events) {
     return quiet(chosen.absence ?? "No event has its time: it was fused into another op, or does no work at run time.");
   }
   const clock = events.some(isOnClock) ? state.clock.clock : events[0].clock;
-  const timed = events.filter((event) => event.clock === clock).sort((a, b) => b.self_time - a.self_time);
+  const share = (event) => (chosen.facts?.finding ? event.typical : event.share); // As the finding counts it.
+  const timed = events.filter((event) => event.clock === clock).sort((a, b) => share(b) - share(a));
   const isFused = chosen.node?.is_fused || (chosen.isModule && !inside(timed[0].module, chosen.module));
   const heading = isFused ? `Fused into a kernel of ${moduleName(timed[0].module)}` : chosen.eventHeading;
   if (timed.length === 1) return [heading && el("h3", {}, heading), eventDetails(timed[0])];
-  const label = (event) => `${percent(event.share)} ${shortOp(event.op ?? event.name)} ${event.module === chosen.module ? "" : tail(moduleName(event.module), 30)}`;
+  const label = (event) => `${percent(share(event))} ${shortOp(event.op ?? event.name)} ${event.module === chosen.module ? "" : tail(moduleName(event.module), 30)}`;
   return [isFused && el("h3", {}, heading), factList(timeFacts(timed)), linkList(counted(timed.length, "event"), "selected-events", timed, label, eventTarget)];
 }
 

@@ -42,7 +42,7 @@ function memoryView() {
   const weightColumns = [["module", shortModule], ["stored_in"], ["bytes", bytes, "size"], ["share", percent]];
   const weightTarget = (row) => (row.module === null ? { module: null, sites: [], title: "Weights of no known layer", facts: { size: bytes(row.bytes) }, absence: " " } : moduleTarget(row.module));
   return [
-    el("div", { class: "tiles", id: "memory-kinds" }, memory.kinds.map((row) => tile(row.kind === "measured" ? "measured, the whole process" : row.kind, bytes(row.bytes)))),
+    el("div", { class: "tiles", id: "memory-kinds" }, memory.kinds.map((row) => tile(row.kind === "measured" ? "measured growth of the process" : row.kind, bytes(row.bytes)))),
     memory.arenas.map((arena) => arenaMap(arena, tensors.filter((tensor) => tensor.arena === arena.arena))),
     tensors.length > 0 && [
       legend([["alive at the peak", "var(--operator)"], ["other tensors", "var(--kernel)"]]),

@@ -49,7 +49,7 @@ function summaryView() {
 function findingCard(row) {
   const place = [moduleName(row.module), fileAndLine(row.source)].filter(Boolean).join(", ");
   const amount = { time: percent(row.share), memory: bytes(row.bytes ?? 0), measurement: "runs" }[row.about];
-  const where = row.sites.length > 1 ? ` in ${counted(row.sites.length, "event")}${place && `, most in ${place}`}` : place && ` in ${place}`;
+  const where = row.sites.length > 1 ? ` in ${counted(row.sites.length, "event")}${place && `, the costliest in ${place}`}` : place && ` in ${place}`;
   const text = el("span", {},
     el("span", {}, el("b", {}, row.finding), where, !!row.clock && onClock(row.clock) && `,${onClock(row.clock)}`),
     el("span", {}, row.evidence), el("span", { class: "quiet" }, `Fix: ${row.advice}`));

@@ -1,6 +1,6 @@
 // A sortable, searchable table. A column is [field, format, heading]; one of numbers is right-aligned.
 const PAGE_ROWS = 200;
-const shortModule = (module) => tail(moduleName(module), 42);
+const shortModule = (module) => tail(moduleName(module), 37);
 const collator = new Intl.Collator("en", { numeric: true });
 
 // `target` makes rows selectable. `search` lists further fields to look in, besides the text that is shown.
