@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from etscope.capture import names
 from etscope.errors import ExportError, UsageError
 from etscope.etrecord.layers import Layer
@@ -32,7 +34,8 @@ def lower_with_executorch(folder: Path, exported: Mapping[str, Any], backends: S
         raise UsageError(option("backends"), f"ExecuTorch's runtime has no backend {name}", remedy)
     # It cannot save a record of torch.cond.
     has_record = not any(str(node.target) == "cond" for each in exported.values() for node in each.graph.nodes)
-    with quietly(), warnings.catch_warnings(), recording_refusals():
+    # With gradients, its passes refuse a buffer that is given a layer's result, as a KV cache is.
+    with torch.no_grad(), quietly(), warnings.catch_warnings(), recording_refusals():
         warnings.simplefilter("ignore")
         program, notes = _lower(exported, to_xnnpack=bool(backends), has_record=has_record)
         with atomic.replacing(folder / names.PROGRAM) as file:

@@ -117,3 +117,10 @@ def test_an_exported_program_runs_on_the_inputs_that_are_given():
     assert result(Subtracts(), (five,), kwargs={"y": two}) == 3
     with pytest.raises(UsageError, match="exported with the keyword inputs x, y"):
         result(by_name, kwargs={"x": five, "z": two})
+
+
+def test_a_layer_may_write_to_a_buffer_while_gradients_are_on():
+    inputs = (torch.randn(1, 6), torch.tensor([2]))
+    with torch.enable_grad():
+        inspector = etscope.profile(models.Memory(), inputs, runtime="executorch", runs=1, tensors="all")
+    assert inspector.numerics().attrs["verdict"] == "match"
