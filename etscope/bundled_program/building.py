@@ -10,6 +10,7 @@ from etscope.errors import UsageError
 from etscope.files.blob import open_blob
 from etscope.flatbuffer.encode import encode_chunks
 from etscope.program.bundle import IDENTIFIER, LAYOUT, VERSION, MethodTestSuite
+from etscope.program.dataflow import returned_inputs
 from etscope.program.model import Method, Tensor
 from etscope.program.reader import read_program
 from etscope.program.signature import check_values, method_named
@@ -60,7 +61,7 @@ def _cases(method: Method, suite: MethodTestSuite, eager: Any) -> Iterator[_Tabl
         inputs = flatten(from_saved(method, method.inputs, case.inputs))
         check_values(method, method.inputs, inputs, subject)
         # Every case runs, so that the model's state follows the program's.
-        computed = [] if eager is None else _run_eager(eager, case.inputs, subject)
+        computed = [] if eager is None else _run_eager(eager, case.inputs, method, subject)
         expected = computed if case.expected_outputs is None else case.expected_outputs
         outputs = flatten(from_saved(method, method.outputs, expected))
         if outputs:
@@ -71,7 +72,8 @@ def _cases(method: Method, suite: MethodTestSuite, eager: Any) -> Iterator[_Tabl
         }
 
 
-def _run_eager(model: Any, inputs: Any, subject: str) -> list[Any]:
+def _run_eager(model: Any, inputs: Any, method: Method, subject: str) -> list[Any]:
+    """What `method` should return."""
     given = copy.deepcopy(inputs)
     if not isinstance(given, Mapping | list | tuple):
         given = [given]
@@ -81,7 +83,7 @@ def _run_eager(model: Any, inputs: Any, subject: str) -> list[Any]:
     except Exception as error:
         cause = f"the eager model raised {type(error).__name__}: {error}"
         raise UsageError(subject, cause, "Check that it runs on these inputs.") from error
-    return copy.deepcopy(flatten(outputs))
+    return copy.deepcopy(returned_inputs(method, flatten(given)) + flatten(outputs))
 
 
 def _values(method: Method, indices: tuple[int, ...], values: list[Any], subject: str) -> list[_Table]:

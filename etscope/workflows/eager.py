@@ -10,7 +10,7 @@ import torch
 
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.files.blob import Blob
-from etscope.program.dataflow import accesses
+from etscope.program.dataflow import returned_inputs
 from etscope.program.model import Method, Program
 from etscope.runtime.signature import flatten
 from etscope.runtime.torch_internals import pytree
@@ -68,10 +68,7 @@ def _not_saved(reason: str) -> tuple[None, list[str]]:
 
 
 def _as_returned(call: EagerCall, method: Method) -> list[Any]:
-    """A program returns the inputs that it changes, and then the model's own outputs."""
-    written = {index for access in accesses(method) for index in access.writes}
-    changed = [value for index, value in zip(method.inputs, call.inputs_after, strict=False) if index in written]
-    return changed + call.outputs
+    return returned_inputs(method, call.inputs_after) + call.outputs
 
 
 def _call(module: Any, exported: Any, step: Step) -> EagerCall:

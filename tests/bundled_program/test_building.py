@@ -7,7 +7,7 @@ from executorch.extension.pybindings import portable_lib
 from etscope import UsageError
 from etscope.bundled_program import MethodTestCase, MethodTestSuite, build, verify
 from etscope.export import lower
-from tests import models
+from tests import models, oracle
 
 pytestmark = pytest.mark.torch
 
@@ -58,3 +58,13 @@ def test_cases_are_checked_when_built(real, tmp_path, suites, message):
     with pytest.raises(UsageError, match=message):
         build(real("chain").folder / "model.pte", suites, tmp_path / "x.bpte")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_changes_an_input_gets_its_expected_outputs(tmp_path):
+    model = models.Function(lambda kept, total: total.add_(kept).sin())
+    inputs = (torch.randn(4), torch.randn(4))
+    oracle.export(tmp_path, {"forward": (model, tuple(each.clone() for each in inputs))})
+    suites = [MethodTestSuite("forward", [MethodTestCase(inputs)])]
+    bundle = build(tmp_path / "model.pte", suites, tmp_path / "x.bpte", model=model)
+    assert their_verdict(tmp_path / "x.bpte", "forward", 0)
+    assert verify(bundle).passed
