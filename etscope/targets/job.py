@@ -83,7 +83,7 @@ class CallResult:
 
 @dataclass(frozen=True, kw_only=True)
 class InstanceResult:
-    load_seconds: float
+    load_seconds: float  # 0 where the runtime loads a method in its first call, whose time then has it.
     trace: Blob | None
     debug_buffer: Blob | None
     backend_options: OptionValues = field(default_factory=dict)  # Those in force, defaults included.

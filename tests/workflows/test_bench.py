@@ -34,3 +34,19 @@ def test_a_setting_that_disagrees_with_eager_fails(bench):
 
 def test_a_wrong_value_lists_the_right_ones(bench):
     assert "simple|profiling" in bench("--executor", "fast", status=2).err
+
+
+def make_two_stateful_methods():
+    import torch
+
+    from tests import models
+
+    inputs = (torch.randn(1, 6), torch.tensor([2]))
+    return {"left": models.Memory(), "right": models.Memory()}, {"left": inputs, "right": inputs}
+
+
+def test_a_load_that_is_part_of_the_first_run_gets_no_time_of_its_own(cli, tmp_path):
+    flags = ["--runtime", "executorch,reference", "--processes", 1, "--runs", 2, "--captures", tmp_path]
+    result = cli("bench", f"{__name__}:make_two_stateful_methods", *flags, "--format", "json").json
+    assert [row["load_time"] is None for row in result["rows"]] == [True, False]
+    assert any("first_time has it" in note for note in result["notes"])

@@ -56,8 +56,8 @@ class _Instance:
         self.last_outputs: Sequence[Any] = ()
         # `Program` lays all the methods over one set of arenas, where one tramples another's state. `Module` gives
         # each its own, as an application gets, but cannot share the state that is meant to be.
-        self._is_module = sharing == Sharing.APART
-        load = portable_lib._load_for_executorch if self._is_module else Runtime.get().load_program
+        self.is_module = sharing == Sharing.APART
+        load = portable_lib._load_for_executorch if self.is_module else Runtime.get().load_program
         path, *weights = _paths(frame)
         options = {"data_path": weights[0]} if weights else {}
         try:
@@ -66,7 +66,7 @@ class _Instance:
             raise RuntimeError(NO_TRACER) from None
 
     def load(self, name: str) -> None:
-        if self._is_module:  # It loads a method in its first call.
+        if self.is_module:  # It loads a method in its first call.
             self.methods[name] = partial(self._loaded.run_method, name)
         else:
             self.methods[name] = self._loaded.load_method(name).execute
@@ -114,9 +114,10 @@ class _Performer:
         self._done()
 
     def _load(self, frame: Frame) -> None:
+        instance = self._instances[frame.numbers[0]]
         start = time.perf_counter_ns()
-        self._instances[frame.numbers[0]].load(bytes(frame.data).decode())
-        self._done(time.perf_counter_ns() - start, _peak_bytes())
+        instance.load(bytes(frame.data).decode())
+        self._done(0 if instance.is_module else time.perf_counter_ns() - start, _peak_bytes())
 
     def _call(self, frame: Frame) -> None:
         number, keeps_outputs, *numbers = frame.numbers

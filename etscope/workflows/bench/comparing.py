@@ -1,6 +1,7 @@
 """Export a model for each setting, measure them in fresh processes that take turns, and keep a capture of each."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -144,6 +145,8 @@ def _result(rows: list[BenchRow], settings: Sequence[Setting], effort: Effort, m
     ]
     if any(each.plan.runtime == "reference" for each in settings):
         notes.append("The reference runtime times torch kernels on this computer, not a device.")
+    if any(math.isnan(row.load_time) for row in rows):
+        notes.append("Where load_time is missing, methods load in their first run, so first_time has it.")
     if machine.device.is_emulated:
         notes.append(EMULATED_TIMES)
     elif machine.device.name:

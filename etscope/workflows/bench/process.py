@@ -1,6 +1,7 @@
 """Measure one setting in a fresh process: the target's own, or else one that takes and gives JSON."""
 
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -102,7 +103,7 @@ def _measure(order: Order, extensions: Extensions) -> Measured:
     trace = outcome.instances[traced].trace
     assert trace is not None and trace.stamp is not None
     return Measured(
-        load=outcome.instances[plain].load_seconds * 1e3,
+        load=outcome.instances[plain].load_seconds * 1e3 or math.nan,
         first=_milliseconds(outcome, first),
         steady=statistics.median(_milliseconds(outcome, run) for run in plain_runs[unkept:]),
         traced=statistics.median(_milliseconds(outcome, run) for run in traced_runs[unkept:]),
