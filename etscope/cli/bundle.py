@@ -4,6 +4,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.output import say
+from etscope.support.wording import counted
 
 
 @command
@@ -24,4 +25,4 @@ def bundle(
     written = bundle_from_files(program, output, inputs, model)
     cases = [case for suite in written.suites for case in suite.test_cases]
     with_outputs = [case for case in cases if case.expected_outputs]
-    say(f"Wrote {output}: {len(cases)} cases, {len(with_outputs)} with expected outputs")
+    say(f"Wrote {output}: {counted(len(cases), 'case')}, {len(with_outputs)} with expected outputs")

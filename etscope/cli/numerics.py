@@ -64,6 +64,8 @@ def numerics(
     thresholds = {kind: typed(value) for kind, _, value in (each.rpartition("=") for each in min_snr or ())}
     min_snr_db = thresholds[""] if list(thresholds) == [""] else thresholds
     result = check(profile, Request(run=run, method=method, inputs=inputs, outputs=outputs, min_snr_db=min_snr_db))
+    if top and out.format != "table":
+        out.no_effect("--top", f"on {out.format}, which has every tensor, so that the first divergence is there")
     out.table(
         result.to_frame(),
         text=lambda: numerics_text(result, out.width, top or _ROWS_SHOWN),

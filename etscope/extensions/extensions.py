@@ -34,6 +34,9 @@ class Extensions:
                     f"{backend!r} is not a Lowering, Backend or EventReader class with an `id`",
                     "Pass the class itself, not an instance.",
                 )
+            if getattr(backend, "part", None) != "events" and not hasattr(backend, "name"):
+                remedy = 'Give the class the short one that users type, as in name = "mine".'
+                raise UsageError("backends", f"{backend.__name__} has no `name`", remedy)
 
     @classmethod
     def of_module(cls, module: ModuleType) -> "Extensions":

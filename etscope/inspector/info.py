@@ -28,6 +28,7 @@ from etscope.program.reader import read_program
 from etscope.program.weights_file import read_weights_file
 from etscope.support.caller import hint, option
 from etscope.support.results import Result, Word
+from etscope.support.wording import counted
 from etscope.tensors.data import TensorData
 
 _TIMESTAMP_BYTES = 16  # An event's start and end, 64 bits each.
@@ -194,7 +195,7 @@ def _suite_fact(suite: MethodTestSuite) -> FileFact:
         return str(value.type) if isinstance(value, TensorData) else repr(value)
 
     cases = suite.test_cases
-    detail = f"{len(cases)} cases"
+    detail = counted(len(cases), "case")
     if cases:
         signature = _signature(map(describe, cases[0].inputs), map(describe, cases[0].expected_outputs))
         detail = f"{signature}; {detail}"

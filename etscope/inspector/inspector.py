@@ -162,7 +162,7 @@ class Inspector:
         Args:
             by: The plan by "tensor" or "arena"; the totals of weights, state and activations by "kind"; "weights" by
                 module; or the trace's "allocation" events.
-            method: Only this method.
+            method: Only this method. Allocation events name none, so all of them are listed.
         """
         return memory_table(self._profile, by, method).to_frame()
 

@@ -17,7 +17,7 @@ from etscope.errors import EtscopeError, FormatError, UsageError
 from etscope.files.atomic import PathLike
 from etscope.inspector.attribution.profile import Selection
 from etscope.inspector.opening import open_profile
-from etscope.inspector.time.tables import time_table
+from etscope.inspector.time.tables import check_grouping, time_table
 from etscope.support import progress
 from etscope.support.frames import TEXT, column, to_parquet
 from etscope.support.results import Table
@@ -60,6 +60,7 @@ def load_many(
         parquet: A file to write the table to as well.
         options: For `Inspector.open`.
     """
+    check_grouping(by)
     labelled = _labelled(captures)
     if not labelled:
         raise UsageError("load_many", "there are no captures", "Check the pattern that listed them.")
@@ -80,7 +81,7 @@ def load_many(
             for note in own_notes:
                 noted_in[note].append(label)
     if not tables:
-        cause = f"none of the {len(errors)} captures could be read. The first: {errors[0].error}"
+        cause = f"no capture could be read. The first of {len(errors)}: {errors[0].error}"
         raise FormatError("load_many", cause, "")
     notes = [f"Left out: {each.error}" for each in errors]
     notes += [f"In {listed(labels)}: {note}" for note, labels in noted_in.items()]

@@ -31,6 +31,11 @@ def byte_size(count: float) -> str:
     return f"{number(count / 1000**power)} {_BYTE_UNITS[power]}"
 
 
+def counted(count: int, noun: str) -> str:
+    """`1 run`, or `1,200 runs`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listed(items: Iterable[str], most: int = _NAMED) -> str:
     """`a, b and c`, or `a, b and 7 more`. An item that repeats counts once."""
     names = list(dict.fromkeys(items))

@@ -5,6 +5,7 @@ import math
 from etscope.inspector.numerics.result import Evidence, Numerics, Status, TensorRow, Verdict
 from etscope.support.caller import hint
 from etscope.support.results import table_of
+from etscope.support.wording import counted
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text
 from etscope.visualization.text import cell
@@ -16,7 +17,7 @@ _ONLY_THE_EXPORT = "Only the export was checked, since nothing came from the dev
 
 def numerics_headline(result: Numerics) -> str:
     first = result.first_divergence
-    checked = f"{len(result.rows)} tensors, covering {result.coverage:.0%} of the graph's ops"
+    checked = f"{counted(len(result.rows), 'tensor')}, covering {result.coverage:.0%} of the graph's ops"
     if first is None:
         sentences = [f"{result.verdict}: {checked}."]
     else:

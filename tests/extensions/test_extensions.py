@@ -64,3 +64,11 @@ def test_a_lowering_that_nothing_can_run_is_refused_before_the_export():
 def test_an_instance_is_refused():
     with pytest.raises(etscope.UsageError, match="not an instance"):
         etscope.Extensions(backends=[SineBackend()])
+
+
+def test_a_backend_needs_a_name():
+    class Nameless(Lowering):
+        id = "NamelessBackend"
+
+    with pytest.raises(etscope.UsageError, match="Nameless has no `name`"):
+        etscope.profile(*make(), backends=[Nameless])

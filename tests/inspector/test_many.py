@@ -34,7 +34,7 @@ def test_an_unreadable_capture_is_listed_and_the_rest_go_on(tmp_path):
 
 
 def test_no_readable_capture_is_an_error(tmp_path):
-    with pytest.raises(FormatError, match="none of the 1 captures"):
+    with pytest.raises(FormatError, match="no capture could be read"):
         load_many([tmp_path / "absent"])
 
 
@@ -47,3 +47,8 @@ def test_each_captures_notes_are_kept_and_given_once():
     (note,) = Inspector.open(stored("conv")).table().attrs["notes"]
     table = load_many({"a": stored("conv"), "b": stored("conv")})
     assert table.attrs["notes"] == [f"In a and b: {note}"]
+
+
+def test_a_wrong_grouping_is_not_blamed_on_the_captures():
+    with pytest.raises(UsageError, match="layer is not a grouping"):
+        load_many([stored("conv")], by="layer")

@@ -2,7 +2,7 @@
 
 from etscope.experiments.bisect.result import Bisection, Fault
 from etscope.inspector.numerics.result import Verdict
-from etscope.support.wording import listed
+from etscope.support.wording import counted, listed
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import notes_text, paragraph, table_text
 
@@ -28,7 +28,7 @@ def bisection_junit(result: Bisection) -> str:
 
 
 def _headline(result: Bisection) -> str:
-    probes = f"{result.probes} probe{'' if result.probes == 1 else 's'} on {result.target}"
+    probes = f"{counted(result.probes, 'probe')} on {result.target}"
     if result.first_divergence is None:
         agree = (
             "the outputs are the reference's, within rounding" if result.verdict is Verdict.MATCH else "see the notes"

@@ -9,6 +9,7 @@ import torch
 from etscope.capture.calls import name_of, read_calls
 from etscope.errors import UsageError
 from etscope.support.caller import hint, option
+from etscope.support.wording import counted
 from etscope.targets.arranging import Slot, arrange
 from etscope.targets.values import as_data
 from etscope.tensors.data import TensorData, type_of
@@ -59,7 +60,7 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str]) -> Samples:
     for values in given:
         tensors = _tensors(arrange(values, slots, subject), subject)
         if not tensors or len(tensors) % len(first):
-            cause = f"a call has {len(tensors)} tensors, and the model takes {len(first)}"
+            cause = f"a call has {counted(len(tensors), 'tensor')}, and the model takes {len(first)}"
             raise UsageError(subject, cause, "Save the model's inputs, in order.")
         for start in range(0, len(tensors), len(first)):
             calls += _unstacked(tensors[start : start + len(first)], first, subject)

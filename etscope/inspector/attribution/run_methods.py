@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from etscope.errors import UsageError
 from etscope.support.caller import option
+from etscope.support.wording import counted
 
 _ITEM = re.compile(r"(?P<name>[^*]+?)\s*(?P<star>\*\s*(?P<count>\d{0,9}))?")
 
@@ -21,7 +22,7 @@ def expand_run_methods(text: str | Sequence[str], count: int, subject: str, argu
     words = words_of(text)
     items = [item for item in map(_parse, words) if item]
     if len(items) != len(words) or not _fits(items, count):
-        cause = f"{option(argument)} {','.join(words)} does not fit {count} runs"
+        cause = f"{option(argument)} {','.join(words)} does not fit {counted(count, 'run')}"
         raise UsageError(subject, cause, "Give one name per run; name*N repeats one, and name* fills the rest.")
     rest = count - _counted(items)
     names = []

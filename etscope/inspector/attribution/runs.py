@@ -10,6 +10,7 @@ from etscope.etdump import trace as names
 from etscope.etdump.trace import Origin, Trace, rows_of
 from etscope.files.kinds import NO_EVENTS_REMEDY
 from etscope.support.distinct import factorize
+from etscope.support.wording import counted
 
 WRAP = 1 << 32  # Some boards count in 32 bits.
 # What the platform layers that have no clock always say: the minimal one, and that of a core with no cycle counter.
@@ -158,12 +159,12 @@ class Runs:
     def _notes(self, *, wrapped: int, damaged_blocks: np.ndarray) -> list[str]:
         notes = []
         if wrapped:
-            notes.append(f"The clock is 32 bits wide and wrapped during {wrapped} events; their times are corrected.")
+            notes.append(f"The 32-bit clock wrapped during {counted(wrapped, 'event')}; the times are corrected.")
         if damaged := len(damaged_blocks):
-            notes.append(f"{damaged} runs or loads have an event that ends before it starts, and are left out.")
+            notes.append(f"Runs or loads with an event that ends before it starts are left out ({damaged}).")
         blocks_left_out = self.trace.profile.block[(self.event_run < 0) & (self.event_role == Role.CALL)]
         if unfinished := len(np.setdiff1d(blocks_left_out, damaged_blocks)):
-            notes.append(f"{unfinished} runs never finished (they failed, or were stepped through) and are left out.")
+            notes.append(f"Left out: {counted(unfinished, 'run')} that never finished (failed, or stepped through).")
         return notes
 
 

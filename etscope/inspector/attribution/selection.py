@@ -9,7 +9,7 @@ from etscope.errors import UsageError
 from etscope.inspector.attribution.phases import Phases
 from etscope.inspector.attribution.timings import Timings, ordinals
 from etscope.support.caller import hint, option
-from etscope.support.wording import listed
+from etscope.support.wording import counted, listed
 
 _RANGE = re.compile(r"(?P<start>-?\d{1,18})?(?:(?P<colon>:)(?P<stop>-?\d{1,18})?)?")
 
@@ -44,7 +44,7 @@ def choose_runs(timings: Timings, phases: Phases, selection: Selection) -> Chose
     constant = wanted & timings.is_constant
     if constant.any() and not selection.constants and (wanted & ~constant).any():
         wanted &= ~constant
-        notes.append(f"{constant.sum()} runs only return a constant, and are left out; the table by run has them.")
+        notes.append(f"Runs that only return a constant are left out ({constant.sum()}); the table by run has them.")
     warm = _after_warmup(timings, phases, wanted, selection.warmup)
     return Chosen(runs=warm.runs, notes=notes + warm.notes)
 
@@ -103,7 +103,7 @@ def _after_warmup(timings: Timings, phases: Phases, wanted: np.ndarray, warmup: 
     lost = wanted & (phases.of_run >= 0) & ~np.isin(group, group[warm])
     is_alone = np.bincount(group)[group] == 1
     if not warm.any() and not (lost & is_alone).any():
-        cause = f"{option('warmup')} {warmup} leaves none of its {wanted.sum()} runs"
+        cause = f"{option('warmup')} {warmup} leaves none of its {counted(wanted.sum(), 'run')}"
         raise UsageError(name, cause, "Lower it, or capture more runs.")
     last_of_group = dict(zip(group[lost].tolist(), np.flatnonzero(lost).tolist(), strict=True))
     kept = np.isin(np.arange(len(group)), list(last_of_group.values()))

@@ -23,6 +23,7 @@ from etscope.inspector.regression.budget_scope import (
 from etscope.inspector.time import labels
 from etscope.inspector.time.stalls import calm_runs
 from etscope.support.caller import hint
+from etscope.support.wording import counted
 
 
 def milliseconds(profile: Profile, budget: Budget) -> Iterator[Measurement]:
@@ -40,7 +41,7 @@ def share(profile: Profile, budget: Budget) -> Iterator[Measurement]:
             ticks = ticks_per_run(profile, budget, part, sites)
             whole = ticks_per_run(profile, budget, part, _on_clock(profile, part.method, clock)).sum(axis=1)
             shares = ticks / whole.clip(min=1)[:, None]
-            detail = f"p50 of {len(shares)} runs; most in {_slowest_modules(part, sites, shares)}"
+            detail = f"p50 of {counted(len(shares), 'run')}; most in {_slowest_modules(part, sites, shares)}"
             value = np.median(shares.sum(axis=1))
             measured = Measurement(
                 method=part.method, phase=part.phase, value=value, unit="share", detail=detail, clock=clock
@@ -90,7 +91,7 @@ def _latency(profile: Profile, budget: Budget, unit: str) -> Iterator[Measuremen
             sites = by_clock[clock]
             times = ticks_per_run(profile, budget, part, sites) / divisors[clock]
             details = [
-                f"p{budget.percentile:g} of {len(times)} runs",
+                f"p{budget.percentile:g} of {counted(len(times), 'run')}",
                 f"most in {_slowest_modules(part, sites, times)}",
             ]
             if budget.module is not None:

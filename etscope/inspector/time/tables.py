@@ -72,6 +72,11 @@ class ModuleTime:
 
 
 @gc_paused()
+def check_grouping(by: str) -> None:
+    if by not in GROUPINGS:
+        raise UsageError(option("by"), f"{by} is not a grouping", f"Choose one of {', '.join(GROUPINGS)}.")
+
+
 def time_table(
     profile: Profile,
     by: str,
@@ -82,8 +87,7 @@ def time_table(
     group: str | Sequence[str] = (),
 ) -> Table:
     """The arguments are those of `Inspector.table`."""
-    if by not in GROUPINGS:
-        raise UsageError(option("by"), f"{by} is not a grouping", f"Choose one of {', '.join(GROUPINGS)}.")
+    check_grouping(by)
     if top is not None and top < 1:
         raise UsageError(option("top"), f"{top} rows is too few", "Give 1 or more.")
     if group and by != "module":

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.units import NANOSECONDS
-from etscope.support.wording import number
+from etscope.support.wording import counted, number
 from etscope.visualization.plots import style
 from etscope.visualization.plots.tables import part_names, require_drawable
 from etscope.visualization.text import clock_name
@@ -103,7 +103,7 @@ def plot_distribution(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(ylabel="runs")
     ax.locator_params(axis="y", integer=True)
     style.shared_legend(axes)
-    style.title(ax, f"Latency over {len(table):,} runs")
+    style.title(ax, f"Latency over {counted(len(table), 'run')}")
     return ax
 
 

@@ -31,13 +31,13 @@ def test_a_run_may_outlast_a_turn_of_a_32_bit_clock():
 def test_a_run_that_never_finished_is_left_out():
     inspector = Inspector.open(encoded(operator_run(), operator_run(time=9000)[:-1]))
     assert inspector.table("run", unit="ns")["total_time"].tolist() == [900]
-    assert any("1 runs never finished" in note for note in inspector.notes)
+    assert any("1 run that never finished" in note for note in inspector.notes)
 
 
 def test_a_damaged_load_does_not_hide_a_run_that_never_finished():
     damaged_load = [Event("Program::load_method", 2**40, 5)]
     inspector = Inspector.open(encoded(damaged_load, operator_run(), operator_run()[:-1]))
-    assert any("1 runs never finished" in note for note in inspector.notes)
+    assert any("1 run that never finished" in note for note in inspector.notes)
 
 
 def test_warmup_is_per_method():

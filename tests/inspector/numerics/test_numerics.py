@@ -142,3 +142,9 @@ def test_numerics_needs_no_executorch(real):
 def test_a_record_without_weights_says_so(tmp_path):
     with pytest.raises(UsageError, match="store_weights"):
         Inspector.open(lower(*models.chain(4, 4), store_weights=False).save(tmp_path)).numerics()
+
+
+def test_json_keeps_every_tensor_and_says_that_top_is_idle(cli, first_layer_fault):
+    result = cli("numerics", first_layer_fault, "--top", 1, "--format", "json", status=1).json
+    assert len(result["rows"]) > 1
+    assert result["notes"][-1].startswith("--top has no effect on json")
