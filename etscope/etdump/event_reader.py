@@ -1,6 +1,7 @@
 """Turn the event tables of an ETDump into columns, a batch at a time. All of it raises Damage."""
 
 import struct
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +17,22 @@ from etscope.tensors.data import check_rank, check_shape
 
 
 class EventReader:
-    """Collects one piece of each kind of column per batch, and the strings and shapes that they share."""
+    """Collects the columns of each kind of event, and the strings and shapes that they share."""
 
-    def __init__(self, *, skip_unknown: bool) -> None:
+    def __init__(self, event_count: int, *, skip_unknown: bool) -> None:
         self._skip_unknown = skip_unknown
+        # Timings are most of a trace, so they go straight to their place. Room that stays unused costs no memory.
+        self._profile = {each.name: np.empty(event_count, each.metadata["dtype"]) for each in fields(ProfileEvents)}
         self._profile_count = 0
         self.strings = Interner()
         self.shapes: dict[tuple[int, ...], int] = {}
-        self.profile: list[ProfileEvents] = []
         self.debug: list[DebugValues] = []
         self.allocations: list[Allocations] = []
+
+    @property
+    def profile(self) -> ProfileEvents:
+        """The timings so far."""
+        return ProfileEvents(**{name: values[: self._profile_count] for name, values in self._profile.items()})
 
     def add(self, events: Tables, block: np.ndarray) -> None:
         """`block` is the block of each event."""
@@ -42,8 +49,10 @@ class EventReader:
         self.add_timings(self._profile_events(profile, block.take(timed)))
 
     def add_timings(self, timings: ProfileEvents) -> None:
-        self.profile.append(timings)
+        start = self._profile_count
         self._profile_count += len(timings.block)
+        for name, values in self._profile.items():
+            values[start : self._profile_count] = getattr(timings, name)
 
     def _profile_events(self, events: Tables, block: np.ndarray) -> ProfileEvents:
         name, origin = self._names_and_origins(events, slots.ProfileEvent.NAME)

@@ -10,7 +10,7 @@ from etscope.errors import Damage, FormatError
 from etscope.etdump import slots
 from etscope.etdump.event_reader import EventReader
 from etscope.etdump.repeats import Template
-from etscope.etdump.trace import Allocations, Allocators, Blocks, DebugValues, ProfileEvents, Trace, concatenate
+from etscope.etdump.trace import Allocations, Allocators, Blocks, DebugValues, Trace, concatenate
 from etscope.files import text_mode
 from etscope.files.blob import Blob, Source, open_blob
 from etscope.files.kinds import Kind, require
@@ -69,7 +69,7 @@ def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Tra
     event_lists, event_counts = blocks.vectors(slots.Block.EVENTS)
     if event_counts.sum() * _SMALLEST_EVENT_BYTES > buffer.size:
         raise Damage(f"it claims {event_counts.sum():,} events, more than its {buffer.size:,} bytes can hold")
-    reader = EventReader(skip_unknown=skip_unknown)
+    reader = EventReader(int(event_counts.sum()), skip_unknown=skip_unknown)
     template = None
     for first, end in _batches(event_counts):
         lists, counts = event_lists[first:end], event_counts[first:end]
@@ -80,7 +80,7 @@ def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Tra
         reader.add(Tables(buffer, buffer.listed_tables(lists, counts)), block)
         next_block_may_repeat = end < len(event_counts) and event_counts[end] == counts[-1]
         if next_block_may_repeat:
-            template = Template(buffer, int(lists[-1]), int(counts[-1]), reader.profile[-1])
+            template = Template(buffer, int(lists[-1]), int(counts[-1]), reader.profile)
 
     allocator_blocks, allocators = blocks.children(slots.Block.ALLOCATORS)
     block_names = reader.strings.field(blocks, slots.Block.NAME)
@@ -90,7 +90,7 @@ def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Tra
         strings=list(reader.strings.codes),
         shapes=list(reader.shapes),
         blocks=Blocks(name=block_names, bundled_input=blocks.scalar(slots.Block.BUNDLED_INPUT, "<i4", default=-1)),
-        profile=concatenate(ProfileEvents, reader.profile),
+        profile=reader.profile,
         debug=concatenate(DebugValues, reader.debug),
         allocations=concatenate(Allocations, reader.allocations),
         allocators=Allocators(block=allocator_blocks.astype(np.int32), name=allocator_names),
@@ -98,9 +98,13 @@ def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Tra
 
 
 def _batches(event_counts: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Ranges of whole blocks, with about `_EVENTS_AT_ONCE` events in each."""
+    """Ranges of whole blocks, with about `_EVENTS_AT_ONCE` events in each.
+
+    The first is short, since the rest may only repeat it.
+    """
     events_before = np.cumsum(event_counts) - event_counts
-    cuts = np.flatnonzero(np.diff(events_before // _EVENTS_AT_ONCE)) + 1
+    batch = (events_before - _EVENTS_AT_ONCE // 8) // _EVENTS_AT_ONCE
+    cuts = np.flatnonzero(np.diff(batch)) + 1
     return pairwise([0, *cuts.tolist(), len(event_counts)])
 
 

@@ -71,11 +71,14 @@ class Template:
         self._buffer.budget.spend(size * len(event_lists))
         words = np.frombuffer(self._buffer.data, "<u4", self._buffer.size // _WORD)
         windows = sliding_window_view(words, self._word_count)
-        difference = windows[event_lists // _WORD]
-        difference -= windows[self._origin // _WORD]
+        own = windows[self._origin // _WORD]
+        others = windows[event_lists // _WORD]
         # A table begins with its distance from a header that all the blocks share.
-        difference[:, self._tables // _WORD] -= (event_lists - self._origin).astype(np.uint32)[:, None]
-        differs = np.bitwise_or.reduce(difference, axis=0)
+        table_words = self._tables // _WORD
+        distances = others.take(table_words, axis=1)
+        distances -= (event_lists - self._origin).astype(np.uint32)[:, None]
+        differs = (others != own).any(axis=0)
+        differs[table_words] = (distances != own[table_words]).any(axis=0)
         time_words = self._time_places // _WORD
-        differs[time_words] = differs[time_words + 1] = 0  # Only the times may differ, and each takes two words.
+        differs[time_words] = differs[time_words + 1] = False  # Only the times may differ, and each takes two words.
         return not differs.any()

@@ -78,7 +78,7 @@ class Node:
         values = _flatten([value for _, value in self.arguments])
         return tuple(value.name for value in values if isinstance(value, Ref))
 
-    @property
+    @cached_property
     def subgraphs(self) -> list["Graph"]:
         return [value for _, value in self.arguments if isinstance(value, Graph)]
 

@@ -62,7 +62,7 @@ class Runs:
             raise FormatError(trace.name, cause, NO_EVENTS_REMEDY)
         self.trace = trace
         self.keys, self.event_key = _number_keys(trace)
-        self.event_role = np.array([key.role for key in self.keys], np.int8).take(self.event_key)
+        self.event_role = np.array([key.role for key in self.keys], np.int8)[self.event_key]
 
         self.event_duration = profile.end - profile.start
         backwards = np.flatnonzero(self.event_duration < 0)
@@ -76,7 +76,7 @@ class Runs:
         self.block = profile.block[self.whole]
         run_of_block = np.full(len(trace.blocks.name), -1, np.int32)
         run_of_block[self.block] = np.arange(len(self.block))
-        self.event_run = run_of_block.take(profile.block)
+        self.event_run = run_of_block[profile.block]
 
         self.stood_still = self._stood_still()
         self.has_tensors = np.isin(self.block, trace.debug.block[trace.is_tensor() & ~trace.debug.is_output])
@@ -148,7 +148,7 @@ class Runs:
         starts = np.searchsorted(trace.profile.block, self.block)
         ends = np.searchsorted(trace.profile.block, self.block, side="right")
         bounds = np.stack([starts, ends], axis=1).ravel()
-        hash_of_event = np.append(hash_of_key.take(self.event_key), np.uint64(0))  # So that the last end is an index.
+        hash_of_event = hash_of_key[np.append(self.event_key, np.int32(0))]  # So that the last end is an index.
         of_events = np.add.reduceat(hash_of_event, bounds)[::2]  # Every other sum is of the gap between two runs.
 
         results = np.flatnonzero(trace.debug.is_output)
@@ -172,7 +172,7 @@ def _number_keys(trace: Trace) -> tuple[list[Key], np.ndarray]:
     """The distinct keys, and each event's place among them."""
     profile = trace.profile
     # One integer an event: its instruction in the high half, then its name's code plus one, then a bit for delegates.
-    packed = profile.instruction.astype(np.int64) << 32
+    packed = np.left_shift(profile.instruction, 32, dtype=np.int64)
     packed |= (profile.name + 1) << 1 | (profile.origin != Origin.RUNTIME)
     event_key, distinct = factorize(packed, size_hint=_EXPECTED_KEYS)
     keys = []

@@ -25,7 +25,7 @@ def self_times(runs: Runs, sites: list[Site], event_site: np.ndarray) -> SelfTim
     if any(site.charged_keys for site in sites):
         _charge_to_other_kernels(own, runs, sites, event_site)
     on_host = [site.clock == HOST_CLOCK and site.is_additive for site in sites]
-    _subtract_from_calls_and_runs(own, runs, np.array([*on_host, False]).take(event_site))
+    _subtract_from_calls_and_runs(own, runs, np.array([*on_host, False])[event_site])
 
     total = runs.event_duration[runs.whole]
     if runs.wraps:

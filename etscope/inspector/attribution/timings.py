@@ -91,9 +91,9 @@ class Timings:
         return ordinals(self.process * len(self.methods) + self.method_of_run)
 
     def counted_events(self, selected: np.ndarray) -> np.ndarray:
-        """The events that have a site, in the runs of the mask `selected`."""
-        in_selected_run = np.append(selected, False).take(self.runs.event_run)
-        return np.flatnonzero(in_selected_run & (self.event_site >= 0))
+        """A mask of the events that have a site, in the runs of the mask `selected`."""
+        in_selected_run = np.append(selected, False)[self.runs.event_run]
+        return in_selected_run & (self.event_site >= 0)
 
     def per_run(self, runs: np.ndarray, group_of_site: np.ndarray, groups: int) -> np.ndarray:
         """Self time by [run, group] for the run numbers given. A site in group -1 is left out."""
@@ -144,8 +144,10 @@ class Timings:
             for site in sorted(description.sites.values(), key=_program_order):
                 numbers.setdefault(site, len(numbers))
             site_of_key[method, list(description.sites)] = [numbers[site] for site in description.sites.values()]
-        event_method = np.append(self.method_of_run, no_method).take(self.runs.event_run)
-        return list(numbers), site_of_key.ravel().take(event_method * key_count + self.runs.event_key)
+        row_of_run = np.append(self.method_of_run, no_method) * key_count
+        cell = row_of_run[self.runs.event_run]
+        cell += self.runs.event_key
+        return list(numbers), site_of_key.ravel().take(cell)
 
     def _load_times(self) -> LoadTimes:
         may_be_first = (self.ordinal() == 0) | self.is_constant  # Constant methods that look alike share a label.

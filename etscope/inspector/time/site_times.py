@@ -102,10 +102,10 @@ def _statistics(profile: Profile, selection: Selection, parts: list[Part]) -> St
         for number, part in enumerate(parts):
             part_of_run[part.runs] = number
         events = timings.counted_events(part_of_run >= 0)
-        group = timings.event_site.take(events)
+        group = timings.event_site[events]
         if len(parts) > 1:
-            group = group + part_of_run.take(timings.runs.event_run.take(events)) * len(timings.sites)
-        statistics = statistics_by_group(group, timings.event_self.take(events), len(parts) * len(timings.sites))
+            group = group + part_of_run.take(timings.runs.event_run[events]) * len(timings.sites)
+        statistics = statistics_by_group(group, timings.event_self[events], len(parts) * len(timings.sites))
         _last_statistics[profile] = selection, statistics
     return statistics
 

@@ -22,6 +22,7 @@ class Statistics:
 
 def statistics_by_group(group: np.ndarray, values: np.ndarray, groups: int) -> Statistics:
     """`group` gives each value's group, from 0 up to `groups`. Quantiles are interpolated, as numpy's are."""
+    group = group.astype(np.int64)  # A copy, which the sort may use up.
     counts = np.bincount(group, minlength=groups)
     starts = np.cumsum(counts) - counts
     ordered = _sorted_within_groups(group, values)
@@ -31,11 +32,13 @@ def statistics_by_group(group: np.ndarray, values: np.ndarray, groups: int) -> S
         low = ordered.take(np.floor(position).astype(np.int64), mode="clip").astype(float)
         high = ordered.take(np.ceil(position).astype(np.int64), mode="clip").astype(float)
         quantiles[name] = low + (high - low) * (position % 1)
-    return Statistics(counts=counts, sums=np.bincount(group, weights=values, minlength=groups), quantiles=quantiles)
+    sums = np.zeros(groups)
+    sums[counts > 0] = np.add.reduceat(ordered, starts[counts > 0], dtype=float)
+    return Statistics(counts=counts, sums=sums, quantiles=quantiles)
 
 
 def _sorted_within_groups(group: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`values` are whole numbers of ticks."""
+    """`values` are whole numbers of ticks. It overwrites `group`."""
     if not len(values):
         return np.zeros(1, np.int64)  # `take` needs something to clip to.
     least = int(values.min())
@@ -43,8 +46,10 @@ def _sorted_within_groups(group: np.ndarray, values: np.ndarray) -> np.ndarray:
     if bits + int(group.max()).bit_length() >= _BITS:
         return values.take(np.lexsort((values, group)))
     # With the group in each value's high bits, one plain sort does it, many times as fast.
-    packed = group.astype(np.int64) << bits
-    packed |= values - least
+    packed = np.left_shift(group, bits, out=group)
+    packed += values
+    packed -= least
     packed.sort()
     packed &= (1 << bits) - 1
-    return packed + least
+    packed += least
+    return packed
