@@ -21,6 +21,7 @@ from etscope.support.frames import records
 from etscope.support.results import plain
 from etscope.visualization.comparisons import method_line, program_lines
 from etscope.visualization.generation import headline as generation_headline
+from etscope.visualization.generation import split_heading, split_table
 from etscope.visualization.numerics import cause_line, numerics_headline
 from etscope.visualization.report.columns import columns, columns_of_rows
 from etscope.visualization.report.methods import methods_data
@@ -53,6 +54,9 @@ def report_data(
         **_findings(profile, selection, number_of),
         "notes": summary.notes,
     }
+    if summary.generation and any(phase.split for phase in summary.generation.phases):
+        split = split_table(summary.generation, summary.layers_per_section)
+        data["split"] = {"heading": split_heading(summary.generation), "columns": columns(split, list(split.columns))}
     if profile.capture.program or any(model.graph for model in profile.models.values()):
         data["graph"] = _graph(profile, selection, number_of)
     if program := profile.capture.program:

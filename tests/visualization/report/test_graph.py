@@ -7,6 +7,7 @@ from torch import nn
 import etscope
 from etscope.inspector.inspector import profile_of
 from tests import models, oracle
+from tests.generations import generation
 from tests.retiming import retimed
 from tests.stored import stored
 
@@ -107,3 +108,11 @@ def test_an_undelegated_constant_is_drawn(page_of, tmp_path):
     oracle.capture(tmp_path / "real", model, (torch.randn(4, 8),), xnnpack=True)
     page = page_of(retimed(tmp_path / "real", tmp_path / "capture", seed=0))
     assert "embedding" in page.locator("#graph-canvas .unit[data-module='layers.0']").text_content()
+
+
+def test_a_language_model_opens_at_its_first_block(page_of, tmp_path):
+    page = page_of(generation("stalls", tmp_path / "capture"))
+    canvas = page.locator("#graph-canvas").bounding_box()
+    block = page.locator('#graph-canvas .unit[data-module="layers.0"]').bounding_box()
+    assert 0 <= block["x"] - canvas["x"] <= canvas["width"] - block["width"]
+    assert 0 <= block["y"] - canvas["y"] <= canvas["height"] / 2

@@ -1,5 +1,8 @@
 """The HTML report, in real Chromium."""
 
+import json
+import shutil
+
 import pytest
 import torch
 
@@ -10,7 +13,7 @@ from etscope.visualization import write_report
 from tests import faults, models, oracle
 from tests.generations import generation
 from tests.retiming import rescaled, retimed
-from tests.stored import device, stored
+from tests.stored import RELEASE, device, stored
 from tests.visualization.embedded import data_of
 
 pytestmark = pytest.mark.torch
@@ -197,3 +200,20 @@ def test_each_phase_has_its_own_page(open_page, tmp_path):
         costliest = inspector.table(phase=phase, top=1)["module"][0]
         assert costliest in page.locator("#layer-table tbody tr").first.inner_text()
     assert "tokens a second" in page.locator("#summary").inner_text()
+
+
+def test_a_language_model_has_the_split_that_inspect_prints(cli, page_of, tmp_path):
+    folder = generation("stalls", tmp_path / "capture")
+    printed = next(line for line in cli("inspect", folder).out.splitlines() if line.startswith("attention"))
+    assert page_of(folder).locator("#split-table tbody tr").first.inner_text().split() == printed.split()
+
+
+def test_a_long_note_starts_folded(page_of, tmp_path):
+    shutil.copytree(RELEASE / "fused", tmp_path / "capture")
+    manifest = tmp_path / "capture/capture.json"
+    note = f"Greedy decoding gave the tokens {', '.join(map(str, range(1000, 1200)))}."
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"notes": [note]}))
+    page = page_of(tmp_path / "capture")
+    assert note not in page.inner_text("#summary")
+    page.click("#summary summary")
+    assert note in page.inner_text("#summary")

@@ -44,7 +44,9 @@ const sum = (items, of) => items.reduce((total, item) => total + (of(item) ?? 0)
 const inside = (module, outer) => module !== null && (outer === "" || module === outer || module.startsWith(`${outer}.`));
 const heat = (part) => `color-mix(in srgb, #f4a263 ${Math.round(100 * Math.min(Math.max(part, 0), 1))}%, #fdf0dc)`;
 const quiet = (...text) => el("p", { class: "quiet" }, text);
-const notes = (list) => list.map((note) => quiet(note));
+const LONG_NOTE = 500; // Characters. Such a note, like a generation's tokens, starts folded.
+const folded = (note) => el("details", { class: "quiet" }, el("summary", {}, `${note.slice(0, 80)}…`), quiet(note));
+const notes = (list) => list.map((note) => (note.length > LONG_NOTE ? folded(note) : quiet(note)));
 const button = (text, onclick) => el("button", { type: "button", onclick }, text);
 const legend = (entries) => el("div", { class: "legend quiet" }, entries.map(([name, colour]) => [el("i", { class: "key", style: `background:${colour}` }), el("span", {}, name)]));
 const toneOf = (verdict) => ({ diverged: "bad", regression: "bad", improvement: "good" })[verdict];

@@ -56,6 +56,13 @@ function shareOf(item) {
   return timed.length ? sum(timed, (node) => node.share) : null;
 }
 
+// Where the work begins. A language model's graph starts with checks of its sizes, off to one side.
+function firstNotable(boxes) {
+  const units = boxes.filter((box) => !box.isFrame);
+  const least = largest(units, (box) => shareOf(box.item)) / 10;
+  return units.filter((box) => (shareOf(box.item) ?? 0) >= least).reduce((a, b) => (b.top < a.top ? b : a));
+}
+
 // Without the name of the frame that it is in, unless only a number would be left.
 function nameWithin(module, within) {
   const name = (module ?? "").slice(within ? within.length + 1 : 0);
@@ -180,7 +187,7 @@ function graphView() {
     markNeighbours();
   });
   draw();
-  queueMicrotask(() => centreOn(placed.boxes.filter((box) => !box.isFrame).reduce((a, b) => (b.top < a.top ? b : a)))); // Once it is on the page.
+  queueMicrotask(() => centreOn(firstNotable(placed.boxes))); // Once it is on the page.
   const hidden = state.nodes.length - nodes.length;
   return [
     el("div", { class: "tools" }, button("Zoom in", () => zoomTo(scale * 1.4)), button("Zoom out", () => zoomTo(scale / 1.4)), button("Fit", fit), mode, key), canvas,

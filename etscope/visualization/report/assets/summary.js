@@ -8,6 +8,13 @@ function partsTable() {
   return table(data.methods, columns, { id: "part-table" });
 }
 
+// A language model's time in attention, MLP and the rest. Each phase has a column of times and one of shares.
+function splitTable({ heading, columns }) {
+  const { layer, source, ...figures } = columns;
+  const shown = [["layer"], ...Object.keys(figures).map((field) => [field, field.endsWith("%") ? percent : number]), ["source", fileAndLine]];
+  return [el("h3", {}, heading), table(rowsOf(columns), shown, { id: "split-table" })];
+}
+
 function verdictLinks() {
   const diverged = Object.entries(data.numerics ?? {}).filter(([, section]) => section.verdict === "diverged");
   const ofWhich = (method) => (Object.keys(data.numerics).length > 1 ? ` of ${method}` : "");
@@ -42,7 +49,7 @@ function summaryView() {
     el("div", { class: "stack" }, parts.map(([, share, colour]) => el("div", { style: `width:${100 * share}%;background:${colour}` }))),
     legend(parts.map(([name, share, colour]) => [`${percent(share)} ${name}`, colour])),
     data.generation.map((line) => el("p", {}, line)), data.methods.length > 1 && partsTable(), verdictLinks(),
-    notes(data.notes),
+    data.split && splitTable(data.split), notes(data.notes),
   ];
 }
 
