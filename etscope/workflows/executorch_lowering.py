@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,7 @@ def lower_with_executorch(folder: Path, exported: Mapping[str, Any], backends: S
         raise UsageError(option("backends"), f"ExecuTorch's runtime has no backend {name}", remedy)
     # It cannot save a record of torch.cond.
     has_record = not any(str(node.target) == "cond" for each in exported.values() for node in each.graph.nodes)
-    # With gradients, its passes refuse a buffer that is given a layer's result, as a KV cache is.
-    with torch.no_grad(), quietly(), warnings.catch_warnings(), recording_refusals():
+    with quietly(), warnings.catch_warnings(), recording_refusals():
         warnings.simplefilter("ignore")
         program, notes = _lower(exported, to_xnnpack=bool(backends), has_record=has_record)
         with atomic.replacing(folder / names.PROGRAM) as file:
@@ -69,9 +69,16 @@ def _lower(exported: Mapping[str, Any], *, to_xnnpack: bool, has_record: bool) -
         if fuses:
             notes.append(_FUSED)
         config = exir.ExecutorchBackendConfig(passes=[keep_initial_state], do_quant_fusion_and_const_prop=fuses)
-        return edge.to_executorch(config), notes
+        # Only there too, since the program records which tensors have gradients.
+        with torch.no_grad() if any(map(_writes_back, graphs)) else nullcontext():
+            return edge.to_executorch(config), notes
     except Exception as error:
         raise _failure(error, graphs, to_xnnpack=to_xnnpack) from error
+
+
+def _writes_back(graph: Any) -> bool:
+    """With gradients on, ExecuTorch refuses to copy a layer's result into a buffer, such as a KV cache, or an input."""
+    return bool(graph.graph_signature.buffers_to_mutate or graph.graph_signature.user_inputs_to_mutate)
 
 
 def _buffers_that_start_nonzero(graph: Any) -> list[str]:

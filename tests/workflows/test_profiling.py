@@ -119,8 +119,12 @@ def test_an_exported_program_runs_on_the_inputs_that_are_given():
         result(by_name, kwargs={"x": five, "z": two})
 
 
-def test_a_layer_may_write_to_a_buffer_while_gradients_are_on():
-    inputs = (torch.randn(1, 6), torch.tensor([2]))
+@pytest.mark.parametrize("into", ["buffer", "input"])
+def test_a_layers_result_may_be_written_back_while_gradients_are_on(into):
+    model, inputs = models.Memory(), (torch.randn(1, 6), torch.tensor([2]))
+    if into == "input":
+        model = models.Function(lambda layer, x, total: total.add_(layer(x)).sin(), torch.nn.Linear(6, 6))
+        inputs = (torch.randn(1, 6), torch.zeros(1, 6))
     with torch.enable_grad():
-        inspector = etscope.profile(models.Memory(), inputs, runtime="executorch", runs=1, tensors="all")
+        inspector = etscope.profile(model, inputs, runtime="executorch", runs=1, tensors="all")
     assert inspector.numerics().attrs["verdict"] == "match"
