@@ -71,12 +71,12 @@ class ModuleTime:
     holds: str | None = field(default=None, metadata=WHERE_USED)
 
 
-@gc_paused()
 def check_grouping(by: str) -> None:
     if by not in GROUPINGS:
         raise UsageError(option("by"), f"{by} is not a grouping", f"Choose one of {', '.join(GROUPINGS)}.")
 
 
+@gc_paused()
 def time_table(
     profile: Profile,
     by: str,
