@@ -11,7 +11,6 @@ from etscope.inspector.attribution.runs import Role, Runs
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
 from etscope.support.caller import for_caller, hint, option
-from etscope.support.wording import counted
 
 _RUNTIME_SPANS = ("Program::", "Method::")  # How the names of ExecuTorch's own spans begin.
 STOPPED_CLOCK_REMEDY = (
@@ -82,8 +81,8 @@ def _whose_times(capture: Capture) -> Iterator[str]:
         assert capture.manifest is not None
         device = capture.manifest.device or Device()
         place = f"{device.name}: " if device.name and not device.is_emulated else ""
-        threads = capture.manifest.options.get("threads")
-        using = f", with {counted(threads, 'thread')}" if threads else ""
+        threads = capture.manifest.options.get("threads")  # From a file, so it may be no number.
+        using = f", with {threads} thread{'' if threads == 1 else 's'}" if threads else ""
         yield f"Traced on the {capture.runtime} runtime, on {place}{capture.cpu or 'an unknown CPU'}{using}."
         yield from emulation_notes(capture)
         yield from _conditions(device)

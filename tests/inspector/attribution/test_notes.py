@@ -1,10 +1,13 @@
+import json
+import shutil
+
 import pytest
 
 from etscope import Inspector
 from etscope.extensions.extensions import Extensions
 from etscope.support.caller import running_command
 from tests.inspector.attribution.traces import NPU_RUN, Event, NpuEvents, encoded, operator_run
-from tests.stored import stored
+from tests.stored import RELEASE, stored
 
 WITH_A_SPAN = encoded([Event("tokenize", 100, 900), *operator_run()])
 
@@ -54,3 +57,10 @@ def test_a_clock_rate_has_an_effect_on_the_hosts_cycles():
 
 def test_a_clock_rate_has_an_effect_on_a_delegates_cycles():
     assert "no effect" not in notes(encoded(NPU_RUN), clock_hz=400e6, extensions=Extensions(backends=[NpuEvents]))
+
+
+def test_a_thread_count_that_was_saved_as_text_is_shown(tmp_path):
+    manifest = shutil.copytree(RELEASE / "fused", tmp_path / "capture") / "capture.json"
+    changes = {"runtime": "executorch", "options": {"threads": "2"}}
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | changes))
+    assert "with 2 threads" in notes(manifest.parent)
