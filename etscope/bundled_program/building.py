@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from etscope.errors import UsageError
 from etscope.files.blob import open_blob
 from etscope.flatbuffer.encode import encode_chunks
 from etscope.program.bundle import IDENTIFIER, LAYOUT, VERSION, MethodTestSuite
-from etscope.program.dataflow import returned_inputs
+from etscope.program.dataflow import changed_inputs
 from etscope.program.model import Method, Tensor
 from etscope.program.reader import read_program
 from etscope.program.signature import check_values, method_named
@@ -56,12 +57,13 @@ def _copies(model: Any, suites: Sequence[MethodTestSuite]) -> dict[str, Any]:
 
 
 def _cases(method: Method, suite: MethodTestSuite, eager: Any) -> Iterator[_Table]:
+    changed = [] if eager is None else changed_inputs(method)
     for number, case in enumerate(suite.test_cases):
         subject = f"case {number} of {method.name}"
         inputs = flatten(from_saved(method, method.inputs, case.inputs))
         check_values(method, method.inputs, inputs, subject)
         # Every case runs, so that the model's state follows the program's.
-        computed = [] if eager is None else _run_eager(eager, case.inputs, method, subject)
+        computed = [] if eager is None else _run_eager(eager, case.inputs, changed, subject)
         expected = computed if case.expected_outputs is None else case.expected_outputs
         outputs = flatten(from_saved(method, method.outputs, expected))
         if outputs:
@@ -72,8 +74,8 @@ def _cases(method: Method, suite: MethodTestSuite, eager: Any) -> Iterator[_Tabl
         }
 
 
-def _run_eager(model: Any, inputs: Any, method: Method, subject: str) -> list[Any]:
-    """What `method` should return."""
+def _run_eager(model: Any, inputs: Any, changed: list[bool], subject: str) -> list[Any]:
+    """What the program should return: the inputs that it changes, and then the model's outputs."""
     given = copy.deepcopy(inputs)
     if not isinstance(given, Mapping | list | tuple):
         given = [given]
@@ -83,7 +85,7 @@ def _run_eager(model: Any, inputs: Any, method: Method, subject: str) -> list[An
     except Exception as error:
         cause = f"the eager model raised {type(error).__name__}: {error}"
         raise UsageError(subject, cause, "Check that it runs on these inputs.") from error
-    return copy.deepcopy(returned_inputs(method, flatten(given)) + flatten(outputs))
+    return copy.deepcopy([*compress(flatten(given), changed), *flatten(outputs)])
 
 
 def _values(method: Method, indices: tuple[int, ...], values: list[Any], subject: str) -> list[_Table]:

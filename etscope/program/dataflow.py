@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from etscope.ops import kinds
 from etscope.program.model import (
@@ -22,7 +21,6 @@ from etscope.program.model import (
 VIEW = "executorch_prim::et_view"
 COPY_INDEX = "executorch_prim::et_copy_index"  # Fills in one item of its first argument, in a loop.
 
-_Item = TypeVar("_Item")
 _Indices = tuple[int, ...]
 _Place = tuple[Placement, int]  # With the size in bytes.
 
@@ -43,10 +41,10 @@ def accesses(method: Method) -> list[Access]:
     return [walk.step(number, instruction) for number, instruction in enumerate(method.instructions)]
 
 
-def returned_inputs(method: Method, inputs: Iterable[_Item]) -> list[_Item]:
-    """Those of `inputs` that the method changes. It returns them before the model's own outputs."""
+def changed_inputs(method: Method) -> list[bool]:
+    """For each input, whether the method changes it. It returns those before the model's own outputs."""
     written = {index for access in accesses(method) for index in access.writes}
-    return [value for index, value in zip(method.inputs, inputs, strict=False) if index in written]
+    return [index in written for index in method.inputs]
 
 
 def constant_instructions(method: Method, mutated: Iterable[int] = ()) -> set[int]:

@@ -4,14 +4,15 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import torch
 
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.files.blob import Blob
-from etscope.program.dataflow import returned_inputs
-from etscope.program.model import Method, Program
+from etscope.program.dataflow import changed_inputs
+from etscope.program.model import Program
 from etscope.runtime.signature import flatten
 from etscope.runtime.torch_internals import pytree
 from etscope.targets.capturing import Step
@@ -53,7 +54,11 @@ def eager_file(
         return _not_saved(f"copying and running the model raised {type(error).__name__}: {reason}")
     if any(call.is_random for call in calls):
         return _not_saved("the model draws random numbers; if it has dropout, call .eval()")
-    saved = [SavedCall(call.method, outputs=_as_returned(call, program.methods[call.method])) for call in calls]
+    changed = {name: changed_inputs(program.methods[name]) for name in {call.method for call in calls}}
+    saved = [
+        SavedCall(call.method, outputs=[*compress(call.inputs_after, changed[call.method]), *call.outputs])
+        for call in calls
+    ]
     for call, each in zip(calls, saved, strict=True):
         count = len(program.methods[call.method].outputs)
         if len(each.outputs) != count:
@@ -65,10 +70,6 @@ def eager_file(
 
 def _not_saved(reason: str) -> tuple[None, list[str]]:
     return None, [f"Eager PyTorch's outputs were not saved, so numerics cannot check the export itself: {reason}."]
-
-
-def _as_returned(call: EagerCall, method: Method) -> list[Any]:
-    return returned_inputs(method, call.inputs_after) + call.outputs
 
 
 def _call(module: Any, exported: Any, step: Step) -> EagerCall:

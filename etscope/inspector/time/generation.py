@@ -75,6 +75,10 @@ class Generation:
     first_token: FirstToken | None
     phases: list[PhaseSummary]
 
+    @property
+    def has_split(self) -> bool:
+        return any(phase.split for phase in self.phases)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GenerationTable(Table):

@@ -91,7 +91,7 @@ def summarise(
         )
         on_each = [[time for time in own if time.site.clock == clock] for clock in profile.clocks.of(latency.method)]
         clocks = [_on_one_clock(on_one, layers) for on_one in on_each if on_one]
-        if not (generation and any(each.split for each in generation.phases)):  # That is shown without stalls.
+        if not (generation and generation.has_split):  # That is shown without stalls.
             notes += [note for on_one in on_each for note in _stall_notes(on_one, latency.runs, layers)]
         methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(own), clocks=clocks))
     return Summary(

@@ -54,7 +54,7 @@ def report_data(
         **_findings(profile, selection, number_of),
         "notes": summary.notes,
     }
-    if summary.generation and any(phase.split for phase in summary.generation.phases):
+    if summary.generation and summary.generation.has_split:
         split = split_table(summary.generation, summary.layers_per_section)
         data["split"] = {"heading": split_heading(summary.generation), "columns": columns(split, list(split.columns))}
     if profile.capture.program or any(model.graph for model in profile.models.values()):
