@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from etscope.tensors.data import TensorData
     from etscope.workflows.profiling import profile
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Diff",
     "EtscopeError",

@@ -4,7 +4,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"
-RELEASE = DATA / "release-0.1.0"  # Written by commit 29f2657; never write these again.
+# Each folder holds what the released commit of that name wrote. Never write these again.
+RELEASES = sorted((DATA / "releases").iterdir())
+RELEASE = DATA / "releases/29f2657"  # Version 1 of every format.
+RELEASE_2 = DATA / "releases/a3c39a7"  # Version 2 of `capture.json` and of the baseline.
 
 
 def stored(name):

@@ -2,9 +2,7 @@
 
 import gzip
 import json
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import torch
@@ -15,28 +13,24 @@ from etscope.bundled_program import MethodTestCase, MethodTestSuite, build
 from tests import models, oracle
 from tests.release import answers, surface
 
-LOWBIT_FORMATS = ("lut1", "lut2", "lut3", "lut4", "int4", "int8")
-
 
 def write_files(folder):
+    """Between them, the captures fill every field of `capture.json`, and the baselines are of every version."""
     torch.manual_seed(0)
     layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 3), nn.Sigmoid()
     model, inputs = nn.Sequential(*layers).eval(), (torch.randn(1, 2, 4, 4),)
-    etscope.profile(model, inputs, backends=["fused"], runs=8, tensors="all", folder=folder / "fused")
+    options = {"runtime": "reference", "backends": ["fused"], "runs": 8, "tensors": "all"}
+    etscope.profile(model, inputs, folder=folder / "fused", **options)
     etscope.save_baseline(folder / "fused", folder / "baseline.json")
     suite = MethodTestSuite("forward", [MethodTestCase(inputs)])
     build(folder / "fused/model.pte", [suite], folder / "cases.bpte", model=model)
 
-    for name in LOWBIT_FORMATS:
-        options = {"lowbit": {"format": name, "kernel": "portable"}}
-        linear = models.chain(64, 4)
-        etscope.profile(*linear, backends=["lowbit"], backend_options=options, runs=2, folder=folder / f"lowbit-{name}")
-
     chain, inputs = models.chain(8, 4)
-    with tempfile.TemporaryDirectory() as exported:
-        oracle.export(exported, {"forward": (oracle.quantize(chain, inputs), inputs)}, xnnpack=True)
-        command = ["run", exported, "--runtime", "executorch", "--runs", "3", "-o", folder / "int8"]
-        subprocess.run([sys.executable, "-m", "etscope", *command], check=True)
+    etscope.profile(oracle.quantize(chain, inputs), inputs, runtime="executorch", runs=12, folder=folder / "int8")
+    stated = {"run_methods": "forward*", "phases": "prefill,prefill,prefill,decode*", "salvage": True}
+    etscope.Inspector.open(folder / "int8", ticks="cycles", clock_hz=2e9, **stated).save(folder / "phases")
+    etscope.save_baseline(folder / "phases", folder / "baseline-phases.json", warmup=0)
+    etscope.compare(folder / "int8", folder / "int8", threads=1, time_limit=0.01, folder=folder / "pair")
 
 
 def write_answers(folder):
@@ -47,8 +41,9 @@ def write_answers(folder):
         "tables": answers.table_shapes(folder),
     }
     (folder / "api.json").write_text(json.dumps(api, indent=1) + "\n")
-    captures = {path.name: answers.tables(path) for path in sorted(folder.iterdir()) if path.is_dir()}
-    (folder / "answers.json.gz").write_bytes(gzip.compress(json.dumps(captures).encode(), mtime=0))
+    captures = sorted(path.parent for path in folder.rglob("capture.json"))
+    tables = {path.relative_to(folder).as_posix(): answers.tables(path) for path in captures}
+    (folder / "answers.json.gz").write_bytes(gzip.compress(json.dumps(tables).encode(), mtime=0))
 
 
 if __name__ == "__main__":

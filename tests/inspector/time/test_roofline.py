@@ -7,7 +7,7 @@ from etscope import Inspector
 from etscope.inspector.opening import open_profile
 from etscope.inspector.time.typical_run import typical_runs
 from etscope.inspector.time.work import Work, measure_work
-from tests.stored import stored
+from tests.stored import RELEASE, stored
 
 
 def test_a_convolutions_work_comes_from_its_shapes():
@@ -47,8 +47,7 @@ def test_upper_bounds_are_never_taken_for_real_sizes(tmp_path):
 
 
 def test_a_low_bit_layers_weights_count_by_their_bits():
-    folder = stored("llama").parents[1] / "release-0.1.0"
-    wide, narrow = (Inspector.open(folder / name).roofline().iloc[0] for name in ("lowbit-int8", "lowbit-int4"))
+    wide, narrow = (Inspector.open(RELEASE / name).roofline().iloc[0] for name in ("lowbit-int8", "lowbit-int4"))
     assert wide["flops"] == narrow["flops"]
     assert 0 < narrow["bytes"] < wide["bytes"]
 
