@@ -215,7 +215,7 @@ class EventReader:
         """
 
     def refusal(
-        self, op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None
+        self, op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None, release: str | None
     ) -> Refusal | None:
         """Why the partitioner's constraints leave an op out, if they do and that can be told.
 
@@ -224,6 +224,7 @@ class EventReader:
             inputs: Its tensors, as far as they are known.
             node: Its node, if the record is at hand.
             graph: The graph that holds that node.
+            release: The ExecuTorch that made the program, such as "1.6"; None if no file says.
         """
         return None
 

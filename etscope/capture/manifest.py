@@ -42,6 +42,11 @@ class Manifest:
     trace_sizes: list[int] = field(default_factory=list)
     files: dict[str, str] | None = None  # The fingerprint of each file that etscope wrote, by name.
 
+    @property
+    def has_own_export(self) -> bool:
+        """Whether etscope exported the program, and did not only run it. Only an export records its backends."""
+        return "backends" in self.options
+
     def describes(self, traces: Sequence[Blob]) -> bool:
         """False if all the traces that it was written for have been replaced."""
         sizes = {len(trace.data) for trace in traces}

@@ -20,6 +20,7 @@ from etscope.program.bundle import Bundle
 from etscope.program.external import NO_WEIGHTS, ExternalWeights, read_external_weights
 from etscope.program.model import Program
 from etscope.program.reader import read_program
+from etscope.program.unknown import NEWER
 from etscope.support.caller import hint
 
 _log = logging.getLogger(__name__)
@@ -117,6 +118,7 @@ def read_capture(files: CaptureFiles, settings: ReadSettings) -> Capture:
     traces = [_read(blob, settings.salvage) for blob in files.traces]
     notes += [_salvage_note(trace) for trace in traces if trace.lost_blocks or trace.was_cut]
     notes += [_text_mode_note(trace) for trace in traces if trace.was_in_text_mode]
+    notes += [_unknown_events_note(trace) for trace in traces if trace.unknown_events and not settings.salvage]
     notes += files.notes
     debug_buffer = files.debug_buffer
     if debug_buffer and any(trace.was_in_text_mode and trace.is_tensor().any() for trace in traces):
@@ -175,6 +177,10 @@ def _salvage_note(trace: Trace) -> str:
     if trace.was_cut:
         return f"{trace.name} is cut short: {counts}. Only timings were recovered."
     return f"{trace.name} is damaged: {counts}."
+
+
+def _unknown_events_note(trace: Trace) -> str:
+    return f"{trace.name} has events or values of kinds that etscope does not know, which are left out. {NEWER}"
 
 
 def _text_mode_note(trace: Trace) -> str:

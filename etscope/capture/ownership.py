@@ -57,9 +57,8 @@ def is_among(path: Path, blobs: Iterable[Blob]) -> bool:
 
 
 def _version_1_wrote(name: str, manifest: Manifest) -> bool:
-    # `run` wrote beside a program that may be the user's only copy. Only an export records its backends.
-    exported = "backends" in manifest.options
-    return bool(_VERSION_1_RUNS.fullmatch(name)) or (exported and name in (names.PROGRAM, names.RECORD))
+    # `run` wrote beside a program that may be the user's only copy.
+    return bool(_VERSION_1_RUNS.fullmatch(name)) or (manifest.has_own_export and name in (names.PROGRAM, names.RECORD))
 
 
 def _fingerprint(path: Path) -> str:

@@ -24,6 +24,7 @@ class EventReader:
         # Timings are most of a trace, so they go straight to their place. Room that stays unused costs no memory.
         self._profile = {each.name: np.empty(event_count, each.metadata["dtype"]) for each in fields(ProfileEvents)}
         self._profile_count = 0
+        self.unknown_count = 0  # The events and values of a later release's kinds, which are passed over.
         self.strings = Interner()
         self.shapes: dict[tuple[int, ...], int] = {}
         self.debug: list[DebugValues] = []
@@ -39,8 +40,10 @@ class EventReader:
         timed, profile = events.child(slots.Event.PROFILE)
         allocated, allocations = events.child(slots.Event.ALLOCATION)
         logged, debug = events.child(slots.Event.DEBUG)
-        if len(timed) + len(allocated) + len(logged) != len(events) and not self._skip_unknown:
+        others = len(events) - len(timed) - len(allocated) - len(logged)
+        if others and others != events.count_longer_than(slots.Event.COUNT) and not self._skip_unknown:
             raise Damage("an event is not exactly one of a timing, an allocation and a value")
+        self.unknown_count += max(others, 0)
         if len(logged):
             next_profile_event = self._profile_count + np.searchsorted(timed, logged)
             self.debug.append(self._debug_values(debug, block[logged], next_profile_event))
@@ -87,6 +90,8 @@ class EventReader:
         if len(owners) != len(events):
             raise Damage("a logged value has no content")
         kind = _kinds(values)
+        is_unknown = kind > max(ValueKind)
+        kind[is_unknown] = ValueKind.NULL
         scalars = _scalars(values, kind)
         tensor_events, tensors = _tensors(values, kind)
         scalar_events = np.flatnonzero(kind < ValueKind.TENSOR)
@@ -100,7 +105,11 @@ class EventReader:
         def in_row_order(of_tensors: np.ndarray, of_scalars: np.ndarray | int) -> np.ndarray:
             return np.concatenate([of_tensors, np.broadcast_to(of_scalars, len(scalar_events))])[order]
 
-        dtype = _dtype_codes(tensors)
+        dtype = tensors.scalar(slots.Tensor.DTYPE, "i1")
+        if (dtype < 0).any():
+            raise Damage("a logged tensor has a type that does not exist")
+        is_readable = np.isin(dtype, list(dtypes.BY_CODE))
+        self.unknown_count += int(is_unknown.sum() + (~is_readable).sum())
         name, origin = self._names_and_origins(events, slots.DebugEvent.NAME)
         return DebugValues(
             block=block[event],
@@ -108,13 +117,13 @@ class EventReader:
             name=name[event],
             origin=origin[event],
             instruction=events.scalar(slots.DebugEvent.INSTRUCTION, "<i4", default=-1)[event],
-            kind=kind[event],
+            kind=np.where(in_row_order(is_readable, True), kind[event], ValueKind.NULL),
             is_output=_output_flags(values)[event],
             item=np.arange(len(event)) - first_row_of_event,
             integer=in_row_order(tensors.scalar(slots.Tensor.OFFSET, "<i8"), scalars.integer[scalar_events]),
             real=scalars.real[event],
             dtype=in_row_order(dtype, 0),
-            sizes=in_row_order(self._shape_codes(tensors, slots.Tensor.SIZES), -1),
+            sizes=in_row_order(np.where(is_readable, self._shape_codes(tensors, slots.Tensor.SIZES), -1), -1),
             strides=in_row_order(self._shape_codes(tensors, slots.Tensor.STRIDES), -1),
         )
 
@@ -146,7 +155,7 @@ def _allocations(events: Tables, block: np.ndarray) -> Allocations:
 
 def _kinds(values: Tables) -> np.ndarray:
     kind = values.scalar(slots.Value.KIND, "i1")
-    if ((kind < 0) | (kind > max(ValueKind))).any():
+    if (kind < 0).any():
         raise Damage("a logged value has a type that does not exist")
     kind[kind == ValueKind.STRING] = ValueKind.NULL  # The format has the tag but no field for the text.
     return kind
@@ -192,10 +201,3 @@ def _tensors(values: Tables, kind: np.ndarray) -> tuple[np.ndarray, Tables]:
     owners = np.concatenate([lone_owners[lone_wanted], listed_owners[listed_wanted]])
     positions = np.concatenate([lone_positions[lone_wanted], listed.positions[listed_wanted]])
     return owners, Tables(values.buffer, positions)
-
-
-def _dtype_codes(tensors: Tables) -> np.ndarray:
-    codes = tensors.scalar(slots.Tensor.DTYPE, "i1")
-    for code in np.unique(codes).tolist():
-        dtypes.from_code(code)  # Refuses one that does not exist.
-    return codes

@@ -94,6 +94,7 @@ def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Tra
         debug=concatenate(DebugValues, reader.debug),
         allocations=concatenate(Allocations, reader.allocations),
         allocators=Allocators(block=allocator_blocks.astype(np.int32), name=allocator_names),
+        unknown_events=reader.unknown_count,
     )
 
 

@@ -32,6 +32,7 @@ class Event:
     PROFILE = 0
     ALLOCATION = 1
     DEBUG = 2
+    COUNT = 3
 
 
 class DelegateId:

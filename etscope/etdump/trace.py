@@ -118,6 +118,7 @@ class Trace:
     debug: DebugValues = field(default_factory=DebugValues)
     allocations: Allocations = field(default_factory=Allocations)
     allocators: Allocators = field(default_factory=Allocators)
+    unknown_events: int = 0  # Those of a later release's kinds or types, which were passed over.
     lost_blocks: int = 0  # What salvage dropped.
     was_cut: bool = False  # Salvage kept only its timings.
     was_in_text_mode: bool = False  # The carriage returns that Windows added to the file were taken out.

@@ -129,6 +129,7 @@ class Graph:
     types: dict[str, TensorType] = field(default_factory=dict)
     symbolic_sizes: dict[str, list[SymbolicSize]] = field(default_factory=dict)  # Of each dynamic tensor.
     scalars: dict[str, SymbolicScalar] = field(default_factory=dict)  # Known only at export.
+    schema_version: str | None = None  # Of the record that it was read from, such as "5.4". A subgraph has none.
 
     def walk(self) -> Iterator[tuple["Graph", Node]]:
         """Every node in program order, those inside branches and loops too, with the graph that holds it."""

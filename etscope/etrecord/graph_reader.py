@@ -35,6 +35,8 @@ DTYPES = {
 }
 MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
 STRIDED = 7
+# The supported release of ExecuTorch that writes each version of this form.
+RELEASE_OF_SCHEMA = {"5.4": "1.5", "5.6": "1.6"}
 
 MAX_GRAPH_DEPTH = 32  # Graphs are walked by recursion, which must stay within Python's limit.
 
@@ -79,12 +81,18 @@ def read_graph(data: memoryview, name: str) -> Graph:
         signature = module["signature"]
         graph.inputs = _described(graph.inputs, signature["input_specs"])
         graph.outputs = _described(graph.outputs, signature["output_specs"])
+        graph.schema_version = _schema_version(document)
         show_hidden_mutations(graph)
     except Damage:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, StopIteration, OverflowError) as error:
         raise Damage(f"{name} is not an exported graph ({type(error).__name__}: {error})") from None
     return graph
+
+
+def _schema_version(document: _Json) -> str | None:
+    version = document.get("schema_version")
+    return "{major}.{minor}".format_map(version) if isinstance(version, dict) else None
 
 
 def _expect(value: Any, kind: type | tuple[type, ...]) -> Any:
@@ -190,7 +198,7 @@ def _name_or_literal(union: _Json) -> Any:
         return _value("as_tensor", content)
     if tag == "as_none" or tag in _LITERAL_TYPES:
         return _value(tag, content)
-    raise TypeError(f"unexpected {tag}")
+    return Constant("unknown", tag)
 
 
 def _constant(tag: str, code: Any) -> Constant:

@@ -103,6 +103,10 @@ class Tables:
         owners, fields = self._present_fields(offsets)
         return owners, self.buffer.follow(fields)
 
+    def count_longer_than(self, slots: int) -> int:
+        """How many of the tables have a field after their first `slots`."""
+        return int((self._vtables.sizes > vtable_bytes(slots)).take(self._vtables.of_table).sum())
+
     def places(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
         """The owners of a field, and its position in each."""
         return self._present_fields(self._offset_by_vtable(slot))

@@ -3,10 +3,23 @@
 import struct
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from etscope.errors import Damage
-from etscope.flatbuffer.layout import SCALARS, Bytes, Field, Layout, Table, Union, Vector
+from etscope.flatbuffer.layout import (
+    SCALARS,
+    UNKNOWN,
+    UNKNOWN_INSIDE,
+    Bytes,
+    Document,
+    Field,
+    Layout,
+    Table,
+    Union,
+    UnknownFields,
+    Vector,
+)
 from etscope.flatbuffer.limits import BEFORE_THE_START, PAST_THE_END, ReadBudget
 from etscope.flatbuffer.wire import LENGTH_BYTES, REFERENCE_BYTES, VTABLE_ENTRY_BYTES, VTABLE_HEAD_BYTES
 
@@ -23,16 +36,20 @@ _Plan = list[tuple[str, int, _Reader]]  # The name, offset and reader of each fi
 
 def decode(data: memoryview, root: Layout) -> Table:
     """Raises Damage. Layouts cannot refer to themselves, so neither depth nor loops need a limit."""
+    decoder = Decoder(Document(data, root))
     try:
-        return _Decoder(data).table(root, 0)
+        table = decoder.table(root, 0)
     except struct.error:
         raise Damage(PAST_THE_END) from None
+    return table | {UNKNOWN_INSIDE: True} if decoder.met_unknown_fields else table
 
 
-class _Decoder:
-    def __init__(self, data: memoryview) -> None:
-        self._data = data
-        self._budget = ReadBudget(len(data))
+class Decoder:
+    def __init__(self, document: Document) -> None:
+        self.met_unknown_fields = False
+        self._document = document
+        self._data = document.data
+        self._budget = ReadBudget(len(document.data))
         self._tables_left = MAX_TABLES
         self._plans: dict[tuple[Layout, int], _Plan] = {}
 
@@ -58,14 +75,27 @@ class _Decoder:
                 plan.append((name, offset, self._reader(field)))
             elif member_offset := offsets[slot + 1]:
                 plan.append((name, offset, partial(self._union, field, member_offset - offset)))
+        if any(offsets[layout.slots :]):
+            self.met_unknown_fields = True
+            spans = self._spans(vtable, offsets, first_slot=layout.slots)
+            plan.append((UNKNOWN, 0, partial(UnknownFields, self._document, layout, spans=spans)))
         return plan
+
+    def _spans(self, vtable: int, offsets: tuple[int, ...], first_slot: int) -> dict[int, range]:
+        """The format gives no field's size, but each one ends where the next begins."""
+        table_size = _u16(self._data, vtable + VTABLE_ENTRY_BYTES)[0]
+        end_of = dict(pairwise(sorted({*offsets, table_size})))
+        if max(offsets) >= table_size:
+            raise Damage("a field lies outside its table")
+        return {slot: range(start, end_of[start]) for slot, start in enumerate(offsets) if start and slot >= first_slot}
 
     def _offsets(self, vtable: int, slots: int) -> tuple[int, ...]:
         """Each slot's offset in the table; 0 for an absent field, as for all past the vtable's end."""
         if vtable < 0:
             raise Damage(BEFORE_THE_START)
         entry_bytes = max(_u16(self._data, vtable)[0] - VTABLE_HEAD_BYTES, 0)
-        listed = min(entry_bytes // VTABLE_ENTRY_BYTES, slots)
+        self._budget.spend(entry_bytes)
+        listed = entry_bytes // VTABLE_ENTRY_BYTES
         offsets = struct.unpack_from(f"<{listed}H", self._data, vtable + VTABLE_HEAD_BYTES)
         return offsets + (0,) * (slots - listed)
 
@@ -86,9 +116,7 @@ class _Decoder:
 
     def _union(self, union: Union, tag_to_member: int, tag_position: int) -> tuple[str, Table]:
         tag = SCALARS["u8"].unpack_from(self._data, tag_position)[0]
-        if not 0 < tag <= len(union.members):
-            return f"type {tag}", {}
-        name, layout = union.members[tag - 1]
+        name, layout = union.tagged(tag)
         return name, self.table(layout, tag_position + tag_to_member)
 
     def _vector(self, reference: int, itemsize: int, cost_per_item: int) -> tuple[int, int]:

@@ -1,12 +1,26 @@
 """Encode dicts as a FlatBuffer, following a Layout. Fields that a dict lacks are left out."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import flatbuffers
 import numpy as np
 
-from etscope.flatbuffer.layout import SCALARS, Bytes, Field, Layout, Table, Union, Vector
+from etscope.flatbuffer.layout import (
+    NO_MEMBER,
+    SCALARS,
+    UNKNOWN,
+    Bytes,
+    Document,
+    Field,
+    Layout,
+    Table,
+    Union,
+    UnknownFields,
+    Vector,
+)
+from etscope.flatbuffer.unknown import Survey
 from etscope.flatbuffer.wire import LENGTH_BYTES, MAX_BYTES, REFERENCE_BYTES
 
 _SLOT_WRITERS = {
@@ -24,6 +38,8 @@ _SLOT_WRITERS = {
 }
 _INITIAL_BYTES = 1 << 16  # The builder grows as it needs to.
 _CHEAP_TO_COPY_BYTES = 1 << 12
+_LARGEST_SCALAR = 8
+_LARGEST_ALIGNMENT = 16  # That ExecuTorch's schemas ask for.
 
 
 def encode(root: Layout, table: Table, identifier: bytes) -> bytearray:
@@ -63,6 +79,8 @@ class _Encoder:
         self._builder.ForceDefaults(True)  # Or -0.0 would be taken for the default.
         self._defer_large = defer_large
         self.deferred: list[_DeferredVector] = []
+        self._surveys: dict[Document, Survey] = {}
+        self._copies: dict[Document, int] = {}  # Where each one's unknown parts start, counted from the end.
 
     def document(self, root: Layout, table: Table, identifier: bytes) -> bytearray:
         self._builder.Finish(self._table(root, table), file_identifier=identifier)
@@ -75,7 +93,7 @@ class _Encoder:
         deferred: dict[int, tuple[Bytes, Any]] = {}
         for name, slot, field in layout.fields:
             value = table.get(name)
-            if value is None:
+            if value is None or (isinstance(field, Union) and value[0] == NO_MEMBER):
                 continue
             if isinstance(field, Union):
                 member_name, member = value
@@ -88,9 +106,40 @@ class _Encoder:
                 scalars[slot] = (str(field), value)
             else:
                 references[slot] = self._referenced(field, value)
-        self._builder.StartObject(layout.slots)
+        unknown: UnknownFields | None = table.get(UNKNOWN)
+        if unknown:
+            references |= self._unknown_references(unknown)
+        self._builder.StartObject(max(unknown.spans) + 1 if unknown else layout.slots)
         self._fill_slots(scalars, references, deferred)
+        if unknown:
+            self._copy_slots(unknown, [slot for slot in unknown.spans if slot not in references])
         return self._builder.EndObject()
+
+    def _unknown_references(self, unknown: UnknownFields) -> dict[int, int]:
+        """They point into a copy of the old document, since nothing says where an unknown object ends."""
+        document = unknown.document
+        if document not in self._surveys:
+            self._surveys[document] = Survey(document)
+        survey = self._surveys[document]
+        references = {}
+        for slot, span in unknown.spans.items():
+            target = survey.target(unknown.layout, slot, unknown.position + span.start)
+            if target is None:
+                continue
+            if document not in self._copies:
+                copy = self._referenced(Bytes(_LARGEST_ALIGNMENT), survey.unknown_parts())
+                self._copies[document] = copy - LENGTH_BYTES
+            references[slot] = self._copies[document] - target
+        return references
+
+    def _copy_slots(self, unknown: UnknownFields, slots: list[int]) -> None:
+        for slot in slots:
+            start = unknown.position + unknown.spans[slot].start
+            raw = bytes(unknown.document.data[start:][: len(unknown.spans[slot])])
+            self._builder.Prep(math.gcd(start, _LARGEST_SCALAR), len(raw))
+            for byte in reversed(raw):
+                self._builder.PrependUint8(byte)
+            self._builder.Slot(slot)
 
     def _fill_slots(
         self, scalars: dict[int, tuple[str, Any]], references: dict[int, int], deferred: dict[int, tuple[Bytes, Any]]

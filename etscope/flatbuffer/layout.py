@@ -19,6 +19,9 @@ SCALARS = {
 }
 
 Table = dict[str, Any]  # A decoded table: its fields by name.
+NO_MEMBER = "nothing"  # The name that an empty union reads as.
+UNKNOWN = "unknown fields"  # The key of a table's UnknownFields, if it has any.
+UNKNOWN_INSIDE = "unknown fields inside"  # A key that the root has if any table in the document has those.
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,17 @@ class Union:
 
     def __init__(self, **members: "Layout") -> None:
         self.members = list(members.items())
+        self._by_tag = dict(enumerate(self.members, start=1))
+
+    def tagged(self, tag: int) -> tuple[str, "Layout"]:
+        """The member with this number. One from a later release is named `type 49`, and all its fields are unknown."""
+        if tag not in self._by_tag:
+            self._by_tag[tag] = f"type {tag}", Layout()
+        return self._by_tag[tag]
 
     def member(self, name: str) -> tuple[int, "Layout"]:
         """Its number and its layout."""
-        index = [member_name for member_name, _ in self.members].index(name)
-        return index + 1, self.members[index][1]
+        return next((tag, layout) for tag, (member_name, layout) in self._by_tag.items() if member_name == name)
 
 
 class Layout:
@@ -63,6 +72,22 @@ class Layout:
 Field = str | Bytes | Vector | Layout | Union
 
 
+@dataclass(frozen=True, eq=False)
+class Document:
+    data: memoryview
+    root: Layout
+
+
+@dataclass(frozen=True, eq=False)
+class UnknownFields:
+    """The fields that a later release added to a table, after those of its layout. `encode` writes them back."""
+
+    document: Document
+    layout: Layout
+    position: int  # Of the table.
+    spans: dict[int, range]  # For each slot, where its bytes lie in the table, with any padding after them.
+
+
 def _default(field: Field) -> object:
     if field == "str":
         return ""
@@ -73,7 +98,7 @@ def _default(field: Field) -> object:
     if isinstance(field, Bytes):
         return memoryview(b"")
     if isinstance(field, Union):
-        return "nothing", {}
+        return NO_MEMBER, {}
     if isinstance(field, Vector):
         return ()
     return None

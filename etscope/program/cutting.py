@@ -68,10 +68,15 @@ def compacted(method: Method) -> Method:
 
 def _renumbered(instruction: Instruction, number: Callable[[int], int]) -> Instruction:
     match instruction:
-        case KernelCall() | DelegateCall():
+        case KernelCall():
             return replace(instruction, args=tuple(map(number, instruction.args)))
+        case DelegateCall():
+            args = tuple(map(number, instruction.args))
+            return replace(instruction, args=args, scratch=tuple(map(number, instruction.scratch)))
         case Move():
-            return Move(number(instruction.source), number(instruction.target))
+            return replace(instruction, source=number(instruction.source), target=number(instruction.target))
         case JumpIfFalse():
             return replace(instruction, condition=number(instruction.condition))
-    return Free(number(instruction.value))
+        case Free():
+            return replace(instruction, value=number(instruction.value))
+    raise ValueError(f"the values of an instruction of {instruction.kind} are not known")

@@ -156,6 +156,8 @@ class _Walk:
         # A kernel's further results, such as a norm's mean, are often never read.
         self._unread.update(writes if isinstance(instruction, DelegateCall) else writes[:1])
         self._highest_used = max((self._highest_used, *reads, *writes, *scratch))
+        if isinstance(instruction, DelegateCall):
+            scratch = instruction.scratch
         return Access(reads=reads, writes=writes, sources=sources, scratch=scratch)
 
     def _scratch(self, instruction: Instruction, arguments: _Indices) -> _Indices:

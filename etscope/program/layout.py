@@ -18,6 +18,7 @@ DATA_HEADER = struct.Struct("<4sIQQQQ")
 
 OFFSET_HIGH_UNIT = 1 << 32  # A tensor's offset in its arena is stored as two 32-bit halves.
 
+_PLACEMENT = Layout(arena="u32", offset_low="u32", offset_high="u32")
 _TENSOR = Layout(
     dtype="i8",
     storage_offset="i32",
@@ -25,10 +26,10 @@ _TENSOR = Layout(
     dim_order=Vector("u8"),
     requires_grad="bool",
     data_index="u32",
-    placement=Layout(arena="u32", offset_low="u32", offset_high="u32"),
+    placement=_PLACEMENT,
     memory_layout="i8",
     dynamism="i8",
-    extra=Layout(mutable_segment="u64", name="str", external="i8"),
+    extra=Layout(mutable_segment="u64", name="str", external="i8", device_type="i8", device_index="i8"),
 )
 _VALUE = Layout(
     value=Union(
@@ -45,11 +46,10 @@ _VALUE = Layout(
         optional_tensors=Layout(items=Vector("i32")),
     )
 )
-_CALL = Layout(index="i32", args=Vector("i32"))
 _INSTRUCTION = Layout(
     call=Union(
-        kernel=_CALL,
-        delegate=_CALL,
+        kernel=Layout(index="i32", args=Vector("i32")),
+        delegate=Layout(index="i32", args=Vector("i32"), scratch=Vector(Layout(placement=_PLACEMENT, size="u64"))),
         move=Layout(source="i32", target="i32"),
         jump=Layout(condition="i32", destination="i32"),
         free=Layout(value="i32"),
@@ -60,16 +60,21 @@ _DELEGATE = Layout(
     payload=Layout(in_segment="i8", index="u32"),
     compile_specs=Vector(Layout(key="str", value=Bytes())),
 )
+_STACK_TRACE = Layout(frames=Vector(Layout(file="str", line="i32", function="str", code="str")))
+_CHAIN = Layout(
+    inputs=Vector("i32"), outputs=Vector("i32"), instructions=Vector(_INSTRUCTION), stack_traces=Vector(_STACK_TRACE)
+)
 _METHOD = Layout(
     name="str",
     structure=Layout(inputs="str", outputs="str"),
     values=Vector(_VALUE),
     inputs=Vector("i32"),
     outputs=Vector("i32"),
-    chains=Vector(Layout(inputs=Vector("i32"), outputs=Vector("i32"), instructions=Vector(_INSTRUCTION))),
+    chains=Vector(_CHAIN),
     operators=Vector(Layout(name="str", overload="str")),
     delegates=Vector(_DELEGATE),
     arena_sizes=Vector("i64"),
+    arena_devices=Vector(Layout(arena="i32", device_type="i8", device_index="i8")),
 )
 _SEGMENT = Layout(offset="u64", size="u64")
 _SUBDIVIDED_SEGMENT = Layout(segment="u32", offsets=Vector("u64"))

@@ -28,7 +28,7 @@ class Flow:
 
     def __init__(self, method: Method) -> None:
         all_accesses = accesses(method)
-        written = {index for access in all_accesses for index in access.writes}
+        written = {index for access in all_accesses for index in access.writes + access.scratch}
         self._method = method
         self.buffers = frozenset(buffer.index for buffer in mutable_buffers(method))
         self._bases = _bases_of_static_views(method, written | self.buffers | set(method.inputs))
@@ -56,7 +56,8 @@ class Flow:
             return Effect(reads=self._tensors(access.reads[1:]), makes=writes, discards=nothing)
         if name == _COPY_INTO:
             return Effect(reads=self._tensors(access.reads[1:]), makes=nothing, updates=writes, discards=writes)
-        return Effect(reads=reads, makes=writes - reads, updates=writes & reads, discards=writes)
+        makes = (writes - reads) | self._tensors(access.scratch)
+        return Effect(reads=reads, makes=makes, updates=writes & reads, discards=writes)
 
     def _successors(self, number: int, written: set[int]) -> tuple[int, ...]:
         jump = self._method.instructions[number]

@@ -1,14 +1,22 @@
-"""A program as plain data. Instructions refer to values by their index in the method's table."""
+"""A program as plain data. Instructions refer to values by their index in the method's table.
+
+What was read from a file has its `table`, so that a rewritten program keeps the fields that are not modelled here.
+"""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from etscope.flatbuffer.layout import Table
 from etscope.ops import kinds
 from etscope.ops.names import OpName
 from etscope.tensors.data import TensorData, TensorType, dense_strides
 from etscope.tensors.dtypes import DType
 
 NO_VALUE = -1  # Stands for None in a list of optional tensors.
+
+
+def _table() -> Any:
+    return field(default_factory=dict, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Tensor:
     data: memoryview | None = None  # A constant, or with a placement the first contents of a mutable buffer.
     name: str = ""
     external: bool = False  # Its data is in a .ptd file, under `name`.
+    table: Table = _table()
 
     @property
     def type(self) -> TensorType:
@@ -67,7 +76,15 @@ class LiteralList:
     items: tuple[float, ...]
 
 
-Value = Tensor | ValueList | LiteralList | int | float | bool | str | None
+@dataclass(frozen=True)
+class Unknown:
+    """A value or an instruction of a kind that is newer than etscope."""
+
+    kind: str  # Such as "type 12".
+    table: Table = _table()
+
+
+Value = Tensor | ValueList | LiteralList | Unknown | int | float | bool | str | None
 
 
 @dataclass(frozen=True)
@@ -77,6 +94,7 @@ class KernelCall:
     name: str  # "aten::add"
     overload: str  # "out"
     args: tuple[int, ...]
+    table: Table = _table()
 
     @property
     def full_name(self) -> str:
@@ -102,26 +120,31 @@ class DelegateCall:
 
     delegate: int
     args: tuple[int, ...]
+    scratch: tuple[int, ...] = ()  # Its planned working space. A file lists it apart; here each is a uint8 tensor.
+    table: Table = _table()
 
 
 @dataclass(frozen=True)
 class Move:
     source: int
     target: int
+    table: Table = _table()
 
 
 @dataclass(frozen=True)
 class JumpIfFalse:
     condition: int
     destination: int
+    table: Table = _table()
 
 
 @dataclass(frozen=True)
 class Free:
     value: int
+    table: Table = _table()
 
 
-Instruction = KernelCall | DelegateCall | Move | JumpIfFalse | Free
+Instruction = KernelCall | DelegateCall | Move | JumpIfFalse | Free | Unknown
 
 
 @dataclass(eq=False)
@@ -129,6 +152,7 @@ class Delegate:
     backend: str
     payload: memoryview
     compile_specs: dict[str, bytes] = field(default_factory=dict)
+    table: Table = _table()
 
 
 @dataclass(eq=False)
@@ -140,13 +164,14 @@ class Method:
     instructions: list[Instruction] = field(default_factory=list)
     delegates: list[Delegate] = field(default_factory=list)
     arena_sizes: tuple[int, ...] = (0,)  # Arena 0 is reserved and empty.
+    table: Table = _table()
 
     def describe(self, index: int) -> str:
         """A value's type, in words."""
         value = self.values[index]
         if isinstance(value, Tensor):
             return str(value.type)
-        if isinstance(value, ValueList | LiteralList):
+        if isinstance(value, ValueList | LiteralList | Unknown):
             return value.kind
         return type(value).__name__
 
@@ -157,3 +182,4 @@ class Program:
     methods: dict[str, Method]
     named_data: dict[str, memoryview] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)  # The parts of the file that it was read from, in bytes.
+    table: Table = _table()

@@ -1,13 +1,13 @@
 """Read a program. Every index is checked here, so that later stages can trust them."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from etscope.errors import Damage
 from etscope.files.blob import Source, open_blob
 from etscope.files.kinds import Kind, require
 from etscope.flatbuffer.decode import decode
-from etscope.flatbuffer.layout import Table
+from etscope.flatbuffer.layout import NO_MEMBER, Table
 from etscope.flatbuffer.wire import require_identifier
 from etscope.program import layout, segments
 from etscope.program.file_sizes import sizes_by_purpose
@@ -25,6 +25,7 @@ from etscope.program.model import (
     Placement,
     Program,
     Tensor,
+    Unknown,
     Value,
     ValueList,
 )
@@ -81,7 +82,7 @@ class _ProgramReader:
         named_data = segments.named_data(self._root, self._segments)
         methods = {table["name"]: self._method(table) for table in self._root["methods"]}
         sizes = sizes_by_purpose(self._root, flatbuffer_size=self._flatbuffer_size, file_size=self._file_size)
-        return Program(name=name, methods=methods, named_data=named_data, sizes=sizes)
+        return Program(name=name, methods=methods, named_data=named_data, sizes=sizes, table=self._root)
 
     def _method(self, table: Table) -> Method:
         if len(table["chains"]) > 1:
@@ -90,23 +91,25 @@ class _ProgramReader:
             raise Damage("a memory arena has a negative size")
         value_count = len(table["values"])
         calls = table["chains"][0]["instructions"] if table["chains"] else ()
+        values = [self._value(entry, value_count) for entry in table["values"]]
         method = Method(
             name=table["name"],
-            values=[self._value(entry["value"], value_count) for entry in table["values"]],
+            values=values,
             inputs=table["inputs"],
             outputs=table["outputs"],
             delegates=[self._delegate(delegate) for delegate in table["delegates"]],
-            instructions=[_instruction(entry["call"], table, len(calls)) for entry in calls],
+            instructions=[_instruction(entry, table, len(calls), values) for entry in calls],
             arena_sizes=table["arena_sizes"],
+            table=table,
         )
         _check_values(method.inputs + method.outputs, value_count)
         _check_lists_are_flat(method.values)
         return method
 
-    def _value(self, member: tuple[Any, Table], value_count: int) -> Value:
-        kind, table = member
+    def _value(self, entry: Table, value_count: int) -> Value:
+        kind, table = entry["value"]
         if kind == "tensor":
-            return self._tensor(table)
+            return self._tensor(entry)
         if kind in ("none", "int", "bool", "float", "str"):
             return table.get("value")
         if kind in ("ints", "tensors", "optional_tensors"):
@@ -114,24 +117,22 @@ class _ProgramReader:
             return ValueList(kind, table["items"])
         if kind in ("floats", "bools"):
             return LiteralList(kind, table["items"])
-        raise Damage(f"a value is of unknown {kind}")
+        return _unknown(kind, entry)
 
-    def _tensor(self, table: Table) -> Tensor:
+    def _tensor(self, entry: Table) -> Tensor:
+        _, table = entry["value"]
         shape = table["shape"]
         dim_order = table["dim_order"] or tuple(range(len(shape)))
         check_shape(shape)
         check_dim_order(shape, dim_order)
-        dtype = dtypes.from_code(table["dtype"])
-        tensor = Tensor(dtype=dtype, shape=shape, dim_order=dim_order, dynamic=table["dynamism"] != 0)
-        if placed := table["placement"]:
-            offset = placed["offset_high"] * layout.OFFSET_HIGH_UNIT + placed["offset_low"]
-            tensor.placement = Placement(placed["arena"], offset)
+        dtype = dtypes.from_code_or_unknown(table["dtype"])
+        tensor = Tensor(dtype, shape, dim_order, table["dynamism"] != 0, _placement(table["placement"]), table=entry)
         if extra := table["extra"]:
             tensor.name = extra["name"]
             tensor.external = bool(extra["external"])
         if table["data_index"] and not tensor.external:
             data = self._data_from(table)
-            size = tensor.type.nbytes
+            size = len(data) if dtype.is_unknown else tensor.type.nbytes
             if len(data) < size:
                 raise Damage(f"the data of a {tensor.type} constant is cut short")
             tensor.data = data[:size]
@@ -159,7 +160,7 @@ class _ProgramReader:
         else:
             payload = _item(self._root["inline_payloads"], where["index"], "payload")["data"]
         compile_specs = {spec["key"]: bytes(spec["value"]) for spec in table["compile_specs"]}
-        return Delegate(backend=table["backend"], payload=payload, compile_specs=compile_specs)
+        return Delegate(backend=table["backend"], payload=payload, compile_specs=compile_specs, table=table)
 
 
 def _check_lists_are_flat(values: list[Value]) -> None:
@@ -169,25 +170,45 @@ def _check_lists_are_flat(values: list[Value]) -> None:
             raise Damage("a list holds another list")
 
 
-def _instruction(member: tuple[str, Table], method: Table, instruction_count: int) -> Instruction:
-    kind, call = member
+def _placement(table: Table | None) -> Placement | None:
+    if table is None:
+        return None
+    return Placement(table["arena"], table["offset_high"] * layout.OFFSET_HIGH_UNIT + table["offset_low"])
+
+
+def _unknown(kind: str, entry: Table) -> Unknown:
+    if kind == NO_MEMBER:
+        raise Damage("a value or an instruction is empty")
+    return Unknown(kind, table=entry)
+
+
+def _added_scratch(buffer: Table, values: list[Value]) -> int:
+    check_shape((buffer["size"],))
+    values.append(Tensor(dtypes.BY_NAME["uint8"], (buffer["size"],), (0,), placement=_placement(buffer["placement"])))
+    return len(values) - 1
+
+
+def _instruction(entry: Table, method: Table, instruction_count: int, values: list[Value]) -> Instruction:
+    """Adds a delegate call's scratch buffers to `values`."""
+    kind, call = entry["call"]
     value_count = len(method["values"])
     if kind == "kernel":
         _check_values(call["args"], value_count)
         operator = _item(method["operators"], call["index"], "operator")
-        return KernelCall(operator["name"], operator["overload"], call["args"])
+        return KernelCall(operator["name"], operator["overload"], call["args"], table=entry)
     if kind == "delegate":
         _check_values(call["args"], value_count)
         _check_index(call["index"], len(method["delegates"]), "delegate")
-        return DelegateCall(call["index"], call["args"])
+        scratch = tuple(_added_scratch(buffer, values) for buffer in call["scratch"])
+        return DelegateCall(call["index"], call["args"], scratch, table=entry)
     if kind == "move":
         _check_values((call["source"], call["target"]), value_count)
-        return Move(call["source"], call["target"])
+        return Move(call["source"], call["target"], table=entry)
     if kind == "jump":
         _check_values((call["condition"],), value_count)
         _check_index(call["destination"], instruction_count + 1, "instruction")  # It may jump to the end.
-        return JumpIfFalse(call["condition"], call["destination"])
+        return JumpIfFalse(call["condition"], call["destination"], table=entry)
     if kind == "free":
         _check_values((call["value"],), value_count)
-        return Free(call["value"])
-    raise Damage(f"an instruction is of unknown {kind}")
+        return Free(call["value"], table=entry)
+    return _unknown(kind, entry)

@@ -41,4 +41,4 @@ def _tensor(table: Table | None) -> Tensor | None:
     if table is None:
         return None
     dim_order = table["dim_order"] or tuple(range(len(table["shape"])))
-    return Tensor(dtype=dtypes.from_code(table["dtype"]), shape=table["shape"], dim_order=dim_order)
+    return Tensor(dtype=dtypes.from_code_or_unknown(table["dtype"]), shape=table["shape"], dim_order=dim_order)

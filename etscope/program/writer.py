@@ -2,22 +2,30 @@
 
 import struct
 import zlib
+from collections.abc import Sequence
+from itertools import zip_longest
+from operator import itemgetter
+from typing import Any
 
 from etscope.files.blob import same_bytes
 from etscope.flatbuffer.encode import encode
 from etscope.flatbuffer.layout import Table
 from etscope.program import layout, segments
+from etscope.program.dataflow import tensors_among
 from etscope.program.model import (
     Delegate,
     DelegateCall,
+    Free,
     Instruction,
     JumpIfFalse,
     KernelCall,
     LiteralList,
     Method,
     Move,
+    Placement,
     Program,
     Tensor,
+    Unknown,
     Value,
     ValueList,
 )
@@ -73,16 +81,19 @@ class _ProgramWriter:
         methods = [self._method(method) for method in program.methods.values()]
         named_data = [{"key": key, "segment": self._own_segment(data)} for key, data in program.named_data.items()]
         segment_tables, segment_chunks = segments.lay_out(self._segments)
-        root = {
-            "version": 0,
-            "methods": methods,
-            "inline_constants": [],
-            "inline_payloads": [],
-            "segments": segment_tables,
-            "constants": {"segment": _CONSTANT_SEGMENT, "offsets": self._constants.offsets},
-            "mutable_data": [{"segment": _MUTABLE_SEGMENT, "offsets": self._mutable.offsets}],
-            "named_data": named_data,
-        }
+        root = (
+            {"version": 0}
+            | program.table
+            | {
+                "methods": methods,
+                "inline_constants": [],
+                "inline_payloads": [],
+                "segments": segment_tables,
+                "constants": {"segment": _CONSTANT_SEGMENT, "offsets": self._constants.offsets},
+                "mutable_data": [{"segment": _MUTABLE_SEGMENT, "offsets": self._mutable.offsets}],
+                "named_data": _updated_by("key", old=program.table.get("named_data", ()), new=named_data),
+            }
+        )
         flatbuffer = encode(layout.PROGRAM, root, layout.PROGRAM_IDENTIFIER)
         header = _header(len(flatbuffer), segments_size=sum(map(len, segment_chunks)))
         return segments.with_header(flatbuffer, header) + segment_chunks
@@ -93,65 +104,117 @@ class _ProgramWriter:
 
     def _method(self, method: Method) -> Table:
         operators: dict[tuple[str, str], int] = {}
-        instructions = [{"call": _instruction(instruction, operators)} for instruction in method.instructions]
-        return {
+        instructions = [_instruction(instruction, method, operators) for instruction in method.instructions]
+        chain: Table = {"inputs": method.inputs, "outputs": method.outputs, "instructions": instructions}
+        (old_chain,) = method.table.get("chains") or [{}]
+        if len(instructions) != len(old_chain.get("stack_traces", ())):  # There is one for each, or none.
+            chain["stack_traces"] = None
+        operator_tables = [{"name": name, "overload": overload} for name, overload in operators]
+        return method.table | {
             "name": method.name,
-            "structure": {"inputs": "", "outputs": ""},
-            "values": [{"value": self._value(value)} for value in method.values],
+            "structure": method.table.get("structure") or {"inputs": "", "outputs": ""},
+            "values": list(map(self._value, _without_trailing_scratch(method))),
             "inputs": method.inputs,
             "outputs": method.outputs,
-            "chains": [{"inputs": method.inputs, "outputs": method.outputs, "instructions": instructions}],
-            "operators": [{"name": name, "overload": overload} for name, overload in operators],
+            "chains": [old_chain | chain],
+            "operators": _updated_by("name", "overload", old=method.table.get("operators", ()), new=operator_tables),
             "delegates": [self._delegate(delegate) for delegate in method.delegates],
             "arena_sizes": method.arena_sizes,
+            "arena_devices": method.table.get("arena_devices") or None,
         }
 
     def _delegate(self, delegate: Delegate) -> Table:
-        return {
+        specs = [{"key": key, "value": value} for key, value in delegate.compile_specs.items()]
+        changes = {
             "backend": delegate.backend,
             "payload": {"in_segment": 1, "index": self._own_segment(delegate.payload)},
-            "compile_specs": [{"key": key, "value": value} for key, value in delegate.compile_specs.items()],
+            "compile_specs": _updated_by("key", old=delegate.table.get("compile_specs", ()), new=specs),
         }
+        return _updated(delegate.table, changes)
 
-    def _value(self, value: Value) -> tuple[str, Table]:
+    def _value(self, value: Value) -> Table:
         if value is None:
-            return "none", {}
+            return {"value": ("none", {})}
+        if isinstance(value, Unknown):
+            return value.table
         if isinstance(value, Tensor):
-            return "tensor", self._tensor(value)
+            return _updated(value.table, {"value": ("tensor", self._tensor(value))})
         if isinstance(value, ValueList | LiteralList):
-            return value.kind, {"items": value.items}
-        return type(value).__name__, {"value": value}  # The layout names these members after Python's types.
+            return {"value": (value.kind, {"items": value.items})}
+        return {"value": (type(value).__name__, {"value": value})}  # The layout names these after Python's types.
 
     def _tensor(self, tensor: Tensor) -> Table:
-        table: Table = {
+        _, old = tensor.table.get("value", (None, {}))
+        segment = self._mutable if tensor.placement else self._constants
+        extra = {"mutable_segment": 0, "name": tensor.name or None, "external": int(tensor.external)}
+        return {
             "dtype": tensor.dtype.code,
             "shape": tensor.shape,
             "dim_order": tensor.dim_order,
-            "dynamism": int(tensor.dynamic),
+            "dynamism": tensor.dynamic * (old.get("dynamism") or 1),  # It may be unbounded.
+            "data_index": None if tensor.data is None else segment.add(tensor.data),
+            "placement": _placement(tensor.placement),
+            "extra": extra if tensor.name or old.get("extra") else None,
         }
-        if tensor.data is not None:
-            segment = self._mutable if tensor.placement else self._constants
-            table["data_index"] = segment.add(tensor.data)
-        if tensor.placement:
-            high, low = divmod(tensor.placement.offset, layout.OFFSET_HIGH_UNIT)
-            table["placement"] = {"arena": tensor.placement.arena, "offset_low": low, "offset_high": high}
-        if tensor.name:
-            table["extra"] = {"name": tensor.name, "external": int(tensor.external)}
-        return table
 
 
-def _instruction(instruction: Instruction, operators: dict[tuple[str, str], int]) -> tuple[str, Table]:
+def _updated(old: Any, new: Any) -> Any:
+    """A table or a union's member, with the fields that only the old one has."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {name: _updated(old.get(name), value) for name, value in new.items()}
+    is_member = isinstance(old, tuple) and len(old) == 2 and isinstance(old[1], dict)
+    return (new[0], _updated(old[1], new[1])) if is_member and old[0] == new[0] else new
+
+
+def _updated_by(*key: str, old: Sequence[Table], new: Sequence[Table]) -> list[Table]:
+    """Each new table, updated from the old one that agrees with it in the `key` fields."""
+    key_of = itemgetter(*key)
+    by_key = {key_of(table): table for table in old}
+    return [_updated(by_key.get(key_of(table)), table) for table in new]
+
+
+def _placement(placement: Placement | None) -> Table | None:
+    if placement is None:
+        return None
+    high, low = divmod(placement.offset, layout.OFFSET_HIGH_UNIT)
+    return {"arena": placement.arena, "offset_low": low, "offset_high": high}
+
+
+def _without_trailing_scratch(method: Method) -> list[Value]:
+    """The reader adds those again."""
+    scratch = {index for call in method.instructions if isinstance(call, DelegateCall) for index in call.scratch}
+    count = len(method.values)
+    while count - 1 in scratch:
+        count -= 1
+    return method.values[:count]
+
+
+def _instruction(instruction: Instruction, method: Method, operators: dict[tuple[str, str], int]) -> Table:
     """Numbers a new operator in `operators`."""
-    if isinstance(instruction, KernelCall):
-        index = operators.setdefault((instruction.name, instruction.overload), len(operators))
-        return "kernel", {"index": index, "args": instruction.args}
-    if isinstance(instruction, DelegateCall):
-        return "delegate", {"index": instruction.delegate, "args": instruction.args}
-    if isinstance(instruction, Move):
-        return "move", {"source": instruction.source, "target": instruction.target}
-    if isinstance(instruction, JumpIfFalse):
-        return "jump", {"condition": instruction.condition, "destination": instruction.destination}
-    return "free", {"value": instruction.value}
+    call: tuple[str, Table]
+    match instruction:
+        case KernelCall():
+            index = operators.setdefault((instruction.name, instruction.overload), len(operators))
+            call = "kernel", {"index": index, "args": instruction.args}
+        case DelegateCall():
+            scratch = _scratch(instruction, method) or None
+            call = "delegate", {"index": instruction.delegate, "args": instruction.args, "scratch": scratch}
+        case Move():
+            call = "move", {"source": instruction.source, "target": instruction.target}
+        case JumpIfFalse():
+            call = "jump", {"condition": instruction.condition, "destination": instruction.destination}
+        case Free():
+            call = "free", {"value": instruction.value}
+        case Unknown():
+            return instruction.table
+    return _updated(instruction.table, {"call": call})
+
+
+def _scratch(call: DelegateCall, method: Method) -> list[Table]:
+    _, old = call.table.get("call", (None, {}))
+    tensors = tensors_among(method, call.scratch)
+    buffers = [{"placement": _placement(tensor.placement), "size": tensor.type.nbytes} for tensor in tensors]
+    return [_updated(*pair) for pair in zip_longest(old.get("scratch", ())[: len(buffers)], buffers)]
 
 
 def _header(flatbuffer_size: int, segments_size: int) -> bytes:

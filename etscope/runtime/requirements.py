@@ -7,9 +7,11 @@ from typing import Any
 from etscope.extensions.extensions import Extensions
 from etscope.program.failures import REFERENCE_RUNTIME, Failure, run_error
 from etscope.program.model import KernelCall, Method, Tensor
+from etscope.program.unknown import NEWER, unknown_parts
 from etscope.runtime.delegates import Backend
 from etscope.runtime.kernels import find_operator
 from etscope.support.caller import for_caller, hint
+from etscope.support.wording import listed
 
 _WEIGHTS_NAMED = 3  # A missing file takes all the weights with it, and a few names are enough to tell which.
 
@@ -23,6 +25,9 @@ class Requirements:
 def find_requirements(
     program_name: str, method: Method, named_data: Mapping[str, memoryview], extensions: Extensions
 ) -> Requirements:
+    if unknown := unknown_parts(method):
+        failure = Failure(runtime=REFERENCE_RUNTIME, method=method.name, reason=f"it has {listed(unknown)}")
+        raise run_error(program_name, method, failure, NEWER)
     calls = {each.full_name: each for each in method.instructions if isinstance(each, KernelCall)}
     operators = {name: find_operator(call, extensions.operators) for name, call in calls.items()}
     backends: dict[str, Any] = {each.backend: extensions.find("execution", each.backend) for each in method.delegates}

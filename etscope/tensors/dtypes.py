@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from etscope.errors import Damage
 
+UNKNOWN = "unknown"  # The name of any type that is newer than etscope.
+
 
 @dataclass(frozen=True)
 class DType:
@@ -15,6 +17,10 @@ class DType:
     @property
     def is_float(self) -> bool:
         return "float" in self.name
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.name == UNKNOWN
 
     def __str__(self) -> str:
         return self.name
@@ -63,3 +69,8 @@ def from_code(code: int) -> DType:
     if code not in BY_CODE:
         raise Damage(f"scalar type {code} does not exist")
     return BY_CODE[code]
+
+
+def from_code_or_unknown(code: int) -> DType:
+    """For a tensor whose elements need not be read. Raises Damage for a number that no release could give."""
+    return DType(UNKNOWN, code=code, itemsize=1, storage="u1") if code >= 0 and code not in BY_CODE else from_code(code)

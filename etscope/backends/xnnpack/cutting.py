@@ -31,7 +31,7 @@ class Cut:
 
 
 def can_cut(payload: Payload) -> bool:
-    return all(node.params and node.kind not in _CANNOT_LEAVE for node in payload.nodes)
+    return not payload.unknown_parts and all(node.kind not in _CANNOT_LEAVE for node in payload.nodes)
 
 
 def separable_nodes(payload: Payload) -> list[int]:
@@ -59,13 +59,13 @@ def cut(data: memoryview, payload: Payload, positions: Collection[int]) -> Cut:
     entries = {_tensor_of(entry)["id"]: entry for entry in root["values"]}
     arguments = [*inputs, *outputs]
     values = [_rewritten(entries[value], arguments, len(inputs), constants) for value in dict.fromkeys([*used, *made])]
-    graph = {
-        "version": root["version"],
+    graph = root | {
         "nodes": [root["nodes"][position] for position in kept],
         "values": values,
         "external_count": len(arguments),
         "input_ids": inputs,
         "output_ids": outputs,
+        "inline_constants": None,
         "constants": constants.tables,
     }
     flatbuffer = encode(layout.GRAPH, graph, GRAPH_MARKS[-1])
@@ -115,11 +115,11 @@ def _rewritten(entry: Table, arguments: list[int], input_count: int, constants: 
         changes |= {"external": place, "flags": INPUT_FLAG if place < input_count else OUTPUT_FLAG}
     kind, table = entry["value"]
     if kind == "plain":
-        return {"value": (kind, tensor | changes)}
+        return entry | {"value": (kind, tensor | changes)}
     scheme, parameters = table["quantization"]
     if "scale_constant" in parameters:
         parameters = parameters | {"scale_constant": constants.keep(parameters["scale_constant"])}
-    return {"value": (kind, {"tensor": tensor | changes, "quantization": (scheme, parameters)})}
+    return entry | {"value": (kind, table | {"tensor": tensor | changes, "quantization": (scheme, parameters)})}
 
 
 def _with_header(flatbuffer: bytearray, constants: bytearray) -> memoryview:

@@ -38,6 +38,8 @@ from etscope.backends.xnnpack.weights import stored_weights
 from etscope.etrecord.graph import Graph, Node
 from etscope.etrecord.layers import GraphIndex
 from etscope.ops.names import OpName
+from etscope.program.unknown import NEWER
+from etscope.support.wording import listed
 from etscope.tensors.data import TensorType
 
 # Kernels that XNNPACK's own rewrites can make, so that one with no step is no sign of a wrong file.
@@ -64,13 +66,13 @@ class XnnpackEvents(EventReader):
             raise Unexplained(difference)
 
     def refusal(
-        self, op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None
+        self, op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None, release: str | None
     ) -> Refusal | None:
-        return refusal(op, inputs, node, graph)
+        return refusal(op, inputs, node, graph, release)
 
     def fallback_advice(self, op: str) -> str:
         return (
-            f"XNNPACK has a rule for {op}. Check the partitioner's settings, and pass the ETRecord if it is missing. "
+            f"Check whether the partitioner's settings leave {op} out, and pass the ETRecord if it is missing. "
             "`etscope profile` on ExecuTorch's runtime records the partitioner's own reasons."
         )
 
@@ -102,7 +104,13 @@ def _linked(site: DelegateSite) -> list[Kernel]:
     if all(parse_node_event(event.name) for event in site.events):
         return _from_reference_runtime(site)
     if site.payload is not None:
-        kernels = _aligned(site, from_payload(site.decoded(read_payload), site))
+        payload = site.decoded(read_payload)
+        kernels = _aligned(site, from_payload(payload, site))
+        if payload.unknown_parts and kernels:
+            kernels[0].note = (
+                f"An XNNPACK payload has {listed(payload.unknown_parts)}, which etscope does not know, so a kernel "
+                f"may lack its layer, and that delegate call cannot be replayed. {NEWER}"
+            )
     elif site.graph is not None and site.handles:
         kernels = _aligned(site, from_graph(site.graph, site))
         for kernel in kernels:
@@ -169,7 +177,8 @@ def _aligned(site: DelegateSite, expected: list[Expected]) -> list[Kernel]:
     if site.graph:
         expected = [optional_if_taken_in(each, site.graph) for each in expected]
     all_choices = align(tuple(each.step for each in expected), families)
-    if families and all(all_choices):
+    has_unknown_steps = any(not each.step.families and not each.step.optional for each in expected)
+    if families and all(all_choices) and not has_unknown_steps:  # Such a step may run as any kernels.
         _require_heavy_count(expected, families)
         _require_few_surprises(families, all_choices)
     certainly_ran = {index for choices in all_choices if len(choices) == 1 for index in choices}
@@ -179,6 +188,8 @@ def _aligned(site: DelegateSite, expected: list[Expected]) -> list[Kernel]:
             _require_same_number_format(event.name, expected, choices)
         candidates = [_added(kind) if index is None else _as_run(expected, index, certainly_ran) for index in choices]
         kernels.append(replace(_agreed(candidates), name=event.name))
+        if kind not in KNOWN_FAMILIES and kernels[-1].layer.module is None and site.graph:
+            kernels[-1].note = f"etscope does not know XNNPACK's {family_title(event.name)} kernel, so it has no layer."
     return kernels
 
 
@@ -227,7 +238,7 @@ def _require_same_number_format(kernel_name: str, expected: list[Expected], choi
 
 
 def _require_heavy_count(expected: list[Expected], families: tuple[str, ...]) -> None:
-    """A kernel or a step of an unknown kind may be a heavy one."""
+    """A kernel of an unknown kind may be a heavy one."""
     steps = [each.step for each in expected]
     ran = sum(kind in HEAVY for kind in families)
     unknown_kernels = sum(kind not in KNOWN_FAMILIES for kind in families)

@@ -11,6 +11,7 @@ from etscope.backends.xnnpack.payload import Payload, PayloadNode, Value, read_p
 from etscope.backends.xnnpack.vocabulary import node_event
 from etscope.runtime.delegates import Backend, Context
 from etscope.runtime.graph_runner import last_uses
+from etscope.support.wording import listed
 
 Interception = Callable[[PayloadNode, Value, torch.Tensor], torch.Tensor]
 
@@ -101,10 +102,10 @@ def intercepting(before_rounding: Interception) -> type[Backend]:
 
 
 def _require_runnable(graph: Payload) -> None:
-    unknown_kinds = {node.kind for node in graph.nodes} - FUNCTIONS.keys()
-    unknown_dtypes = {value.dtype for value in graph.values.values()} - numbers.DTYPES
-    if unknown := sorted(unknown_kinds | unknown_dtypes):
-        raise ValueError(f"the payload has nodes or values that the reference runtime cannot run: {', '.join(unknown)}")
+    if graph.unknown_parts:
+        raise ValueError(f"the payload has {listed(graph.unknown_parts)}, which etscope does not know")
+    if lacking := sorted({node.kind for node in graph.nodes} - FUNCTIONS.keys()):
+        raise ValueError(f"the payload has nodes that the reference runtime cannot run: {', '.join(lacking)}")
 
 
 def _from_memory_order(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:

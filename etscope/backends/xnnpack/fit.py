@@ -46,6 +46,7 @@ class _Comparison:
         for node in payload.nodes:
             if node.kind != "Convert":
                 self._compiled[node.handle].append(node)
+        self._has_unknown_kinds = any(node.kind not in OPS_OF_NODE for node in payload.nodes)
         self._made_by_passes = [node for node in self._compiled.pop(None, []) if node.kind not in _ADDED_KINDS]
 
     def differences(self) -> Iterator[str]:
@@ -59,8 +60,7 @@ class _Comparison:
         yield from self._lost_nodes()
 
     def _lost_nodes(self) -> Iterator[str]:
-        has_unknown_kinds = any(node.kind not in OPS_OF_NODE for node in self._payload.nodes)
-        if has_unknown_kinds or any(node.kind in _PATTERN_KINDS for node in self._made_by_passes):
+        if self._has_unknown_kinds or any(node.kind in _PATTERN_KINDS for node in self._made_by_passes):
             return  # Such a node may stand for any number of the record's.
         for handle in filter(self._is_wholly_delegated, self._listed):
             ops = {op for node in self._compiled.get(handle, ()) for op in OPS_OF_NODE.get(node.kind, ())}
@@ -79,7 +79,8 @@ class _Comparison:
             return
         for node in nodes:
             difference = self._difference_from_all(node, origins)
-            if difference is None and len(recorded) == 1:
+            # What an unknown node takes and makes cannot be read, so the wiring has gaps.
+            if difference is None and len(recorded) == 1 and not self._has_unknown_kinds:
                 difference = self._wiring_difference(node, origins[0])
             if difference:
                 theirs = f"the record's {self._named(origins[0])} {difference.record}"
@@ -109,7 +110,8 @@ class _Comparison:
         return self._listed[handle] > len(nodes) + getitems
 
     def _may_lack_an_origin(self, handle: int, kind: str) -> bool:
-        if kind in _ADDED_KINDS:
+        is_new_to_xnnpack = any(op_key(node) not in FAMILIES_OF_OP for node in self._recorded[handle])
+        if kind in _ADDED_KINDS or is_new_to_xnnpack:  # A later release may build an op of any nodes.
             return True
         # A record from a `to_edge` of its own has in pieces the ops that the partitioner kept whole.
         is_in_pieces = len(self._recorded[handle]) > self._listed[handle]

@@ -74,6 +74,7 @@ _NODE = Union(
     Sin=_UNARY,
     Copy=_UNARY,
     Cos=_UNARY,
+    ApproxGelu=_UNARY,
 )
 _TENSOR = Layout(dtype="i16", rank="u32", shape=Vector("u32"), **_words("constant external flags id"))
 _QUANTIZATION = Union(

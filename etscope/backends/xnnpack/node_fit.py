@@ -24,7 +24,7 @@ class Difference(NamedTuple):
 def node_difference(node: PayloadNode, payload: Payload, origin: Node, graph: Graph) -> Difference | None:
     """`origin` is a node of `graph`, with an op that can become `node`."""
     operands = origin.inputs[1:] if origin.operator in kinds.BIAS_FIRST else origin.inputs
-    if not operands:
+    if not operands or not all(payload.values[value].is_known for value in node.inputs + node.outputs):
         return None
     weight = payload.weight_of(node)
     difference = None

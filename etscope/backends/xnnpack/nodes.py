@@ -1,6 +1,7 @@
 """Each XNNPACK node on torch's kernels. A function takes the node's fields, then its inputs. Images are NHWC."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -135,7 +136,8 @@ _ELEMENTWISE: dict[str, Any] = {
     "Maximum": torch.maximum, "Sigmoid": torch.sigmoid, "Floor": torch.floor, "Ceiling": torch.ceil,
     "SquareRoot": torch.sqrt, "ReciprocalSquareRoot": torch.rsqrt, "Square": torch.square, "Negate": torch.neg,
     "Abs": torch.abs, "Log": torch.log, "Exp": torch.exp, "Tanh": torch.tanh, "Sin": torch.sin, "Cos": torch.cos,
-    "Gelu": functional.gelu, "Hardswish": functional.hardswish,
+    "Gelu": functional.gelu, "ApproxGelu": partial(functional.gelu, approximate="tanh"),
+    "Hardswish": functional.hardswish,
 }  # fmt: skip
 
 FUNCTIONS: dict[str, Any] = {

@@ -19,7 +19,6 @@ _INTEGERS = {
     "int32": torch.int32,
 }
 _PACKED = ("qcint4", "qbint4")
-DTYPES = frozenset([*_FLOATS, *_INTEGERS, *_PACKED, "qdint8", "qpint8"])
 _INT4_OFFSET = 8  # A packed number is stored with this added.
 _INT8 = torch.iinfo(torch.int8)
 

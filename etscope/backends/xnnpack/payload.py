@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 from etscope.backends.xnnpack import layout
 from etscope.errors import Damage
 from etscope.flatbuffer.decode import decode
+from etscope.flatbuffer.layout import NO_MEMBER, UNKNOWN
+from etscope.tensors import dtypes
 from etscope.tensors.data import TensorType, check_shape
 
 HEADER_MARK = b"XH00"
@@ -18,6 +21,7 @@ NO_VALUE = 0xFFFFFFFF
 INPUT_FLAG = 1
 OUTPUT_FLAG = 2
 _NO_CLAMP = (float("-inf"), float("inf"))
+_SCHEMES = (None, "tensor", "channel", "group", "dynamic")
 _WEIGHTED = ("FullyConnected", "Conv2d", "DepthwiseConv2d", "ConvTranspose2d")
 # All other formats are stored as int8.
 _STORED_AS = {
@@ -39,12 +43,16 @@ class Value:
     dtype: str  # XNNPACK's name for it.
     shape: tuple[int, ...]
     constant: int  # An index into the constants; 0 for none.
-    scheme: str | None  # How it is quantized: "tensor", "channel", "group" or "dynamic".
+    scheme: str | None  # How it is quantized: one of `_SCHEMES`, unless it is a later release's.
     quantization: dict[str, Any]  # The fields of that scheme's table.
 
     @property
     def type(self) -> TensorType:
-        return TensorType(_STORED_AS.get(self.dtype, "int8"), self.shape)
+        return TensorType(_STORED_AS.get(self.dtype, "int8") if self.is_known else dtypes.UNKNOWN, self.shape)
+
+    @property
+    def is_known(self) -> bool:
+        return self.dtype in layout.DTYPES.values() and self.scheme in _SCHEMES
 
     @property
     def constants(self) -> list[int]:
@@ -60,6 +68,7 @@ class PayloadNode:
     handle: int | None  # None if the compiler inserted it.
     clamp: tuple[float, float] | None
     params: dict[str, Any]  # The fields of its kind's table.
+    is_known: bool = True  # False for a later release's kind, which has no inputs or outputs here, or its new fields.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,10 +86,20 @@ class Payload:
         stored = self.constants[index]
         return named_data.get(stored) if isinstance(stored, str) else stored
 
+    @cached_property
+    def unknown_parts(self) -> list[str]:
+        """In words, what is newer than etscope. Such a payload can be neither replayed nor cut."""
+        nodes = [node.kind for node in self.nodes if not node.is_known]
+        parts = [f"a node of {kind}" if kind.startswith("type") else f"a {kind} with new fields" for kind in nodes]
+        if not all(value.is_known for value in self.values.values()):
+            parts.append("a new number format")
+        return list(dict.fromkeys(parts))
+
     def weight_of(self, node: PayloadNode) -> Value | None:
         if node.kind not in _WEIGHTED or len(node.inputs) < 2:
             return None
-        return self.values[node.inputs[1]]
+        weight = self.values[node.inputs[1]]
+        return weight if weight.is_known else None
 
     def quantizes_dynamically(self, node: PayloadNode) -> bool:
         return node.kind == "Convert" and self.values[node.outputs[0]].scheme == "dynamic"
@@ -92,15 +111,25 @@ def read_payload(data: memoryview) -> Payload:
     root = decode(flatbuffer, layout.GRAPH)
     values = {}
     tensors = []
+    has_unknown_values = False
     for entry in root["values"]:
         kind, table = entry["value"]
+        if kind not in ("plain", "quantized", NO_MEMBER):
+            has_unknown_values = True
+            continue
         tensor = table if kind == "plain" else table.get("tensor")
         if not tensor:
             raise Damage("a value has no tensor")
         values[tensor["id"]] = _value(tensor, table.get("quantization"))
         tensors.append(tensor)
+    nodes = list(map(_node, root["nodes"]))
+    for node in nodes:
+        for missing in {*node.inputs, *node.outputs} - values.keys():
+            if not has_unknown_values:
+                raise Damage(f"a {node.kind} node refers to a value that does not exist")
+            values[missing] = Value(dtype=dtypes.UNKNOWN, shape=(), constant=0, scheme=None, quantization={})
     return Payload(
-        nodes=[_node(entry, values) for entry in root["nodes"]],
+        nodes=nodes,
         values=values,
         inputs=_arguments(tensors, INPUT_FLAG),
         outputs=_arguments(tensors, OUTPUT_FLAG),
@@ -153,7 +182,7 @@ def _constants(root: dict[str, Any], constant_data: memoryview) -> list[memoryvi
     ]
 
 
-def _node(entry: dict[str, Any], values: dict[int, Value]) -> PayloadNode:
+def _node(entry: dict[str, Any]) -> PayloadNode:
     kind, params = entry["node"]
     if kind.startswith("Concatenate"):  # These share one table, and their names say how many of its inputs count.
         count = int(kind.removeprefix("Concatenate"))
@@ -161,9 +190,8 @@ def _node(entry: dict[str, Any], values: dict[int, Value]) -> PayloadNode:
     else:
         inputs = tuple(value for key, value in params.items() if key.startswith("in_") and value != NO_VALUE)
     outputs = tuple(value for key, value in params.items() if key.startswith("out"))
-    lacks_inputs = bool(params) and not inputs  # A node of an unknown kind has no fields at all.
-    if lacks_inputs or any(value not in values for value in inputs + outputs):
-        raise Damage(f"a {kind} node refers to a value that does not exist")
+    if kind == NO_MEMBER or (outputs and not inputs):
+        raise Damage(f"a {kind} node takes no value")
     clamp = (entry["clamp"]["low"], entry["clamp"]["high"]) if entry["clamp"] else _NO_CLAMP
     return PayloadNode(
         kind=kind,
@@ -172,4 +200,5 @@ def _node(entry: dict[str, Any], values: dict[int, Value]) -> PayloadNode:
         handle=None if entry["handle"] == _INSERTED_HANDLE else entry["handle"],
         clamp=None if clamp == _NO_CLAMP else clamp,
         params=params,
+        is_known=bool(outputs) and UNKNOWN not in params and UNKNOWN not in entry,
     )

@@ -1,7 +1,8 @@
-"""What ExecuTorch 1.5.1's XNNPACK partitioner refuses, as tests on a record's node."""
+"""What each release's XNNPACK partitioner refuses, as tests on a record's node."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from etscope.backends.events import Refusal
@@ -11,7 +12,7 @@ from etscope.ops.names import OpName
 from etscope.tensors.data import TensorType
 
 # The ops that it has a rule for, each with the one overload that the rule is for.
-TAKEN: Mapping[str, str] = {
+_TAKEN: Mapping[str, str] = {
     **dict.fromkeys(
         "abs addmm avg_pool2d bmm cat ceil clamp clone constant_pad_nd convolution cos exp floor gelu hardswish "
         "hardtanh leaky_relu linear log max_pool2d maximum minimum mm neg permute_copy prelu relu rsqrt sigmoid sin "
@@ -27,9 +28,11 @@ TAKEN: Mapping[str, str] = {
     "upsample_bilinear2d": "vec",
 }
 _FLOATS = ("float32", "float16")
+_MAX_DIMENSIONS = 6
+_NONE_IN_BFLOAT16 = ("convolution", "avg_pool2d", "max_pool2d", "mean", "upsample_bilinear2d", "_softmax")
 _MAX_HOPS = 16  # Longer than any way from a weight to its layer, and an end to a damaged graph that loops.
 _INSTEAD = {
-    "elu": "Use ReLU, LeakyReLU, GELU or Hardswish",
+    "elu": "Export with ExecuTorch 1.6.0 or later, whose partitioner takes it",
     "squeeze_copy": "Use view or reshape with fixed sizes",
     "select_copy": "Slice one element and reshape it",
     "split_with_sizes_copy": "Take slices",
@@ -39,47 +42,79 @@ _INSTEAD = {
 }
 _LINK_OPTIMIZED = "link ExecuTorch's optimized kernel for it (EXECUTORCH_BUILD_KERNELS_OPTIMIZED=ON)"
 
+_IN_FLOAT32 = "Compute it in float32."
+_BFLOAT16_IS_OFF = Refusal("it takes bfloat16 only if asked to", "Lower with XnnpackPartitioner(enable_bf16=True).")
+
 _Check = Callable[[Node, Graph], Iterator[Refusal]]
 
 
-def refusal(op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None) -> Refusal | None:
-    """None if nothing that is known of it would be refused."""
-    if node is None or graph is None:
-        return _no_rule(op.name) if op.name not in TAKEN or op not in kinds.BUILT_IN else _of_types(op, inputs)
-    if node.op not in TAKEN or node.operator not in kinds.BUILT_IN:
-        return _no_rule(node.op if node.operator in kinds.BUILT_IN else str(node.operator))
-    overload = node.target.rpartition(".")[2]
-    if overload != TAKEN[node.op] and not node.is_quantization:
-        reason = f"it takes {node.op}.{TAKEN[node.op]} only, and this is {node.op}.{overload}"
-        return Refusal(reason, "Write it in the form that it takes, such as with a tensor in place of a number.")
-    if not graph.scalars.keys().isdisjoint(node.inputs):
-        return Refusal("one of its arguments is a dynamic size", "Write that size as -1, or export with fixed sizes.")
-    results = () if node.op == "max" else node.outputs[:1]
-    if by_types := _of_types(node.operator, graph.types_of(node.inputs + results)):
-        return by_types
-    try:
-        return next(_CHECKS[node.op](node, graph), None) if node.op in _CHECKS else None
-    except (LookupError, TypeError, AttributeError):  # The record lacks a shape, or holds another release's arguments.
+@dataclass(frozen=True, kw_only=True)
+class Partitioner:
+    """One release's rules."""
+
+    taken: Mapping[str, str]
+    checks: Mapping[str, _Check]  # By op.
+    common_checks: Sequence[_Check] = ()
+    may_take_bfloat16: bool = False
+
+    def refusal(
+        self, op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None
+    ) -> Refusal | None:
+        """None if nothing that is known of it would be refused."""
+        if node is None or graph is None:
+            return self._of_types(op, inputs) if op.name in self.taken and op in kinds.BUILT_IN else _no_rule(op.name)
+        if node.op not in self.taken or node.operator not in kinds.BUILT_IN:
+            return _no_rule(node.op if node.operator in kinds.BUILT_IN else str(node.operator))
+        overload = node.target.rpartition(".")[2]
+        if overload != self.taken[node.op] and not node.is_quantization:
+            reason = f"it takes {node.op}.{self.taken[node.op]} only, and this is {node.op}.{overload}"
+            return Refusal(reason, "Write it in the form that it takes, such as with a tensor in place of a number.")
+        if not graph.scalars.keys().isdisjoint(node.inputs):
+            return Refusal(
+                "one of its arguments is a dynamic size", "Write that size as -1, or export with fixed sizes."
+            )
+        results = () if node.op == "max" else node.outputs[:1]
+        tensors = graph.types_of(node.inputs + results)
+        by_types, by_checks = self._of_types(node.operator, tensors), self._of_checks(node, graph)
+        # A record does not say whether bfloat16 was enabled, so any other reason is the surer one.
+        return (by_checks or by_types) if by_types is _BFLOAT16_IS_OFF else (by_types or by_checks)
+
+    def _of_checks(self, node: Node, graph: Graph) -> Refusal | None:
+        checks = [*self.common_checks, *([self.checks[node.op]] if node.op in self.checks else [])]
+        try:
+            return next((refusal for check in checks for refusal in check(node, graph)), None)
+        except (LookupError, TypeError, AttributeError):  # The record lacks a shape or an argument.
+            return None
+
+    def _of_types(self, op: OpName, tensors: Sequence[TensorType]) -> Refusal | None:
+        if op in kinds.QUANTIZATION:
+            return None
+        dtypes = sorted({tensor.dtype for tensor in tensors})
+        if dtypes == ["bfloat16"] and self.may_take_bfloat16:
+            is_lacking = op.name in _NONE_IN_BFLOAT16
+            return Refusal(f"it has no {op.name} in bfloat16", _IN_FLOAT32) if is_lacking else _BFLOAT16_IS_OFF
+        if odd := [dtype for dtype in dtypes if dtype not in _FLOATS]:
+            return Refusal(f"it takes float32 and float16 only, and this has {odd[0]}", _IN_FLOAT32)
+        if len(dtypes) > 1:
+            return Refusal("it mixes float32 and float16", "Keep to one of them.")
+        if any(not tensor.numel and not tensor.dynamic for tensor in tensors):
+            return Refusal("one of its tensors is empty", "Leave the empty tensor out.")
         return None
+
+
+def refusal(
+    op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None, release: str | None
+) -> Refusal | None:
+    """With no `release`, only what all that are known here agree on. One that is not known gets no reason."""
+    partitioners = [rules for known, rules in PARTITIONERS.items() if release in (None, known)]
+    answers = {rules.refusal(op, inputs, node, graph) for rules in partitioners}
+    return answers.pop() if len(answers) == 1 else None
 
 
 def _no_rule(op: str) -> Refusal:
     rewrite = _INSTEAD.get(op, "Rewrite it with ops that XNNPACK has")
     fix = f"{rewrite}, or {_LINK_OPTIMIZED}." if op in kinds.WITH_OPTIMIZED_KERNEL else f"{rewrite}."
     return Refusal(f"it has no rule for {op}", fix)
-
-
-def _of_types(op: OpName, tensors: Sequence[TensorType]) -> Refusal | None:
-    if op in kinds.QUANTIZATION:
-        return None
-    dtypes = sorted({each.dtype for each in tensors})
-    if odd := [each for each in dtypes if each not in _FLOATS]:
-        return Refusal(f"it takes float32 and float16 only, and this has {odd[0]}", "Compute it in float32.")
-    if len(dtypes) > 1:
-        return Refusal("it mixes float32 and float16", "Keep to one of them.")
-    if any(not each.numel and not each.dynamic for each in tensors):
-        return Refusal("one of its tensors is empty", "Leave the empty tensor out.")
-    return None
 
 
 def _shape(node: Node, graph: Graph, position: int = 0) -> tuple[int, ...]:
@@ -145,7 +180,7 @@ def _power(node: Node, graph: Graph) -> Iterator[Refusal]:
 
 def _gelu(node: Node, graph: Graph) -> Iterator[Refusal]:
     if graph.types[node.outputs[0]].dtype == "float16":
-        yield Refusal("it takes no GELU in float16", "Compute it in float32.")
+        yield Refusal("it takes no GELU in float16", _IN_FLOAT32)
 
 
 def _slice(node: Node, graph: Graph) -> Iterator[Refusal]:
@@ -206,6 +241,39 @@ def _convolution(node: Node, graph: Graph) -> Iterator[Refusal]:
         yield Refusal("it has only 1-D and 2-D convolutions", "Split it into 2-D ones.")
 
 
+def _rank(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if any(len(tensor.shape) > _MAX_DIMENSIONS for tensor in graph.types_of(node.inputs + node.outputs)):
+        yield Refusal(f"one of its tensors has more than {_MAX_DIMENSIONS} dims", "Merge dims that it treats alike.")
+
+
+def _dynamic_dims(name: str, graph: Graph) -> int:
+    return sum(not size.expression.isdigit() for size in graph.symbolic_sizes.get(name, ()))
+
+
+def _convolution_with_reshapes(node: Node, graph: Graph) -> Iterator[Refusal]:
+    yield from _convolution(node, graph)
+    if len(_shape(node, graph)) == 3 and _dynamic_dims(node.inputs[0], graph) > 1:
+        yield Refusal("it is 1-D, with more than one dynamic dim", "Fix the batch size, or make it a Conv2d.")
+
+
+def _unsqueeze_as_reshape(node: Node, graph: Graph) -> Iterator[Refusal]:
+    yield from _unsqueeze(node, graph)
+    if _dynamic_dims(node.outputs[0], graph) > 1:
+        yield Refusal("it has more than one dynamic dim", "Fix all sizes but one.")
+
+
+def _elu(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if node.argument("scale", 1) != 1 or node.argument("input_scale", 1) != 1:
+        yield Refusal("it has a scale, as SELU and CELU do", "Multiply before and after a plain ELU.")
+    if not 0 < node.argument("alpha", 1) < math.inf:
+        yield Refusal("its alpha is not a positive number", "Write it with exp, minimum and maximum.")
+
+
+def _silu(node: Node, graph: Graph) -> Iterator[Refusal]:
+    if graph.types[node.outputs[0]].dtype != "float16":
+        yield Refusal("it takes a whole SiLU only in float16", "Write it as x * x.sigmoid().")
+
+
 _CHECKS: Mapping[str, _Check] = {
     **dict.fromkeys(("add", "sub"), _sum),
     **dict.fromkeys(("linear", "addmm", "mm", "prelu"), _stored_weights),
@@ -222,4 +290,21 @@ _CHECKS: Mapping[str, _Check] = {
     "unsqueeze_copy": _unsqueeze,
     "upsample_bilinear2d": _fixed_sizes,
     "_softmax": _softmax,
+}
+
+# By the first two numbers of ExecuTorch's version.
+PARTITIONERS: Mapping[str, Partitioner] = {
+    "1.5": Partitioner(taken=_TAKEN, checks=_CHECKS),
+    "1.6": Partitioner(
+        taken={**_TAKEN, "elu": "default", "silu": "default"},
+        checks={
+            **_CHECKS,
+            "convolution": _convolution_with_reshapes,
+            "elu": _elu,
+            "silu": _silu,
+            "unsqueeze_copy": _unsqueeze_as_reshape,
+        },
+        common_checks=[_rank],
+        may_take_bfloat16=True,
+    ),
 }

@@ -12,7 +12,7 @@ BATCH_NORM = "_native_batch_norm_legit_no_training"
 _NODES = {
     "Add": ("add", "add"),
     "Subtract": ("subtract", "sub rsub"),
-    "Multiply": ("multiply square", "mul"),
+    "Multiply": ("multiply square", "mul silu"),
     "Div": ("divide multiply", "div"),
     "Minimum": ("minimum clamp", "minimum"),
     "Maximum": ("maximum clamp", "maximum"),
@@ -22,7 +22,7 @@ _NODES = {
     "DepthwiseConv2d": ("convolution", f"convolution {BATCH_NORM}"),
     "ConvTranspose2d": ("deconvolution", "convolution"),
     "Softmax": ("softmax", "_softmax"),
-    "Sigmoid": ("sigmoid", "sigmoid"),
+    "Sigmoid": ("sigmoid", "sigmoid silu"),
     "StaticTranspose": ("transpose", "permute_copy t_copy transpose_copy"),
     "Clamp": ("clamp", "relu hardtanh clamp"),
     "StaticResizeBilinear2D": ("resizebilinear", "upsample_bilinear2d"),
@@ -46,6 +46,7 @@ _NODES = {
     "PReLU": ("prelu", "prelu _prelu_kernel"),
     "ELU": ("elu", "elu"),
     "Gelu": ("gelu approxgelu", "gelu"),
+    "ApproxGelu": ("approxgelu gelu", "gelu"),
     "Negate": ("negate", "neg"),
     "Abs": ("abs", "abs"),
     "Log": ("log", "log"),
@@ -59,7 +60,7 @@ _NODES = {
 LOOKUP_TABLE = "invalidunaryop"
 _ELEMENTWISE = (
     "Add Subtract Multiply Div Minimum Maximum Sigmoid Clamp Floor Ceiling SquareRoot ReciprocalSquareRoot Square "
-    "Hardswish LeakyReLU ELU Gelu Negate Abs Log Exp Tanh Sin Cos"
+    "Hardswish LeakyReLU ELU Gelu ApproxGelu Negate Abs Log Exp Tanh Sin Cos"
 ).split()
 
 

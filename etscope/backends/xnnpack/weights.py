@@ -34,7 +34,7 @@ def stored_weights(site: DelegateSite, named_data: Mapping[str, memoryview]) -> 
 
 
 def _matrix(value: Value, data: memoryview) -> StoredMatrix | None:
-    if len(value.shape) != 2 or len(data) != value.type.nbytes:
+    if not value.is_known or len(value.shape) != 2 or len(data) != value.type.nbytes:
         return None
     rows, columns = value.shape
     if value.type.dtype != "int4":

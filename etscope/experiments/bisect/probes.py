@@ -89,7 +89,7 @@ class _Making:
         real = self.cutter.program
         named_data = {key: real.named_data[key] for key in self.keys}
         return Probe(
-            program=Program(name=f"a part of {real.name}", methods={method.name: method}, named_data=named_data),
+            program=replace(real, name=f"a part of {real.name}", methods={method.name: method}, named_data=named_data),
             inputs=list(self.inputs.values()),
             zero_points=[self.zero_points.get(index, 0) for index in outputs],
         )
@@ -152,7 +152,7 @@ class _Making:
                 self.needed.add(index)
         self.keys += part.keys
         self.method.delegates.append(replace(delegate, payload=part.payload))
-        return DelegateCall(len(self.method.delegates) - 1, tuple(arguments))
+        return replace(call, delegate=len(self.method.delegates) - 1, args=tuple(arguments))
 
     def _new_tensor(self, number: int, value: int) -> int:
         """For a value that was inside the payload. It goes after all that the plan has."""

@@ -7,7 +7,7 @@ from etscope.capture.opening import Capture
 from etscope.errors import MismatchError
 from etscope.etdump.trace import DELEGATE_CALL, OPERATOR_CALL, Origin
 from etscope.inspector.attribution.delegates import explain
-from etscope.inspector.attribution.listing import Listing, first_difference, has_jumps
+from etscope.inspector.attribution.listing import UNKNOWN_CALL, Listing, first_difference, has_jumps
 from etscope.inspector.attribution.model import WRONG_FILE_REMEDY, MethodModel
 from etscope.inspector.attribution.runs import Runs
 from etscope.tensors.data import TensorType
@@ -66,7 +66,7 @@ def _conflict(model: MethodModel, seen: Listing, outputs: _Outputs, times_instru
 
 def _count_conflict(listing: Listing, seen: Listing, times_instructions: bool) -> str | None:
     should_show_all = times_instructions and not has_jumps(seen)
-    too_few = should_show_all and len(seen) < len(listing)
+    too_few = should_show_all and len(seen) < sum(entry.call != UNKNOWN_CALL for entry in listing.values())
     if too_few or not seen.keys() <= listing.keys():
         return f"there are {len(listing)} instructions, and the run has {len(seen)}"
     return None

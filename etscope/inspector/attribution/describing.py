@@ -63,7 +63,7 @@ def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
     if links.conflicts:
         notes.append(
             f"{len(links.conflicts)} instructions of {events.label} differ from the record and have no layer: "
-            f"{links.conflicts[0]}."
+            f"{links.conflicts[0].words}."
         )
     return Description(sites=sites, notes=notes)
 

@@ -14,7 +14,8 @@ from etscope.inspector.attribution.links import TOLERATED_CONFLICTS, may_differ_
 from etscope.inspector.attribution.listing import Entry
 from etscope.inspector.attribution.model import MethodModel
 from etscope.program.dataflow import tensors_among
-from etscope.program.model import DelegateCall, KernelCall, Method, Tensor
+from etscope.program.model import DelegateCall, KernelCall, Method, Tensor, Unknown
+from etscope.tensors import dtypes
 from etscope.tensors.data import TensorType
 
 _INPUT_KINDS = ("user_input", "constant_input")
@@ -86,7 +87,7 @@ class _Comparison:
         for position, (index, port) in enumerate(zip(indices, ports, strict=True)):
             value = self._method.values[index]
             recorded = self._graph.graph.types.get(port.value.name) if isinstance(port.value, Ref) else None
-            if recorded is None:
+            if recorded is None or isinstance(value, Unknown):
                 continue
             if not isinstance(value, Tensor) or not self._is_same_port(value.type, recorded, is_input=side == "input"):
                 return f"{side} {position} is {self._method.describe(index)}, and {recorded} in the record"
@@ -161,7 +162,7 @@ class _Comparison:
         return ours.dynamic or recorded.dynamic or _sizes(ours) == _sizes(recorded)
 
     def _is_same_dtype(self, ours: TensorType, recorded: TensorType) -> bool:
-        if recorded.dtype in (ours.dtype, "unknown"):
+        if recorded.dtype == ours.dtype or dtypes.UNKNOWN in (recorded.dtype, ours.dtype):
             return True
         # Later passes fold quantization into the ops, or leave it to the caller.
         is_quantized_now = ours.dtype in _QUANTIZED_DTYPES and recorded.dtype.startswith("float")

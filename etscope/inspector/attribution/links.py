@@ -11,6 +11,7 @@ from etscope.etrecord.record import MethodMap
 from etscope.inspector.attribution.listing import Entry, Listing, has_jumps
 from etscope.inspector.attribution.mutations import possible_nodes
 from etscope.ops import kinds
+from etscope.ops.kernels import is_familiar
 from etscope.ops.names import OpName
 
 TOLERATED_CONFLICTS = 0.02  # A share of the operators, for custom passes; these instructions get no layer.
@@ -25,10 +26,18 @@ class Link:
     node: Node | None  # The one that it is, if that is certain.
 
 
+@dataclass(frozen=True)
+class Conflict:
+    """An instruction that differs from the record, and so gets no layer."""
+
+    words: str
+    is_telling: bool  # Whether it speaks for another model's record, which an unfamiliar op does not.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Links:
     by_instruction: dict[int, Link] = field(default_factory=dict)
-    conflicts: list[str] = field(default_factory=list)  # One for each instruction that differs from the record.
+    conflicts: list[Conflict] = field(default_factory=list)
     refusal: str | None = None  # Why the record cannot be this method's.
 
 
@@ -36,7 +45,7 @@ def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool
     """`complete` says that `listing` has every instruction of the method."""
     operators = {number: entry for number, entry in listing.items() if entry.call == OPERATOR_CALL}
     by_instruction: dict[int, Link] = {}
-    conflicts: list[str] = []
+    conflicts: list[Conflict] = []
     unmapped: dict[OpName, list[int]] = defaultdict(list)
     for number, entry in operators.items():
         nodes = graph.nodes(maps.handles.get(number, ()))
@@ -44,7 +53,8 @@ def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool
             if entry.operator and entry.op and not entry.is_primitive:
                 unmapped[entry.operator].append(number)
         elif conflict := _conflict(entry, nodes, graph):
-            conflicts.append(f"instruction {number} {conflict}")
+            ops = [entry.operator, *(node.operator for node in nodes)]
+            conflicts.append(Conflict(f"instruction {number} {conflict}", is_telling=all(map(is_familiar, ops))))
         else:
             by_instruction[number] = _link_by_handle(entry, nodes, graph)
 
@@ -54,8 +64,9 @@ def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool
     by_order = _link_by_order(unmapped, maps, graph)
     conflicts += by_order.conflicts
     refusal = _structure_conflict(listing, maps, complete)
-    if refusal is None and len(conflicts) > TOLERATED_CONFLICTS * len(operators):
-        refusal = conflicts[0]
+    telling = [conflict.words for conflict in conflicts if conflict.is_telling]
+    if refusal is None and len(telling) > TOLERATED_CONFLICTS * len(operators):
+        refusal = telling[0]
     return Links(by_instruction=by_order.by_instruction | by_instruction, conflicts=conflicts, refusal=refusal)
 
 
@@ -102,7 +113,8 @@ def _link_by_order(unmapped: dict[OpName, list[int]], maps: MethodMap, graph: Gr
             for number, node in zip(sorted(numbers), candidates, strict=True):
                 by_instruction[number] = Link(layer=graph.layer(node).inferred(), nodes=[node], node=node)
         elif not _may_lack_a_node(op, graph, has_bodies):
-            conflicts += [f"instruction {number} is {op.name}, which the record does not have" for number in numbers]
+            lacking = f"is {op.name}, which the record does not have"
+            conflicts += [Conflict(f"instruction {number} {lacking}", is_familiar(op)) for number in numbers]
     return Links(by_instruction=by_instruction, conflicts=conflicts)
 
 

@@ -12,6 +12,8 @@ from etscope.program.model import DelegateCall, KernelCall, Method
 from etscope.program.state import mutable_buffers
 from etscope.tensors.data import TensorType
 
+UNKNOWN_CALL = "an instruction of an unknown kind"  # Nor is it known what event wraps it.
+
 
 @dataclass
 class Entry:
@@ -49,7 +51,7 @@ def list_program(method: Method) -> Listing:
     buffer_at = {buffer.index: position for position, buffer in enumerate(mutable_buffers(method))}
     for number, (instruction, access) in enumerate(zip(method.instructions, accesses(method), strict=True)):
         entry = Entry(
-            CALL_EVENTS[type(instruction)],
+            CALL_EVENTS.get(type(instruction), UNKNOWN_CALL),
             inputs=tuple(tensor.type for tensor in tensors_among(method, access.reads)),
             outputs=tuple(tensor.type for tensor in tensors_among(method, access.writes)),
             buffers=frozenset(buffer_at[index] for index in access.reads if index in buffer_at),
@@ -96,7 +98,7 @@ def first_difference(seen: Listing, other: Listing) -> str | None:
     """Where an instruction that both have is not the same."""
     for number, ours in seen.items():
         theirs = other.get(number)
-        if theirs is None:
+        if theirs is None or theirs.call == UNKNOWN_CALL:
             continue
         ops_differ = ours.op and theirs.op and ours.op != theirs.op
         if ours.call != theirs.call or ops_differ:

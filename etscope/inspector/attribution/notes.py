@@ -10,7 +10,9 @@ from etscope.capture.opening import Capture
 from etscope.inspector.attribution.runs import Role, Runs
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
+from etscope.program.unknown import NEWER, has_unknown_fields, unknown_parts
 from etscope.support.caller import for_caller, hint, option
+from etscope.support.wording import listed
 
 _RUNTIME_SPANS = ("Program::", "Method::")  # How the names of ExecuTorch's own spans begin.
 STOPPED_CLOCK_REMEDY = (
@@ -26,6 +28,7 @@ def timing_notes(timings: Timings, units: Units) -> Iterator[str]:
     if (timings.runs.has_tensors & timings.timed).any():
         yield "Tensor capture was on: copying tensors is inside these timings, and can double a small op's."
     yield from _missing_files(timings)
+    yield from unknown_part_notes(timings.capture)
     if not timings.runs.times_instructions:
         yield "The runtime timed only whole methods; set its profiling level to all events to see operators."
     yield from _clocks(timings, units)
@@ -101,6 +104,20 @@ def _conditions(device: Device) -> Iterator[str]:
         changes.append(f"the top clock went from {device.megahertz_before:,.0f} to {device.megahertz_after:,.0f} MHz")
     if changes and device.name:
         yield f"From before the runs to after them, {' and '.join(changes)}."
+
+
+def unknown_part_notes(capture: Capture) -> Iterator[str]:
+    program = capture.program
+    if program is None:
+        return
+    for method in program.methods.values():
+        if parts := unknown_parts(method):
+            yield (
+                f"{method.name} has {listed(parts)}, which etscope does not know, so it cannot be replayed, and its "
+                f"tensors' sizes and lifetimes may be off. {NEWER}"
+            )
+    if has_unknown_fields(program):
+        yield f"{program.name} has fields that etscope does not know, and does not use. {NEWER}"
 
 
 def _missing_files(timings: Timings) -> Iterator[str]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from etscope.etrecord.graph import NOT_DELEGATED_KEY, Node
+from etscope.etrecord.graph_reader import RELEASE_OF_SCHEMA
+from etscope.etrecord.layers import GraphIndex
 from etscope.inspector.attribution.delegates import event_reader
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
@@ -45,6 +47,15 @@ def reason_for(profile: Profile, site: Site, backend: str | None) -> Reason:
 
     reader = event_reader(backend, profile.extensions)
     graph = index.owner[node] if index and node else None
-    refusal = reader.refusal(site.operator, site.inputs, node, graph) if site.operator else None
+    release = _release_that_exported(profile, index)
+    refusal = reader.refusal(site.operator, site.inputs, node, graph, release) if site.operator else None
     fix = refusal.fix if refusal else reader.fallback_advice(op_name(site) or "")
     return Reason(recorded=recorded and recorded.rstrip("."), tested=refusal.reason if refusal else None, fix=fix)
+
+
+def _release_that_exported(profile: Profile, index: GraphIndex | None) -> str | None:
+    """Such as "1.6". A program does not say, so it comes from etscope's own export, or from the record's format."""
+    manifest = profile.capture.manifest
+    if manifest and manifest.has_own_export and "executorch" in manifest.versions:
+        return ".".join(str(manifest.versions["executorch"]).split(".")[:2])
+    return None if index is None else RELEASE_OF_SCHEMA.get(index.graph.schema_version or "", "another")
