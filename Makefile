@@ -1,17 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NEWEST ?= .venv-newest
+PYTEST := pytest -q -n 2 --dist loadfile
+# These test etscope's own exporter, delegates and pages, whichever ExecuTorch is installed.
+WITHOUT_EXECUTORCH := tests/backends/fused tests/backends/lowbit tests/extensions tests/visualization
 
-.PHONY: demo test test-fast lint check-wheel clean
+.PHONY: demo test test-fast test-newest lint check-wheel clean
 
 demo: $(VENV)/.base
 	$(BIN)/etscope demo
 
 test: $(VENV)/.dev lint
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/$(PYTEST)
 
 test-fast: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile --fast
+	$(BIN)/$(PYTEST) --fast
+
+test-newest: $(NEWEST)/.dev
+	$(NEWEST)/bin/$(PYTEST) -m torch $(addprefix --ignore ,$(WITHOUT_EXECUTORCH))
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,15 +29,21 @@ lint: $(VENV)/.dev
 check-wheel: $(VENV)/.dev
 	scripts/check-wheel $(BIN)/python
 
-$(VENV)/.base: pyproject.toml constraints.txt
+$(VENV)/.base: pyproject.toml constraints.txt requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	scripts/install-torch $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	$(BIN)/python -m pip install -q -c constraints.txt -c requirements.txt -e .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev,executorch]"
+	$(BIN)/python -m pip install -q -c constraints.txt -r requirements.txt -e ".[dev]"
+	touch $@
+
+$(NEWEST)/.dev: pyproject.toml constraints.txt requirements-newest.txt
+	$(PYTHON) -m venv $(NEWEST)
+	scripts/install-torch $(NEWEST)/bin/python requirements-newest.txt
+	$(NEWEST)/bin/python -m pip install -q -c constraints.txt -r requirements-newest.txt -e ".[dev]"
 	touch $@
 
 clean:
-	rm -rf $(VENV) build dist etscope.egg-info etscope-demo
+	rm -rf $(VENV) $(NEWEST) build dist etscope.egg-info etscope-demo

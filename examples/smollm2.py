@@ -97,7 +97,7 @@ def main(folder):
     four_bits = export(folder, "4bit", FOUR_BITS)
     in_float = export(folder, "float", [])  # Only its record is used, for the weights before rounding.
     tokens = transformers.AutoTokenizer.from_pretrained(CHECKPOINT).encode(PROMPT)
-    generate = ["run", four_bits, "--runtime", "executorch", "--prompt", ",".join(map(str, tokens))]
+    generate = ["run", four_bits, "--prompt", ",".join(map(str, tokens))]
 
     # It prints the time to first token, tokens per second, growth with position, and where each phase's time goes.
     etscope(*generate, "--steps", STEPS, "--runs", 3, "--warmup", 1, "-o", folder / "timed")

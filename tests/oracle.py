@@ -1,13 +1,18 @@
 """Real ExecuTorch, driven without any help from etscope."""
 
 import copy
+from importlib.metadata import version
 from pathlib import Path
 
+import pytest
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.runtime import Runtime
+
+RELEASE = ".".join(version("executorch").split(".")[:2])
+since_1_6 = pytest.mark.skipif(RELEASE == "1.5", reason="needs ExecuTorch 1.6.0")
 
 
 def quantize(model, inputs, *, dynamic=False, per_channel=True, calibration=(), **ranges):

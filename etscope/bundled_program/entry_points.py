@@ -50,7 +50,8 @@ def verify(
 
     Args:
         bundle: A .bpte file.
-        runtime: "reference" or "executorch". By default the reference, unless there is a device or a runner.
+        runtime: "executorch" or "reference". By default ExecuTorch's, if it is installed and the program needs no
+            backend or operator that only Python has.
         device: Run there, on ExecuTorch's runtime: "qemu[:CPU]", "ssh://[USER@]HOST[:PORT]" or "adb[:SERIAL]".
         runner: Your own build of etscope's runner, or an `executor_runner`, in place of the one that etscope builds.
         threads: How many the runtime uses; by default its own choice.
@@ -64,11 +65,11 @@ def verify(
         extensions: Your own operators and backends.
     """
     from etscope.bundled_program.verifying import Trial, run_cases
-    from etscope.targets.choosing import Place, target_at
+    from etscope.targets.choosing import Place
 
     trial = Trial(
         bundle=bundle if isinstance(bundle, Bundle) else Bundle(bundle),
-        target=target_at(Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)),
+        place=Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout),
         tolerances=Tolerances(rtol=rtol, atol=atol, special=tolerances or {}),
         data=data,
         reset_state=reset_state,

@@ -17,9 +17,11 @@ from etscope.program.reader import read_program
 from etscope.program.state import methods_sharing_state
 from etscope.runtime.signature import flatten
 from etscope.support.caller import hint
+from etscope.support.notes import Lead
 from etscope.support.results import PassOrFail
 from etscope.support.wording import bisect_advice
-from etscope.targets.job import Call, Instance, Job, Target
+from etscope.targets.choosing import Place, target_for
+from etscope.targets.job import Call, Instance, Job
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,7 @@ class Trial:
     """A bundle's cases, and how to run them."""
 
     bundle: Bundle
-    target: Target
+    place: Place
     tolerances: Tolerances
     program: Blob | None = None  # In place of the bundle's own.
     data: Sources | None = None
@@ -54,12 +56,14 @@ def run_cases(trial: Trial) -> CheckedCases:
         cause = "its cases have no expected outputs" if cases else "it has no test cases"
         raise UsageError(trial.bundle.name, f"{cause}, so there is nothing to verify", "Build it again with some.")
     tolerances.check(trial.bundle)
+    target = target_for(trial.place, parsed, trial.extensions)
     job = Job(calls=[case.call for case in cases], extensions=trial.extensions, description="Verifying")
     with tempfile.TemporaryDirectory() as scratch:
-        outcome = trial.target.run(job, Path(scratch))
+        outcome = target.run(job, Path(scratch))
 
     rows = [row for case in cases for row in _check(case, flatten(outcome.calls[case.call].outputs or []), tolerances)]
-    notes = [f"Run on {trial.target.description}."]
+    where = f"Run on {target.description}."
+    notes = [Lead(where) if target.runtime == "reference" else where]
     if tolerances is not trial.tolerances:
         notes.append(f"The bundle sets its own tolerance, atol={tolerances.atol:g}.")
     if len(in_turn) > 1:
@@ -71,9 +75,9 @@ def run_cases(trial: Trial) -> CheckedCases:
         if not case.expected
     ]
     passed = all(row.passed for row in rows)
-    if not passed and trial.target.runtime != "reference" and trial.program is None and tolerances is trial.tolerances:
+    if not passed and target.runtime != "reference" and trial.program is None and tolerances is trial.tolerances:
         weights = [("data", blob.name) for blob in open_blobs(trial.data)]
-        notes.append(bisect_advice(trial.bundle.name, [*trial.target.arguments, *weights]))
+        notes.append(bisect_advice(trial.bundle.name, [*target.arguments, *weights]))
     return CheckedCases(rows=rows, notes=notes, verdict=PassOrFail.of(passed))
 
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-EMULATED_TIMES = "An emulator shows which kernels are chosen and what they compute; its times are no device's."
-
 
 @dataclass(frozen=True, kw_only=True)
 class Device:

@@ -107,8 +107,8 @@ class Output:
             return formats.to_markdown(table)
         if self.format == "parquet":
             return to_parquet(table)
-        notes = terminal.notes_text(table.attrs.get("notes", ()), self.width)
-        return terminal.table_text(table, self.width, optional) + notes
+        text = terminal.table_text(table, self.width, optional)
+        return terminal.with_notes(text, table.attrs.get("notes", ()), self.width)
 
 
 def no_effect_note(flag: str, reason: str) -> str:

@@ -48,12 +48,11 @@ def run(
     if prompt is None and steps is not None:
         raise UsageError("--steps", "there is no prompt to go on from", "Add --prompt.")
     wanted = None if prompt is None else Prompt(tokens=_token_ids(prompt), steps=_STEPS if steps is None else steps)
-    target = place.target()
     try:
         made = run_program(
             program,
             output,
-            target,
+            place.place(),
             settings,
             etrecord=etrecord,
             data=data,

@@ -9,7 +9,7 @@ from etscope.cli.options import ImportOption
 from etscope.errors import UsageError
 
 if TYPE_CHECKING:
-    from etscope.targets.job import Target
+    from etscope.targets.choosing import Place
 
 FactoryArgument = Annotated[
     str,
@@ -39,15 +39,13 @@ class DeviceOptions:
 class PlaceOptions(DeviceOptions):
     runtime: Annotated[
         str | None,
-        typer.Option(
-            metavar="reference|executorch", help="etscope's interpreter (the default here), or the C++ runtime."
-        ),
+        typer.Option(metavar="executorch|reference", help="The C++ runtime (the default, if installed), or etscope's."),
     ] = None
 
-    def target(self) -> "Target":
-        from etscope.targets.choosing import Place, target_at
+    def place(self) -> "Place":
+        from etscope.targets.choosing import Place
 
-        return target_at(Place(**asdict(self)))
+        return Place(**asdict(self))
 
 
 @dataclass

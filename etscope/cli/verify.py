@@ -40,7 +40,7 @@ def verify(
     blob = open_blob(file)
     trial = Trial(
         bundle=Bundle(blob),
-        target=place.target(),
+        place=place.place(),
         tolerances=Tolerances(rtol=rtol, atol=atol, special=dict(map(_tolerance, tolerance or ()))),
         data=data,
         reset_state=reset_state,

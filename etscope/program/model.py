@@ -166,6 +166,11 @@ class Method:
     arena_sizes: tuple[int, ...] = (0,)  # Arena 0 is reserved and empty.
     table: Table = _table()
 
+    @property
+    def is_from_etscope(self) -> bool:
+        """ExecuTorch's exporter stores how the inputs are nested, and etscope's does not."""
+        return not (self.table.get("structure") or {}).get("inputs")
+
     def describe(self, index: int) -> str:
         """A value's type, in words."""
         value = self.values[index]

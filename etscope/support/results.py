@@ -10,6 +10,7 @@ from types import NoneType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args, get_type_hints
 
 from etscope.support.frames import FLAG, REAL, TEXT, WHOLE, column
+from etscope.support.notes import leads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +46,7 @@ class Facts:
     notes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "notes", tuple(dict.fromkeys(self.notes)))
+        object.__setattr__(self, "notes", tuple(dict.fromkeys([*leads(self.notes), *self.notes])))
 
     def to_frame(self) -> pd.DataFrame:
         table = self._columns()

@@ -1,14 +1,20 @@
 """From what the user says of where to run, to a target."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from etscope.errors import UsageError
+from etscope.extensions.extensions import Extensions
 from etscope.files.atomic import PathLike
+from etscope.ops import kinds
+from etscope.ops.kernels import is_familiar
+from etscope.program.model import KernelCall, Method, Program
 from etscope.support.caller import option
+from etscope.targets.executorch.imports import can_trace
 from etscope.targets.job import Limits, Target
 
 _RUNTIMES = ("reference", "executorch")
+_IN_BOTH_RUNTIMES = "XnnpackBackend"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +30,29 @@ class Place:
     @property
     def has_runner(self) -> bool:
         return self.device is not None or self.runner is not None
+
+    def settled(self, *, suits_executorch: bool) -> "Place":
+        """With a runtime named: by default the one that ships, if it is installed and can run the program."""
+        if self.runtime is not None:
+            return self
+        is_real = self.has_runner or (suits_executorch and can_trace())
+        return replace(self, runtime="executorch" if is_real else "reference")
+
+
+def target_for(place: Place, program: Program, extensions: Extensions) -> Target:
+    suits_executorch = not any(_needs_python(method, extensions) for method in program.methods.values())
+    return target_at(place.settled(suits_executorch=suits_executorch))
+
+
+def _needs_python(method: Method, extensions: Extensions) -> bool:
+    """Whether it has a backend or an operator that the reference runtime may have, and ExecuTorch's lacks."""
+    backends = {delegate.backend for delegate in method.delegates} - {_IN_BOTH_RUNTIMES}
+    if any(extensions.find("execution", backend) for backend in backends):
+        return True
+    calls = [call for call in method.instructions if isinstance(call, KernelCall) and not call.is_primitive]
+    if method.is_from_etscope:  # Its exporter takes any of torch's operators.
+        return not all(is_familiar(call.operator) for call in calls)
+    return any(call.operator not in kinds.BUILT_IN for call in calls)
 
 
 def target_at(place: Place) -> Target:

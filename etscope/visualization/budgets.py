@@ -4,7 +4,7 @@ from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.regression.budgets import BudgetCheck, BudgetRow
 from etscope.support.wording import number
 from etscope.visualization.junit import Case, junit
-from etscope.visualization.terminal import notes_text, paragraph
+from etscope.visualization.terminal import paragraph, with_notes
 from etscope.visualization.text import clock_name
 
 _MET = "ok      "
@@ -16,7 +16,7 @@ def budget_text(check: BudgetCheck, width: int | None = None) -> str:
     met = [row for row in check.rows if row.passed]
     head = f"{check.verdict}: {len(met)} of {len(check.rows)} limits are met.\n\n"
     lines = [paragraph(_line(row), width, _INDENT, _MET if row.passed else _MISSED) for row in check.rows]
-    return head + "".join(lines) + notes_text(check.notes, width)
+    return with_notes(head + "".join(lines), check.notes, width)
 
 
 def budget_junit(check: BudgetCheck) -> str:

@@ -8,9 +8,9 @@ from etscope.inspector.time.labels import briefly
 from etscope.support.results import table_of
 from etscope.support.wording import byte_size, listed, number
 from etscope.visualization import notebook
-from etscope.visualization.formats import markdown_notes, markdown_table, markdown_text
+from etscope.visualization.formats import markdown_table, markdown_text, markdown_with_notes
 from etscope.visualization.junit import Case, junit
-from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.terminal import paragraph, table_text, with_notes
 from etscope.visualization.text import clock_name, short_path
 
 DEFAULT_TOP = 15
@@ -62,7 +62,7 @@ def diff_text(comparison: Comparison, width: int | None = None, top: int = DEFAU
     if len(changes):
         parts.append(table_text(changes, width, ["source"]))
     parts.append(paragraph(_layer_counts(comparison, top), width))
-    return "\n".join(parts) + notes_text(comparison.notes, width)
+    return with_notes("\n".join(parts), comparison.notes, width)
 
 
 def diff_markdown(comparison: Comparison, top: int = DEFAULT_TOP) -> str:
@@ -76,7 +76,7 @@ def diff_markdown(comparison: Comparison, top: int = DEFAULT_TOP) -> str:
     if len(changes):
         parts.append(markdown_table(changes.dropna(axis=1, how="all")))
     parts.append(_layer_counts(comparison, top) + "\n")
-    return "\n".join(parts) + markdown_notes(comparison.notes)
+    return markdown_with_notes("\n".join(parts), comparison.notes)
 
 
 def diff_html(comparison: Comparison) -> str:

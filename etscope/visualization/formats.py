@@ -4,12 +4,13 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from etscope.support.frames import records, strict
+from etscope.support.notes import footnotes, leads
 from etscope.visualization.text import cell, printable
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -48,10 +49,8 @@ def _spreadsheet_value(value: Any) -> Any:
 
 
 def to_markdown(table: pd.DataFrame) -> str:
-    text = markdown_table(table) + markdown_notes(table.attrs.get("notes", ()))
-    if "verdict" in table.attrs:
-        return f"**Verdict: {table.attrs['verdict']}**\n\n{text}"
-    return text
+    verdict = f"**Verdict: {table.attrs['verdict']}**\n\n" if "verdict" in table.attrs else ""
+    return markdown_with_notes(verdict + markdown_table(table), table.attrs.get("notes", ()))
 
 
 def markdown_table(table: pd.DataFrame) -> str:
@@ -63,10 +62,11 @@ def markdown_table(table: pd.DataFrame) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def markdown_notes(notes: Iterable[str]) -> str:
-    """A blank line, then a list; nothing if there are no notes."""
-    items = "".join(f"- {markdown_text(note)}\n" for note in notes)
-    return "\n" + items if items else ""
+def markdown_with_notes(body: str, notes: Sequence[str]) -> str:
+    """Any lead, then the body, then a list of the other notes."""
+    above = "".join(f"{markdown_text(lead)}\n\n" for lead in leads(notes))
+    below = "".join(f"- {markdown_text(note)}\n" for note in footnotes(notes))
+    return above + body + ("\n" + below if below else "")
 
 
 def markdown_text(text: str) -> str:

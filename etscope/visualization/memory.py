@@ -6,7 +6,7 @@ from etscope.inspector.memory.plan import Arena, Plan, PlannedTensor
 from etscope.inspector.memory.weights import Weights
 from etscope.support.results import table_of
 from etscope.support.wording import byte_size, listed
-from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.terminal import paragraph, table_text, with_notes
 
 _PEAK_COLUMNS = ["module", "op", "tensor", "role", "bytes", "offset", "first_instruction", "last_instruction"]
 _SHORT_NAMES = {"first_instruction": "from", "last_instruction": "to"}
@@ -24,7 +24,7 @@ def memory_text(
     if allocations.rows:
         sections.append("Allocations in the trace\n\n" + table_text(allocations.to_frame().head(top), width))
     body = "\n".join(sections) or "The program plans no memory and has no weights.\n"
-    return body + notes_text(list(dict.fromkeys([*kinds.notes, *plan.notes])), width)
+    return with_notes(body, list(dict.fromkeys([*kinds.notes, *plan.notes])), width)
 
 
 def _totals_text(kinds: Kinds, width: int | None) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
 from etscope.support.frames import records
+from etscope.support.notes import footnotes, leads
 from etscope.visualization.text import cell, printable, short_path
 
 if TYPE_CHECKING:
@@ -32,9 +33,10 @@ def table(table: pd.DataFrame) -> str:
     return f"<table>{''.join(rows)}</table>"
 
 
-def card(parts: Iterable[str], notes: Iterable[str]) -> str:
-    """`parts` are HTML; `notes` are text, which follows in small print."""
-    note_lines = "".join(line(note) for note in notes)
+def card(parts: Iterable[str], notes: Sequence[str]) -> str:
+    """`parts` are HTML; `notes` are text, which follows in small print unless it is a lead."""
+    parts = [*map(line, leads(notes)), *parts]
+    note_lines = "".join(map(line, footnotes(notes)))
     small_print = f'<div style="opacity:.7;font-size:90%">{note_lines}</div>'
     return f'<div class="{_NO_MATHJAX}">{"".join(parts)}{small_print}</div>'
 

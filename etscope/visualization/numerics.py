@@ -7,7 +7,7 @@ from etscope.support.caller import hint
 from etscope.support.results import table_of
 from etscope.support.wording import counted
 from etscope.visualization.junit import Case, junit
-from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.terminal import paragraph, table_text, with_notes
 from etscope.visualization.text import cell
 
 _COLUMNS = ["module", "op", "origin", "max_abs_error", "snr_db", "local_snr_db", "status", "source"]
@@ -46,8 +46,7 @@ def numerics_text(result: Numerics, width: int | None, top: int) -> str:
         shown = f"{len(rows)} of {len(result.rows)} rows"
         more = hint(" {top=N} shows more.")
         parts.append(f"({shown}: any that do not match, then those with the most error.{more})\n")
-    parts.append(notes_text([note for note in result.notes if note != result.explanation], width))
-    return "".join(parts)
+    return with_notes("".join(parts), [note for note in result.notes if note != result.explanation], width)
 
 
 def numerics_junit(result: Numerics) -> str:

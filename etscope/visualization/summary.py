@@ -13,7 +13,7 @@ from etscope.support.results import plain, table_of
 from etscope.support.wording import number
 from etscope.visualization import notebook
 from etscope.visualization.generation import headline, split_heading, split_table
-from etscope.visualization.terminal import notes_text, paragraph, rows_text, table_text
+from etscope.visualization.terminal import paragraph, rows_text, table_text, with_notes
 from etscope.visualization.text import clock_name
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def summary_text(summary: Summary, width: int | None = None) -> str:
         if block.layers is not None:
             text += rows_text(plain(block.layers), width or _WIDTH_IN_A_FILE)
         sections.append(text)
-    return "\n".join(sections) + notes_text(summary.notes, width)
+    return with_notes("\n".join(sections), summary.notes, width)
 
 
 def summary_html(summary: Summary) -> str:

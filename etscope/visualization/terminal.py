@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from rich.cells import cell_len
 from etscope.inspector.time.labels import briefly
 from etscope.ops.names import short_op
 from etscope.support.frames import records
+from etscope.support.notes import footnotes, leads
 from etscope.visualization.text import cell, clip, printable, short_path
 
 if TYPE_CHECKING:
@@ -68,10 +69,11 @@ def _text(rows: Sequence[Mapping[str, Any]], numeric: set[str], width: int | Non
     return "\n".join([heading, rule, *body]) + "\n"
 
 
-def notes_text(notes: Iterable[str], width: int | None = None) -> str:
-    """A blank line, then a paragraph for each note; nothing if there are none."""
-    text = "".join(paragraph(_NOTE + note, width, indent=" " * len(_NOTE)) for note in notes)
-    return "\n" + text if text else ""
+def with_notes(body: str, notes: Sequence[str], width: int | None = None) -> str:
+    """Any lead, then the body, then after a blank line a paragraph for each other note."""
+    above = "".join(paragraph(lead, width) for lead in leads(notes))
+    below = "".join(paragraph(_NOTE + note, width, indent=" " * len(_NOTE)) for note in footnotes(notes))
+    return above + body + ("\n" + below if below else "")
 
 
 def paragraph(text: str, width: int | None, indent: str = "", first_indent: str = "") -> str:

@@ -10,7 +10,7 @@ from etscope.inspector.triage.tables import Triage
 from etscope.support.caller import hint
 from etscope.support.results import table_of
 from etscope.support.wording import byte_size
-from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.terminal import paragraph, table_text, with_notes
 from etscope.visualization.text import cell, clock_name, short_path
 
 _OPS_SHOWN = 12
@@ -21,7 +21,7 @@ def triage_text(triage: Triage, width: int | None = None) -> str:
     findings = findings_text(triage.rows, width)
     if triage.in_place_of_findings and not triage.rows:
         findings = paragraph(triage.in_place_of_findings, width)
-    return f"{findings}\n{_delegation_text(triage.delegation, width)}{notes_text(triage.notes, width)}"
+    return with_notes(f"{findings}\n{_delegation_text(triage.delegation, width)}", triage.notes, width)
 
 
 def findings_text(findings: Sequence[Finding], width: int | None = None) -> str:

@@ -5,7 +5,7 @@ import pandas as pd
 from etscope.bundled_program.result import CheckedCases, OutputCheck
 from etscope.visualization import notebook
 from etscope.visualization.junit import Case, junit
-from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.terminal import paragraph, table_text, with_notes
 
 _ROWS_IN_A_NOTEBOOK = 20
 
@@ -14,7 +14,7 @@ def verification_text(cases: CheckedCases, width: int | None = None) -> str:
     sections = [_headline(cases) + "\n", table_text(_table(cases), width)]
     if failures := _failures(cases):
         sections.append("".join(paragraph(each, width, "  ") for each in failures))
-    return "\n".join(sections) + notes_text(cases.notes, width)
+    return with_notes("\n".join(sections), cases.notes, width)
 
 
 def verification_html(cases: CheckedCases) -> str:

@@ -22,7 +22,7 @@ from etscope.program.signature import method_named
 from etscope.support.caller import hint
 from etscope.support.results import PassOrFail
 from etscope.targets.arranging import fitted
-from etscope.targets.choosing import Place, target_at
+from etscope.targets.choosing import Place
 from etscope.workflows.factory import load_model
 
 
@@ -73,7 +73,7 @@ def verify_capture(
     files = profile.capture.files
     trial = Trial(
         bundle=Bundle(bundle_file),
-        target=target_at(place),
+        place=place,
         tolerances=Tolerances(rtol=rtol, atol=atol, special=tolerances or {}),
         program=files.program,
         data=data or files.data,

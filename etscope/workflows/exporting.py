@@ -14,11 +14,15 @@ from etscope.export.lowering import find_lowering, lower
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import Extensions
 from etscope.files.blob import Blob, open_blob
+from etscope.ops import kinds
+from etscope.ops.names import OpName
 from etscope.program.reader import read_program
 from etscope.runtime.delegates import Backend
 from etscope.support.caller import option
 from etscope.workflows.executorch_lowering import lower_with_executorch
 from etscope.workflows.export_notes import buffers_that_start_nonzero, initial_value_notes
+
+_TORCHS_OWN = ("prim", "prims", "profiler", "export")  # Namespaces whose operators lowering takes out.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +45,29 @@ class ExportPlan:
         return [getattr(each, "name", each) for each in self.backends]
 
 
+def executorch_has(backends: str | Sequence[Any] | None) -> bool:
+    return all(backend == "xnnpack" for backend in _listed(backends or ()))
+
+
+def has_custom_operators(exported: Mapping[str, Any]) -> bool:
+    """Such an operator may have a kernel in Python alone."""
+    modules = (module for program in exported.values() for module in program.graph_module.modules())
+    targets = {node.target for module in modules if hasattr(module, "graph") for node in module.graph.nodes}
+    operators = (OpName.parse(target.name()) for target in targets if hasattr(target, "overloadpacket"))
+    return any(op not in kinds.BUILT_IN and op.namespace not in _TORCHS_OWN for op in operators)
+
+
+def _listed(backends: str | Sequence[Any]) -> list[Any]:
+    return [backends] if isinstance(backends, str | type) else list(backends)
+
+
 def plan_export(
     runtime: str, backends: str | Sequence[Any] | None, options: OptionValues, extensions: Extensions
 ) -> ExportPlan:
     """`backends` holds names and Lowering classes, and may hold the Backend classes that run their work."""
     if backends is None:
         backends = ["xnnpack"] if runtime == "executorch" else []
-    listed = [backends] if isinstance(backends, str | type) else list(backends)
+    listed = _listed(backends)
     classes = [each for each in listed if not isinstance(each, str)]
     extensions += Extensions(backends=classes)
     wanted = [each for each in listed if isinstance(each, str) or issubclass(each, Lowering)]

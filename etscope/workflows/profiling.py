@@ -21,9 +21,10 @@ from etscope.program.reader import read_program
 from etscope.support import progress
 from etscope.targets.capturing import CaptureError, RunSettings, Step, capture_runs, saved_runs
 from etscope.targets.choosing import Place, target_at
+from etscope.targets.job import Target
 from etscope.workflows.eager import eager_file
 from etscope.workflows.export_notes import layout_notes
-from etscope.workflows.exporting import export_into, plan_export
+from etscope.workflows.exporting import ExportPlan, executorch_has, export_into, has_custom_operators, plan_export
 from etscope.workflows.failed_runs import explain_and_keep
 
 
@@ -54,7 +55,8 @@ def profile(
             For a dict of methods, this and the next two are dicts too.
         kwargs: Keyword inputs.
         dynamic_shapes: As `torch.export.export` takes them.
-        runtime: "reference" or "executorch". By default the reference, unless there is a device or a runner.
+        runtime: "executorch" or "reference". By default ExecuTorch's, if it is installed and the program needs no
+            backend or operator that only Python has.
         device: Run there, on ExecuTorch's runtime: "qemu[:CPU]", "ssh://[USER@]HOST[:PORT]" or "adb[:SERIAL]".
         runner: Your own build of etscope's runner, or an `executor_runner`, in place of the one that etscope builds.
         threads: How many the runtime uses; by default its own choice.
@@ -72,21 +74,31 @@ def profile(
         ExportError: The model cannot be exported.
         ExecutionError: The program does not run. The message names the layer, and the folder that keeps the files.
     """
-    target = target_at(Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout))
-    plan = plan_export(target.runtime, backends, backend_options or {}, extensions or NO_EXTENSIONS)
-    target.check_options(plan.running_options)
-    settings = RunSettings(
-        runs=runs, warmup=warmup, tensors=tensors, backend_options=plan.running_options, extensions=plan.extensions
-    )
+    place = Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)
+    settings = RunSettings(runs=runs, warmup=warmup, tensors=tensors)
+    extensions = extensions or NO_EXTENSIONS
+
+    def set_up(*, suits_executorch: bool) -> tuple[Target, ExportPlan]:
+        target = target_at(place.settled(suits_executorch=suits_executorch))
+        plan = plan_export(target.runtime, backends, backend_options or {}, extensions)
+        target.check_options(plan.running_options)
+        return target, plan
+
+    target, plan = set_up(suits_executorch=executorch_has(backends) and not backend_options)
     with ExitStack() as temporary:
-        place = folder or tempfile.mkdtemp(prefix="etscope-")
+        destination = folder or tempfile.mkdtemp(prefix="etscope-")
         if not folder:
-            temporary.callback(shutil.rmtree, place, ignore_errors=True)
-        with writing_capture(place) as writer:
+            temporary.callback(shutil.rmtree, destination, ignore_errors=True)
+        with writing_capture(destination) as writer:
             target.prepare()
             with progress.working("Exporting"):
-                exported = export_methods(model, inputs, kwargs, dynamic_shapes, keep_layouts=plan.keeps_layouts)
+                export = partial(export_methods, model, inputs, kwargs, dynamic_shapes)
+                exported = export(keep_layouts=plan.keeps_layouts)
+                if has_custom_operators(exported) and place.settled(suits_executorch=False).runtime != plan.runtime:
+                    target, plan = set_up(suits_executorch=False)
+                    exported = export(keep_layouts=plan.keeps_layouts)
                 files, notes = export_into(writer.scratch, exported, plan)
+            settings = replace(settings, backend_options=plan.running_options, extensions=plan.extensions)
             steps = _example_steps(exported, by_method(model, inputs), by_method(model, kwargs))
             try:
                 files, manifest = capture_runs(target, files, steps, settings, writer.scratch)
@@ -100,7 +112,7 @@ def profile(
             notes += layout_notes(steps, program, plan.runtime) + eager_notes
             manifest = replace(manifest, options=manifest.options | {"backends": plan.backend_names}, notes=notes)
             writer.commit(replace(files, eager=eager), manifest, check=partial(join, extensions=plan.extensions))
-        inspector = Inspector.open(place, extensions=plan.extensions)
+        inspector = Inspector.open(destination, extensions=plan.extensions)
         weakref.finalize(inspector, temporary.pop_all().close)
     return inspector
 

@@ -20,8 +20,8 @@ from etscope.program.dataflow import tensors_among
 from etscope.program.model import Program, Tensor
 from etscope.support.caller import option
 from etscope.targets.capturing import RunSettings, capture_runs
+from etscope.targets.choosing import Place, target_for
 from etscope.targets.generation import Decoder, Prompt, decoders_of, generate
-from etscope.targets.job import Target
 from etscope.workflows.steps import made_up_note, saved_steps, steps_on_ones
 
 _REAL_INPUTS = "`etscope run --inputs FILE` takes real ones."
@@ -30,7 +30,7 @@ _REAL_INPUTS = "`etscope run --inputs FILE` takes real ones."
 def run_program(
     program: str,
     folder: PathLike,
-    target: Target,
+    place: Place,
     settings: RunSettings,
     *,
     etrecord: Source | None,
@@ -40,11 +40,12 @@ def run_program(
     prompt: Prompt | None = None,
 ) -> Profile:
     """Run a .pte file, or the one in a folder, and make a capture of it."""
-    target.check_options(settings.backend_options)
-    target.prepare()
     model = _model_files(program, folder, etrecord, data)
     opened = read_capture(model, ReadSettings())
     parsed = opened.require_program("running")
+    target = target_for(place, parsed, settings.extensions)
+    target.check_options(settings.backend_options)
+    target.prepare()
     saved = [open_blob(each) for each in inputs or ()]
     decoders = decoders_of(parsed, methods) if prompt else []
     if prompt:  # All that is left to choose is the encoder, if there is one.

@@ -7,7 +7,6 @@ from importlib import import_module
 import pytest
 
 import etscope
-from etscope.targets.choosing import Place, target_at
 from tests.release import answers, surface
 from tests.stored import RELEASE_2
 
@@ -55,10 +54,6 @@ def test_a_command_takes_the_released_flags(name):
     released, today = API["commands"][name], surface.commands()[name]
     assert (today["arguments"], today["required"]) == (released["arguments"], released["required"])
     assert released["flags"].items() <= today["flags"].items()
-
-
-def test_the_reference_is_still_the_default_runtime():
-    assert target_at(Place()).runtime == "reference"
 
 
 def test_tables_have_the_released_columns_and_attrs():

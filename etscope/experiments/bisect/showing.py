@@ -4,7 +4,7 @@ from etscope.experiments.bisect.result import Bisection, Fault
 from etscope.inspector.numerics.result import Verdict
 from etscope.support.wording import counted, listed
 from etscope.visualization.junit import Case, junit
-from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.terminal import paragraph, table_text, with_notes
 
 _GIVE_WAY = ["job", "threshold_db", "same_kernels", "first_step", "last_step", "method"]
 _LAYERS_LISTED = 12
@@ -18,7 +18,7 @@ def bisection_text(result: Bisection, width: int | None) -> str:
     table = result.to_frame()
     if table["method"].nunique() <= 1:
         table = table.drop(columns="method")
-    return "".join([*parts, "\n", table_text(table, width, _GIVE_WAY), notes_text(result.notes, width)])
+    return with_notes("".join([*parts, "\n", table_text(table, width, _GIVE_WAY)]), result.notes, width)
 
 
 def bisection_junit(result: Bisection) -> str:

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from etscope.capture import names
-from etscope.capture.device import EMULATED_TIMES
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
 from etscope.capture.opening import ReadSettings, read_capture
@@ -36,6 +35,7 @@ from etscope.ops import kinds
 from etscope.program.failures import RunError
 from etscope.runtime.signature import flatten
 from etscope.support import progress
+from etscope.support.notes import EMULATED_TIMES
 from etscope.targets.capturing import RunSettings, Step, capture_runs
 from etscope.targets.executorch.imports import quietly
 from etscope.targets.job import Call, Instance, Job, Target

@@ -4,7 +4,7 @@ from etscope.experiments.tune.result import Tuning
 from etscope.support.results import PassOrFail
 from etscope.support.wording import byte_size, number
 from etscope.visualization.junit import Case, junit
-from etscope.visualization.terminal import notes_text, paragraph, table_text
+from etscope.visualization.terminal import paragraph, table_text, with_notes
 
 
 def tuning_text(result: Tuning, width: int | None) -> str:
@@ -16,7 +16,7 @@ def tuning_text(result: Tuning, width: int | None) -> str:
     columns = "candidate time unit bytes snr_db score meets_floor figures predicted_time predicted_snr_db layers"
     shown = table.filter(columns.split()).rename(columns={"bytes": "size"})
     text = table_text(shown, width, ["predicted_snr_db", "predicted_time", "layers"])
-    return paragraph(headline(result), width) + "\n" + text + notes_text(result.notes, width)
+    return with_notes(paragraph(headline(result), width) + "\n" + text, result.notes, width)
 
 
 def tuning_junit(result: Tuning) -> str:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.capture.device import EMULATED_TIMES, Device
+from etscope.capture.device import Device
 from etscope.capture.opening import Capture
 from etscope.inspector.attribution.runs import Role, Runs
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
 from etscope.program.unknown import NEWER, has_unknown_fields, unknown_parts
 from etscope.support.caller import for_caller, hint, option
+from etscope.support.notes import EMULATED_TIMES, REFERENCE_TIMES
 from etscope.support.wording import listed
 
 _RUNTIME_SPANS = ("Program::", "Method::")  # How the names of ExecuTorch's own spans begin.
@@ -23,7 +24,7 @@ STOPPED_CLOCK_REMEDY = (
 def timing_notes(timings: Timings, units: Units) -> Iterator[str]:
     yield from doubts_about_the_clock(timings, units)
     yield from timings.capture.notes
-    yield from _whose_times(timings.capture)
+    yield from whose_times(timings.capture)
     yield from timings.notes
     if (timings.runs.has_tensors & timings.timed).any():
         yield "Tensor capture was on: copying tensors is inside these timings, and can double a small op's."
@@ -77,9 +78,9 @@ def only_delegates_count_cycles(timings: Timings, units: Units) -> bool:
     return units.ticks != CYCLES and counts_cycles(timings, units)
 
 
-def _whose_times(capture: Capture) -> Iterator[str]:
+def whose_times(capture: Capture) -> Iterator[str]:
     if capture.runtime == "reference":
-        yield "Traced on etscope's reference runtime: these are torch kernels on the host, not a device's times."
+        yield REFERENCE_TIMES
     elif capture.runtime:
         assert capture.manifest is not None
         device = capture.manifest.device or Device()

@@ -11,7 +11,7 @@ from etscope.errors import FormatError
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.inspector.attribution.fit import require_fit
 from etscope.inspector.attribution.model import MethodModel, method_models
-from etscope.inspector.attribution.notes import STOPPED_CLOCK_REMEDY, stopped_clock, timing_notes
+from etscope.inspector.attribution.notes import STOPPED_CLOCK_REMEDY, stopped_clock, timing_notes, whose_times
 from etscope.inspector.attribution.phases import Part, Phases
 from etscope.inspector.attribution.selection import ALL_RUNS, Selection, choose_runs
 from etscope.inspector.attribution.ticks import weigh_evidence
@@ -19,6 +19,7 @@ from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
 from etscope.inspector.attribution.work_clock import WorkClocks
 from etscope.support.garbage import gc_paused
+from etscope.support.notes import leads
 
 __all__ = ["ALL_RUNS", "Profile", "Selection", "join"]
 
@@ -49,6 +50,11 @@ class Profile:
     def notes(self) -> list[str]:
         """What a reader must know to trust the timings."""
         return list(dict.fromkeys([*timing_notes(self.timings, self.units), *self.phases.notes]))
+
+    @property
+    def leads(self) -> list[str]:
+        """Whose times these are, if they are no device's. It is for a table that has no other notes on the timings."""
+        return leads(whose_times(self.capture))
 
     def notes_on(self, selection: Selection) -> list[str]:
         """`notes`, after those on which runs are counted."""

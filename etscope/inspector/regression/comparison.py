@@ -17,6 +17,7 @@ from etscope.inspector.regression.result import Change, Comparison, LayerRow, Me
 from etscope.inspector.regression.sample import Sample, Track
 from etscope.inspector.regression.tracks import TrackComparison, compare_tracks, one_sided
 from etscope.support.garbage import gc_paused
+from etscope.support.notes import REFERENCE_TIMES
 
 _SAME_TOKENS = 0.02  # Well within the least change that matters by default.
 
@@ -39,7 +40,7 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
         methods = [method.in_doubt() for method in methods]
         rows = [row.in_doubt() for row in rows]
     if "reference" in (base.runtime, new.runtime):
-        notes.append("These are times of torch kernels on etscope's reference runtime, not of a device.")
+        notes.append(REFERENCE_TIMES)
     rank = _rank_of_clocks(methods)
     rows.sort(
         key=lambda row: (_is_to_blame(row, limits), -rank[row.label, row.clock], row.share_change or 0), reverse=True

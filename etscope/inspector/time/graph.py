@@ -62,7 +62,7 @@ def graph_table(profile: Profile, selection: Selection) -> TimedGraph:
         for phase in dict.fromkeys(time.phase for time in own) or [None]:
             nodes = _nodes(profile, model, [time for time in own if time.phase == phase])
             rows += [replace(node, phase=phase) for node in nodes] if phase else nodes
-    return TimedGraph(rows=rows)
+    return TimedGraph(rows=rows, notes=profile.leads)
 
 
 def _nodes(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:

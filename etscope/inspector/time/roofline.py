@@ -47,7 +47,7 @@ class Roofline(Result[RooflineRow]):
 
 def roofline_table(profile: Profile, selection: Selection) -> Roofline:
     rows: list[RooflineRow] = []
-    notes: list[str] = []
+    notes = profile.leads
     for typical in typical_runs(profile, profile.select(selection)):
         measured = measure_work(profile, typical)
         own = list(_rows(profile, measured))

@@ -43,7 +43,7 @@ def plot_diff(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> 
     drawn = {style.GREY, *colours}
     style.legend(ax, {name: colour for name, colour in _LEGEND.items() if colour in drawn})
     in_phase = f", in {style.label(rows[0]['phase'])}" if rows[0].get("phase") else ""
-    style.title(ax, f"Before and after{in_phase}: {table.attrs.get('verdict', '')}")
+    style.title(ax, f"Before and after{in_phase}: {table.attrs.get('verdict', '')}", table)
     return ax
 
 

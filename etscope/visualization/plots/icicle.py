@@ -51,5 +51,5 @@ def plot_icicle(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(0, total), xlabel=f"time per run, with submodules ({unit_label(rows[0], table)})")
     ax.set(ylim=(deepest + 0.5, -0.5), yticks=range(deepest + 1), ylabel="module depth")
     ax.figure.colorbar(shades, ax=ax, label="share in the module itself", format=PercentFormatter(1), pad=0.01)
-    style.title(ax, f"Modules of {part_title(part)}")
+    style.title(ax, f"Modules of {part_title(part)}", table)
     return ax

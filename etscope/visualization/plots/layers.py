@@ -42,7 +42,7 @@ def plot_layers(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 15) -
     style.name_rows(ax, names)
     ax.set(xlabel=f"self time per run ({unit_label(part.iloc[0], table)})", ylabel=row_is)
     ax.margins(x=0.1)
-    style.title(ax, f"Top {len(rows)} of {len(part):,} in {part_title(part)}: {sum(shares):.0%} of the time")
+    style.title(ax, f"Top {len(rows)} of {len(part):,} in {part_title(part)}: {sum(shares):.0%} of the time", table)
     return ax
 
 

@@ -51,7 +51,7 @@ def plot_roofline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     style.plain_log_ticks(ax.yaxis)
     ax.grid(alpha=style.GRID_ALPHA, which="both")
     style.legend(ax)
-    style.title(ax, "Roofline (area shows share of time)")
+    style.title(ax, "Roofline (area shows share of time)", table)
     return ax
 
 

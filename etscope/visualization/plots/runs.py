@@ -70,7 +70,7 @@ def plot_latency(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.locator_params(axis="x", integer=True)
     ax.grid(axis="y", alpha=style.GRID_ALPHA)
     style.shared_legend(axes)
-    style.title(ax, "Latency per run")
+    style.title(ax, "Latency per run", table)
     return ax
 
 
@@ -103,7 +103,7 @@ def plot_distribution(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(ylabel="runs")
     ax.locator_params(axis="y", integer=True)
     style.shared_legend(axes)
-    style.title(ax, f"Latency over {counted(len(table), 'run')}")
+    style.title(ax, f"Latency over {counted(len(table), 'run')}", table)
     return ax
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
@@ -11,6 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from etscope.inspector.time.labels import briefly, call_label
+from etscope.support.notes import leads
 from etscope.visualization.text import clip, printable
 
 BLUE = "#0072B2"
@@ -94,8 +96,10 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
     ax.set_ylim(len(names) - 0.4, -0.6)
 
 
-def title(ax: Axes, text: str) -> None:
-    ax.set_title(text, loc="left", fontsize=11, fontweight="bold")
+def title(ax: Axes, text: str, table: pd.DataFrame | None = None) -> None:
+    """Under any lead of the table, which says whose times are drawn."""
+    above = [] if table is None else leads(table.attrs.get("notes", ()))
+    ax.set_title("\n".join([*above, text]), loc="left", fontsize=11, fontweight="bold")
 
 
 def legend(ax: Axes, colours: Mapping[str, str] | None = None) -> None:

@@ -50,7 +50,7 @@ def plot_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     origin = "the run began" if on_host else "the first kernel began"
     ax.set(xlim=(0, run_length or 1), xlabel=f"time since {origin} ({unit_label(rows[0], table)})")
     style.legend_of_kinds(ax, {event["kind"] for event in events})
-    style.title(ax, f"Run {rows[0]['run']} of {part_title(part)}")
+    style.title(ax, f"Run {rows[0]['run']} of {part_title(part)}", table)
     return ax
 
 

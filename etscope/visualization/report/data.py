@@ -18,6 +18,7 @@ from etscope.inspector.time.tables import event_table
 from etscope.inspector.time.typical_run import typical_runs
 from etscope.inspector.triage.tables import triage
 from etscope.support.frames import records
+from etscope.support.notes import footnotes
 from etscope.support.results import plain
 from etscope.visualization.comparisons import method_line, program_lines
 from etscope.visualization.generation import headline as generation_headline
@@ -52,7 +53,7 @@ def report_data(
         "generation": generation_headline(summary.generation) if summary.generation else [],
         **_events(profile, selection),
         **_findings(profile, selection, number_of),
-        "notes": summary.notes,
+        "notes": footnotes(summary.notes),
     }
     if summary.generation and summary.generation.has_split:
         split = split_table(summary.generation, summary.layers_per_section)

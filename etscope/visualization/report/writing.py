@@ -71,6 +71,7 @@ def report_page(profile: Profile, data: dict[str, Any]) -> str:
     template = jinja2.Environment(autoescape=True).from_string(_asset("page.html"))
     return template.render(
         title=printable(PurePath(profile.capture.name).name or "capture"),
+        leads=profile.leads,
         version=__version__,
         style=_asset("page.css"),
         script=script,

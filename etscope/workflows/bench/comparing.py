@@ -12,7 +12,6 @@ from typing import Any
 
 from etscope.capture import names
 from etscope.capture.calls import SavedCall, encode_calls
-from etscope.capture.device import EMULATED_TIMES
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
 from etscope.capture.writing import CaptureWriter, writing_capture
@@ -23,6 +22,7 @@ from etscope.inspector.attribution.profile import join
 from etscope.program.failures import RunError
 from etscope.support import progress
 from etscope.support.caller import flags_of_command
+from etscope.support.notes import EMULATED_TIMES, REFERENCE_TIMES
 from etscope.targets.capturing import Step, inputs_file
 from etscope.targets.machine import Machine
 from etscope.targets.values import as_data
@@ -144,7 +144,7 @@ def _result(rows: list[BenchRow], settings: Sequence[Setting], effort: Effort, m
         "and include copying inputs and outputs. snr_db is against eager PyTorch."
     ]
     if any(each.plan.runtime == "reference" for each in settings):
-        notes.append("The reference runtime times torch kernels on this computer, not a device.")
+        notes.append(REFERENCE_TIMES)
     if any(math.isnan(row.load_time) for row in rows):
         notes.append("Where load_time is missing, methods load in their first run, so first_time has it.")
     if machine.device.is_emulated:

@@ -7,6 +7,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from torch import nn
 from torch.nn import functional
 
+import etscope
 from etscope import ExecutionError, Inspector, runtime
 from etscope.backends.xnnpack import nodes
 from etscope.backends.xnnpack.payload import read_payload
@@ -119,6 +120,7 @@ def test_the_groups_cover_every_node_that_we_run():
     assert {kind for kinds in GROUPS for kind in kinds.split()} | {
         "Convert",
         "ELU",
+        "ApproxGelu",
         "ArgMaxPooling2d",
     } == nodes.FUNCTIONS.keys()
 
@@ -130,6 +132,31 @@ def test_float_nodes(tmp_path, kinds):
     torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=1e-4)
     kernels = Inspector.open(tmp_path).table().query("kind == 'kernel'")
     assert (kernels["module"].notna() | kernels["role"].notna()).mean() > 0.9
+
+
+def between_linears(layer, dtype=torch.float32):
+    return nn.Sequential(nn.Linear(32, 32), layer, nn.Linear(32, 8)).eval().to(dtype), (torch.randn(4, 32).to(dtype),)
+
+
+@oracle.since_1_6
+@pytest.mark.parametrize(
+    "layer, dtype, kinds, decibels",
+    [
+        (nn.GELU("tanh"), torch.float32, {"ApproxGelu"}, 110),
+        (nn.ELU(0.5), torch.float32, {"ELU"}, 110),
+        (nn.SiLU(), torch.float16, {"Sigmoid", "Multiply"}, 45),
+        (nn.Sigmoid(), torch.bfloat16, {"Sigmoid"}, 30),
+    ],
+)
+def test_what_1_6_delegates_is_replayed_linked_and_cut(tmp_path, layer, dtype, kinds, decibels):
+    model, inputs = between_linears(layer, dtype)
+    ours, theirs, (payload,) = both(tmp_path, model, inputs, xnnpack=XnnpackPartitioner(enable_bf16=True))
+    assert {node.kind for node in payload.nodes} == kinds | {"FullyConnected"}
+    assert snr_db(ours[0], theirs[0]) > decibels
+    kernels = Inspector.open(tmp_path).table().query("kind == 'kernel' and role.isna()")
+    assert sorted(kernels["module"].fillna("none")) == ["0", *["1"] * len(kinds), "2"]
+    assert Inspector.open(tmp_path).numerics(inputs=inputs, outputs=theirs[0]).attrs["verdict"] == "match"
+    assert etscope.bisect(tmp_path, inputs=inputs).attrs["verdict"] == "match"
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """Our account of the partitioner's constraints, against the partitioner itself."""
 
+import re
+import zipfile
+
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 import etscope
-from etscope.backends.xnnpack.refusals import TAKEN, refusal
+from etscope.backends.xnnpack.refusals import refusal
 from etscope.inspector.inspector import profile_of
 from tests import models, oracle
 from tests.retiming import retimed, slowing
@@ -19,7 +22,7 @@ CASES = {
     "ceil": (lambda x: F.avg_pool2d(x, 3, ceil_mode=True), "ceil_mode", lambda x: F.avg_pool2d(x, 3)),
     "divisor": (lambda x: F.avg_pool2d(x, 2, divisor_override=3), "divisor", lambda x: F.avg_pool2d(x, 2)),
     "softmax": (lambda x: x.softmax(1), "dim 1", lambda x: x.transpose(1, 3).softmax(-1).transpose(1, 3)),
-    "elu": (F.elu, "no rule for elu", F.leaky_relu),
+    "selu": (F.selu, "no rule for elu" if oracle.RELEASE == "1.5" else "scale", F.leaky_relu),
     "squeeze": (lambda x: x.squeeze(0), "no rule for squeeze_copy", lambda x: x.view(4, 8, 8)),
     "unsqueeze": (lambda x: x.unsqueeze(0), "not the last", lambda x: x.view(1, 1, 4, 8, 8)),
     "mean": (lambda x: x.mean((2, 3)), "keepdim", lambda x: F.adaptive_avg_pool2d(x, 1)),
@@ -36,6 +39,8 @@ CASES = {
     "indices": (lambda x: x.max(3)[1].float(), "indices", None),
     "nearest": (lambda x: F.interpolate(x, 16), "no rule", lambda x: F.interpolate(x, 16, mode="bilinear")),
 }  # fmt: skip
+if oracle.RELEASE != "1.5":
+    CASES["dims"] = lambda x: x.view(1, 2, 2, 2, 4, 2, 4).abs(), "more than 6 dims", lambda x: x.view(4, 2, 4, 8).abs()
 
 
 class Each(nn.Module):
@@ -57,19 +62,13 @@ def left_out(inspector):
     return [site for site in profile_of(inspector).timings.sites if site.kind == "operator" and site.nodes]
 
 
-def test_the_ops_with_a_rule_are_the_wheels():
-    assert {f"{op}.{overload}" for op, overload in TAKEN.items()} == set(
-        oracle.XnnpackPartitioner().target_partitioner_configs
-    )
-
-
 def test_each_refusal_is_explained_and_nothing_that_was_delegated_is_refused(tmp_path):
     oracle.export(tmp_path, {"forward": (REFUSED, IMAGE)}, xnnpack=True)
     model = profile_of(etscope.Inspector.open(tmp_path)).models["forward"]
     delegated = {node for number in model.maps.delegates for node in model.graph.nodes(model.maps.handles[number])}
     reasons = dict.fromkeys(CASES, "")
     for node in model.graph.graph.nodes:
-        found = refusal(node.operator, (), node, model.graph.graph)
+        found = refusal(node.operator, (), node, model.graph.graph, oracle.RELEASE)
         assert (found is None) == (node in delegated), node
         if found:
             reasons[node.module.removeprefix("cases.")] += found.reason
@@ -84,11 +83,12 @@ def test_following_the_advice_gets_each_delegated(tmp_path):
 def test_the_partitioners_own_reason_is_recorded(tmp_path):
     from executorch.devtools import parse_etrecord
 
-    model = Each({name: CASES[name][0] for name in ("padding", "softmax", "elu")})
+    model = Each({name: CASES[name][0] for name in ("padding", "softmax", "squeeze")})
     inspector = etscope.profile(model, IMAGE, runtime="executorch", runs=1, folder=tmp_path / "real")
     reasons = inspector.delegation().set_index("op")["reason"]
     assert reasons["avg_pool2d"] == "zero-padding in the averaging calculation is not supported"
-    assert reasons["_softmax"].startswith("dim must be the last dim") and reasons["elu"] == "it has no rule for elu"
+    assert reasons["_softmax"].startswith("dim must be the last dim")
+    assert reasons["squeeze_copy"] == "it has no rule for squeeze_copy"
     assert parse_etrecord(str(tmp_path / "real/model.etrecord")).edge_dialect_program is not None
     slow = retimed(tmp_path / "real", tmp_path / "slow", seed=0, slower=slowing("avg_pool2d", 100))
     assert "The partitioner's reason: zero-padding" in etscope.Inspector.open(slow).triage()["evidence"][0]
@@ -99,3 +99,29 @@ def test_with_no_reason_it_says_so(tmp_path):
     oracle.capture(tmp_path / "real", model, IMAGE, xnnpack=oracle.leaving_out("1"))
     slow = retimed(tmp_path / "real", tmp_path / "slow", seed=0, slower=slowing("native_call_convolution", 10))
     assert etscope.Inspector.open(slow).triage()["evidence"][0].endswith("The reason is not known.")
+
+
+@oracle.since_1_6
+def test_a_1_d_convolution_may_have_one_dynamic_dim(tmp_path):
+    model, inputs = nn.Sequential(nn.Conv1d(4, 4, 3), nn.ReLU()).eval(), (torch.randn(2, 4, 9),)
+    shapes = ({0: torch.export.Dim("batch", max=4), 2: torch.export.Dim("time", min=4, max=16)},)
+    oracle.capture(tmp_path, model, inputs, xnnpack=True, dynamic_shapes={"forward": shapes})
+    reasons = etscope.Inspector.open(tmp_path).delegation().set_index("op")["reason"]
+    assert "dynamic dim" in reasons["convolution"]
+
+
+def test_a_reason_is_that_of_the_release_which_wrote_the_record_or_none(tmp_path):
+    oracle.capture(tmp_path, Each({"selu": F.selu, "squeeze": CASES["squeeze"][0]}), IMAGE, xnnpack=True)
+    with zipfile.ZipFile(tmp_path / "model.etrecord") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+
+    def reasons(minor):
+        with zipfile.ZipFile(tmp_path / "model.etrecord", "w") as archive:
+            for name, data in members.items():
+                archive.writestr(name, re.sub(rb'"minor": \d+', b'"minor": %d' % minor, data))
+        table = etscope.Inspector.open(tmp_path).delegation().set_index("op")["reason"]
+        return table[["elu", "squeeze_copy"]].fillna("").tolist()
+
+    assert reasons(4) == ["it has no rule for elu", "it has no rule for squeeze_copy"]
+    assert "scale" in reasons(6)[0] and reasons(6)[1] == reasons(4)[1]
+    assert reasons(3) == reasons(9) == ["", ""]

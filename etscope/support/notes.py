@@ -1,0 +1,19 @@
+"""Notes that a reader must see before the figures."""
+
+from collections.abc import Iterable
+
+
+class Lead(str):
+    """A note that changes what a result's figures mean, so every view shows it first."""
+
+
+REFERENCE_TIMES = Lead("Times of etscope's reference runtime: torch's kernels on this computer, not a device's.")
+EMULATED_TIMES = Lead("An emulator shows which kernels are chosen and what they compute; its times are no device's.")
+
+
+def leads(notes: Iterable[str]) -> list[str]:
+    return [note for note in notes if isinstance(note, Lead)]
+
+
+def footnotes(notes: Iterable[str]) -> list[str]:
+    return [note for note in notes if not isinstance(note, Lead)]
