@@ -11,7 +11,7 @@ from etscope.backends.xnnpack.origins import (
     fused_after,
     graph_node,
     is_lone_batch_norm,
-    with_batch_norm_handles,
+    with_lost_handles,
 )
 from etscope.backends.xnnpack.payload import Payload, PayloadNode
 from etscope.backends.xnnpack.vocabulary import (
@@ -70,7 +70,7 @@ def optional_if_taken_in(expected: Expected, graph: GraphIndex) -> Expected:
 
 def node_kernels(payload: Payload, site: DelegateSite) -> list[Kernel]:
     """What each of the payload's nodes stands for."""
-    payload = with_batch_norm_handles(payload, site)
+    payload = with_lost_handles(payload, site)
     absorbed = absorbed_handles(payload, site)
     return [_node_kernel(node, payload, site, absorbed) for node in payload.nodes]
 

@@ -48,6 +48,8 @@ class _Comparison:
                 self._compiled[node.handle].append(node)
         self._has_unknown_kinds = any(node.kind not in OPS_OF_NODE for node in payload.nodes)
         self._made_by_passes = [node for node in self._compiled.pop(None, []) if node.kind not in _ADDED_KINDS]
+        # A pass may take an op apart into such nodes, as one does a float16 SiLU.
+        self._nameless_parts = [node for node in self._made_by_passes if payload.weight_of(node) is None]
 
     def differences(self) -> Iterator[str]:
         for handle, nodes in self._compiled.items():
@@ -63,7 +65,8 @@ class _Comparison:
         if self._has_unknown_kinds or any(node.kind in _PATTERN_KINDS for node in self._made_by_passes):
             return  # Such a node may stand for any number of the record's.
         for handle in filter(self._is_wholly_delegated, self._listed):
-            ops = {op for node in self._compiled.get(handle, ()) for op in OPS_OF_NODE.get(node.kind, ())}
+            nodes = [*self._compiled.get(handle, ()), *self._nameless_parts]
+            ops = {op for node in nodes for op in OPS_OF_NODE.get(node.kind, ())}
             for recorded in self._recorded[handle]:
                 if op_key(recorded) not in ops and self._needs_a_node(recorded):
                     yield f"the payload has nothing for the record's {self._named(recorded)}"

@@ -75,21 +75,29 @@ def is_lone_batch_norm(node: PayloadNode, payload: Payload) -> bool:
     return weight.type.numel == max(weight.shape, default=0)
 
 
-def with_batch_norm_handles(payload: Payload, site: DelegateSite) -> Payload:
-    """Lone batch norms get their handles back, if the record has just as many, of the same sizes in the same order."""
-    compiled = [node for node in payload.nodes if is_lone_batch_norm(node, payload)]
-    if site.graph is None or not compiled:
+def with_lost_handles(payload: Payload, site: DelegateSite) -> Payload:
+    """The compiler drops the handles of lone batch norms, and of the two nodes that it makes of a SiLU."""
+    nameless = [node for node in payload.nodes if node.handle is None]
+    if site.graph is None or not nameless:
         return payload
-    recorded = _unfolded_batch_norms(site.graph, site.handles)
-    if len(recorded) != len(compiled):
-        return payload
-    restored = {}
-    for node, norm in zip(compiled, recorded, strict=True):
-        weight = payload.weight_of(node)
-        if weight is None or not could_take(norm, weight.type, site.graph):
-            return payload
-        restored[node] = replace(node, handle=norm.handle)
-    return replace(payload, nodes=[restored.get(node, node) for node in payload.nodes])
+    graph = site.graph
+    silus = [node for handle in dict.fromkeys(site.handles) for node in nodes_with(graph, handle) if node.op == "silu"]
+    handles: dict[PayloadNode, int | None] = {}
+    if norms := [node for node in nameless if is_lone_batch_norm(node, payload)]:
+        handles |= _in_order(norms, _unfolded_batch_norms(graph, site.handles), payload, graph)
+    for kind in ("Sigmoid", "Multiply"):
+        handles |= _in_order([node for node in nameless if node.kind == kind], silus, payload, graph)
+    return replace(payload, nodes=[replace(node, handle=handles.get(node, node.handle)) for node in payload.nodes])
+
+
+def _in_order(
+    compiled: list[PayloadNode], recorded: list[Node], payload: Payload, graph: GraphIndex
+) -> dict[PayloadNode, int | None]:
+    """Each node's handle, if the record has just as many nodes, and they take tensors of the same sizes."""
+    pairs = list(zip(compiled, recorded, strict=False))
+    taken = (payload.weight_of(node) or payload.values[node.inputs[0]] for node, _ in pairs)
+    fits = all(could_take(origin, value.type, graph) for (_, origin), value in zip(pairs, taken, strict=True))
+    return {node: origin.handle for node, origin in pairs} if fits and len(compiled) == len(recorded) else {}
 
 
 def _unfolded_batch_norms(graph: GraphIndex, handles: tuple[int, ...]) -> list[Node]:
