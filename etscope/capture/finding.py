@@ -12,8 +12,9 @@ from etscope.capture import names
 from etscope.capture.manifest import is_manifest, read_manifest
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.console_log import read_log
+from etscope.files import c_array
 from etscope.files.archive import Archive
-from etscope.files.blob import Blob, Source, Sources, gunzip, open_blob, open_blobs
+from etscope.files.blob import Blob, Source, Sources, from_c_array, gunzip, open_blob, open_blobs, open_file
 from etscope.files.kinds import Kind, is_lfs_pointer, recognise, wrong_kind
 from etscope.program.bundle import program_in
 from etscope.support.caller import hint
@@ -86,6 +87,7 @@ class FoundFiles:
     candidates: dict[Role, list[Blob]] = field(default_factory=lambda: {role: [] for role in Role})
     unreadable: dict[Role, FormatError] = field(default_factory=dict)  # Files that are named like ours and are not.
     bundles: dict[str, Blob] = field(default_factory=dict)  # By file name. One is used only when it is named.
+    c_arrays: list[Blob] = field(default_factory=list)  # Programs as C source, not yet decoded.
     from_console_log: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -98,6 +100,8 @@ class FoundFiles:
         if named is not None:
             return open_blob(named)
         found = self.candidates[role]
+        if role is Role.PROGRAM and not found:  # A header often lies beside the program that it was made from.
+            found = list(map(from_c_array, self.c_arrays))
         if len(found) > 1:
             remedy = "Move the other away."
             if role in _OPTION_OF_ROLE:
@@ -117,6 +121,9 @@ class FoundFiles:
         return self.candidates[Role.DATA]
 
     def add(self, blob: Blob) -> None:
+        if c_array.identifier_in(blob.data) == c_array.PROGRAM:
+            self.c_arrays.append(blob)
+            return
         kind = recognise(blob)
         if kind is Kind.LOG:
             log = read_log(blob)
@@ -153,7 +160,7 @@ def find_files(capture: Source) -> FoundFiles:
         found = FoundFiles(os.fspath(capture))
         for path in list_folder(capture):
             if is_worth_opening(path):
-                found.add(open_blob(path))
+                found.add(open_file(path))
         return found
     blob = open_blob(capture)
     found = FoundFiles(blob.name)

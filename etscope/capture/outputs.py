@@ -13,7 +13,7 @@ from etscope.files.streams import STANDARD_STREAM, to_stdout
 _FORMAT_SUFFIXES = frozenset(
     ".json .jsonl .csv .tsv .md .parquet .xml .html .htm .png .svg .pdf .jpg .jpeg .gif .webp .eps .dot .gv .xlsx .xls "
     ".ods .docx .doc .pptx .yaml .yml .toml .pkl .pickle .feather .arrow .h5 .npy .npz .pt .db .sqlite .zip .gz .tex "
-    ".ipynb .py .pte .ptd .bpte .etdp .etdump .etrecord .pftrace .perfetto-trace".split()
+    ".ipynb .py .h .pte .ptd .bpte .etdp .etdump .etrecord .pftrace .perfetto-trace".split()
 )
 
 

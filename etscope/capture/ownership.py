@@ -9,7 +9,7 @@ from etscope.capture import names
 from etscope.capture.finding import FoundFiles, is_worth_opening, list_folder
 from etscope.capture.manifest import Manifest, fingerprint, read_manifest
 from etscope.errors import EtscopeError
-from etscope.files.blob import Blob, open_blob
+from etscope.files.blob import Blob, open_blob, open_file
 
 # Version 1 of the manifest lists no files. These are the names that were written with it.
 _VERSION_1_RUNS = re.compile(r"trace(\d*|_tensors)\.etdp|debug\.bin|calls\.npz")
@@ -25,7 +25,7 @@ def is_capture_file(path: Path) -> bool:
         return False
     found = FoundFiles(str(path))
     try:
-        found.add(open_blob(path))
+        found.add(open_file(path))
     except EtscopeError:
         return True  # The folder would not open beside it.
     return any(found.candidates.values()) or bool(found.unreadable)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from etscope.errors import Damage, FormatError
-from etscope.files import mapping
+from etscope.files import c_array, mapping
 from etscope.files.mapping import FileStamp
 
 # Real traces shrink about 10 times and graphs about 40. Zero-filled buffers shrink 1,000 times, hence the floor.
@@ -57,6 +57,11 @@ Sources = Source | Sequence[Source]
 
 
 def open_blob(source: Source) -> Blob:
+    """As `open_file`, and a program that is written as a C array becomes its bytes."""
+    return source if isinstance(source, Blob) else from_c_array(open_file(source))
+
+
+def open_file(source: Source) -> Blob:
     """Map a file (`-` is standard input) or wrap bytes. Gzip is unpacked."""
     if isinstance(source, Blob):
         return source
@@ -82,6 +87,13 @@ def same_bytes(a: memoryview, b: memoryview) -> bool:
     """Through copies of a piece at a time, since comparing memoryviews themselves goes a byte at a time."""
     pieces = (slice(start, start + _CHUNK_BYTES) for start in range(0, len(a), _CHUNK_BYTES))
     return len(a) == len(b) and all(bytes(a[piece]) == bytes(b[piece]) for piece in pieces)
+
+
+def from_c_array(blob: Blob) -> Blob:
+    if not c_array.identifier_in(blob.data):
+        return blob
+    with blob.decoding("C array", "Generate it again, or pass the file that it was made from."):
+        return replace(blob, data=c_array.decode(blob.data))
 
 
 def gunzip(blob: Blob) -> Blob:
@@ -153,9 +165,9 @@ def _open_path(path: str) -> Blob:
             return Blob(path, mapping.map_file(file, stamp), stamp)
     except FileNotFoundError:
         raise FormatError(path, "no such file", "Check the path.") from None
-    except IsADirectoryError:
-        raise FormatError(path, "this is a folder, and a file is needed here", "Name a file inside it.") from None
     except OSError as error:
+        if os.path.isdir(path):  # Windows gives no error of its own for this.
+            raise FormatError(path, "this is a folder, and a file is needed here", "Name a file inside it.") from None
         raise FormatError(path, f"cannot be read ({error.strerror})", "Check the path and its permissions.") from None
 
 

@@ -1,10 +1,12 @@
 """Text files, as editors and shells on any system save them."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from etscope.errors import FormatError
-from etscope.files.blob import Blob
+
+if TYPE_CHECKING:
+    from etscope.files.blob import Blob
 
 
 def decode_text(data: memoryview | bytes) -> str:
@@ -13,7 +15,7 @@ def decode_text(data: memoryview | bytes) -> str:
     return raw.decode(json.detect_encoding(raw), "replace")
 
 
-def read_versioned_json(blob: Blob, name: str, newest: int, remedy: str) -> dict[str, Any]:
+def read_versioned_json(blob: "Blob", name: str, newest: int, remedy: str) -> dict[str, Any]:
     """One of etscope's own JSON files."""
     try:
         document = json.loads(decode_text(blob.data))
