@@ -18,6 +18,7 @@ needs_qemu = pytest.mark.skipif(
     reason="needs qemu-user-static and g++-aarch64-linux-gnu",
 )
 needs_sshd = pytest.mark.skipif(not os.path.exists(SSHD), reason="needs openssh-server")
+needs_busybox = pytest.mark.skipif(not shutil.which("busybox"), reason="needs busybox")
 
 # It takes only the forms that `adb help` documents, and logs each.
 ADB = """#!/bin/sh
@@ -39,6 +40,24 @@ def executable(path, text):
     path.write_text(text)
     path.chmod(0o755)
     return path
+
+
+# Some of the tools in Yocto's default BusyBox, each with the arguments that Debian's takes and that one does not.
+_YOCTO_TOOLS = dict.fromkeys("cat chmod grep ln ls md5sum mkdir mv rm stat touch uname wc".split(), "--*") | {
+    "dd": "?flag=*|status=*|conv=*|?bs=*",
+    "df": "-*[aiB]*",
+    "find": "-delete|-inum|-links",
+    "head": "-*[cqv]*",
+}
+
+
+def install_yoctos_tools(folder):
+    """An `sh` in `folder` that finds only those."""
+    busybox = shutil.which("busybox")
+    executable(folder / "sh", f'#!/bin/sh\nPATH={folder} exec {busybox} sh "$@"\n')
+    for tool, lacking in _YOCTO_TOOLS.items():
+        check = f'for word; do case $word in {lacking}) echo "{tool}: invalid option" >&2; exit 1;; esac; done'
+        executable(folder / tool, f'#!/bin/sh\n{check}\nexec {busybox} {tool} "$@"\n')
 
 
 @dataclass

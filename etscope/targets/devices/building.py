@@ -8,15 +8,17 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, distribution
+from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from etscope.errors import ExecutionError, UsageError
-from etscope.files import atomic
 from etscope.files.blob import open_blob
 from etscope.support import progress
 from etscope.support.caller import option
@@ -28,8 +30,11 @@ SOURCE = Path(__file__).with_name("runner")
 _OLDEST = (1, 5, 1)  # The first wheel with headers and libraries.
 _LOADERS = {"aarch64": "ld-linux-aarch64.so.1", "x86_64": "ld-linux-x86-64.so.2"}
 _PARTS = ("", "_etdump", "_backend_xnnpack", "_kernels_optimized", "_kernels_quantized", "_threadpool")
+_WHEEL_LIBRARIES = tuple(f"libexecutorch{part}.so" for part in _PARTS)
 # The compiler's copies of these go with the runner, since the device's C library may be older, or not glibc.
 _SYSTEM_LIBRARIES = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "libstdc++.so.6", "libgcc_s.so.1")
+_WHEEL_FOLDERS = ("executorch/include/", "executorch/lib/")
+_CHECKSUMS = "checksums"
 _FLAGS = (
     "-std=c++17 -O1 -s -pthread -Wno-deprecated-declarations -DC10_USING_CUSTOM_GENERATED_MACROS "
     "-DET_EVENT_TRACER_ENABLED -Wl,--no-as-needed"  # Kernels register themselves, so nothing refers to them.
@@ -44,21 +49,50 @@ def built_runner(architecture: str, device: str) -> Runner:
     version, installed = _wheel()
     source = b"".join(path.read_bytes() for path in [*sorted(SOURCE.glob("*.*")), Path(__file__)])
     folder = user_cache_path("etscope") / f"runner-{architecture}-{version}-{hashlib.sha256(source).hexdigest()[:12]}"
-    if not folder.is_dir():
+    names = [RUNNER, _LOADERS[architecture], *_WHEEL_LIBRARIES, *_SYSTEM_LIBRARIES]
+    if not _is_whole(folder, names):
         compiler = find_compiler(architecture)
-        with atomic.writing_to(folder.parent):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.parent / "building.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as work:
-                if not folder.is_dir():
-                    package = installed if installed and is_native(architecture) else None
-                    package = package or _downloaded(architecture, version, Path(work))
-                    _build(compiler, package, _LOADERS[architecture], Path(work, "built"))
-                    os.rename(Path(work, "built"), folder)
+        with _workspace_in(folder.parent) as work:
+            if not _is_whole(folder, names):  # Another process may have built it meanwhile.
+                package = installed if installed and is_native(architecture) else None
+                package = package or _downloaded(architecture, version, work)
+                built = work / "built"
+                _build(compiler, package, _LOADERS[architecture], built)
+                (built / _CHECKSUMS).write_bytes(_checksums(built, names))
+                if os.path.lexists(folder):
+                    os.rename(folder, work / "damaged")
+                os.rename(built, folder)
     return Runner(
-        files={path.name: open_blob(path) for path in sorted(folder.iterdir())},
+        files={name: open_blob(folder / name) for name in names},
         words=[f"./{_LOADERS[architecture]}", "--library-path", ".", f"./{RUNNER}"],
         versions={"executorch": version},
     )
+
+
+def _is_whole(folder: Path, names: Sequence[str]) -> bool:
+    """A cache cleaner, a full disk or a restored CI cache can leave a file missing, cut short or not executable."""
+    try:
+        return (folder / _CHECKSUMS).read_bytes() == _checksums(folder, names)
+    except OSError:
+        return False
+
+
+def _checksums(folder: Path, names: Sequence[str]) -> bytes:
+    paths = [folder / name for name in names]
+    lines = [f"{zlib.crc32(path.read_bytes()):08x} {os.access(path, os.X_OK):d} {path.name}\n" for path in paths]
+    return "".join(lines).encode()
+
+
+@contextmanager
+def _workspace_in(cache: Path) -> Iterator[Path]:
+    """A temporary folder on the cache's disk, for one process at a time."""
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / "building.lock"), tempfile.TemporaryDirectory(dir=cache) as work:
+            yield Path(work)
+    except OSError as error:
+        cause = f"the runner is kept in this cache folder, which cannot be written ({error.strerror})"
+        raise UsageError(cache, cause, "Set XDG_CACHE_HOME to a folder that you can write to.") from error
 
 
 def _wheel() -> tuple[str, Path | None]:
@@ -76,16 +110,30 @@ def _wheel() -> tuple[str, Path | None]:
 
 
 def _downloaded(architecture: str, version: str, folder: Path) -> Path:
-    _log.warning("Getting executorch %s for %s with `pip download`, to build the runner once.", version, architecture)
+    tool, command = _download_command(architecture, folder)
+    _log.warning("Getting executorch %s for %s with %s, to build the runner once.", version, architecture, tool)
     # Its libraries are the same in the wheel for every Python.
-    wanted = ["--platform", f"manylinux_2_28_{architecture}", "--python-version", "3.11", f"executorch=={version}"]
-    pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", str(folder)]
+    command += ["--no-deps", "--only-binary=:all:", "--python-version", "3.11", f"executorch=={version}"]
     with progress.working("Downloading"):
-        _run([*pip, *wanted], "pip", f"Check that pip can reach its index, or pass a {option('runner')}.")
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        members = [name for name in wheel.namelist() if name.startswith(("executorch/include/", "executorch/lib/"))]
-        wheel.extractall(folder, members)
+        _run(command, tool, f"Check that {tool} can reach its index, or pass a {option('runner')}.")
+    for path in folder.glob("*.whl"):  # uv has unpacked it already.
+        with zipfile.ZipFile(path) as wheel:
+            wheel.extractall(folder, [name for name in wheel.namelist() if name.startswith(_WHEEL_FOLDERS)])
     return folder / "executorch"
+
+
+def _download_command(architecture: str, folder: Path) -> tuple[str, list[str]]:
+    """The tool's name, and its words. The one that made this environment comes first, since it knows the index."""
+    download = ["download", "--platform", f"manylinux_2_28_{architecture}", "--dest", str(folder)]
+    if find_spec("pip"):
+        return "pip", [sys.executable, "-m", "pip", *download]
+    if uv := shutil.which("uv"):
+        target = ["--python-platform", f"{architecture}-manylinux_2_28", "--target", str(folder)]
+        return "uv", [uv, "pip", "install", "--python", sys.executable, *target]
+    if pip := shutil.which("pip3") or shutil.which("pip"):
+        return "pip", [pip, *download]
+    cause = f"the runner needs ExecuTorch's wheel for {architecture}, and there is neither pip nor uv to get it"
+    raise UsageError(option("device"), cause, f"Put one of them on the PATH, or pass a {option('runner')}.")
 
 
 def _build(compiler: str, package: Path, loader: str, folder: Path) -> None:
@@ -97,7 +145,7 @@ def _build(compiler: str, package: Path, loader: str, folder: Path) -> None:
     remedy = f"It needs g++ 9 or later with glibc 2.28 or later; or pass a {option('runner')}."
     with progress.working("Building the runner"):
         _run(command, compiler, remedy)
-    libraries = [package / f"lib/libexecutorch{part}.so" for part in _PARTS]
+    libraries = [package / "lib" / name for name in _WHEEL_LIBRARIES]
     for name in (loader, *_SYSTEM_LIBRARIES):
         libraries.append(Path(_run([compiler, f"-print-file-name={name}"], compiler, remedy).strip()))
         if not libraries[-1].is_absolute():

@@ -15,6 +15,9 @@ from contextlib import contextmanager, suppress
 
 from etscope.files.atomic import in_pieces
 
+COMMAND_FAILED = "etscope: a command failed"  # The shell logs it, so a lost connection does not look the same.
+OR_FAIL = f'|| {{ echo "{COMMAND_FAILED}" >&2; exit 1; }}'
+
 _PATIENCE_SECONDS = 120.0  # Time to type a password, or to checksum a large file on a slow card.
 _BEAT_SECONDS = 1.0
 _PARTING_SECONDS = 5.0
@@ -46,13 +49,13 @@ class Shell:
         self._watcher.start()
 
     def run(self, line: str) -> str:
-        """What it prints. Add `|| exit` to a command that must not fail."""
+        """What it prints. Add `OR_FAIL` to a command that must not fail."""
         self.send([f"{line}; echo; echo {self._mark}\n".encode()])
         return self.read_until(self._mark.encode()).removesuffix("\n")
 
     def start(self, line: str) -> None:
-        """For a command that takes over the streams."""
-        self.send([f"echo {self._mark}; {line}\n".encode()])
+        """For commands that take over the streams. The braces make the shell read all of them before it runs one."""
+        self.send([f"{{ echo {self._mark}; {line}; }}\n".encode()])
         self.read_until(self._mark.encode())
 
     def send(self, chunks: Iterable[bytes | memoryview]) -> None:

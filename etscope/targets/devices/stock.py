@@ -14,7 +14,7 @@ from etscope.program.model import Method, Tensor
 from etscope.program.state import is_stateful
 from etscope.support import progress
 from etscope.support.caller import option
-from etscope.targets.devices.shell import Shell
+from etscope.targets.devices.shell import Ended, Shell
 from etscope.targets.executorch.frames import NEXT_TOKEN
 from etscope.targets.executorch.replies import Stop
 from etscope.targets.executorch.script import Command, PathsOf, Script
@@ -156,7 +156,10 @@ def _fetch(shell: Shell, name: str) -> bytes:
     if not size:
         return b""
     shell.start(f"cat {name}")
-    return shell.read(size)
+    data = shell.read(size)
+    if len(data) < size:
+        raise Ended
+    return data
 
 
 def _cannot(limit: str) -> UsageError:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from etscope.errors import ExecutionError
 from etscope.files.blob import Blob
-from etscope.targets.devices.shell import Shell
+from etscope.targets.devices.shell import OR_FAIL, Shell
 
 _KEPT_BYTES = 1 << 30  # Of files that this job does not use.
 _SPARE_BYTES = 4 << 20  # A disk is never filled to its last block.
@@ -29,12 +29,12 @@ class Store:
         self._shell = shell
         self._device = device
         self._job = f"job-{secrets.token_hex(8)}.links"
-        self._home = shell.run(f"umask 077; mkdir -p {home} && cd {home} && pwd || exit").removesuffix("\n")
+        self._home = shell.run(f"umask 077; mkdir -p {home} && cd {home} && pwd {OR_FAIL}").removesuffix("\n")
         # The shell removes the job's folder however it ends. Only a loss of power leaves one, for a later job.
         shell.run(
             f"home=$PWD; trap 'cd \"$home\" && rm -rf {self._job}' EXIT; trap exit HUP INT PIPE TERM; "
-            f"find . -maxdepth 1 -name '{_JOB_PATTERN}' -mtime +1 -exec rm -rf {{}} + 2>/dev/null; "
-            f"mkdir {self._job} || exit"
+            f"find . -maxdepth 1 -name '{_JOB_PATTERN}' -mtime +1 -exec rm -rf {{}} ';' 2>/dev/null; "
+            f"mkdir {self._job} {OR_FAIL}"
         )
 
     def link(self, files: Mapping[str, Blob], upload: Callable[[Blob, str], None]) -> None:
@@ -45,12 +45,12 @@ class Store:
         self._make_room(wanted, sum(len(blob.data) for blob in missing.values()))
         for checksum, blob in missing.items():
             upload(blob, f"{self._home}/{self._job}/part")
-            self._shell.run(f"chmod 700 {self._job}/part && mv -f {self._job}/part {checksum}.stored || exit")
+            self._shell.run(f"chmod 700 {self._job}/part && mv -f {self._job}/part {checksum}.stored {OR_FAIL}")
         if damaged := self._missing(missing):
             cause = f"{next(iter(damaged.values())).name} arrived damaged, or the device has no `md5sum` to check it"
             raise ExecutionError(self._device, cause, "Check its storage and the connection, and try again.")
         links = " && ".join(f"ln -s ../{checksum}.stored {name}" for name, checksum in checksums.items())
-        self._shell.run(f"touch {_names(wanted)} && cd {self._job} && {links} || exit")
+        self._shell.run(f"touch {_names(wanted)} && cd {self._job} && {links} {OR_FAIL}")
 
     def _missing(self, files: Mapping[str, Blob]) -> dict[str, Blob]:
         """A file that a failing card has spoiled is missing too."""

@@ -1,5 +1,7 @@
 """ExecuTorch's runtime in a runner, on a device or an emulator, as a target."""
 
+import logging
+import re
 import shlex
 import tempfile
 from dataclasses import replace
@@ -8,21 +10,26 @@ from pathlib import Path
 from etscope.errors import ExecutionError
 from etscope.files import atomic
 from etscope.files.blob import Blob
+from etscope.support.caller import hint
 from etscope.targets.devices.building import built_runner
 from etscope.targets.devices.runners import Runner, users_runner
-from etscope.targets.devices.shell import Ended, Shell
+from etscope.targets.devices.shell import COMMAND_FAILED, Ended, Shell
 from etscope.targets.devices.stock import StockJob
 from etscope.targets.devices.transports import transport_to
-from etscope.targets.executorch.frames import GREETING, VERSION, Tag
+from etscope.targets.executorch.frames import GREETING, LOST_TOUCH, VERSION, Tag
 from etscope.targets.executorch.log import last_words
 from etscope.targets.executorch.process import KILL, ProcessTarget
 from etscope.targets.executorch.replies import Replies, Stop
 from etscope.targets.executorch.script import Script
 from etscope.targets.job import Instance, Job, Limits, Outcome
-from etscope.targets.machine import Sensors
+from etscope.targets.machine import Machine, Sensors
 
 _SIGNALLED = range(129, 160)  # A shell's status for a command that a signal ended.
 _RUNNER_ENDED = "etscope: the runner ended"  # The shell logs it, so a lost connection does not look the same.
+_CUT_OFF = (LOST_TOUCH, 129, 141)  # A runner that ends so, or by SIGHUP or SIGPIPE, has only lost its connection.
+_NO_ROOM = re.compile("No space left|quota exceeded", re.IGNORECASE)
+_READ_ONLY = re.compile("Read-only file system|Permission denied")
+_log = logging.getLogger(__name__)
 
 
 class DeviceTarget(ProcessTarget):
@@ -35,6 +42,7 @@ class DeviceTarget(ProcessTarget):
         self.traces_crashes = not is_stock
         self.runs_any_job = not is_stock
         self.arguments = [(name, value) for name, value in (("device", device), ("runner", runner)) if value]
+        self._has_warned = False
         self.description = f"the executorch runtime, on {self._transport.name}"
 
     def prepare(self) -> None:
@@ -62,6 +70,7 @@ class DeviceTarget(ProcessTarget):
             except Ended:
                 raise self._why_it_ended(shell, job) from None
         self._require_traces(outcome, script)
+        self._warn_of_default_threads(outcome.machine)
         return outcome
 
     def _in_shell(
@@ -90,12 +99,19 @@ class DeviceTarget(ProcessTarget):
             replies.read(shell)
         return _with_sensors(replies.outcome(machine), before, _sensors(shell.read_rest()))
 
+    def _warn_of_default_threads(self, machine: Machine) -> None:
+        in_apps = self._transport.threads_in_apps(machine.device)
+        if in_apps and in_apps != machine.threads and not self.limits.threads and not self._has_warned:
+            self._has_warned = True
+            advice = hint(" For an app's times, set {threads} to that.")
+            _log.warning("An Android app's default thread count here is %d, unlike this run's.%s", in_apps, advice)
+
     def _runner(self, architecture: str) -> Runner:
         return self._users_runner or built_runner(architecture, self._transport.name)
 
     def _why_it_stopped(self, shell: Shell, job: Job, stop: Stop) -> Exception:
         status, log = shell.close()
-        if shell.timed_out or not (stop.error or stop.signal or stop.log or _RUNNER_ENDED in log):
+        if shell.timed_out or not (stop.error or stop.signal or stop.log or _runner_failed(status, log)):
             return self._why_it_ended(shell, job)
         stop.status = stop.status or status
         stop.signal = stop.signal or (stop.status - 128 if stop.status in _SIGNALLED else None)
@@ -108,13 +124,23 @@ class DeviceTarget(ProcessTarget):
         status, log = shell.close()
         if shell.timed_out:
             return self.limits.timed_out(job.calls[0].instance.program.name)
-        if _RUNNER_ENDED in log:
-            return self._did_not_start(status, log.replace(_RUNNER_ENDED, ""))
-        if "No space left" in log:
-            return ExecutionError(self._transport.name, f"it is full ({last_words(log)})", "Free some space there.")
+        said = last_words(log.replace(_RUNNER_ENDED, "").replace(COMMAND_FAILED, ""))
+        if _runner_failed(status, log):
+            return self._did_not_start(status, said)
+        if COMMAND_FAILED in log:
+            return self._command_failed(said)
         what = "the connection ended" if shell.has_answered else "it cannot be reached"
-        reason = "it stopped answering" if shell.fell_silent else last_words(log) or f"status {status}"
+        reason = "it stopped answering" if shell.fell_silent else said or f"status {status}"
         return ExecutionError(self._transport.name, f"{what}: {reason}", self._transport.remedy)
+
+    def _command_failed(self, said: str) -> ExecutionError:
+        name = self._transport.name
+        if _NO_ROOM.search(said):
+            return ExecutionError(name, f"it is full ({said})", "Free some space there.")
+        if _READ_ONLY.search(said):
+            remedy = "Make that folder writable, or make it a link to one that is."
+            return ExecutionError(name, f"etscope's folder there is read-only ({said})", remedy)
+        return ExecutionError(name, f"etscope cannot put its files there: {said}", "Put that right, and try again.")
 
     def _did_not_start(self, status: int, log: str) -> ExecutionError:
         cause = f"the runner did not start: {last_words(log) or f'status {status}'}"
@@ -124,6 +150,10 @@ class DeviceTarget(ProcessTarget):
         if any(outcome.instances[instance].trace is None for instance in script.trace_files):
             remedy = "Build it and ExecuTorch with -DEXECUTORCH_ENABLE_EVENT_TRACER=ON -DEXECUTORCH_BUILD_DEVTOOLS=ON."
             raise ExecutionError(self._transport.name, "the runner wrote no trace", remedy)
+
+
+def _runner_failed(status: int, log: str) -> bool:
+    return _RUNNER_ENDED in log and status not in _CUT_OFF
 
 
 def _sensors(text: str) -> Sensors:

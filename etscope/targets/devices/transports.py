@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ from etscope.files import atomic
 from etscope.files.blob import Blob
 from etscope.support import progress
 from etscope.support.caller import option
-from etscope.targets.devices.shell import Shell
+from etscope.targets.devices.shell import OR_FAIL, Shell
 from etscope.targets.devices.store import Store
 from etscope.targets.devices.tools import find_tool
 from etscope.targets.machine import SENSOR_FILES, Machine, cpu_in, this_computer
@@ -31,7 +32,23 @@ _CORE = re.compile(r"^processor\s*:", re.MULTILINE)
 _DEFAULT_CPU = "cortex-a76"  # As in a Raspberry Pi 5, and many phones.
 _ARM_LIBRARIES = "/usr/aarch64-linux-gnu"  # Where the cross compiler keeps the C library.
 _ARCHITECTURES = {"arm64": "aarch64", "AMD64": "x86_64"}
+_USE_WSL = "Run etscope in WSL, or copy a trace off the device and open that."
 _PIECE_BYTES = 1 << 20
+# Copy `size` bytes of input to `part`. A small BusyBox has neither `head -c` nor `dd iflag=fullblock`, and may
+# lack `stat`. Plain `dd` counts a short read as a block, so it is repeated for the rest, until the input ends.
+_RECEIVE = f"""
+    true >"$part" {OR_FAIL}
+    have=0
+    while [ $have -lt $size ]; do
+        left=$((size - have))
+        block=$((left < 65536 ? left : 65536))
+        said=$(dd bs=$block count=$((left / block)) 2>&1 >>"$part") ||
+            {{ echo "$said" | grep -v '^[0-9]' >&2; false; }} {OR_FAIL}
+        set -- $(ls -ln "$part")
+        [ $5 -gt $have ] || exit
+        have=$5
+    done
+"""
 
 
 class Transport(ABC):
@@ -62,9 +79,17 @@ class Transport(ABC):
         """If it is known without connecting."""
         return None
 
+    def threads_in_apps(self, device: Device) -> int | None:
+        """The default of the device's own applications, where it is not the runner's."""
+        return None
+
 
 class ThisComputer(Transport):
     name = "this computer"
+
+    def require_tools(self) -> None:
+        if sys.platform == "win32":
+            raise UsageError(option("runner"), "a runner needs a Unix shell, and this is Windows", _USE_WSL)
 
     def shell(self, folder: Path) -> Shell:
         return Shell(["sh"], str(folder))
@@ -93,6 +118,9 @@ class Qemu(ThisComputer):
         self.name = f"qemu:{cpu}"
 
     def require_tools(self) -> None:
+        if sys.platform != "linux":
+            remedy = "Run etscope on Linux: in WSL, a container or a virtual machine."
+            raise UsageError(option("device"), "QEMU's user-mode emulator runs only on Linux", remedy)
         find_tool("qemu")
 
     def describe(self, shell: Shell) -> Machine:
@@ -149,8 +177,8 @@ class Ssh(Remote):
         return Shell([find_tool("ssh"), "-T", "-o", "RemoteCommand=none", *self._words, "sh"])
 
     def upload(self, shell: Shell, blob: Blob, path: str) -> None:
-        size, quoted = len(blob.data), shlex.quote(path)
-        shell.start(f'head -c {size} >{quoted} && [ "$(wc -c <{quoted})" -eq {size} ] || exit; echo sent')
+        size = len(blob.data)
+        shell.start(f"part={shlex.quote(path)}; size={size}; {_RECEIVE} echo sent")
         for start in progress.track(range(0, size, _PIECE_BYTES), f"Sending {Path(blob.name).name}"):
             shell.send([blob.data[start : start + _PIECE_BYTES]])
         shell.read_until(b"sent")
@@ -165,7 +193,14 @@ class Adb(Remote):
         self.name = f"adb:{serial}" if serial else "adb"
 
     def require_tools(self) -> None:
+        if sys.platform == "win32":
+            raise UsageError(
+                option("device"), "on Windows `adb shell` alters binary data, so no job can pass", _USE_WSL
+            )
         find_tool("adb")
+
+    def threads_in_apps(self, device: Device) -> int | None:
+        return device.cores // 2 if device.cores else None
 
     def shell(self, folder: Path) -> Shell:
         return Shell([find_tool("adb"), *self._words, "shell", "sh"])

@@ -13,6 +13,7 @@ VERSION = 1
 GREETING = b"etscope runner, protocol "  # Then the version, and a line's end.
 # Among a call's inputs, in place of a tensor's number.
 AS_EXPORTED, NEXT_TOKEN = -1, -2
+LOST_TOUCH = 74  # A runner's exit status when etscope can no longer be heard or answered.
 
 _HEADER = struct.Struct("<IIQ")  # The tag, how many 64-bit numbers follow, and how many bytes after those.
 

@@ -107,7 +107,7 @@ def test_a_timeout_stops_the_runner(cli, board, tmp_path):
     "tool, script",
     [
         ("df", "echo /dev/root 100 99 1 99% /"),
-        ("head", '[ "$1" = -c ] && exec >/dev/full; exec /usr/bin/head "$@"'),  # It fills up during the upload.
+        ("dd", 'exec /bin/dd "$@" >/dev/full'),  # It fills up during the upload.
     ],
 )
 def test_a_full_device(cli, board, tmp_path, tool, script):
@@ -151,6 +151,14 @@ def test_adb(cli, phone, tmp_path):
     assert phone.read_text() == "-s emulator-5554 shell sh\n"
     said = cli("run", PROGRAM, "--device", "adb:other", "-o", tmp_path / "out", status=2).err
     assert "device 'other' not found" in said and "adb devices" in said
+
+
+@pytest.mark.parametrize("flags, warns", [([], True), (["--threads", 1], False)])
+def test_an_android_apps_own_thread_count_is_mentioned(cli, phone, tmp_path, flags, warns):
+    cpuinfo = "echo processor : 0; " * 200
+    executable(tmp_path / "bin/cat", f"#!/bin/sh\n{cpuinfo}\n")
+    said = cli("run", PROGRAM, "--device", "adb", *flags, "-o", tmp_path / "out").err
+    assert said.count("default thread count here is 100") == warns
 
 
 def test_temperature_and_frequency_are_read_before_and_after(cli, phone, tmp_path, monkeypatch):

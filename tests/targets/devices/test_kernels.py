@@ -2,6 +2,7 @@
 
 import functools
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -106,6 +107,23 @@ def test_outputs_of_every_kind_and_memory_that_the_caller_must_give(tmp_path, cl
     with np.load(tmp_path / "out/calls.npz") as calls:
         outputs = [calls[name].tolist() for name in calls if "/out" in name]
     assert outputs[-5:] == [[10, 10], 3, 0.1, True, []]
+
+
+@pytest.mark.parametrize("place", [{}, pytest.param({"device": "qemu"}, marks=needs_qemu)], ids=["here", "qemu"])
+def test_a_delegate_call_with_planned_scratch(tmp_path, monkeypatch, place):
+    from executorch.backends.xnnpack.xnnpack_preprocess import XnnpackBackend
+    from executorch.exir._serialize import _deserialize_pte_binary
+    from executorch.exir.backend import backend_details
+
+    if not hasattr(backend_details, "DelegateScratchSpec"):
+        pytest.skip("needs ExecuTorch 1.6")
+    preprocess, scratch = XnnpackBackend.preprocess, [backend_details.DelegateScratchSpec(nbytes=1 << 16)]
+    monkeypatch.setattr(XnnpackBackend, "preprocess", lambda *given: replace(preprocess(*given), scratch_specs=scratch))
+    model, inputs = models.conv_net()
+    inspector = etscope.profile(model, inputs, runtime="executorch", runs=2, tensors="all", folder=tmp_path, **place)
+    (plan,) = _deserialize_pte_binary((tmp_path / "model.pte").read_bytes()).program.execution_plan
+    assert any(getattr(instruction.instr_args, "scratch", None) for instruction in plan.chains[0].instructions)
+    assert inspector.numerics().attrs["verdict"] == "match"
 
 
 @needs_qemu

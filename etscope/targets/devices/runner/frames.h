@@ -13,6 +13,7 @@ namespace etscope {
 constexpr char kGreeting[] = "etscope runner, protocol 1\n";
 constexpr int64_t kAsExported = -1;
 constexpr int64_t kNextToken = -2;
+constexpr int kLostTouch = 74; // The exit status when etscope can no longer be heard or answered.
 
 enum class Tag : uint32_t {
   Start = 1, Tensor, Open, Load, Call, Close, End, Done, Scalar, Trace, Values, Failed, Crashed, Alive,
@@ -75,7 +76,7 @@ class Replies {
   }
 
   void flush() {
-    if (fflush(file_) != 0) _exit(1);
+    if (fflush(file_) != 0) _exit(kLostTouch);
   }
 
   // The lock is never given back, so nothing follows the last frame.

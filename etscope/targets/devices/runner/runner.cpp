@@ -70,7 +70,7 @@ void listen() {
   pollfd input{STDIN_FILENO, POLLIN, 0};
   char heard[64];
   while (poll(&input, 1, kSilenceMilliseconds) > 0 && read(STDIN_FILENO, heard, sizeof heard) > 0) {}
-  _exit(1);
+  _exit(kLostTouch);
 }
 
 void keep_in_touch() {
@@ -300,7 +300,7 @@ void start(int64_t threads) {
 [[noreturn]] void serve() {
   std::vector<Frame> tensors, commands;
   for (Frame frame; commands.empty() || commands.back().tag != Tag::End;) {
-    if (!read_frame(frame)) _exit(1);
+    if (!read_frame(frame)) _exit(kLostTouch);
     (frame.tag == Tag::Tensor ? tensors : commands).push_back(std::move(frame));
   }
   std::thread(listen).detach();
