@@ -1,7 +1,5 @@
 """The `etscope` command. Errors are caught here, once."""
 
-import atexit
-import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -14,7 +12,7 @@ from etscope import __version__
 from etscope.cli.command import DebugOption, logging_to_stderr
 from etscope.cli.output import say
 from etscope.errors import EtscopeError
-from etscope.files.streams import to_stdout
+from etscope.files.streams import set_encodings, to_stdout
 from etscope.support import progress
 
 COMMANDS = (
@@ -39,10 +37,6 @@ for _name in COMMANDS:
         app.command(_name)(_command)
 
 
-# Python's last collections would walk every object of pandas, which is a twentieth of a short command.
-atexit.register(gc.freeze)
-
-
 def _print_version(wanted: bool) -> None:
     if wanted:
         to_stdout(f"etscope {__version__}\n")
@@ -60,9 +54,7 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
+    set_encodings()
     with logging_to_stderr():
         try:
             with progress.working("Working"):

@@ -3,12 +3,14 @@
 import ctypes
 import mmap
 import os
+import sys
 from dataclasses import dataclass
 from typing import IO
 
 from etscope.errors import FormatError
 
 _MAP_FIXED = 0x10  # On Linux, macOS and the BSDs.
+_LARGEST_COPY = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,10 @@ def map_file(file: IO[bytes], stamp: FileStamp | None = None) -> memoryview:
     size = os.fstat(file.fileno()).st_size
     if size == 0:
         return memoryview(b"")
+    # Windows cannot rename or delete a mapped file, so no capture could be moved into place, or replaced.
+    is_copied = sys.platform == "win32" and stamp is not None and size <= _LARGEST_COPY
     try:  # Copy-on-write, so that a kernel that updates a weight in place neither crashes nor alters the file.
-        mapping = _map(file.fileno(), size, mmap.ACCESS_COPY)
+        mapping = _copy(file, size) if is_copied else _map(file.fileno(), size, mmap.ACCESS_COPY)
     except OSError:  # Larger than the memory that the system would have to promise.
         mapping = _Mapping(file.fileno(), size, access=mmap.ACCESS_READ)
     mapping.stamp = stamp
@@ -74,8 +78,14 @@ def release_pages(data: memoryview) -> None:
         data.obj.madvise(mmap.MADV_DONTNEED)
 
 
+def _copy(file: IO[bytes], size: int) -> _Mapping:
+    mapping = _Mapping(-1, size)
+    file.readinto(mapping)  # type: ignore[attr-defined]
+    return mapping
+
+
 def _map(descriptor: int, size: int, access: int) -> _Mapping:
-    if os.name != "posix":
+    if sys.platform == "win32":
         return _Mapping(descriptor, size, access=access)
     # Before Python 3.13, a file's mmap always keeps a descriptor, of which a process may have only 1,024.
     # An anonymous one keeps none, so the file is laid over that.
@@ -87,7 +97,7 @@ def _map(descriptor: int, size: int, access: int) -> _Mapping:
     return mapping
 
 
-if os.name == "posix":
+if sys.platform != "win32":
     _system_mmap = ctypes.CDLL(None, use_errno=True).mmap
     _system_mmap.restype = ctypes.c_void_p
     _system_mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64

@@ -1,5 +1,6 @@
 """Standard output and error. A reader that has seen enough, such as `head`, changes nothing but what is shown."""
 
+import errno
 import logging
 import os
 import sys
@@ -14,6 +15,17 @@ from etscope.support import progress
 STANDARD_STREAM = "-"  # In place of a path.
 STDOUT, STDERR = 1, 2
 _log = logging.getLogger(__name__)
+
+
+def set_encodings() -> None:
+    """For a command's own process. No character may fail to print."""
+    for stream in (sys.stdout, sys.stderr):
+        if not hasattr(stream, "reconfigure"):
+            continue
+        if sys.platform == "win32" and not stream.isatty():
+            # A redirected result gets a file's bytes. The local code page would turn most letters into "?".
+            stream.reconfigure(encoding="utf-8", newline="\n")
+        stream.reconfigure(errors="replace")
 
 
 def to_stdout(content: str | bytes | memoryview) -> None:
@@ -60,7 +72,9 @@ def _write(stream: TextIO, content: str | bytes | memoryview) -> None:
         else:
             stream.buffer.write(content)
         stream.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows reports a closed pipe as the second.
+            raise
         _discard_the_rest(stream)
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -28,4 +29,4 @@ def return_free_memory() -> None:
 
 @cache
 def _has_glibc() -> bool:
-    return platform.libc_ver()[0] == "glibc"
+    return sys.platform == "linux" and platform.libc_ver()[0] == "glibc"

@@ -4,6 +4,9 @@ import glob
 import os
 import platform
 import re
+import shutil
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -84,8 +87,11 @@ def this_computer(packages: list[str], threads: int | None = None) -> Machine:
 
 def cpu_name() -> str:
     """Of this computer. Baselines store it, so its form must not change."""
-    with suppress(OSError):
-        if found := _CPU_NAME.search(Path("/proc/cpuinfo").read_text()):
+    with suppress(OSError, subprocess.CalledProcessError):
+        if sys.platform == "darwin":  # There `platform` calls every CPU "arm" or "i386".
+            command = [shutil.which("sysctl") or "/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout.strip()
+        if found := _CPU_NAME.search(Path("/proc/cpuinfo").read_text("utf-8")):
             return found[1]
     return platform.processor() or platform.machine()
 
@@ -103,7 +109,7 @@ def sensors_here() -> Sensors:
     sensors = {}
     for path in (path for pattern in SENSOR_FILES for path in glob.glob(pattern)):
         with suppress(OSError):
-            sensors[path] = Path(path).read_text().strip()
+            sensors[path] = Path(path).read_text("utf-8").strip()
     return sensors
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests import processes
 from tests.stored import stored
 
 
@@ -24,3 +25,18 @@ def test_a_bug_of_ours_is_not_taken_for_a_failed_check(cli, monkeypatch):
 
 def test_the_log_keeps_a_files_name_as_text(cli, tmp_path):
     assert "\x1b" not in cli("inspect", tmp_path / "\x1b[2J", "--debug", status=2).err
+
+
+def test_objects_are_freed_at_exit():
+    """Or nanobind, which triton uses, lists each of its own as leaked."""
+    code = """if True:
+        import os
+        from etscope.cli.main import main
+        class Cycle:
+            def __del__(self, write=os.write):
+                write(1, b"freed")
+        kept = Cycle()
+        kept.itself = kept
+        main(["--version"])
+    """
+    assert processes.python(code).stdout.endswith("freed")

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -103,10 +103,10 @@ class _Performer:
         self.say(Frame(Tag.DONE, [nanoseconds, resident, threads]))
 
     def _start(self, frame: Frame) -> None:
-        if frame.numbers[0]:
-            portable_lib._unsafe_reset_threadpool(frame.numbers[0])
+        default = _default_threads()
+        portable_lib._unsafe_reset_threadpool(frame.numbers[0] or default)
         with suppress(OSError):
-            Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here.
+            Path("/proc/self/clear_refs").write_bytes(b"5")  # The peak starts again from here.
         self._done(resident=_peak_bytes(), threads=portable_lib._threadpool_get_thread_count())
 
     def _open(self, frame: Frame) -> None:
@@ -159,7 +159,14 @@ class _Performer:
         return laid_out.as_strided(value.shape, dense_strides(tuple(value.shape)))
 
 
+@cache
+def _default_threads() -> int:
+    """The pool's size before any job has set it. Where the worker cannot fork, its jobs share one pool."""
+    return int(portable_lib._threadpool_get_thread_count())
+
+
 def _peak_bytes() -> int:
     """0 where a job has no process of its own to measure."""
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()) if sys.platform == "linux" else None
+    status = Path("/proc/self/status").read_bytes() if sys.platform == "linux" else b""
+    found = re.search(rb"VmHWM:\s*(\d+) kB", status)
     return int(found[1]) * 1024 if found else 0

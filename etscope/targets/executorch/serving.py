@@ -8,6 +8,7 @@ import sys
 import traceback
 from typing import NoReturn
 
+from etscope.files.atomic import PathLike
 from etscope.targets.executorch.worker import Order
 
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
@@ -51,11 +52,18 @@ def _perform(order: Order) -> int:
     from etscope.targets.executorch.performing import perform
 
     try:
-        with open(order.log, "ab") as log:
-            os.dup2(log.fileno(), _STDOUT)
-            os.dup2(log.fileno(), _STDERR)
+        _print_to(order.log)
         perform(order)
     except BaseException:
         traceback.print_exc()
         return 1
+    finally:
+        _print_to(os.devnull)  # Windows cannot remove the log while it is open.
     return 0
+
+
+def _print_to(path: PathLike) -> None:
+    sys.stdout.flush()
+    with open(path, "ab") as file:
+        os.dup2(file.fileno(), _STDOUT)
+        os.dup2(file.fileno(), _STDERR)

@@ -1,5 +1,6 @@
 """ExecuTorch's runtime on this computer, as a target."""
 
+import sys
 import tempfile
 from collections.abc import Sequence
 from functools import cache, partial
@@ -12,8 +13,9 @@ from etscope.files import atomic
 from etscope.files.blob import Blob
 from etscope.program.external import read_external_weights
 from etscope.program.weights_writer import encode_weights_file
+from etscope.support.caller import hint
 from etscope.targets.executorch.frames import Tag
-from etscope.targets.executorch.imports import callers_threads, loaded_libraries
+from etscope.targets.executorch.imports import callers_threads, can_trace, loaded_libraries
 from etscope.targets.executorch.process import ProcessTarget
 from etscope.targets.executorch.replies import Replies, Stop
 from etscope.targets.executorch.script import Script
@@ -53,8 +55,9 @@ class ExecuTorchTarget(ProcessTarget):
                     raise self.limits.timed_out(stop.command.instance.program.name) from None
                 stop.status = running.wait()
                 stop.signal = -stop.status if stop.status < 0 else None
-                stop.log = order.log.read_text(errors="replace")
-                if stop.error == NO_TRACER:
+                stop.log = order.log.read_text("utf-8", errors="replace")
+                # Without the tracer, it may also abort as it writes a trace.
+                if stop.error == NO_TRACER or (stop.command.frame.tag is Tag.CLOSE and not can_trace()):
                     raise _no_tracer() from None
                 if not stop.error and not stop.signal:
                     _require_space(order.log.parent)
@@ -105,11 +108,13 @@ def _require_space(folder: Path) -> None:
 
 
 def _no_tracer() -> ExecutionError:
-    return ExecutionError(
-        f"executorch {version('executorch')}",
-        "this wheel was built without the event tracer, so it writes no trace",
-        "Install executorch 1.5.1 or later, or build it with -DEXECUTORCH_ENABLE_EVENT_TRACER=ON.",
-    )
+    if sys.platform == "win32":
+        remedy = "So are its other wheels for Windows: run etscope in WSL"
+    else:
+        remedy = "Install executorch 1.5.1 or later, or build it with -DEXECUTORCH_ENABLE_EVENT_TRACER=ON"
+    cause = "this wheel was built without the event tracer, so it writes no trace"
+    remedy += hint(", or use {runtime=reference}.", ".")
+    return ExecutionError(f"executorch {version('executorch')}", cause, remedy)
 
 
 def _size(path: Path) -> int:
