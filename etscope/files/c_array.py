@@ -13,7 +13,7 @@ PROGRAM, BUNDLE = b"ET", b"BP"
 _FIRST_BYTES = 256
 _HEAD_BYTES = 1 << 16  # Room for a licence and some declarations before the array.
 _PIECE_CHARACTERS = 1 << 20  # A string for every element at once would take sixty times the program's size.
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\r\n]*", re.DOTALL)
 # The first eight elements, which end with the identifier. From standard input, `xxd -i` writes no declaration.
 _FIRST_ELEMENTS = re.compile(r"(?:\A|\{)((?:\s*\w+\s*,){8})")
 _IDENTIFIER = re.compile(rb"(%b|%b)\d\d" % (PROGRAM, BUNDLE))

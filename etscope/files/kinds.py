@@ -50,6 +50,7 @@ _WHERE_IT_BELONGS = {
     Kind.DATA: "it belongs in {data}",
     Kind.BUNDLE: "it belongs in {bundle}",
 }
+_C_SUFFIXES = (".h", ".hpp", ".c", ".cc", ".cpp")
 _IDENTIFIERS = {b"ED": Kind.TRACE, b"ET": Kind.PROGRAM, b"FT": Kind.DATA, b"BP": Kind.BUNDLE}
 
 
@@ -82,6 +83,9 @@ def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
     if found is Kind.ZIP:
         cause = f"this zip archive has no {RECORD_MARKER} marker and is not {wanted}"
         return FormatError(blob.name, cause, "Unzip it and pass the file that you mean.")
+    if "program" in wanted and blob.name.endswith(_C_SUFFIXES):
+        cause = f"this C source has no array of plain numbers that begins as {wanted} does"
+        return FormatError(blob.name, cause, "Name the file that defines the array, or generate that again.")
     begins = (
         "it is text"
         if _is_text(blob.data[:_HEAD_BYTES])

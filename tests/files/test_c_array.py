@@ -33,6 +33,7 @@ FORMS = {
         f"// old[] = {{{elements(PROGRAM[:16])}}};\n{header()}const size_t size = {len(PROGRAM)};\n}}\n"
     ).encode("latin-1"),
     "with comments": header().replace(", \n", ", // }, 1\n/* 0x00, */").encode(),
+    "with old Mac line ends": f"// Generated.\n{header()}".replace("\n", "\r").encode(),
     "decimal": header(form="{},").encode(),
     "octal": header(form="0{:o},").encode(),
     "capitals on one line": header(form="0X{:X}U,", width=len(PROGRAM)).encode(),
@@ -74,6 +75,11 @@ def test_an_array_whose_bytes_are_in_doubt_is_refused(text, cause):
 def test_an_array_of_something_else_stays_text():
     text = header(np.random.default_rng(0).bytes(100)).encode()
     assert bytes(open_blob(text).data) == text
+
+
+def test_a_header_that_only_declares_the_array_is_told_so(cli, tmp_path):
+    (tmp_path / "model_pte.h").write_text("extern const uint8_t model_pte[];\n")
+    assert "defines the array" in cli("inspect", CAPTURE, "--pte", tmp_path / "model_pte.h", status=2).err
 
 
 @pytest.fixture

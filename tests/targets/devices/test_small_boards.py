@@ -68,10 +68,10 @@ import os, subprocess, sys, threading
 shell = subprocess.Popen(["sh"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
 def relay(source, target, is_cut):
-    seen = b""
+    recent = b""
     while data := source.read(4096):
-        seen += data
-        if is_cut and WORD in seen and len(seen) > seen.index(WORD) + COUNT:
+        recent = recent[-COUNT - 100 :] + data
+        if is_cut and 0 <= recent.find(WORD) < len(recent) - COUNT:
             break
         target.write(data)
     if target is shell.stdin:
