@@ -97,7 +97,8 @@ def test_the_cross_attention_cache_is_state(tmp_path, cli):
 
     saved = {f"{run}/forward/in{place}": each for run, call in enumerate(calls) for place, each in enumerate(call)}
     np.savez(tmp_path / "inputs.npz", **saved)
-    cli("run", tmp_path, "--inputs", tmp_path / "inputs.npz", "--tensors", "all", "--runs", 1, "-o", tmp_path / "run")
+    flags = "--runtime", "reference", "--tensors", "all", "--runs", 1
+    cli("run", tmp_path, "--inputs", tmp_path / "inputs.npz", *flags, "-o", tmp_path / "run")
     assert Inspector.open(tmp_path / "run").numerics().attrs["verdict"] == "match"
 
 
@@ -121,7 +122,7 @@ def test_the_layers_of_a_quantized_cache_are_its_own():
 
     import torch.ao.quantization.fx._decomposed
 
-    rows = etscope.profile(nn.Sequential(nn.Tanh(), Cache()), (torch.randn(2, 4),), runs=1).table()
+    rows = etscope.profile(nn.Sequential(nn.Tanh(), Cache()), (torch.randn(2, 4),), runtime="reference", runs=1).table()
     quantizing = rows[rows["op"].str.contains("per_token", na=False)]
     assert quantizing["module"].tolist() == ["1", "1"]
     assert quantizing["source"].nunique() == 2
