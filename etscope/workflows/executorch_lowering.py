@@ -64,6 +64,8 @@ def _lower(exported: Mapping[str, Any], *, to_xnnpack: bool, has_record: bool) -
         )
         graphs = [edge.exported_program(name) for name in exported]
         notes = initial_value_notes(name for graph in graphs for name in _buffers_that_start_nonzero(graph))
+        if any(map(_has_quantizing_kernel, graphs)):
+            import_executorch("kernels.quantized")  # This registers their out variants.
         # Only where it is needed, since it also folds constants, which a default export leaves to run.
         fuses = any(map(_has_quantized_embedding, graphs))
         if fuses:
@@ -84,6 +86,10 @@ def _writes_back(graph: Any) -> bool:
 def _buffers_that_start_nonzero(graph: Any) -> list[str]:
     stored = graph.state_dict | graph.constants
     return [name for name in graph.graph_signature.buffers_to_mutate.values() if stored[name].any()]
+
+
+def _has_quantizing_kernel(graph: Any) -> bool:
+    return any(str(_operator_of(node)).startswith("quantized_decomposed::") for node in graph.graph.nodes)
 
 
 def _has_quantized_embedding(graph: Any) -> bool:

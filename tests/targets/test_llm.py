@@ -122,7 +122,7 @@ def test_the_layers_of_a_quantized_cache_are_its_own():
 
     import torch.ao.quantization.fx._decomposed
 
-    rows = etscope.profile(nn.Sequential(nn.Tanh(), Cache()), (torch.randn(2, 4),), runtime="reference", runs=1).table()
+    rows = etscope.profile(nn.Sequential(nn.Tanh(), Cache()), (torch.randn(2, 4),), runs=1).table()
     quantizing = rows[rows["op"].str.contains("per_token", na=False)]
     assert quantizing["module"].tolist() == ["1", "1"]
     assert quantizing["source"].nunique() == 2
