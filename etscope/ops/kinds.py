@@ -102,6 +102,8 @@ ELEMENTWISE = Kind(
 )
 # They move data and compute nothing.
 COPIES = Kind(aten="*_copy clone copy copy_ cat", dim_order_ops="_clone_dim_order _to_dim_order_copy")
+# They change a tensor's shape, and leave its elements in their order.
+RESHAPES = Kind(aten="view_copy squeeze_copy unsqueeze_copy")
 
 # Bookkeeping on sizes and views, which the runtime does itself.
 PRIMITIVES = Kind(executorch_prim="*", aten="sym_* _local_scalar_dense")
@@ -134,7 +136,8 @@ SAME_WORK: Mapping[str, str] = {
 FAMILIES: Mapping[str, Kind] = {
     "product": MATRIX_PRODUCTS
     | CONVOLUTIONS
-    | Kind(aten="conv1d conv2d conv3d", backends="conv conv_transpose depthwise_conv2d fully_connected gemm mat_mul"),
+    | Kind(aten="conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d")
+    | Kind(backends="conv conv_transpose depthwise_conv2d fully_connected gemm mat_mul"),
     "clamp": CLAMPS | Kind(backends="relu6 clip"),
     "arithmetic": Kind(aten="add sub mul div", backends="real_div"),
     "softmax": Kind(aten="_softmax _log_softmax _safe_softmax softmax log_softmax"),

@@ -33,7 +33,8 @@ def linked(folder, backend, handles):
 )
 def test_only_a_contradicted_link_is_dropped(tmp_path, backend, right, wrong):
     rows, notes = linked(tmp_path, backend, right | wrong)
-    assert rows["attribution"].tolist() == ["exact"] * len(right) + ["none"] * len(wrong)
+    kept = ["inferred" if name.endswith(":cast") else "exact" for name in right]  # Core ML adds its casts itself.
+    assert rows["attribution"].tolist() == kept + ["none"] * len(wrong)
     assert rows.loc[list(wrong), "module"].isna().all()
     assert rows.loc[next(iter(wrong)), "op"] == "relu"
     assert any(note.startswith(f"{len(wrong)} of a delegate's events have no layer") for note in notes)
