@@ -6,6 +6,7 @@ from typing import Any
 from etscope.errors import Damage
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref, SymbolicSize
 from etscope.etrecord.hidden_state import show_hidden_mutations
+from etscope.etrecord.module_paths import name_modules
 from etscope.tensors.data import TensorType, check_shape
 
 _Json = dict[str, Any]
@@ -83,6 +84,7 @@ def read_graph(data: memoryview, name: str) -> Graph:
         graph.outputs = _described(graph.outputs, signature["output_specs"])
         graph.schema_version = _schema_version(document)
         show_hidden_mutations(graph)
+        name_modules(graph, [_expect(entry["fqn"], str) for entry in module.get("module_call_graph") or ()])
     except Damage:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, StopIteration, OverflowError) as error:

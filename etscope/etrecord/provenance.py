@@ -15,12 +15,12 @@ _MACHINERY = re.compile(
     r"|(^|/)python3\.\d+/(contextlib|functools)\.py$"
 )
 _EXECUTORCH = re.compile(r"(^|/)(site|dist)-packages/executorch/")
-# Dynamo writes a module's path as Python: L['self'].blocks[0] or L['self']._modules['head'].
-_DYNAMO_ROOT = re.compile(r"^L\[['\"]self['\"]\]\.?")
-_DYNAMO_ITEM = re.compile(r"(?:\._modules)?\[['\"]?([^\[\]'\"]*)['\"]?\]")
+_WITHOUT_SEPARATORS = str.maketrans(",;", "__")
 _BLOCK_NUMBER = re.compile(r"(?<![^._])\d+(?![^.])")
 _MAX_DEPTH = 100  # The text of a name's ancestors grows with the square of its depth.
 _CACHED_TEXTS = 4096  # Many nodes share one; bounded, since they come from files.
+
+ModuleStack = dict[str, tuple[str, str]]  # `nn_module_stack` as torch has it: {key: (path, class)}, outermost first.
 
 
 @lru_cache(maxsize=_CACHED_TEXTS)
@@ -52,36 +52,36 @@ def common_frames(stack_traces: list[str]) -> str:
     return "".join(shared)
 
 
-def stack_entries(text: str) -> dict[str, tuple[str, str]]:
-    """`nn_module_stack` as torch has it: {key: (path, class)}."""
+def stack_entries(text: str) -> ModuleStack:
+    """Read `key,path,class;...`. A path may hold commas, as a slice does, and so may a key that ends with it."""
     entries = {}
     for entry in text.split(";"):
-        key, _, rest = entry.partition(",")
-        path, comma, class_name = rest.rpartition(",")
-        if comma:
-            entries[key] = (path, class_name)
+        *parts, class_name = entry.split(",")
+        if len(parts) < 2:
+            continue
+        half = len(parts) // 2
+        key_parts = half if parts[0].endswith(parts[half]) else 1
+        entries[",".join(parts[:key_parts])] = (",".join(parts[key_parts:]), class_name)
     return entries
+
+
+def stack_text(stack: ModuleStack) -> str:
+    """As a record has it, with `_` for the separators, which ExecuTorch's reader cannot take in a name."""
+    entries = ((key, path, class_name) for key, (path, class_name) in stack.items())
+    return ";".join(",".join(text.translate(_WITHOUT_SEPARATORS) for text in entry) for entry in entries)
 
 
 @lru_cache(maxsize=_CACHED_TEXTS)
 def module_of(text: str) -> str | None:
     """The innermost module's name, as in `named_modules()`."""
     paths = [path for path, _ in stack_entries(text).values() if not path.startswith("_empty_nn_module_stack")]
-    if not paths:
-        return None
-    return _module_name(paths[-1])
+    return paths[-1] if paths else None
 
 
 def module_classes(text: str) -> dict[str, str]:
     """Each module of an `nn_module_stack` by name, with its class's own name, such as `Linear`."""
-    return {_module_name(path): class_name.rpartition(".")[2] for path, class_name in stack_entries(text).values()}
-
-
-def _module_name(path: str) -> str:
-    if not _DYNAMO_ROOT.match(path):
-        return path
-    dotted = _DYNAMO_ITEM.sub(r".\1", _DYNAMO_ROOT.sub("", path))
-    return dotted.removeprefix("_modules").lstrip(".")
+    innermost_first = reversed(stack_entries(text).values())  # An unidentified module has its caller's name.
+    return {path: class_name.rpartition(".")[2] for path, class_name in innermost_first}
 
 
 def ancestors(module: str) -> list[str]:

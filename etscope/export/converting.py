@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 
 from etscope.errors import ExportError
 from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref, SymbolicScalar, SymbolicSize
+from etscope.etrecord.module_paths import ModulePaths
+from etscope.etrecord.provenance import stack_text
 from etscope.ops import kinds
 from etscope.ops.names import OpName
 from etscope.runtime.torch_internals import HigherOrderOperator, OpOverload, pytree, schema_of
@@ -33,12 +36,11 @@ _CONSTANT_KINDS: dict[type, Any] = {
 }
 _PYTHON_ARGUMENT_NAMES = ("a", "b", "c")  # Python's arithmetic has no schema to name them.
 _SIZE_LIMIT = 1 << 31  # A program holds sizes as signed 32-bit numbers.
-_WITHOUT_SEPARATORS = str.maketrans(",;", "__")
 
 
-def convert(method: str, module: fx.GraphModule, *, edge: bool) -> Graph:
+def convert(method: str, exported: ExportedProgram, *, edge: bool) -> Graph:
     """With `edge`, views become copies, as in ExecuTorch's kernels, and nodes that nothing needs are left out."""
-    return _Converter(method, handles={}, edge=edge).convert(module)
+    return _Converter(method, ModulePaths.of_exported(exported), handles={}, edge=edge).convert(exported.graph_module)
 
 
 def finite_bound(bound: Any) -> int | None:
@@ -51,8 +53,9 @@ def finite_bound(bound: Any) -> int | None:
 class _Converter:
     """Converts one graph. A branch gets a converter of its own, which shares the numbering of `handles`."""
 
-    def __init__(self, method: str, handles: dict[Any, int], edge: bool) -> None:
+    def __init__(self, method: str, paths: ModulePaths, handles: dict[Any, int], edge: bool) -> None:
         self._method = method
+        self._paths = paths
         self._handles = handles
         self._edge = edge
         self._graph = Graph(inputs=[], outputs=[], nodes=[])
@@ -63,7 +66,7 @@ class _Converter:
             if node.op == "placeholder":
                 self._input(node)
             elif node.op == "get_attr":
-                converter = _Converter(self._method, self._handles, self._edge)
+                converter = _Converter(self._method, self._paths, self._handles, self._edge)
                 self._values[node] = converter.convert(getattr(module, node.target))
             elif node.op == "output":
                 results = pytree.tree_leaves(node.args[0], is_leaf=lambda value: value is None)
@@ -94,7 +97,7 @@ class _Converter:
             arguments=[(name, self._argument(value)) for name, value in arguments],
             outputs=tuple(output.name if output else "" for output in outputs),
             handle=self._handle(node),
-            metadata=_metadata(node),
+            metadata=_metadata(node, self._paths),
         )
         self._graph.nodes.append(converted)
 
@@ -210,18 +213,17 @@ def _symbolic_size(size: Any) -> SymbolicSize:
     return SymbolicSize(str(size), example)
 
 
-def _metadata(node: fx.Node) -> dict[str, str]:
+def _metadata(node: fx.Node, paths: ModulePaths) -> dict[str, str]:
     metadata = {}
     if node.meta.get("stack_trace"):
         metadata["stack_trace"] = node.meta["stack_trace"]
     if node.meta.get("nn_module_stack"):
-        entries = [_stack_entry(key, *module) for key, module in node.meta["nn_module_stack"].items()]
-        metadata["nn_module_stack"] = ";".join(entries)
+        stack = {key: (path, _class_name(kind)) for key, (path, kind) in node.meta["nn_module_stack"].items()}
+        metadata["nn_module_stack"] = stack_text(paths.true_stack(stack))
     return metadata
 
 
-def _stack_entry(key: str, path: str, module_class: str | type) -> str:
-    """As `provenance.stack_entries` reads it."""
-    if not isinstance(module_class, str):
-        module_class = f"{module_class.__module__}.{module_class.__qualname__}"
-    return ",".join(text.translate(_WITHOUT_SEPARATORS) for text in (key, path, module_class))
+def _class_name(module_class: str | type) -> str:
+    if isinstance(module_class, str):
+        return module_class
+    return f"{module_class.__module__}.{module_class.__qualname__}"

@@ -62,7 +62,7 @@ def trace(name: str, exported: ExportedProgram, *, decompose: bool = True, kept:
         raise ExportError(name, cause, "Lower the original module.")
     if decompose:
         exported = _decomposed(name, exported, kept)
-    graph = convert(name, exported.graph_module, edge=decompose)
+    graph = convert(name, exported, edge=decompose)
     graph.inputs = _described(graph.inputs, exported.graph_signature.input_specs)
     graph.outputs = _described(graph.outputs, exported.graph_signature.output_specs)
     for port in graph.inputs:

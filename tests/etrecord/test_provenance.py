@@ -39,8 +39,8 @@ def test_a_helper_of_executorchs_belongs_to_the_layer_that_calls_it():
     [
         ("L__self__,,Net;L__self__blocks.1,blocks.1,torch.nn.Linear", "blocks.1"),
         ("L__self__,,Net", ""),
-        ("key,L['self'].blocks[0].mlp,Mlp", "blocks.0.mlp"),
-        ("key,L['self']._modules['head'],Linear", "head"),
+        ("L__self__heads.a,b@1,heads.a,b,Linear", "heads.a,b"),
+        ("140545514543312,heads.a,b,c,Linear", "heads.a,b,c"),
         ("", None),
     ],
 )

@@ -25,7 +25,12 @@ def layer_of(node: Any) -> str | None:
         node = max(computed)
     if node.target not in WEIGHTED or node.args[1].op != "get_attr":
         return None
-    return list(node.meta["nn_module_stack"].values())[-1][0]
+    # torch may record only the end of a module's path, or a slice in it. The weight's name has the true one.
+    path, weight = list(node.meta["nn_module_stack"].values())[-1][0], node.args[1].target
+    start, found, _ = f".{weight}".rpartition(f".{path}.")
+    if "slice(" in path:
+        return weight.rpartition(".")[0]
+    return f"{start}.{path}"[1:] if found else path
 
 
 def as_linear(model: Any, names: Any) -> None:

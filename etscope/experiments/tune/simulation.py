@@ -11,6 +11,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from etscope.errors import UsageError
+from etscope.etrecord.module_paths import ModulePaths
 from etscope.experiments.tune import recipe
 from etscope.experiments.tune.accuracy import Outputs, squared_errors, squares, worst_noise
 from etscope.experiments.tune.plans import DYNAMIC, FOUR_BIT, FOUR_BIT_TABLE, INT8_TABLE, STATIC, Choice, Choices
@@ -42,10 +43,13 @@ class Simulation:
         recipe.as_linear(model, dict(model.named_modules()))
         exported = torch.export.export(model, example).run_decompositions({})
         _require_plain(exported)
+        self._paths = ModulePaths.of_exported(exported)
         # A quantizer with nothing to do still folds the batch norms, which comes before rounding.
         self._module = recipe.prepare_pt2e(exported.module(check_guards=False), recipe.quantizer({}, STATIC))
         self._nodes: list[Node] = list(self._module.graph.nodes)
-        self._layer_of = {node: name for node in self._nodes if (name := _layer_of(node, model)) is not None}
+        self._layer_of = {
+            node: name for node in self._nodes if (name := _layer_of(node, model, self._paths)) is not None
+        }
         grouped = defaultdict(list)
         for node, name in self._layer_of.items():
             grouped[name].append(node)
@@ -72,8 +76,8 @@ class Simulation:
         """A trace names modules. An activation's module counts for the layer that it follows."""
         owners = defaultdict(set)
         for node in self._nodes:
-            if node.op == "call_function" and "nn_module_stack" in node.meta:
-                owners[_module_of(node)].add(self._layer_of.get(node))
+            if node.op == "call_function" and (module := self._paths.module_of(node)) is not None:
+                owners[module].add(self._layer_of.get(node))
         alone = {module: name for module, (name, *others) in owners.items() if name is not None and not others}
         return alone | {name: name for name in self.layers}
 
@@ -150,13 +154,10 @@ def _require_plain(exported: Any) -> None:
         raise UsageError("the model", "tune cannot follow torch.cond or a loop", "Tune each branch as a model.")
 
 
-def _module_of(node: Node) -> str:
-    return list(node.meta["nn_module_stack"].values())[-1][0]
-
-
-def _layer_of(node: Node, model: torch.nn.Module) -> str | None:
-    if node.target == aten.embedding.default and type(model.get_submodule(_module_of(node))) is torch.nn.Embedding:
-        return _module_of(node)
+def _layer_of(node: Node, model: torch.nn.Module, paths: ModulePaths) -> str | None:
+    if node.target == aten.embedding.default:
+        module = paths.module_of(node) or ""
+        return module if type(model.get_submodule(module)) is torch.nn.Embedding else None
     return recipe.layer_of(node)
 
 
