@@ -1,17 +1,15 @@
 """A method's graph, each node with its inputs, its time and where it ran."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
-from etscope.etrecord.record import MethodMap
-from etscope.inspector.attribution.links import recorded_name
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import UNDELEGATED, Site
+from etscope.inspector.time.node_times import times_by_node
 from etscope.inspector.time.placement import possible_calls
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.program.dataflow import accesses
@@ -72,7 +70,7 @@ def _nodes(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[
 
 
 def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times: list[SiteTime]) -> list[GraphNode]:
-    times_of_node = _times_by_node(index, model.maps, times)
+    times_of_node = times_by_node(index, model.maps, times)
     fused_into = {node: time.site for time in times for node in time.site.nodes[1:] if node not in times_of_node}
     ran_in = fused_into | {node: own[-1].site for node, own in times_of_node.items()}
     ran_at = {node: site.instruction for node, site in ran_in.items() if site.instruction is not None}
@@ -100,32 +98,6 @@ def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times:
         )
         rows.append(_with_time(profile, row, own))
     return rows
-
-
-def _times_by_node(index: GraphIndex, maps: MethodMap, times: list[SiteTime]) -> dict[Node, list[SiteTime]]:
-    """Of several alike nodes under one handle, each takes one of the events in turn."""
-    by_node: dict[Node, list[SiteTime]] = defaultdict(list)
-    turns: Counter[tuple[int | None, str]] = Counter()
-    for time in times:
-        alike = _nodes_like(time.site, index, maps)
-        if alike:
-            key = alike[0].handle, alike[0].op
-            by_node[alike[turns[key] % len(alike)]].append(time)
-            turns[key] += 1
-    return by_node
-
-
-def _nodes_like(site: Site, index: GraphIndex, maps: MethodMap) -> list[Node]:
-    """The nodes with the site's handle and op; failing those, the site's own node."""
-    handles: tuple[int, ...] = ()
-    if site.nodes:
-        if site.nodes[0].handle:
-            handles = (site.nodes[0].handle,)
-    elif site.kind in ("operator", "framework") and site.instruction is not None:
-        handles = maps.handles.get(site.instruction, ())
-    op = recorded_name(site.op) if site.op else None
-    alike = [node for node in index.nodes(handles) if node.op == op]
-    return alike or list(site.nodes[:1])
 
 
 def _from_program(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:
