@@ -28,6 +28,7 @@ _MAX_HOPS = 8  # More than lie between a weight and its product, and an end to a
 
 @dataclass(frozen=True, kw_only=True)
 class Copy:
+    method: str
     module: str | None
     stored_in: str
     bytes: int | None  # With its scales and bias. None inside a payload that cannot be read.
@@ -50,7 +51,7 @@ class _Holder:
     @property
     def copy(self) -> Copy:
         size = None if self.main.is_opaque else sum(use.bytes for use in self.uses)
-        return Copy(module=self.main.module, stored_in=self.main.stored_in, bytes=size)
+        return Copy(method=self.main.model.name, module=self.main.module, stored_in=self.main.stored_in, bytes=size)
 
     @cached_property
     def recorded(self) -> tuple[str, tuple[int, ...]] | None:

@@ -45,7 +45,7 @@ def find_weights_stored_twice(profile: Profile, runs: list[TypicalRun]) -> Itera
             f"{table.module or 'table'} ({byte_size(table.bytes or 0)}): {tied.evidence}.",
             advice="A delegate keeps its own copy. Quantize both to fewer bits, which `etscope tune` does with size as "
             "its aim. To store it once, keep that layer out of the delegate, which is much slower.",
-            method=runs[0].method,
+            method=second.method,
             instruction=None,
             op=None,
         )

@@ -120,6 +120,17 @@ def test_weights_stored_twice(found):
     assert "weights stored twice" not in found(model, inputs, xnnpack=oracle.leaving_out("layers.2"))
 
 
+def test_weights_stored_twice_are_of_the_method_that_has_them(tmp_path):
+    table, head = nn.Embedding(4096, 96), nn.Linear(96, 4096, bias=False)
+    head.weight = table.weight
+    decoder = models.Function(lambda a, b, ids: b(a(ids)), table, head)
+    methods = {"encoder": models.chain(4, 4), "text_decoder": (decoder, (torch.tensor([[1, 2]]),))}
+    oracle.export(tmp_path, methods, xnnpack=True)
+    oracle.run(tmp_path, [(name, inputs) for name, (_, inputs) in methods.items()])
+    findings = Inspector.open(tmp_path).triage().query("finding == 'weights stored twice'")
+    assert findings[["method", "module"]].to_numpy().tolist() == [["text_decoder", "layers.1"]]
+
+
 def test_a_plan_blown_up_by_a_dynamic_bound(found):
     model = models.Function(lambda layer, x: (layer(x) @ x.mT).cumsum(1) @ x, nn.Linear(8, 8))
     inputs = (torch.randn(1, 16, 8),)
