@@ -23,7 +23,7 @@ from etscope.tensors.dtypes import BY_NAME
 
 Side = Literal["in", "out"]
 
-NUMBERED = re.compile(r"(?:(\d{1,9})/(.+)/)?(in|out|arr_)(\d{1,9})")
+NUMBERED = re.compile(r"(?:(\d{1,9})/(.*)/)?(in|out|arr_)(\d{1,9})", re.DOTALL)  # A method may have any name.
 _OUTPUT_NAME = re.compile(r"(out|output|result|expected)s?_?\d*", re.IGNORECASE)
 _INPUT_NAME = re.compile(r"(in|input)s?_?\d*", re.IGNORECASE)
 _SELF_DESCRIBING = (".npy", ".npz", ".pt", ".pth")

@@ -21,6 +21,7 @@ _Names = tuple[str, ...]  # The methods that a run can be.
 @dataclass(frozen=True, kw_only=True)
 class Matching:
     labels: list[str]  # What tables call each method, in order of first appearance.
+    names: list[_Names]  # For each label, the methods that it stands for. A method's own name may hold a `|`.
     models: list[list[MethodModel]]  # For each label: one; several that cannot be told apart; or none.
     label_of_run: np.ndarray
     notes: list[str]
@@ -52,6 +53,7 @@ def match_runs(
     advice = hint(" Name each run's method with {run_methods}, such as prefill,decode*.")
     return Matching(
         labels=["|".join(names) for names in label_numbers],
+        names=list(label_numbers),
         models=[[models[name] for name in names if name in models] for names in label_numbers],
         label_of_run=label_of_run,
         notes=[doubt + advice for doubt in doubts],

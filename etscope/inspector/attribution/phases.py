@@ -159,7 +159,8 @@ class Phases:
             timings.methods[number]: np.flatnonzero(working & (timings.method_of_run == number))
             for number in np.unique(timings.method_of_run[working])
         }
-        named = _phases_by_name([name for name in [*runs_of, *timings.program_methods] if "|" not in name])
+        certain = [label for label in runs_of if len(timings.possible_methods[label]) == 1]
+        named = _phases_by_name([*certain, *timings.program_methods])
         for method, runs in runs_of.items():
             if method in named or is_decoder(timings, method):
                 self._label_decoder(method, runs, named.get(method))

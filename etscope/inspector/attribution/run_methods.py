@@ -1,7 +1,7 @@
 """The short way to name each run's method, or its phase: `prefill,decode*`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from etscope.errors import UsageError
@@ -17,10 +17,15 @@ class _Item:
     count: int | None  # None fills the runs that the other items leave.
 
 
-def expand_run_methods(text: str | Sequence[str], count: int, subject: str, argument: str = "run_methods") -> list[str]:
-    """`a,b*3,c*` is a, three of b, then c for the rest. A list that is too short repeats, if it fits evenly."""
-    words = words_of(text)
-    items = [item for item in map(_parse, words) if item]
+def expand_run_methods(
+    text: str | Sequence[str], count: int, subject: str, argument: str = "run_methods", known: Container[str] = ()
+) -> list[str]:
+    """`a,b*3,c*` is a, three of b, then c for the rest. A list that is too short repeats, if it fits evenly.
+
+    A word that is one of the `known` names stands for itself, whatever it holds.
+    """
+    words = words_of(text, known)
+    items = _items(words, known)
     if len(items) != len(words) or not _fits(items, count):
         cause = f"{option(argument)} {','.join(words)} does not fit {counted(count, 'run')}"
         raise UsageError(subject, cause, "Give one name per run; name*N repeats one, and name* fills the rest.")
@@ -31,12 +36,18 @@ def expand_run_methods(text: str | Sequence[str], count: int, subject: str, argu
     return names * (count // len(names))
 
 
-def words_of(text: str | Sequence[str]) -> list[str]:
-    return [part.strip() for part in (text.split(",") if isinstance(text, str) else text)]
+def words_of(text: str | Sequence[str], known: Container[str] = ()) -> list[str]:
+    parts = text.split(",") if isinstance(text, str) else text
+    return [part if part in known else part.strip() for part in parts]
 
 
-def names_in(text: str | Sequence[str]) -> set[str]:
-    return {item.name for item in map(_parse, words_of(text)) if item}
+def names_in(text: str | Sequence[str], known: Container[str] = ()) -> set[str]:
+    return {item.name for item in _items(words_of(text, known), known)}
+
+
+def _items(words: list[str], known: Container[str]) -> list[_Item]:
+    parsed = (_Item(word, 1) if word in known else _parse(word) for word in words)
+    return [item for item in parsed if item]
 
 
 def _parse(word: str) -> _Item | None:

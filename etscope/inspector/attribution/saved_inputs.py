@@ -18,7 +18,7 @@ def calls_by_run(timings: Timings) -> dict[int, CallHeads]:
     placed: dict[int, CallHeads] = {}
     for process in np.unique(timings.process):
         placed |= _in_one_process(timings, np.flatnonzero(timings.process == process), saved)
-    fits = all(call.method in timings.method_of(run).split("|") for run, call in placed.items() if call.inputs)
+    fits = all(timings.may_be(run, call.method) for run, call in placed.items() if call.inputs)
     return placed if fits or not timings.models else {}
 
 

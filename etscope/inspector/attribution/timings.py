@@ -31,6 +31,7 @@ class Timings:
         timed: Whether each run counts towards timings.
         is_constant: Whether each run only returned a constant, such as get_max_seq_len, with no instructions.
         methods: What tables call each method that ran. `method_of_run` holds places in this list.
+        possible_methods: For each of those, the methods that its runs may be: one, unless they cannot be told apart.
         constant_methods: Those among them whose runs are all constant.
         program_methods: The names of all that the program or the record has, whether or not they ran.
         models: For each of those names that is exactly one method of the program or the record.
@@ -57,6 +58,7 @@ class Timings:
 
         matching = match_runs(capture, self.runs, models, self._stated_methods(run_methods, models))
         self.methods = matching.labels
+        self.possible_methods = dict(zip(matching.labels, matching.names, strict=True))
         self.method_of_run = matching.label_of_run
         working = set(self.method_of_run[~self.is_constant].tolist())
         self.constant_methods = {name for number, name in enumerate(self.methods) if number not in working}
@@ -85,6 +87,9 @@ class Timings:
 
     def method_of(self, run: int) -> str:
         return self.methods[int(self.method_of_run[run])]
+
+    def may_be(self, run: int, method: str | None) -> bool:
+        return method in self.possible_methods[self.method_of(run)]
 
     def ordinal(self) -> np.ndarray:
         """How many runs of the same method came before each run in its process."""
@@ -125,9 +130,10 @@ class Timings:
             own = np.flatnonzero(self.process == process)
             timed = self.timed[own[0]]
             if run_methods is not None and timed:
-                if _name_only_working_methods(names_in(run_methods), models) and not self.is_constant[own].all():
+                names = names_in(run_methods, known=models)
+                if _name_only_working_methods(names, models) and not self.is_constant[own].all():
                     own = own[~self.is_constant[own]]
-                stated[own] = expand_run_methods(run_methods, len(own), self.capture.name)
+                stated[own] = expand_run_methods(run_methods, len(own), self.capture.name, known=models)
             elif manifest:
                 listed = manifest.run_methods if timed else manifest.tensor_methods
                 if len(listed) == len(own):

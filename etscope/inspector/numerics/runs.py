@@ -50,10 +50,10 @@ class Session:
 def with_saved_methods(profile: Profile, saved: Saved) -> Profile:
     """Where the trace cannot tell methods apart, saved calls that name one for each of its runs can."""
     timings, calls = profile.timings_if_any, saved.inputs or saved.outputs or saved.folder
-    if timings is None or calls is None or not any("|" in label for label in timings.methods):
+    if timings is None or calls is None or all(len(names) == 1 for names in timings.possible_methods.values()):
         return profile
     named = [calls.by_number[run].method if run in calls.by_number else None for run in range(len(timings.runs))]
-    if timings.process.any() or not all(name in timings.method_of(run).split("|") for run, name in enumerate(named)):
+    if timings.process.any() or not all(timings.may_be(run, name) for run, name in enumerate(named)):
         return profile
     stated = Timings(profile.capture, profile.models, list(map(str, named)), profile.extensions)
     return replace(profile, timings_if_any=stated)
@@ -187,7 +187,7 @@ def _traced_places(profile: Profile, saved: Saved) -> list[Place]:
     places = _every_run(profile)
     calls = saved.inputs or saved.outputs or saved.folder
     recorded = {name for name, model in profile.models.items() if model.source_graph}
-    constant = {place for place in places if recorded.isdisjoint(place.method.split("|"))}
+    constant = {place for place in places if recorded.isdisjoint(profile.timings.possible_methods[place.method])}
     in_their_place = [calls.by_number.get(place.index) for place in constant] if calls else []
     if not any(call and call.method in (None, *recorded) for call in in_their_place):
         return places
@@ -263,7 +263,8 @@ def _anchors(
         raise UsageError(name, f"there is no run {request.run}", f"Its runs are 0 to {places[-1].number}.")
     anchors: dict[str, Place] = {}
     for place in candidates:
-        if not references.keys().isdisjoint(place.method.split("|")) and place.method not in references:
+        possible = profile.timings.possible_methods[place.method] if profile.timings_if_any else ()
+        if len(possible) > 1 and not references.keys().isdisjoint(possible):
             remedy = hint("Name each run's method with {run_methods}.")
             raise UsageError(name, f"run {place.number} may be any of {place.method}", remedy)
         if place.method in references and request.method in (None, place.method):
