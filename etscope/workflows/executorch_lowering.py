@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 from etscope.capture import names
 from etscope.errors import ExportError, UsageError
 from etscope.etrecord.layers import Layer
+from etscope.etrecord.module_paths import ModulePaths
 from etscope.etrecord.provenance import source_of
 from etscope.files import atomic
 from etscope.support.caller import hint, option
@@ -119,11 +120,12 @@ def _failure(error: Exception, graphs: list[Any], *, to_xnnpack: bool) -> Export
 
 
 def _with_layers(operator: str, graphs: list[Any]) -> str:
-    nodes = (node for graph in graphs for node in graph.graph.nodes if _operator_of(node) == operator)
-    where = listed(filter(None, map(_layer_in_words, nodes)))
+    where = listed(filter(None, (layer for graph in graphs for layer in _layers_with(operator, graph))))
     return f"{operator} [in {where}]" if where else operator
 
 
-def _layer_in_words(node: Any) -> str:
-    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return Layer(module=paths[-1] if paths else None, source=source_of(node.meta.get("stack_trace") or "")).in_words()
+def _layers_with(operator: str, graph: Any) -> Iterator[str]:
+    paths = ModulePaths.of_exported(graph)
+    for node in graph.graph.nodes:
+        if _operator_of(node) == operator:
+            yield Layer(module=paths.module_of(node), source=source_of(node.meta.get("stack_trace") or "")).in_words()

@@ -79,12 +79,13 @@ def _node_kernel(node: PayloadNode, payload: Payload, site: DelegateSite, absorb
     graph = site.graph
     weight = payload.weight_of(node)
     weight_type = weight.type if weight else None
-    origin = graph_node(graph, node.kind, node.handle, weight_type) if graph else None
+    outputs = tuple(payload.values[value].type for value in node.outputs)
+    origin = graph_node(graph, node.kind, node.handle, weight_type, next(iter(outputs), None)) if graph else None
     kernel = Kernel(
         name="",
         role=_added_role(node),
         inputs=tuple(payload.values[value].type for value in node.inputs),
-        outputs=tuple(payload.values[value].type for value in node.outputs),
+        outputs=outputs,
         channels_last=True,
     )
     if kernel.role is not None:

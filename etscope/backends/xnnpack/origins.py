@@ -16,17 +16,19 @@ _TAKES_ACTIVATION = (*_TAKES_BATCH_NORM, "add", "sub", "mul")
 _MAX_FUSED = 4  # Ends the walk in a damaged graph that has a cycle.
 
 
-def graph_node(graph: GraphIndex, kind: str, handle: int | None, weight: TensorType | None = None) -> Node | None:
-    """Of the nodes with this handle, the one that became a payload node of this kind, with this weight."""
+def graph_node(
+    graph: GraphIndex, kind: str, handle: int | None, weight: TensorType | None = None, output: TensorType | None = None
+) -> Node | None:
+    """Of the nodes with this handle, the one that became a payload node of this kind, with this weight and output."""
     nodes = nodes_with(graph, handle)
     if kind == "Convert":
         return next((node for node in nodes if node.is_quantization), principal(nodes))
     alike = [node for node in nodes if is_origin_of(node, kind)]
-    if not alike:
-        return principal(nodes)
     if len(alike) > 1 and weight is not None:  # One handle covers all of an LSTM's weights.
-        return next((node for node in alike if could_take(node, weight, graph)), alike[0])
-    return alike[0]
+        alike = [node for node in alike if could_take(node, weight, graph)] or alike
+    if len(alike) > 1 and output is not None:  # One handle covers all of attention's reshapes.
+        alike = [node for node in alike if output.shape in (made.shape for made in graph.output_types(node))] or alike
+    return alike[0] if alike else principal(nodes)
 
 
 def nodes_with(graph: GraphIndex, handle: int | None) -> list[Node]:
