@@ -7,8 +7,8 @@ import torch
 
 import etscope
 from benchmarks import measure, workloads
+from etscope.accuracy.measure import snr_db
 from etscope.export import lower
-from etscope.inspector.numerics.metrics import snr_db
 from etscope.runtime import Tracer, load
 
 sys.modules["executorch"] = None  # None of this may need it.

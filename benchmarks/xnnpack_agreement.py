@@ -1,7 +1,7 @@
 """Real XNNPACK programs on the reference runtime, against the real runtime's outputs."""
 
 from benchmarks import workloads
-from etscope.inspector.numerics.metrics import snr_db
+from etscope.accuracy.measure import snr_db
 from etscope.runtime import load
 from tests import oracle
 

@@ -118,11 +118,13 @@ class Arithmetic:
         is_half: It computes the graph's float32 ops in float16.
         may_be_half: It may, and only its compile specs could tell.
         rounds_anew: It skips the rounding between quantized ops that it fuses, and approximates some.
+        scales_by_row: It quantizes dynamically with a scale for each row or image, where the graph has one in all.
     """
 
     is_half: bool = False
     may_be_half: bool = False
     rounds_anew: bool = False
+    scales_by_row: bool = False
 
 
 class Refusal(NamedTuple):
@@ -259,6 +261,14 @@ class EventReader:
             compile_specs: A delegate's; None if the program is not at hand.
         """
         return Arithmetic()
+
+    def precision(self, payload: memoryview) -> str | None:
+        """The coarsest of "float", "half", "bfloat16" and "quantized" that the delegate holds, if that is known.
+
+        Args:
+            payload: Its compiled blob.
+        """
+        return None
 
     def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> Sequence[StoredWeight]:
         """The weights that the delegate holds; none if its payload is opaque.

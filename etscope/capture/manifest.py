@@ -11,7 +11,7 @@ from etscope.errors import FormatError
 from etscope.files.blob import Blob
 from etscope.files.text import decode_text, read_versioned_json
 
-FORMAT, VERSION = "etscope-capture", 2
+FORMAT, VERSION = "etscope-capture", 3
 _MAX_BYTES = 64 << 20  # Room for the methods of millions of runs.
 _HEAD_BYTES = 400  # The format's name is the first entry.
 _REMEDY = "Delete the file; the capture opens without it."
@@ -41,6 +41,9 @@ class Manifest:
     bundle: str = ""  # The file that gives the program and the inputs, if a bundle does.
     trace_sizes: list[int] = field(default_factory=list)
     files: dict[str, str] | None = None  # The fingerprint of each file that etscope wrote, by name.
+
+    # Version 2 has none of the following.
+    program: str = ""  # The fingerprint of the program that ran, whoever wrote its file.
 
     @property
     def has_own_export(self) -> bool:

@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from etscope.capture import names
 from etscope.capture.finding import CaptureFiles, NamedFiles, choose_files, find_files
-from etscope.capture.manifest import Manifest, read_manifest
+from etscope.capture.manifest import Manifest, fingerprint, read_manifest
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.merge import merge
 from etscope.etdump.reader import read_trace
@@ -23,6 +25,7 @@ from etscope.program.reader import read_program
 from etscope.program.unknown import NEWER
 from etscope.support.caller import hint
 
+STALE_OUTPUTS = "its program or its trace was replaced after etscope saved the outputs"
 _log = logging.getLogger(__name__)
 
 
@@ -73,6 +76,40 @@ class Capture:
     def is_warm(self) -> bool:
         """Whether warm-up runs came before the first one in each trace."""
         return bool(self.manifest and self.manifest.options.get("warmup"))
+
+    @cached_property
+    def ran_another_program(self) -> bool:
+        """Whether etscope ran a program for this folder, and it is not the one that is here now."""
+        manifest, program = self._written_manifest, self.files.program
+        ran = manifest and manifest.runtime and (manifest.program or (manifest.files or {}).get(names.PROGRAM))
+        return bool(ran and program and ran != fingerprint(program.data))
+
+    @cached_property
+    def has_stale_outputs(self) -> bool:
+        """Whether the saved calls are etscope's own, and were made with another program or trace than these."""
+        has_other_trace = not all(map(self._is_as_written, self.files.traces))
+        return self._is_as_written(self.files.calls) and (has_other_trace or self.ran_another_program)
+
+    @property
+    def is_as_it_ran(self) -> bool:
+        """Whether the trace and the saved outputs are known to be this very program's."""
+        evidence = filter(None, [*self.files.traces, self.files.calls])
+        return bool(self.runtime) and all(map(self._is_as_written, evidence)) and not self.ran_another_program
+
+    @property
+    def is_one_export(self) -> bool:
+        """Whether the program and the record are known to have been made together."""
+        is_exported = self._written_manifest is not None and self._written_manifest.has_own_export
+        return is_exported and self._is_as_written(self.files.program) and self._is_as_written(self.files.record)
+
+    @cached_property
+    def _written_manifest(self) -> Manifest | None:
+        """Also one that was written for other traces."""
+        return self.manifest or (read_manifest(self.files.manifest) if self.files.manifest else None)
+
+    def _is_as_written(self, blob: Blob | None) -> bool:
+        written = self._written_manifest.files if self._written_manifest else None
+        return bool(blob and written and fingerprint(blob.data) in written.values())
 
     @property
     def named_data(self) -> dict[str, memoryview]:

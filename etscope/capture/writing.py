@@ -71,6 +71,7 @@ class CaptureWriter:
         manifest = replace(
             manifest,
             files=still_ours | {name: fingerprint(blob.data) for name, blob in new.items()},
+            program=manifest.program or (fingerprint(files.program.data) if files.program and manifest.runtime else ""),
             trace_sizes=[len(trace.data) for trace in files.traces],
             bundle=names.BUNDLE if files.bundle else "",
         )

@@ -43,9 +43,9 @@ def numerics(
 ) -> None:
     """Which layer goes wrong first?"""
     from etscope.inspector.numerics.analysis import numerics as check
-    from etscope.inspector.numerics.quantization import quantization_error
     from etscope.inspector.numerics.request import Request
     from etscope.inspector.numerics.result import Verdict
+    from etscope.inspector.quantization.harm import quantization_error
     from etscope.visualization.numerics import numerics_junit, numerics_text
 
     profile = files.open_profile(capture)

@@ -284,7 +284,7 @@ class Inspector:
             inputs: As `numerics` takes them; by default the capture's or the record's.
             float_etrecord: The float model's record, for the weights that the quantized one has lost.
         """
-        from etscope.inspector.numerics.quantization import quantization_error
+        from etscope.inspector.quantization.harm import quantization_error
 
         return quantization_error(self._profile, method, inputs, float_etrecord).to_frame()
 

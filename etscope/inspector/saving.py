@@ -24,8 +24,10 @@ def save_profile(profile: Profile, folder: PathLike) -> None:
         salvage=settings.salvage,
         from_console_log=capture.from_console_log,
     )
-    carried = [*capture.files.traces, *capture.files.besides_traces()]
+    # Saving them with these files would make them look like theirs.
+    files = replace(capture.files, calls=None, eager=None) if capture.has_stale_outputs else capture.files
+    carried = [*files.traces, *files.besides_traces()]
     for blob in carried:
         blob.require_unchanged()
     with writing_capture(folder, carried=carried) as writer:
-        writer.commit(capture.files, manifest, check=partial(join, extensions=profile.extensions))
+        writer.commit(files, manifest, check=partial(join, extensions=profile.extensions))

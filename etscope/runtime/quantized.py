@@ -11,6 +11,7 @@ from etscope.tensors.dtypes import from_code
 from etscope.tensors.torch_bridge import torch_dtype
 
 _DTypeLike = torch.dtype | int | None  # Programs store a dtype as its number.
+_LEAST_ROW_SCALE = 1e-30  # It only keeps a row of zeros from dividing by zero.
 _FLOAT_EPSILON = torch.finfo(torch.float32).eps
 _INT8 = torch.iinfo(torch.int8)
 # Where each code lies in a byte of a packed embedding, by its width. Only with 4 bits is the first in the high half.
@@ -126,6 +127,14 @@ def choose_qparams(
 ) -> tuple[Tensor, Tensor]:
     scale, zero_point = _asymmetric(input.min(), input.max(), quant_min, quant_max, eps)
     return scale.double().reshape(1), zero_point.long().reshape(1)
+
+
+def choose_qparams_by_row(input: Tensor, row_dimensions: int) -> tuple[Tensor, Tensor]:
+    """As XNNPACK does for dynamic int8. The last `row_dimensions` share a scale, which may be as small as it likes."""
+    within_row = list(range(-row_dimensions, 0))
+    low, high = input.amin(within_row, keepdim=True), input.amax(within_row, keepdim=True)
+    scale, zero_point = _asymmetric(low, high, _INT8.min, _INT8.max, _LEAST_ROW_SCALE)
+    return scale.double(), zero_point.long()
 
 
 def choose_qparams_per_token_asymmetric(input: Tensor, dtype: _DTypeLike) -> tuple[Tensor, Tensor]:

@@ -57,6 +57,12 @@ def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[l
     return steps, [made_up_note(program, steps, remedy)]
 
 
+def uncalled_methods(program: Program, steps: Sequence[Step]) -> list[str]:
+    """Those that do some work, and that no step calls."""
+    called = {step.method for step in steps}
+    return [name for name, method in program.methods.items() if method.instructions and name not in called]
+
+
 def _example_steps(program: Program, record: Record | None, methods: Sequence[str]) -> list[Step]:
     """Empty unless the record has inputs that fit each method."""
     steps = []

@@ -9,11 +9,11 @@ from torch import nn
 
 import etscope
 from etscope import ExportError
+from etscope.accuracy.measure import snr_db
 from etscope.backends.lowbit.kernels import KERNELS
 from etscope.etrecord.graph import NOT_DELEGATED_KEY
 from etscope.etrecord.record import Record
 from etscope.export import Lowering, lower
-from etscope.inspector.numerics.metrics import snr_db
 from tests import models
 from tests.backends.lowering import loaded
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from etscope import UsageError, runtime
+from etscope.accuracy.measure import snr_db
 from etscope.export import lower
-from etscope.inspector.numerics.metrics import snr_db
 from tests import models
 
 pytestmark = pytest.mark.torch

@@ -49,6 +49,9 @@ class LowbitEvents(EventReader):
         values = super().inner_values(site, ids)
         return {debug_id: replace(value, precision="quantized") for debug_id, value in values.items()}
 
+    def precision(self, payload: memoryview) -> str:
+        return "quantized"
+
     def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
         return [
             StoredWeight(handle=layer.handle, key=f"{id(payload)}/{layer.id}", nbytes=layer.nbytes)

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from etscope.accuracy.levels import precision_of
 from etscope.backends.alignment import Choices
 from etscope.backends.events import (
+    Arithmetic,
     DelegateSite,
     EventReader,
     InnerValue,
@@ -78,6 +80,13 @@ class XnnpackEvents(EventReader):
 
     def inner_values(self, site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue]:
         return inner_values(site.decoded(read_payload), site) if site.payload is not None else {}
+
+    def arithmetic(self, compile_specs: Mapping[str, bytes] | None) -> Arithmetic:
+        return Arithmetic(scales_by_row=True)
+
+    def precision(self, payload: memoryview) -> str:
+        values = read_payload(payload).values.values()
+        return precision_of((value.type.dtype for value in values), any(value.scheme for value in values))
 
     def weights_at(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
         return stored_weights(site, named_data)

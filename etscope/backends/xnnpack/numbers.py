@@ -91,7 +91,7 @@ def rounded(value: Value, tensor: torch.Tensor) -> torch.Tensor:
     if value.scheme == "tensor":
         return _steps(value, tensor).mul_(value.quantization["scale"])
     if value.scheme == "dynamic":
-        return _rounded_by_row(tensor, value.quantization["row_dimensions"])
+        return rounded_by_row(tensor, value.quantization["row_dimensions"])
     return tensor.to(_FLOATS[value.dtype]).float() if value.dtype in ("fp16", "bf16") else tensor
 
 
@@ -103,7 +103,7 @@ def _steps(value: Value, tensor: torch.Tensor) -> torch.Tensor:
     return (tensor * steps_per_unit).round_().clamp_(limits.min - zero, limits.max - zero)
 
 
-def _rounded_by_row(tensor: torch.Tensor, row_dimensions: int) -> torch.Tensor:
+def rounded_by_row(tensor: torch.Tensor, row_dimensions: int) -> torch.Tensor:
     """Each row's range, widened to include zero, is spread over all of int8."""
     within_row = list(range(-min(row_dimensions, tensor.dim()), 0))
     low = tensor.amin(within_row, keepdim=True).clamp(max=0)

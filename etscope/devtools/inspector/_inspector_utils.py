@@ -47,7 +47,7 @@ def compare_results(
 def _compare(actual: Any, reference: Any) -> Any:
     import torch
 
-    from etscope.inspector.numerics.metrics import compare
+    from etscope.accuracy.measure import compare
 
     if isinstance(actual, torch.Tensor) and isinstance(reference, torch.Tensor):
         return compare(actual, reference)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from etscope.accuracy.grading import shortfall
 from etscope.experiments.bisect.judging import Judgement
 from etscope.experiments.bisect.naming import Namer, Work
 from etscope.experiments.bisect.probes import Cutter, Probe
@@ -137,13 +138,7 @@ def problem_of(judgement: Judgement, subject: str) -> str:
         return f"{subject} does not run: {judgement.reason.rstrip('.')}."
     if difference.non_finite and not difference.reference_non_finite:
         return f"{subject} gives NaN or infinity, where the reference is finite."
-    if difference.max_abs_error == float("inf"):
-        return f"{subject} has another shape than the reference's, or NaN or infinity in other places."
-    worst = ", and a few elements are much further off" if difference.snr_db >= judgement.threshold_db else ""
-    return (
-        f"{subject} has an SNR of {difference.snr_db:.1f} dB{worst}; rounding explains {judgement.threshold_db:.0f} "
-        f"or more. Its largest error is {difference.max_abs_error:.3g}."
-    )
+    return f"{subject} is wrong. {shortfall(difference, judgement.threshold_db or 0)}"
 
 
 def _shared(values: Sequence[str | None]) -> str | None:

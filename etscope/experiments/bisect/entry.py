@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from etscope.errors import UsageError
 from etscope.experiments.bisect.boundaries import check_at_boundaries
 from etscope.experiments.bisect.probing import Prober
 from etscope.experiments.bisect.reproducer import PAGE, require_room, write_reproducer
@@ -22,10 +23,11 @@ from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.result import Verdict
 from etscope.program.failures import RunError
 from etscope.support.caller import hint
+from etscope.support.wording import listed
 from etscope.targets.capturing import Step
 from etscope.targets.choosing import Place
 from etscope.targets.job import Target
-from etscope.workflows.steps import best_steps
+from etscope.workflows.steps import best_steps, uncalled_methods
 
 _ONLY_KERNELS = (
     "This compares the target with the same program on torch's kernels; `numerics` checks the export itself."
@@ -75,14 +77,17 @@ def run_bisection(
     profile: Profile, place: Place, *, inputs: Any, method: str | None, folder: PathLike | None
 ) -> Bisection:
     capture = profile.capture
+    made_on = capture.manifest.device.name if capture.manifest and capture.manifest.device else ""
+    if made_on and not place.has_runner and place.runtime is None:  # A file must not choose a host to connect to.
+        remedy = hint("Name that device with {device}, or pass {runtime=executorch} to try this computer.")
+        raise UsageError(capture.name, f"it was made on {made_on}, whose kernels are not this computer's", remedy)
     target = real_target(place)
     if folder is not None:
         require_room(Path(folder), capture.files.besides_traces())
     target.prepare()
     calls, notes = best_steps(capture, inputs, [method] if method else [])
-    made_on = capture.manifest.device.name if capture.manifest and capture.manifest.device else ""
     if made_on and not place.has_runner:
-        notes.append(f"The capture was made on {made_on}, and this ran elsewhere.{hint(' Name it with {device}.')}")
+        notes.append(f"The capture was made on {made_on}, and this ran elsewhere.")
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         try:
             result = _search(profile, calls, target, place, folder, Path(scratch))
@@ -90,7 +95,11 @@ def run_bisection(
             raise name_layers(error, capture.files) from error
     if result.first_divergence and capture.record is None:
         notes.append(f"With the ETRecord{hint(' ({etrecord})')}, this names the layer and its source line.")
-    return replace(result, notes=[*result.notes, *notes], target=target.description)
+    unrun = [] if method else uncalled_methods(capture.require_program("bisect"), calls)
+    if unrun:
+        notes.insert(0, f"No inputs are for {listed(unrun)}. Give some{hint(', or name one method with {method}')}.")
+    verdict = Verdict.INCOMPLETE if unrun and result.verdict is Verdict.MATCH else result.verdict
+    return replace(result, verdict=verdict, notes=[*result.notes, *notes], target=target.description)
 
 
 def _search(

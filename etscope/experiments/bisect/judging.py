@@ -1,22 +1,17 @@
 """Is a target's result the reference's, as far as rounding allows?"""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from etscope.accuracy.grading import grade
+from etscope.accuracy.levels import LEVELS, Precision
+from etscope.accuracy.measure import Difference, compare
 from etscope.experiments.bisect.result import ProbeStatus
-from etscope.inspector.numerics.metrics import Difference, compare
 
-_EXACT_DB = 80.0  # Float32 kernels reach about 100.
-_MARGIN_DB = 9.5  # Three times the error of the worst shaken run.
-_SUREST_DB = 20.0  # Where rounding alone can do worse than this, a fault could hide in it.
-_TRIALS = 3
-_TRIALS_FOR_FEW = 12  # A few numbers say less of their spread, and may all round alike.
-_FEW = 64
-_MOST_SMALL_BYTES = 64 << 20  # A larger program is too slow for the extra trials.
+_QUANTIZED = (torch.int8, torch.uint8)  # Between two steps of a program, these stand for real numbers.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,74 +20,62 @@ class Judgement:
 
     status: ProbeStatus
     difference: Difference = Difference()
-    rounding_db: float | None = None  # What the shaken runs reach, if they were needed.
+    threshold_db: float | None = None
+    rounding_db: float | None = None  # What the trials reach, if they were needed.
     rounding_error: float = 0.0  # Their largest absolute error, in any output.
-    output: int = 0
     reason: str = ""  # Why it did not run.
 
     @property
     def is_bad(self) -> bool:
         return self.status in (ProbeStatus.DIVERGED, ProbeStatus.FAILED)
 
-    @property
-    def threshold_db(self) -> float:
-        return _EXACT_DB if self.rounding_db is None else self.rounding_db - _MARGIN_DB
-
 
 def judge(
     actual: Sequence[Any],
     expected: Sequence[Any],
-    shaken: Callable[[], Sequence[Any]],
+    trials: Callable[[], Iterable[Sequence[Any]]],
+    precision: Precision,
     zero_points: Sequence[int] = (),
-    program_bytes: int = 0,
 ) -> Judgement:
-    """`shaken` gives the outputs of one more shaken run."""
-    zeros = zero_points or [0] * len(expected)
-    differences = _differences(actual, expected, zeros)
-    doubtful = [place for place, each in enumerate(differences) if each.score_db < _EXACT_DB]
-    if not doubtful:
-        worst = min(differences, key=lambda each: each.score_db, default=Difference())
-        return Judgement(status=ProbeStatus.MATCH, difference=worst)
-    are_few = min(torch.as_tensor(expected[place]).numel() for place in doubtful) < _FEW
-    count = _TRIALS_FOR_FEW if are_few and program_bytes < _MOST_SMALL_BYTES else _TRIALS
-    trials = [_differences(shaken(), expected, zeros) for _ in range(count)]
-    rounding_error = max(each.max_abs_error for trial in trials for each in trial)
-    judgements = []
-    for place in doubtful:
-        rounding_db = min(_EXACT_DB + _MARGIN_DB, *(trial[place].score_db for trial in trials))
-        judgements.append(
-            Judgement(
-                status=_status(differences[place].score_db, rounding_db),
-                difference=differences[place],
-                rounding_db=rounding_db,
-                rounding_error=rounding_error,
-                output=place,
-            )
-        )
-    return worst_of(judgements)
+    """`trials` gives the outputs of the reference, run again and again with rounding errors."""
+    judgements = [Judgement(status=ProbeStatus.MATCH)]
+    for place, zero in enumerate(zero_points or [0] * len(expected)):
+        if isinstance(expected[place], torch.Tensor | int | float):
+            nudged = (outputs[place] for outputs in trials())
+            judgements.append(_judge_output(actual[place], expected[place], nudged, precision, zero))
+    worst = worst_of(judgements[1:] or judgements)
+    return replace(worst, rounding_error=max(judgement.rounding_error for judgement in judgements))
+
+
+def _judge_output(actual: Any, expected: Any, nudged: Iterable[Any], precision: Precision, zero: int) -> Judgement:
+    errors = [0.0]
+
+    def differences() -> Iterator[Difference]:
+        for value in nudged:
+            difference = compare(_real(value, zero), _real(expected, zero))
+            errors.append(difference.max_abs_error)
+            yield difference
+
+    difference = compare(_real(actual, zero), _real(expected, zero))
+    # A part that is right has the float level or a trial to show for it, so that no fault hides in a coarse level.
+    found = grade(
+        difference, level=LEVELS[Precision.FLOAT].same_program, floor=LEVELS[precision].floor, trials=differences()
+    )
+    # What is only just explained may be a fault, which has less room to hide in a smaller part.
+    is_borderline = found.rounding_db is not None and difference.score_db < found.rounding_db
+    status = ProbeStatus(found.standing.value)
+    return Judgement(
+        status=ProbeStatus.UNCERTAIN if status is ProbeStatus.MATCH and is_borderline else status,
+        difference=difference,
+        threshold_db=found.threshold_db,
+        rounding_db=found.rounding_db,
+        rounding_error=max(errors),
+    )
 
 
 def worst_of(judgements: Sequence[Judgement]) -> Judgement:
     return max(judgements, key=lambda each: (list(ProbeStatus).index(each.status), -each.difference.score_db))
 
 
-def _status(score_db: float, rounding_db: float) -> ProbeStatus:
-    if score_db >= max(rounding_db, _SUREST_DB):
-        return ProbeStatus.MATCH
-    is_explained = score_db >= rounding_db - _MARGIN_DB or rounding_db == -math.inf
-    return ProbeStatus.UNCERTAIN if is_explained else ProbeStatus.DIVERGED
-
-
-def _differences(actual: Sequence[Any], expected: Sequence[Any], zero_points: Sequence[int]) -> list[Difference]:
-    return [
-        compare(_centred(made, zero), _centred(right, zero)) if _is_number(right) else Difference()
-        for made, right, zero in zip(actual, expected, zero_points, strict=True)
-    ]
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, torch.Tensor | int | float)
-
-
-def _centred(value: Any, zero_point: int) -> Any:
-    return value.float() - zero_point if zero_point else value
+def _real(value: Any, zero_point: int) -> Any:
+    return value.float() - zero_point if isinstance(value, torch.Tensor) and value.dtype in _QUANTIZED else value

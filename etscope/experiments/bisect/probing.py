@@ -1,20 +1,22 @@
 """Run the whole program and its probes on the target, judge each, and keep the table."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from etscope.accuracy.rounding import TRIALS
 from etscope.capture.opening import Capture
 from etscope.experiments.bisect.judging import Judgement, judge
 from etscope.experiments.bisect.naming import Kernels, kernels_in, plain_names
 from etscope.experiments.bisect.probes import Probe
-from etscope.experiments.bisect.reference import Reference, Shaking
+from etscope.experiments.bisect.reference import Reference, Trial
 from etscope.experiments.bisect.result import ProbeRow, ProbeStatus
 from etscope.extensions.extensions import Extensions
+from etscope.inspector.numerics.arithmetic import precision_of_method
 from etscope.ops import kinds
 from etscope.program.failures import RunError
 from etscope.program.model import KernelCall, Program
@@ -30,6 +32,7 @@ class Ran:
     kernels: Kernels
     job: int  # The trip to the target that ran it, from 1.
     expected: Sequence[Any] = ()
+    judge: Callable[[Sequence[Any]], Judgement] | None = None  # For other outputs of the same call.
 
     @property
     def kernel_names(self) -> Counter[str]:
@@ -57,15 +60,20 @@ class Prober:
             if error.failure.missing_operators or error.failure.missing_backends:
                 raise
             return [self._failed(error, is_suspect=error.failure.method in (None, step.method)) for step in steps]
-        trials = _Trials(Shaking(program, self._extensions), steps)
-        size = len(capture.files.program.data)
+        trials = _Trials(program, self._extensions, steps)
         results = []
         for number, call in enumerate(calls):
             actual = flatten(outcome.calls[call].outputs)
-            judgement = judge(actual, expected[number], trials.reader(number), program_bytes=size)
+            precision = precision_of_method(program.methods[call.method], self._extensions)
+            judged = partial(
+                judge, expected=expected[number], trials=partial(trials.of_call, number), precision=precision
+            )
+            judgement = judged(actual)
             kernels = kernels_in(outcome.instances[instance].trace, number)
             judgement = _unless_random(judgement, program, call.method)
-            results.append(Ran(judgement=judgement, kernels=kernels, job=self._jobs, expected=expected[number]))
+            results.append(
+                Ran(judgement=judgement, kernels=kernels, job=self._jobs, expected=expected[number], judge=judged)
+            )
         return results
 
     def parts(self, probes: Sequence[Probe]) -> list[Ran]:
@@ -108,9 +116,11 @@ class Prober:
     def _judged(self, probe: Probe, call: Call, outcome: Outcome) -> Ran:
         steps = [Step(call.method, probe.inputs)]
         expected = self._expected(probe)
-        trials = _Trials(Shaking(probe.program, self._extensions), steps)
+        trials = partial(_Trials(probe.program, self._extensions, steps).of_call, 0)
         actual = flatten(outcome.calls[call].outputs)
-        judgement = judge(actual, expected, trials.reader(0), probe.zero_points, len(probe.blob.data))
+        judgement = judge(
+            actual, expected, trials, precision_of_method(probe.method, self._extensions), probe.zero_points
+        )
         return Ran(
             judgement=_unless_random(judgement, probe.program, call.method),
             kernels=kernels_in(outcome.instances[call.instance].trace),
@@ -124,24 +134,13 @@ class Prober:
 
 
 class _Trials:
-    """Shaken runs of all the calls, made when they are first needed."""
+    """Trials of all the calls, made when they are first needed."""
 
-    def __init__(self, shaking: Shaking, steps: Sequence[Step]) -> None:
-        self._run = partial(shaking.run, steps)
-        self._runs: list[list[list[Any]]] = []
+    def __init__(self, program: Program, extensions: Extensions, steps: Sequence[Step]) -> None:
+        self._run = cache(lambda number: Trial(number, program, extensions).run(steps))
 
-    def reader(self, call: int) -> Callable[[], list[Any]]:
-        """A function that gives that call's outputs in one run after another."""
-        used = 0
-
-        def next_outputs() -> list[Any]:
-            nonlocal used
-            if used == len(self._runs):
-                self._runs.append(self._run())
-            used += 1
-            return self._runs[used - 1][call]
-
-        return next_outputs
+    def of_call(self, call: int) -> Iterator[list[Any]]:
+        return (self._run(number)[call] for number in range(TRIALS))
 
 
 def _unless_random(judgement: Judgement, program: Program, method: str) -> Judgement:

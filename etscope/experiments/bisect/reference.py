@@ -1,12 +1,13 @@
-"""Run a program on the reference runtime: to see every value, or with each result shaken as rounding could shake it."""
+"""Run a program on the reference runtime: to see every value, or as a trial of rounding."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import torch
 
+from etscope.accuracy.rounding import ROUNDED_ANEW, Nudger
 from etscope.backends.xnnpack import numbers
 from etscope.backends.xnnpack.execution import XnnpackBackend, intercepting
 from etscope.backends.xnnpack.payload import PayloadNode, Value
@@ -22,10 +23,8 @@ from etscope.runtime.preparation import Prepared, Resources
 from etscope.runtime.signature import flatten
 from etscope.targets import capturing
 
-# How far a sound kernel's result may be from the exact one, as a part of it: sums in another order, and approximations.
-_NOISE = {torch.float64: 1e-12, torch.float32: 4e-6, torch.float16: 2e-3, torch.bfloat16: 1e-2}
-_NOISE_IN_XNNPACK = {"fp16": _NOISE[torch.float16], "bf16": _NOISE[torch.bfloat16]}
-_STEPS_OF_NOISE = 0.5  # Before a value is quantized, so that a quarter of them fall the other way.
+_TERMS = 64  # A program does not say how long each sum is, so all count as this long.
+_STORED_AS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _DYNAMIC_STEPS = 255
 _MOVING_NODES = ("StaticTranspose", "StaticReshape", "StaticSlice", "StaticConstantPad", "Copy", "Concatenate")
 
@@ -109,56 +108,44 @@ def _itself(value: Any) -> Any:
     return value
 
 
-class Shaking:
-    """Seeded noise of the size that sound kernels add."""
+class Trial:
+    """A run of a program with the rounding errors that sound kernels make."""
 
-    def __init__(self, program: model.Program, extensions: Extensions) -> None:
-        self._generator = torch.Generator().manual_seed(0)
-        shaking = Extensions(backends=[intercepting(self._shaken_in_xnnpack)])
-        self._load = partial(Reference, program, extensions + shaking, self._around)
+    def __init__(self, number: int, program: model.Program, extensions: Extensions) -> None:
+        self._nudger = Nudger(number)
+        nudging = Extensions(backends=[intercepting(self._nudged_in_xnnpack)])
+        self._reference = Reference(program, extensions + nudging, self._around)
 
     def run(self, calls: Sequence[capturing.Step]) -> list[list[Any]]:
-        """From the initial state, with new noise each time."""
-        shaken = [capturing.Step(call.method, list(map(self._shaken, flatten(call.inputs)))) for call in calls]
-        return self._load().run(shaken)
+        return self._reference.run([replace(call, inputs=self._nudged(flatten(call.inputs))) for call in calls])
+
+    def _nudged(self, values: list[Any]) -> list[Any]:
+        return [self._nudger.result(value, _TERMS) for value in values]
 
     def _around(self, prepared: Prepared, number: int, step: Step | None) -> Step | None:
         call = prepared.method.instructions[number]
         if isinstance(call, model.DelegateCall):
-            # XNNPACK's results are shaken node by node.
-            needs_noise = prepared.method.delegates[call.delegate].backend != XnnpackBackend.id
-        elif isinstance(call, model.KernelCall):
-            needs_noise = not call.is_primitive and call.operator not in kinds.COPIES
+            # XNNPACK's results are nudged node by node.
+            rounds = prepared.method.delegates[call.delegate].backend != XnnpackBackend.id
         else:
-            needs_noise = False
-        if step is None or not needs_noise:
+            rounds = isinstance(call, model.KernelCall) and not call.is_primitive and call.operator not in kinds.COPIES
+        if step is None or not rounds:
             return step
 
-        def shaken() -> None:
+        def nudged() -> None:
             step()
             for result in (prepared.memory.values[index] for index in prepared.accesses[number].writes):
-                if isinstance(result, torch.Tensor) and result.dtype in _NOISE:
-                    result.copy_(self._shaken(result))
+                if isinstance(result, torch.Tensor) and result.is_floating_point():
+                    result.copy_(self._nudger.result(result, _TERMS))
 
-        return shaken
+        return nudged
 
-    def _shaken(self, value: Any, size: float | None = None) -> Any:
-        """Whole numbers stay, since they are mostly masks and counts, which every kernel gets exactly."""
-        if not isinstance(value, torch.Tensor) or value.dtype not in _NOISE:
-            return value
-        wide = value.double() if value.dtype == torch.float64 else value.float()
-        moved = wide * (1 + (size or _NOISE[value.dtype]) * self._noise(value))
-        return torch.where(wide == wide.round(), value, moved.to(value.dtype))
-
-    def _shaken_in_xnnpack(self, node: PayloadNode, value: Value, result: torch.Tensor) -> torch.Tensor:
-        if node.kind.startswith(_MOVING_NODES):
+    def _nudged_in_xnnpack(self, node: PayloadNode, value: Value, result: torch.Tensor) -> torch.Tensor:
+        if node.kind.startswith(_MOVING_NODES) or not result.numel():
             return result
         if value.scheme == "tensor":
-            return result + _STEPS_OF_NOISE * value.quantization["scale"] * self._noise(result)
-        if value.scheme == "dynamic" and result.numel():
+            return self._nudger.before_quantizing(result, value.quantization["scale"], ROUNDED_ANEW)
+        if value.scheme == "dynamic":
             step = (result.amax(-1, keepdim=True) - result.amin(-1, keepdim=True)) / _DYNAMIC_STEPS
-            return result + _STEPS_OF_NOISE * step * self._noise(result)
-        return self._shaken(result, _NOISE_IN_XNNPACK.get(value.dtype))
-
-    def _noise(self, like: torch.Tensor) -> torch.Tensor:
-        return torch.rand(like.shape, generator=self._generator) * 2 - 1
+            return self._nudger.before_quantizing(result, step, ROUNDED_ANEW)
+        return self._nudger.result(result, _TERMS, _STORED_AS.get(value.dtype))

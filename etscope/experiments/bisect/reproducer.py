@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from etscope.accuracy.measure import root_mean_square
 from etscope.bundled_program.building import encode_bundle
 from etscope.bundled_program.tolerances import stored_tolerance
 from etscope.capture.ownership import capture_files_in, is_among
@@ -17,7 +18,6 @@ from etscope.experiments.bisect.probing import Ran
 from etscope.files import atomic
 from etscope.files.blob import Blob
 from etscope.files.streams import STANDARD_STREAM
-from etscope.inspector.numerics.metrics import root_mean_square
 from etscope.program.bundle import MethodTestCase, MethodTestSuite
 from etscope.program.writer import encode_program
 from etscope.targets.choosing import Place

@@ -1,11 +1,14 @@
 """One bisection: the whole program first, and then each call that it leaves in doubt."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 import torch
 
+from etscope.capture.calls import read_calls
+from etscope.capture.opening import Capture
+from etscope.errors import UsageError
 from etscope.experiments.bisect.calls import CallSearch, Finding, problem_of
 from etscope.experiments.bisect.judging import worst_of
 from etscope.experiments.bisect.naming import Namer
@@ -16,7 +19,11 @@ from etscope.experiments.bisect.result import Fault, ProbeStatus
 from etscope.experiments.bisect.steps import Steps, with_weights_inside
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.replay import Spool
+from etscope.inspector.numerics.runs import same_values
 from etscope.program.state import is_stateful
+from etscope.runtime.signature import flatten
+from etscope.support.caller import hint
+from etscope.targets.arranging import fitted
 from etscope.targets.capturing import Step
 
 _EARLIER_CALLS = 4  # Of those before the one that goes wrong, so many of the first and of the last are searched.
@@ -24,6 +31,7 @@ _DRIFT = (
     "The outputs are further from the reference's than is usual, but each part is right: that is rounding adding up."
 )
 _NAN = "The reference gives NaN too, so the target is not its cause, and the outputs show nothing; `numerics` finds it."
+_WRONG_ELSEWHERE = "The outputs that the capture holds are wrong, and this target's are right, so it did not make them."
 _VANISHES = (
     "The fault vanishes when the program is cut, even into one piece. So suspect what only the real one has: "
     "its first state, what one call leaves for the next, or its weights files."
@@ -64,9 +72,27 @@ def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> F
         found.is_settled &= search.is_settled
     if not found.findings:
         _conclude_without_a_layer(found, whole, calls)
+        if not found.findings and _saved_outputs_are_wrong(profile.capture, calls, whole):
+            found.is_settled = False
+            found.notes.append(_WRONG_ELSEWHERE + hint(" Name the device that made them with {device}."))
         if left := len(set(_doubtful(whole)).difference(searched)):
             found.notes.append(f"Of the calls whose outputs are uncertain, {left} in the middle had no search.")
     return found
+
+
+def _saved_outputs_are_wrong(capture: Capture, calls: Sequence[Step], whole: Sequence[Ran]) -> bool:
+    """Whether the capture shows a fault that these very calls do not have on the target."""
+    if capture.files.calls is None or capture.has_stale_outputs or capture.program is None:
+        return False
+    saved = [call for call in read_calls(capture.files.calls).values() if call.outputs]
+    for step, ran, call in zip(calls, whole, saved, strict=False):
+        method = capture.program.methods[step.method]
+        with suppress(UsageError):  # They are of another call, or lack the inputs that the method returns.
+            inputs = flatten(fitted(method, method.inputs, call.inputs, capture.name))
+            outputs = flatten(fitted(method, method.outputs, call.outputs, capture.name))
+            if all(map(same_values, inputs, flatten(step.inputs))) and ran.judge and ran.judge(outputs).is_bad:
+                return True
+    return False
 
 
 def _calls_to_search(whole: Sequence[Ran], *, has_state: bool) -> list[int]:

@@ -1,4 +1,4 @@
-"""How close outputs are to the float model's, and whether that is close enough."""
+"""How close a program's outputs are to the float model's on each input, and whether that is close enough."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from etscope.accuracy.measure import worst_score
 from etscope.errors import UsageError
 from etscope.support.caller import option
 
@@ -16,7 +17,8 @@ Metric = Callable[[list[Any], list[Any], list[int]], float]
 
 @dataclass(frozen=True, kw_only=True)
 class Accuracy:
-    snr_db: float
+    snr_db: float  # Of the worst part of any output, on the worst input.
+    worst_input: int  # Its place among the user's.
     score: float | None
 
 
@@ -29,7 +31,7 @@ class Floor:
     def __post_init__(self) -> None:
         if (self.metric is None) != (self.min_score is None):
             raise UsageError(option("metric"), f"it goes with {option('min_score')}", "Give both, or neither.")
-        limits = [each for each in (self.min_snr_db, self.min_score) if each is not None]
+        limits = [limit for limit in (self.min_snr_db, self.min_score) if limit is not None]
         if not limits or not all(map(math.isfinite, limits)):
             remedy = f"Give a number of decibels, such as 30, or {option('metric')} and {option('min_score')}."
             raise UsageError(option("min_snr_db"), "there is no accuracy to keep", remedy)
@@ -44,8 +46,7 @@ class Floor:
 
     def measure(self, outputs: Sequence[Outputs], expected: Sequence[Outputs], numbers: list[int]) -> Accuracy:
         """`numbers` are the calls' places among the user's inputs."""
-        noise = sum(map(squared_errors, outputs, expected))
-        signal = sum(map(squares, expected))
+        snr_db, worst_input = min(zip(map(worst_score, outputs, expected), numbers, strict=True))
         score = None
         if self.metric:
             try:
@@ -53,22 +54,12 @@ class Floor:
             except Exception as error:
                 remedy = "It takes (outputs, float_outputs, numbers), three lists, and returns a number."
                 raise UsageError(option("metric"), f"it raised {type(error).__name__}: {error}", remedy) from error
-        return Accuracy(snr_db=decibels(worst_noise(noise, signal)), score=score)
+        return Accuracy(snr_db=snr_db, worst_input=worst_input, score=score)
 
 
-def squares(outputs: Outputs) -> torch.Tensor:
-    """For each output. A mask's minus infinity is no signal."""
-    return torch.stack([each.double().nan_to_num(0, 0, 0).square().sum() for each in outputs])
-
-
-def squared_errors(outputs: Outputs, expected: Outputs) -> torch.Tensor:
-    errors = (torch.where(a == b, 0, a.double() - b.double()) for a, b in zip(outputs, expected, strict=True))
-    return torch.stack([each.square().sum() for each in errors])
-
-
-def worst_noise(noise: Any, signal: Any) -> float:
-    """Over the signal's power, for the output that has the most. NaN counts as infinite."""
-    return float(torch.where(noise == 0, 0, noise / signal).nan_to_num(math.inf, math.inf).max())
+def noise_of(decibels: float) -> float:
+    """Its power, over the signal's."""
+    return 10 ** (-max(decibels, -300) / 10)
 
 
 def decibels(noise: float) -> float:

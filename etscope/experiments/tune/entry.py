@@ -48,7 +48,7 @@ def tune(
     Args:
         model: A float module, or "MODULE.py:FACTORY" for a function that returns one and its example inputs.
         inputs: A list of tuples of tensors, or a file of them. Every second one is held out from calibration.
-        min_snr_db: The least SNR of any output against the float model's, over all the held-out inputs.
+        min_snr_db: The least SNR against the float model, for each output on each held-out input.
         metric: Your own measure, `metric(outputs, float_outputs, numbers)`, where higher is better. The three lists
             have an entry for each call, and `numbers` are the calls' places in `inputs`.
         min_score: The least that `metric` may give.

@@ -23,6 +23,7 @@ class Candidate:
     predicted_bytes: int | None = None
     predicted_snr_db: float | None = None
     layers: str
+    worst_input: int  # The place among the given inputs of the one that `snr_db` is of.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

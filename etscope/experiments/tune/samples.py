@@ -29,12 +29,10 @@ class Samples:
 
     @property
     def held_out(self) -> list[int]:
-        return list(range(1, len(self.calls), 2)) or [0]
+        return list(range(1, len(self.calls), 2))
 
     def notes(self) -> list[str]:
-        more = f"Give {_FEW} or more real ones{hint(' with {inputs}')}."
-        if len(self.calls) == 1:
-            return [f"There is one input, so none was held out, and the accuracy on others may be far lower. {more}"]
+        more = _more_inputs()
         note = (
             f"{len(self.calibration)} inputs were for calibration, and {len(self.held_out)} were held out to measure."
         )
@@ -64,7 +62,16 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str]) -> Samples:
             raise UsageError(subject, cause, "Save the model's inputs, in order.")
         for start in range(0, len(tensors), len(first)):
             calls += _unstacked(tensors[start : start + len(first)], first, subject)
-    return Samples(calls=calls)
+    samples = Samples(calls=calls)
+    known = [calls[number] for number in samples.calibration]
+    if all(any(all(map(torch.equal, calls[number], call)) for call in known) for number in samples.held_out):
+        cause = "no input is left to measure with that is not also calibrated on, so any plan could seem accurate"
+        raise UsageError(subject, cause, _more_inputs())
+    return samples
+
+
+def _more_inputs() -> str:
+    return f"Give {_FEW} or more real ones{hint(' with {inputs}')}."
 
 
 def _flat(example: Any) -> list[Any]:

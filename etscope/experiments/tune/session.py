@@ -79,6 +79,7 @@ class Session:
             bytes=facts.bytes,
             snr_db=facts.accuracy.snr_db,
             score=facts.accuracy.score,
+            worst_input=facts.accuracy.worst_input,
             meets_floor=self._floor.is_met(facts.accuracy),
             measured=False,
             predicted_time=forecast.time if forecast else None,

@@ -1,6 +1,6 @@
 """A tuning, for people: the choice first, then the candidates."""
 
-from etscope.experiments.tune.result import Tuning
+from etscope.experiments.tune.result import Candidate, Tuning
 from etscope.support.results import PassOrFail
 from etscope.support.wording import byte_size, number
 from etscope.visualization.junit import Case, junit
@@ -13,7 +13,9 @@ def tuning_text(result: Tuning, width: int | None) -> str:
     table["bytes"] = [byte_size(row.bytes) for row in result.rows]
     table["figures"] = ["measured" if row.measured else "predicted" for row in result.rows]
     table.loc[~table["measured"].astype(bool), ["predicted_time", "predicted_snr_db"]] = None
-    columns = "candidate time unit bytes snr_db score meets_floor figures predicted_time predicted_snr_db layers"
+    columns = (
+        "candidate time unit bytes snr_db worst_input score meets_floor figures predicted_time predicted_snr_db layers"
+    )
     shown = table.filter(columns.split()).rename(columns={"bytes": "size"})
     text = table_text(shown, width, ["predicted_snr_db", "predicted_time", "layers"])
     return with_notes(paragraph(headline(result), width) + "\n" + text, result.notes, width)
@@ -29,10 +31,8 @@ def headline(result: Tuning) -> str:
     chosen = next((row for row in result.rows if row.chosen), None)
     if chosen is None:
         score = "" if plain.score is None else f", with a score of {plain.score:g}"
-        return (
-            f"No plan keeps {result.floor}. The float program is at {plain.snr_db:.1f} dB{score}, on {result.target}."
-        )
-    facts = f"{number(chosen.time)} ms and {byte_size(chosen.bytes)} at {chosen.snr_db:.1f} dB, on {result.target}"
+        return f"No plan keeps {result.floor}. The float program has {_worst(plain)}{score}, on {result.target}."
+    facts = f"{number(chosen.time)} ms and {byte_size(chosen.bytes)} on {result.target}, and {_worst(chosen)}"
     if chosen is plain:
         return (
             f"Chose float: {facts}. Nothing {'faster' if result.minimize == 'time' else 'smaller'} kept {result.floor}."
@@ -41,3 +41,7 @@ def headline(result: Tuning) -> str:
         f"{chosen.time / plain.time:.0%} of the float program's time, and {chosen.bytes / plain.bytes:.0%} of its size"
     )
     return f"Chose {chosen.candidate}: {facts}. It keeps {result.floor} in {against}."
+
+
+def _worst(row: Candidate) -> str:
+    return f"{row.snr_db:.1f} dB on its worst input, number {row.worst_input}"

@@ -10,9 +10,11 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from etscope.accuracy.measure import worst_score
+from etscope.backends.xnnpack.numbers import rounded_by_row
 from etscope.errors import UsageError
 from etscope.experiments.tune import recipe
-from etscope.experiments.tune.accuracy import Outputs, squared_errors, squares, worst_noise
+from etscope.experiments.tune.accuracy import Outputs, noise_of
 from etscope.experiments.tune.plans import DYNAMIC, FOUR_BIT, FOUR_BIT_TABLE, INT8_TABLE, STATIC, Choice, Choices
 from etscope.experiments.tune.samples import Call
 from etscope.support import progress
@@ -82,19 +84,17 @@ class Simulation:
         return [values[each] for each in self._results]
 
     def harms(self, calls: Sequence[Call], options: Collection[Choice]) -> dict[Choice, float]:
-        """The noise that each puts into the output by itself, over the output's power."""
+        """The noise that each puts into the output by itself, over the output's power, on its worst input."""
         # Ids that stay the same would hide every harm, so they are judged by the last layer's result.
         probes = [each for each in self._results if each.meta["val"].is_floating_point()] or list(self._layer_of)[-1:]
-        noise: dict[Choice, Any] = dict.fromkeys(options, 0)
-        signal: Any = 0
+        noise = dict.fromkeys(options, 0.0)
         for call in progress.track(calls, "Rounding each layer alone"):
             exact = self._run(call, frozenset())
-            expected = [exact[each] for each in probes]
-            signal += squares(expected)
             for option in options:
                 values = self._run(call, frozenset([option]), exact)
-                noise[option] += squared_errors([values[each] for each in probes], expected)
-        return {option: worst_noise(each, signal) for option, each in noise.items()}
+                score = worst_score(map(values.get, probes), map(exact.get, probes))
+                noise[option] = max(noise[option], noise_of(score))
+        return noise
 
     @property
     def _results(self) -> list[Node]:
@@ -127,7 +127,7 @@ class Simulation:
                 self._weights[key] = _rounded_weight(args[1], precision)
             args[1] = self._weights[key]
             if precision != STATIC:
-                args[0] = _rounded_rows(args[0], is_image=node.target != aten.linear.default)
+                args[0] = rounded_by_row(args[0], 1 if node.target == aten.linear.default else args[0].dim() - 1)
         if precision != STATIC:
             return node.target(*args, **kwargs)
         args = [self._rounded(source, value) for source, value in zip(node.args, args, strict=True)]
@@ -180,12 +180,3 @@ def _rounded_weight(weight: torch.Tensor, precision: str) -> torch.Tensor:
     else:
         scale = (largest / (top + 0.5)).clamp(min=torch.finfo().eps)
     return ((rows / scale).round().clamp(-top - 1, top) * scale).view(weight.shape)
-
-
-def _rounded_rows(x: torch.Tensor, *, is_image: bool) -> torch.Tensor:
-    """As XNNPACK does at run time: 256 levels for each row, or each image."""
-    rows = x.flatten(1) if is_image else x
-    low, high = rows.amin(-1, keepdim=True).clamp(max=0), rows.amax(-1, keepdim=True).clamp(min=0)
-    scale = ((high - low) / 255).clamp(min=torch.finfo().tiny)
-    zero = (-low / scale).round()
-    return ((((rows / scale).round() + zero).clamp(0, 255) - zero) * scale).view(x.shape)

@@ -1,5 +1,6 @@
-"""Where the numbers go wrong. This is the one part of the Inspector that imports torch.
+"""Where the numbers go wrong. It imports torch.
 
-`runs` chooses the runs and their inputs. For each, `collect` gathers the device's tensors, `match` pairs them with
-the graph's values, and `score` judges each pair. `analysis` gives the verdict, and `causes` says why.
+`runs` chooses the runs and their inputs. `testimony` gathers what the device, the replay and eager PyTorch show of
+each, `match` pairs those tensors with the graph's values, and `score` judges each pair. `examining` makes that into
+`facts`, on which `causes` and `verdict` decide, by two lists of rules that change nothing.
 """

@@ -1,17 +1,15 @@
-"""Why the first tensor to diverge did. Each rule names its cause only on evidence; the first that has some wins."""
+"""Why a run's first tensor to fail did. Each rule names its cause only on evidence; the first that has some wins."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import torch
 
 from etscope.inspector.attribution.model import MethodModel
-from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.checks import Check, working_nodes
-from etscope.inspector.numerics.doubt import UNRELATED_DB, InputDoubt
-from etscope.inspector.numerics.hypotheses import other_layouts, overflowing_node, reproduces
-from etscope.inspector.numerics.result import Cause, Origin, Status
-from etscope.inspector.numerics.weights import compare_weights
+from etscope.inspector.numerics.facts import UNRELATED_DB, RunFacts
+from etscope.inspector.numerics.hypotheses import other_layouts, output_layout, overflowing_node, reproduces
+from etscope.inspector.numerics.result import Cause, Evidence, Origin, Status, TensorRow
 from etscope.ops import kinds
 from etscope.program.overlaps import overlaps
 from etscope.program.state import mutable_buffers
@@ -23,108 +21,73 @@ _CAPTURE_TENSORS = "Capture its tensors (`etscope run --tensors all`) to see whi
 
 @dataclass(frozen=True)
 class Diagnosis:
-    cause: Cause | None
-    explanation: str  # With the remedy.
+    cause: Cause | None = None
+    explanation: str = ""  # With the remedy.
+    blamed: tuple[Check, TensorRow] | None = None  # Where the blame is not for the layer that shows the error.
+    excused: frozenset[Check] = frozenset()  # They fail only because the run had other inputs.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Failure:
-    profile: Profile
-    checks: list[Check]
-    doubt: InputDoubt
-
-    @property
-    def model(self) -> MethodModel:
-        return self.profile.models[self.doubt.run.reference.method]
+Rule = Callable[[RunFacts, Check], Diagnosis | None]
 
 
-def diagnose(failure: Failure) -> tuple[list[Check], Diagnosis | None]:
-    """The checks come back with the blame moved, where it is not the layer's that shows the error."""
-    checks = failure.checks
-    first = next((check for check in checks if check.row.status in (Status.DIVERGED, Status.INPUTS_DIFFER)), None)
-    if first is None:
-        return checks, None
-    if diagnosis := _input_layout(failure, first) or _other_inputs_than_saved(failure, first):
-        return _blaming_the_inputs(failure, first), diagnosis
-    if first.has_diverged and _may_be_another_runs(failure, first):
-        return [_excused(check) if check.has_diverged else check for check in checks], None
-    first = next((check for check in checks if check.has_diverged), None)
-    if first is None:
-        return checks, None
-    diagnosis = next(filter(None, (rule(failure, first) for rule in _RULES)), None)
-    if diagnosis is None and (suspect := _suspect_before(checks, first)):
-        problem = f"Its output has an SNR of {suspect.row.local_snr_db:.1f} dB, and later layers magnify the error."
-        blamed = suspect.changed(status=Status.DIVERGED, problem=problem)
-        return [blamed if check is suspect else check for check in checks], Diagnosis(None, "")
-    return checks, diagnosis or _unknown(failure, first)
+def diagnose(facts: RunFacts) -> Diagnosis:
+    first = next((check for check in facts.checks if check.has_diverged), None)
+    for check, rules in ((first, _RULES_ON_INPUTS), (facts.first_firm_failure, _RULES_ON_LAYERS)):
+        if check and (diagnosis := next(filter(None, (rule(facts, check) for rule in rules)), None)):
+            return diagnosis
+    return Diagnosis()
 
 
-def _excused(check: Check) -> Check:
-    return check.changed(status=Status.INPUTS_DIFFER, local_snr_db=None).without_accumulated_error()
-
-
-def _may_be_another_runs(failure: Failure, check: Check) -> bool:
-    """Outputs that a trace logged, which have nothing to do with the inputs that were guessed for it."""
-    run = failure.doubt.run
-    is_unrelated = check.row.local_snr_db is not None and check.row.local_snr_db < UNRELATED_DB
-    is_traced_output = check.row.origin is Origin.DEVICE and failure.doubt.shown.origin is not Origin.DEVICE
-    return (
-        run.inputs_are_guessed
-        and is_traced_output
-        and not run.saved_outputs
-        and is_unrelated
-        and not check.row.non_finite
-    )
-
-
-def _blaming_the_inputs(failure: Failure, first: Check) -> list[Check]:
+def _blaming_the_inputs(facts: RunFacts, first: Check, cause: Cause | None, explanation: str) -> Diagnosis:
     problem = "The device did not read the inputs that it was said to have."
-    blamed = first.changed(op=INPUT, module=None, source=None, status=Status.DIVERGED, problem=problem)
-    later = [
-        _excused(check) if check.has_diverged and failure.doubt.inputs_of(check) else check for check in failure.checks
-    ]
-    return [blamed if check is first else changed for check, changed in zip(failure.checks, later, strict=True)]
+    row = replace(first.row, op=INPUT, module=None, source=None, problem=problem)
+    return Diagnosis(cause, explanation, (first, row), _failed(filter(facts.inputs_of, facts.checks)))
 
 
-def _suspect_before(checks: list[Check], output: Check) -> Check | None:
-    """Where every layer passed and an output did not, the worst layer that rounding does not explain."""
-    if output.row.instruction is not None or output.row.origin is Origin.EAGER:
+def _failed(checks: Iterable[Check]) -> frozenset[Check]:
+    return frozenset(check for check in checks if check.has_diverged)
+
+
+def _input_layout(facts: RunFacts, check: Check) -> Diagnosis | None:
+    is_from_device = facts.evidence is Evidence.TENSORS or check.row.origin is Origin.DEVICE
+    if check.case is None or not is_from_device or check.is_departure or facts.as_logged(check):
         return None
-    suspects = [check for check in checks if check.is_suspect and set(check.nodes) & set(output.nodes)]
-    return min(suspects, key=lambda check: check.row.local_snr_db or 0.0, default=None)
-
-
-def _input_layout(failure: Failure, check: Check) -> Diagnosis | None:
-    doubt = failure.doubt
-    is_from_device = doubt.shown.origin is Origin.DEVICE or check.row.origin is Origin.DEVICE
-    if check.case is None or not is_from_device or check.is_departure or doubt.as_logged(check):
-        return None
-    for layout in other_layouts({name: doubt.run.inputs[name] for name in doubt.inputs_of(check)}):
+    for layout in other_layouts({name: facts.run.inputs[name] for name in facts.inputs_of(check)}):
         if reproduces(check.case, layout.inputs):
-            return Diagnosis(
-                Cause.INPUT_LAYOUT,
+            explanation = (
                 f"The device's result is what the model gives if {layout.description}. The runtime takes an input's "
-                "bytes as they lie, so lay it out as the example input was at export: `.contiguous()`, as a rule.",
+                "bytes as they lie, so lay it out as the example input was at export: `.contiguous()`, as a rule."
             )
+            return _blaming_the_inputs(facts, check, Cause.INPUT_LAYOUT, explanation)
     return None
 
 
-def _other_inputs_than_saved(failure: Failure, check: Check) -> Diagnosis | None:
-    doubt = failure.doubt
-    if not doubt.shown.inputs_are_certain or doubt.as_logged(check) is not False or _overlap(failure, check):
+def _other_inputs_than_saved(facts: RunFacts, check: Check) -> Diagnosis | None:
+    if not facts.device.testimony.inputs_are_certain or facts.as_logged(check) is not False or _overlap(facts, check):
         return None
-    return Diagnosis(
-        None,
-        f"The inputs that the device logged are not those saved with its outputs in {doubt.run.inputs_origin}. "
-        "Check what happens to them between saving them and running the method.",
+    explanation = (
+        f"The inputs that the device logged are not those saved with its outputs in {facts.run.inputs_origin}. "
+        "Check what happens to them between saving them and running the method."
+    )
+    return _blaming_the_inputs(facts, check, None, explanation)
+
+
+def _other_inputs_than_guessed(facts: RunFacts, check: Check) -> Diagnosis | None:
+    """Outputs that a trace logged may have nothing to do with the inputs that were guessed for it."""
+    run, row = facts.run, check.row
+    is_unrelated = row.local_snr_db is not None and row.local_snr_db < UNRELATED_DB and not row.non_finite
+    is_traced_output = row.origin is Origin.DEVICE and facts.evidence is Evidence.OUTPUTS and not run.saved_outputs
+    return (
+        Diagnosis(excused=_failed(facts.checks))
+        if run.inputs_are_guessed and is_traced_output and is_unrelated
+        else None
     )
 
 
-def _initial_state(failure: Failure, check: Check) -> Diagnosis | None:
-    doubt, method = failure.doubt, failure.model.method
-    reference = doubt.run.reference
-    buffers = [name for name in doubt.buffers_of(check) if reference.weights[name].any()]
-    if check.case is None or check.row.origin is Origin.EAGER or not doubt.is_first_run or not buffers:
+def _initial_state(facts: RunFacts, check: Check) -> Diagnosis | None:
+    method, reference = facts.model.method, facts.run.reference
+    buffers = [name for name in facts.buffers_of(check) if reference.weights[name].any()]
+    if check.case is None or check.row.origin is Origin.EAGER or not facts.is_first_run or not buffers:
         return None
     if method is not None:
         unset = {each.tensor.type for each in mutable_buffers(method) if not each.has_initial_value}
@@ -141,20 +104,33 @@ def _initial_state(failure: Failure, check: Check) -> Diagnosis | None:
     )
 
 
-def _weights(failure: Failure, check: Check) -> Diagnosis | None:
-    differing = compare_weights(failure.profile.capture, failure.model, failure.doubt.run.reference, check).differing
-    if not differing:
+def _output_layout(facts: RunFacts, check: Check) -> Diagnosis | None:
+    is_delegates = check.row.instruction in facts.model.maps.delegates
+    words = output_layout(check.case) if check.case and is_delegates else None
+    if words is None:
         return None
-    verb = "is" if len(differing) == 1 else "are"
     return Diagnosis(
-        Cause.WEIGHTS,
-        f"The program's {' and '.join(differing)} {verb} not the record's. "
-        "Check that the program and the record are from one export, and which checkpoint it loaded.",
+        Cause.EXPORT if not check.is_departure else Cause.KERNEL,
+        f"The delegate call at instruction {check.row.instruction} computes the right numbers, and hands them over "
+        f"{words}, where the program expects the plain order. Let the delegate take the op that reads them, or keep "
+        "this layer out of it.",
     )
 
 
-def _overlap(failure: Failure, check: Check) -> Diagnosis | None:
-    method, instruction = failure.model.method, check.row.instruction
+def _weights(facts: RunFacts, check: Check) -> Diagnosis | None:
+    differing = facts.weights(check).differing
+    if not differing:
+        return None
+    capture = facts.profile.capture
+    remedy = "Check that the program and the record are from one export, and which checkpoint it loaded."
+    if capture.is_one_export:
+        remedy = "Both files are from one export, so lowering spoiled them. Keep that layer out of the delegate."
+    verb = "is" if len(differing) == 1 else "are"
+    return Diagnosis(Cause.WEIGHTS, f"The program's {' and '.join(differing)} {verb} not the record's. {remedy}")
+
+
+def _overlap(facts: RunFacts, check: Check) -> Diagnosis | None:
+    method, instruction = facts.model.method, check.row.instruction
     if method is None or check.row.origin is Origin.EAGER:
         return None
     found = [each for each in overlaps(method) if instruction is None or (each.instruction or 0) <= instruction]
@@ -167,8 +143,8 @@ def _overlap(failure: Failure, check: Check) -> Diagnosis | None:
     )
 
 
-def _overflow(failure: Failure, check: Check) -> Diagnosis | None:
-    index = failure.model.source_graph
+def _overflow(facts: RunFacts, check: Check) -> Diagnosis | None:
+    index = facts.model.source_graph
     node = overflowing_node(check.case) if check.case else None
     if node is None or index is None:
         return None
@@ -180,19 +156,18 @@ def _overflow(failure: Failure, check: Check) -> Diagnosis | None:
     )
 
 
-def _export(failure: Failure, check: Check) -> Diagnosis | None:
+def _export(facts: RunFacts, check: Check) -> Diagnosis | None:
     if check.row.origin is Origin.EAGER:
         return Diagnosis(
             Cause.EXPORT,
             "The exported graph does not compute what the model does in eager PyTorch. Look for what torch.export "
             "fixes as it traces (Python state, random numbers, `torch.compiler.is_exporting`) and for custom passes.",
         )
-    weights = compare_weights(failure.profile.capture, failure.model, failure.doubt.run.reference, check)
-    if check.is_departure or check.row.instruction is None or not weights.are_the_same:
+    if check.is_departure or check.row.instruction is None or not facts.weights(check).are_the_same:
         return None
-    if not failure.doubt.fails_on_replay(check):
+    if not facts.fails_on_replay(check):
         return None
-    if changed := _changed_by_passes(failure.model, check):
+    if changed := _changed_by_passes(facts.model, check):
         return Diagnosis(
             Cause.EXPORT,
             f"The export's transform passes removed or replaced {changed}, and the program is wrong there on the "
@@ -217,50 +192,65 @@ def _changed_by_passes(model: MethodModel, check: Check) -> str | None:
     return None
 
 
-def _kernel(failure: Failure, check: Check) -> Diagnosis | None:
-    doubt, row = failure.doubt, check.row
-    if check.is_departure:
-        return Diagnosis(
-            Cause.KERNEL,
-            f"The device's {row.op} kernel at instruction {row.instruction} departs from its own payload, "
-            "so no layer inside it is blamed.",
-        )
-    if row.origin is not Origin.DEVICE or not doubt.has_right_inputs(check) or _suspect_before(failure.checks, check):
+def _departure(facts: RunFacts, check: Check) -> Diagnosis | None:
+    explanation = (
+        f"The device's {check.row.op} kernel at instruction {check.row.instruction} departs from its own payload, "
+        "so no layer inside it is blamed."
+    )
+    return Diagnosis(Cause.KERNEL, explanation) if check.is_departure else None
+
+
+def _magnified(facts: RunFacts, output: Check) -> Diagnosis | None:
+    """Where every layer passed and an output did not, the worst layer that rounding does not explain is to blame."""
+    if output.row.instruction is not None or output.row.origin is Origin.EAGER:
         return None
-    if row.instruction is not None and doubt.fails_on_replay(check) is False:
+    suspects = [check for check in facts.checks if check.row.is_suspect and set(check.nodes) & set(output.nodes)]
+    if not suspects:
+        return None
+    suspect = min(suspects, key=lambda check: check.row.local_snr_db or 0.0)
+    problem = f"It has an SNR of {suspect.row.local_snr_db:.1f} dB, and later layers magnify the error."
+    return Diagnosis(blamed=(suspect, replace(suspect.row, status=Status.DIVERGED, problem=problem)))
+
+
+def _kernel(facts: RunFacts, check: Check) -> Diagnosis | None:
+    row = check.row
+    if row.origin is not Origin.DEVICE or not facts.has_right_inputs(check):
+        return None
+    if row.instruction is not None and facts.fails_on_replay(check) is False:
         return Diagnosis(
             Cause.KERNEL,
             "The device's kernel is wrong on right inputs: the same program is right on the reference runtime. "
             "Write that layer with other ops or give it to another backend, and report the kernel to its makers.",
         )
     # Only a call that etscope made itself is known to have had its inputs as they were saved.
-    if doubt.shown.origin is Origin.REPLAY and failure.profile.capture.runtime:
-        return Diagnosis(
-            Cause.KERNEL,
-            "The program is right on the reference runtime, so one of the device's kernels is wrong. "
-            + _CAPTURE_TENSORS,
-        )
+    if facts.is_replayed and facts.profile.capture.runtime:
+        right_here = "The program is right on the reference runtime, so one of the device's kernels is wrong."
+        return Diagnosis(Cause.KERNEL, f"{right_here} {_CAPTURE_TENSORS}")
     return None
 
 
-def _unknown(failure: Failure, check: Check) -> Diagnosis:
-    doubt = failure.doubt
-    if doubt.shown.origin is not Origin.DEVICE and check.row.origin is Origin.DEVICE:
-        also = "" if doubt.shown.inputs_are_certain else "; they also differ if its inputs did"
+def _unknown(facts: RunFacts, check: Check) -> Diagnosis:
+    if facts.evidence is not Evidence.TENSORS and check.row.origin is Origin.DEVICE:
+        also = "" if facts.device.testimony.inputs_are_certain else "; they also differ if its inputs did"
         return Diagnosis(
             None, f"Only the device's outputs are known, so no layer can be blamed{also}. {_CAPTURE_TENSORS}"
         )
-    if failure.profile.capture.program is None:
-        also = "" if doubt.has_right_inputs(check) else ", which may also be slightly different inputs"
+    if facts.profile.capture.program is None:
+        also = "" if facts.has_right_inputs(check) else ", which may also be slightly different inputs"
         return Diagnosis(None, f"With the program{hint(' ({pte})')}, etscope can look for the cause{also}.")
-    return Diagnosis(None, "")
+    return Diagnosis()
 
 
-_RULES: list[Callable[[Failure, Check], Diagnosis | None]] = [
+_RULES_ON_INPUTS: list[Rule] = [_input_layout, _other_inputs_than_saved, _other_inputs_than_guessed]
+_RULES_ON_LAYERS: list[Rule] = [
     _initial_state,
+    _output_layout,
     _weights,
     _overlap,
     _overflow,
     _export,
+    _departure,
+    _magnified,
     _kernel,
+    _unknown,
 ]

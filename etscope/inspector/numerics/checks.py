@@ -1,26 +1,26 @@
-"""A judged tensor, as a row with what the later steps need to know of it."""
+"""A tensor's comparisons, with the graph and with the program's replay, and which of them decides."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
+from etscope.accuracy.measure import as_array, compare
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer
 from etscope.etrecord.provenance import common_ancestor
 from etscope.inspector.numerics.logits import is_logits, logit_agreement
-from etscope.inspector.numerics.metrics import as_real, compare
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import Origin, Sample, Status, TensorRow
 from etscope.inspector.numerics.runs import Run
 from etscope.inspector.numerics.score import Case, Judgement
 
 _SAMPLE_SIZE = 2000  # Points in a plot.
-_ACCUMULATED = ("max_abs_error", "snr_db", "mean_abs_error", "mse", "l1", "cosine")
+ACCUMULATED = ("max_abs_error", "snr_db", "score_db", "mean_abs_error", "mse", "l1", "cosine")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spot:
+class Location:
     """Where a tensor was seen."""
 
     op: str
@@ -30,49 +30,64 @@ class Spot:
     layer: Layer = Layer()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Check:
+    """One comparison. Its row is what the result shows, unless the run's diagnosis puts the blame elsewhere."""
+
     row: TensorRow
     nodes: tuple[Node, ...] = ()  # Those that it vouches for.
     roots: frozenset[str] = frozenset()  # The inputs, buffers and weights that reach it with no tensor in between.
     case: Case | None = None  # Of one that diverged, to find the cause with.
-    is_suspect: bool = False  # It passes, and is still worse than rounding explains.
     is_departure: bool = False  # A delegate on the device did not do what its payload says.
 
     @property
     def has_diverged(self) -> bool:
         return self.row.status is Status.DIVERGED
 
-    def changed(self, **columns: Any) -> "Check":
-        return replace(self, row=replace(self.row, **columns))
 
-    def without_accumulated_error(self) -> "Check":
-        return self.changed(**dict.fromkeys([*_ACCUMULATED, "top1_agreement", "kl_divergence"]), metrics={})
+@dataclass(frozen=True, kw_only=True)
+class Comparisons:
+    """All that is known of one tensor. It has at least one of the two checks."""
+
+    graph: Check | None = None
+    replay: Check | None = None  # Against the same tensor of the program on the reference runtime.
+    refutes_replay: bool = False  # It is as close to the graph's as it should have been to the replay's.
+
+    @property
+    def deciding(self) -> Check:
+        """The replay rounds as the device does, so it settles whatever the graph does not find wrong."""
+        if self.graph is None or self.replay is None:
+            return cast(Check, self.graph or self.replay)
+        by_graph, by_replay = self.graph.row.status, self.replay.row.status
+        if by_replay is Status.DIVERGED:
+            return self.graph if self.refutes_replay else self.replay
+        return self.replay if by_replay is Status.MATCH and by_graph is not Status.DIVERGED else self.graph
 
 
-def bare_row(run: Run, spot: Spot, status: Status, problem: str | None = None) -> TensorRow:
+def bare_row(run: Run, location: Location, status: Status, problem: str | None = None) -> TensorRow:
     return TensorRow(
         method=run.reference.method,
         run=run.number,
-        instruction=spot.instruction,
-        module=spot.layer.module,
-        op=spot.op,
-        source=spot.layer.source,
-        output=spot.output,
-        origin=spot.origin,
+        instruction=location.instruction,
+        module=location.layer.module,
+        op=location.op,
+        source=location.layer.source,
+        output=location.output,
+        origin=location.origin,
         status=status,
         problem=problem,
     )
 
 
-def make_check(run: Run, request: Request, spot: Spot, case: Case, verdict: Judgement, pure: Any) -> Check:
+def make_check(run: Run, request: Request, location: Location, case: Case, verdict: Judgement, pure: Any) -> Check:
     """`pure` is the value from the reference alone, or None if there is none."""
     graph = run.reference.graph
     row = replace(
-        bare_row(run, spot, verdict.status, verdict.problem),
+        bare_row(run, location, verdict.status, verdict.problem),
         node=case.name,
         local_snr_db=case.difference.snr_db,
         threshold_db=verdict.threshold_db,
+        is_suspect=verdict.is_suspect,
         is_near_zero=verdict.is_near_zero,
         non_finite=_non_finite(case),
         reference_is_finite=not case.difference.reference_non_finite,
@@ -83,7 +98,7 @@ def make_check(run: Run, request: Request, spot: Spot, case: Case, verdict: Judg
         is_sampled = row.is_output or row.status is Status.DIVERGED or case.name == request.sampled
         row = replace(
             row,
-            **{name: getattr(accumulated, name) for name in _ACCUMULATED},
+            **{name: getattr(accumulated, name) for name in ACCUMULATED},
             reference_is_finite=not accumulated.reference_non_finite,
             metrics={
                 name: float(metric(case.actual.clone(), pure.clone())) for name, metric in request.metrics.items()
@@ -97,7 +112,6 @@ def make_check(run: Run, request: Request, spot: Spot, case: Case, verdict: Judg
         nodes=case.span.nodes,
         roots=case.span.roots - graph.producers.keys(),
         case=case if row.status is Status.DIVERGED else None,
-        is_suspect=verdict.is_suspect,
     )
 
 
@@ -124,5 +138,5 @@ def _non_finite(case: Case) -> str | None:
 
 
 def _sample(tensor: torch.Tensor) -> list[float]:
-    values = as_real(tensor).reshape(-1)
-    return values[:: max(1, len(values) // _SAMPLE_SIZE)].double().tolist()
+    values = as_array(tensor).reshape(-1)
+    return values[:: max(1, len(values) // _SAMPLE_SIZE)].astype(float).tolist()

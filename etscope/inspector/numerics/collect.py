@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from etscope.accuracy.levels import Precision, coarsest
 from etscope.backends.events import Arithmetic, InnerValue
 from etscope.capture.opening import Capture
 from etscope.etdump.trace import OPERATOR_CALL
@@ -22,7 +23,6 @@ from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics.arithmetic import arithmetic_of
 from etscope.inspector.numerics.replay import CannotReplay, InnerTensor, Lazy, Spool, replay_delegate
 from etscope.inspector.numerics.result import Origin
-from etscope.inspector.numerics.thresholds import Precision, coarsest
 from etscope.tensors.data import TensorData
 from etscope.tensors.torch_bridge import to_torch, torch_dtype
 

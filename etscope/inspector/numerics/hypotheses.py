@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import torch
 
+from etscope.accuracy.levels import LEVELS, Precision, coarsest
+from etscope.accuracy.measure import compare, snr_db
 from etscope.etrecord.graph import Node
-from etscope.inspector.numerics.metrics import compare
+from etscope.inspector.numerics.match import read_as
 from etscope.inspector.numerics.reference import Span
 from etscope.inspector.numerics.score import Case
-from etscope.inspector.numerics.thresholds import LEVELS, Precision, coarsest
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Values
 
@@ -48,8 +49,17 @@ def other_layouts(inputs: Values) -> Iterator[Layout]:
         for words, order in _orders(tensors[names[0]].dim()).items():
             lying = {name: tensors[name].permute(order).reshape(tensors[name].shape) for name in names}
             yield Layout(lying, f"{subject} lay in memory {words}, and was read in the plain order")
-            read = {name: _read_as(tensors[name], order) for name in names}
+            read = {name: read_as(tensors[name], order) for name in names}
             yield Layout(read, f"{subject} lay in memory in the plain order, and was read {words}")
+
+
+def output_layout(case: Case) -> str | None:
+    """In words, the order in which the result's bytes must lie for it to be right."""
+    levels = LEVELS[coarsest([case.reference.precision_of(case.span), case.backend_precision])]
+    needed = max(levels.floor, case.difference.snr_db + _CLEARLY_CLOSER_DB)
+    orders = _orders(case.actual.dim()) if case.actual.dim() > 1 and case.actual.shape == case.expected.shape else {}
+    fitting = (words for words, order in orders.items() if snr_db(read_as(case.actual, order), case.expected) >= needed)
+    return next(fitting, None)
 
 
 def _orders(rank: int) -> dict[str, tuple[int, ...]]:
@@ -69,11 +79,6 @@ def _orders(rank: int) -> dict[str, tuple[int, ...]]:
         }
     # With one image in a batch several are the same, so the likeliest come first.
     return {words: order for order, words in reversed(orders.items())}
-
-
-def _read_as(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
-    back = sorted(range(len(order)), key=order.__getitem__)
-    return tensor.reshape([tensor.shape[axis] for axis in order]).permute(back).contiguous()
 
 
 def overflowing_node(case: Case) -> Node | None:

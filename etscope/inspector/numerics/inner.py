@@ -2,23 +2,33 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 
+from etscope.accuracy.grading import against
+from etscope.accuracy.levels import Thresholds, coarsest
+from etscope.accuracy.measure import compare
+from etscope.accuracy.rounding import SAME_PAYLOAD
 from etscope.etrecord.layers import Layer
 from etscope.etrecord.source_graph import SourceGraph
 from etscope.inspector.attribution.model import MethodModel
-from etscope.inspector.numerics import rounding
-from etscope.inspector.numerics.checks import Check, Spot, bare_row, make_check, shared_layer, working_nodes
+from etscope.inspector.numerics.checks import (
+    Check,
+    Comparisons,
+    Location,
+    bare_row,
+    make_check,
+    shared_layer,
+    working_nodes,
+)
 from etscope.inspector.numerics.collect import Kind, Observation
 from etscope.inspector.numerics.match import Pair, Walk
-from etscope.inspector.numerics.metrics import compare
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Origin, Status
+from etscope.inspector.numerics.result import Status
 from etscope.inspector.numerics.runs import Run
-from etscope.inspector.numerics.score import Case, judge
-from etscope.inspector.numerics.thresholds import Thresholds, coarsest
+from etscope.inspector.numerics.score import Case, Judgement, judge, of_grade
+from etscope.inspector.numerics.trials import steps_of, trials
 
 _CASES_KEPT = 8  # Each holds its tensors, and only the first failures can be causes.
 
@@ -31,20 +41,19 @@ class InnerChecker:
     model: MethodModel
     walk: Walk
 
-    def checks(self) -> list[Check]:
+    def comparisons(self) -> list[Comparisons]:
         """In running order. This walks the graph."""
-        found: list[Check] = []
+        found = []
         failures = 0
         for pair in self.walk.pairs():
-            check = self._against_payload(pair, found) if pair.observation.twin else self._against_graph(pair)
-            if check is None:
-                continue
-            failures += check.has_diverged
-            found.append(check if failures <= _CASES_KEPT else replace(check, case=None))
+            keeps_case = failures < _CASES_KEPT
+            if pair.observation.twin:
+                found.append(self._delegate_output(pair))
+            elif check := self._against_graph(pair):
+                found.append(Comparisons(graph=check if keeps_case else replace(check, case=None)))
+                failures += check.has_diverged
         found += self._unclaimed()
-        departed = {check.row.instruction for check in found if check.is_departure}
-        kept = [check for check in found if check.row.instruction not in departed or check.row.origin is Origin.DEVICE]
-        return sorted(kept, key=lambda check: check.row.instruction or 0)
+        return sorted(found, key=lambda comparisons: comparisons.deciding.row.instruction or 0)
 
     @property
     def _index(self) -> SourceGraph:
@@ -60,21 +69,25 @@ class InnerChecker:
         verdict = judge(case, self.thresholds)
         if verdict.is_tie and pair.pure is not None:  # Either choice is right, so follow the runtime's from here on.
             self.walk.pure[pair.name] = pair.actual.to(pair.pure.dtype)
-        spot = self._spot(pair)
+        location = self._location(pair)
         working = working_nodes(self._index, pair.span.nodes)
         if verdict.status is Status.DIVERGED and any(map(self._index.was_dropped, working)):
-            spot = replace(spot, layer=shared_layer(self._index, working))  # The error may be the pass's.
-        return make_check(self.run, self.request, spot, case, verdict, pair.pure)
+            location = replace(location, layer=shared_layer(self._index, working))  # The error may be the pass's.
+        return make_check(self.run, self.request, location, case, verdict, pair.pure)
 
-    def _against_payload(self, pair: Pair, earlier: list[Check]) -> Check:
-        """A delegate's output on the device. Its replay was judged tensor by tensor, so it need only equal that."""
+    def _delegate_output(self, pair: Pair) -> Comparisons:
+        """Its replay was judged tensor by tensor, so the device's need only equal that."""
         reference, walk = self.run.reference, self.walk
         span = reference.span_of(pair.name, walk.seen_on_device)
         roots = walk.roots_of(span, walk.seen_on_device)
 
+        @cache
         def from_graph() -> torch.Tensor | None:
             value = reference.run_span(span, roots(), [pair.name]).get(pair.name)
             return pair.affine.to_real(value) if pair.affine and value is not None else value
+
+        def check(location: Location, case: Case, judgement: Judgement) -> Check:
+            return make_check(self.run, self.request, location, case, judgement, pair.pure)
 
         replayed = pair.twin if pair.twin is not None else pair.expected
         case = replace(
@@ -85,42 +98,29 @@ class InnerChecker:
             roots=roots,
             is_stretch=True,
             backend_precision=None,
-            trials=lambda wanted: rounding.trials(reference, span, roots(), wanted, rounding.SAME_PAYLOAD),
+            trials=lambda wanted: trials(reference, span, roots(), wanted, SAME_PAYLOAD),
             centre=from_graph,
         )
-        verdict = judge(case, self.thresholds)
-        if verdict.status is not Status.DIVERGED:
-            # What the replay showed no tensor of is still to be compared with the graph.
-            of_replay = replace(pair, actual=replayed, difference=compare(replayed, pair.expected))
-            own = self._against_graph(of_replay) if pair.span.nodes else None
-            if own and own.has_diverged:
-                return own
-            return make_check(
-                self.run, self.request, self._spot(pair), replace(case, span=pair.span), verdict, pair.pure
+        judgement = judge(case, self.thresholds)
+        if judgement.status is not Status.DIVERGED:
+            # What the replay showed no tensor of, and how it hands its result over, are still to be checked.
+            graph = self._against_graph(replace(pair, actual=replayed, difference=compare(replayed, pair.expected)))
+            return Comparisons(
+                graph=graph, replay=check(self._location(pair), replace(case, span=pair.span), judgement)
             )
 
+        departure = replace(check(self._delegate_location(pair.observation), case, judgement), is_departure=True)
         expected = from_graph()
-        if expected is not None and self._agrees_with_graph(case, expected):
-            # It is the replay that is wrong.
-            earlier[:] = [each for each in earlier if each.row.instruction != pair.observation.instruction]
-            whole = replace(pair, expected=expected, difference=compare(pair.actual, expected), span=span)
-            case = replace(self._case(whole), roots=roots, is_stretch=True)
-            return make_check(self.run, self.request, self._spot(whole), case, judge(case, self.thresholds), pair.pure)
-        check = make_check(self.run, self.request, self._delegate_spot(pair.observation), case, verdict, pair.pure)
-        # A payload that is wrong already may be read otherwise by the device, whose kernel is then not to blame.
-        is_sound = not any(each.has_diverged and each.row.instruction == check.row.instruction for each in earlier)
-        return replace(check, is_departure=is_sound)
-
-    def _agrees_with_graph(self, case: Case, expected: torch.Tensor) -> bool:
-        """As closely as it should have with its payload."""
-        against_graph = replace(case, expected=expected, difference=compare(case.actual, expected), centre=None)
-        return judge(against_graph, self.thresholds).status is Status.MATCH
+        if expected is None:
+            return Comparisons(replay=departure)
+        whole = replace(case, expected=expected, difference=compare(pair.actual, expected), centre=None)
+        judgement = judge(whole, self.thresholds)
+        graph = check(self._location(replace(pair, span=span)), whole, judgement)
+        return Comparisons(graph=graph, replay=departure, refutes_replay=judgement.status is Status.MATCH)
 
     def _case(self, pair: Pair) -> Case:
         reference, observation, span = self.run.reference, pair.observation, pair.span
         roots = self.walk.roots_of(span, self.walk.seen)
-        has_own_scales = observation.kind is not Kind.OPERATOR and reference.quantizes_dynamically(span)
-        how = rounding.of_backend(observation.arithmetic, has_own_scales=has_own_scales)
         return Case(
             reference=reference,
             name=pair.name,
@@ -134,7 +134,7 @@ class InnerChecker:
             arithmetic=observation.arithmetic,
             backend_precision=observation.precision,
             roots=roots,
-            trials=lambda wanted: rounding.trials(reference, span, roots(), wanted, how),
+            trials=lambda wanted: trials(reference, span, roots(), wanted, steps_of(observation.arithmetic)),
         )
 
     def _is_stretch(self, pair: Pair) -> bool:
@@ -143,19 +143,21 @@ class InnerChecker:
             return False
         return len({node.handle for node in working_nodes(self._index, pair.span.nodes)}) > 1
 
-    def _spot(self, pair: Pair) -> Spot:
+    def _location(self, pair: Pair) -> Location:
         observation = pair.observation
-        spot = partial(Spot, origin=observation.origin, output=observation.output, instruction=observation.instruction)
+        location = partial(
+            Location, origin=observation.origin, output=observation.output, instruction=observation.instruction
+        )
         if self._is_stretch(pair):
-            return spot(op="delegate", layer=shared_layer(self._index, working_nodes(self._index, pair.span.nodes)))
+            return location(op="delegate", layer=shared_layer(self._index, working_nodes(self._index, pair.span.nodes)))
         node = observation.candidates[pair.name]
-        return spot(op=node.op, layer=self._index.layer(node))
+        return location(op=node.op, layer=self._index.layer(node))
 
-    def _delegate_spot(self, observation: Observation) -> Spot:
+    def _delegate_location(self, observation: Observation) -> Location:
         instruction = observation.instruction
         nodes = self._index.nodes(self.model.maps.handles.get(instruction, ()))
         layer = shared_layer(self._index, working_nodes(self._index, tuple(nodes)))
-        return Spot(
+        return Location(
             op=self.model.maps.delegates[instruction].backend,
             origin=observation.origin,
             output=observation.output,
@@ -163,31 +165,28 @@ class InnerChecker:
             layer=Layer(module=layer.module or None),
         )
 
-    def _unclaimed(self) -> Iterator[Check]:
+    def _unclaimed(self) -> Iterator[Comparisons]:
         for observation in self.walk.unclaimed:
             if observation.twin:
-                yield from self._unplaced_output(observation)
+                yield from self._unplaced_output(observation, observation.twin())
                 continue
             nodes = list(observation.candidates.values())
-            spot = Spot(
+            location = Location(
                 op=nodes[0].op,
                 origin=observation.origin,
                 output=observation.output,
                 instruction=observation.instruction,
                 layer=shared_layer(self._index, nodes),
             )
-            yield Check(row=bare_row(self.run, spot, Status.UNMATCHED), nodes=tuple(nodes))
+            yield Comparisons(graph=Check(row=bare_row(self.run, location, Status.UNMATCHED), nodes=tuple(nodes)))
 
-    def _unplaced_output(self, observation: Observation) -> Iterator[Check]:
+    def _unplaced_output(self, observation: Observation, replayed: torch.Tensor) -> Iterator[Comparisons]:
         """A delegate's output that is none of the graph's values can still be compared with its replay."""
-        assert observation.twin is not None
         reference = self.run.reference
-        difference = compare(observation.load(), observation.twin())
-        threshold = self.thresholds.for_one_op(
-            coarsest([reference.precision_of(reference.whole), observation.precision])
-        )
-        if difference.snr_db < threshold:
-            problem = f"Its output has an SNR of {difference.snr_db:.1f} dB, and should reach {threshold:.0f}."
-            row = bare_row(self.run, self._delegate_spot(observation), Status.DIVERGED, problem)
-            row = replace(row, local_snr_db=difference.snr_db, threshold_db=threshold)
-            yield Check(row=row, is_departure=True)
+        difference = compare(observation.load(), replayed.float())  # XNNPACK's integers stand for real numbers.
+        precision = coarsest([reference.precision_of(reference.whole), observation.precision])
+        judgement = of_grade(against(difference, self.thresholds.for_one_op(precision)), difference)
+        if judgement.status is Status.DIVERGED:
+            row = bare_row(self.run, self._delegate_location(observation), judgement.status, judgement.problem)
+            row = replace(row, local_snr_db=difference.snr_db, threshold_db=judgement.threshold_db)
+            yield Comparisons(replay=Check(row=row, is_departure=True))

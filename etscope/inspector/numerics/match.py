@@ -13,14 +13,14 @@ from functools import partial
 
 import torch
 
+from etscope.accuracy.levels import LEVELS, Precision, coarsest
+from etscope.accuracy.measure import INCOMPARABLE, Difference, compare
 from etscope.etrecord.graph import Node
 from etscope.inspector.numerics.collect import Kind, Observation
-from etscope.inspector.numerics.metrics import INCOMPARABLE, Difference, compare
 from etscope.inspector.numerics.reference import Reference, Span
 from etscope.inspector.numerics.replay import Lazy
 from etscope.inspector.numerics.result import Origin
 from etscope.inspector.numerics.scales import Affine, affine_of, is_quantizer, quantizer_behind
-from etscope.inspector.numerics.thresholds import LEVELS, Precision, coarsest
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Unsupported, Values
 from etscope.support.garbage import return_free_memory
@@ -28,6 +28,8 @@ from etscope.support.garbage import return_free_memory
 _SAME_DB = 90.0  # No other tensor comes so close by chance.
 _RESEMBLES_DB = 6.0  # Unrelated tensors of one scale are at about -3.
 _CLEAR_LEAD_DB = 10.0
+_MISREAD_DB = 30.0  # Sound int8 reaches this, and another image does not.
+_CHANNELS_LAST = (0, 2, 3, 1)
 _NODES_BETWEEN_TRIMS = 100  # About one block of a transformer.
 
 
@@ -200,7 +202,11 @@ class Walk:
             fit = _best_fit(offer, offer.load(), expected, affine)
             if fit is None:
                 continue
-            if fit.difference.snr_db > _SAME_DB or _twin_is(offer, expected, affine):
+            if (
+                fit.difference.snr_db > _SAME_DB
+                or _twin_is(offer, expected, affine)
+                or _is_misread(offer, expected, affine)
+            ):
                 return fit
             fits.append(fit)
         return self._likeliest(fits, span, one_each)
@@ -242,6 +248,20 @@ def _twin_is(offer: Observation, expected: torch.Tensor, affine: Affine | None) 
     """A delegate's output is this value if the same output of its replay is, however wrong the device's may be."""
     fit = _best_fit(offer, offer.twin(), expected, affine) if offer.twin else None
     return fit is not None and fit.difference.snr_db > _SAME_DB
+
+
+def _is_misread(offer: Observation, expected: torch.Tensor, affine: Affine | None) -> bool:
+    """Whether a delegate hands over this very image with its channels last, under the plain order's sizes."""
+    if offer.kind is not Kind.BOUNDARY or expected.dim() != len(_CHANNELS_LAST):
+        return False
+    tensor = _real(offer.load(), affine)
+    return tensor.shape == expected.shape and compare(read_as(tensor, _CHANNELS_LAST), expected).snr_db > _MISREAD_DB
+
+
+def read_as(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
+    """What a tensor's bytes stand for if they lie with its dimensions in this order."""
+    back = sorted(range(len(order)), key=order.__getitem__)
+    return tensor.reshape([tensor.shape[axis] for axis in order]).permute(back).contiguous()
 
 
 def _best_fit(offer: Observation, tensor: torch.Tensor, expected: torch.Tensor, affine: Affine | None) -> _Fit | None:

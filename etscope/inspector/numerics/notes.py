@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import median
-from typing import Any
 
 from etscope.capture.opening import Capture
+from etscope.inspector.numerics.causes import INPUT
 from etscope.inspector.numerics.logits import LogitAgreement, agreement_in_words, pooled
-from etscope.inspector.numerics.result import Origin, Status, TensorRow
-from etscope.inspector.numerics.session import CheckedRun
+from etscope.inspector.numerics.request import Request
+from etscope.inspector.numerics.result import Cause, Origin, Status, TensorRow
+from etscope.inspector.numerics.verdict import JudgedRun
 from etscope.support.caller import for_caller, hint
 from etscope.support.wording import bisect_advice
 
@@ -17,7 +18,7 @@ _SUSPECTS_NAMED = 3
 _NEGLIGIBLE_NATS = 1e-9  # What float32 rounding gives.
 
 
-def input_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
+def input_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
     """Which runs were compared, and on what."""
     numbers: dict[tuple[str, str], list[int]] = {}
     for each in checked:
@@ -37,7 +38,7 @@ def input_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
             yield f"Run {runs[0]} of {method} is compared on {origin}, and so are {len(runs) - 1} later ones."
 
 
-def quantization_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
+def quantization_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
     references = {each.run.reference for each in checked}
     if any(node.is_quantization for reference in references for node in reference.graph.nodes):
         way = for_caller(command="`etscope numerics --quantization`", python="`quantization_error()`")
@@ -47,18 +48,16 @@ def quantization_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
         )
 
 
-def suspect_notes(checked: Sequence[CheckedRun]) -> Iterator[str]:
+def suspect_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
     """Layers that pass, and are still far worse than their format and their neighbours explain."""
-    checks = [check for each in checked for check in each.checks if check.row.status is Status.MATCH]
+    rows = [row for judged in checked for row in judged.rows if row.status is Status.MATCH]
     others = [
-        min(check.row.local_snr_db or 0.0, _EXACT_DB)
-        for check in checks
-        if check.row.instruction is not None and not check.is_suspect
+        min(row.local_snr_db or 0.0, _EXACT_DB) for row in rows if row.instruction is not None and not row.is_suspect
     ]
     typical = median(others) if others else _EXACT_DB
     worst: dict[str, float] = {}
-    for row in (check.row for check in checks if check.is_suspect):
-        if row.local_snr_db is not None and row.local_snr_db < typical - _FAR_BELOW_DB:
+    for row in rows:
+        if row.is_suspect and row.local_snr_db is not None and row.local_snr_db < typical - _FAR_BELOW_DB:
             worst[row.place] = min(row.local_snr_db, worst.get(row.place, typical))
     places = sorted(worst, key=worst.__getitem__)
     for place in places[:_SUSPECTS_NAMED]:
@@ -106,8 +105,14 @@ def non_finite_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
             yield f"The first op to give {what} is {row.place}; {also}."
 
 
-def bisect_note(capture: Capture, inputs: Any) -> str:
-    """With the device that the capture was made on, if it says."""
+def next_step(first: TensorRow | None, cause: Cause | None, capture: Capture, request: Request) -> str:
+    """Where the device is wrong and no layer can be blamed, running parts of the program there can tell."""
+    if first is None or first.origin is not Origin.DEVICE or first.op == INPUT or cause not in (None, Cause.KERNEL):
+        return ""
+    has_layer = first.module is not None and first.instruction is not None
+    if has_layer or capture.runtime == "reference" or capture.program is None:
+        return ""
+    inputs = request.inputs
     given = inputs if isinstance(inputs, list) else [inputs]
     arguments = [("inputs", each) for each in given if isinstance(each, str)]
     device = capture.manifest.device if capture.manifest else None

@@ -1,19 +1,22 @@
 """A method's recorded graph, from before any transform passes, ready to run as the reference."""
 
+import copy
 from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
+from etscope.accuracy.levels import Precision, precision_of
 from etscope.errors import UsageError
-from etscope.etrecord.graph import Node, Port, Ref
-from etscope.etrecord.record import Record
+from etscope.etrecord.graph import Graph, Node, Port, Ref
+from etscope.etrecord.record import MethodMap, Record
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
-from etscope.inspector.numerics.thresholds import Precision, precision_of
+from etscope.inspector.attribution.delegates import event_reader
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import NodeFunction, Unsupported, Values, compile_node, last_uses
+from etscope.runtime.quantized import choose_qparams_by_row
 from etscope.runtime.signature import flatten
 from etscope.targets.arranging import Slot
 from etscope.tensors.data import TensorType
@@ -49,13 +52,28 @@ class Reference:
         self.returned = [port for port in self.graph.outputs if port.kind != "buffer_mutation"]
         self.dead = last_uses(((node.inputs, node.outputs) for node in self.graph.nodes), self.graph.output_names)
         self._operators = extensions.operators
-        self._functions: dict[Node, NodeFunction] = {}
+        self._scaled_by_row = _scaled_by_row(self.graph, record.methods.get(method, MethodMap()), extensions)
+        self._functions: dict[Node, NodeFunction] = dict(self._scaled_by_row)
         self._position = {node: position for position, node in enumerate(self.graph.nodes)}
+
+    @cached_property
+    def as_exported(self) -> "Reference":
+        """The graph as eager PyTorch computes it, with one dynamic scale for a whole tensor."""
+        if not self._scaled_by_row:
+            return self
+        exported = copy.copy(self)
+        vars(exported).update(_scaled_by_row={}, _functions={})
+        return exported
 
     @cached_property
     def mutated(self) -> set[str]:
         """The buffers that it changes."""
         return {port.target for port in self.graph.outputs if port.kind == "buffer_mutation"}
+
+    @property
+    def has_folded_constants(self) -> bool:
+        """ExecuTorch's constant_prop_pass gives its results such names."""
+        return any("_prop_tensor_constant" in target for target in self.graph.weights.values())
 
     @cached_property
     def returned_names(self) -> frozenset[str]:
@@ -183,6 +201,41 @@ class Reference:
     def signature(self) -> str:
         slots = zip(self.user_inputs, self.slots(self.user_inputs), strict=True)
         return ", ".join(str(slot.type or "scalar") if slot.name else repr(port.value) for port, slot in slots)
+
+
+def unread_buffers(references: Collection[Reference], methods: Collection[str]) -> list[str]:
+    """Those that these methods write, and whose earlier contents no method uses."""
+    read = set()
+    for reference in references:
+        graph = reference.graph
+        # A copy into a buffer takes only its shape.
+        inputs = (node.inputs[1:] if node.op == "copy" else node.inputs for node in reference.live_nodes)
+        read |= {graph.weights.get(name) for names in (*inputs, reference.returned_names) for name in names}
+    return sorted(
+        {name for reference in references if reference.method in methods for name in reference.mutated} - read
+    )
+
+
+def _scaled_by_row(graph: Graph, maps: MethodMap, extensions: Extensions) -> dict[Node, NodeFunction]:
+    """New functions for the nodes that choose a dynamic scale, where their delegate has one for each row or image."""
+    handles = {
+        handle
+        for number, delegate in maps.delegates.items()
+        if event_reader(delegate.backend, extensions).arithmetic(None).scales_by_row
+        for handle in maps.handles.get(number, ())
+    }
+    functions: dict[Node, NodeFunction] = {}
+    for node in graph.nodes:
+        if not node.target.endswith("choose_qparams.tensor") or node.handle not in handles:
+            continue
+        layers = [layer for rounding in graph.users(node) for layer in graph.users(rounding)]
+        is_image = any(layer.operator in kinds.CONVOLUTIONS for layer in layers)
+        functions[node] = partial(_choose_by_row, node.inputs[0], is_image)
+    return functions
+
+
+def _choose_by_row(name: str, is_image: bool, values: Values) -> Sequence[Any]:
+    return choose_qparams_by_row(values[name], values[name].dim() - 1 if is_image else 1)
 
 
 def _fits(value: Any, kind: TensorType) -> bool:

@@ -144,18 +144,15 @@ def _explaining() -> Iterator[None]:
         raise CannotReplay(str(error).partition("\n")[0]) from error
 
 
-def replay_program(profile: Profile, runs: Sequence[Run], with_tensors: Sequence[bool]) -> ReplayedProgram:
-    """Make these runs here, capturing every tensor of those that are `with_tensors`."""
+def replay_program(profile: Profile, runs: Sequence[Run], *, with_tensors: bool) -> ReplayedProgram:
+    """Make these runs here, in order."""
     capture = profile.capture
     parsed = capture.require_program("numerics with no captured tensors")
     program = Program(parsed, Resources(parsed.name, capture.named_data, profile.extensions))
-    tracer = Tracer()
+    tracer = Tracer(tensors="all" if with_tensors else "off")
     names = [run.reference.method for run in runs]
     methods = {name: program.load_method(name, tracer=tracer) for name in dict.fromkeys(names)}
-    outputs = []
-    for run, name, captures in zip(runs, names, with_tensors, strict=True):
-        tracer.tensors = "all" if captures else "off"
-        outputs.append(methods[name].execute(run.reference.positional(run.inputs)))
+    outputs = [methods[run.reference.method].execute(run.reference.positional(run.inputs)) for run in runs]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         trace_path, buffer_path = Path(folder, "trace"), Path(folder, "values")
         tracer.save(trace_path, buffer_path)

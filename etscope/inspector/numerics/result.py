@@ -1,5 +1,6 @@
 """What `numerics` returns."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -80,12 +81,21 @@ class TensorRow:
     kl_divergence: float | None = None
 
     problem: str | None = field(default=None, metadata=INTERNAL)  # What is wrong, as a sentence.
+    score_db: float | None = field(default=None, metadata=INTERNAL)  # What a threshold is held to, like `snr_db`.
     reference_is_finite: bool = field(default=True, metadata=INTERNAL)
     positions: int = field(default=0, metadata=INTERNAL)  # Of logits.
+    is_suspect: bool = field(default=False, metadata=INTERNAL)  # It passes, and is worse than rounding explains.
     is_near_zero: bool = field(default=False, metadata=INTERNAL)
     is_output: bool = field(default=False, metadata=INTERNAL)
     metrics: Mapping[str, float] = field(default_factory=dict, metadata=INTERNAL)  # The caller's own.
     sample: Sample | None = field(default=None, metadata=INTERNAL)
+
+    @property
+    def judged_db(self) -> float | None:
+        """What a floor on the output is held to. An index that ties with the reference's is as good."""
+        if self.status is Status.MATCH and self.threshold_db is None and self.score_db == -math.inf:
+            return math.inf
+        return -math.inf if self.score_db is None and self.status is Status.DIVERGED else self.score_db
 
     @property
     def place(self) -> str:

@@ -203,7 +203,9 @@ def _every_run(profile: Profile) -> list[Place]:
     timings = profile.timings
     trace, blocks = timings.runs.trace, timings.runs.block
     starts = timings.process.searchsorted(timings.process).tolist()
-    has_values = np.isin(blocks, trace.debug.block).tolist()
+    # Another program's tensors say nothing of this one.
+    is_stale = profile.capture.ran_another_program and profile.capture.manifest is not None
+    has_values = (np.isin(blocks, trace.debug.block) & (not is_stale)).tolist()
     cases = trace.blocks.bundled_input[blocks].tolist()
     ordinals = timings.ordinal().tolist()
     return [

@@ -47,6 +47,8 @@ def _parameter(node: Node, values: Values, like: torch.Tensor, *names: str) -> t
     tensor = torch.as_tensor(values[value.name] if isinstance(value, Ref) else value).float()
     if tensor.numel() == 1:
         return tensor.reshape(())
+    if node.op.endswith("per_tensor"):  # It has a scale for each row, as the reference runs it for XNNPACK.
+        return tensor
     axis = node.argument("axis")
     if axis is not None:
         return tensor.reshape([-1 if each == axis % like.dim() else 1 for each in range(like.dim())])

@@ -1,25 +1,26 @@
 """Step 3: judge whether a tensor's difference from the reference is more than its number format explains."""
 
-import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
 
+from etscope.accuracy.grading import Grade, Standing, against, explains, grade, shortfall, worst_trial
+from etscope.accuracy.levels import LEVELS, Precision, Thresholds, coarsest
+from etscope.accuracy.measure import Difference, compare, root_mean_square
 from etscope.backends.events import Arithmetic
-from etscope.inspector.numerics.metrics import Difference, compare, root_mean_square
+from etscope.inspector.numerics.logits import is_logits, keeps_the_distribution
 from etscope.inspector.numerics.reference import Reference, Span
 from etscope.inspector.numerics.result import Status
 from etscope.inspector.numerics.scales import Affine, affine_of, is_quantizer
-from etscope.inspector.numerics.thresholds import LEVELS, Precision, Thresholds, coarsest
 from etscope.inspector.numerics.ties import choice_behind, count_wrong
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Values
 from etscope.support.caller import hint
 
-_MARGIN_DB = 6.0  # A kernel may err twice as much as the worst trial.
 _ONE_STEP = 1.01  # With room for the rounding of the scale itself.
-_FEW_ELEMENTS_DB = 3.0  # A score this far under the SNR is the work of a few elements.
+_ROUNDING_UNKNOWN = "what rounding explains is not known."
+_ALL_ROUNDING = "rounding alone can move it as far, so it cannot be told from a wrong one."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,21 +50,30 @@ class Judgement:
     problem: str | None = None
     is_suspect: bool = False  # It passes, and is still worse than rounding explains.
     is_tie: bool = False
-    is_all_rounding: bool = False  # It is uncertain only because rounding explains so large an error.
     is_near_zero: bool = False  # It is all rounding, so its SNR means nothing.
 
 
 def judge(case: Case, thresholds: Thresholds) -> Judgement:
     in_half = replace(case, backend_precision=coarsest([case.backend_precision, Precision.HALF]))
-    verdict = _judge(in_half if case.arithmetic.is_half else case, thresholds)
-    if case.arithmetic.may_be_half and verdict.status is Status.DIVERGED:
-        if _judge(in_half, thresholds).status is Status.MATCH:
-            problem = (
-                f"Its SNR of {case.difference.snr_db:.1f} dB is right for a delegate that computes in float16, and "
-                f"wrong for float32. The program{hint(' ({pte})')} says which it does."
-            )
-            return replace(verdict, status=Status.UNCERTAIN, problem=problem)
-    return verdict
+    judgement = _judge(in_half if case.arithmetic.is_half else case, thresholds)
+    may_be_half = case.arithmetic.may_be_half and judgement.status is Status.DIVERGED
+    if not may_be_half or _judge(in_half, thresholds).status is not Status.MATCH:
+        return judgement
+    problem = (
+        f"Its SNR of {case.difference.snr_db:.1f} dB is right for a delegate that computes in float16, and "
+        f"wrong for float32. The program{hint(' ({pte})')} says which it does."
+    )
+    return Judgement(status=Status.UNCERTAIN, threshold_db=judgement.threshold_db, problem=problem)
+
+
+def of_grade(found: Grade, difference: Difference) -> Judgement:
+    problems = {
+        Standing.DIVERGED: shortfall(difference, found.threshold_db),
+        Standing.UNCERTAIN: f"It has an SNR of {difference.snr_db:.1f} dB, and "
+        + (_ROUNDING_UNKNOWN if found.rounding_db is None else _ALL_ROUNDING),
+    }
+    status = Status(found.standing.value)
+    return Judgement(status=status, threshold_db=found.threshold_db, problem=problems.get(found.standing))
 
 
 def _judge(case: Case, thresholds: Thresholds) -> Judgement:
@@ -73,22 +83,20 @@ def _judge(case: Case, thresholds: Thresholds) -> Judgement:
         return _judge_exactly(case)
     own = case.reference.precision_of(case.span)
     precision = coarsest([own, case.backend_precision])
-    if (given := thresholds.given(precision)) is not None:
-        return _against(case, given, precision)
-    levels = LEVELS[precision]
-    if precision is not own:  # The graph does not have the backend's rounding, so trials could not show it.
-        return _against(case, levels.one_op, precision)
+    # Trials could not show a backend's rounding that the graph does not have.
+    if thresholds.given(precision) is not None or precision is not own:
+        return of_grade(against(case.difference, thresholds.for_one_op(precision)), case.difference)
     step = _only_step(case)
     if step is not None and case.difference.max_abs_error <= _ONE_STEP * step:
         return Judgement(status=Status.MATCH)
     if step is not None and not case.is_stretch:
         steps = case.difference.max_abs_error / step
-        return Judgement(status=Status.DIVERGED, problem=f"Its output is up to {steps:.3g} quantization steps off.")
+        return Judgement(status=Status.DIVERGED, problem=f"It is up to {steps:.3g} quantization steps off.")
     return _judge_with_rounding(case, precision)
 
 
 def _judge_shape(case: Case) -> Judgement:
-    problem = f"Its output has the shape {list(case.actual.shape)}, and the reference's {list(case.expected.shape)}."
+    problem = f"It has the shape {list(case.actual.shape)}, and the reference's {list(case.expected.shape)}."
     # How many elements a selection has may hang on one that lies at its boundary.
     shapes = (trial[case.name].shape for trial in case.trials([case.name]))
     status = Status.UNCERTAIN if case.actual.shape in shapes else Status.DIVERGED
@@ -136,43 +144,26 @@ def _only_step(case: Case) -> float | None:
 
 
 def _judge_with_rounding(case: Case, precision: Precision) -> Judgement:
-    levels, score = LEVELS[precision], case.difference.score_db
-    level = levels.stretch if case.is_stretch else levels.one_op
-    if case.centre:
-        level = levels.same_program
-    if score >= level:
-        is_suspect = not case.centre and score < levels.suspect and score < (_explained_db(case) or score)
+    levels, difference = LEVELS[precision], case.difference
+    level = levels.same_program if case.centre else levels.stretch if case.is_stretch else levels.one_op
+    if not case.centre and level <= difference.score_db < levels.suspect:
+        rounding_db = worst_trial(difference, _trial_differences(case))
+        is_suspect = rounding_db is not None and not explains(rounding_db, difference)
         return Judgement(status=Status.MATCH, threshold_db=level, is_suspect=is_suspect)
-    explained = _explained_db(case)
-    threshold = levels.floor if explained is None else min(level, explained)
-    if score < threshold or not math.isfinite(case.difference.max_abs_error):
-        return _diverged(case, max(threshold, levels.floor), precision)
-    if explained is None:
-        problem = f"Its output has an SNR of {case.difference.snr_db:.1f} dB, and what rounding explains is not known."
-        return Judgement(status=Status.UNCERTAIN, threshold_db=level, problem=problem)
-    if score >= levels.floor:
-        return Judgement(status=Status.MATCH, threshold_db=threshold)
-    if _is_near_zero(case, precision):
-        return Judgement(status=Status.MATCH, is_near_zero=True)
-    problem = (
-        f"Its output has an SNR of {case.difference.snr_db:.1f} dB, and rounding alone can move it as far, "
-        "so it cannot be told from a wrong one."
-    )
-    return Judgement(status=Status.UNCERTAIN, threshold_db=levels.floor, problem=problem, is_all_rounding=True)
+    found = grade(difference, level=level, floor=levels.floor, trials=_trial_differences(case))
+    if found.standing is Standing.UNCERTAIN and found.rounding_db is not None:
+        if _is_near_zero(case, precision):
+            return Judgement(status=Status.MATCH, is_near_zero=True)
+        are_logits = case.name in case.reference.returned_names and is_logits(case.reference.graph, case.name)
+        if are_logits and keeps_the_distribution(case.actual, case.expected):
+            return Judgement(status=Status.MATCH)
+    return of_grade(found, difference)
 
 
-def _explained_db(case: Case) -> float | None:
-    """The lowest score that rounding explains; None if no trial ran. Trials stop once they explain this tensor's."""
+def _trial_differences(case: Case) -> Iterator[Difference]:
     centre = case.centre() if case.centre else case.expected
-    explained = None
     for trial in case.trials([case.name]) if centre is not None else ():
-        value = case.affine.to_real(trial[case.name]) if case.affine else trial[case.name]
-        difference = compare(value, centre)
-        reached = difference.score_db - _MARGIN_DB if math.isfinite(difference.max_abs_error) else math.inf
-        explained = reached if explained is None else min(explained, reached)
-        if explained <= case.difference.score_db:
-            break
-    return explained
+        yield compare(case.affine.to_real(trial[case.name]) if case.affine else trial[case.name], centre)
 
 
 def _is_near_zero(case: Case, precision: Precision) -> bool:
@@ -184,26 +175,3 @@ def _is_near_zero(case: Case, precision: Precision) -> bool:
     return (
         precision is not Precision.QUANTIZED and root_mean_square(case.expected) + case.difference.max_abs_error < tiny
     )
-
-
-def _against(case: Case, threshold: float, precision: Precision) -> Judgement:
-    """By the SNR alone, with no allowance for rounding."""
-    if case.difference.snr_db >= threshold:
-        return Judgement(status=Status.MATCH, threshold_db=threshold)
-    return _diverged(case, threshold, precision)
-
-
-def _diverged(case: Case, threshold: float, precision: Precision) -> Judgement:
-    return Judgement(status=Status.DIVERGED, threshold_db=threshold, problem=_problem(case, threshold, precision))
-
-
-def _problem(case: Case, threshold: float, precision: Precision) -> str:
-    difference = case.difference
-    if not math.isfinite(difference.max_abs_error):
-        return "Its output and the reference's have NaN or infinity in different places."
-    if difference.snr_db >= threshold and difference.score_db < difference.snr_db - _FEW_ELEMENTS_DB:
-        return (
-            f"A few of its elements are wrong, by up to {difference.max_abs_error:.3g}, "
-            f"though its SNR is {difference.snr_db:.1f} dB."
-        )
-    return f"Its output has an SNR of {difference.snr_db:.1f} dB; {precision} should reach {threshold:.0f} here."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from etscope.capture.calls import SavedCall, Side, name_of, read_calls
+from etscope.capture.opening import STALE_OUTPUTS
 from etscope.errors import EtscopeError, UsageError
 from etscope.etrecord.record import EXAMPLE_INPUTS, REPRESENTATIVE_INPUTS
 from etscope.inspector.attribution.profile import Profile
@@ -113,6 +114,10 @@ def read_saved(profile: Profile, request: Request) -> Saved:
         if named.inputs is None:
             raise
         return replace(named, notes=[f"Left out: {error}"])
+    if folder and capture.has_stale_outputs:
+        inputs_alone = {number: replace(call, outputs=[]) for number, call in folder.by_number.items()}
+        note = f"The outputs in {folder.name} are left out, since {STALE_OUTPUTS}."
+        return replace(named, folder=replace(folder, by_number=inputs_alone), notes=[note])
     return replace(named, folder=folder, eager=read(capture.files.eager, "out"))
 
 

@@ -6,14 +6,14 @@ from itertools import permutations
 
 import torch
 
+from etscope.accuracy.levels import Precision
+from etscope.accuracy.measure import snr_db
 from etscope.capture.opening import Capture
 from etscope.etrecord.graph import Node, Ref
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics.checks import Check
-from etscope.inspector.numerics.metrics import snr_db
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.replay import CannotReplay, delegate_weights
-from etscope.inspector.numerics.thresholds import Precision
 from etscope.ops import kinds
 from etscope.program.dataflow import accesses, tensors_among
 from etscope.program.model import DelegateCall

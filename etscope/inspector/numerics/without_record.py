@@ -5,16 +5,18 @@ from dataclasses import replace
 
 import torch
 
+from etscope.accuracy.grading import against, grade
+from etscope.accuracy.levels import LEVELS, Precision, Thresholds
+from etscope.accuracy.measure import compare
 from etscope.capture.calls import read_calls
-from etscope.errors import UsageError
+from etscope.capture.opening import STALE_OUTPUTS
+from etscope.errors import MismatchError, UsageError
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.numerics.metrics import compare
+from etscope.inspector.numerics.arithmetic import precision_of_method
 from etscope.inspector.numerics.outputs import OUTPUT
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import Cause, Evidence, Numerics, Origin, Status, TensorRow, Verdict
-from etscope.inspector.numerics.thresholds import LEVELS, Precision, Thresholds, precision_of
-from etscope.ops import kinds
-from etscope.program.model import KernelCall, Method, Tensor
+from etscope.inspector.numerics.score import of_grade
 from etscope.program.overlaps import overlaps
 from etscope.runtime.signature import flatten
 
@@ -55,6 +57,8 @@ def _rows(profile: Profile, request: Request) -> Iterator[TensorRow]:
     capture = profile.capture
     methods = capture.require_program("numerics").methods
     source = capture.files.calls if request.outputs is None else request.outputs
+    if request.outputs is None and capture.has_stale_outputs:
+        raise MismatchError(capture.name, STALE_OUTPUTS, "Make the capture again.")
     made = read_calls(source, unnamed="out") if source is not None else {}
     for run, eager in read_calls(capture.files.eager, unnamed="out").items():
         if run not in made or eager.method not in methods or request.run not in (None, run):
@@ -67,27 +71,16 @@ def _rows(profile: Profile, request: Request) -> Iterator[TensorRow]:
             raise UsageError(capture.name, cause, "Name the arrays like 0/forward/out0.")
         # A program also returns the inputs that it changed, before the model's own outputs.
         for index, pair in enumerate(zip(actual[len(actual) - len(expected) :], expected, strict=True)):
-            row = _row(request, _precision(methods[str(eager.method)]), *pair)
+            row = _row(request, precision_of_method(methods[str(eager.method)], profile.extensions), *pair)
             yield replace(row, method=str(eager.method), run=run, output=index)
-
-
-def _precision(method: Method) -> Precision:
-    dtypes = (value.dtype.name for value in method.values if isinstance(value, Tensor))
-    calls = (each for each in method.instructions if isinstance(each, KernelCall))
-    return precision_of(dtypes, is_quantized=any(call.operator in kinds.QUANTIZATION for call in calls))
 
 
 def _row(request: Request, precision: Precision, actual: torch.Tensor, expected: torch.Tensor) -> TensorRow:
     actual = actual.reshape(expected.shape) if actual.numel() == expected.numel() else actual
     difference = compare(actual, expected)
-    given = Thresholds(request.min_snr_db).given(precision)
-    passes, fails = (LEVELS[precision].stretch, LEVELS[precision].floor) if given is None else (given, given)
-    is_real = expected.is_floating_point() or expected.is_complex()
-    if not is_real:
-        passes = fails = float("inf")
-    status = Status.MATCH
-    if difference.score_db < passes:
-        status = Status.DIVERGED if difference.score_db < fails else Status.UNCERTAIN
+    given, levels = Thresholds(request.min_snr_db).given(precision), LEVELS[precision]
+    found = grade(difference, level=levels.stretch, floor=levels.floor) if given is None else against(difference, given)
+    judgement = of_grade(found, difference)
     non_finite = "nan" if actual.isnan().any() else "inf"
     return TensorRow(
         method="",
@@ -95,17 +88,18 @@ def _row(request: Request, precision: Precision, actual: torch.Tensor, expected:
         op=OUTPUT,
         output=None,
         origin=Origin.DEVICE,
-        status=status,
+        status=judgement.status,
+        score_db=difference.score_db,
         max_abs_error=difference.max_abs_error,
         snr_db=difference.snr_db,
         local_snr_db=difference.snr_db,
-        threshold_db=passes if is_real else None,
+        threshold_db=judgement.threshold_db if difference.wrong_share is None else None,
         non_finite=non_finite if difference.non_finite else None,
         mean_abs_error=difference.mean_abs_error,
         mse=difference.mse,
         l1=difference.l1,
         cosine=difference.cosine,
-        problem=f"It has an SNR of {difference.snr_db:.1f} dB against eager PyTorch's.",
+        problem=judgement.problem,
         is_output=True,
         metrics={name: float(metric(actual.clone(), expected.clone())) for name, metric in request.metrics.items()},
     )

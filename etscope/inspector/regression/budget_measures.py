@@ -70,17 +70,20 @@ def output_snr(profile: Profile, budget: Budget) -> Iterator[Measurement]:
     result = numerics(profile, Request(method=budget.method))
     first = result.first_divergence
     divergence = f"first divergence in {first.module or first.op}" if first else None
-    for method in dict.fromkeys(row.method for row in result.rows):
+    recorded = [name for name, model in profile.models.items() if model.graph and model.graph.graph.nodes]
+    for method in (
+        [budget.method] if budget.method else dict.fromkeys([*recorded, *(row.method for row in result.rows)])
+    ):
         outputs = [row for row in result.rows if row.method == method and row.is_output]
-        levels = [
-            row.local_snr_db if row.snr_db is None and row.status == "diverged" else row.snr_db for row in outputs
-        ]
+        levels = [row.judged_db for row in outputs]
         if not levels or None in levels:
             cause = f"the outputs of {method} could not be compared"
             raise UsageError(budget.name, cause, "`etscope numerics` says why.")
         is_from_device = any(row.origin == "device" for row in outputs)
         detail = "; ".join(filter(None, [divergence, None if is_from_device else _NOT_THE_DEVICES])) or None
-        yield Measurement(method=method, value=min(level or 0.0 for level in levels), unit="dB", detail=detail)
+        yield Measurement(
+            method=method, value=min(level for level in levels if level is not None), unit="dB", detail=detail
+        )
 
 
 def _known_ops(profile: Profile) -> set[str]:

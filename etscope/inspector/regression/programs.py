@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from etscope.accuracy.measure import Difference, compare
 from etscope.capture.calls import SavedCall, read_calls
 from etscope.capture.opening import Capture
 from etscope.inspector.regression.result import ProgramChange
@@ -66,17 +67,17 @@ def _outputs(method: str, base: Sequence[SavedCall], new: Sequence[SavedCall]) -
     inputs, outputs = ([_arrays(side, part) for side in (base, new)] for part in ("inputs", "outputs"))
     if not base or len(inputs[0]) != len(inputs[1]) or not all(map(_are_equal, *inputs)):
         return change("not compared, since the inputs differ")
-    if [each.shape for each in outputs[0]] != [each.shape for each in outputs[1]]:
-        return change("of other shapes")
-    if all(map(_are_equal, *outputs)):
+    if [array.shape for array in outputs[0]] != [array.shape for array in outputs[1]]:
+        return change("of other shapes", -math.inf)
+    differences = map(compare, outputs[1], outputs[0])
+    worst = min(differences, key=lambda difference: difference.score_db, default=Difference())
+    if worst.score_db == math.inf:
         return change("identical", math.inf)
-    worst = min(map(_snr_db, *outputs))
-    if worst == -math.inf:
-        return change("different: NaN, infinity or zero on one side only", worst)
-    whole = [(a != b).mean() for a, b in zip(*outputs, strict=True) if a.dtype.kind in "biu" and (a != b).any()]
-    if whole:  # Ids have no near misses.
-        return change(f"different: {max(whole):.1%} of an integer output's elements", worst)
-    return change(f"different: the furthest is at {worst:.1f} dB of the base's", worst)
+    if worst.wrong_share:
+        return change(f"different: {worst.wrong_share:.1%} of an integer output's elements", worst.score_db)
+    if worst.score_db == -math.inf:
+        return change("different: NaN, infinity or zero on one side only", worst.score_db)
+    return change(f"different: the furthest is at {worst.score_db:.1f} dB of the base's", worst.score_db)
 
 
 def _arrays(calls: Sequence[SavedCall], part: str) -> list[np.ndarray]:
@@ -85,14 +86,3 @@ def _arrays(calls: Sequence[SavedCall], part: str) -> list[np.ndarray]:
 
 def _are_equal(a: np.ndarray, b: np.ndarray) -> bool:
     return np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "f")
-
-
-def _snr_db(base: np.ndarray, new: np.ndarray) -> float:
-    if _are_equal(base, new):
-        return math.inf
-    base, new = (each.astype(np.result_type(each, np.float64)) for each in (base, new))
-    finite = np.isfinite(base)
-    if not _are_equal(base[~finite], new[~finite]) or not np.isfinite(new[finite]).all():
-        return -math.inf
-    signal, noise = (float(np.linalg.norm(each)) for each in (base[finite], new[finite] - base[finite]))
-    return 20 * math.log10(signal / noise) if signal else -math.inf

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from etscope.accuracy.levels import Thresholds, coarsest
 from etscope.capture import names
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.capture.finding import CaptureFiles
@@ -19,7 +20,9 @@ from etscope.export.lowering import by_method, export_methods
 from etscope.files import atomic
 from etscope.files.blob import open_blob
 from etscope.inspector.attribution.profile import join
+from etscope.inspector.numerics.arithmetic import precision_of_method
 from etscope.program.failures import RunError
+from etscope.program.reader import read_program
 from etscope.support import progress
 from etscope.support.caller import flags_of_command
 from etscope.support.notes import EMULATED_TIMES, REFERENCE_TIMES
@@ -85,10 +88,21 @@ def run_bench(
             except RunError as error:
                 files = replace(candidate.files, calls=inputs_file(steps))
                 raise explain_and_keep(error, files, candidate.folder) from error
+        rows = [
+            bench_row(candidate.setting, candidate.measured, _threshold(candidate, min_snr_db), str(candidate.folder))
+            for candidate in candidates
+        ]
         for candidate in candidates:
             _keep(candidate, list(exported), effort)
-    rows = [bench_row(each.setting, each.measured, min_snr_db, str(each.folder)) for each in candidates]
     return _result(rows, settings, effort, candidates[0].measured[0].machine)
+
+
+def _threshold(candidate: _Candidate, min_snr_db: float | None) -> float:
+    """The user's, or else the level of the coarsest format in the program."""
+    assert candidate.files.program is not None
+    methods = read_program(candidate.files.program).methods.values()
+    precision = coarsest(precision_of_method(method, candidate.setting.plan.extensions) for method in methods)
+    return Thresholds(min_snr_db).for_one_op(precision)
 
 
 def _order(candidate: _Candidate, effort: Effort, imports: Sequence[str]) -> Order:

@@ -9,12 +9,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from etscope.accuracy.measure import compare
 from etscope.capture.calls import SavedCall, read_calls
 from etscope.capture.device import Device
 from etscope.errors import EtscopeError, ExecutionError
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.blob import open_blob
-from etscope.inspector.numerics.metrics import snr_db
 from etscope.program.failures import Failure, RunError, run_error
 from etscope.program.model import Program
 from etscope.program.reader import read_program
@@ -128,7 +128,7 @@ def _agreement(outcome: Outcome, run: list[Call], eager: list[SavedCall]) -> lis
     levels: list[float] = []
     for call, saved in zip(run, eager, strict=False):
         made = [each for each in flatten(outcome.calls[call].outputs) if each is not None]
-        levels += map(snr_db, reversed(made), reversed(flatten(saved.outputs)))
+        levels += (found.score_db for found in map(compare, reversed(made), reversed(flatten(saved.outputs))))
     return levels
 
 

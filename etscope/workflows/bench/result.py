@@ -10,8 +10,6 @@ from etscope.support.results import Result, Word
 from etscope.workflows.bench.process import Measured
 from etscope.workflows.bench.settings import Setting
 
-_EXACT_DB = 60.0  # Float32 kernels that sum in another order reach about 100.
-_LOWBIT_DB = 15.0  # 4-bit weights reach about 20.
 _CONFIDENCE = 0.95
 
 
@@ -52,9 +50,7 @@ class _Interval:
     high: float
 
 
-def bench_row(setting: Setting, measured: Sequence[Measured], min_snr_db: float | None, capture: str) -> BenchRow:
-    if min_snr_db is None:
-        min_snr_db = _LOWBIT_DB if "lowbit" in setting.plan.backend_names else _EXACT_DB
+def bench_row(setting: Setting, measured: Sequence[Measured], min_snr_db: float, capture: str) -> BenchRow:
     snr = min((each.snr_db for each in measured if each.snr_db is not None), default=None)
     first = _interval([each.first for each in measured])
     steady = _interval([each.steady for each in measured])

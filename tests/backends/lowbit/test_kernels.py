@@ -3,10 +3,10 @@
 import pytest
 import torch
 
+from etscope.accuracy.measure import snr_db
 from etscope.backends.lowbit import packing, payload
 from etscope.backends.lowbit.kernels import KERNELS
 from etscope.errors import Damage
-from etscope.inspector.numerics.metrics import snr_db
 
 pytestmark = pytest.mark.torch
 

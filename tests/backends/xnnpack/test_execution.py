@@ -9,9 +9,9 @@ from torch.nn import functional
 
 import etscope
 from etscope import ExecutionError, Inspector, runtime
+from etscope.accuracy.measure import snr_db
 from etscope.backends.xnnpack import nodes
 from etscope.backends.xnnpack.payload import read_payload
-from etscope.inspector.numerics.metrics import snr_db
 from etscope.program.reader import read_program
 from tests import models, oracle
 from tests.models import Function

@@ -9,8 +9,8 @@ from torch import nn
 
 import etscope
 from etscope import Inspector
+from etscope.accuracy.measure import compare
 from etscope.export import lower
-from etscope.inspector.numerics.metrics import compare
 from tests import faults, models, oracle
 from tests.inspector.numerics.cases import Apply, among_linears, said
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from etscope.accuracy.measure import compare
 from etscope.devtools.inspector.numerical_comparator.numerical_comparator_base import (
     IntermediateOutputMapping,
     NumericalComparatorBase,
 )
-from etscope.inspector.numerics.metrics import compare
 
 __all__ = ["IntermediateOutputMapping", "L1Comparator", "MSEComparator", "NumericalComparatorBase", "SNRComparator"]
 

@@ -38,7 +38,7 @@ LEVELS = {
 
 
 class Thresholds:
-    """The caller's own, which replace the levels and all allowance for rounding."""
+    """The caller's own, which replace the levels and all allowance for rounding, and not the worst-element rule."""
 
     def __init__(self, given: float | Mapping[str, float] | None = None) -> None:
         if given is None:

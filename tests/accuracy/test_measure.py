@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from etscope.inspector.numerics.metrics import compare
+from etscope.accuracy.measure import compare
 
 pytestmark = pytest.mark.torch
 

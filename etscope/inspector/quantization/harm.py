@@ -1,26 +1,27 @@
 """Rank a quantized graph's layers by the harm that quantizing each does."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import torch
 
+from etscope.accuracy.measure import snr_db
 from etscope.errors import MismatchError, UsageError
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import QUANTIZED_GRAPH, Record
 from etscope.files.blob import Source
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.numerics.float_weights import find_float_weight, stored_weight
 from etscope.inspector.numerics.logits import LogitAgreement, agreement_in_words, is_logits, logit_agreement, pooled
-from etscope.inspector.numerics.metrics import snr_db
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.scales import affine_of
 from etscope.inspector.numerics.sources import Place, input_sources, read_saved
-from etscope.inspector.numerics.switching import QuantizedLayer, Switchboard, quantized_layers
+from etscope.inspector.quantization.float_weights import find_float_weight, stored_weight
+from etscope.inspector.quantization.switching import QuantizedLayer, Switchboard, quantized_layers
 from etscope.program.bundle import cases_of
 from etscope.runtime.graph_runner import Unsupported, Values
 from etscope.support import progress
@@ -31,7 +32,6 @@ _RANKED_DECIMALS = 2  # Of a decibel; smaller differences are noise, and the lay
 # Sparing a layer changes how every later one rounds, by more than a layer with less of the noise than this regains.
 _MEASURABLE_SHARE = 0.05
 _WORST_DB = -100.0  # Stands for an output that is not finite.
-_PER_ROW = "The graph's dynamic quantization is per tensor; XNNPACK's is per row, and does less harm."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +54,7 @@ class QuantizationHarm(Result[HarmRow]):
     row_type = HarmRow
     top1_agreement: float | None
     kl_divergence: float | None
+    worst_input: Mapping[str, int]  # For each method, the call among its own that has the least accurate output.
 
 
 def quantization_error(
@@ -65,6 +66,7 @@ def quantization_error(
     rows: list[HarmRow] = []
     notes: list[str] = []
     agreements: list[LogitAgreement] = []
+    worst_inputs: dict[str, int] = {}
     for reference, index in _quantized_graphs(profile, record, method):
         name = reference.method
         calls, origin = _all_inputs(profile, reference, inputs)
@@ -75,7 +77,10 @@ def quantization_error(
         except Unsupported as reason:
             remedy = hint("Add the operator with {extensions}.", "Import the library that defines the operator first.")
             raise UsageError(record.name, f"its graph cannot be run here: {reason}", remedy) from None
-        on = origin if len(calls) == 1 else f"the {len(calls)} calls in {origin}"
+        worst_inputs[name] = study.worst_call
+        on = (
+            origin if len(calls) == 1 else f"the worst of the {len(calls)} calls in {origin}, number {study.worst_call}"
+        )
         if study.has_float_output:
             notes.append(f"With every layer quantized, the output of {name} is at {study.output_db:.1f} dB, on {on}.")
         else:
@@ -89,6 +94,7 @@ def quantization_error(
         notes=notes,
         top1_agreement=overall.top1_agreement if overall else None,
         kl_divergence=overall.kl_divergence if overall else None,
+        worst_input=worst_inputs,
     )
 
 
@@ -141,7 +147,7 @@ class _Study:
         results = {name: self._float[0][name] for name in reference.returned_names or reference.graph.output_names}
         self._outputs = [name for name, each in results.items() if torch.is_tensor(each) and each.is_floating_point()]
         self.has_float_output = bool(self._outputs)
-        self.output_db = self._snr(self._quantized, self._outputs)
+        self.output_db, self.worst_call = min(zip(self._snrs(self._quantized, self._outputs), count()))
         self.agreements = [
             logit_agreement(quantized[name], exact[name])
             for name in self._outputs
@@ -166,8 +172,6 @@ class _Study:
                 f"The float weights of {unknown} of {len(weights)} layers are unknown, so there only activations are "
                 "judged" + hint("; pass {float_etrecord}.", ".")
             )
-        if any(node.target.endswith("choose_qparams.tensor") for node in self._reference.graph.nodes):
-            yield _PER_ROW
 
     def _row(self, layer: QuantizedLayer, output_db: float, share_of_noise: float) -> HarmRow:
         place = self._index.layer(layer.head)
@@ -217,9 +221,12 @@ class _Study:
         return self._snr(self._board.run_locally(self._float, layer, on), layer.results)
 
     def _snr(self, calls: Iterable[Values], names: Collection[str]) -> float:
-        """Of the worst of these values, over all the calls together."""
-        kept = [{name: values[name] for name in names} for values in calls]
-        return min((snr_db(_joined(kept, name), _joined(self._float, name)) for name in names), default=math.inf)
+        return min(self._snrs(calls, names))
+
+    def _snrs(self, calls: Iterable[Values], names: Collection[str]) -> Iterator[float]:
+        """For each call, that of the worst of these values."""
+        for values, exact in zip(calls, self._float, strict=True):
+            yield min((snr_db(values[name], exact[name]) for name in names), default=math.inf)
 
     def _clipped(self, node: Node) -> float:
         limits = torch.iinfo(self._quantized[0][node.outputs[0]].dtype)
@@ -228,10 +235,6 @@ class _Study:
         steps = torch.cat([affine_of(node, values, source).to_steps(source).flatten() for values, source in sources])
         is_outside = (steps < (limits.min if low is None else low)) | (steps > (limits.max if high is None else high))
         return float(is_outside.float().mean())
-
-
-def _joined(calls: Sequence[Values], name: str) -> torch.Tensor:
-    return torch.cat([values[name].flatten() for values in calls])
 
 
 def _not_the_float_model(record: Record, what: str) -> MismatchError:
