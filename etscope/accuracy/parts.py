@@ -18,8 +18,8 @@ _ROWS_SAMPLED = 15
 
 def parts_of(reference: np.ndarray) -> list[Part]:
     """Of a finite tensor, the smallest in scale first."""
-    labels = _block_labels(reference)
     masked = _masked(reference.reshape(-1))
+    labels = _block_labels(reference if masked is None else np.where(masked.reshape(reference.shape), 0, reference))
     if masked is not None:
         labels = masked if labels is None else np.where(masked, _MOST_BLOCKS, labels)
     if labels is None:

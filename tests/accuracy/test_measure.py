@@ -39,7 +39,7 @@ def test_small_features_beside_large_ones_count():
     right = torch.cat([torch.rand(50, 4) * 600, torch.rand(50, 80)], 1)  # Boxes, and their scores.
     wrong = right.clone()
     wrong[:, 4:] += 0.01
-    assert compare(wrong, right).score_db < 70 < compare(wrong, right).snr_db
+    assert compare(wrong, right).snr_db == pytest.approx(compare(wrong[:, 4:], right[:, 4:]).snr_db)
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])

@@ -194,8 +194,9 @@ def test_methods_share_a_buffer_only_if_the_program_does(tmp_path, is_shared):
     methods = {"fill": (Tally(1), x), "step": (Tally(7), x)}
     oracle.export(tmp_path, methods, memory_planning_pass=plan, emit_mutable_buffer_names=True)
     calls = [("fill", x), ("step", x), ("step", x)] if is_shared else [("step", x), ("step", x)]
+    verdict = "match" if is_shared else "incomplete"  # Nothing is known of a method that never ran.
     app_run(tmp_path, calls)
     found = facts(tmp_path)
-    assert found["verdict"] == "match" and ("cop" in said(found)) != is_shared
+    assert found["verdict"] == verdict and ("cop" in said(found)) != is_shared
     (tmp_path / "model.pte").unlink()
     assert facts(tmp_path)["verdict"] == "match"

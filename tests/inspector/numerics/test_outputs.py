@@ -112,9 +112,9 @@ def test_a_fault_under_the_noise_of_dynamic_quantization_is_found(tmp_path):
     x = torch.randn(16, 32) * torch.logspace(0, -1, 16)[:, None]
     (output,) = app_capture(tmp_path, oracle.quantize(model, (x,), dynamic=True), (x,), xnnpack=True, tensors=False)
     right = Inspector.open(tmp_path).numerics()
-    noise = 10 ** (-right["snr_db"].iloc[-1] / 20) * output.square().mean().sqrt()
+    noise = (output - model(x)).square().mean().sqrt().detach()
     assert right.attrs["verdict"] == "match"
-    assert facts(tmp_path, outputs=output + 2 * noise * torch.randn_like(output))["verdict"] == "diverged"
+    assert facts(tmp_path, outputs=output + 1.5 * noise * torch.randn_like(output))["verdict"] == "diverged"
 
 
 def test_an_output_that_the_reference_cannot_compute_is_no_match(tmp_path):

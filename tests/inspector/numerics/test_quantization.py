@@ -110,7 +110,7 @@ def with_torchao(model, only=("words", "mix", "head")):
 
 
 @pytest.mark.parametrize("runtime", ["reference", "executorch"])
-def test_a_torchao_models_harm_over_all_inputs_is_eager_pytorchs(tmp_path, runtime):
+def test_a_torchao_models_harm_on_the_worst_input_is_eager_pytorchs(tmp_path, runtime):
     model, calls = Tiny().eval().requires_grad_(False), [(torch.randint(40, (2, 6)),) for _ in range(3)]
     float_record = f"{lower(model, calls[0]).save(tmp_path)}/model.etrecord"
     inspector = etscope.profile(with_torchao(model), calls[0], runtime=runtime, runs=1, warmup=0)
@@ -120,7 +120,8 @@ def test_a_torchao_models_harm_over_all_inputs_is_eager_pytorchs(tmp_path, runti
         return torch.cat([variant(*inputs) for inputs in calls])
 
     def snr_db(*only):
-        return compare(logits(with_torchao(model, only)), logits(model)).snr_db
+        quantized = with_torchao(model, only)
+        return min(compare(quantized(*inputs), model(*inputs)).snr_db for inputs in calls)
 
     assert table["output_snr_db"].to_dict() == pytest.approx({name: snr_db(name) for name in table.index}, abs=0.1)
     regained = snr_db("mix", "head") - snr_db("words", "mix", "head")
