@@ -417,3 +417,35 @@ class DroppedState(Stateful):
 
     def export_options(self):
         return {}
+
+
+class Detector(Architecture):
+    """Boxes in pixels and scores under one, in one tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.body, self.boxes, self.scores = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 4), nn.Linear(WIDTH, 12)
+
+    def forward(self, x):
+        features = self.body(x).relu()
+        return torch.cat([self.boxes(features) * 20 + 150, (self.scores(features) * 4).sigmoid()], 1)
+
+
+class Between(Architecture):
+    """A suspect layer, `mid`, between two linear layers."""
+
+    def __init__(self, mid, shape=(4, WIDTH)):
+        super().__init__()
+        self.shape = shape
+        self.pre, self.mid, self.post = nn.Linear(WIDTH, WIDTH), _trained(mid), nn.Linear(WIDTH, 8)
+
+    def forward(self, x):
+        return self.post(self.mid(self.pre(x)))
+
+
+class Smoothed(Stateful):
+    """State that starts at zero, and is kept outside the delegate."""
+
+    def __init__(self):
+        super().__init__()
+        self.state.zero_()

@@ -8,7 +8,7 @@ import random
 import shutil
 import tempfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import executorch.kernels.quantized  # noqa: F401  (registers the kernels of undelegated quantized ops)
@@ -78,7 +78,11 @@ def _export(folder, recipe):
 
 def _lower(folder, recipe, model, methods, example, *, record):
     pairs = {name: (module, example[name]) for name, module in copy.deepcopy(methods).items()}
-    return oracle.export(folder, pairs, xnnpack=recipe.xnnpack, record=record, **model.export_options()).buffer
+    xnnpack = recipe.xnnpack
+    if fault := recipe.real_fault:
+        pairs = {name: (fault.mistake(module, inputs), inputs) for name, (module, inputs) in pairs.items()}
+        xnnpack = oracle.leaving_out(fault.undelegated) if fault.undelegated else xnnpack
+    return oracle.export(folder, pairs, xnnpack=xnnpack, record=record, **model.export_options()).buffer
 
 
 def _session(export, calls):
@@ -104,10 +108,16 @@ def _export_faults(export):
     if next(iter(export.example.values()))[0].dim() == 4 or random.random() < 0.2:
         plants.append(session_faults.other_layout)
     trials = [trial for plant in plants if (trial := plant(export))]
+    if len(export.methods) > 1:
+        trials += [_never_run(trial) for trial in trials if trial.program]
     for change in _changes(export):
         program = _changed_program(export, change)
         trials += [Trial(fault=change.kind, cause="export", layer=change.layer, program=program)] * 2
     return trials
+
+
+def _never_run(trial):
+    return replace(trial, fault="a method never ran", cause=None, layer=None, traces_one_method=True)
 
 
 def _changes(export):
@@ -134,6 +144,7 @@ def _output_faults(folder, sessions):
         return []  # The healthy sessions report it.
     special = [trial for plant in session_faults.OUTPUT_FAULTS if (trial := plant(outputs))]
     trials = [session_faults.spoiled_output(outputs) for _ in range(2)] + random.sample(special, min(len(special), 1))
+    trials += filter(None, (session_faults.small_part(outputs) for _ in range(3)))
     return [(trial, session) for trial in trials]
 
 
@@ -166,15 +177,19 @@ def _capture(folder, export, trial, session):
         outputs = _run(folder, trial, session.calls, tensors=evidence != "saved outputs")
     except device.DidNotRun as error:
         return case | {"label": "did not run", "reason": str(error)}
+    label, calls = rule.label(outputs, session.expected), session.calls
+    if trial.traces_one_method:
+        calls = [call for call in calls if call[0] == calls[0][0]]
+        outputs = _run(folder, trial, calls, tensors=evidence != "saved outputs")
     if evidence == "outputs in the trace":
         traces.keep_outputs_only(folder)
     if "saved" in evidence:
         outputs = tree_map_only(torch.Tensor, random.choices(_SAVING, [8, 1, 1])[0], outputs)
-    device.save_calls(folder, session.calls, outputs if "saved" in evidence else None)
+    device.save_calls(folder, calls, outputs if "saved" in evidence else None)
     (folder / "model.pte").write_bytes(trial.program or export.program)
     if not has_program:
         (folder / "model.pte").unlink()
-    return case | {"label": rule.label(outputs, session.expected)}
+    return case | {"label": label}
 
 
 def _as_float32(tensor):

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
+from executorch.exir.passes.constant_prop_pass import constant_prop_pass
 from torch import nn
 from torch.utils._pytree import tree_map_only
-from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup, quantize_
+from torchao.quantization import Int8DynamicActivationIntxWeightConfig, IntxWeightOnlyConfig, PerGroup, quantize_
 
 from benchmarks.verdicts import architectures as models
 from tests import oracle
@@ -18,10 +19,13 @@ FLOATS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.
 
 @dataclass(frozen=True)
 class RealFault:
-    """A fault of ExecuTorch 1.5.1 itself."""
+    """A fault of ExecuTorch 1.5.1 itself, or a common mistake in an export."""
 
-    cause: str
+    cause: str | None
     layer: str | None
+    # What the export does to the module, which eager does not get.
+    mistake: Callable[[nn.Module, tuple], nn.Module] = lambda module, inputs: module
+    undelegated: str | None = None  # A module that is kept from XNNPACK.
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class Recipe:
         methods = copy.deepcopy(model.methods())
         if self.format in FLOATS:
             return {name: module.to(FLOATS[self.format]) for name, module in methods.items()}
+        if self.format == "weight_only_int8":
+            quantize_(methods["forward"], IntxWeightOnlyConfig(), lambda _, name: name == "mid")
+            return methods
         if self.format == "8da4w":
             config = Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4, weight_granularity=PerGroup(32))
             for module in methods.values():
@@ -103,7 +110,13 @@ _HEALTHY = {
     "cancelling": (models.Cancelling, "float32 float16", "float32"),
     "flat_image": (models.FlatImage, "float32", "float32"),
     "selection": (models.Selection, "float32 float32", "float32"),
+    "detector": (models.Detector, "float32 float16", "float32 dynamic_int8"),
 }
+
+
+def _folding_constants(module, inputs):
+    return constant_prop_pass(torch.export.export(module, inputs)).module()
+
 
 _KERNEL, _OVERFLOW = RealFault("kernel", "mid"), RealFault("overflow", "mid")
 _LAST = torch.channels_last
@@ -118,6 +131,26 @@ _REAL_FAULTS = {
     "nonzero_layout": (lambda: models.Selection(gives_places=True), "float32", RealFault("kernel", "")),
     "tanh_gelu": (lambda: models.Around(nn.GELU("tanh"), gain=3), "float32", _KERNEL),
     "dropped_state": (models.DroppedState, "float32", RealFault("initial_state", None)),
+    "frozen_state": (models.Smoothed, "float32", RealFault(None, None, mistake=_folding_constants)),
+    "dropout_left_on": (
+        lambda: models.Between(nn.Dropout(0.3)),
+        "float32",
+        RealFault(None, "mid", mistake=lambda module, _: module.train()),
+    ),
+}
+# These are exported with XNNPACK alone.
+_DELEGATE_FAULTS = {
+    "output_layout": (lambda: models.Around(nn.PReLU(4)), "static_int8", RealFault(None, "pre", undelegated="mid")),
+    "spoiled_weights": (
+        lambda: models.Between(nn.Linear(models.WIDTH, models.WIDTH)),
+        "weight_only_int8",
+        RealFault(None, "mid"),
+    ),
+    "folded_norm": (
+        lambda: models.Between(nn.BatchNorm1d(models.WIDTH), (2, models.WIDTH, models.WIDTH)),
+        "float32",
+        RealFault(None, None),
+    ),
 }
 
 
@@ -133,6 +166,10 @@ def recipes():
         Recipe(name=name, make=make, format=format, xnnpack=xnnpack, real_fault=fault)
         for name, (make, format, fault) in _REAL_FAULTS.items()
         for xnnpack in (False, True)
+    ]
+    every += [
+        Recipe(name=name, make=make, format=format, xnnpack=True, real_fault=fault)
+        for name, (make, format, fault) in _DELEGATE_FAULTS.items()
     ]
     return {
         f"{number:03}-{each.name}-{each.format}-{'xnnpack' if each.xnnpack else 'portable'}": each

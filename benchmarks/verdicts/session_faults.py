@@ -105,6 +105,15 @@ def swapped_outputs(outputs):
     return Trial(fault="outputs swapped", cause="application", spoil=swap)
 
 
+def small_part(outputs):
+    """A detector's scores are wrong, beside boxes that are right."""
+    first = outputs[0][0]
+    if first.dim() != 2 or not first.is_floating_point() or not first[:, 0].min() > 50 * first[:, -1].abs().max():
+        return None
+    factor = random.choice([0, 0.5])
+    return _spoiling("only the small part", lambda results: [call[0][:, 4:].mul_(factor) for call in results], outputs)
+
+
 OUTPUT_FAULTS = [later_run, stale_output, later_output, swapped_outputs]
 
 

@@ -33,3 +33,4 @@ class Trial:
     restarts: bool = False  # The saved outputs come from a program that is loaded anew for each call.
     spoil: Callable | None = None  # Changes the outputs of all calls, in place.
     spoils_trace: bool = False  # The trace's copies of those outputs change too.
+    traces_one_method: bool = False  # The folder has only the first method's runs; the label is that of all.

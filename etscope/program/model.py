@@ -188,3 +188,8 @@ class Program:
     named_data: dict[str, memoryview] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)  # The parts of the file that it was read from, in bytes.
     table: Table = _table()
+
+    @property
+    def working_methods(self) -> list[str]:
+        """The others only return constants, such as a language model's settings."""
+        return [name for name, method in self.methods.items() if method.instructions]

@@ -60,7 +60,7 @@ def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[l
 def uncalled_methods(program: Program, steps: Sequence[Step]) -> list[str]:
     """Those that do some work, and that no step calls."""
     called = {step.method for step in steps}
-    return [name for name, method in program.methods.items() if method.instructions and name not in called]
+    return [name for name in program.working_methods if name not in called]
 
 
 def _example_steps(program: Program, record: Record | None, methods: Sequence[str]) -> list[Step]:
@@ -79,7 +79,7 @@ def _example_steps(program: Program, record: Record | None, methods: Sequence[st
 
 
 def _working(program: Program) -> list[str]:
-    return [name for name, method in program.methods.items() if method.instructions] or [_default_method(program)]
+    return program.working_methods or [_default_method(program)]
 
 
 def _default_method(program: Program) -> str:

@@ -79,17 +79,20 @@ def only_delegates_count_cycles(timings: Timings, units: Units) -> bool:
 
 
 def whose_times(capture: Capture) -> Iterator[str]:
-    if capture.runtime == "reference":
-        yield REFERENCE_TIMES
-    elif capture.runtime:
+    yield from stand_in_notes(capture)
+    if capture.runtime and capture.runtime != "reference":
         assert capture.manifest is not None
         device = capture.manifest.device or Device()
         place = f"{device.name}: " if device.name and not device.is_emulated else ""
         threads = capture.manifest.options.get("threads")  # From a file, so it may be no number.
         using = f", with {threads} thread{'' if threads == 1 else 's'}" if threads else ""
         yield f"Traced on the {capture.runtime} runtime, on {place}{capture.cpu or 'an unknown CPU'}{using}."
-        yield from emulation_notes(capture)
         yield from _conditions(device)
+
+
+def stand_in_notes(capture: Capture) -> list[str]:
+    """One, if the capture's times are no device's."""
+    return [REFERENCE_TIMES] if capture.runtime == "reference" else emulation_notes(capture)
 
 
 def emulation_notes(capture: Capture) -> list[str]:

@@ -188,6 +188,13 @@ def _count(value: Any) -> int:
     return value
 
 
+def _percentile(value: Any) -> float:
+    percentile = _number("a number from 0 to 100", high=100)(value)
+    if 0 < percentile <= 1:  # Taken as it stands, it would bound only the fastest run.
+        raise _BadValue(f"it out of 100, as {percentile * 100:g}")
+    return percentile
+
+
 def _size(value: Any) -> float:
     match = _SIZE.fullmatch(value) if isinstance(value, str) else None
     if match:
@@ -200,7 +207,7 @@ _SCOPE_READERS: dict[str, Callable[[Any], Any]] = {
     "method": _name,
     "phase": _name,
     "module": _name,
-    "percentile": _number("a number from 0 to 100", high=100),
+    "percentile": _percentile,
     "warmup": _count,
 }
 _LIMIT_READERS: dict[str, Callable[[Any], Any]] = {

@@ -37,9 +37,10 @@ def fallbacks(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
 
 def planned_memory(profile: Profile, budget: Budget) -> Iterator[Measurement]:
-    methods = profile.capture.require_program("max_planned_memory").methods
+    program = profile.capture.require_program("max_planned_memory")
+    methods = program.methods
     names = methods_in_scope(profile, budget, list(methods))
-    working = [name for name in names if methods[name].instructions]
+    working = [name for name in names if name in program.working_methods]
     for name in working or names:
         yield Measurement(method=name, value=sum(methods[name].arena_sizes), unit="bytes")
 

@@ -70,6 +70,21 @@ def sites_in_scope(profile: Profile, budget: Budget) -> dict[Part, list[Site]]:
     return {part: found[part.method] for part in parts if found[part.method]}
 
 
+def unrun_methods(profile: Profile, budget: Budget) -> list[str]:
+    """Those that the budget covers, and that the trace has no run of."""
+    program = profile.capture.program
+    if program is None or budget.method or budget.phase:
+        return []
+    unrun = [name for name in program.working_methods if name not in profile.timings.methods]
+    return [name for name in unrun if _may_have_module(profile.models.get(name), budget.module)]
+
+
+def _may_have_module(model: MethodModel | None, pattern: str | None) -> bool:
+    if pattern is None or model is None or model.graph is None:
+        return True
+    return any(node.module is not None and match_module(node.module, pattern) for node in model.graph.owner)
+
+
 def is_in_module(site: Site, pattern: str | None) -> bool:
     if pattern is None:
         return True

@@ -1,5 +1,6 @@
 """Measure the limits on time. Clocks are never added, so a module with work on two has a measurement on each."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -101,7 +102,15 @@ def _latency(profile: Profile, budget: Budget, unit: str) -> Iterator[Measuremen
             measured = Measurement(
                 method=part.method, phase=part.phase, value=value, unit=unit, detail="; ".join(details), clock=clock
             )
+            if len(times) < (needed := _runs_needed(budget.percentile)):
+                detail = f"p{budget.percentile:g} takes {needed} runs after warm-up, and there are {len(times)}"
+                measured = replace(measured, is_complete=False, detail=detail)
             yield _unless_vacuous(profile, budget, part, measured, in_scope)
+
+
+def _runs_needed(percentile: float) -> int:
+    """So many that one is expected above the percentile. The median and the slowest are those of the runs at hand."""
+    return math.ceil(round(100 / (100 - percentile), 6)) if 50 < percentile < 100 else 1
 
 
 def _clocks_to_measure(profile: Profile, budget: Budget, divisors: dict[str, float | None], unit: str) -> list[str]:

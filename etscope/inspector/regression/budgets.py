@@ -1,21 +1,26 @@
 """`check`: hold a capture against its budgets."""
 
 import logging
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from etscope.errors import UsageError
+from etscope.inspector.attribution.notes import stand_in_notes
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.regression import budget_measures as measures
 from etscope.inspector.regression import budget_times as times
 from etscope.inspector.regression.budget_file import Budget, read_budgets
-from etscope.inspector.regression.budget_scope import Measurement
+from etscope.inspector.regression.budget_scope import Measurement, unrun_methods
 from etscope.support.caller import option
 from etscope.support.results import WHERE_USED, PassOrFail, Result
 
 _log = logging.getLogger(__name__)
+
+_NO_DEVICE = "the reference runtime's times and an emulator's meet no limit: trace it on ExecuTorch's, or on a device"
+_NEVER_RAN = "it never ran: trace it too, or give this budget a `method`"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +48,7 @@ class _Rule:
     measure: Callable[[Profile, Budget], Iterable[Measurement]]
     is_met: Callable[[float, float], bool]  # Takes what was measured, and the limit.
     is_timed: bool = False
+    needs_runs: bool = True
 
 
 _RULES = {
@@ -51,9 +57,9 @@ _RULES = {
     "max_share": _Rule(times.share, operator.le, is_timed=True),
     "min_delegated_share": _Rule(times.delegated_share, operator.ge, is_timed=True),
     "no_fallback": _Rule(measures.fallbacks, operator.le),
-    "max_planned_memory": _Rule(measures.planned_memory, operator.le),
-    "max_program_size": _Rule(measures.program_size, operator.le),
-    "min_output_snr_db": _Rule(measures.output_snr, operator.ge),
+    "max_planned_memory": _Rule(measures.planned_memory, operator.le, needs_runs=False),
+    "max_program_size": _Rule(measures.program_size, operator.le, needs_runs=False),
+    "min_output_snr_db": _Rule(measures.output_snr, operator.ge, needs_runs=False),
 }
 
 
@@ -78,9 +84,7 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetRow]:
     for key, limit in budget.limits.items():
         _log.debug("Measuring %s for %s", key, budget.name)
         rule = _RULES[key]
-        if rule.is_timed:
-            profile.require_running_clock()
-        for measured in rule.measure(profile, budget):
+        for measured in _measurements(profile, budget, rule):
             yield BudgetRow(
                 budget=key,
                 method=measured.method,
@@ -93,3 +97,16 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetRow]:
                 detail=measured.detail,
                 clock=measured.clock and profile.clocks.label(measured.clock),
             )
+
+
+def _measurements(profile: Profile, budget: Budget, rule: _Rule) -> list[Measurement]:
+    """What is not known of a device, or of a method, meets no limit."""
+    if rule.is_timed:
+        profile.require_running_clock()
+    measurements = list(rule.measure(profile, budget))
+    if rule.is_timed and stand_in_notes(profile.capture):
+        measurements = [replace(measured, is_complete=False, detail=_NO_DEVICE) for measured in measurements]
+    for method in unrun_methods(profile, budget) if rule.needs_runs else ():
+        unit = measurements[0].unit
+        measurements.append(Measurement(method=method, value=math.nan, unit=unit, detail=_NEVER_RAN, is_complete=False))
+    return measurements

@@ -199,4 +199,4 @@ def test_methods_share_a_buffer_only_if_the_program_does(tmp_path, is_shared):
     found = facts(tmp_path)
     assert found["verdict"] == verdict and ("cop" in said(found)) != is_shared
     (tmp_path / "model.pte").unlink()
-    assert facts(tmp_path)["verdict"] == "match"
+    assert facts(tmp_path)["verdict"] == verdict
