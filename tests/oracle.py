@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.runtime import Runtime
 
 RELEASE = ".".join(version("executorch").split(".")[:2])
+only_1_5 = pytest.mark.skipif(RELEASE != "1.5", reason="a fault of ExecuTorch 1.5.1 alone")
 since_1_6 = pytest.mark.skipif(RELEASE == "1.5", reason="needs ExecuTorch 1.6.0")
 
 
@@ -27,6 +29,11 @@ def quantize(model, inputs, *, dynamic=False, per_channel=True, calibration=(), 
     for each in calibration or [inputs]:
         observed(*each)
     return quantize_pt2e.convert_pt2e(observed)
+
+
+def without(config):
+    """An XNNPACK partitioner that lacks one of its rules, such as "PreluConfig"."""
+    return XnnpackPartitioner([rule for rule in ALL_PARTITIONER_CONFIGS if rule.__name__ != config])
 
 
 def leaving_out(module):

@@ -81,7 +81,7 @@ def _lower(folder, recipe, model, methods, example, *, record):
     xnnpack = recipe.xnnpack
     if fault := recipe.real_fault:
         pairs = {name: (fault.mistake(module, inputs), inputs) for name, (module, inputs) in pairs.items()}
-        xnnpack = oracle.leaving_out(fault.undelegated) if fault.undelegated else xnnpack
+        xnnpack = oracle.without(fault.lacking) if fault.lacking else xnnpack
     return oracle.export(folder, pairs, xnnpack=xnnpack, record=record, **model.export_options()).buffer
 
 

@@ -25,7 +25,7 @@ class RealFault:
     layer: str | None
     # What the export does to the module, which eager does not get.
     mistake: Callable[[nn.Module, tuple], nn.Module] = lambda module, inputs: module
-    undelegated: str | None = None  # A module that is kept from XNNPACK.
+    lacking: str | None = None  # A rule that the partitioner is left without.
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ _REAL_FAULTS = {
 }
 # These are exported with XNNPACK alone.
 _DELEGATE_FAULTS = {
-    "output_layout": (lambda: models.Around(nn.PReLU(4)), "static_int8", RealFault(None, "pre", undelegated="mid")),
+    "output_layout": (lambda: models.Around(nn.PReLU(4)), "static_int8", RealFault(None, "pre", lacking="PreluConfig")),
     "spoiled_weights": (
         lambda: models.Between(nn.Linear(models.WIDTH, models.WIDTH)),
         "weight_only_int8",

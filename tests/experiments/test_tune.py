@@ -136,8 +136,8 @@ def test_a_predicted_row_is_judged_on_the_held_out_inputs(workplace):
 
 
 def test_a_floor_that_nothing_meets(cli, workplace):
-    shown = cli("tune", "touchy_model.py:make", "--min-snr", 200, status=1).out
-    assert shown.startswith("No plan keeps 200 dB") and "none was held out" in shown
+    shown = cli("tune", "touchy_model.py:make", "--inputs", "ids.npy", "--min-snr", 200, status=1).out
+    assert shown.startswith("No plan keeps 200 dB")
     assert not Path("tuned/model.pte").exists()
 
 
@@ -216,3 +216,36 @@ def test_a_quantized_table_keeps_its_layer_when_one_of_fixed_positions_is_folded
     quantized = recipe.quantized(model, [ids], plan, fold=False)
     recipe.save(recipe.lowered(quantized, ids, plan, fold=False, channels_last=False), tmp_path)
     assert etscope.Inspector.open(tmp_path).memory("weights")["module"][0] == "layers.0"
+
+
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.boxes, self.scores = nn.Linear(64, 4), nn.Linear(64, 28)
+
+    def forward(self, x):
+        return torch.cat([self.boxes(x) * 30 + 300, (self.scores(x) * 10 - 5).sigmoid()], 1)
+
+
+def test_the_floor_holds_for_each_input_and_each_part_of_an_output(workplace):
+    torch.manual_seed(0)
+    model = Detector().eval().requires_grad_(False)
+    inputs = [(torch.randn(32, 64) * (0.02 if number == 5 else 1),) for number in range(8)]
+    table = etscope.tune(model, inputs, min_snr_db=45, folder="tuned").set_index("candidate")
+    for call, (output,) in zip(
+        inputs[1::2], oracle.run("tuned", [("forward", x) for x in inputs[1::2]], trace=None), strict=True
+    ):
+        scores = model(*call)[:, 4:]
+        assert 10 * math.log10(scores.square().sum() / (output[:, 4:] - scores).square().sum()) >= 45
+    assert table.loc[STATIC, "worst_input"] in (1, 3, 5, 7) and not table.loc[STATIC, "meets_floor"]
+
+
+def test_a_placeholder_is_no_evidence(workplace):
+    with pytest.raises(etscope.UsageError, match="placeholder"):
+        etscope.tune("touchy_model.py:make", min_snr_db=20)
+
+
+def test_nothing_is_calibrated_on_the_only_input(workplace):
+    model = nn.Sequential(nn.Conv2d(16, 32, 3), nn.ReLU()).eval().requires_grad_(False)
+    table = etscope.tune(model, [(torch.randn(1, 16, 8, 8) / 100,)] * 2, min_snr_db=30, minimize="size")
+    assert table.attrs["plan"] == {"0": "float"}

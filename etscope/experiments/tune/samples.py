@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -29,10 +30,20 @@ class Samples:
 
     @property
     def held_out(self) -> list[int]:
-        return list(range(1, len(self.calls), 2))
+        """Those to measure with. A lone input does both jobs."""
+        return list(range(1, len(self.calls), 2)) or [0]
+
+    @cached_property
+    def can_calibrate(self) -> bool:
+        """Whether some input is left that would show ranges to be too narrow."""
+        known = [self.calls[number] for number in self.calibration]
+        measured = (self.calls[number] for number in self.held_out)
+        return not all(any(all(map(torch.equal, call, other)) for other in known) for call in measured)
 
     def notes(self) -> list[str]:
         more = _more_inputs()
+        if not self.can_calibrate:
+            return [f"No input is held out, so static int8 is not tried, and the floor holds on no other. {more}"]
         note = (
             f"{len(self.calibration)} inputs were for calibration, and {len(self.held_out)} were held out to measure."
         )
@@ -62,12 +73,15 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str]) -> Samples:
             raise UsageError(subject, cause, "Save the model's inputs, in order.")
         for start in range(0, len(tensors), len(first)):
             calls += _unstacked(tensors[start : start + len(first)], first, subject)
-    samples = Samples(calls=calls)
-    known = [calls[number] for number in samples.calibration]
-    if all(any(all(map(torch.equal, calls[number], call)) for call in known) for number in samples.held_out):
-        cause = "no input is left to measure with that is not also calibrated on, so any plan could seem accurate"
+    if all(map(_is_placeholder, calls)):
+        cause = "the inputs are placeholders, each all of one value, on which any plan could seem accurate"
         raise UsageError(subject, cause, _more_inputs())
-    return samples
+    return Samples(calls=calls)
+
+
+def _is_placeholder(call: Call) -> bool:
+    """Zeros or ones, as people give to an exporter. A lone number may well be real."""
+    return any(tensor.numel() > 1 for tensor in call) and all(len(tensor.unique()) <= 1 for tensor in call)
 
 
 def _more_inputs() -> str:

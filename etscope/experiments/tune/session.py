@@ -106,6 +106,8 @@ class Session:
     def _uniforms(self, base: Measured) -> Iterator[Measured]:
         layers = self._bench.simulation.layers
         for name, precisions in UNIFORM.items():
+            if name == STATIC and not self._samples.can_calibrate:
+                continue
             choices = frozenset(
                 (layer, each) for layer in layers for each in precisions if each in layers[layer].precisions
             )

@@ -47,6 +47,9 @@ class Simulation:
         # A quantizer with nothing to do still folds the batch norms, which comes before rounding.
         self._module = recipe.prepare_pt2e(exported.module(check_guards=False), recipe.quantizer({}, STATIC))
         self._nodes: list[Node] = list(self._module.graph.nodes)
+        # Preparing makes some nodes anew, such as a final cat, and leaves out their example values.
+        for node, value in self._run(example, frozenset()).items():
+            node.meta.setdefault("val", value)
         self._layer_of = {node: name for node in self._nodes if (name := _layer_of(node, model)) is not None}
         grouped = defaultdict(list)
         for node, name in self._layer_of.items():

@@ -125,8 +125,13 @@ def _weights(facts: RunFacts, check: Check) -> Diagnosis | None:
     remedy = "Check that the program and the record are from one export, and which checkpoint it loaded."
     if capture.is_one_export:
         remedy = "Both files are from one export, so lowering spoiled them. Keep that layer out of the delegate."
-    verb = "is" if len(differing) == 1 else "are"
-    return Diagnosis(Cause.WEIGHTS, f"The program's {' and '.join(differing)} {verb} not the record's. {remedy}")
+    names = list(dict.fromkeys(weight.name for weight in differing))
+    explanation = f"The program's {' and '.join(names)} {'is' if len(names) == 1 else 'are'} not the record's. {remedy}"
+    user, index = differing[0].user, facts.model.source_graph
+    if user is None or index is None or check.row.op != "delegate":
+        return Diagnosis(Cause.WEIGHTS, explanation)
+    layer = index.layer(user)
+    return Diagnosis(Cause.WEIGHTS, explanation, (check, replace(check.row, module=layer.module, source=layer.source)))
 
 
 def _overlap(facts: RunFacts, check: Check) -> Diagnosis | None:
@@ -173,12 +178,30 @@ def _export(facts: RunFacts, check: Check) -> Diagnosis | None:
             f"The export's transform passes removed or replaced {changed}, and the program is wrong there on the "
             "reference runtime too. Look at the pass that does it.",
         )
+    if norm := _folded_norm(facts.model, check):
+        return Diagnosis(
+            Cause.EXPORT,
+            f"Lowering folded the batch norm in {norm} into this layer, and the program is wrong there on the reference "
+            "runtime too. Keep that norm out of the delegate.",
+        )
     return Diagnosis(
         Cause.EXPORT,
         "The program has the record's weights there, and is wrong on the reference runtime too, so lowering changed "
         "what it computes, unless the record is of another version of the model. Keep that layer out of the delegate, "
         "or write it with other ops.",
     )
+
+
+def _folded_norm(model: MethodModel, check: Check) -> str | None:
+    """A batch norm after a linear layer, which scales another dimension than the layer's if its input has three."""
+    index = model.source_graph
+    assert index is not None
+    nodes = working_nodes(index, check.nodes)
+    norms = [
+        node for node in nodes if node.operator in kinds.BATCH_NORMS and len(index.output_types(node)[0].shape) == 3
+    ]
+    is_folded = norms and check.row.op == "linear"
+    return (index.layer(norms[0]).in_words() or "the model") if is_folded else None
 
 
 def _changed_by_passes(model: MethodModel, check: Check) -> str | None:

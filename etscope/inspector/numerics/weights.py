@@ -29,11 +29,12 @@ class Weight:
     name: str  # The parameter or parameters that it comes from.
     tensor: torch.Tensor
     may_be_rearranged: bool = False  # A backend lays a convolution's weights out in its own way.
+    user: Node | None = None  # Where a delegate's several layers are judged together.
 
 
 @dataclass(frozen=True)
 class WeightComparison:
-    differing: Sequence[str] = ()
+    differing: Sequence[Weight] = ()
     are_the_same: bool = False  # All were found. If some were neither found nor told apart, nothing is known.
 
 
@@ -58,8 +59,8 @@ def compare_weights(capture: Capture, model: MethodModel, reference: Reference, 
         if not rivals:
             missing += 1
         elif not any(_is_same(each, weight, is_rounded and is_delegated) for each in rivals):
-            differing.append(weight.name)
-    return WeightComparison(list(dict.fromkeys(differing)), are_the_same=not differing and not missing)
+            differing.append(weight)
+    return WeightComparison(differing, are_the_same=not differing and not missing)
 
 
 def batch_norm_scale(norm: Node, values: dict[str, torch.Tensor]) -> torch.Tensor | None:
@@ -100,7 +101,7 @@ def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]
     for node in working:
         values = dict(_constant_inputs(reference, node))
         is_rearranged = node.operator in kinds.WEIGHTED and node.op != "linear"
-        own = [Weight(_name(reference, node, name), tensor, is_rearranged) for name, tensor in values.items()]
+        own = [Weight(_name(reference, node, name), tensor, is_rearranged, node) for name, tensor in values.items()]
         if node.operator in kinds.BATCH_NORMS and previous and previous.operator in kinds.WEIGHTED:
             weights = _folded(weights, previous, node, values)
         else:

@@ -1,9 +1,10 @@
+import json
 import shutil
 
 import pytest
 
 from etscope import FormatError, Inspector, UsageError
-from tests.stored import stored
+from tests.stored import RELEASE_2, stored
 
 BUDGETS = """
 [project]
@@ -143,3 +144,30 @@ def test_an_snr_that_is_not_the_devices_says_so(tmp_path):
         shutil.copy(stored("chain") / name, tmp_path)
     (detail,) = Inspector.open(tmp_path).check({"min_output_snr_db": 60})["detail"]
     assert "nothing came from the device" in str(detail)
+
+
+@pytest.mark.parametrize("percentile", [0.5, 0.99, 1])
+def test_a_percentile_given_as_a_fraction_is_refused(inspector, percentile):
+    with pytest.raises(FormatError, match=f"as {percentile * 100:g}"):
+        inspector.check({"max_ms": 1e9, "percentile": percentile})
+
+
+@pytest.mark.parametrize(
+    "percentile, runs, passes", [(99, 99, False), (99, 100, True), (90, 9, False), (90, 10, True), (50, 1, True)]
+)
+def test_a_percentile_needs_runs_above_it(side, percentile, runs, passes):
+    table = Inspector.open(side(runs=runs)).check({"max_ms": 1e9, "percentile": percentile, "warmup": 0})
+    assert table["passed"].tolist() == [passes]
+
+
+@pytest.mark.parametrize("change", [{"runtime": "reference"}, {"device": {"name": "qemu", "is_emulated": True}}])
+def test_a_stand_ins_times_meet_no_limit(tmp_path, change):
+    folder = shutil.copytree(RELEASE_2 / "fused", tmp_path / "capture")
+    manifest = json.loads((folder / "capture.json").read_text())
+    limits = {"max_ms": 1e9, "min_delegated_share": 0, "max_program_size": 1e9}
+
+    def passed(**fields):
+        (folder / "capture.json").write_text(json.dumps(manifest | {"runtime": "executorch"} | fields))
+        return Inspector.open(folder).check(limits)["passed"].tolist()
+
+    assert (passed(), passed(**change)) == ([True, True, True], [False, False, True])
