@@ -41,7 +41,7 @@ class Profiled:
 
         path = self._folder / baseline
         if self._config.getoption("--etscope-update"):
-            etscope.save_baseline(self.inspector, path)
+            etscope.save_baseline(self.inspector, path, force=True)  # Version control may have changed it.
             return
         if not path.exists():
             pytest.fail(f"There is no baseline {path}. Run pytest --etscope-update to make it.", pytrace=False)

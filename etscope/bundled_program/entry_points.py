@@ -5,14 +5,16 @@ from typing import Any
 
 from etscope.bundled_program.result import Verification
 from etscope.bundled_program.tolerances import Tolerances
-from etscope.capture.outputs import is_stdout, require_suffix, write_output
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Source, Sources
+from etscope.files.destination import Destination
 from etscope.program.bundle import Bundle, MethodTestSuite
 
 
-def build(program: Any, suites: Sequence[MethodTestSuite], path: PathLike, *, model: Any = None) -> Bundle:
+def build(
+    program: Any, suites: Sequence[MethodTestSuite], path: PathLike, *, model: Any = None, force: bool = False
+) -> Bundle:
     """Write a bundle of a program and its test cases.
 
     Args:
@@ -22,13 +24,14 @@ def build(program: Any, suites: Sequence[MethodTestSuite], path: PathLike, *, mo
         model: A module, or a dict of them by method name, for cases with no expected outputs. Each suite runs in
             order on a fresh copy of it, as `verify` runs the program. The suites of methods that share their state
             run on one copy, in the order given.
+        force: Also replace a file that etscope did not write, or that has changed since.
     """
     from etscope.bundled_program.building import encode_bundle
 
-    require_suffix(path, [".bpte"], "a bundle")
+    destination = Destination(path, "a bundle", suffixes=[".bpte"], force=force, inputs=program)
     chunks = encode_bundle(program, suites, model)
-    write_output(path, chunks)
-    return Bundle(b"".join(chunks) if is_stdout(path) else path)
+    destination.write(chunks)
+    return Bundle(b"".join(chunks) if destination.is_stdout else path)
 
 
 def verify(

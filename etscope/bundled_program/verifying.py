@@ -1,9 +1,7 @@
 """Run a bundle's cases on a target."""
 
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from etscope.bundled_program.comparing import compare_output, dtype_name
@@ -11,6 +9,7 @@ from etscope.bundled_program.result import CheckedCases, OutputCheck
 from etscope.bundled_program.tolerances import Tolerances
 from etscope.errors import UsageError
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
+from etscope.files.atomic import scratch_folder
 from etscope.files.blob import Blob, Sources, open_blobs
 from etscope.program.bundle import Bundle, program_in
 from etscope.program.reader import read_program
@@ -58,8 +57,8 @@ def run_cases(trial: Trial) -> CheckedCases:
     tolerances.check(trial.bundle)
     target = target_for(trial.place, parsed, trial.extensions)
     job = Job(calls=[case.call for case in cases], extensions=trial.extensions, description="Verifying")
-    with tempfile.TemporaryDirectory() as scratch:
-        outcome = target.run(job, Path(scratch))
+    with scratch_folder() as scratch:
+        outcome = target.run(job, scratch)
 
     rows = [row for case in cases for row in _check(case, flatten(outcome.calls[case.call].outputs or []), tolerances)]
     where = f"Run on {target.description}."

@@ -145,7 +145,7 @@ def _read_file(blob: Blob, unnamed: Side) -> dict[int, SavedCall]:
 def _read_archive(blob: Blob, unnamed: Side) -> dict[int, SavedCall]:
     archive = Archive(blob)
     if any(name.endswith("/data.pkl") for name in archive.members):
-        saved = load_saved(blob.data, blob.name)
+        saved = load_saved(blob)
         if saved is None:
             raise FormatError(
                 blob.name, "it holds an object, not tensors", "Save a tensor, or a tuple or dict of them."

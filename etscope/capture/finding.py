@@ -14,6 +14,7 @@ from etscope.errors import FormatError, UsageError
 from etscope.etdump.console_log import read_log
 from etscope.files import c_array
 from etscope.files.archive import Archive
+from etscope.files.atomic import UNFINISHED
 from etscope.files.blob import Blob, Source, Sources, from_c_array, gunzip, open_blob, open_blobs, open_file
 from etscope.files.kinds import Kind, is_lfs_pointer, recognise, wrong_kind
 from etscope.program.bundle import program_in
@@ -73,6 +74,9 @@ class CaptureFiles:
     bundle: Blob | None = None
     from_console_log: bool = False
     notes: Sequence[str] = ()  # On what was found and could not be used.
+
+    def blobs(self) -> list[Blob]:
+        return [*self.traces, *self.besides_traces()]
 
     def besides_traces(self) -> list[Blob]:
         blobs = self.record, self.program, *self.data, self.debug_buffer, self.calls, self.eager, self.bundle
@@ -157,6 +161,8 @@ class FoundFiles:
 
 def find_files(capture: Source) -> FoundFiles:
     if isinstance(capture, str | os.PathLike) and os.path.isdir(capture):
+        if _is_unfinished(capture):
+            raise _unfinished(capture)
         found = FoundFiles(os.fspath(capture))
         for path in list_folder(capture):
             if is_worth_opening(path):
@@ -166,10 +172,7 @@ def find_files(capture: Source) -> FoundFiles:
     found = FoundFiles(blob.name)
     kind = recognise(blob)
     if kind is Kind.ZIP:
-        with blob.decoding("zip archive", "Zip or copy it again."):
-            archive = Archive(blob)
-            for name in sorted(archive.members, key=natural_order):
-                found.add(gunzip(Blob(f"{blob.name}/{name}", archive.read(name))))
+        _add_members(found, blob)
     elif kind in (Kind.TRACE, Kind.LOG, Kind.PROGRAM):
         found.add(blob)
     elif kind is Kind.BUNDLE:
@@ -177,6 +180,15 @@ def find_files(capture: Source) -> FoundFiles:
     else:
         raise wrong_kind(blob, kind, "a trace or a capture")
     return found
+
+
+def _add_members(found: FoundFiles, blob: Blob) -> None:
+    with blob.decoding("zip archive", "Zip or copy it again."):
+        archive = Archive(blob)
+        if any(name.rpartition("/")[2] == UNFINISHED for name in archive.members):
+            raise _unfinished(blob.name)
+        for name in sorted(archive.members, key=natural_order):
+            found.add(gunzip(archive.member(name)))
 
 
 def choose_files(found: FoundFiles, named: NamedFiles) -> CaptureFiles:
@@ -235,7 +247,16 @@ def _saved_bundle(found: FoundFiles, manifest: Blob | None) -> Blob | None:
 
 
 def _is_capture(path: Path) -> bool:
-    return find_files(path).has_traces if path.is_dir() else path.suffix == ".zip"
+    return (_is_unfinished(path) or find_files(path).has_traces) if path.is_dir() else path.suffix == ".zip"
+
+
+def _is_unfinished(folder: str | os.PathLike[str]) -> bool:
+    return os.path.exists(Path(folder, UNFINISHED))
+
+
+def _unfinished(capture: object) -> FormatError:
+    cause = "saving it did not finish, so files may be missing, or belong to an earlier capture"
+    return FormatError(capture, cause, f"Make it again; or delete {UNFINISHED} in it, to open what is there.")
 
 
 def _require_raw_bytes(debug_buffer: Blob) -> None:

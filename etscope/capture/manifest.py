@@ -1,7 +1,6 @@
 """`capture.json`: what made a capture, how to read it, and which files etscope wrote. Other tools write none."""
 
 import json
-import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any, get_args, get_origin
@@ -57,11 +56,6 @@ class Manifest:
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1, default=str) + "\n"
-
-
-def fingerprint(data: memoryview) -> str:
-    """Enough to notice that someone has put another file under the same name."""
-    return f"{len(data)} bytes, crc32 {zlib.crc32(data):08x}"
 
 
 def is_manifest(blob: Blob) -> bool:

@@ -12,7 +12,14 @@ CALLS = "calls.npz"
 EAGER = "eager.npz"
 DEBUG_BUFFER = "debug.bin"
 
+_STANDARD_NAME = re.compile(r"trace(_\d+|_tensors)?\.etdp|model(_\d+)?\.ptd")
 _PLAIN_DATA_NAME = re.compile(r"\w[\w.-]{0,99}\.ptd", re.ASCII)
+
+
+def is_standard(name: str) -> bool:
+    return name in (MANIFEST, PROGRAM, RECORD, BUNDLE, CALLS, EAGER, DEBUG_BUFFER) or bool(
+        _STANDARD_NAME.fullmatch(name)
+    )
 
 
 def traces(count: int, *, last_has_tensors: bool) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from etscope.capture import names
 from etscope.capture.finding import CaptureFiles, NamedFiles, choose_files, find_files
-from etscope.capture.manifest import Manifest, fingerprint, read_manifest
+from etscope.capture.manifest import Manifest, read_manifest
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.merge import merge
 from etscope.etdump.reader import read_trace
@@ -18,6 +18,7 @@ from etscope.etdump.trace import Trace
 from etscope.etrecord.record import Record
 from etscope.files import text_mode
 from etscope.files.blob import Blob, Source
+from etscope.files.ownership import fingerprint
 from etscope.program.bundle import Bundle
 from etscope.program.external import NO_WEIGHTS, ExternalWeights, read_external_weights
 from etscope.program.model import Program
@@ -147,7 +148,7 @@ def open_capture(source: Source, named: NamedFiles, settings: ReadSettings) -> C
 
 
 def read_capture(files: CaptureFiles, settings: ReadSettings) -> Capture:
-    _log.debug("Reading %s", ", ".join(blob.name for blob in [*files.traces, *files.besides_traces()]))
+    _log.debug("Reading %s", ", ".join(blob.name for blob in files.blobs()))
     manifest, notes = _manifest_of(files)
     if manifest:
         settings = _with_remembered(settings, manifest)

@@ -2,22 +2,27 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from etscope.capture import names
+from etscope.capture.contents import capture_files_in, manifest_in, owned_files
 from etscope.capture.finding import CaptureFiles
-from etscope.capture.manifest import Manifest, fingerprint
+from etscope.capture.manifest import Manifest
 from etscope.capture.opening import Capture, ReadSettings, read_capture
-from etscope.capture.ownership import capture_files_in, is_among, owned_files
 from etscope.errors import UsageError
-from etscope.files import atomic
-from etscope.files.atomic import PathLike
+from etscope.files import atomic, ownership
+from etscope.files.atomic import Content, PathLike
 from etscope.files.blob import Blob
-from etscope.files.streams import STANDARD_STREAM
+from etscope.files.destination import Destination, require_folder
+from etscope.files.ownership import fingerprint, is_among
+from etscope.support.notes import has_made_up_inputs
 
+_KIND = "part of a capture"
+# Running a program again cannot bring these back.
+_IRREPLACEABLE = (names.PROGRAM, names.RECORD, names.DATA, names.BUNDLE, names.CALLS)
 _log = logging.getLogger(__name__)
 
 
@@ -32,25 +37,34 @@ class _Survey:
 
 @contextmanager
 def writing_capture(
-    folder: PathLike, *, carried: Sequence[Blob] = (), inputs: Sequence[Blob] = ()
+    folder: PathLike,
+    *,
+    carried: Sequence[Blob] = (),
+    inputs: object = (),
+    notes: Sequence[str] = (),
+    force: bool = False,
 ) -> Iterator["CaptureWriter"]:
     """Refuses at once, before any long work, a folder that cannot take the capture.
 
-    `carried` files will be part of the capture. `inputs` are the command's other files, which must survive it.
+    Args:
+        folder: Where the capture goes.
+        carried: Files that will be part of it. They stay as they are if they already lie there.
+        inputs: The other paths and Blobs that the command reads, which nothing replaces.
+        notes: Those known so far, which say whether the program's inputs are made up.
+        force: Whether it also replaces files that are not etscope's, if they have the names that it uses.
     """
-    if os.fspath(folder) == STANDARD_STREAM:
-        raise UsageError(folder, "a capture is a folder, and cannot go to standard output", "Name a folder.")
-    if Path(folder).is_file():
-        raise UsageError(folder, "this is a file, and a capture is a folder", "Name a folder.")
+    require_folder(folder, "a capture")
     with atomic.staging_in(folder) as staging:
-        _survey(Path(folder), carried, inputs)
-        yield CaptureWriter(Path(folder), staging, inputs)
+        writer = CaptureWriter(Path(folder), staging, inputs, force)
+        writer.survey(carried, notes)
+        yield writer
 
 
 class CaptureWriter:
-    def __init__(self, folder: Path, staging: Path, inputs: Sequence[Blob]) -> None:
+    def __init__(self, folder: Path, staging: Path, inputs: object, force: bool) -> None:
         self._folder = folder
         self._inputs = inputs
+        self._force = force
         self.scratch = staging / "scratch"  # Files that are made here go into the capture without being copied.
         self._new = staging / "new"
         self._old = staging / "old"
@@ -58,14 +72,41 @@ class CaptureWriter:
             for each in (self.scratch, self._new, self._old):
                 each.mkdir()
 
-    def commit(self, files: CaptureFiles, manifest: Manifest, check: Callable[[Capture], object]) -> None:
+    def beside(self, name: str, kind: str) -> Destination:
+        """A further file for `commit` to put in the folder. Later captures leave it alone."""
+        return Destination(self._folder / name, kind, force=self._force, inputs=self._inputs)
+
+    def survey(self, carried: Sequence[Blob], notes: Sequence[str]) -> _Survey:
+        """Sort the folder's files, and refuse if one must not go."""
+        owned = owned_files(self._folder)
+        present = dict.fromkeys([*capture_files_in(self._folder), *(self._folder / name for name in owned)])
+        staying = [path for path in present if is_among(path, list(carried))]
+        leaving = [path for path in present if path not in staying]
+        for path in leaving:
+            if path.name not in owned and not names.is_standard(path.name):
+                cause = "etscope did not write this file, and a new capture beside it would be mixed with it"
+                raise UsageError(path, cause, "Choose another folder, or move the file away.")
+            self._require_replaceable(path, is_ours=path.name in owned)
+        survey = _Survey(staying, leaving, owned)
+        old = manifest_in(self._folder)
+        if has_made_up_inputs(notes) and not (old and has_made_up_inputs(old.notes)):
+            self._require_kept(survey, names.CALLS, "it holds real inputs, and this would replace them with ones")
+        return survey
+
+    def commit(
+        self,
+        files: CaptureFiles,
+        manifest: Manifest,
+        check: Callable[[Capture], object],
+        beside: Mapping[Destination, Content] | None = None,
+    ) -> None:
         """Put the capture in place, unless reading it or `check` raises."""
         named = _by_file_name(files, manifest)
-        survey = _survey(self._folder, list(named.values()), self._inputs)
-        new = {name: blob for name, blob in named.items() if not any(_lies_at(blob, path) for path in survey.staying)}
-        for path in (self._folder / name for name in new):
-            if os.path.lexists(path) and path not in survey.leaving:
-                raise _in_the_way(path)
+        survey = self.survey(list(named.values()), manifest.notes)
+        new = {name: blob for name, blob in named.items() if not any(is_among(path, blob) for path in survey.staying)}
+        for name in (name for name in _IRREPLACEABLE if name not in named):
+            self._require_kept(survey, name, "the new capture is made from this folder's, and would lack this file")
+        leaving = survey.leaving + self._in_the_way(list(new), survey)
 
         still_ours = {path.name: survey.owned[path.name] for path in survey.staying if path.name in survey.owned}
         manifest = replace(
@@ -80,9 +121,34 @@ class CaptureWriter:
 
         for name, blob in (new | {names.MANIFEST: manifest_file}).items():
             self._stage(name, blob)
+        arriving = list(new)
+        for destination, content in (beside or {}).items():
+            path = Path(destination.path)
+            atomic.write(self._new / path.name, content)
+            destination.require_room()
+            ownership.add_to_ledger(path, destination.kind, self._new / path.name)
+            arriving.append(path.name)
+            leaving += [path] if os.path.lexists(path) else []
         with atomic.writing_to(self._folder):
-            self._swap(survey.leaving, list(new))
+            self._swap(leaving, arriving)
         _log.debug("Wrote %s into %s", ", ".join(new), self._folder)
+
+    def _require_replaceable(self, path: Path, *, is_ours: bool) -> None:
+        ownership.require_replaceable(path, _KIND, is_ours=is_ours, force=self._force, inputs=self._inputs)
+
+    def _require_kept(self, survey: _Survey, name: str, cause: str) -> None:
+        """A capture that is made from the files of the folder's own must not be the poorer of the two."""
+        if survey.staying and self._folder / name in survey.leaving and not self._force:
+            raise ownership.needs_force(self._folder / name, cause)
+
+    def _in_the_way(self, arriving: list[str], survey: _Survey) -> list[Path]:
+        """Other files with the names that the new capture needs, which must be replaceable."""
+        paths = [self._folder / name for name in arriving]
+        others = [path for path in paths if os.path.lexists(path) and path not in survey.leaving]
+        for path in others:
+            ownership.require_not_an_input(path, survey.staying)
+            self._require_replaceable(path, is_ours=False)
+        return others
 
     def _stage(self, name: str, blob: Blob) -> None:
         blob.require_unchanged()
@@ -97,11 +163,24 @@ class CaptureWriter:
         old_manifest_last = sorted(leaving, key=lambda path: path.name == names.MANIFEST)
         moves = [(path, self._old / path.name) for path in old_manifest_last]
         moves += [(self._new / name, self._folder / name) for name in (names.MANIFEST, *arriving)]
-        with ExitStack() as undo:
-            for source, target in moves:
-                os.replace(source, target)
-                undo.callback(os.replace, target, source)
-            undo.pop_all()
+        mark = self._folder / atomic.UNFINISHED
+        was_whole = not mark.exists()
+        with atomic.unfinished(self._folder):
+            try:
+                for source, target in moves:
+                    os.replace(source, target)
+            except BaseException:
+                _undo(moves)
+                if was_whole:
+                    mark.unlink()
+                raise
+
+
+def _undo(moves: list[tuple[Path, Path]]) -> None:
+    """The files say which moves were made, since an interrupt can come between a move and any note of it."""
+    for source, target in reversed(moves):
+        if os.path.lexists(target) and not os.path.lexists(source):
+            os.replace(target, source)
 
 
 def _by_file_name(files: CaptureFiles, manifest: Manifest) -> dict[str, Blob]:
@@ -116,27 +195,3 @@ def _by_file_name(files: CaptureFiles, manifest: Manifest) -> dict[str, Blob]:
         names.EAGER: files.eager,
     }
     return dict(zip(trace_names, files.traces, strict=True)) | {name: blob for name, blob in others.items() if blob}
-
-
-def _survey(folder: Path, carried: Sequence[Blob], inputs: Sequence[Blob]) -> _Survey:
-    owned = owned_files(folder)
-    staying, leaving = [], []
-    for path in dict.fromkeys([*capture_files_in(folder), *(folder / name for name in owned)]):
-        if is_among(path, carried):
-            staying.append(path)
-        elif is_among(path, inputs):
-            raise UsageError(path, "this is an input, and the new capture would replace it", "Choose another folder.")
-        elif path.name in owned:
-            leaving.append(path)
-        else:
-            raise _in_the_way(path)
-    return _Survey(staying, leaving, owned)
-
-
-def _lies_at(blob: Blob, path: Path) -> bool:
-    return is_among(path, [blob])
-
-
-def _in_the_way(path: Path) -> UsageError:
-    cause = "etscope did not write this file, and a new capture beside it would replace it or be mixed with it"
-    return UsageError(path, cause, "Choose another folder, or move the file away.")

@@ -4,7 +4,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import AutoWarmupOption, CaptureOptions, PhaseOption, SelectOption
-from etscope.cli.output import no_effect_note, say, say_written
+from etscope.cli.output import ForceOption, no_effect_note, say, say_written
 from etscope.cli.side_flags import unused_flags
 
 baseline = typer.Typer(
@@ -22,6 +22,7 @@ def save(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="The baseline to write, or - for standard output.")
     ] = "etscope-baseline.json",
+    force: ForceOption = False,
     phase: PhaseOption = None,
     select: SelectOption = None,
     warmup: AutoWarmupOption = None,
@@ -29,11 +30,12 @@ def save(
 ) -> None:
     """Write a baseline: layer names and times, with no weights."""
     from etscope.inspector.attribution.profile import Selection
-    from etscope.inspector.regression.baseline import write_baseline
+    from etscope.inspector.regression.baseline import baseline_destination, write_baseline
     from etscope.inspector.regression.sides import open_side
 
+    destination = baseline_destination(output, captures, force=force)
     sample = open_side(captures, warmup, files.arguments(), among=Selection(phase=phase, select=select))
-    write_baseline(output, sample)
+    write_baseline(destination, sample)
     say_written(output)
     for flag, reason in unused_flags([sample], warmup, select, files).items():
         say(f"Note: {no_effect_note(flag, reason)}")

@@ -57,6 +57,6 @@ def bench(
     places = [Place(runtime=name, **asdict(where)) for name in listed(runtime)] or [Place(**asdict(where))]
     settings = sweep(places, listed(backend), sweeps, extensions + made.extensions)
     effort = Effort(processes=processes, runs=runs, warmup=warmup)
-    result = run_bench(made, settings, effort, folder=captures, imports=modules, min_snr_db=min_snr)
+    result = run_bench(made, settings, effort, folder=captures, imports=modules, min_snr_db=min_snr, force=out.force)
     out.table(result.to_frame(), optional=["traced_low", "traced_high", "first_low", "first_high", "capture"])
     raise typer.Exit(0 if result.verdict is Agreement.MATCH else 1)

@@ -5,7 +5,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import DataOption, EtrecordOption, ImportOption, MethodOption, imported
-from etscope.cli.output import FormatOption, Output
+from etscope.cli.output import ForceOption, FormatOption, Output
 from etscope.cli.run_options import InputsOption, RealPlaceOptions
 
 
@@ -14,6 +14,7 @@ def bisect(
     capture: Annotated[str, typer.Argument(metavar="CAPTURE", help="A program, a bundle, or a folder with one.")],
     *,
     output: Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", help="Where a reproducer goes.")] = "repro",
+    force: ForceOption = False,
     inputs: InputsOption = None,
     method: MethodOption = None,
     place: RealPlaceOptions,
@@ -31,6 +32,6 @@ def bisect(
 
     out = Output(format=format)
     profile = open_program(capture, etrecord=etrecord, data=data, extensions=imported(imports))
-    result = run_bisection(profile, Place(**asdict(place)), inputs=inputs, method=method, folder=output)
+    result = run_bisection(profile, Place(**asdict(place)), inputs=inputs, method=method, folder=output, force=force)
     out.table(result.to_frame(), text=lambda: bisection_text(result, out.width), junit=lambda: bisection_junit(result))
     raise typer.Exit(0 if result.verdict is Verdict.MATCH else 1)

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.output import say
+from etscope.cli.output import ForceOption, say
 from etscope.support.wording import counted
 
 
@@ -18,11 +18,12 @@ def bundle(
     model: Annotated[
         str | None, typer.Option(metavar="MODULE.py:FACTORY", help="The eager model, for outputs that the cases lack.")
     ] = None,
+    force: ForceOption = False,
 ) -> None:
     """Bundle a program with test cases."""
     from etscope.workflows.bundles import bundle_from_files
 
-    written = bundle_from_files(program, output, inputs, model)
+    written = bundle_from_files(program, output, inputs, model, force=force)
     cases = [case for suite in written.suites for case in suite.test_cases]
     with_outputs = [case for case in cases if case.expected_outputs]
     say(f"Wrote {output}: {counted(len(cases), 'case')}, {len(with_outputs)} with expected outputs")

@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from etscope.cli.output import say
-from etscope.errors import UsageError
 from etscope.support.caller import running_command
 
 _LOG_FORMAT = "%(relativeCreated)7.0f ms %(name)s: %(message)s"
@@ -79,11 +79,8 @@ def _keyword(name: str, annotation: Any, default: Any = inspect.Parameter.empty)
 
 
 def _refuse_to_replace_an_input(values: Mapping[str, Any]) -> None:
-    output = values.get("output")
-    if output is None or not os.path.isfile(output):
-        return
-    for name, value in values.items():
-        given = value if isinstance(value, list) else [value]
-        files = [each for each in given if isinstance(each, str) and os.path.isfile(each)]
-        if name != "output" and any(os.path.samefile(each, output) for each in files):
-            raise UsageError(output, "this is an input, and the output would replace it", "Name another file.")
+    """Any argument may name a file that the command reads."""
+    if (output := values.get("output")) and os.path.isfile(output):
+        from etscope.files.ownership import require_not_an_input
+
+        require_not_an_input(Path(output), [value for name, value in values.items() if name != "output"])

@@ -44,6 +44,7 @@ def compare(
         limits=Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share),
         time_limit=time_limit,
         folder=captures,
+        force=out.force,
     )
     target = real_target(Place(**asdict(place)))
     target.prepare()

@@ -4,7 +4,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import CaptureArgument, CaptureOptions, PhaseOption, SelectOption
-from etscope.cli.output import say, say_clock_notes, say_written
+from etscope.cli.output import ForceOption, say, say_clock_notes, say_written
 
 
 @command
@@ -15,6 +15,7 @@ def convert(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="The file to write, or - for standard output.")
     ],
+    force: ForceOption = False,
     run: Annotated[list[int] | None, typer.Option(metavar="N", help="Perfetto: only these runs.")] = None,
     phase: PhaseOption = None,
     select: SelectOption = None,
@@ -22,11 +23,11 @@ def convert(
 ) -> None:
     """Write the capture for another viewer."""
     from etscope.inspector.attribution.profile import Selection
-    from etscope.visualization.converters.convert import require_viewer_path, write_for_viewer
+    from etscope.visualization.converters.convert import viewer_destination, write_for_viewer
 
-    require_viewer_path(to, output)
+    destination = viewer_destination(to, output, force=force)
     profile = files.open_profile(capture)
-    notes = write_for_viewer(profile, to, output, run, Selection(phase=phase, select=select))
+    notes = write_for_viewer(profile, to, destination, run, Selection(phase=phase, select=select))
     for note in notes:
         say(f"Note: {note}")
     say_clock_notes(profile)

@@ -14,6 +14,7 @@ from etscope.cli.output import say
 from etscope.errors import EtscopeError
 from etscope.files.streams import set_encodings, to_stdout
 from etscope.support import progress
+from etscope.support.termination import unwinding_on_sigterm
 
 COMMANDS = (
     "demo inspect triage memory numerics bisect tune compare diff check baseline report plot convert info profile run "
@@ -55,7 +56,7 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     set_encodings()
-    with logging_to_stderr():
+    with unwinding_on_sigterm(), logging_to_stderr():
         try:
             with progress.working("Working"):
                 app(arguments, prog_name="etscope")

@@ -32,21 +32,23 @@ FormatOption = Annotated[
         help=f"{', '.join(FORMATS)}, or junit where there is a verdict. By default, from the suffix of -o.",
     ),
 ]
+ForceOption = Annotated[
+    bool, typer.Option("--force", help="Also replace a file that etscope did not write, or that has changed since.")
+]
 
 
 @dataclass
 class Output:
     format: FormatOption = None
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None
+    force: ForceOption = False
 
     def __post_init__(self) -> None:
-        from etscope.capture.outputs import require_replaceable, require_suffix
+        from etscope.files.destination import Destination
 
         self._path = self.output or STANDARD_STREAM
         self._flag_notes: list[str] = []
-        if self._path != STANDARD_STREAM:
-            require_replaceable(self._path)
-            require_suffix(self._path, [*_BY_SUFFIX, ".txt"], "a table")
+        self._destination = Destination(self._path, "a table", suffixes=[*_BY_SUFFIX, ".txt"], force=self.force)
         self.format = self.format or _BY_SUFFIX.get(PurePath(self._path).suffix.lower(), "table")
         if self.format not in (*FORMATS, "junit"):
             raise UsageError("--format", f"{self.format} is not a format", _CHOOSE)
@@ -82,11 +84,9 @@ class Output:
         self.write(special() if special else self._plain(table, optional))
 
     def write(self, content: str | bytes) -> None:
-        from etscope.capture.outputs import write_output
-
         if isinstance(content, bytes) and self._is_terminal:
             raise UsageError("--format", "Parquet cannot be shown in a terminal", "Add -o FILE.parquet.")
-        write_output(self._path, content)
+        self._destination.write(content)
         for note in self._flag_notes:
             say(f"Note: {note}")
         self._flag_notes.clear()

@@ -15,7 +15,7 @@ from etscope.cli.options import (
     TopOption,
     WarmupOption,
 )
-from etscope.cli.output import no_effect_note, say, say_clock_notes, say_written
+from etscope.cli.output import ForceOption, no_effect_note, say, say_clock_notes, say_written
 from etscope.errors import UsageError
 from etscope.files.streams import STANDARD_STREAM
 
@@ -46,6 +46,7 @@ def plot(
             "--output", "-o", metavar="FILE", help="A .png, .svg or .pdf file, or - for PNG on standard output."
         ),
     ],
+    force: ForceOption = False,
     kind: Annotated[str, typer.Option(metavar="NAME", help=f"{_KINDS}.")] = "layers",
     method: MethodOption = None,
     phase: PhaseOption = None,
@@ -60,12 +61,11 @@ def plot(
     image_format = _image_format(output)
     _require_kind(kind, baseline)
 
-    from etscope.capture.outputs import write_output
+    from etscope.files.destination import Destination
     from etscope.inspector.attribution.profile import Selection
-    from etscope.visualization.destination import require_destination
     from etscope.visualization.plots.saving import image, result_to_plot
 
-    require_destination(output, _SUFFIXES, "a plot")
+    destination = Destination(output, "a plot", suffixes=_SUFFIXES, force=force)
     profile = files.open_profile(capture)
     selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
     if baseline is None:
@@ -73,7 +73,7 @@ def plot(
     else:
         table = files.compare(profile, baseline, selection).to_frame()
     is_ranked = "--top" in _FLAGS_OF_KIND[kind]
-    write_output(output, image(kind, table, image_format, top=top if is_ranked else None))
+    destination.write(image(kind, table, image_format, top=top if is_ranked else None))
 
     flags = {
         "--method": method,

@@ -5,7 +5,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import imported
-from etscope.cli.output import show_new_capture
+from etscope.cli.output import ForceOption, show_new_capture
 from etscope.cli.run_options import FactoryArgument, FolderOption, PlaceOptions, RunOptions, listed
 
 
@@ -14,6 +14,7 @@ def profile(
     factory: FactoryArgument,
     *,
     output: FolderOption = "capture",
+    force: ForceOption = False,
     backend: Annotated[
         list[str] | None,
         typer.Option(
@@ -40,6 +41,7 @@ def profile(
         warmup=running.warmup,
         tensors=running.tensors,
         folder=output,
+        force=force,
         extensions=extensions + made.extensions,
     )
     show_new_capture(profile_of(inspector), output)

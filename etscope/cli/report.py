@@ -4,7 +4,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import BaselineOption, CaptureArgument, CaptureOptions, PhaseOption, SelectOption, WarmupOption
-from etscope.cli.output import no_effect_note, say, say_written
+from etscope.cli.output import ForceOption, no_effect_note, say, say_written
 
 
 @command
@@ -14,6 +14,7 @@ def report(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE.html", help="The page to write, or - for standard output.")
     ] = "report.html",
+    force: ForceOption = False,
     baseline: BaselineOption = None,
     phase: PhaseOption = None,
     select: SelectOption = None,
@@ -22,19 +23,18 @@ def report(
     files: CaptureOptions,
 ) -> None:
     """Write one HTML file that needs no network."""
-    from etscope.capture.outputs import write_output
     from etscope.inspector.attribution.profile import Selection
     from etscope.visualization.report.data import report_data
-    from etscope.visualization.report.writing import report_page, require_report_path
+    from etscope.visualization.report.writing import report_destination, report_page
 
-    require_report_path(output)
+    destination = report_destination(output, force=force)
     profile = files.open_profile(capture)
     selection = Selection(phase=phase, select=select, warmup=warmup)
     comparison = None
     if baseline is not None:
         comparison = files.compare(profile, baseline, selection)
     data = report_data(profile, selection, comparison=comparison, values=values)
-    write_output(output, report_page(profile, data))
+    destination.write(report_page(profile, data))
     if values and "numerics" not in data:
         reason = "here: the report has no numerics, which need the ETRecord and captured tensors"
         say(f"Note: {no_effect_note('--values', reason)}")

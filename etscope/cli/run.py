@@ -5,7 +5,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import DataOption, EtrecordOption, imported
-from etscope.cli.output import show_new_capture
+from etscope.cli.output import ForceOption, show_new_capture
 from etscope.cli.run_options import FolderOption, InputsOption, PlaceOptions, RunOptions, listed
 from etscope.errors import UsageError
 
@@ -17,6 +17,7 @@ def run(
     program: Annotated[str, typer.Argument(metavar="PROGRAM", help="A .pte file, or a folder that holds one.")],
     *,
     output: FolderOption = "capture",
+    force: ForceOption = False,
     etrecord: EtrecordOption = None,
     data: DataOption = None,
     inputs: InputsOption = None,
@@ -59,6 +60,7 @@ def run(
             inputs=inputs,
             methods=listed(method),
             prompt=wanted,
+            force=force,
         )
     except CaptureError as error:
         raise name_layers(error, error.files) from error

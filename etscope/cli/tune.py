@@ -5,7 +5,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import ImportOption, imported
-from etscope.cli.output import FormatOption, Output, say
+from etscope.cli.output import ForceOption, FormatOption, Output, say
 from etscope.cli.run_options import DeviceOptions, FactoryArgument
 
 
@@ -29,6 +29,7 @@ def tune(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FOLDER", help="Where the program and export.py go.")
     ] = "tuned",
+    force: ForceOption = False,
     place: DeviceOptions,
     imports: ImportOption = None,
     format: FormatOption = None,
@@ -45,7 +46,7 @@ def tune(
     extensions = imported(imports)
     measure = load_function(metric, "Name it as in metrics.py:accuracy.")[1] if metric else None
     floor = Floor(min_snr_db=min_snr_db, metric=measure, min_score=min_score)
-    result = run_tuning(factory, inputs, floor, minimize, Place(**asdict(place)), output, extensions)
+    result = run_tuning(factory, inputs, floor, minimize, Place(**asdict(place)), output, extensions, force=force)
     out.table(result.to_frame(), text=lambda: tuning_text(result, out.width), junit=lambda: tuning_junit(result))
     if result.verdict is PassOrFail.FAILED:
         raise typer.Exit(1)

@@ -123,7 +123,7 @@ class Record:
         if not self.members.get(member):
             return None
         with self._decoding():
-            return load_saved(self.member(member), f"{self.name}/{member}")
+            return load_saved(self._archive.member(self._folder + member))
 
     def json(self, member: str) -> Any:
         """One of the maps; empty if it is absent."""

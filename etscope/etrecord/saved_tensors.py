@@ -49,10 +49,10 @@ class _Storage(NamedTuple):
     data: memoryview
 
 
-def load_saved(data: memoryview, name: str) -> Any:
+def load_saved(blob: Blob) -> Any:
     """Lists, tuples, dicts, scalars and TensorData. An object of any other class reads as None. Raises Damage."""
-    archive = _SavedArchive(Blob(name, data)) if is_zip(data) else None
-    pickled = archive.read(_INDEX) if archive else data
+    archive = _SavedArchive(blob) if is_zip(blob.data) else None
+    pickled = archive.read(_INDEX) if archive else blob.data
     builder = _Builder(archive, max_values=_MAX_VALUES_PER_BYTE * len(pickled) + _ALWAYS_ALLOWED_VALUES)
     try:
         return builder.build(read_pickle(BlobReader(pickled)), depth=0)

@@ -1,7 +1,9 @@
 """`lower`: the whole way from a module to a program and its record."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,8 @@ from etscope.export.recording import Recording
 from etscope.export.tracing import Example, export_module, quantization_operators, trace
 from etscope.extensions import registry
 from etscope.extensions.backend_rules import OptionValues, check_options
-from etscope.files import atomic
 from etscope.files.atomic import PathLike
+from etscope.files.destination import Destination, require_folder, write_together
 from etscope.program.model import Program
 from etscope.program.writer import encode_program
 from etscope.runtime.torch_internals import pytree
@@ -27,7 +29,15 @@ from etscope.support.caller import hint, option
 _PROGRAM_FILE = "model.pte"
 _RECORD_FILE = "model.etrecord"
 
+# Torch's exporter, and ExecuTorch's lowering, keep their state in globals.
+_exporter = threading.RLock()
 _log = logging.getLogger(__name__)
+
+
+@contextmanager
+def one_thread_at_a_time() -> Iterator[None]:
+    with _exporter:
+        yield
 
 
 class Lowered:
@@ -49,19 +59,21 @@ class Lowered:
         """The program's bytes."""
         return b"".join(encode_program(self._program))
 
-    def save(self, folder: PathLike) -> Path:
+    def save(self, folder: PathLike, *, force: bool = False) -> Path:
         """Write `model.pte` and `model.etrecord`, and return the folder.
 
         Args:
-            folder: Where they go. It is made if need be, and files with those names are replaced once both are whole.
+            folder: Where they go. It is made if need be, and an earlier pair is replaced once both are whole.
+            force: Also replace a file that etscope did not write, or that has changed since.
         """
-        with atomic.filling(folder) as staging:
-            atomic.write(staging / _PROGRAM_FILE, encode_program(self._program))
-            with atomic.replacing(staging / _RECORD_FILE) as file:
-                self._recording.write(file)
+        require_folder(folder, "an export")
+        program = Destination(Path(folder, _PROGRAM_FILE), "a program", force=force)
+        record = Destination(Path(folder, _RECORD_FILE), "a record", force=force)
+        write_together({program: encode_program(self._program), record: self._recording.write})
         return Path(folder)
 
 
+@one_thread_at_a_time()
 def lower(
     model: Any,
     inputs: Any = None,

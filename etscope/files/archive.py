@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from etscope.errors import Damage
-from etscope.files.blob import Blob, BlobReader, expansion_limit, too_large, unpack
+from etscope.files.blob import Blob, BlobReader, unpack
 
 MAX_MEMBERS = 100_000  # A record has a few for each method, and one for each tensor that it saves.
 _MEMBER_MAGIC = b"PK\x03\x04"
@@ -33,9 +33,12 @@ class Archive:
             raise Damage(f"it has {len(entries):,} members; the limit is {MAX_MEMBERS:,}")
         named = ((entry.filename.replace("\\", "/"), entry) for entry in entries)
         self.members = {name: entry for name, entry in named if not _is_clutter(name)}
-        self._limit = expansion_limit(len(blob.data))
-        if sum(entry.file_size for entry in self.members.values()) > self._limit:
-            raise too_large(blob.name, self._limit)
+        self._allowance = blob.allowance()
+        self._allowance.require_within(sum(entry.file_size for entry in self.members.values()))
+
+    def member(self, name: str) -> Blob:
+        """For one that may be an archive itself, and then shares this one's limit."""
+        return Blob(f"{self.blob.name}/{name}", self.read(name), unpacked_from=self._allowance)
 
     def read(self, name: str, *, verify: bool = False) -> memoryview:
         """A member's bytes. `verify` checks the CRC of an uncompressed member, which reads all of it."""
@@ -44,7 +47,7 @@ class Archive:
             raise Damage(f"{name} is encrypted")
         if entry.compress_type == zipfile.ZIP_DEFLATED:
             with _zip_errors(), self._zip.open(entry) as stream:
-                return unpack(stream, self.blob.name, self._limit)
+                return unpack(stream, (self.blob.name, name), self._allowance)
         if entry.compress_type != zipfile.ZIP_STORED:
             # Python unpacks bzip2 and LZMA members with no bound on memory.
             raise Damage(f"{name} uses compression method {entry.compress_type}; only store and deflate are read")

@@ -1,19 +1,23 @@
-"""Write a file completely or not at all."""
+"""Write a file completely or not at all. Outside scratch folders, `destination.py` first asks whose file it is."""
 
 import logging
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from etscope.errors import UsageError
+from etscope.support.termination import unwinding_on_sigterm
 
 PathLike = str | os.PathLike[str]
 Content = str | bytes | Iterable[bytes | memoryview]
+Writer = Callable[[BinaryIO], object]
 
+UNFINISHED = ".etscope-unfinished"  # It lies in a folder while several files change places there.
 _WRITE_BYTES = 1 << 20  # Linux takes three times as long over one large write from a mapped file.
 _HIDDEN_NAMES = ".etscope-*.partial"
 _LOCK = ".lock"
@@ -27,7 +31,7 @@ def replacing(path: PathLike, subject: PathLike | None = None) -> Iterator[Binar
     An error names `subject`, for a path that the user never sees.
     """
     with writing_to(subject or path):
-        if Path(path).exists() and not Path(path).is_file():  # A pipe or device cannot be replaced.
+        if is_special(path):
             with open(path, "wb") as file:
                 yield file
             return
@@ -37,16 +41,29 @@ def replacing(path: PathLike, subject: PathLike | None = None) -> Iterator[Binar
         try:
             with open(partial, "xb") as file:
                 yield file
-            if target.exists():
-                shutil.copymode(target, partial)
-            os.replace(partial, target)
+            move(partial, target)
         finally:
             partial.unlink(missing_ok=True)
 
 
-def write(path: PathLike, content: Content, subject: PathLike | None = None) -> None:
+def write(path: PathLike, content: Content | Writer, subject: PathLike | None = None) -> None:
     with replacing(path, subject) as file:
-        file.writelines(in_pieces(content))
+        if callable(content):
+            content(file)
+        else:
+            file.writelines(in_pieces(content))
+
+
+def move(source: Path, target: Path) -> None:
+    """It takes over the permissions of the file that it replaces."""
+    if target.exists():
+        shutil.copymode(target, source)
+    os.replace(source, target)
+
+
+def is_special(path: PathLike) -> bool:
+    """A pipe or a device, which cannot be replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
 def in_pieces(content: Content) -> Iterator[memoryview]:
@@ -59,7 +76,7 @@ def in_pieces(content: Content) -> Iterator[memoryview]:
 
 
 @contextmanager
-def staging_in(folder: PathLike) -> Iterator[Path]:
+def staging_in(folder: PathLike, subject: PathLike | None = None) -> Iterator[Path]:
     """Yield a hidden folder inside `folder`, so on the same disk, and remove it afterwards.
 
     Those that killed processes left there are removed first.
@@ -68,8 +85,8 @@ def staging_in(folder: PathLike) -> Iterator[Path]:
 
     target = Path(folder)
     staging = target / _hidden_name()
-    with ExitStack() as cleanup:
-        with writing_to(folder):
+    with unwinding_on_sigterm(), ExitStack() as cleanup:
+        with writing_to(subject or folder):
             for missing in reversed([each for each in (target, *target.parents) if not each.exists()]):
                 cleanup.callback(_remove_if_empty, missing)
             target.mkdir(parents=True, exist_ok=True)
@@ -81,19 +98,26 @@ def staging_in(folder: PathLike) -> Iterator[Path]:
             yield staging
         except WriteError as error:
             if Path(error.subject).is_relative_to(staging):
-                raise WriteError(folder, error.cause, error.remedy) from None
+                raise WriteError(subject or folder, error.cause, error.remedy) from None
             raise
 
 
 @contextmanager
-def filling(folder: PathLike) -> Iterator[Path]:
-    """Yield a staging folder whose files all move into `folder` if the block ends well."""
-    with staging_in(folder) as staging:
-        yield staging
-        with writing_to(folder):
-            for file in sorted(staging.iterdir()):
-                if file.name != _LOCK:
-                    os.replace(file, Path(folder, file.name))
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder, which SIGTERM removes too."""
+    with unwinding_on_sigterm(), tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def unfinished(folder: Path) -> Iterator[None]:
+    """Unless the block ends well, `folder` may mix old files with new ones, and so does not open as a capture."""
+    mark = folder / UNFINISHED
+    with writing_to(folder):
+        mark.touch()
+    yield
+    with writing_to(folder):
+        mark.unlink(missing_ok=True)
 
 
 class WriteError(UsageError):
@@ -119,12 +143,14 @@ def _hidden_name() -> str:
 
 
 def _clear_stale_staging(folder: Path) -> None:
-    """A writer that is alive holds its lock."""
+    """A writer that is alive holds its lock, and takes it before it puts anything else there."""
     from filelock import FileLock
 
     for staging in folder.glob(_HIDDEN_NAMES):
         if staging.is_dir() and not staging.is_symlink():
             with suppress(OSError):  # Among them the Timeout of a lock that is held.
+                if all(path.name == _LOCK for path in staging.iterdir()):
+                    continue
                 FileLock(staging / _LOCK, timeout=0).acquire().lock.release()
                 _log.debug("Removing the stale %s", staging)
                 shutil.rmtree(staging)

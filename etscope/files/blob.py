@@ -26,11 +26,37 @@ _SMALLEST_GZIP = 18  # A header and a trailer.
 _RESERVED_GZIP_FLAGS = 0xE0
 
 
+class Allowance:
+    """How much may be unpacked from one file, with all the archives that are nested in it."""
+
+    def __init__(self, name: str, packed_bytes: int) -> None:
+        self._name = name
+        self._limit = max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed_bytes)
+        self._sizes: dict[tuple[str, ...], int] = {}
+        self._total = 0
+
+    def spend(self, stream: tuple[str, ...], size: int) -> None:
+        """`stream` has unpacked to `size` bytes so far. One that is unpacked again counts once."""
+        more = max(size - self._sizes.get(stream, 0), 0)
+        self.require_within(self._total + more)
+        self._total += more
+        self._sizes[stream] = self._sizes.get(stream, 0) + more
+
+    def require_within(self, size: int) -> None:
+        if size > self._limit:
+            cause = f"it unpacks to over {self._limit:,} bytes, more than {MAX_EXPANSION} times its size"
+            raise FormatError(self._name, cause, "If you trust it, unpack it yourself and pass the result.")
+
+
 @dataclass(frozen=True, eq=False)
 class Blob:
     name: str
     data: memoryview
     stamp: FileStamp | None = None  # The file that holds it by itself, packed or not.
+    unpacked_from: Allowance | None = None  # That of the outermost archive.
+
+    def allowance(self) -> Allowance:
+        return self.unpacked_from or Allowance(self.name, len(self.data))
 
     def require_unchanged(self) -> None:
         mapping.require_unchanged(self.data)
@@ -99,9 +125,10 @@ def from_c_array(blob: Blob) -> Blob:
 def gunzip(blob: Blob) -> Blob:
     if not _is_gzip(blob.data):
         return blob
+    allowance = blob.allowance()
     try:
         with gzip.GzipFile(fileobj=BlobReader(blob.data)) as stream:
-            return replace(blob, data=unpack(stream, blob.name, expansion_limit(len(blob.data))))
+            return replace(blob, data=unpack(stream, (blob.name,), allowance), unpacked_from=allowance)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FormatError(blob.name, f"this gzip file is damaged ({error})", "Compress or copy it again.") from None
 
@@ -114,25 +141,19 @@ def _is_gzip(data: memoryview) -> bool:
     return not flags & _RESERVED_GZIP_FLAGS
 
 
-def expansion_limit(packed_bytes: int) -> int:
-    return max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed_bytes)
+def unpack(stream: io.BufferedIOBase | IO[bytes], names: tuple[str, ...], allowance: Allowance) -> memoryview:
+    """Drain a decompressing stream. Anything large goes to disk, so memory does not grow with the file.
 
-
-def too_large(name: str, limit: int) -> FormatError:
-    cause = f"it unpacks to over {limit:,} bytes, more than {MAX_EXPANSION} times its size"
-    return FormatError(name, cause, "If you trust it, unpack it yourself and pass the result.")
-
-
-def unpack(stream: io.BufferedIOBase | IO[bytes], name: str, limit: int) -> memoryview:
-    """Drain a decompressing stream. Anything large goes to disk, so memory does not grow with the file."""
+    `names` are the packed file's, and for a zip the member's.
+    """
     first = stream.read(_CHUNK_BYTES)
     if len(first) < _CHUNK_BYTES:
+        allowance.spend(names, len(first))
         return memoryview(first)
-    with _scratch_file(name) as file:
+    with _scratch_file(names[0]) as file:
         chunk = first
         while chunk:
-            if file.tell() + len(chunk) > limit:
-                raise too_large(name, limit)
+            allowance.spend(names, file.tell() + len(chunk))
             file.write(chunk)
             chunk = stream.read(_CHUNK_BYTES)
         return mapping.map_file(file)

@@ -7,7 +7,7 @@ from etscope.files import atomic
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.regression.alike import AlikeOpener
-from etscope.inspector.regression.baseline import write_baseline
+from etscope.inspector.regression.baseline import baseline_destination, write_baseline
 from etscope.inspector.regression.comparison import compare
 from etscope.inspector.regression.diff import Diff
 from etscope.inspector.regression.limits import DEFAULT_LIMITS, Limits
@@ -59,6 +59,7 @@ def save_baseline(
     phase: str | None = None,
     select: str | None = None,
     warmup: int | None = None,
+    force: bool = False,
     **options: Any,
 ) -> None:
     """Write timings to a small file with no weights, which `diff` takes as a side.
@@ -69,10 +70,12 @@ def save_baseline(
         phase: Only this phase, such as "decode".
         select: Only these runs of each capture, by number, such as "1:50".
         warmup: The runs to drop from each process; by default an eighth, from 1 to 5.
+        force: Also replace a file that etscope did not write, or that has changed since.
         **options: Arguments of `Inspector.open`.
     """
     among = Selection(phase=phase, select=select)
-    write_baseline(path, open_side(_with_profiles(captures), warmup, options, among=among))
+    destination = baseline_destination(path, captures, force=force)
+    write_baseline(destination, open_side(_with_profiles(captures), warmup, options, among=among))
 
 
 def compare_with_baseline(

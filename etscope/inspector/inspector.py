@@ -300,13 +300,14 @@ class Inspector:
         """
         return check_budgets(self._profile, budgets, Selection(phase=phase, select=select)).to_frame()
 
-    def save(self, folder: PathLike) -> None:
+    def save(self, folder: PathLike, *, force: bool = False) -> None:
         """Write the capture, with its units and notes, so that it opens again with the same results.
 
         Args:
             folder: Where to write it. It replaces only an earlier capture that etscope wrote.
+            force: Also replace a file that etscope did not write, or that has changed since.
         """
-        save_profile(self._profile, folder)
+        save_profile(self._profile, folder, force=force)
 
     def __repr__(self) -> str:
         if self._profile.capture.trace is None:

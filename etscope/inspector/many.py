@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 
 from etscope.capture.finding import captures_in
-from etscope.capture.outputs import write_output
 from etscope.errors import EtscopeError, FormatError, UsageError
 from etscope.files.atomic import PathLike
+from etscope.files.destination import Destination
 from etscope.inspector.attribution.profile import Selection
 from etscope.inspector.opening import open_profile
 from etscope.inspector.time.tables import check_grouping, time_table
@@ -45,6 +45,7 @@ def load_many(
     unit: str = "ms",
     executor: Executor | None = None,
     parquet: PathLike | None = None,
+    force: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
     """Each capture's `table(by)`, stacked, with `capture`, `runtime` and `cpu` columns in front.
@@ -58,9 +59,11 @@ def load_many(
         unit: "ns", "us", "ms" or "s".
         executor: Reads the captures; by default a few threads do.
         parquet: A file to write the table to as well.
+        force: Also replace a file that etscope did not write, or that has changed since.
         options: For `Inspector.open`.
     """
     check_grouping(by)
+    destination = None if parquet is None else Destination(parquet, "a table", force=force)
     labelled = _labelled(captures)
     if not labelled:
         raise UsageError("load_many", "there are no captures", "Check the pattern that listed them.")
@@ -86,8 +89,8 @@ def load_many(
     notes = [f"Left out: {each.error}" for each in errors]
     notes += [f"In {listed(labels)}: {note}" for note, labels in noted_in.items()]
     table = StackedTables(rows=pd.concat(tables, ignore_index=True), notes=notes, errors=errors).to_frame()
-    if parquet is not None:
-        write_output(parquet, to_parquet(table))
+    if destination:
+        destination.write(to_parquet(table))
     return table
 
 

@@ -10,7 +10,7 @@ from etscope.inspector.attribution.profile import Profile, join
 from etscope.inspector.attribution.run_methods import words_of
 
 
-def save_profile(profile: Profile, folder: PathLike) -> None:
+def save_profile(profile: Profile, folder: PathLike, *, force: bool) -> None:
     capture = profile.capture
     settings = capture.settings
     remembered = capture.manifest or Manifest()
@@ -26,8 +26,8 @@ def save_profile(profile: Profile, folder: PathLike) -> None:
     )
     # Saving them with these files would make them look like theirs.
     files = replace(capture.files, calls=None, eager=None) if capture.has_stale_outputs else capture.files
-    carried = [*files.traces, *files.besides_traces()]
+    carried = files.blobs()
     for blob in carried:
         blob.require_unchanged()
-    with writing_capture(folder, carried=carried) as writer:
+    with writing_capture(folder, carried=carried, force=force) as writer:
         writer.commit(files, manifest, check=partial(join, extensions=profile.extensions))

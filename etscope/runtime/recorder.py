@@ -1,5 +1,6 @@
 """What a Tracer has seen. A run only appends to lists here; `trace_building` makes the ETDump afterwards."""
 
+import os
 import shutil
 import tempfile
 import weakref
@@ -13,8 +14,6 @@ import torch
 
 from etscope.errors import UsageError
 from etscope.etdump.trace import ValueKind
-from etscope.files import atomic
-from etscope.files.atomic import PathLike
 from etscope.tensors.torch_bridge import from_torch
 
 _SPANS_BLOCK = "Spans"  # Holds the application's spans that end outside any load or run.
@@ -101,13 +100,17 @@ class DebugBuffer:
             remedy = "Free some space, or point TMPDIR at another disk."
             raise UsageError("tensor capture", f"cannot write ({error.strerror})", remedy) from None
 
-    def save(self, path: PathLike) -> None:
-        """Writes no file if no tensor was captured."""
-        if self._file is None:
-            return
-        with atomic.replacing(path) as target:
-            self._file.seek(0)
+    @property
+    def has_tensors(self) -> bool:
+        return self._file is not None
+
+    def write(self, target: IO[bytes]) -> None:
+        assert self._file is not None
+        self._file.seek(0)
+        try:
             shutil.copyfileobj(self._file, target)
+        finally:
+            self._file.seek(0, os.SEEK_END)
 
 
 @dataclass(kw_only=True, eq=False)

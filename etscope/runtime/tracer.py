@@ -8,8 +8,8 @@ from pathlib import Path
 
 from etscope.errors import UsageError
 from etscope.etdump.writer import encode_trace
-from etscope.files import atomic
-from etscope.files.atomic import PathLike
+from etscope.files.atomic import Content, PathLike, Writer
+from etscope.files.destination import Destination, write_together
 from etscope.runtime.recorder import Recorder
 from etscope.runtime.trace_building import build_trace
 from etscope.support.caller import option
@@ -73,17 +73,21 @@ class Tracer:
         finally:
             self._recorder.log_span(name, start, self.clock())
 
-    def save(self, path: PathLike, debug_buffer: PathLike | None = None) -> None:
+    def save(self, path: PathLike, debug_buffer: PathLike | None = None, *, force: bool = False) -> None:
         """Write all that was recorded so far. The tracer can go on recording afterwards.
 
         Args:
             path: Where to write the ETDump.
             debug_buffer: Where to write the captured tensors, if there are any: by default `debug.bin` beside `path`.
+            force: Also replace a file that etscope did not write, or that has changed since.
         """
         _log.debug("Writing a trace of %d blocks to %s", len(self._recorder.blocks), path)
         data = encode_trace(build_trace(str(path), self._recorder.blocks))
-        self._recorder.debug_buffer.save(debug_buffer or Path(path).with_name("debug.bin"))
-        atomic.write(path, data)
+        contents: dict[Destination, Content | Writer] = {Destination(path, "a trace", force=force): data}
+        if self._recorder.debug_buffer.has_tensors:
+            tensors = Destination(debug_buffer or Path(path).with_name("debug.bin"), "a debug buffer", force=force)
+            contents[tensors] = self._recorder.debug_buffer.write
+        write_together(contents)
 
 
 def recorder_of(tracer: Tracer | None) -> Recorder | None:

@@ -9,6 +9,11 @@ class Lead(str):
 
 REFERENCE_TIMES = Lead("Times of etscope's reference runtime: torch's kernels on this computer, not a device's.")
 EMULATED_TIMES = Lead("An emulator shows which kernels are chosen and what they compute; its times are no device's.")
+MADE_UP_INPUTS = "Every input was all ones"  # Stored captures have notes that begin so.
+
+
+def has_made_up_inputs(notes: Iterable[str]) -> bool:
+    return any(note.startswith(MADE_UP_INPUTS) for note in notes)
 
 
 def leads(notes: Iterable[str]) -> list[str]:

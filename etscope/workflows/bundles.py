@@ -31,7 +31,7 @@ class ExplainedCases(CheckedCases):
     first_divergence: TensorRow | None = None
 
 
-def bundle_from_files(program: str, path: str, cases_file: str | None, factory: str | None) -> Bundle:
+def bundle_from_files(program: str, path: str, cases_file: str | None, factory: str | None, *, force: bool) -> Bundle:
     """Cases come from an .npz file, or else from the factory's inputs; missing outputs from the factory's model."""
     made = load_model(factory) if factory else None
     cases: dict[str, list[MethodTestCase]] = {}
@@ -45,7 +45,7 @@ def bundle_from_files(program: str, path: str, cases_file: str | None, factory: 
         remedy = hint("Pass {inputs=FILE.npz}, {model=module.py:factory}, or both.")
         raise UsageError(program, "there are no test cases to bundle with it", remedy)
     suites = [MethodTestSuite(name, each) for name, each in cases.items()]
-    return build(program, suites, path, model=made.model if made else None)
+    return build(program, suites, path, model=made.model if made else None, force=force)
 
 
 def _saved_cases(program: str, file: str) -> Iterator[tuple[str, MethodTestCase]]:

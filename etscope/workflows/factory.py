@@ -14,6 +14,7 @@ from typing import Any
 
 from etscope.errors import UsageError
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
+from etscope.workflows.local_modules import tracking_edits
 
 _REMEDY = "Name a function that returns (model, inputs), as in model.py:make or package.module:make."
 _log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def load_function(reference: str, remedy: str) -> tuple[ModuleType, Any]:
 
 def load_model(reference: str) -> Made:
     module, factory = load_function(reference, _REMEDY)
-    with _running_users_code(reference):
+    with tracking_edits(_folder_of(reference.rpartition(":")[0])), _running_users_code(reference):
         made = factory()
     extensions = Extensions.of_module(module)
     if isinstance(made, tuple | list) and len(made) == 2:
@@ -59,12 +60,15 @@ def import_module(where: str, subject: str) -> ModuleType:
     is_file = where.endswith(".py")
     if is_file and not Path(where).is_file():
         raise UsageError(where, "no such file", "Check the path.")
-    folder = str(Path(where).resolve().parent if is_file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
+    folder = _folder_of(where)
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     _log.debug("Importing %s", where)
-    with _running_users_code(subject):
+    with tracking_edits(folder), _running_users_code(subject):
         return _import_file(Path(where).resolve()) if is_file else importlib.import_module(where)
+
+
+def _folder_of(where: str) -> Path:
+    return Path(where).resolve().parent if where.endswith(".py") else Path.cwd()
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -3,8 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from etscope.capture.finding import CaptureFiles, Role, find_files
-from etscope.capture.manifest import Manifest, read_manifest
+from etscope.capture.contents import capture_files_in, manifest_in
+from etscope.capture.finding import CaptureFiles
+from etscope.capture.manifest import Manifest
 from etscope.capture.writing import writing_capture
 from etscope.errors import EtscopeError
 from etscope.files.atomic import PathLike
@@ -40,5 +41,5 @@ def _keep(files: CaptureFiles, folder: PathLike | None, manifest: Manifest) -> P
 
 def _has_capture(folder: PathLike) -> bool:
     """The files of an earlier failure do not count."""
-    manifest = find_files(folder).only(Role.MANIFEST)
-    return manifest is not None and not read_manifest(manifest).options.get(_FAILED)
+    manifest = manifest_in(Path(folder))
+    return bool(capture_files_in(Path(folder))) and not (manifest and manifest.options.get(_FAILED))

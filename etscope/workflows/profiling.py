@@ -11,7 +11,7 @@ from typing import Any
 
 from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
-from etscope.export.lowering import by_method, export_methods
+from etscope.export.lowering import by_method, export_methods, one_thread_at_a_time
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike
@@ -19,6 +19,7 @@ from etscope.inspector.attribution.profile import join
 from etscope.inspector.inspector import Inspector
 from etscope.program.reader import read_program
 from etscope.support import progress
+from etscope.support.termination import unwinding_on_sigterm
 from etscope.targets.capturing import CaptureError, RunSettings, Step, capture_runs, saved_runs
 from etscope.targets.choosing import Place, target_at
 from etscope.targets.job import Target
@@ -28,6 +29,8 @@ from etscope.workflows.exporting import ExportPlan, executorch_has, export_into,
 from etscope.workflows.failed_runs import explain_and_keep
 
 
+@one_thread_at_a_time()
+@unwinding_on_sigterm()
 def profile(
     model: Any,
     inputs: Any = None,
@@ -45,9 +48,12 @@ def profile(
     warmup: int = 3,
     tensors: str = "off",
     folder: PathLike | None = None,
+    force: bool = False,
     extensions: Extensions | None = None,
 ) -> Inspector:
     """Export a model, run it with tracing, and open the capture.
+
+    Calls from several threads take turns, so that none disturbs another's times.
 
     Args:
         model: A module, an ExportedProgram, or a dict of them by method name.
@@ -68,6 +74,7 @@ def profile(
         warmup: How many runs come before those, and are not kept.
         tensors: "outputs" or "all" captures them in one more run, which is not timed.
         folder: Where to keep the capture. It replaces only an earlier capture that etscope wrote.
+        force: Also replace a file that etscope did not write, or that has changed since.
         extensions: Your own operators and backends.
 
     Raises:
@@ -89,7 +96,7 @@ def profile(
         destination = folder or tempfile.mkdtemp(prefix="etscope-")
         if not folder:
             temporary.callback(shutil.rmtree, destination, ignore_errors=True)
-        with writing_capture(destination) as writer:
+        with writing_capture(destination, force=force) as writer:
             target.prepare()
             with progress.working("Exporting"):
                 export = partial(export_methods, model, inputs, kwargs, dynamic_shapes)

@@ -38,6 +38,7 @@ def run_program(
     inputs: Sequence[Source] | None,
     methods: Sequence[str],
     prompt: Prompt | None = None,
+    force: bool = False,
 ) -> Profile:
     """Run a .pte file, or the one in a folder, and make a capture of it."""
     model = _model_files(program, folder, etrecord, data)
@@ -57,7 +58,7 @@ def run_program(
         raise UsageError(option("inputs"), "with a prompt these are an encoder's, and there is none", "Leave them out.")
     notes = [made_up_note(parsed, steps, _REAL_INPUTS)] if steps and not saved else []
     phases: list[str] = []
-    with writing_capture(folder, carried=model.besides_traces(), inputs=saved) as writer:
+    with writing_capture(folder, carried=model.besides_traces(), inputs=saved, notes=notes, force=force) as writer:
         if prompt:
             made = generate(
                 target, model, parsed, decoders, prompt, before=steps, settings=settings, scratch=writer.scratch

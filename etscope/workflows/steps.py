@@ -10,6 +10,7 @@ from etscope.etrecord.record import EXAMPLE_INPUTS, Record
 from etscope.program.model import Program
 from etscope.program.signature import check_values, method_named, position_inputs
 from etscope.support.caller import hint, option
+from etscope.support.notes import MADE_UP_INPUTS
 from etscope.targets.arranging import fitted, input_names
 from etscope.targets.capturing import Step
 from etscope.targets.values import leaves, made_up_inputs
@@ -36,8 +37,8 @@ def steps_on_ones(program: Program, methods: Sequence[str]) -> list[Step]:
 
 def made_up_note(program: Program, steps: Sequence[Step], remedy: str) -> str:
     if any(position_inputs(method_named(program, step.method)) for step in steps):
-        return f"Every input was all ones at its largest size, and positions began at 0; {remedy}"
-    return f"Every input was all ones; {remedy}"
+        return f"{MADE_UP_INPUTS} at its largest size, and positions began at 0; {remedy}"
+    return f"{MADE_UP_INPUTS}; {remedy}"
 
 
 def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[list[Step], list[str]]:

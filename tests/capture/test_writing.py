@@ -4,10 +4,11 @@ import base64
 import json
 import os
 import shutil
+import signal
 
 import pytest
 
-from etscope import Inspector, UsageError
+from etscope import FormatError, Inspector, UsageError
 from tests import processes
 from tests.stored import RELEASE, stored
 
@@ -174,3 +175,52 @@ def test_a_full_disk_keeps_the_old_capture(ours):
 def test_a_capture_needs_a_folder(folder):
     with pytest.raises(UsageError, match="Name a folder"):
         Inspector.open(stored("chain")).save(folder)
+
+
+def test_force_replaces_files_with_a_captures_names_and_no_others(tmp_path):
+    folder = shutil.copytree(stored("chain"), tmp_path / "device")
+    shutil.copy(folder / "model.pte", folder / "shipped.pte")
+    with pytest.raises(UsageError, match="shipped.pte"):
+        Inspector.open(stored("conv")).save(folder, force=True)
+    (folder / "shipped.pte").unlink()
+    Inspector.open(stored("conv")).save(folder, force=True)
+    assert_same_results(Inspector.open(folder), Inspector.open(stored("conv")))
+
+
+def test_saving_a_part_of_a_capture_over_it_keeps_the_rest(ours):
+    before = contents(ours)
+    with pytest.raises(UsageError, match="would lack"):
+        Inspector.open(ours / "trace.etdp").save(ours)
+    assert contents(ours) == before
+
+
+SIGNALLED_SAVE = """if True:
+    import os, pathlib, signal, sys, etscope
+    source, folder, number, moves_left, replace = *sys.argv[1:3], *map(int, sys.argv[3:]), os.replace
+    def signalling(*paths):
+        global moves_left
+        replace(*paths)
+        moves_left -= any(str(pathlib.Path(path).parent) == folder for path in paths)
+        if moves_left == 0:
+            signal.raise_signal(number)
+    os.replace = signalling
+    etscope.Inspector.open(source).save(folder)
+"""
+
+
+@pytest.mark.parametrize("moves", [1, 7])
+def test_a_killed_save_does_not_open_and_can_be_repeated(ours, moves):
+    assert processes.python(SIGNALLED_SAVE, stored("conv"), ours, int(signal.SIGKILL), moves).returncode < 0
+    for capture in (ours, shutil.make_archive(ours, "zip", ours)):
+        with pytest.raises(FormatError, match="did not finish"):
+            Inspector.open(capture)
+    Inspector.open(stored("conv")).save(ours)
+    assert_same_results(Inspector.open(ours), Inspector.open(stored("conv")))
+    assert not list(ours.glob(".*"))
+
+
+def test_sigterm_keeps_the_old_capture_and_leaves_nothing_else(ours):
+    before = contents(ours)
+    done = processes.python(SIGNALLED_SAVE, stored("conv"), ours, int(signal.SIGTERM), 7)
+    assert (done.returncode, done.stderr) == (-signal.SIGTERM, "")
+    assert contents(ours) == before

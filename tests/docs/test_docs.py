@@ -103,7 +103,7 @@ def test_the_api_page_has_the_real_columns(captures, tmp_path):
 def test_the_demo_goes_the_whole_way(cli, tmp_path):
     shown = cli("demo", "-o", tmp_path).out
     assert "% delegated (XnnpackBackend)" in shown and "match: " in shown
-    assert {path.name for path in tmp_path.iterdir()} == {"capture", "report.html", "report-here.html"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"capture", "report.html", "report-here.html"}
     sample = re.search(r"```text\n\$ etscope (.*?)\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
     assert cli(*[ROOT / word if "/" in word else word for word in sample[1].split()]).out == sample[2]
 

@@ -134,10 +134,10 @@ def test_a_reproducer_replaces_only_another(chain, on, cli, tmp_path):
     folder, model = chain(20)
     for layer in (1, 2):
         on(Spoiling(model.steps[layer].weight), folder, folder=tmp_path)
-    assert "this is the input" in cli("bisect", tmp_path / "repro.bpte", "-o", tmp_path, status=2).err
+    assert "this is an input" in cli("bisect", tmp_path / "repro.bpte", "-o", tmp_path, status=2).err
     assert "be mixed with it" in cli("bisect", folder, "-o", folder, status=2).err
-    (tmp_path / "repro.md").write_text("My own notes")
-    assert "would replace this file" in cli("bisect", folder, "-o", tmp_path, status=2).err
+    (tmp_path / "repro.md").write_text((tmp_path / "repro.md").read_text() + "My own notes")
+    assert "repro.md: etscope did not write" in cli("bisect", folder, "-o", tmp_path, status=2).err
 
 
 def test_a_wrong_value_that_is_stored_and_shows_only_in_a_later_call(on, tmp_path):

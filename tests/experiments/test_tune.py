@@ -111,8 +111,12 @@ def test_it_spares_the_one_layer_that_cannot_bear_int8_and_its_script_rebuilds_t
     )
     assert Path("again/model.pte").read_bytes() == Path("tuned/model.pte").read_bytes()
 
+    again = "tune", "touchy_model.py:make", "--min-snr", 35
+    assert "calibration.pt: this is an input" in cli(*again, "--inputs", "tuned/calibration.pt", status=2).err
+    torch.save(unseen, "tuned/calibration.pt")
+    assert "calibration.pt: etscope did not write" in cli(*again, status=2).err
     Path("tuned/export.py").write_text("# Mine now.\n" + Path("tuned/export.py").read_text())
-    assert "has been edited" in cli("tune", "touchy_model.py:make", "--min-snr", 35, status=2).err
+    assert "export.py: etscope did not write" in cli(*again, status=2).err
 
 
 def test_the_smallest_by_a_metric(cli, workplace):

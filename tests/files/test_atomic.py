@@ -7,6 +7,7 @@ import pytest
 
 from etscope import UsageError
 from etscope.files import atomic
+from etscope.files.destination import Destination, write_together
 
 
 @pytest.mark.parametrize(
@@ -21,9 +22,9 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path, failure
     (tmp_path / "out").write_text("old")
     with pytest.raises(raised):
         atomic.write(tmp_path / "out", chunks())
-    with pytest.raises(raised) as caught, atomic.filling(tmp_path) as staging:
-        (staging / "out").write_text("new")
-        atomic.write(staging / "other", chunks())
+    first, second = (Destination(tmp_path / name, "a test", force=True) for name in ("out", "other"))
+    with pytest.raises(raised) as caught:
+        write_together({first: "new", second: chunks()})
     assert os.listdir(tmp_path) == ["out"]
     assert (tmp_path / "out").read_text() == "old"
     assert ".partial" not in str(caught.value)

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -77,6 +78,12 @@ def test_a_folder_that_is_not_ours_is_refused_before_the_export(tmp_path):
     (tmp_path / "model.pte").write_bytes(b"mine")
     with pytest.raises(UsageError, match="did not write"):
         etscope.profile(OpensAFile(), (torch.ones(1),), folder=tmp_path)
+
+
+def test_several_threads_may_profile():
+    with ThreadPoolExecutor(3) as pool:
+        inspectors = list(pool.map(lambda runs: etscope.profile(*models.chain(4, 4), runs=runs), [1, 2, 3]))
+    assert [len(inspector.table("run")) for inspector in inspectors] == [1, 2, 3]
 
 
 def test_an_open_capture_outlives_the_next_one_in_its_folder(tmp_path):

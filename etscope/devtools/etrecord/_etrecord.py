@@ -6,6 +6,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from etscope.devtools.etrecord import adding
@@ -13,9 +14,10 @@ from etscope.devtools.values import as_torch
 from etscope.errors import UsageError
 from etscope.etrecord import record as members
 from etscope.etrecord.record import Record
-from etscope.files import atomic
 from etscope.files.blob import Source
+from etscope.files.destination import Destination
 from etscope.files.kinds import RECORD_MARKER
+from etscope.files.ownership import is_among
 
 _GRAPH_ID = "export_graph_id"
 _OF_THE_FINAL_PROGRAM = (
@@ -180,18 +182,19 @@ class ETRecord:
             by_method = {"forward": reference_outputs}
         self._updates[members.REFERENCE_OUTPUTS] = by_method
 
-    def save(self, path: Any) -> None:
+    def save(self, path: Any, *, force: bool = False) -> None:
         """Write the record, with its updates.
 
         Args:
-            path: A path, or a binary file.
+            path: A path, or a binary file. It may be the one that the record was read from.
+            force: Also replace a file that etscope did not write, or that has changed since.
         """
         if not self._edge_names or self._debug_handle_map is None:
             remedy = "Call add_edge_dialect_program and add_executorch_program first."
             raise UsageError("ETRecord", "it needs an edge program and a final program to be saved", remedy)
         if isinstance(path, str | os.PathLike):
-            with atomic.replacing(path) as file:
-                self._write(file)
+            is_update = self._record is not None and is_among(Path(path), self._record.blob)
+            Destination(path, "a record", force=force or is_update).write(self._write)
         else:
             self._write(path)
 
@@ -277,6 +280,8 @@ def generate_etrecord(
     executorch_program: Any,
     exported_program: Any = None,
     extra_recorded_export_modules: Any = None,
+    *,
+    force: bool = False,
 ) -> None:
     """Write a record. ExecuTorch's programs are serialised by ExecuTorch.
 
@@ -287,6 +292,7 @@ def generate_etrecord(
             also gives the record its inputs and reference outputs.
         exported_program: The program as `torch.export` gave it. Only with ExecuTorch's programs.
         extra_recorded_export_modules: Further programs to keep, by name. Only with ExecuTorch's programs.
+        force: Also replace a file that etscope did not write, or that has changed since.
     """
     from etscope.export.lowering import Lowered
 
@@ -306,7 +312,7 @@ def generate_etrecord(
     if is_bundle:
         record.update_representative_inputs(executorch_program)
         record.update_reference_outputs(executorch_program)
-    record.save(et_record)
+    record.save(et_record, force=force)
 
 
 def _refuse_a_second(what: str, has_one: bool) -> None:

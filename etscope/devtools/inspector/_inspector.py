@@ -16,7 +16,7 @@ from etscope.devtools.inspector.linking import is_in_module, named_graph
 from etscope.errors import UsageError
 from etscope.etdump.trace import OPERATOR_CALL
 from etscope.etrecord.record import EDGE_GRAPH
-from etscope.files import atomic
+from etscope.files.destination import Destination
 from etscope.inspector.opening import open_profile
 from etscope.support.wording import listed
 from etscope.visualization.formats import to_delimited
@@ -108,7 +108,12 @@ class Inspector:
         (file or sys.stdout).write(table_text(table.drop(columns="start_time")))
 
     def save_data_to_tsv(
-        self, file: Any, include_units: bool = True, include_delegate_debug_data: bool = False
+        self,
+        file: Any,
+        include_units: bool = True,
+        include_delegate_debug_data: bool = False,
+        *,
+        force: bool = False,
     ) -> None:
         """Write the main columns of `to_dataframe`.
 
@@ -116,13 +121,14 @@ class Inspector:
             file: A path, or a text file.
             include_units: As for `to_dataframe`.
             include_delegate_debug_data: As for `to_dataframe`.
+            force: Also replace a file that etscope did not write, or that has changed since.
         """
         numbered = self._printable(include_units, include_delegate_debug_data).reset_index(names="")
         text = to_delimited(numbered, "\t")
         if hasattr(file, "write"):
             file.write(text)
         else:
-            atomic.write(file, text)
+            Destination(file, "a table", force=force).write(text)
 
     def find_total_for_module(self, module_name: str) -> float:
         """The mean time per run in a module, summed over the methods.

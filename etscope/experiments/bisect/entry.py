@@ -1,6 +1,5 @@
 """`etscope.bisect`."""
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,12 @@ import torch
 from etscope.errors import UsageError
 from etscope.experiments.bisect.boundaries import check_at_boundaries
 from etscope.experiments.bisect.probing import Prober
-from etscope.experiments.bisect.reproducer import PAGE, require_room, write_reproducer
+from etscope.experiments.bisect.reproducer import PAGE, ReproducerFiles, reproducer_files, write_reproducer
 from etscope.experiments.bisect.result import Bisection
 from etscope.experiments.bisect.session import search_program
 from etscope.experiments.programs import open_program, real_target
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
-from etscope.files.atomic import PathLike
+from etscope.files.atomic import PathLike, scratch_folder
 from etscope.files.blob import Source, Sources
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import Profile
@@ -47,6 +46,7 @@ def bisect(
     etrecord: Source | None = None,
     data: Sources | None = None,
     folder: PathLike | None = None,
+    force: bool = False,
     extensions: Extensions | None = None,
 ) -> pd.DataFrame:
     """Find the kernel that a target computes wrongly, by running parts of the program there.
@@ -63,6 +63,7 @@ def bisect(
         etrecord: The record, for the names of layers.
         data: The external weights: a .ptd file, or a list of them.
         folder: Where to write `repro.bpte` and its page, if a fault is found.
+        force: Also replace a file that etscope did not write, or that has changed since.
         extensions: Your own operators and backends, for the reference.
 
     Returns:
@@ -70,11 +71,11 @@ def bisect(
     """
     place = Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)
     profile = open_program(capture, etrecord=etrecord, data=data, extensions=extensions or NO_EXTENSIONS)
-    return run_bisection(profile, place, inputs=inputs, method=method, folder=folder).to_frame()
+    return run_bisection(profile, place, inputs=inputs, method=method, folder=folder, force=force).to_frame()
 
 
 def run_bisection(
-    profile: Profile, place: Place, *, inputs: Any, method: str | None, folder: PathLike | None
+    profile: Profile, place: Place, *, inputs: Any, method: str | None, folder: PathLike | None, force: bool = False
 ) -> Bisection:
     capture = profile.capture
     made_on = capture.manifest.device.name if capture.manifest and capture.manifest.device else ""
@@ -82,15 +83,14 @@ def run_bisection(
         remedy = hint("Name that device with {device}, or pass {runtime=executorch} to try this computer.")
         raise UsageError(capture.name, f"it was made on {made_on}, whose kernels are not this computer's", remedy)
     target = real_target(place)
-    if folder is not None:
-        require_room(Path(folder), capture.files.besides_traces())
+    files = None if folder is None else reproducer_files(Path(folder), [capture.files.blobs(), inputs], force=force)
     target.prepare()
     calls, notes = best_steps(capture, inputs, [method] if method else [])
     if made_on and not place.has_runner:
         notes.append(f"The capture was made on {made_on}, and this ran elsewhere.")
-    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+    with scratch_folder() as scratch, torch.no_grad():
         try:
-            result = _search(profile, calls, target, place, folder, Path(scratch))
+            result = _search(profile, calls, target, place, files, scratch)
         except RunError as error:
             raise name_layers(error, capture.files) from error
     if result.first_divergence and capture.record is None:
@@ -103,7 +103,7 @@ def run_bisection(
 
 
 def _search(
-    profile: Profile, calls: list[Step], target: Target, place: Place, folder: PathLike | None, scratch: Path
+    profile: Profile, calls: list[Step], target: Target, place: Place, files: ReproducerFiles | None, scratch: Path
 ) -> Bisection:
     program = profile.capture.require_program("bisect")
     backends = {delegate.backend for call in calls for delegate in program.methods[call.method].delegates}
@@ -119,8 +119,8 @@ def _search(
         verdict = Verdict.MATCH if found.is_settled else Verdict.INCOMPLETE
         notes.append(_ONLY_KERNELS)
     reproducer = None
-    if folder is not None and found.findings and found.findings[0].probe:
-        reproducer = str(write_reproducer(Path(folder), found.findings[0], place, prober.machine))
+    if files and found.findings and found.findings[0].probe:
+        reproducer = str(write_reproducer(files, found.findings[0], place, prober.machine))
         notes.append(f"{reproducer} repeats the first fault, and holds that layer's weights; {PAGE} describes it.")
     return Bisection(
         rows=prober.rows,

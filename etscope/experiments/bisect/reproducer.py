@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,13 +11,11 @@ import torch
 from etscope.accuracy.measure import root_mean_square
 from etscope.bundled_program.building import encode_bundle
 from etscope.bundled_program.tolerances import stored_tolerance
-from etscope.capture.ownership import capture_files_in, is_among
+from etscope.capture.contents import capture_files_in
 from etscope.errors import UsageError
 from etscope.experiments.bisect.calls import Finding
 from etscope.experiments.bisect.probing import Ran
-from etscope.files import atomic
-from etscope.files.blob import Blob
-from etscope.files.streams import STANDARD_STREAM
+from etscope.files.destination import Destination, require_folder, write_together
 from etscope.program.bundle import MethodTestCase, MethodTestSuite
 from etscope.program.writer import encode_program
 from etscope.targets.choosing import Place
@@ -26,37 +24,35 @@ from etscope.visualization.formats import markdown_table, markdown_text
 
 BUNDLE, PAGE = "repro.bpte", "repro.md"
 
-_MARK = "<!-- Written by etscope bisect. -->\n"
+_KIND = "a reproducer"
 _ROUNDINGS_ALLOWED = 3
 _LEAST_TOLERANCE = 1e-4  # Of the output's typical size.
 
 
-def require_room(folder: Path, inputs: list[Blob]) -> None:
-    """It replaces only an earlier reproducer."""
-    remedy = "Choose another folder for the reproducer."
-    if str(folder) == STANDARD_STREAM or folder.is_file():
-        raise UsageError(folder, "a reproducer is a folder of two files", remedy)
-    if is_among(folder / BUNDLE, inputs):
-        raise UsageError(folder / BUNDLE, "this is the input, and a new reproducer would replace it", remedy)
-    if not folder.is_dir():
-        return
-    page = folder / PAGE
-    is_ours = page.is_file() and page.read_bytes().startswith(_MARK.encode())
-    for path in [*capture_files_in(folder), page, folder / BUNDLE]:
-        if path.exists() and not (is_ours and path.name in (BUNDLE, PAGE)):
-            raise UsageError(path, "a reproducer would replace this file, or be mixed with it", remedy)
+@dataclass(frozen=True)
+class ReproducerFiles:
+    bundle: Destination
+    page: Destination
 
 
-def write_reproducer(folder: Path, finding: Finding, place: Place, machine: Machine | None) -> Path:
+def reproducer_files(folder: Path, inputs: object, *, force: bool) -> ReproducerFiles:
+    require_folder(folder, _KIND)
+    if folder.is_dir() and capture_files_in(folder):
+        raise UsageError(
+            folder, "it holds a capture, and a reproducer would be mixed with it", "Choose another folder."
+        )
+    return ReproducerFiles(*(Destination(folder / name, _KIND, force=force, inputs=inputs) for name in (BUNDLE, PAGE)))
+
+
+def write_reproducer(files: ReproducerFiles, finding: Finding, place: Place, machine: Machine | None) -> Path:
     probe, ran = finding.probe, finding.ran
     assert probe is not None and ran is not None
     atol = _tolerance(ran)
     program = replace(probe.program, named_data=probe.program.named_data | stored_tolerance(atol))
     suite = MethodTestSuite(probe.method.name, [MethodTestCase(probe.inputs, list(ran.expected))])
-    with atomic.filling(folder) as staging:
-        atomic.write(staging / BUNDLE, encode_bundle(b"".join(encode_program(program)), [suite]))
-        atomic.write(staging / PAGE, _page(finding, atol, place, machine))
-    return folder / BUNDLE
+    bundle = encode_bundle(b"".join(encode_program(program)), [suite])
+    write_together({files.bundle: bundle, files.page: _page(finding, atol, place, machine)})
+    return Path(files.bundle.path)
 
 
 def _tolerance(ran: Ran) -> float:
@@ -94,7 +90,7 @@ def _page(finding: Finding, atol: float, place: Place, machine: Machine | None) 
     command = shlex.join(["etscope", "verify", BUNDLE, *flags])
     title = "fails" if fault.snr_db is None else "gives a wrong result"
     return (
-        f"{_MARK}# {markdown_text(fault.kernel or fault.method)} {title}\n\n"
+        f"# {markdown_text(fault.kernel or fault.method)} {title}\n\n"
         f"{markdown_text(fault.problem)}\n\n{markdown_table(table)}\n"
         f"To repeat it:\n\n    {command}\n\n"
         f"`{BUNDLE}` is a bundled program, which ExecuTorch's own bundle runners take too. Its expected output was "

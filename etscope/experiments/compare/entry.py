@@ -30,6 +30,7 @@ def compare(
     min_share: float = Limits.min_share,
     time_limit: float = DEFAULT_TIME_LIMIT,
     folder: PathLike | None = None,
+    force: bool = False,
     extensions: Extensions | None = None,
 ) -> Diff:
     """Run two programs in pairs, and say whether the new one is slower, where, and what else differs.
@@ -50,6 +51,7 @@ def compare(
         min_share: The least part of the total that a layer's change must be.
         time_limit: The seconds after which no more pairs are started. The verdict may then be "inconclusive".
         folder: Where to keep the two captures, as `base` and `new`.
+        force: Also replace a file that etscope did not write, or that has changed since.
         extensions: Your own operators and backends.
     """
     plan = Plan(
@@ -59,6 +61,7 @@ def compare(
         limits=Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share),
         time_limit=time_limit,
         folder=folder,
+        force=force,
     )
     target = real_target(Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout))
     target.prepare()

@@ -1,7 +1,6 @@
 """One comparison: run more pairs until the verdict is settled or the time is up, and keep the two captures."""
 
 import secrets
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -18,7 +17,7 @@ from etscope.capture.opening import ReadSettings, read_capture
 from etscope.capture.writing import writing_capture
 from etscope.errors import MismatchError, UsageError
 from etscope.experiments.compare.pairs import WARMUP_RUNS, Contender, PairedRuns
-from etscope.files.atomic import PathLike
+from etscope.files.atomic import PathLike, scratch_folder
 from etscope.files.blob import Blob
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import Profile, Selection
@@ -46,6 +45,7 @@ class Plan:
     limits: Limits
     time_limit: float = DEFAULT_TIME_LIMIT
     folder: PathLike | None = None
+    force: bool = False
 
     def __post_init__(self) -> None:
         if not self.time_limit > 0:
@@ -59,12 +59,13 @@ def run_comparison(programs: Sequence[Profile], target: Target, plan: Plan) -> C
     contenders = [Contender(files=_model_files(each), steps=own) for each, own in zip(programs, steps, strict=True)]
     with ExitStack() as stack:
         folders = [Path(plan.folder, side) for side in SIDES] if plan.folder is not None else []
-        given = [blob for each in programs for blob in each.capture.files.besides_traces()]
+        given = [plan.inputs, *(program.capture.files.besides_traces() for program in programs)]
+        writing = partial(writing_capture, inputs=given, notes=notes, force=plan.force)
         writers = [
-            stack.enter_context(writing_capture(folder, carried=contender.files.besides_traces(), inputs=given))
+            stack.enter_context(writing(folder, carried=contender.files.besides_traces()))
             for folder, contender in zip(folders, contenders, strict=False)
         ]
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        scratch = stack.enter_context(scratch_folder())
         try:
             runs = PairedRuns(contenders, target, programs[0].extensions, scratch)
             session = _Session(programs, contenders, runs, target, plan, notes)

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from etscope.experiments.tune.accuracy import Floor, Metric
 from etscope.experiments.tune.result import Tuning
 from etscope.experiments.tune.samples import read_samples
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
-from etscope.files.atomic import PathLike
+from etscope.files.atomic import PathLike, scratch_folder
 from etscope.support.caller import option
 from etscope.support.results import PassOrFail
 from etscope.targets.choosing import Place
@@ -41,6 +40,7 @@ def tune(
     threads: int | None = None,
     timeout: float | None = None,
     folder: PathLike | None = None,
+    force: bool = False,
     extensions: Extensions | None = None,
 ) -> pd.DataFrame:
     """Find the fastest or smallest XNNPACK program that keeps a given accuracy, by choosing each layer's precision.
@@ -58,6 +58,7 @@ def tune(
         threads: How many the runtime uses.
         timeout: The seconds after which one job is given up.
         folder: Where to write the chosen program, its record and trace, and `export.py`.
+        force: Also replace a file that etscope did not write, or that has changed since.
         extensions: Your own operators.
 
     Returns:
@@ -65,11 +66,21 @@ def tune(
     """
     floor = Floor(min_snr_db=min_snr_db, metric=metric, min_score=min_score)
     place = Place(device=device, runner=runner, threads=threads, timeout=timeout)
-    return run_tuning(model, inputs, floor, minimize, place, folder, extensions or NO_EXTENSIONS).to_frame()
+    return run_tuning(
+        model, inputs, floor, minimize, place, folder, extensions or NO_EXTENSIONS, force=force
+    ).to_frame()
 
 
 def run_tuning(
-    model: Any, inputs: Any, floor: Floor, minimize: str, place: Place, folder: PathLike | None, extensions: Extensions
+    model: Any,
+    inputs: Any,
+    floor: Floor,
+    minimize: str,
+    place: Place,
+    folder: PathLike | None,
+    extensions: Extensions,
+    *,
+    force: bool = False,
 ) -> Tuning:
     if minimize not in ("time", "size"):
         raise UsageError(option("minimize"), f"{minimize} cannot be minimized", "Choose time or size.")
@@ -82,10 +93,9 @@ def run_tuning(
         from etscope.experiments.tune.session import Session
 
     with ExitStack() as stack:
-        writer = None if folder is None else stack.enter_context(writing_capture(folder))
-        if folder is not None:
-            script.require_room(Path(folder))
-        scratch = writer.scratch if writer else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        writer = None if folder is None else stack.enter_context(writing_capture(folder, inputs=inputs, force=force))
+        beside = script.destinations(writer) if writer else {}
+        scratch = writer.scratch if writer else stack.enter_context(scratch_folder())
         target.prepare()
         factory = model if isinstance(model, str) else None
         made = load_model(factory) if factory else Made(model=model, inputs=None, extensions=NO_EXTENSIONS)
@@ -113,10 +123,14 @@ def run_tuning(
             from etscope.visualization.plots.saving import image
 
             plot = image("tradeoff", result.to_frame(), "png")
-            script.require_room(Path(folder))
-            writer.commit(replace(chosen.profile.capture.files, manifest=None), chosen.manifest, check=lambda _: None)
             calibration = [samples.calls[number] for number in samples.calibration]
-            script.write_beside(Path(folder), chosen.plan, factory, calibration, plot)
+            contents = script.contents(Path(folder), chosen.plan, factory, calibration, plot)
+            writer.commit(
+                replace(chosen.profile.capture.files, manifest=None),
+                chosen.manifest,
+                check=lambda _: None,
+                beside={beside[name]: content for name, content in contents.items()},
+            )
         return result
 
 

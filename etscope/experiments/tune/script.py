@@ -3,23 +3,21 @@
 import inspect
 import io
 import os
-import re
-import zlib
 from pathlib import Path
 
 import torch
 
-from etscope.errors import UsageError
+from etscope.capture.writing import CaptureWriter
 from etscope.experiments.tune import recipe
 from etscope.experiments.tune.plans import Plan
 from etscope.experiments.tune.samples import Call
-from etscope.files import atomic
+from etscope.files.atomic import Content
+from etscope.files.destination import Destination
 
 SCRIPT = "export.py"
 CALIBRATION = "calibration.pt"
 PLOT = "tradeoff.png"
 
-_SIGNED = re.compile(rb"(.*)# Checksum (\w{8}): once this file is edited, it is never replaced\.\n", re.DOTALL)
 _HEAD = '''"""Rebuild the tuned program: python export.py [MODULE.py:FACTORY] [-o FOLDER]"""
 
 import argparse
@@ -49,25 +47,14 @@ if __name__ == "__main__":
 """
 
 
-def require_room(folder: Path) -> None:
-    """The files beside an `export.py` that is as it was written are etscope's own."""
-    signed = _SIGNED.fullmatch((folder / SCRIPT).read_bytes()) if (folder / SCRIPT).is_file() else None
-    if signed and signed[2].decode() == _checksum(signed[1]):
-        return
-    for path in (folder / name for name in (SCRIPT, CALIBRATION, PLOT)):
-        if os.path.lexists(path):
-            cause = "etscope did not write this file, or it has been edited, and tune would replace it"
-            raise UsageError(path, cause, "Choose another folder, or move the file away.")
+def destinations(writer: CaptureWriter) -> dict[str, Destination]:
+    return {name: writer.beside(name, "a result of tune") for name in (SCRIPT, CALIBRATION, PLOT)}
 
 
-def write_beside(folder: Path, plan: Plan, factory: str | None, calibration: list[Call], plot: bytes) -> None:
+def contents(folder: Path, plan: Plan, factory: str | None, calibration: list[Call], plot: bytes) -> dict[str, Content]:
     inputs = io.BytesIO()
     torch.save(calibration, inputs)
-    text = _script(plan, _default_factory(factory, folder)).encode()
-    signature = f"# Checksum {_checksum(text)}: once this file is edited, it is never replaced.\n"
-    atomic.write(folder / SCRIPT, [text, signature.encode()])
-    atomic.write(folder / CALIBRATION, [inputs.getbuffer()])
-    atomic.write(folder / PLOT, [plot])
+    return {SCRIPT: _script(plan, _default_factory(factory, folder)), CALIBRATION: [inputs.getbuffer()], PLOT: plot}
 
 
 def _script(plan: Plan, default: str) -> str:
@@ -89,7 +76,3 @@ def _default_factory(factory: str | None, folder: Path) -> str:
         return f'nargs="?", default={factory!r}, '
     relative = f"{os.path.relpath(os.path.realpath(module), folder.resolve())}:{function}"
     return f'nargs="?", default=str(here / {relative!r}), '
-
-
-def _checksum(text: bytes) -> str:
-    return f"{zlib.crc32(text):08x}"

@@ -4,15 +4,16 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import astuple, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.capture.outputs import require_suffix, write_output
-from etscope.errors import FormatError
+from etscope.errors import EtscopeError, FormatError
 from etscope.files.atomic import PathLike
-from etscope.files.blob import Blob
+from etscope.files.blob import Blob, open_blob
+from etscope.files.destination import Destination
 from etscope.files.text import decode_text, read_versioned_json
 from etscope.inspector.regression.sample import TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track, TrackKey
 
@@ -31,8 +32,20 @@ _RESOLUTION_DIGITS = 3
 _ERROR_DIGITS = 2
 
 
-def write_baseline(path: PathLike, sample: Sample) -> None:
-    require_suffix(path, [".json"], "a baseline")
+def baseline_destination(path: PathLike, captures: object, *, force: bool) -> Destination:
+    """Baselines are kept in version control, so one may have been written in another checkout."""
+    return Destination(path, "a baseline", suffixes=[".json"], force=force, inputs=captures, recognises=_opens)
+
+
+def _opens(path: Path) -> bool:
+    try:
+        read_baseline(open_blob(path))
+    except EtscopeError:
+        return False
+    return True
+
+
+def write_baseline(destination: Destination, sample: Sample) -> None:
     head = {
         "format": FORMAT,
         "version": VERSION if any(key.phase for key in sample.tracks) else _WITHOUT_PHASES,
@@ -43,7 +56,7 @@ def write_baseline(path: PathLike, sample: Sample) -> None:
         "columns": _COLUMNS,
     }
     tracks = [_track_text(key, track) for key, track in sample.tracks.items()]
-    write_output(path, _object_with_lines(head, "tracks", tracks) + "\n")
+    destination.write(_object_with_lines(head, "tracks", tracks) + "\n")
 
 
 def _track_text(key: TrackKey, track: Track) -> str:

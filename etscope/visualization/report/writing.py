@@ -12,13 +12,12 @@ from typing import Any
 import jinja2
 
 from etscope import __version__
-from etscope.capture.outputs import write_output
 from etscope.files.atomic import PathLike
+from etscope.files.destination import Destination
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.comparing import compare_with_baseline
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.support.frames import strict
-from etscope.visualization.destination import require_destination, require_not_an_input
 from etscope.visualization.report.data import report_data
 from etscope.visualization.text import printable
 
@@ -37,6 +36,7 @@ def write_report(
     select: str | None = None,
     warmup: int = 0,
     values: bool = False,
+    force: bool = False,
 ) -> None:
     """Write one HTML file that needs no network.
 
@@ -49,20 +49,20 @@ def write_report(
         select: Only these runs, by number, such as "1:50".
         warmup: Drop the first runs of each method and phase in each process, on both sides.
         values: Add a sample of one tensor; otherwise the page has no tensor values.
+        force: Also replace a file that etscope did not write, or that has changed since.
     """
-    require_report_path(path)
     profile = profile_of(inspector)
-    require_not_an_input(path, profile.capture)
+    destination = report_destination(path, force=force, inputs=[profile.capture.files.blobs(), baseline])
     selection = Selection(phase=phase, select=select, warmup=warmup)
     comparison = None
     if baseline is not None:
         comparison = compare_with_baseline(profile, baseline, selection)
     data = report_data(profile, selection, comparison=comparison, values=values)
-    write_output(path, report_page(profile, data))
+    destination.write(report_page(profile, data))
 
 
-def require_report_path(path: PathLike) -> None:
-    require_destination(path, [".html", ".htm"], "a report")
+def report_destination(path: PathLike, *, force: bool, inputs: object = ()) -> Destination:
+    return Destination(path, "a report", suffixes=[".html", ".htm"], force=force, inputs=inputs)
 
 
 def report_page(profile: Profile, data: dict[str, Any]) -> str:

@@ -63,6 +63,7 @@ def run_bench(
     folder: str,
     imports: Sequence[str],
     min_snr_db: float | None,
+    force: bool = False,
 ) -> Bench:
     """`imports` are the modules that each process needs, for the user's operators and backends."""
     exports = {
@@ -77,7 +78,7 @@ def run_bench(
         candidates = []
         for setting in progress.track(settings, "Exporting"):
             own = Path(folder, re.sub(r"[^\w+=.]+", "-", setting.label))
-            writer = writers.enter_context(writing_capture(own))
+            writer = writers.enter_context(writing_capture(own, force=force))
             files, notes = export_into(writer.scratch, exports[setting.plan.keeps_layouts], setting.plan)
             atomic.write(writer.scratch / names.CALLS, [encode_calls(eager).data])
             candidates.append(_Candidate(setting=setting, folder=own, writer=writer, files=files, notes=notes))

@@ -24,8 +24,8 @@ def test_another_format_is_refused_before_anything_is_read(cli, steady, tmp_path
 def test_a_trace_is_not_replaced(steady, tmp_path):
     trace = tmp_path / "trace"
     trace.write_bytes((steady / "trace.etdp").read_bytes())
-    with pytest.raises(UsageError, match="part of a capture"):
-        write_report(Inspector.open(trace), trace)
+    with pytest.raises(UsageError, match="is an input"):
+        write_report(Inspector.open(trace), trace, force=True)
 
 
 def test_values_without_tensors_get_a_note(cli, steady):
