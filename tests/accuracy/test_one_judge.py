@@ -8,7 +8,8 @@ import torch
 
 import etscope
 from etscope.accuracy.levels import Precision
-from etscope.capture.opening import open_capture
+from etscope.capture.finding import NamedFiles
+from etscope.capture.opening import ReadSettings, open_capture
 from etscope.experiments.bisect.judging import judge
 from etscope.experiments.tune.accuracy import Floor
 from etscope.inspector.regression.programs import facts_of, program_changes
@@ -71,7 +72,9 @@ def answers(source, tmp_path, right, actual):
     save_calls(base / "calls.npz", [("forward", [right])], [[right]])
     save_calls(new / "calls.npz", [("forward", [right])], [[actual]])
     inspector = etscope.Inspector.open(new)
-    *_, outputs = program_changes(*(facts_of(open_capture(folder)) for folder in (base, new)))
+    *_, outputs = program_changes(
+        *(facts_of(open_capture(folder, NamedFiles(), ReadSettings())) for folder in (base, new))
+    )
     floor = Floor(min_snr_db=LIMIT_DB)
     outcome = SimpleNamespace(calls={"call": SimpleNamespace(outputs=[actual])})
     return {

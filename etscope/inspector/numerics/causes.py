@@ -181,8 +181,8 @@ def _export(facts: RunFacts, check: Check) -> Diagnosis | None:
     if norm := _folded_norm(facts.model, check):
         return Diagnosis(
             Cause.EXPORT,
-            f"Lowering folded the batch norm in {norm} into this layer, and the program is wrong there on the reference "
-            "runtime too. Keep that norm out of the delegate.",
+            f"Lowering folded the batch norm in {norm} into this layer, and the program is wrong there on the "
+            "reference runtime too. Keep that norm out of the delegate.",
         )
     return Diagnosis(
         Cause.EXPORT,
