@@ -1,7 +1,6 @@
 """`capture.json`: what made a capture, how to read it, and which files etscope wrote. Other tools write none."""
 
 import json
-import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any, get_args, get_origin
@@ -11,7 +10,7 @@ from etscope.errors import FormatError
 from etscope.files.blob import Blob
 from etscope.files.text import decode_text, read_versioned_json
 
-FORMAT, VERSION = "etscope-capture", 2
+FORMAT, VERSION = "etscope-capture", 3
 _MAX_BYTES = 64 << 20  # Room for the methods of millions of runs.
 _HEAD_BYTES = 400  # The format's name is the first entry.
 _REMEDY = "Delete the file; the capture opens without it."
@@ -42,6 +41,9 @@ class Manifest:
     trace_sizes: list[int] = field(default_factory=list)
     files: dict[str, str] | None = None  # The fingerprint of each file that etscope wrote, by name.
 
+    # Version 2 has none of the following.
+    program: str = ""  # The fingerprint of the program that ran, whoever wrote its file.
+
     @property
     def has_own_export(self) -> bool:
         """Whether etscope exported the program, and did not only run it. Only an export records its backends."""
@@ -54,11 +56,6 @@ class Manifest:
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1, default=str) + "\n"
-
-
-def fingerprint(data: memoryview) -> str:
-    """Enough to notice that someone has put another file under the same name."""
-    return f"{len(data)} bytes, crc32 {zlib.crc32(data):08x}"
 
 
 def is_manifest(blob: Blob) -> bool:

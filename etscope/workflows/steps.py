@@ -10,6 +10,7 @@ from etscope.etrecord.record import EXAMPLE_INPUTS, Record
 from etscope.program.model import Program
 from etscope.program.signature import check_values, method_named, position_inputs
 from etscope.support.caller import hint, option
+from etscope.support.notes import MADE_UP_INPUTS
 from etscope.targets.arranging import fitted, input_names
 from etscope.targets.capturing import Step
 from etscope.targets.values import leaves, made_up_inputs
@@ -36,8 +37,8 @@ def steps_on_ones(program: Program, methods: Sequence[str]) -> list[Step]:
 
 def made_up_note(program: Program, steps: Sequence[Step], remedy: str) -> str:
     if any(position_inputs(method_named(program, step.method)) for step in steps):
-        return f"Every input was all ones at its largest size, and positions began at 0; {remedy}"
-    return f"Every input was all ones; {remedy}"
+        return f"{MADE_UP_INPUTS} at its largest size, and positions began at 0; {remedy}"
+    return f"{MADE_UP_INPUTS}; {remedy}"
 
 
 def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[list[Step], list[str]]:
@@ -57,6 +58,12 @@ def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[l
     return steps, [made_up_note(program, steps, remedy)]
 
 
+def uncalled_methods(program: Program, steps: Sequence[Step]) -> list[str]:
+    """Those that do some work, and that no step calls."""
+    called = {step.method for step in steps}
+    return [name for name in program.working_methods if name not in called]
+
+
 def _example_steps(program: Program, record: Record | None, methods: Sequence[str]) -> list[Step]:
     """Empty unless the record has inputs that fit each method."""
     steps = []
@@ -73,7 +80,7 @@ def _example_steps(program: Program, record: Record | None, methods: Sequence[st
 
 
 def _working(program: Program) -> list[str]:
-    return [name for name, method in program.methods.items() if method.instructions] or [_default_method(program)]
+    return program.working_methods or [_default_method(program)]
 
 
 def _default_method(program: Program) -> str:

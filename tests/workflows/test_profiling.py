@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -28,7 +29,7 @@ def test_one_call_gives_an_inspector_and_tensors_take_their_own_run(tmp_path, ru
     torch.testing.assert_close(torch.tensor(result.numpy()), model(*inputs))
     manifest = json.loads((tmp_path / "capture.json").read_text())
     assert (manifest["version"], manifest["runtime"], manifest["run_methods"]) == (
-        2,
+        3,
         runtime,
         ["forward"] * 4,
     ) and manifest["cpu"]
@@ -77,6 +78,12 @@ def test_a_folder_that_is_not_ours_is_refused_before_the_export(tmp_path):
     (tmp_path / "model.pte").write_bytes(b"mine")
     with pytest.raises(UsageError, match="did not write"):
         etscope.profile(OpensAFile(), (torch.ones(1),), folder=tmp_path)
+
+
+def test_several_threads_may_profile():
+    with ThreadPoolExecutor(3) as pool:
+        inspectors = list(pool.map(lambda runs: etscope.profile(*models.chain(4, 4), runs=runs), [1, 2, 3]))
+    assert [len(inspector.table("run")) for inspector in inspectors] == [1, 2, 3]
 
 
 def test_an_open_capture_outlives_the_next_one_in_its_folder(tmp_path):

@@ -79,6 +79,7 @@ class Session:
             bytes=facts.bytes,
             snr_db=facts.accuracy.snr_db,
             score=facts.accuracy.score,
+            worst_input=facts.accuracy.worst_input,
             meets_floor=self._floor.is_met(facts.accuracy),
             measured=False,
             predicted_time=forecast.time if forecast else None,
@@ -105,6 +106,8 @@ class Session:
     def _uniforms(self, base: Measured) -> Iterator[Measured]:
         layers = self._bench.simulation.layers
         for name, precisions in UNIFORM.items():
+            if name == STATIC and not self._samples.can_calibrate:
+                continue
             choices = frozenset(
                 (layer, each) for layer in layers for each in precisions if each in layers[layer].precisions
             )

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from etscope.accuracy.levels import Thresholds, coarsest
 from etscope.capture import names
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.capture.finding import CaptureFiles
@@ -19,7 +20,9 @@ from etscope.export.lowering import by_method, export_methods
 from etscope.files import atomic
 from etscope.files.blob import open_blob
 from etscope.inspector.attribution.profile import join
+from etscope.inspector.numerics.arithmetic import precision_of_method
 from etscope.program.failures import RunError
+from etscope.program.reader import read_program
 from etscope.support import progress
 from etscope.support.caller import flags_of_command
 from etscope.support.notes import EMULATED_TIMES, REFERENCE_TIMES
@@ -60,6 +63,7 @@ def run_bench(
     folder: str,
     imports: Sequence[str],
     min_snr_db: float | None,
+    force: bool = False,
 ) -> Bench:
     """`imports` are the modules that each process needs, for the user's operators and backends."""
     exports = {
@@ -74,7 +78,7 @@ def run_bench(
         candidates = []
         for setting in progress.track(settings, "Exporting"):
             own = Path(folder, re.sub(r"[^\w+=.]+", "-", setting.label))
-            writer = writers.enter_context(writing_capture(own))
+            writer = writers.enter_context(writing_capture(own, force=force))
             files, notes = export_into(writer.scratch, exports[setting.plan.keeps_layouts], setting.plan)
             atomic.write(writer.scratch / names.CALLS, [encode_calls(eager).data])
             candidates.append(_Candidate(setting=setting, folder=own, writer=writer, files=files, notes=notes))
@@ -85,10 +89,21 @@ def run_bench(
             except RunError as error:
                 files = replace(candidate.files, calls=inputs_file(steps))
                 raise explain_and_keep(error, files, candidate.folder) from error
+        rows = [
+            bench_row(candidate.setting, candidate.measured, _threshold(candidate, min_snr_db), str(candidate.folder))
+            for candidate in candidates
+        ]
         for candidate in candidates:
             _keep(candidate, list(exported), effort)
-    rows = [bench_row(each.setting, each.measured, min_snr_db, str(each.folder)) for each in candidates]
     return _result(rows, settings, effort, candidates[0].measured[0].machine)
+
+
+def _threshold(candidate: _Candidate, min_snr_db: float | None) -> float:
+    """The user's, or else the level of the coarsest format in the program."""
+    assert candidate.files.program is not None
+    methods = read_program(candidate.files.program).methods.values()
+    precision = coarsest(precision_of_method(method, candidate.setting.plan.extensions) for method in methods)
+    return Thresholds(min_snr_db).for_one_op(precision)
 
 
 def _order(candidate: _Candidate, effort: Effort, imports: Sequence[str]) -> Order:
