@@ -3,8 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NEWEST ?= .venv-newest
 PYTEST := pytest -q -n 2 --dist loadfile
-# These test etscope's own exporter, delegates and pages, whichever ExecuTorch is installed.
-WITHOUT_EXECUTORCH := tests/backends/fused tests/backends/lowbit tests/extensions tests/visualization
+# The tests of what we read from ExecuTorch and how we drive it. Running all again would double CI's time.
+WITH_EXECUTORCH := release program etdump etrecord/test_record.py backends/xnnpack/test_refusals.py \
+	backends/xnnpack/test_execution.py targets/test_targets.py targets/test_llm.py targets/devices/test_kernels.py \
+	workflows/test_default_runtime.py workflows/test_as_shipped.py workflows/test_failures.py \
+	inspector/numerics/test_causes.py inspector/numerics/test_culprits.py
+# The tests start many processes, and each would compile etscope again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-fast test-newest lint check-wheel clean
 
@@ -18,7 +23,7 @@ test-fast: $(VENV)/.dev
 	$(BIN)/$(PYTEST) --fast
 
 test-newest: $(NEWEST)/.dev
-	$(NEWEST)/bin/$(PYTEST) -m torch $(addprefix --ignore ,$(WITHOUT_EXECUTORCH))
+	$(NEWEST)/bin/$(PYTEST) -m torch $(addprefix tests/,$(WITH_EXECUTORCH))
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

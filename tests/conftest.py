@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import io
 import json
 import os
@@ -25,6 +26,12 @@ def pytest_configure(config):
     if config.getoption("--fast"):
         config.option.markexpr = "not torch"
         sys.meta_path.insert(0, WithoutTorch)
+
+
+def pytest_collection_finish():
+    """An export makes many objects, and each collection of garbage would walk all that torch has loaded."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 class WithoutTorch:

@@ -395,9 +395,9 @@ class Selection(Architecture):
 class Around(Architecture):
     """A suspect layer, `mid`, between two convolutions."""
 
-    def __init__(self, mid, *, offset=0, gain=1, layout=torch.contiguous_format):
+    def __init__(self, mid, *, width=4, offset=0, gain=1, layout=torch.contiguous_format):
         super().__init__()
-        self.pre, self.mid, self.post = nn.Conv2d(3, 4, 3, padding=1), mid, nn.Conv2d(4, 2, 1)
+        self.pre, self.mid, self.post = nn.Conv2d(3, width, 3, padding=1), mid, nn.Conv2d(width, 2, 1)
         self.pre.bias.data += offset
         self.gain, self.layout = gain, layout
 

@@ -140,7 +140,11 @@ _REAL_FAULTS = {
 }
 # These are exported with XNNPACK alone.
 _DELEGATE_FAULTS = {
-    "output_layout": (lambda: models.Around(nn.PReLU(4)), "static_int8", RealFault(None, "pre", lacking="PreluConfig")),
+    "output_layout": (
+        lambda: models.Around(nn.PReLU(8), width=8),
+        "static_int8",
+        RealFault(None, "pre", lacking="PreluConfig"),
+    ),
     "spoiled_weights": (
         lambda: models.Between(nn.Linear(models.WIDTH, models.WIDTH)),
         "weight_only_int8",

@@ -33,7 +33,7 @@ def blocks(page):
 def captures(tmp_path_factory):
     """The folders that the pages speak of."""
     folder, (model, inputs) = tmp_path_factory.mktemp("docs"), make()
-    oracle.capture(folder / "capture", model, inputs, xnnpack=True, debug_bytes=1 << 23)
+    oracle.capture(folder / "capture", model, inputs, xnnpack=True, runs=12, debug_bytes=1 << 25)
     oracle.capture(folder / "int8", oracle.quantize(model, inputs), inputs, xnnpack=True)
     shutil.copytree(ROOT / "examples", folder / "examples")
     for name in ("base", "new"):

@@ -177,7 +177,7 @@ def test_an_overflow_in_half_precision(cli, tmp_path):
     ]
     assert fault["module"] == "1" and "batch_norm" in fault["kernel"] and fault["format"] == "float16"
     assert not verify(tmp_path / "out/repro.bpte", runtime="executorch").passed
-    assert verify(tmp_path / "out/repro.bpte").passed
+    assert verify(tmp_path / "out/repro.bpte", runtime="reference").passed
 
 
 def test_a_layer_that_does_not_run(cli, tmp_path):

@@ -55,6 +55,10 @@ def test_a_node_that_cannot_be_recorded_is_a_note(tmp_path):
 
 
 def test_executorchs_inspector_opens_our_trace_and_record(tmp_path):
-    ours = etscope.profile(*models.conv_net(), runs=3, folder=tmp_path).table().set_index("module")["self_time"]
+    ours = (
+        etscope.profile(*models.conv_net(), runtime="reference", runs=3, folder=tmp_path)
+        .table()
+        .set_index("module")["self_time"]
+    )
     theirs = TheirInspector(str(tmp_path / "trace.etdp"), etrecord=str(tmp_path / "model.etrecord"))
     assert theirs.find_total_for_module("smooth") == pytest.approx(ours["smooth"])

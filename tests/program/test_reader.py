@@ -38,9 +38,14 @@ def test_every_byte_has_a_purpose(name):
     assert min(sizes.values()) > 0
 
 
+def fields(part):
+    """Without the table that it was read from, which says where in its file the data lay."""
+    return vars(part) | {"table": None}
+
+
 def contents(method):
-    values = [vars(value) if hasattr(value, "placement") else value for value in method.values]
-    delegates = [vars(delegate) for delegate in method.delegates]
+    values = [fields(value) if hasattr(value, "placement") else value for value in method.values]
+    delegates = [fields(delegate) for delegate in method.delegates]
     return values, method.inputs, method.outputs, method.instructions, delegates, method.arena_sizes
 
 

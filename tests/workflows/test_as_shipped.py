@@ -52,7 +52,7 @@ def test_inputs_of_other_strides(tmp_path):
     assert [method.values[index].dim_order for index in method.inputs] == [(1, 0), (0, 1), (0, 1)]
     assert_agree(calls, eager)
     assert ["Input 0" in notes, "Input 1" in notes, "Input 2" in notes] == [False, True, True]
-    notes, calls, eager = profile(tmp_path, model, inputs)
+    notes, calls, eager = profile(tmp_path, model, inputs, runtime="reference")
     assert_agree(calls, eager)
     assert notes.count("was made contiguous") == 3
 

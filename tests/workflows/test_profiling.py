@@ -112,7 +112,9 @@ class Subtracts(torch.nn.Module):
 
 def test_an_exported_program_runs_on_the_inputs_that_are_given():
     def result(program, *inputs, **options):
-        inspector = etscope.profile(program, *inputs, runs=1, warmup=0, tensors="outputs", **options)
+        inspector = etscope.profile(
+            program, *inputs, runtime="reference", runs=1, warmup=0, tensors="outputs", **options
+        )
         return inspector.tensors()["value"].item().numpy().item()
 
     five, two = torch.tensor([5.0]), torch.tensor([2.0])

@@ -67,8 +67,9 @@ def test_a_copy_in_a_delegate_is_found_with_or_without_the_record(tmp_path):
     table = kinds(tmp_path, Tiny(tied=True), xnnpack=True)
     assert size(table, "weights") == 2 * TABLE_BYTES
     (tied,) = table.attrs["tied_weights"]
-    assert tied["embedding"] == {"module": "embed", "stored_in": "constants", "bytes": TABLE_BYTES}
-    assert tied["output_layer"] == {"module": "head", "stored_in": "XnnpackBackend", "bytes": TABLE_BYTES}
+    both = {"method": "forward", "bytes": TABLE_BYTES}
+    assert tied["embedding"] == both | {"module": "embed", "stored_in": "constants"}
+    assert tied["output_layer"] == both | {"module": "head", "stored_in": "XnnpackBackend"}
     assert len(Inspector.open(tmp_path / "model.pte").memory("kind").attrs["tied_weights"]) == 1
 
 

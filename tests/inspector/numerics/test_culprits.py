@@ -11,7 +11,6 @@ from tests import oracle
 from tests.inspector.numerics.cases import (
     Apply,
     Sandwich,
-    among_convolutions,
     among_linears,
     app_capture,
     app_run,
@@ -23,10 +22,12 @@ pytestmark = pytest.mark.torch
 
 
 def test_a_delegate_that_hands_over_another_layout(tmp_path):
-    model, inputs = among_convolutions(nn.PReLU(6))
+    model = Sandwich(nn.Conv2d(3, 6, 1), nn.PReLU(6), nn.Conv2d(6, 2, 1))
+    inputs = (torch.randn(1, 3, 6, 6),)  # As wide as it is deep, so that the runtime sees no wrong shape.
     app_capture(tmp_path, oracle.quantize(model, inputs), inputs, xnnpack=oracle.without("PreluConfig"))
     found = facts(tmp_path)
-    assert (found["verdict"], found["first_divergence"]["module"]) == ("diverged", "before")
+    assert (found["verdict"], found["cause"], found["first_divergence"]["instruction"]) == ("diverged", "export", 0)
+    assert "channels last" in said(found)
 
 
 @oracle.only_1_5

@@ -144,7 +144,7 @@ def test_the_capture_describes_the_device(tmp_path, cli):
 def test_bench_and_the_fixture_take_a_device(cli, etscope_profile, tmp_path):
     flags = "--device", "qemu", "--processes", 2, "--runs", 1, "--warmup", 0, "--captures", tmp_path / "bench"
     result = cli("bench", "etscope.demo.model:make", *flags, "--format", "json").json
-    assert result["verdict"] == "match" and "no device's" in result["notes"][-1]
+    assert result["verdict"] == "match" and "no device's" in result["notes"][0]
 
     model, inputs = models.chain(4, 4)
     profiled = etscope_profile(model, inputs, device="qemu", runs=1, folder=tmp_path / "capture")
