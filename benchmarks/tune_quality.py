@@ -32,10 +32,12 @@ def uniform(name, setting, calibration):
 
 
 def snr_db(folder, calls, expected):
+    """Of the worst call."""
     import executorch.kernels.quantized  # noqa: F401
 
     outputs = torch.stack([each[0] for each in oracle.run(folder, [("forward", call) for call in calls], trace=None)])
-    return float(10 * torch.log10(expected.square().sum() / (outputs - expected).square().sum()))
+    signal, noise = (values.flatten(1).square().sum(1) for values in (expected, outputs - expected))
+    return float(10 * torch.log10(signal / noise).min())
 
 
 def measure(name):
@@ -52,7 +54,7 @@ def measure(name):
     expected = torch.stack([model(*call) for call in unseen])
     is_channels_last = "channels-last" in table.loc[table["chosen"], "layers"].item()
     laid_out = [(x.to(memory_format=torch.channels_last),) for (x,) in unseen] if is_channels_last else unseen
-    print(f"  chosen: {snr_db(folder, laid_out, expected):.1f} dB on {UNSEEN} unseen inputs", flush=True)
+    print(f"  chosen: {snr_db(folder, laid_out, expected):.1f} dB on the worst of {UNSEEN} unseen inputs", flush=True)
     for setting in ("float", "dynamic", "static", "4-bit"):
         other = uniform(name, setting, given[::2])
         ratio = etscope.compare(other, folder, inputs=unseen[0], time_limit=20).methods["ratio"].item()

@@ -34,6 +34,10 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Else triton reports its objects as leaked.
+
+
 class WithoutTorch:
     @staticmethod
     def find_spec(name, path=None, target=None):

@@ -143,7 +143,7 @@ _DELEGATE_FAULTS = {
     "output_layout": (
         lambda: models.Around(nn.PReLU(8), width=8),
         "static_int8",
-        RealFault(None, "pre", lacking="PreluConfig"),
+        RealFault(None, None, lacking="PreluConfig"),
     ),
     "spoiled_weights": (
         lambda: models.Between(nn.Linear(models.WIDTH, models.WIDTH)),

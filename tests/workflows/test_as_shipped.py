@@ -31,6 +31,7 @@ def assert_agree(calls, eager, atol=1e-5):
     torch.testing.assert_close(outputs, eager, atol=atol, rtol=0)
 
 
+@oracle.only_1_5
 def test_a_channels_last_input_gives_what_the_users_own_export_does(tmp_path):
     """ExecuTorch's layer norm misreads it, and a contiguous copy would hide that."""
     model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.LayerNorm(8)).eval()

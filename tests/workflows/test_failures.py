@@ -103,6 +103,7 @@ def test_an_older_capture_stays_and_a_later_one_replaces_the_failure(tmp_path):
     assert contents(tmp_path) == before and "model.pte" in contents(tmp_path / "failed")
 
 
+@oracle.only_1_5
 def test_bench_names_the_layer_and_keeps_the_files(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options = "--runtime", "executorch", "--processes", 1

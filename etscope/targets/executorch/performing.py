@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -26,6 +27,8 @@ from etscope.tensors.data import dense_strides
 from etscope.tensors.torch_bridge import from_torch, to_torch
 
 _CHANNELS_LAST = (0, 2, 3, 1)
+# This release's Python API refuses any other order, so the same bytes go as contiguous ones. Later ones go by value.
+_TAKES_BYTES_AS_THEY_LIE = version("executorch").startswith("1.5.")
 
 
 def perform(order: Order) -> None:
@@ -153,9 +156,8 @@ class _Performer:
         value = to_torch(self._tensors[number].tensor())
         # A copy, since a method may change its inputs.
         laid_out = torch.empty_permuted(value.shape, spec.dim_order, dtype=value.dtype).copy_(value)
-        if spec.dim_order == _CHANNELS_LAST:
+        if spec.dim_order == _CHANNELS_LAST or not _TAKES_BYTES_AS_THEY_LIE:
             return laid_out
-        # Its Python API refuses any other order, so the same bytes go as contiguous ones.
         return laid_out.as_strided(value.shape, dense_strides(tuple(value.shape)))
 
 

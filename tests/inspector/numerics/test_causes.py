@@ -96,6 +96,7 @@ def test_a_kernel_that_is_wrong_on_right_inputs(tensors):
     assert verdict_of(found) == ("diverged", "kernel", "suspect" if tensors == "all" else None)
 
 
+@oracle.only_1_5
 def test_half_precision_that_overflows(tmp_path):
     model, (x,) = among_convolutions(nn.InstanceNorm2d(6))
     app_capture(tmp_path, model.half(), ((x * 150).half(),), tensors=False)
@@ -161,6 +162,7 @@ def test_with_no_record_integers_have_no_threshold():
     assert table["status"].tolist() == ["match"] and table["threshold_db"].isna().all()
 
 
+@oracle.only_1_5
 def test_a_slightly_different_function_is_pointed_out(tmp_path):
     app_capture(tmp_path, *among_linears(nn.GELU("tanh")), xnnpack=True)
     found = facts(tmp_path)
