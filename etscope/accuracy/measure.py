@@ -73,6 +73,12 @@ def snr_db(actual: Any, reference: Any) -> float:
     return compare(actual, reference).snr_db
 
 
+def whole_snr_db(actual: Any, reference: Any) -> float:
+    """Of all parts together. It describes an inner tensor, whose small parts may matter to nothing, and judges none."""
+    signal, noise = root_mean_square(reference), math.sqrt(compare(actual, reference).mse)
+    return _ratio_db(signal, noise)
+
+
 def worst_score(outputs: Iterable[Any], references: Iterable[Any]) -> float:
     """Of one call's outputs."""
     pairs = zip(outputs, references, strict=True)

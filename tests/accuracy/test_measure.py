@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from etscope.accuracy.measure import compare
+from etscope.accuracy.measure import compare, whole_snr_db
 
 pytestmark = pytest.mark.torch
 
@@ -40,6 +40,7 @@ def test_small_features_beside_large_ones_count():
     wrong = right.clone()
     wrong[:, 4:] += 0.01
     assert compare(wrong, right).snr_db == pytest.approx(compare(wrong[:, 4:], right[:, 4:]).snr_db)
+    assert whole_snr_db(wrong, right) == pytest.approx(float(20 * (right.norm() / (wrong - right).norm()).log10()))
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])

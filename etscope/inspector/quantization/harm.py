@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from etscope.accuracy.measure import snr_db
+from etscope.accuracy.measure import snr_db, whole_snr_db
 from etscope.errors import MismatchError, UsageError
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
@@ -182,7 +182,7 @@ class _Study:
             op=layer.head.op,
             source=place.source,
             regained_db=self._regained_db(layer, share_of_noise) if self.has_float_output else None,
-            snr_db=self._snr(self._quantized, layer.results),
+            snr_db=self._inner_db(self._quantized, layer),
             local_snr_db=self._local_db(layer, layer.switches),
             weight_snr_db=self._local_db(layer, judged) if judged else None,
             activation_snr_db=self._local_db(layer, layer.activations) if layer.activations else None,
@@ -218,7 +218,12 @@ class _Study:
         return self._snr(self._board.run_again(base, layer.switches, off=off), self._outputs)
 
     def _local_db(self, layer: QuantizedLayer, on: Sequence[Node]) -> float:
-        return self._snr(self._board.run_locally(self._float, layer, on), layer.results)
+        return self._inner_db(self._board.run_locally(self._float, layer, on), layer)
+
+    def _inner_db(self, calls: Iterable[Values], layer: QuantizedLayer) -> float:
+        pairs = zip(calls, self._float, strict=True)
+        levels = (whole_snr_db(values[name], exact[name]) for values, exact in pairs for name in layer.results)
+        return min(levels, default=math.inf)
 
     def _snr(self, calls: Iterable[Values], names: Collection[str]) -> float:
         return min(self._snrs(calls, names))
