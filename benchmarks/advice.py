@@ -34,7 +34,7 @@ def show(kind, before, after, module=None):
 def bound_by_memory(root):
     before, (model, inputs) = workloads.captured("gpt2", 20), workloads.load("gpt2")
     finding = triage(before).query("finding == 'bound by memory' and module == 'model.lm_head'").iloc[0]
-    quantized = recipe.quantized(model, [inputs], {finding.module: "dynamic int8"}, fold=False)
+    quantized = recipe.quantized(torch.export.export(model, inputs), [inputs], {finding.module: "dynamic int8"})
     after = captured(root / "int8", quantized, inputs)
     show("bound by memory", before, after, finding.module)
     ratio = etscope.compare(before, after, inputs=inputs, time_limit=20).methods["ratio"].item()

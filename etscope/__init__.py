@@ -8,14 +8,18 @@ from etscope.errors import EtscopeError, ExecutionError, ExportError, FormatErro
 if TYPE_CHECKING:
     from etscope.experiments.bisect.entry import bisect
     from etscope.experiments.compare.entry import compare
+    from etscope.experiments.fix.entry import fix
     from etscope.experiments.tune.entry import tune
     from etscope.extensions.extensions import Extensions
     from etscope.inspector.comparing import diff, save_baseline
     from etscope.inspector.inspector import Inspector
     from etscope.inspector.many import load_many
     from etscope.inspector.regression.diff import Diff
+    from etscope.lowering.rewrites import rewrite
     from etscope.tensors.data import TensorData
+    from etscope.workflows.command_profiling import profile_command
     from etscope.workflows.profiling import profile
+    from etscope.workflows.running import run
 
 __version__ = "0.2.0"
 __all__ = [
@@ -32,8 +36,12 @@ __all__ = [
     "bisect",
     "compare",
     "diff",
+    "fix",
     "load_many",
     "profile",
+    "profile_command",
+    "rewrite",
+    "run",
     "save_baseline",
     "tune",
 ]
@@ -50,6 +58,10 @@ _HOMES = {
     "TensorData": "etscope.tensors.data",
     "tune": "etscope.experiments.tune.entry",
     "profile": "etscope.workflows.profiling",
+    "profile_command": "etscope.workflows.command_profiling",
+    "fix": "etscope.experiments.fix.entry",
+    "rewrite": "etscope.lowering.rewrites",
+    "run": "etscope.workflows.running",
 }
 _SUBPACKAGES = ("bundled_program", "export", "runtime", "visualization")
 

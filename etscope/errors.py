@@ -9,9 +9,13 @@ class EtscopeError(Exception):
         self.subject = str(subject)
         self.cause = cause
         self.remedy = remedy
+        self.details: list[str] = []  # Further lines, such as code to paste.
 
     def __str__(self) -> str:
-        return f"{self.subject}: {self.cause.rstrip('.')}. {self.remedy}".rstrip()
+        return "\n".join(self.lines())
+
+    def lines(self) -> list[str]:
+        return [f"{self.subject}: {self.cause.rstrip('.')}. {self.remedy}".rstrip(), *self.details]
 
 
 class FormatError(EtscopeError):

@@ -17,6 +17,17 @@ _REMEDY = "Delete the file; the capture opens without it."
 
 
 @dataclass(frozen=True, kw_only=True)
+class SizeFault:
+    """A dynamic program's failure at a size that none of its traced runs has."""
+
+    method: str = ""
+    explanation: str = ""
+    is_wrong: bool = False  # It gave wrong outputs, as against none.
+    module: str | None = None
+    source: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     runtime: str = ""  # "reference" or "executorch"; empty for a capture from elsewhere that etscope only saved.
     cpu: str = ""
@@ -43,6 +54,7 @@ class Manifest:
 
     # Version 2 has none of the following.
     program: str = ""  # The fingerprint of the program that ran, whoever wrote its file.
+    size_fault: SizeFault | None = None
 
     @property
     def has_own_export(self) -> bool:

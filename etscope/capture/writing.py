@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -58,6 +58,17 @@ def writing_capture(
         writer = CaptureWriter(Path(folder), staging, inputs, force)
         writer.survey(carried, notes)
         yield writer
+
+
+def remove_capture(folder: Path) -> None:
+    """Only a capture that etscope exported, and that is all as it was written."""
+    manifest, owned = manifest_in(folder), owned_files(folder)
+    if manifest and manifest.has_own_export and all(path.name in owned for path in capture_files_in(folder)):
+        with atomic.writing_to(folder):
+            for name in owned:
+                (folder / name).unlink()
+        with suppress(OSError):
+            folder.rmdir()
 
 
 class CaptureWriter:

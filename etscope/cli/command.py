@@ -16,6 +16,7 @@ from etscope.cli.output import say
 from etscope.support.caller import running_command
 
 _LOG_FORMAT = "%(relativeCreated)7.0f ms %(name)s: %(message)s"
+_EXPORT_COMMAND = "export_command"  # A parameter of this name gets the words after `--`, or None.
 _etscope_log = logging.getLogger("etscope")
 
 
@@ -57,7 +58,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     """Present each dataclass parameter to typer as its fields, so that commands can share a set of options."""
     declared = inspect.signature(function).parameters.values()
     groups: dict[str, Any] = {each.name: each.annotation for each in declared if is_dataclass(each.annotation)}
-    parameters = [_keyword(each.name, each.annotation, each.default) for each in declared if each.name not in groups]
+    takes_a_command = any(each.name == _EXPORT_COMMAND for each in declared)
+    own = [each for each in declared if each.name not in (*groups, _EXPORT_COMMAND)]
+    parameters = [_keyword(each.name, each.annotation, each.default) for each in own]
     parameters += [_keyword(each.name, each.type, each.default) for group in groups.values() for each in fields(group)]
     parameters += [_keyword("debug", DebugOption, False), _keyword("context", typer.Context)]
 
@@ -67,7 +70,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             _refuse_to_replace_an_input(values)
             for name, group in groups.items():
                 values[name] = group(**{each.name: values.pop(each.name) for each in fields(group)})
-            function(**values)
+            function(**values, **({_EXPORT_COMMAND: context.obj} if takes_a_command else {}))
 
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -17,9 +17,10 @@ from etscope.support import progress
 from etscope.support.termination import unwinding_on_sigterm
 
 COMMANDS = (
-    "demo inspect triage memory numerics bisect tune compare diff check baseline report plot convert info profile run "
-    "bench bundle verify"
+    "demo inspect triage memory numerics bisect fix tune compare diff check baseline report plot convert info profile "
+    "run bench bundle verify"
 ).split()
+_TAKE_A_COMMAND = ("profile", "fix")
 ERROR_STATUS = 2  # 1 is a check that failed.
 
 _log = logging.getLogger(__name__)
@@ -59,14 +60,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with unwinding_on_sigterm(), logging_to_stderr():
         try:
             with progress.working("Working"):
-                app(arguments, prog_name="etscope")
+                own, export_command = _split(list(sys.argv[1:] if arguments is None else arguments))
+                app(own, prog_name="etscope", obj=export_command)
         except Exception as error:
             _log.debug("The command failed", exc_info=True)
-            say(f"etscope: {_message(error)}")
+            first, *details = _message(error)
+            for line in (f"etscope: {first}", *details):
+                say(line)
             sys.exit(ERROR_STATUS)
 
 
-def _message(error: Exception) -> str:
+def _message(error: Exception) -> list[str]:
     if isinstance(error, EtscopeError):
-        return str(error)
-    return f"unexpected {type(error).__name__}: {error}. Run it again with --debug to see where, and please report it."
+        return error.lines()
+    return [
+        f"unexpected {type(error).__name__}: {error}. Run it again with --debug to see where, and please report it."
+    ]
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str] | None]:
+    """Our own arguments, and the user's export command that follows `--`. The parser would not say where that was."""
+    name = next((word for word in arguments if not word.startswith("-")), None)
+    if name not in _TAKE_A_COMMAND or "--" not in arguments:
+        return arguments, None
+    place = arguments.index("--")
+    return arguments[:place], arguments[place + 1 :]

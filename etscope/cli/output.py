@@ -118,9 +118,13 @@ def no_effect_note(flag: str, reason: str) -> str:
 def show_new_capture(profile: "Profile", folder: str) -> None:
     from etscope.inspector.time.summary import summarise
     from etscope.visualization.summary import summary_text
+    from etscope.visualization.text import printable
 
     out = Output()
-    out.write(summary_text(summarise(profile), out.width))
+    if profile.timings_if_any is None:
+        out.write("".join(f"{printable(note)}\n" for note in profile.capture.notes))
+    else:
+        out.write(summary_text(summarise(profile), out.width))
     say(f"Saved the capture in {folder}")
 
 

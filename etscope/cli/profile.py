@@ -6,15 +6,25 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import imported
 from etscope.cli.output import ForceOption, show_new_capture
-from etscope.cli.run_options import FactoryArgument, FolderOption, PlaceOptions, RunOptions, listed
+from etscope.cli.run_options import (
+    FolderOption,
+    ModelArgument,
+    PlaceOptions,
+    RecipeOption,
+    RunOptions,
+    listed,
+    require_one_model,
+)
 
 
 @command
 def profile(
-    factory: FactoryArgument,
+    factory: ModelArgument = None,
     *,
+    export_command: list[str] | None,
     output: FolderOption = "capture",
     force: ForceOption = False,
+    recipe: RecipeOption = None,
     backend: Annotated[
         list[str] | None,
         typer.Option(
@@ -24,17 +34,20 @@ def profile(
     place: PlaceOptions,
     running: RunOptions,
 ) -> None:
-    """Export a model, run it, and save a capture."""
+    """Export a model, or watch your own export command; run the program, and save a capture."""
+    require_one_model(factory, export_command, {"--recipe": recipe, "--backend": backend})
     from etscope.inspector.inspector import profile_of
-    from etscope.workflows import profiling
-    from etscope.workflows.factory import load_model
+    from etscope.workflows import command_profiling, profiling
 
-    extensions = imported(running.imports)
-    made = load_model(factory)
+    if export_command:
+        made = command_profiling.capture_command(export_command, output, place.place(), running.settings(), force=force)
+        for folder, capture in made.items():
+            show_new_capture(capture, str(folder))
+        return
     inspector = profiling.profile(
-        made.model,
-        made.inputs,
+        factory,
         **asdict(place),
+        recipe=recipe,
         backends=[name for name in listed(backend) if name != "none"] if backend else None,
         backend_options=running.backend_options(),
         runs=running.runs,
@@ -42,6 +55,6 @@ def profile(
         tensors=running.tensors,
         folder=output,
         force=force,
-        extensions=extensions + made.extensions,
+        extensions=imported(running.imports),
     )
     show_new_capture(profile_of(inspector), output)

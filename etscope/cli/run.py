@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import DataOption, EtrecordOption, imported
+from etscope.cli.options import DataOption, EtrecordOption
 from etscope.cli.output import ForceOption, show_new_capture
 from etscope.cli.run_options import FolderOption, InputsOption, PlaceOptions, RunOptions, listed
 from etscope.errors import UsageError
@@ -34,36 +34,25 @@ def run(
     running: RunOptions,
 ) -> None:
     """Run a program and save a capture."""
-    from etscope.inspector.attribution.failures import name_layers
-    from etscope.targets.capturing import CaptureError, RunSettings
     from etscope.targets.generation import Prompt
     from etscope.workflows.running import run_program
 
-    settings = RunSettings(
-        runs=running.runs,
-        warmup=running.warmup,
-        tensors=running.tensors,
-        backend_options=running.backend_options(),
-        extensions=imported(running.imports),
-    )
+    settings = running.settings()
     if prompt is None and steps is not None:
         raise UsageError("--steps", "there is no prompt to go on from", "Add --prompt.")
     wanted = None if prompt is None else Prompt(tokens=_token_ids(prompt), steps=_STEPS if steps is None else steps)
-    try:
-        made = run_program(
-            program,
-            output,
-            place.place(),
-            settings,
-            etrecord=etrecord,
-            data=data,
-            inputs=inputs,
-            methods=listed(method),
-            prompt=wanted,
-            force=force,
-        )
-    except CaptureError as error:
-        raise name_layers(error, error.files) from error
+    made = run_program(
+        program,
+        output,
+        place.place(),
+        settings,
+        etrecord=etrecord,
+        data=data,
+        inputs=inputs or None,
+        methods=listed(method),
+        prompt=wanted,
+        force=force,
+    )
     show_new_capture(made, output)
 
 

@@ -5,15 +5,32 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from etscope.cli.options import ImportOption
+from etscope.cli.options import ImportOption, imported
 from etscope.errors import UsageError
 
 if TYPE_CHECKING:
+    from etscope.targets.capturing import RunSettings
     from etscope.targets.choosing import Place
 
 FactoryArgument = Annotated[
     str,
-    typer.Argument(metavar="MODULE.py:FACTORY", help="A function that returns (model, inputs).", show_default=False),
+    typer.Argument(
+        metavar="MODULE.py:FACTORY",
+        help="A function that returns (model, inputs), or exported programs.",
+        show_default=False,
+    ),
+]
+ModelArgument = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="MODULE.py:FACTORY | -- COMMAND ...",
+        help="A function that returns (model, inputs) or exported programs; or your own export command.",
+        show_default=False,
+    ),
+]
+RecipeOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE.py:FUNCTION", help="Your own lowering, from {method: ExportedProgram} to the program."),
 ]
 InputsOption = Annotated[
     list[str] | None,
@@ -64,11 +81,31 @@ class RunOptions:
 
     imports: ImportOption = None
 
+    def settings(self) -> "RunSettings":
+        from etscope.targets.capturing import RunSettings
+
+        return RunSettings(
+            runs=self.runs,
+            warmup=self.warmup,
+            tensors=self.tensors,
+            backend_options=self.backend_options(),
+            extensions=imported(self.imports),
+        )
+
     def backend_options(self) -> dict[str, dict[str, Any]]:
         options: dict[str, dict[str, Any]] = {}
         for backend, name, value in map(split_option, self.option or ()):
             options.setdefault(backend, {})[name] = typed(value)
         return options
+
+
+def require_one_model(factory: str | None, export_command: list[str] | None, lowering: dict[str, Any]) -> None:
+    """`lowering` has the flags that say how a factory's model is lowered."""
+    if (factory is None) == (not export_command):
+        cause = "there is no model" if factory is None else "there is a factory, and a command too"
+        raise UsageError("the arguments", cause, "Name a factory as in model.py:make, or put your command after --.")
+    if export_command and (flag := next((flag for flag, value in lowering.items() if value), None)):
+        raise UsageError(flag, "a command lowers its model in its own way", "Leave this out, or name a factory.")
 
 
 def split_option(text: str) -> tuple[str, str, str]:

@@ -44,7 +44,8 @@ def triage(
         ops = tables.delegation_table(profile, selection)
         out.table(replace(ops, rows=first_on_each_clock(ops.rows, top)).to_frame())
         return
-    profile.require_running_clock()
+    if profile.timings_if_any:
+        profile.require_running_clock()
     findings = tables.triage(profile, selection)
     shown = replace(findings, rows=findings.rows[:top])
     out.table(shown.to_frame(), text=lambda: triage_text(shown, out.width))

@@ -6,13 +6,14 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import ImportOption, imported
 from etscope.cli.output import ForceOption, FormatOption, Output, say
-from etscope.cli.run_options import DeviceOptions, FactoryArgument
+from etscope.cli.run_options import DeviceOptions, FactoryArgument, RecipeOption
 
 
 @command
 def tune(
     factory: FactoryArgument,
     *,
+    recipe: RecipeOption = None,
     min_snr_db: Annotated[
         float | None,
         typer.Option("--min-snr", "--min-snr-db", metavar="DB", help="The least SNR of the outputs, against float."),
@@ -46,7 +47,9 @@ def tune(
     extensions = imported(imports)
     measure = load_function(metric, "Name it as in metrics.py:accuracy.")[1] if metric else None
     floor = Floor(min_snr_db=min_snr_db, metric=measure, min_score=min_score)
-    result = run_tuning(factory, inputs, floor, minimize, Place(**asdict(place)), output, extensions, force=force)
+    result = run_tuning(
+        factory, inputs, floor, minimize, Place(**asdict(place)), output, extensions, recipe=recipe, force=force
+    )
     out.table(result.to_frame(), text=lambda: tuning_text(result, out.width), junit=lambda: tuning_junit(result))
     if result.verdict is PassOrFail.FAILED:
         raise typer.Exit(1)

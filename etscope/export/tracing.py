@@ -1,7 +1,5 @@
 """From a module to a Graph of core ATen operators that copy and never alias, as ExecuTorch's kernels do."""
 
-import sysconfig
-import traceback
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,8 +10,8 @@ from torch.export import ExportedProgram
 
 from etscope.errors import ExportError
 from etscope.etrecord.graph import Graph, Port
-from etscope.etrecord.provenance import source_of
 from etscope.export.converting import convert, finite_bound
+from etscope.export.failures import explaining
 from etscope.ops import kinds
 from etscope.ops.names import OpName
 from etscope.runtime.torch_internals import OpOverload, get_decompositions, pytree
@@ -49,10 +47,8 @@ def export_module(
     # A program's inputs are dense and separate, so the examples must be too.
     layout = torch.preserve_format if keep_layouts else torch.contiguous_format
     args, kwargs = pytree.tree_map_only(torch.Tensor, lambda each: each.clone(memory_format=layout), (args, kwargs))
-    try:
+    with explaining(name, "torch.export"):
         return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        raise _failure(name, "torch.export", error) from error
 
 
 def trace(name: str, exported: ExportedProgram, *, decompose: bool = True, kept: Collection[Any] = ()) -> Traced:
@@ -101,12 +97,9 @@ def _decomposed(name: str, exported: ExportedProgram, kept: Collection[Any]) -> 
     for operator in (*_KEPT_WHOLE, *kept):
         table.pop(operator, None)
     table.update(get_decompositions(_ALSO_DECOMPOSED))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
-            return exported.run_decompositions(table)
-    except Exception as error:
-        raise _failure(name, "decomposing it", error) from error
+    with explaining(name, "decomposing it"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        return exported.run_decompositions(table)
 
 
 def _described(ports: list[Port], specs: list[Any]) -> list[Port]:
@@ -123,25 +116,3 @@ def _structure(exported: ExportedProgram) -> tuple[str, str] | None:
         return pytree.treespec_dumps(exported.call_spec.in_spec), pytree.treespec_dumps(exported.call_spec.out_spec)
     except NotImplementedError:  # A container with no serialised name; the flat graph is whole without it.
         return None
-
-
-def _failure(name: str, doing: str, error: Exception) -> ExportError:
-    first_line, _, _ = str(error).strip().partition("\n")
-    reason = f"{type(error).__name__}: {first_line}"
-    place = _place_in_model(error)
-    if place and isinstance(error, OSError):  # It is about a file of the model's, and not one that is being written.
-        return ExportError(
-            name, f"the model failed at {place}: {reason}", "Fix that, and check that it runs by itself."
-        )
-    where = f" at {place}" if place else ""
-    remedy = "Check that the model runs on these inputs and that torch.export.export accepts it."
-    return ExportError(name, f"{doing} failed{where}: {reason}", remedy)
-
-
-def _place_in_model(error: Exception) -> str | None:
-    """`file:line` of the innermost frame of the user's own code, or failing that of an installed model's."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
-    installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
-    own = [frame for frame in frames if not frame.filename.startswith(installed)]
-    in_packages = [frame for frame in frames if frame.filename.startswith(sysconfig.get_path("purelib"))]
-    return source_of("".join(traceback.format_list(own))) or source_of("".join(traceback.format_list(in_packages)))

@@ -130,7 +130,7 @@ class Inspector:
     def triage(
         self, *, method: str | None = None, phase: str | None = None, select: str | None = None, warmup: int = 0
     ) -> pd.DataFrame:
-        """What to fix, most costly first.
+        """What to fix, most costly first. With no trace: what is not delegated, and why.
 
         Args:
             method: Only this method's runs.
@@ -138,7 +138,8 @@ class Inspector:
             select: Only these runs, by number, such as "1:50" or "0,5:10".
             warmup: Drop the first runs of each method and phase in each process.
         """
-        self._profile.require_running_clock()
+        if self._profile.timings_if_any:
+            self._profile.require_running_clock()
         return triage(self._profile, Selection(method=method, phase=phase, select=select, warmup=warmup)).to_frame()
 
     def delegation(

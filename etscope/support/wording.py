@@ -51,3 +51,8 @@ def bisect_advice(capture: str, arguments: Iterable[tuple[str, str]]) -> str:
     words = [word for name, value in arguments for word in (f"--{name}", value)]
     command = shlex.join(["etscope", "bisect", capture, *words])
     return f"To find the wrong kernel, run `{command}`."
+
+
+def shapes_in_words(shapes: Iterable[Iterable[int]]) -> str:
+    """`1x128+128`: one word, with no comma, so that it can name a phase."""
+    return "+".join("x".join(map(str, shape)) or "scalar" for shape in shapes)

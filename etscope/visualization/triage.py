@@ -1,5 +1,6 @@
 """Triage, for a terminal."""
 
+import math
 from collections.abc import Sequence
 
 from etscope.inspector.attribution.phases import part_label
@@ -47,6 +48,8 @@ def _cost(finding: Finding, has_several_methods: bool) -> str:
         return f"{byte_size(finding.bytes or 0)} too much" + (f" in {label}" if label else "")
     if finding.about is Subject.MEASUREMENT:
         return f"about the measurement{f' of {label}' if label else ''} ({finding.share:.1%} of the mean)"
+    if math.isnan(finding.share):
+        return f"in {finding.method}"
     on_clock = f" on {clock_name(finding.clock)}" if finding.clock else ""
     return f"{finding.share:.1%} of {label or 'the time'}{on_clock}"
 
@@ -67,6 +70,8 @@ def _delegation_text(ops: Sequence[DelegationRow], width: int | None) -> str:
     table = table_of(DelegationRow, shown)
     if "holds" in table:
         table["holds"] = [row.holds and briefly(row.holds) for row in shown]
+    if all(math.isnan(row.share) for row in ops):
+        table = table.drop(columns=["delegated_time", "undelegated_time", "unit", "share"])
     if len({row.method for row in ops}) < 2:
         table = table.drop(columns="method")
     text = table_text(table, width, ["reason"])

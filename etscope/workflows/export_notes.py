@@ -30,7 +30,7 @@ def buffers_that_start_nonzero(program: Program) -> list[str]:
     return [each.name for each in buffers if each.name and each.tensor.data is not None and any(each.tensor.data)]
 
 
-def layout_notes(steps: Sequence[Step], program: Program, runtime: str) -> list[str]:
+def layout_notes(steps: Sequence[Step], program: Program) -> list[str]:
     """For the inputs that the program does not take as they were given."""
     notes = []
     for step in steps:
@@ -38,15 +38,15 @@ def layout_notes(steps: Sequence[Step], program: Program, runtime: str) -> list[
         for position, (index, given) in enumerate(zip(method.inputs, flatten(step.inputs), strict=False)):
             planned = method.values[index]
             if isinstance(planned, Tensor) and isinstance(given, torch.Tensor):
-                notes += _layout_note(f"Input {position} of {method.name}", given, planned, runtime)
+                notes += _layout_note(f"Input {position} of {method.name}", given, planned, method.is_from_etscope)
     return notes
 
 
-def _layout_note(name: str, given: torch.Tensor, planned: Tensor, runtime: str) -> list[str]:
+def _layout_note(name: str, given: torch.Tensor, planned: Tensor, is_from_etscope: bool) -> list[str]:
     if given.dim() != len(planned.dim_order) or given.permute(planned.dim_order).is_contiguous():
         return []
     described = f"{name} has the strides {list(given.stride())}"
-    if runtime == "reference":
+    if is_from_etscope:
         elsewhere = hint(" To see what its layout does on ExecuTorch, use {runtime=executorch}.")
         return [f"{described}, and was made contiguous, as every tensor is in etscope's own export.{elsewhere}"]
     return [

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,10 @@ from etscope.export.delegates import Lowering
 from etscope.export.lowering import find_lowering, lower
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import Extensions
-from etscope.files.blob import Blob, open_blob
+from etscope.lowering.expectations import Expectations
+from etscope.lowering.export import Export
+from etscope.lowering.programs import Programs
+from etscope.lowering.recipes import Recipe
 from etscope.ops import kinds
 from etscope.ops.names import OpName
 from etscope.program.reader import read_program
@@ -21,6 +24,7 @@ from etscope.runtime.delegates import Backend
 from etscope.support.caller import option
 from etscope.workflows.executorch_lowering import lower_with_executorch
 from etscope.workflows.export_notes import buffers_that_start_nonzero, initial_value_notes
+from etscope.workflows.lowered_files import files_in
 
 _TORCHS_OWN = ("prim", "prims", "profiler", "export")  # Namespaces whose operators lowering takes out.
 
@@ -34,15 +38,24 @@ class ExportPlan:
     lowering_options: OptionValues
     running_options: OptionValues
     extensions: Extensions
+    recipe: Recipe | None = None
 
     @property
-    def keeps_layouts(self) -> bool:
-        """Whether its exporter takes an input's dimension order into the program."""
-        return self.runtime == "executorch"
+    def uses_executorch(self) -> bool:
+        """Whether ExecuTorch lowers it. Only that exporter takes an input's dimension order into the program."""
+        return self.runtime == "executorch" or self.recipe is not None
 
     @property
     def backend_names(self) -> list[str]:
         return [getattr(each, "name", each) for each in self.backends]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported:
+    files: CaptureFiles  # The program, its record and its external weights.
+    notes: list[str]
+    expectations: Expectations
+    export: Export | None = None  # If ExecuTorch lowered it, and can again.
 
 
 def executorch_has(backends: str | Sequence[Any] | None) -> bool:
@@ -62,18 +75,29 @@ def _listed(backends: str | Sequence[Any]) -> list[Any]:
 
 
 def plan_export(
-    runtime: str, backends: str | Sequence[Any] | None, options: OptionValues, extensions: Extensions
+    runtime: str,
+    backends: str | Sequence[Any] | None,
+    options: OptionValues,
+    extensions: Extensions,
+    recipe: Recipe | None = None,
 ) -> ExportPlan:
     """`backends` holds names and Lowering classes, and may hold the Backend classes that run their work."""
+    if recipe and backends is not None:
+        raise UsageError(option("backends"), "a recipe chooses its own backends", "Leave out one of the two.")
     if backends is None:
-        backends = ["xnnpack"] if runtime == "executorch" else []
+        backends = ["xnnpack"] if runtime == "executorch" and not recipe else []
     listed = _listed(backends)
     classes = [each for each in listed if not isinstance(each, str)]
     extensions += Extensions(backends=classes)
     wanted = [each for each in listed if isinstance(each, str) or issubclass(each, Lowering)]
-    if runtime == "executorch":
+    if runtime == "executorch" or recipe:
         return ExportPlan(
-            runtime=runtime, backends=wanted, lowering_options={}, running_options=options, extensions=extensions
+            runtime=runtime,
+            backends=wanted,
+            lowering_options={},
+            running_options=options,
+            extensions=extensions,
+            recipe=recipe,
         )
     lowerings = [_lowering(each, extensions) for each in wanted]
     extensions += Extensions(backends=[_execution_of(each, extensions) for each in lowerings])
@@ -87,24 +111,16 @@ def plan_export(
     )
 
 
-def export_into(folder: Path, exported: Mapping[str, Any], plan: ExportPlan) -> tuple[CaptureFiles, list[str]]:
-    """The program and its record, written into a scratch folder, and notes."""
-    if plan.runtime == "executorch":
-        notes = lower_with_executorch(folder, exported, plan.backends)
+def export_into(folder: Path, programs: Programs, expectations: Expectations, plan: ExportPlan) -> Exported:
+    """`folder` is a scratch folder. Raises LoweringError if ExecuTorch fails."""
+    export = None
+    if plan.uses_executorch:
+        export, notes = lower_with_executorch(folder, Export(programs, expectations), plan.backends, plan.recipe)
     else:
-        lowered = lower(exported, backends=plan.backends, backend_options=plan.lowering_options)
+        lowered = lower(programs, backends=plan.backends, backend_options=plan.lowering_options)
         lowered.save(folder)
         notes = lowered.notes + initial_value_notes(buffers_that_start_nonzero(read_program(folder / names.PROGRAM)))
-    files = CaptureFiles(
-        name="the new capture",
-        program=_opened(folder / names.PROGRAM, "the exported program"),
-        record=_opened(folder / names.RECORD, "the exported record"),
-    )
-    return files, notes
-
-
-def _opened(path: Path, name: str) -> Blob | None:
-    return replace(open_blob(path), name=name) if path.exists() else None
+    return Exported(files=files_in(folder), notes=notes, expectations=expectations, export=export)
 
 
 def _lowering(backend: str | type[Lowering], extensions: Extensions) -> type[Lowering]:

@@ -7,13 +7,16 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from etscope.errors import UsageError
+from etscope.errors import ExportError, UsageError
+from etscope.export.failures import early_failure, explaining_exports
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
+from etscope.lowering.failures import describe
+from etscope.lowering.recipes import Recipe
 from etscope.workflows.local_modules import tracking_edits
 
 _REMEDY = "Name a function that returns (model, inputs), as in model.py:make or package.module:make."
@@ -40,7 +43,7 @@ def load_function(reference: str, remedy: str) -> tuple[ModuleType, Any]:
 
 def load_model(reference: str) -> Made:
     module, factory = load_function(reference, _REMEDY)
-    with tracking_edits(_folder_of(reference.rpartition(":")[0])), _running_users_code(reference):
+    with tracking_edits(_folder_of(reference.rpartition(":")[0])), _running_users_code(reference), explaining_exports():
         made = factory()
     extensions = Extensions.of_module(module)
     if isinstance(made, tuple | list) and len(made) == 2:
@@ -48,6 +51,19 @@ def load_model(reference: str) -> Made:
     if hasattr(made, "graph_signature") or isinstance(made, Mapping):
         return Made(model=made, inputs=None, extensions=extensions)
     raise UsageError(reference, f"it returned a {type(made).__name__}", _REMEDY)
+
+
+def made_from(model: Any, inputs: Any) -> Made:
+    """`model` is one, or names a factory. Inputs that are given replace the factory's."""
+    if not isinstance(model, str):
+        return Made(model=model, inputs=inputs, extensions=NO_EXTENSIONS)
+    made = load_model(model)
+    return made if inputs is None else replace(made, inputs=inputs)
+
+
+def load_recipe(recipe: Recipe | str | None) -> Recipe | None:
+    remedy = "Name a function from {method: ExportedProgram} to ExecuTorch's program, as in export.py:lower."
+    return load_function(recipe, remedy)[1] if isinstance(recipe, str) else recipe
 
 
 def import_extensions(modules: Iterable[str]) -> Extensions:
@@ -91,7 +107,11 @@ def _import_file(path: Path) -> ModuleType:
 def _running_users_code(subject: str) -> Iterator[None]:
     try:
         yield
+    except ExportError:
+        raise
     except Exception as error:
+        if (failure := describe(error)).node:
+            raise early_failure(subject, "running the graph", failure) from error
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if frame.filename != __file__ and "importlib" not in frame.filename]
         place = f" at {theirs[0].filename}:{theirs[0].lineno}" if theirs else ""

@@ -1,32 +1,43 @@
 """From a model to an Inspector in one call."""
 
-import shutil
-import tempfile
-import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from etscope.capture.writing import writing_capture
+from etscope.capture.finding import CaptureFiles
+from etscope.capture.manifest import Manifest
+from etscope.capture.writing import CaptureWriter, writing_capture
 from etscope.errors import UsageError
 from etscope.export.lowering import by_method, export_methods, one_thread_at_a_time
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike
-from etscope.inspector.attribution.profile import join
 from etscope.inspector.inspector import Inspector
-from etscope.program.reader import read_program
+from etscope.lowering.eager import EagerCall
+from etscope.lowering.expectations import Expectations, expect
+from etscope.lowering.programs import Programs
+from etscope.lowering.recipes import Recipe
+from etscope.runtime.signature import flatten
 from etscope.support import progress
 from etscope.support.termination import unwinding_on_sigterm
-from etscope.targets.capturing import CaptureError, RunSettings, Step, capture_runs, saved_runs
+from etscope.targets.capturing import CaptureError, RunSettings
 from etscope.targets.choosing import Place, target_at
 from etscope.targets.job import Target
-from etscope.workflows.eager import eager_file
-from etscope.workflows.export_notes import layout_notes
-from etscope.workflows.exporting import ExportPlan, executorch_has, export_into, has_custom_operators, plan_export
-from etscope.workflows.failed_runs import explain_and_keep
+from etscope.workflows.capture_folder import capture_folder
+from etscope.workflows.checking import Checker
+from etscope.workflows.export_capture import commit, diagnose_run, traced, untraced, what_is_lacking
+from etscope.workflows.exporting import (
+    Exported,
+    ExportPlan,
+    executorch_has,
+    export_into,
+    has_custom_operators,
+    plan_export,
+)
+from etscope.workflows.factory import load_recipe, made_from
+from etscope.workflows.failed_runs import explain_and_keep, explaining_lowering
+from etscope.workflows.size_checks import SizeChecks, check_sizes
 
 
 @one_thread_at_a_time()
@@ -37,6 +48,7 @@ def profile(
     *,
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    recipe: Recipe | str | None = None,
     runtime: str | None = None,
     device: str | None = None,
     runner: PathLike | None = None,
@@ -56,11 +68,13 @@ def profile(
     Calls from several threads take turns, so that none disturbs another's times.
 
     Args:
-        model: A module, an ExportedProgram, or a dict of them by method name.
+        model: A module, an ExportedProgram, or a dict of them by method name; or "MODULE.py:FACTORY".
         inputs: A tuple of example inputs. ExecuTorch's exporter gets them in their own layout, such as channels-last.
             For a dict of methods, this and the next two are dicts too.
         kwargs: Keyword inputs.
         dynamic_shapes: As `torch.export.export` takes them.
+        recipe: Your own lowering, in place of `backends`: a function, or "FILE.py:FUNCTION", from
+            {method: ExportedProgram} to ExecuTorch's program manager.
         runtime: "executorch" or "reference". By default ExecuTorch's, if it is installed and the program needs no
             backend or operator that only Python has.
         device: Run there, on ExecuTorch's runtime: "qemu[:CPU]", "ssh://[USER@]HOST[:PORT]" or "adb[:SERIAL]".
@@ -78,64 +92,71 @@ def profile(
         extensions: Your own operators and backends.
 
     Raises:
-        ExportError: The model cannot be exported.
+        ExportError: The model cannot be exported. The message names the layer, and remedies that were tried.
         ExecutionError: The program does not run. The message names the layer, and the folder that keeps the files.
     """
     place = Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)
     settings = RunSettings(runs=runs, warmup=warmup, tensors=tensors)
-    extensions = extensions or NO_EXTENSIONS
+    made = made_from(model, inputs)
+    model, inputs, extensions = made.model, made.inputs, (extensions or NO_EXTENSIONS) + made.extensions
+    own_recipe = load_recipe(recipe)
 
     def set_up(*, suits_executorch: bool) -> tuple[Target, ExportPlan]:
         target = target_at(place.settled(suits_executorch=suits_executorch))
-        plan = plan_export(target.runtime, backends, backend_options or {}, extensions)
+        plan = plan_export(target.runtime, backends, backend_options or {}, extensions, own_recipe)
         target.check_options(plan.running_options)
         return target, plan
 
     target, plan = set_up(suits_executorch=executorch_has(backends) and not backend_options)
-    with ExitStack() as temporary:
-        destination = folder or tempfile.mkdtemp(prefix="etscope-")
-        if not folder:
-            temporary.callback(shutil.rmtree, destination, ignore_errors=True)
-        with writing_capture(destination, force=force) as writer:
-            target.prepare()
-            with progress.working("Exporting"):
-                export = partial(export_methods, model, inputs, kwargs, dynamic_shapes)
-                exported = export(keep_layouts=plan.keeps_layouts)
-                if has_custom_operators(exported) and place.settled(suits_executorch=False).runtime != plan.runtime:
-                    target, plan = set_up(suits_executorch=False)
-                    exported = export(keep_layouts=plan.keeps_layouts)
-                files, notes = export_into(writer.scratch, exported, plan)
-            settings = replace(settings, backend_options=plan.running_options, extensions=plan.extensions)
-            steps = _example_steps(exported, by_method(model, inputs), by_method(model, kwargs))
-            try:
-                files, manifest = capture_runs(target, files, steps, settings, writer.scratch)
-            except CaptureError as error:
-                raise explain_and_keep(error, error.files, folder) from error
-            assert files.program is not None
-            program = read_program(files.program)
-            with progress.working("Running the model in PyTorch"):
-                saved_steps = steps * saved_runs(program, steps, settings)
-                eager, eager_notes = eager_file(by_method(model, model), exported, saved_steps, program)
-            notes += layout_notes(steps, program, plan.runtime) + eager_notes
-            manifest = replace(manifest, options=manifest.options | {"backends": plan.backend_names}, notes=notes)
-            writer.commit(replace(files, eager=eager), manifest, check=partial(join, extensions=plan.extensions))
-        inspector = Inspector.open(destination, extensions=plan.extensions)
-        weakref.finalize(inspector, temporary.pop_all().close)
-    return inspector
+    with capture_folder(folder) as place_of_capture, writing_capture(place_of_capture.path, force=force) as writer:
+        target.prepare()
+        with progress.working("Exporting"):
+            export = partial(export_methods, model, inputs, kwargs, dynamic_shapes)
+            programs = export(keep_layouts=plan.uses_executorch)
+            needs_python = not own_recipe and has_custom_operators(programs)
+            if needs_python and place.settled(suits_executorch=False).runtime != plan.runtime:
+                target, plan = set_up(suits_executorch=False)
+                programs = export(keep_layouts=plan.uses_executorch)
+            checker = Checker(target, plan.extensions, writer.scratch)
+            expectations = expectations_of(model, programs, inputs, kwargs)
+            with explaining_lowering(checker, folder):
+                exported = export_into(writer.scratch, programs, expectations, plan)
+        settings = replace(settings, backend_options=plan.running_options, extensions=plan.extensions)
+        files, manifest, sizes = _run(exported, checker, settings, writer, folder, is_users=own_recipe is not None)
+        commit(writer, files, manifest, sizes=sizes, backends=plan.backend_names, settings=settings, folder=folder)
+    return place_of_capture.inspector(plan.extensions)
 
 
-def _example_steps(exported: Mapping[str, Any], inputs: Mapping[str, Any], kwargs: Mapping[str, Any]) -> list[Step]:
+def _run(
+    exported: Exported,
+    checker: Checker,
+    settings: RunSettings,
+    writer: CaptureWriter,
+    folder: PathLike | None,
+    *,
+    is_users: bool,
+) -> tuple[CaptureFiles, Manifest, SizeChecks]:
+    """A user's recipe may well be for a backend that only their device has."""
+    try:
+        files, manifest = traced(exported, checker.target, settings, writer)
+    except CaptureError as error:
+        if is_users and (lacking := what_is_lacking(error)):
+            return *untraced(exported, lacking), SizeChecks()
+        raise explain_and_keep(error, error.files, folder, diagnose_run(exported, checker, error)) from error
+    return files, manifest, check_sizes(exported, checker)
+
+
+def expectations_of(model: Any, programs: Programs, inputs: Any, kwargs: Any) -> Expectations:
     """On the inputs that were given, which an ExportedProgram need not have been traced with; or else on its own."""
-    steps = []
-    for name, program in exported.items():
-        given, keywords = inputs.get(name), dict(kwargs.get(name) or {})
+    examples = []
+    for name, program in programs.items():
+        given, keywords = by_method(model, inputs).get(name), dict(by_method(model, kwargs).get(name) or {})
         if given is not None or keywords:
-            steps.append(Step(name, _in_exported_order(name, program, given, keywords)))
-        elif program.example_inputs is not None:
-            steps.append(Step(name, program.example_inputs))
-        else:
+            given = _in_exported_order(name, program, given, keywords)
+        elif (given := program.example_inputs) is None:
             raise UsageError(name, "there are no inputs to run it on", "Pass a tuple of them.")
-    return steps
+        examples.append(EagerCall(method=name, inputs=flatten(given)))
+    return expect(by_method(model, model), programs, examples)
 
 
 def _in_exported_order(method: str, program: Any, given: Any, keywords: dict[str, Any]) -> tuple[Any, ...]:

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+from etscope.capture import names
 from etscope.capture.calls import name_of, read_calls
 from etscope.capture.opening import Capture
 from etscope.errors import UsageError
-from etscope.etrecord.record import EXAMPLE_INPUTS, Record
-from etscope.program.model import Program
+from etscope.etrecord.record import EXAMPLE_INPUTS, REPRESENTATIVE_INPUTS, Record
+from etscope.program.model import Method, Program
 from etscope.program.signature import check_values, method_named, position_inputs
 from etscope.support.caller import hint, option
-from etscope.support.notes import MADE_UP_INPUTS
+from etscope.support.notes import MADE_UP_INPUTS, has_made_up_inputs
+from etscope.support.wording import listed
 from etscope.targets.arranging import fitted, input_names
 from etscope.targets.capturing import Step
 from etscope.targets.values import leaves, made_up_inputs
+from etscope.tensors.data import type_of
 
 
 def saved_steps(program: Program, record: Record | None, inputs: Any, methods: Sequence[str]) -> list[Step]:
@@ -24,38 +27,38 @@ def saved_steps(program: Program, record: Record | None, inputs: Any, methods: S
         name = call.method or unnamed
         if not methods or name in methods:
             method = method_named(program, name)
-            names = input_names(record, name)
-            steps.append(Step(name, fitted(method, method.inputs, call.inputs, name_of(inputs), names)))
+            steps.append(
+                Step(name, fitted(method, method.inputs, call.inputs, name_of(inputs), input_names(record, name)))
+            )
     if not steps:
         raise UsageError(name_of(inputs), f"it has no call of {' or '.join(methods)}", f"Check {option('method')}.")
     return steps
 
 
-def steps_on_ones(program: Program, methods: Sequence[str]) -> list[Step]:
-    return [Step(name, made_up_inputs(method_named(program, name))) for name in methods or _working(program)]
-
-
-def made_up_note(program: Program, steps: Sequence[Step], remedy: str) -> str:
-    if any(position_inputs(method_named(program, step.method)) for step in steps):
-        return f"{MADE_UP_INPUTS} at its largest size, and positions began at 0; {remedy}"
-    return f"{MADE_UP_INPUTS}; {remedy}"
-
-
 def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[list[Step], list[str]]:
-    """On the given inputs, or else the most real ones that the capture has; and a note if they are less than that."""
+    """On the given inputs; or else on the most real ones that the capture has, with a note that says which."""
     program = capture.require_program("running")
-    saved = capture.files.calls if inputs is None else inputs
-    if saved is not None:
-        return saved_steps(program, capture.record, saved, methods), []
+    if inputs is not None:
+        return saved_steps(program, capture.record, inputs, methods), []
     suites = capture.bundle.suites if capture.bundle else []
     cases = [(suite.method_name, case) for suite in suites for case in suite.test_cases]
-    if bundled := [Step(name, case.inputs) for name, case in cases if not methods or name in methods]:
-        return bundled, []
-    remedy = hint("{inputs} takes others.")
-    if examples := _example_steps(program, capture.record, methods or _working(program)):
-        return examples, [f"The inputs are the record's examples; {remedy}"]
-    steps = steps_on_ones(program, methods)
-    return steps, [made_up_note(program, steps, remedy)]
+    wanted = methods or _working(program)
+    if steps := [Step(name, case.inputs) for name, case in cases if not methods or name in methods]:
+        origin = "The inputs are the bundle's"
+    elif capture.files.calls:
+        steps = saved_steps(program, capture.record, capture.files.calls, methods)
+        origin = MADE_UP_INPUTS if has_made_up_inputs(capture.notes) else f"The inputs are those in {names.CALLS}"
+    elif steps := _recorded_steps(program, capture.record, wanted):
+        origin = "The inputs are the record's examples"
+    else:
+        steps, origin = [Step(name, made_up_inputs(method_named(program, name))) for name in wanted], MADE_UP_INPUTS
+        if any(position_inputs(method_named(program, name)) for name in wanted):
+            origin += " at its largest size, and positions began at 0"
+    return steps, [f"{origin}: {listed(map(_in_words, steps))}.{hint(' {inputs} takes others.')}"]
+
+
+def _in_words(step: Step) -> str:
+    return f"{step.method}({', '.join(str(type_of(value) or value) for value in leaves(step.inputs))})"
 
 
 def uncalled_methods(program: Program, steps: Sequence[Step]) -> list[str]:
@@ -64,19 +67,26 @@ def uncalled_methods(program: Program, steps: Sequence[Step]) -> list[str]:
     return [name for name in program.working_methods if name not in called]
 
 
-def _example_steps(program: Program, record: Record | None, methods: Sequence[str]) -> list[Step]:
+def _recorded_steps(program: Program, record: Record | None, methods: Sequence[str]) -> list[Step]:
     """Empty unless the record has inputs that fit each method."""
     steps = []
     for method in (method_named(program, name) for name in methods):
         graph_name = record.graph_name(method.name) if record else None
-        examples = record.saved(graph_name + EXAMPLE_INPUTS) if record and graph_name else None
-        try:
-            inputs = leaves(() if examples is None else examples)
-            check_values(method, method.inputs, inputs, program.name)
-        except UsageError:
+        members = (REPRESENTATIVE_INPUTS, graph_name + EXAMPLE_INPUTS) if graph_name else ()
+        saved = [leaves(values) for member in members if record and (values := record.saved(member)) is not None]
+        inputs = next((values for values in (*saved, []) if _fits(method, values)), None)
+        if inputs is None:
             return []
         steps.append(Step(method.name, inputs))
     return steps
+
+
+def _fits(method: Method, inputs: list[Any]) -> bool:
+    try:
+        check_values(method, method.inputs, inputs, method.name)
+    except UsageError:
+        return False
+    return True
 
 
 def _working(program: Program) -> list[str]:

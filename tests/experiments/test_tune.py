@@ -20,6 +20,10 @@ from etscope.experiments.tune.samples import read_samples
 from etscope.experiments.tune.simulation import Boundary, Simulation
 from etscope.inspector.attribution.profile import ALL_RUNS
 from etscope.inspector.time import typical_run
+from etscope.lowering.expectations import Expectations
+from etscope.lowering.export import Export
+from etscope.lowering.rewrites import prepared
+from etscope.program.reader import read_program
 from etscope.workflows.factory import load_model
 from tests import models, oracle
 
@@ -150,6 +154,11 @@ def test_a_model_with_state_is_refused():
         etscope.tune(models.Memory(), (torch.randn(1, 6), torch.tensor([1])), min_snr_db=20)
 
 
+def lower(program, calls, plan, folder):
+    programs = {"forward": torch.export.export(recipe.quantized(program, calls, plan), calls[0])}
+    assert Export(programs, Expectations(examples=[])).lower(Path(folder)).failure is None
+
+
 CONV_LAYERS = "entry stages.0.squeeze stages.0.spread stages.1.squeeze stages.1.spread smooth classify".split()
 
 
@@ -169,11 +178,11 @@ def test_the_simulation_predicts_what_executorch_gives(tmp_path, make, plan):
     torch.manual_seed(0)
     model, _ = make()
     calls = [make()[1] for _ in range(24)]
-    simulation = Simulation(model, calls[0])
+    program, _ = prepared(torch.export.export(model, calls[0]))
+    simulation = Simulation(program, calls[0])
     every_layer = {name: STATIC for name, layer in simulation.layers.items() if STATIC in layer.precisions}
-    simulation.take_ranges(recipe.quantized(model, calls, every_layer, fold=False))
-    quantized = recipe.quantized(model, calls, plan, fold=False)
-    recipe.save(recipe.lowered(quantized, calls[0], plan, fold=False, channels_last=False), tmp_path)
+    simulation.take_ranges(recipe.quantized(program, calls, every_layer))
+    lower(program, calls, plan, tmp_path)
     expected = torch.stack([model(*call) for call in calls])
     simulated = torch.stack([simulation.outputs(call, frozenset(plan.items()))[0] for call in calls])
     predicted = 10 * math.log10(expected.square().sum() / (simulated - expected).square().sum())
@@ -217,8 +226,7 @@ def test_inputs_as_people_have_them(tmp_path):
 def test_a_quantized_table_keeps_its_layer_when_one_of_fixed_positions_is_folded(tmp_path):
     model = models.Function(lambda a, b, ids: a(ids) + b(torch.arange(2)), nn.Embedding(64, 8), nn.Embedding(4, 8))
     plan, ids = dict.fromkeys(("layers.0", "layers.1"), INT8_TABLE), (torch.tensor([1, 2]),)
-    quantized = recipe.quantized(model, [ids], plan, fold=False)
-    recipe.save(recipe.lowered(quantized, ids, plan, fold=False, channels_last=False), tmp_path)
+    lower(torch.export.export(model, ids), [ids], plan, tmp_path)
     assert etscope.Inspector.open(tmp_path).memory("weights")["module"][0] == "layers.0"
 
 
@@ -253,3 +261,44 @@ def test_nothing_is_calibrated_on_the_only_input(workplace):
     model = nn.Sequential(nn.Conv2d(16, 32, 3), nn.ReLU()).eval().requires_grad_(False)
     table = etscope.tune(model, [(torch.randn(1, 16, 8, 8) / 100,)] * 2, min_snr_db=30, minimize="size")
     assert table.attrs["plan"] == {"0": "float"}
+
+
+DYNAMIC_FACTORY = """
+import torch
+from executorch import exir
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.matrix = torch.nn.Embedding(16, 48), torch.nn.Parameter(torch.randn(48, 480))
+
+    def forward(self, *, ids):
+        return self.tokens(ids) @ self.matrix
+
+
+def make():
+    torch.manual_seed(0)
+    dims = {"ids": {1: torch.export.Dim("length", min=2, max=24)}}
+    return torch.export.export(Model(), (), {"ids": torch.zeros(1, 8, dtype=torch.long)}, dynamic_shapes=dims)
+
+
+def lower(programs):
+    edge = exir.to_edge_transform_and_lower(programs, partitioner=[XnnpackPartitioner()], constant_methods={"mine": 7})
+    return edge.to_executorch()
+"""
+
+
+def test_it_keeps_the_users_recipe_and_dynamic_shapes_and_quantizes_what_a_rewrite_made_linear(cli, workplace):
+    Path("dynamic_model.py").write_text(DYNAMIC_FACTORY)
+    torch.save([(torch.randint(16, (1, length)),) for length in (3, 8, 5, 24)], "ids.pt")
+    options = "--recipe dynamic_model.py:lower --inputs ids.pt --min-snr 30 --minimize size --format json".split()
+    result = cli("tune", "dynamic_model.py:make", *options).json
+    assert result["plan"]["tokens"] == "float" and "int8" in result["plan"][""]
+    assert "mine" in read_program(Path("tuned/model.pte")).methods
+    model = load_model("dynamic_model.py:make").model.module()
+    for length in (2, 13, 24):
+        assert real_snr("tuned", lambda ids: model(ids=ids), [(torch.randint(16, (1, length)),)]) > 29
+    subprocess.run([sys.executable, "tuned/export.py", "-o", "again"], check=True)
+    assert Path("again/model.pte").read_bytes() == Path("tuned/model.pte").read_bytes()

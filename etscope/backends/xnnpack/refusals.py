@@ -36,11 +36,11 @@ _INSTEAD = {
     "squeeze_copy": "Use view or reshape with fixed sizes",
     "select_copy": "Slice one element and reshape it",
     "split_with_sizes_copy": "Take slices",
-    "upsample_nearest2d": "Use bilinear upsampling",
-    "native_group_norm": "Use batch norm",
-    "max_pool2d_with_indices": "Do not ask for the indices, and keep the stride within the kernel size",
+    "upsample_nearest2d": "Repeat each pixel by multiplying with ones",
+    "native_group_norm": "Write it with means over the image, and products",
+    "native_layer_norm": "Leave it, since XNNPACK's ops are slower at it than ExecuTorch's optimized kernel",
+    "max_pool2d_with_indices": "Do not ask for the indices, if they are not used",
 }
-_LINK_OPTIMIZED = "link ExecuTorch's optimized kernel for it (EXECUTORCH_BUILD_KERNELS_OPTIMIZED=ON)"
 
 _IN_FLOAT32 = "Compute it in float32."
 _BFLOAT16_IS_OFF = Refusal("it takes bfloat16 only if asked to", "Lower with XnnpackPartitioner(enable_bf16=True).")
@@ -112,9 +112,10 @@ def refusal(
 
 
 def _no_rule(op: str) -> Refusal:
-    rewrite = _INSTEAD.get(op, "Rewrite it with ops that XNNPACK has")
-    fix = f"{rewrite}, or {_LINK_OPTIMIZED}." if op in kinds.WITH_OPTIMIZED_KERNEL else f"{rewrite}."
-    return Refusal(f"it has no rule for {op}", fix)
+    fix = _INSTEAD.get(
+        op, "No faster form of it is known; write the same function with ops that XNNPACK has, if it can be"
+    )
+    return Refusal(f"it has no rule for {op}", f"{fix}.")
 
 
 def _shape(node: Node, graph: Graph, position: int = 0) -> tuple[int, ...]:
@@ -137,9 +138,9 @@ def _sum(node: Node, graph: Graph) -> Iterator[Refusal]:
 
 def _average_pool(node: Node, graph: Graph) -> Iterator[Refusal]:
     if node.argument("ceil_mode"):
-        yield Refusal("it has ceil_mode=True", "Use ceil_mode=False, and pad the input first if the edge matters.")
+        yield Refusal("it has ceil_mode=True", "Where the windows fit the input evenly, ceil_mode=False is the same.")
     if node.argument("count_include_pad", True) and any(node.argument("padding", [0])):
-        fix = "Pad with F.pad and pool with no padding, which is the same; or use count_include_pad=False."
+        fix = "Pad with F.pad and pool with no padding, which is the same."
         yield Refusal("it counts its zero padding in the average", fix)
     if node.argument("divisor_override") not in (None, math.prod(_pair(node.argument("kernel_size")))):
         yield Refusal("it has a divisor_override", "Drop that, and multiply the result.")
@@ -147,10 +148,13 @@ def _average_pool(node: Node, graph: Graph) -> Iterator[Refusal]:
 
 def _max_pool(node: Node, graph: Graph) -> Iterator[Refusal]:
     if node.argument("ceil_mode") and _is_dynamic(node, graph):
-        yield Refusal("it has ceil_mode=True on dynamic sizes", "Use ceil_mode=False, or export with fixed sizes.")
+        yield Refusal("it has ceil_mode=True on dynamic sizes", "Export with fixed sizes.")
     kernel = _pair(node.argument("kernel_size"))
     if any(step > size for step, size in zip(_pair(node.argument("stride") or kernel), kernel, strict=False)):
-        yield Refusal("its stride is larger than its kernel", "Make the kernel at least as large as the stride.")
+        yield Refusal(
+            "its stride is larger than its kernel",
+            "Pool with a stride of 1, and keep the elements that it would have given.",
+        )
 
 
 def _cat(node: Node, graph: Graph) -> Iterator[Refusal]:
@@ -168,14 +172,14 @@ def _mean(node: Node, graph: Graph) -> Iterator[Refusal]:
     over_image = len(_shape(node, graph)) == 4 and sorted(dim % 4 for dim in node.argument("dim") or []) == [2, 3]
     if not (over_image and node.argument("keepdim")) or node.argument("dtype"):
         reason = "it takes a mean only over the last two of four dims, with keepdim=True and no dtype"
-        yield Refusal(reason, "Reshape to that form, or use adaptive_avg_pool2d.")
+        yield Refusal(reason, "Reshape to that form.")
 
 
 def _power(node: Node, graph: Graph) -> Iterator[Refusal]:
     exponent = node.argument("exponent")
     if exponent != 2 or not isinstance(exponent, int):
         reason = f"its exponent is {exponent}, and not the integer 2"
-        yield Refusal(reason, "Multiply instead (x * x * x), or use nn.GELU if this is part of one.")
+        yield Refusal(reason, "Multiply instead (x * x * x), if the exponent is a whole number.")
 
 
 def _gelu(node: Node, graph: Graph) -> Iterator[Refusal]:
@@ -220,7 +224,7 @@ def _stored_weights(node: Node, graph: Graph) -> Iterator[Refusal]:
         if isinstance(value, Ref) and not _is_stored(value.name, node, graph):
             fix = "Use bmm for a product of two activations." if what == "second matrix" else "Make it a parameter."
             if value.name in graph.constants:
-                fix = "Store the result as the parameter, or run constant_prop_pass on the ExportedProgram first."
+                fix = "Store the result as the parameter."
             yield Refusal(f"its {what} is computed in the graph, and must be a stored tensor", fix)
 
 

@@ -1,7 +1,5 @@
 """`etscope.tune`."""
 
-import copy
-import inspect
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -15,14 +13,14 @@ from etscope.errors import UsageError
 from etscope.experiments.programs import real_target
 from etscope.experiments.tune.accuracy import Floor, Metric
 from etscope.experiments.tune.result import Tuning
-from etscope.experiments.tune.samples import read_samples
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike, scratch_folder
+from etscope.lowering.recipes import Recipe
 from etscope.support.caller import option
 from etscope.support.results import PassOrFail
 from etscope.targets.choosing import Place
 from etscope.targets.executorch.imports import import_executorch, quietly
-from etscope.workflows.factory import Made, load_model
+from etscope.workflows.factory import load_recipe, made_from
 
 _CHANNELS_LAST = "The chosen program takes images channels-last: the application must pass them as NHWC."
 
@@ -31,6 +29,8 @@ def tune(
     model: Any,
     inputs: Any = None,
     *,
+    dynamic_shapes: Any = None,
+    recipe: Recipe | str | None = None,
     min_snr_db: float | None = None,
     metric: Metric | None = None,
     min_score: float | None = None,
@@ -46,8 +46,10 @@ def tune(
     """Find the fastest or smallest XNNPACK program that keeps a given accuracy, by choosing each layer's precision.
 
     Args:
-        model: A float module, or "MODULE.py:FACTORY" for a function that returns one and its example inputs.
+        model: A float module or ExportedProgram, or "MODULE.py:FACTORY" for a function that returns one.
         inputs: A list of tuples of tensors, or a file of them. Every second one is held out from calibration.
+        dynamic_shapes: For a module, as `torch.export.export` takes them. Every candidate keeps them.
+        recipe: Your own lowering, as for `profile`. It must delegate to XNNPACK.
         min_snr_db: The least SNR against the float model, for each output on each held-out input.
         metric: Your own measure, `metric(outputs, float_outputs, numbers)`, where higher is better. The three lists
             have an entry for each call, and `numbers` are the calls' places in `inputs`.
@@ -67,7 +69,16 @@ def tune(
     floor = Floor(min_snr_db=min_snr_db, metric=metric, min_score=min_score)
     place = Place(device=device, runner=runner, threads=threads, timeout=timeout)
     return run_tuning(
-        model, inputs, floor, minimize, place, folder, extensions or NO_EXTENSIONS, force=force
+        model,
+        inputs,
+        floor,
+        minimize,
+        place,
+        folder,
+        extensions or NO_EXTENSIONS,
+        dynamic_shapes=dynamic_shapes,
+        recipe=recipe,
+        force=force,
     ).to_frame()
 
 
@@ -80,6 +91,8 @@ def run_tuning(
     folder: PathLike | None,
     extensions: Extensions,
     *,
+    dynamic_shapes: Any = None,
+    recipe: Recipe | str | None = None,
     force: bool = False,
 ) -> Tuning:
     if minimize not in ("time", "size"):
@@ -91,6 +104,7 @@ def run_tuning(
         from etscope.experiments.tune import script
         from etscope.experiments.tune.measuring import Bench
         from etscope.experiments.tune.session import Session
+        from etscope.experiments.tune.subject import subject_of
 
     with ExitStack() as stack:
         writer = None if folder is None else stack.enter_context(writing_capture(folder, inputs=inputs, force=force))
@@ -98,14 +112,15 @@ def run_tuning(
         scratch = writer.scratch if writer else stack.enter_context(scratch_folder())
         target.prepare()
         factory = model if isinstance(model, str) else None
-        made = load_model(factory) if factory else Made(model=model, inputs=None, extensions=NO_EXTENSIONS)
-        module = _float_module(made.model, factory)
-        samples = read_samples(inputs, made.inputs, list(inspect.signature(module.forward).parameters))
+        made = made_from(model, None)
         stack.enter_context(torch.no_grad())
-        bench = Bench(module, samples, floor, target, extensions + made.extensions, scratch)
+        subject = subject_of(made, inputs, dynamic_shapes, factory or "the model")
+        samples = subject.samples
+        bench = Bench(subject, load_recipe(recipe), floor, target, extensions + made.extensions, scratch)
         session = Session(bench, samples, floor, minimize)
         chosen = session.run()
-        notes = [*samples.notes(), *session.notes, *([_CHANNELS_LAST] if chosen and chosen.plan.channels_last else [])]
+        notes = [*samples.notes(), *subject.notes, *session.notes, *(chosen.manifest.notes if chosen else ())]
+        notes += [_CHANNELS_LAST] if chosen and chosen.plan.channels_last else []
         in_float = dict.fromkeys(bench.simulation.layers, "float")
         result = Tuning(
             rows=session.candidates(chosen),
@@ -123,8 +138,7 @@ def run_tuning(
             from etscope.visualization.plots.saving import image
 
             plot = image("tradeoff", result.to_frame(), "png")
-            calibration = [samples.calls[number] for number in samples.calibration]
-            contents = script.contents(Path(folder), chosen.plan, factory, calibration, plot)
+            contents = script.contents(Path(folder), subject, chosen, factory, recipe, plot)
             writer.commit(
                 replace(chosen.profile.capture.files, manifest=None),
                 chosen.manifest,
@@ -132,10 +146,3 @@ def run_tuning(
                 beside={beside[name]: content for name, content in contents.items()},
             )
         return result
-
-
-def _float_module(model: Any, factory: str | None) -> torch.nn.Module:
-    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.fx.GraphModule):
-        cause = f"tune needs the float nn.Module itself, and this is a {type(model).__name__}"
-        raise UsageError(factory or "the model", cause, "Give it the model as it is before export and quantization.")
-    return copy.deepcopy(model).eval() if any(each.training for each in model.modules()) else model

@@ -19,20 +19,25 @@ from etscope.errors import EtscopeError, ExportError
 from etscope.experiments.compare import session as comparing
 from etscope.experiments.tune import recipe
 from etscope.experiments.tune.accuracy import Accuracy, Floor, Outputs
-from etscope.experiments.tune.plans import STATIC, Plan
-from etscope.experiments.tune.samples import Samples
+from etscope.experiments.tune.plans import INT8_TABLE, STATIC, Plan
 from etscope.experiments.tune.simulation import Simulation
+from etscope.experiments.tune.subject import Subject
 from etscope.extensions.extensions import Extensions
-from etscope.files import atomic
-from etscope.files.blob import Blob, open_blob
+from etscope.files.blob import Blob
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, join
 from etscope.inspector.memory.weights import weight_table
 from etscope.inspector.regression.limits import DEFAULT_LIMITS
 from etscope.inspector.time.typical_run import typical_runs
-from etscope.inspector.triage.context import Context
+from etscope.lowering.eager import EagerCall, run_eagerly
+from etscope.lowering.expectations import Expectations
+from etscope.lowering.export import Export
+from etscope.lowering.failures import describe
+from etscope.lowering.recipes import Recipe
+from etscope.lowering.remedies import IR_CHECK_OFF
 from etscope.ops import kinds
-from etscope.program.failures import RunError
+from etscope.program.failures import RunError, describe_instruction
+from etscope.program.reader import read_program
 from etscope.runtime.signature import flatten
 from etscope.support import progress
 from etscope.support.notes import EMULATED_TIMES
@@ -41,10 +46,15 @@ from etscope.targets.executorch.imports import quietly
 from etscope.targets.job import Call, Instance, Job, Target
 from etscope.tensors.data import TensorData
 from etscope.tensors.torch_bridge import to_torch
-from etscope.workflows.refusals import recording_refusals
+from etscope.workflows.executorch_lowering import lower_with_executorch
+from etscope.workflows.lowered_files import files_in
 
 _PAIRING_SECONDS = 15
 _RUNS = 20
+_NO_TABLES = (
+    "Embeddings stay in float, since the recipe cannot lower quantized ones. "
+    "ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True) lets it."
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,15 +71,25 @@ class Measured:
     layer_share: Mapping[str, float]  # Of the time.
     layer_bytes: Mapping[str, int]
     conversion_share: float  # In a static export. A dynamic layer's conversion is part of its own time.
-    constant_share: float
+
+    @property
+    def checks_ir(self) -> bool:
+        return not any(IR_CHECK_OFF.code in note for note in self.manifest.notes)
 
 
 class Bench:
     def __init__(
-        self, model: Any, samples: Samples, floor: Floor, target: Target, extensions: Extensions, scratch: Path
+        self,
+        subject: Subject,
+        own_recipe: Recipe | None,
+        floor: Floor,
+        target: Target,
+        extensions: Extensions,
+        scratch: Path,
     ) -> None:
-        self._model = model
-        self._samples = samples
+        self._subject = subject
+        self._recipe = own_recipe
+        self._samples = subject.samples
         self._floor = floor
         self._target = target
         self._extensions = extensions
@@ -77,40 +97,59 @@ class Bench:
         self._fastest: Measured | None = None
         self.exports = 0
         with progress.working("Exporting"), _exporting("the model"):
-            self.simulation = Simulation(model, samples.calls[0])
+            self._has_tables = self._can_lower_tables()
+            self.simulation = Simulation(subject.program, self._samples.calls[0], has_tables=self._has_tables)
         self._layer_by_module = self.simulation.layer_by_module()
-        self._expected = self._eager(samples.held_out)
+        self._expected = self._eager(self._samples.held_out)
 
     def measure(self, name: str, plan: Plan, *, gives_ranges: bool = False) -> Measured:
         """Raises ExportError or ExecutionError if ExecuTorch cannot do this plan."""
         self.exports += 1
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        with progress.working(f"Exporting {name}"), _exporting(name), recording_refusals():
+        with progress.working(f"Exporting {name}"), _exporting(name):
             calibration = [self._samples.calls[number] for number in self._samples.calibration]
-            model = recipe.quantized(self._model, calibration, plan.by_layer, fold=plan.fold)
+            module = recipe.quantized(self._subject.program, calibration, plan.by_layer)
             if gives_ranges:
-                self.simulation.take_ranges(model)
-            options = {"fold": plan.fold, "channels_last": plan.channels_last}
-            program = recipe.lowered(model, calibration[0], plan.by_layer, **options)
-            with atomic.writing_to(self._scratch):
-                recipe.save(program, folder)
-        del model, program
-        files = CaptureFiles(
-            name=name,
-            program=replace(open_blob(folder / names.PROGRAM), name=f"the program of {name}"),
-            record=open_blob(folder / names.RECORD),
-        )
+                self.simulation.take_ranges(module)
+            example = tuple(flatten(self._subject.original.example_inputs))
+            exported = recipe.exported_with(
+                module, example, list(self._subject.bounds), channels_last=plan.channels_last
+            )
+            notes = self._lower(exported, folder)
+        del module, exported
+        files = files_in(folder)
+        assert files.program is not None
+        files = replace(files, name=name, program=replace(files.program, name=f"the program of {name}"))
         try:
             measured = self._measured(name, plan, files, folder)
+            measured = replace(measured, manifest=replace(measured.manifest, notes=notes))
         except RunError as error:
             raise name_layers(error, files) from error
         self._fastest = min(self._fastest or measured, measured, key=lambda each: each.time)
         return measured
 
     def notes(self) -> list[str]:
-        """On whose time it is."""
         device = self._fastest.manifest.device if self._fastest else None
-        return [EMULATED_TIMES] if device and device.is_emulated else []
+        notes = [EMULATED_TIMES] if device and device.is_emulated else []
+        return notes if self._has_tables else [*notes, _NO_TABLES]
+
+    def _lower(self, exported: Any, folder: Path) -> list[str]:
+        export = Export({self._subject.method: exported}, Expectations(examples=[]))
+        return lower_with_executorch(folder, export, ["xnnpack"], self._recipe)[1]
+
+    def _can_lower_tables(self) -> bool:
+        """Whether the recipe gives a quantized embedding its own kernel, which a tiny one shows."""
+        graph = self._subject.program.graph
+        if self._recipe is None or not graph.find_nodes(op="call_function", target=torch.ops.aten.embedding.default):
+            return True
+        folder, ids = Path(tempfile.mkdtemp(dir=self._scratch)), (torch.arange(2),)
+        table = torch.export.export(torch.nn.Sequential(torch.nn.Embedding(4, 8)), ids)
+        try:
+            self._lower(torch.export.export(recipe.quantized(table, [ids], {"0": INT8_TABLE}), ids), folder)
+        except ExportError:
+            return False
+        method = read_program(folder / names.PROGRAM).methods[self._subject.method]
+        return any("embedding_byte" in describe_instruction(method, each) for each in range(len(method.instructions)))
 
     def ratio(self, base: Profile, new: Profile) -> tuple[float, float]:
         """The base's time, and the new one's over it."""
@@ -122,8 +161,8 @@ class Bench:
 
     def _measured(self, name: str, plan: Plan, files: CaptureFiles, folder: Path) -> Measured:
         assert files.program is not None
-        accuracy = self._floor.measure(self._outputs(files.program, folder), self._expected, self._samples.held_out)
-        steps = [Step("forward", self._samples.calls[self._samples.held_out[0]])]
+        accuracy = self._floor.measure(self._outputs(files, folder), self._expected, self._samples.held_out)
+        steps = [Step(self._subject.method, self._samples.calls[self._samples.held_out[0]])]
         settings = RunSettings(runs=_RUNS, extensions=self._extensions)
         traced, manifest = capture_runs(self._target, files, steps, settings, folder)
         with_manifest = replace(traced, manifest=Blob(names.MANIFEST, memoryview(manifest.to_json().encode())))
@@ -133,7 +172,6 @@ class Bench:
         base_time, ratio = self.ratio(partner.profile if partner else profile, profile)
 
         typical = typical_runs(profile, profile.select(ALL_RUNS))[0]
-        context = Context(profile=profile, typical=typical, on_each_clock={})
         conversions = [
             each for each in typical.sites if each.role == "conversion" or each.operator in kinds.QUANTIZATION
         ]
@@ -152,17 +190,17 @@ class Bench:
             manifest=manifest,
             accuracy=accuracy,
             time=partner.time * ratio if partner else base_time,
-            bytes=len(files.program.data),
+            bytes=sum(len(blob.data) for blob in (files.program, *files.data)),
             layer_share=layer_share,
             layer_bytes=layer_bytes,
             conversion_share=typical.share(conversions),
-            constant_share=typical.share([site for site in typical.sites if context.is_constant(site)]),
         )
 
-    def _outputs(self, program: Blob, folder: Path) -> list[Outputs]:
-        instance = Instance(program=program)
+    def _outputs(self, files: CaptureFiles, folder: Path) -> list[Outputs]:
+        assert files.program is not None
+        instance = Instance(program=files.program, data=files.data)
         calls = [
-            Call(instance=instance, method="forward", inputs=self._samples.calls[number], keeps_outputs=True)
+            Call(instance=instance, method=self._subject.method, inputs=self._samples.calls[number], keeps_outputs=True)
             for number in self._samples.held_out
         ]
         outcome = self._target.run(Job(calls=calls, extensions=self._extensions, description="Measuring"), folder)
@@ -170,8 +208,10 @@ class Bench:
         return [[to_torch(each) for each in outputs if isinstance(each, TensorData)] for outputs in returned]
 
     def _eager(self, numbers: Sequence[int]) -> list[Outputs]:
-        returned = (flatten(self._model(*self._samples.calls[number])) for number in numbers)
-        return [[each for each in outputs if torch.is_tensor(each)] for outputs in returned]
+        method = self._subject.method
+        calls = [EagerCall(method=method, inputs=self._samples.calls[number]) for number in numbers]
+        made = run_eagerly({method: self._subject.model}, {method: self._subject.original}, calls)
+        return [[each for each in call.outputs if torch.is_tensor(each)] for call in made]
 
 
 @contextmanager
@@ -183,6 +223,5 @@ def _exporting(what: str) -> Iterator[None]:
     except EtscopeError:
         raise
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
         remedy = "`etscope profile` with ExecuTorch's runtime must work on the model first."
-        raise ExportError(what, f"it cannot be exported: {type(error).__name__}: {reason}", remedy) from error
+        raise ExportError(what, f"it cannot be exported: {describe(error).reason}", remedy) from error

@@ -1,4 +1,4 @@
-"""What can be chosen: a precision for each layer, and two options for the whole program."""
+"""What can be chosen: a precision for each layer, and one option for the whole program."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,7 +20,6 @@ Choices = frozenset[Choice]  # A layer that is not among them stays in float.
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     choices: Choices = field(default_factory=frozenset)
-    fold: bool = False
     channels_last: bool = False
 
     @property
@@ -30,5 +29,4 @@ class Plan:
     def in_words(self, layers: int) -> str:
         counts: Mapping[str, int] = Counter(sorted(precision for _, precision in self.choices))
         parts = [f"{count} {name}" for name, count in {"float": layers - len(self.choices), **counts}.items() if count]
-        options = {"folded": self.fold, "channels-last": self.channels_last}
-        return ", ".join([*parts, *(name for name, is_on in options.items() if is_on)])
+        return ", ".join([*parts, "channels-last"] if self.channels_last else parts)

@@ -1,13 +1,9 @@
-"""Export a model with a precision for each layer. `export.py` holds this very code, so it must not import etscope."""
+"""Give each layer of a program a precision. `export.py` holds this very code, so it must not import etscope."""
 
-import copy
 from typing import Any
 
 import torch
-from executorch import exir
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
-from executorch.exir.passes.constant_prop_pass import constant_prop_pass
 from torchao import quantization as ao
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer.composable_quantizer import ComposableQuantizer
@@ -20,49 +16,72 @@ INT4 = torch.int4  # type: ignore[attr-defined]
 GROUP = 32  # The 4-bit weights that share a scale.
 
 
+def weight_of(node: Any) -> Any:
+    """The stored tensor of a layer that can be quantized. One that a rewrite made up, such as an average's, is none."""
+    if node.target not in (*WEIGHTED, aten.embedding.default):
+        return None
+    weight = node.args[0 if node.target == aten.embedding.default else 1]
+    return weight if weight.op == "get_attr" and not weight.target.startswith("folded") else None
+
+
 def layer_of(node: Any) -> str | None:
     while node.target in FOLLOWERS and (computed := [each for each in node.all_input_nodes if each.op != "get_attr"]):
         node = max(computed)
-    if node.target not in WEIGHTED or node.args[1].op != "get_attr":
+        if node.target == aten.embedding.default:
+            return None
+    if weight_of(node) is None:
         return None
     # torch may record only the end of a module's path, or a slice in it. The weight's name has the true one.
-    path, weight = list(node.meta["nn_module_stack"].values())[-1][0], node.args[1].target
+    path, weight = list(node.meta["nn_module_stack"].values())[-1][0], weight_of(node).target
     start, found, _ = f".{weight}".rpartition(f".{path}.")
     if "slice(" in path:
         return weight.rpartition(".")[0]
     return f"{start}.{path}"[1:] if found else path
 
 
-def as_linear(model: Any, names: Any) -> None:
-    """Hugging Face's Conv1D is a linear layer with its weight transposed, and no quantizer knows it."""
-    for name, module in list(model.named_modules()):
-        if name in names and type(module).__name__ == "Conv1D" and hasattr(module, "nf"):
-            linear = torch.nn.Linear(len(module.weight), module.nf, device="meta")
-            linear.weight, linear.bias = torch.nn.Parameter(module.weight.T.contiguous()), module.bias
-            model.set_submodule(name, linear)
+def flat_module(exported: Any) -> Any:
+    """It takes its tensors one after another, however the model's own arguments nest."""
+    module = exported.module(check_guards=False)
+    module.graph.set_codegen(torch.fx.graph.CodeGen())
+    return torch.fx.GraphModule(module, module.graph)
 
 
-def quantized(model: Any, inputs: list[Any], plan: dict[str, str], *, fold: bool) -> Any:
-    model = copy.deepcopy(model).eval()
-    as_linear(model, dict(model.named_modules()) if fold else plan)
+def quantized(exported: Any, inputs: list[Any], plan: dict[str, str]) -> Any:
+    module = flat_module(exported)
+    if quantizers := [quantizer(plan, each) for each in ("dynamic int8", "static int8") if each in plan.values()]:
+        observed = prepare_pt2e(module, ComposableQuantizer(quantizers))
+        for each in inputs if "static int8" in plan.values() else inputs[:1]:
+            observed(*each)
+        module = convert_pt2e(observed)
     configs = {
         "int8 table": ao.IntxWeightOnlyConfig(torch.int8, ao.PerAxis(0)),
         "4-bit table": ao.IntxWeightOnlyConfig(INT4, ao.PerGroup(GROUP)),
         "4-bit": ao.Int8DynamicActivationIntxWeightConfig(INT4, ao.PerGroup(GROUP)),
     }
-    for name, precision in plan.items():
-        if precision.endswith("table"):  # Only training uses it, and ExecuTorch cannot quantize a table that has one.
-            model.get_submodule(name).padding_idx = None
-        if precision in configs:
-            ao.quantize_(model.get_submodule(name), configs[precision], lambda _, inner: not inner)
-    quantizers = [quantizer(plan, each) for each in ("dynamic int8", "static int8") if each in plan.values()]
-    if not quantizers:
-        return model
-    graph = torch.export.export(model, inputs[0]).run_decompositions({}).module()
-    observed = prepare_pt2e(graph, ComposableQuantizer(quantizers))
-    for each in inputs if "static int8" in plan.values() else inputs[:1]:
-        observed(*each)
-    return convert_pt2e(observed)
+    for node in [node for node in module.graph.nodes if weight_of(node) is not None]:
+        if config := configs.get(plan.get(layer_of(node) or "", "float")):
+            quantize_weight(module, node, config)
+    module.graph.eliminate_dead_code()
+    module.recompile()
+    return module
+
+
+def quantize_weight(module: Any, node: Any, config: Any) -> None:
+    """torchao quantizes a module's weight, and knows it again only in the function that such a module calls."""
+    is_table, target = node.target == aten.embedding.default, weight_of(node).target
+    path, _, name = target.rpartition(".")
+    owner, suffix = module.get_submodule(path), "_table" if is_table else "_4bit"
+    if not hasattr(owner, name + suffix):
+        holder = (torch.nn.Embedding if is_table else torch.nn.Linear)(1, 1)
+        holder.weight = torch.nn.Parameter(getattr(owner, name).detach(), requires_grad=False)
+        ao.quantize_(holder, config, lambda *_: True)
+        owner.register_parameter(name + suffix, holder.weight)
+    with module.graph.inserting_before(node):
+        weight = module.graph.get_attr(target + suffix)
+    if is_table:  # Only training uses the other arguments.
+        node.target, node.args, node.kwargs = torch.nn.functional.embedding, (node.args[1], weight), {}
+    else:
+        node.target, node.args = torch.nn.functional.linear, (node.args[0], weight, *node.args[2:])
 
 
 def quantizer(plan: dict[Any, str], precision: str) -> Any:
@@ -73,27 +92,11 @@ def quantizer(plan: dict[Any, str], precision: str) -> Any:
     return made.set_filter_function(lambda node: node.op == "get_attr" or plan.get(layer_of(node)) == precision)
 
 
-def lowered(model: Any, example: Any, plan: dict[str, str], *, fold: bool, channels_last: bool) -> Any:
+def exported_with(module: Any, example: Any, bounds: list[dict[int, Any]], *, channels_last: bool = False) -> Any:
+    """`bounds` has the least and the largest size of each input's dynamic dimensions."""
     if channels_last:
         example = tuple(x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in example)
-    exported = torch.export.export(model, example)
-    if fold:
-        exported = exported.run_decompositions({})
-        dequantizing = {node.target for node in exported.graph.nodes if "quantize" in str(node.target)}
-        exported = constant_prop_pass(exported, custom_skip_targets=dequantizing)
-    edge = exir.to_edge_transform_and_lower(
-        exported,
-        partitioner=[XnnpackPartitioner()],
-        compile_config=exir.EdgeCompileConfig(_check_ir_validity=False),
-        generate_etrecord=True,
-    )
-    has_tables = any(precision.endswith("table") for precision in plan.values())
-    return edge.to_executorch(exir.ExecutorchBackendConfig(do_quant_fusion_and_const_prop=has_tables))
-
-
-def save(program: Any, folder: Any) -> None:
-    with open(folder / "model.pte", "wb") as file:
-        program.write_to_file(file)
-    record = program.get_etrecord()
-    record.exported_program = None  # It would store the weights again.
-    record.save(folder / "model.etrecord")
+    shapes = torch.export.ShapesCollection()
+    for tensor, dims in zip(example, bounds, strict=True):
+        shapes[tensor] = {axis: torch.export.Dim.DYNAMIC(min=low, max=high) for axis, (low, high) in dims.items()}
+    return torch.export.export(module, tuple(example), dynamic_shapes=shapes if any(bounds) else None)

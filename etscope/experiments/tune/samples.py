@@ -1,8 +1,9 @@
 """The inputs to tune on: half to calibrate and plan with, and half held out to measure with."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from etscope.tensors.data import TensorData, type_of
 from etscope.tensors.torch_bridge import to_torch
 
 Call = tuple[torch.Tensor, ...]
+Bounds = Sequence[Mapping[int, tuple[int, int]]]  # For each input, the range of each dynamic dimension.
 _FEW = 16
 
 
@@ -50,17 +52,23 @@ class Samples:
         return [f"{note} That is too few to trust. {more}" if len(self.calls) < _FEW else note]
 
 
-def read_samples(inputs: Any, example: Any, names: Sequence[str]) -> Samples:
+def first_call(inputs: Any) -> Call:
+    """To export with, if the model comes with no example."""
+    if inputs is None:
+        raise UsageError(option("inputs"), "there are no inputs to tune on", "Pass a list of tuples of tensors.")
+    given = next(iter(read_calls(inputs).values())).inputs
+    return tuple(_tensors(arrange(given, [], name_of(inputs)), name_of(inputs)))
+
+
+def read_samples(inputs: Any, example: Any, names: Sequence[str], bounds: Bounds = ()) -> Samples:
     """`inputs` is whatever `read_calls` takes. Its tensors may hold many calls, one after another along the first axis.
 
-    `example` gives the shapes; with none, the first call does. `names` are those of the model's arguments.
+    `example` gives the shapes, but for the dimensions in `bounds`. `names` are those of the model's arguments.
     """
-    if inputs is None and example is None:
-        raise UsageError(option("inputs"), "there are no inputs to tune on", "Pass a list of tuples of tensors.")
-    source = example if inputs is None else inputs
+    source = plain_tensors(example) if inputs is None else inputs
     subject = name_of(source)
     given = [call.inputs for call in read_calls(source).values()]
-    first = _tensors(arrange(given[0], [], subject) if example is None else _flat(example), subject)
+    first = _tensors(list(plain_tensors(example)), subject)
     slots = [
         Slot(name=names[place].lower() if place < len(names) else None, type=type_of(each))
         for place, each in enumerate(first)
@@ -72,7 +80,9 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str]) -> Samples:
             cause = f"a call has {counted(len(tensors), 'tensor')}, and the model takes {len(first)}"
             raise UsageError(subject, cause, "Save the model's inputs, in order.")
         for start in range(0, len(tensors), len(first)):
-            calls += _unstacked(tensors[start : start + len(first)], first, subject)
+            own = tensors[start : start + len(first)]
+            like = map(partial(_resized_like, is_one_of_many=len(given) > 1), first, own, chain(bounds, repeat({})))
+            calls += _unstacked(own, list(like), subject)
     if all(map(_is_placeholder, calls)):
         cause = "the inputs are placeholders, each all of one value, on which any plan could seem accurate"
         raise UsageError(subject, cause, _more_inputs())
@@ -88,8 +98,8 @@ def _more_inputs() -> str:
     return f"Give {_FEW} or more real ones{hint(' with {inputs}')}."
 
 
-def _flat(example: Any) -> list[Any]:
-    values = list(example) if isinstance(example, list | tuple) else [example]
+def plain_tensors(example: Any) -> Call:
+    values = tuple(example) if isinstance(example, list | tuple) else (example,)
     if not all(map(torch.is_tensor, values)):
         remedy = "Wrap the model in a module that takes only tensors."
         raise UsageError("the model", "tune needs inputs that are a plain tuple of tensors", remedy)
@@ -103,13 +113,27 @@ def _tensors(values: list[Any], subject: str) -> list[torch.Tensor]:
     return [to_torch(each).clone() for each in data]
 
 
+def _resized_like(
+    example: torch.Tensor, given: torch.Tensor, bounds: Mapping[int, tuple[int, int]], *, is_one_of_many: bool
+) -> torch.Tensor:
+    """The example, with the given sizes where those may vary. A lone array's first axis counts its calls."""
+    sizes = list(example.shape)
+    for axis, (least, largest) in bounds.items():
+        from_end = len(sizes) - axis
+        if from_end <= given.dim() and least <= given.shape[-from_end] <= largest and (axis or is_one_of_many):
+            sizes[axis] = given.shape[-from_end]
+    return example.new_empty(sizes)
+
+
 def _unstacked(tensors: Sequence[torch.Tensor], like: Sequence[torch.Tensor], subject: str) -> Iterator[Call]:
     columns = []
     for position, (given, wanted) in enumerate(zip(tensors, like, strict=True)):
         is_stacked = given.shape[1:] in (wanted.shape, wanted.shape[1:]) and given.numel() % max(wanted.numel(), 1) == 0
         if not (is_stacked and given.numel()) or given.is_floating_point() != wanted.is_floating_point():
             cause = f"input {position} is {type_of(given)}, and the model is exported for {type_of(wanted)}"
-            raise UsageError(subject, cause, "Give every call the same shapes and types.")
+            raise UsageError(
+                subject, cause, "Give every call the same shapes and types, or export with dynamic shapes."
+            )
         if given.is_floating_point() and given.isnan().any():
             raise UsageError(subject, f"input {position} holds NaN", "Leave that call out.")
         columns.append(given.to(wanted.dtype).reshape(-1, *wanted.shape).clone())

@@ -1,4 +1,4 @@
-"""One tuning: the float program, its options, the uniform exports, and then the plans that these predict to be best."""
+"""One tuning: the float program, its layout, the uniform exports, and then the plans that these predict to be best."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,6 @@ from etscope.experiments.tune.samples import Samples
 
 MOST_EXPORTS = 8
 _WORTH_AN_EXPORT = 0.02  # The least part of the time or size that an option or a precision must bear on.
-_WORTH_FOLDING = 0.01
 _CLOSE = 1.1  # Times within this factor may be in the wrong order.
 _RETRY_DB = 0.5  # Beyond what a plan missed the floor by.
 _RETRY_FOR_SCORE_DB = 3.0
@@ -43,7 +42,7 @@ class Session:
         if not self._floor.is_met(base.accuracy):
             self.notes.append("Even the float program misses the floor, so nothing was quantized.")
             return None
-        base = self._with_options(base)
+        base = self._with_best_layout(base)
         self._base_plan = base.plan
         if uniforms := list(self._uniforms(base)):
             costs = fit_costs(base, uniforms, list(self._bench.simulation.boundaries()))
@@ -88,20 +87,14 @@ class Session:
             layers=layers,
         )
 
-    def _with_options(self, base: Measured) -> Measured:
-        """Each is tried in float, and kept for all later exports if it helps."""
-        if base.constant_share >= _WORTH_FOLDING:
-            base = self._if_better(base, "folded", replace(base.plan, fold=True), by=0)
-        if self._minimize == "time" and any(each.dim() == 4 for each in self._samples.calls[0]):
-            # It changes what the application must pass, which a gain within the noise is not worth.
-            base = self._if_better(base, "channels-last", replace(base.plan, channels_last=True), by=_WORTH_AN_EXPORT)
-        return base
-
-    def _if_better(self, base: Measured, option: str, plan: Plan, *, by: float) -> Measured:
-        tried = self._try(f"{base.name}, {option}", plan)
-        if tried and self._floor.is_met(tried.accuracy) and self._cost(tried) * (1 + by) < self._cost(base):
-            return tried
-        return base
+    def _with_best_layout(self, base: Measured) -> Measured:
+        """Channels-last is tried in float, and kept for all later exports if it helps."""
+        if self._minimize != "time" or not any(each.dim() == 4 for each in self._samples.calls[0]):
+            return base
+        tried = self._try(f"{base.name}, channels-last", replace(base.plan, channels_last=True))
+        # It changes what the application must pass, which a gain within the noise is not worth.
+        is_better = tried and self._floor.is_met(tried.accuracy) and tried.time * (1 + _WORTH_AN_EXPORT) < base.time
+        return tried if tried and is_better else base
 
     def _uniforms(self, base: Measured) -> Iterator[Measured]:
         layers = self._bench.simulation.layers

@@ -1,6 +1,5 @@
 """The reference: the float model's graph, with any layers rounding as they would at a lower precision."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -40,26 +39,22 @@ class Boundary:
 
 
 class Simulation:
-    def __init__(self, model: torch.nn.Module, example: Call) -> None:
-        model = copy.deepcopy(model).eval()
-        recipe.as_linear(model, dict(model.named_modules()))
-        exported = torch.export.export(model, example).run_decompositions({})
+    def __init__(self, exported: Any, example: Call, *, has_tables: bool = True) -> None:
+        """`exported` is functional. `has_tables` says whether embeddings may be quantized."""
         _require_plain(exported)
         self._paths = ModulePaths.of_exported(exported)
         # A quantizer with nothing to do still folds the batch norms, which comes before rounding.
-        self._module = recipe.prepare_pt2e(exported.module(check_guards=False), recipe.quantizer({}, STATIC))
+        self._module = recipe.prepare_pt2e(recipe.flat_module(exported), recipe.quantizer({}, STATIC))
         self._nodes: list[Node] = list(self._module.graph.nodes)
-        self._layer_of = {
-            node: name for node in self._nodes if (name := _layer_of(node, model, self._paths)) is not None
-        }
-        # Preparing makes some nodes anew, such as a final cat, and leaves out their example values.
+        self._layer_of = {node: name for node in self._nodes if (name := recipe.layer_of(node)) is not None}
+        # The example's own sizes, in place of symbols. Preparing also makes some nodes anew, with none at all.
         for node, value in self._run(example, frozenset()).items():
-            node.meta.setdefault("val", value)
+            node.meta["val"] = value.to("meta") if torch.is_tensor(value) else value
         grouped = defaultdict(list)
         for node, name in self._layer_of.items():
             grouped[name].append(node)
         self.layers = {
-            name: Layer(precisions=_precisions(model.get_submodule(name), nodes), nodes=tuple(nodes))
+            name: Layer(precisions=_precisions(nodes, has_tables), nodes=tuple(nodes))
             for name, nodes in grouped.items()
         }
         self._ranges: dict[str, tuple[float, int]] = {}
@@ -127,7 +122,8 @@ class Simulation:
 
     def _rounded_call(self, node: Any, args: list[Any], kwargs: Any, precision: str) -> torch.Tensor:
         if node.target == aten.embedding.default:
-            return _rounded_weight(node.target(*args, **kwargs).flatten(0, -2), precision).view(node.meta["val"].shape)
+            rows = node.target(*args, **kwargs)
+            return _rounded_weight(rows.reshape(-1, rows.shape[-1]), precision).view(rows.shape)
         if node.target in recipe.WEIGHTED:
             key = node, FOUR_BIT if precision == FOUR_BIT else STATIC
             if key not in self._weights:
@@ -157,19 +153,14 @@ def _require_plain(exported: Any) -> None:
         raise UsageError("the model", "tune cannot follow torch.cond or a loop", "Tune each branch as a model.")
 
 
-def _layer_of(node: Node, model: torch.nn.Module, paths: ModulePaths) -> str | None:
-    if node.target == aten.embedding.default:
-        module = paths.module_of(node) or ""
-        return module if type(model.get_submodule(module)) is torch.nn.Embedding else None
-    return recipe.layer_of(node)
-
-
-def _precisions(module: Any, nodes: Sequence[Node]) -> tuple[str, ...]:
-    if any(node.meta["val"].dtype != torch.float32 for node in nodes):
+def _precisions(nodes: Sequence[Node], has_tables: bool) -> tuple[str, ...]:
+    weights = {node: weight.meta["val"] for node in nodes if (weight := recipe.weight_of(node)) is not None}
+    are_tables = {node.target == aten.embedding.default for node in weights}
+    if any(node.meta["val"].dtype != torch.float32 for node in nodes) or len(are_tables) > 1:
         return ()
-    in_groups = type(module) in (torch.nn.Linear, torch.nn.Embedding) and module.weight.shape[1] % recipe.GROUP == 0
-    if isinstance(module, torch.nn.Embedding):
-        return (INT8_TABLE, FOUR_BIT_TABLE) if in_groups else (INT8_TABLE,)
+    in_groups = all(weight.dim() == 2 and weight.shape[1] % recipe.GROUP == 0 for weight in weights.values())
+    if True in are_tables:
+        return () if not has_tables else (INT8_TABLE, FOUR_BIT_TABLE) if in_groups else (INT8_TABLE,)
     return (DYNAMIC, STATIC, FOUR_BIT) if in_groups else (DYNAMIC, STATIC)
 
 

@@ -1,6 +1,7 @@
-"""Each run's phase. A language model's one method reads a prompt and then writes tokens, at very different costs."""
+"""Each run's phase. A method's time depends on its inputs' shapes, and on whether it reads or writes text."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,10 +18,12 @@ from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.token_counts import UNKNOWN, TokenCounts, count_tokens
 from etscope.support.caller import hint
 from etscope.support.results import Word
+from etscope.support.wording import shapes_in_words
 
 PREFILL = "prefill"
 DECODE = "decode"
 ENCODE = "encode"
+_UNKNOWN_SHAPES = "unknown"
 
 _DECODE_METHOD = re.compile(r"decode(?!r)|^kv_forward$", re.IGNORECASE)  # The second is Qualcomm's name for it.
 
@@ -168,6 +171,25 @@ class Phases:
             if self._signatures and method not in {*self.basis, *self._signatures} and "encode" in method.lower():
                 self._labels[runs] = ENCODE
                 self.basis[method] = Basis.METHOD
+            elif method not in self.basis and self._may_be_dynamic(method):
+                self._label_by_shapes(method, runs)
+
+    def _may_be_dynamic(self, method: str) -> bool:
+        model = self._timings.models.get(method)
+        return model is None or any(each.type.dynamic for each in inputs_of(model))
+
+    def _label_by_shapes(self, method: str, runs: np.ndarray) -> None:
+        """By the inputs whose shapes differ among the runs, if any do."""
+        known = {run: self._calls[run].inputs for run in runs.tolist() if run in self._calls}
+        shapes = {(place, head.shape) for inputs in known.values() for place, head in inputs.items()}
+        varying = sorted(place for place, count in Counter(place for place, _ in shapes).items() if count > 1)
+        if not varying:
+            return
+        self._labels[runs] = _UNKNOWN_SHAPES
+        for run, inputs in known.items():
+            if inputs.keys() >= set(varying):
+                self._labels[run] = shapes_in_words(inputs[place].shape for place in varying)
+        self.basis[method] = Basis.INPUTS
 
     def _label_decoder(self, method: str, runs: np.ndarray, named: str | None) -> None:
         signature = signature_of(self._timings.models.get(method))

@@ -7,11 +7,13 @@ import pandas as pd
 import torch
 
 from etscope.accuracy.levels import Thresholds
+from etscope.capture.manifest import SizeFault
 from etscope.errors import UsageError
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.memory.state import separate_state_notes
 from etscope.inspector.numerics import notes as say
 from etscope.inspector.numerics.examining import facts_of_runs
+from etscope.inspector.numerics.outputs import OUTPUT
 from etscope.inspector.numerics.reference import Reference, unread_buffers
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import Evidence, Numerics, Origin, SampledValues, Status, TensorRow, Verdict
@@ -100,18 +102,22 @@ def _result(
         coverage=sum(judged.covered_nodes for judged in detailed) / nodes if nodes else 1.0,
         unrun_methods=[name for name in references if is_all_asked and name not in ran and references[name].live_nodes],
         frozen_buffers=unread if any(references[name].has_folded_constants for name in ran) else (),
+        size_fault=_size_fault(profile, request),
     )
     ruling = rule_on(findings)
     rows = [row for judged in runs for row in _shown_rows(judged)]
+    if (fault := findings.size_fault) and fault.is_wrong:
+        rows.append(_row_of(fault))
     first = next((row for row in rows if row.status is Status.DIVERGED), None)
     not_finite = [row for kind in ("nan", "inf") for row in rows if row.non_finite == kind]
-    explanation = " ".join([ruling.explanation, say.next_step(first, ruling.cause, profile.capture, request)]).strip()
+    next_step = say.next_step(first, ruling.cause, profile.capture, request) if first and first.run is not None else ""
+    explanation = f"{ruling.explanation} {next_step}".strip()
     return Numerics(
         rows=rows,
         notes=[
             *say.input_notes(runs),
             *filter(None, [explanation]),
-            *notes,
+            *(note for note in notes if note != ruling.explanation),
             *(note for judged in runs for note in judged.notes),
             *(f"The graph writes the buffer {name}, and no method reads it." for name in unread),
             *say.quantization_notes(runs),
@@ -128,6 +134,28 @@ def _result(
         first_non_finite=not_finite[0] if not_finite else None,
         explanation=explanation or None,
         metric_names=list(request.metrics),
+    )
+
+
+def _size_fault(profile: Profile, request: Request) -> SizeFault | None:
+    """Unless one run, or inputs of the caller's own, were asked about."""
+    capture = profile.capture
+    fault = capture.manifest.size_fault if capture.manifest and not capture.ran_another_program else None
+    is_asked = request.run is None and request.inputs is None
+    return fault if fault and is_asked and request.method in (None, fault.method) else None
+
+
+def _row_of(fault: SizeFault) -> TensorRow:
+    return TensorRow(
+        method=fault.method,
+        run=None,
+        module=fault.module,
+        op=OUTPUT,
+        source=fault.source,
+        output=None,
+        origin=Origin.DEVICE,
+        status=Status.DIVERGED,
+        problem="It is wrong at another size than the example's.",
     )
 
 

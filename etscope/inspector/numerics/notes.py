@@ -11,6 +11,7 @@ from etscope.inspector.numerics.result import Cause, Origin, Status, TensorRow
 from etscope.inspector.numerics.verdict import JudgedRun
 from etscope.support.caller import for_caller, hint
 from etscope.support.wording import bisect_advice
+from etscope.tensors.data import type_of
 
 _FAR_BELOW_DB = 20.0  # Ten times the error of a typical layer.
 _EXACT_DB = 150.0  # Stands for the infinite SNR of a layer with no error at all.
@@ -30,7 +31,9 @@ def input_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
                 "accumulated errors are left out." + hint(" Pass the run's own inputs and outputs with {inputs}.")
             )
         else:
-            numbers.setdefault((run.reference.method, run.inputs_origin), []).append(run.number)
+            types = ", ".join(str(type_of(value) or value) for value in run.inputs.values())
+            origin = f"{run.inputs_origin} ({types})" if run.inputs_are_guessed and types else run.inputs_origin
+            numbers.setdefault((run.reference.method, origin), []).append(run.number)
     for (method, origin), runs in numbers.items():
         if len(runs) == 1:
             yield f"Run {runs[0]} of {method} is compared on {origin}."

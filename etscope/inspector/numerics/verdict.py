@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from etscope.capture.manifest import SizeFault
 from etscope.errors import EtscopeError
 from etscope.inspector.numerics.causes import Diagnosis, diagnose
 from etscope.inspector.numerics.checks import ACCUMULATED, Check
@@ -110,6 +111,7 @@ class Findings:
     coverage: float
     unrun_methods: Sequence[str] = ()
     frozen_buffers: Sequence[str] = ()  # Written, never read, and in a graph whose constants were folded.
+    size_fault: SizeFault | None = None
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,14 @@ class Ruling:
 
 def _divergence(findings: Findings) -> Ruling | None:
     failed = next((run for run in findings.runs if run.has(Status.DIVERGED)), None)
-    return Ruling(Verdict.DIVERGED, failed.cause, failed.explanation) if failed else None
+    if failed:
+        return Ruling(Verdict.DIVERGED, failed.cause, failed.explanation)
+    fault = findings.size_fault
+    return Ruling(Verdict.DIVERGED, None, fault.explanation) if fault and fault.is_wrong else None
+
+
+def _refused_size(findings: Findings) -> str | None:
+    return findings.size_fault.explanation if findings.size_fault else None
 
 
 def _other_inputs(findings: Findings) -> str | None:
@@ -171,6 +180,7 @@ _GAPS: list[Callable[[Findings], str | None]] = [
     _unsettled_output,
     _low_coverage,
     _frozen_state,
+    _refused_size,
     _unrun_methods,
 ]
 

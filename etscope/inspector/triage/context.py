@@ -18,6 +18,7 @@ from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.time.work import MeasuredWork, measure_work
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
+from etscope.ops.names import OpName
 from etscope.program.dataflow import constant_instructions
 
 # The least share of a run that is worth a finding: for one layer or op, and for a cost that is spread over many.
@@ -143,10 +144,12 @@ class Context:
 
 
 def op_name(site: Site) -> str | None:
+    return site.op if site.operator is None or site.operator in kinds.BUILT_IN else operator_name(site.operator)
+
+
+def operator_name(operator: OpName | None) -> str | None:
     """A user's operator keeps its namespace, so that `mylib::linear` does not pass for `linear`."""
-    if site.operator is None or site.operator in kinds.BUILT_IN:
-        return site.op
-    return str(site.operator)
+    return operator and (operator.name if operator in kinds.BUILT_IN else str(operator))
 
 
 def is_meant_for_the_cpu(site: Site) -> bool:

@@ -50,8 +50,6 @@ def find_fallback_layers(context: Context) -> Iterator[Finding]:
         main = context.costliest(sites)
         if context.typical.share(sites) < context.typical.share(by_op[op_name(main)]) / 2 and not only_moves_data(main):
             continue  # The same op costs more in other layers, and one finding has them all.
-        if all(map(context.is_constant, sites)):
-            continue  # Folding it is the better fix, and a later rule says so.
         if context.claim(sites, MIN_LAYER_SHARE):
             yield _fallback(context, sites, "runs outside the delegate")
 
@@ -143,6 +141,6 @@ def _fallback(context: Context, sites: list[Site], what_happens: str) -> Finding
         main,
         share=context.typical.share(sites),
         evidence=f"{subject} {what_happens}. {reason.sentence}",
-        advice=reason.fix,
+        advice=reason.advice(context.typical.share(sites)),
         sites=sites,
     )

@@ -12,6 +12,8 @@ class FindingKind(Word):
     NOTHING_DELEGATED = "nothing is delegated"
     SPLIT_GRAPH = "split graph"
     CONSTANT_WORK = "constant work"
+    ATTENTION_GUARD = "attention guard"
+    REPEATED_PROJECTION = "repeated projection"
     CONVERSIONS = "quantize and dequantize"
     COPIES = "layout and copies"
     FLOAT_KERNELS = "float kernels"
@@ -42,7 +44,7 @@ class Finding:
     finding: FindingKind
     module: str | None
     source: str | None
-    share: float  # Of the method's time in `phase` and on `clock`.
+    share: float  # Of the method's time in `phase` and on `clock`. NaN if there is no trace.
     advice: str
     evidence: str
     method: str

@@ -26,12 +26,14 @@ _MOSTLY_WEIGHTS = 0.8  # Of the bytes that a layer touches; quantizing its weigh
 _CACHE_BYTES = 16 << 20  # Weights that fit a CPU's last cache are not read from memory in each run.
 _SAVED_BY_INT8 = 0.5, 0.75  # Of the layer's time. Rounding the activations takes back some of the three quarters.
 _TUNE = "`etscope tune` finds which layers can bear it."
-_SHAPE_ADVICE_ON_A_CPU = (
-    "Use channel counts that are multiples of 8 or 16, fewer groups, or a plainer kernel size, stride and dilation."
+_CHANNEL_MULTIPLE = 8
+_PAD_CHANNELS = "Pad its channels with zeros to a multiple of 8, which keeps the outputs."
+_NEEDS_TRAINING = (
+    "Its shape suits the kernel badly, and another shape is another model. `etscope tune` tries int8 kernels."
 )
 _SHAPE_ADVICE_ELSEWHERE = (
-    "Small or narrow tensors leave most of an accelerator idle: try channel counts like those of the model's "
-    "efficient layers, or merge it with a neighbour."
+    "Small or narrow tensors leave most of an accelerator idle. Merge it with a neighbour, if the two can be; "
+    "channel counts like those of the efficient layers would make it another model."
 )
 
 
@@ -130,8 +132,15 @@ def find_slow_layers(context: Context) -> Iterator[Finding]:
             share=lost,
             evidence=f"{site.op} on {speed.data} reaches {compute:.0%} of the model's "
             f"best {arithmetic} and {memory:.0%} of its best {traffic}.",
-            advice=_SHAPE_ADVICE_ON_A_CPU if on_host else _SHAPE_ADVICE_ELSEWHERE,
+            advice=_shape_advice(site) if on_host else _SHAPE_ADVICE_ELSEWHERE,
         )
+
+
+def _shape_advice(site: Site) -> str:
+    axis = 1 if site.operator in kinds.CONVOLUTIONS and not site.channels_last else -1
+    channels = [tensor.shape[axis] for tensor in (*site.inputs[:1], *site.outputs[:1]) if len(tensor.shape) > 1]
+    is_uneven = site.operator in kinds.WEIGHTED and any(count % _CHANNEL_MULTIPLE for count in channels)
+    return _PAD_CHANNELS if is_uneven else _NEEDS_TRAINING
 
 
 def find_dominant_layer(context: Context) -> Iterator[Finding]:
@@ -155,7 +164,7 @@ def find_dominant_layer(context: Context) -> Iterator[Finding]:
         FindingKind.DOMINANT_LAYER,
         first,
         evidence=f"{subject} is the costliest of {len(by_layer)} layers; the next takes {next_share:.1%}.",
-        advice="Start here: give it fewer channels, a smaller input or a lower precision.",
+        advice="Start here, with a lower precision. Fewer channels or a smaller input would make it another model.",
     )
 
 

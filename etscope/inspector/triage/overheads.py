@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context, only_moves_data
 from etscope.inspector.triage.finding import Finding, FindingKind
+from etscope.inspector.triage.reasons import fix_does_it
 from etscope.ops import kinds
 
 _MIN_CONSTANT_SHARE = 0.02  # Lower than the others, since the fix needs no change to the model.
@@ -13,10 +14,7 @@ _MIN_CONSTANT_SHARE = 0.02  # Lower than the others, since the fix needs no chan
 def find_constant_work(context: Context) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if context.is_constant(site)]
     if context.claim(sites, _MIN_CONSTANT_SHARE):
-        advice = (
-            "Fold them at export: run ExecuTorch's constant_prop_pass on the ExportedProgram before lowering, "
-            "or keep the result in a buffer."
-        )
+        advice = f"Compute them once, and keep the result in a buffer. {fix_does_it(context.typical.share(sites))}"
         evidence = f"{context.list_ops(sites)}: these compute the same result from weights or constants in every run."
         yield context.finding_about(FindingKind.CONSTANT_WORK, sites, evidence=evidence, advice=advice)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.triage import crossings, fallbacks, layers, overheads, runs
+from etscope.inspector.triage import attention, crossings, fallbacks, layers, overheads, runs
 from etscope.inspector.triage.context import Context
 from etscope.inspector.triage.finding import Finding
 
@@ -12,8 +12,10 @@ Rule = Callable[[Context], Iterator[Finding]]
 # A site's time goes to one finding at most, so a rule comes before those that would explain the same time less well.
 ON_THE_HOST: list[Rule] = [
     fallbacks.find_missing_delegation,
-    fallbacks.find_fallback_layers,
     overheads.find_constant_work,
+    attention.find_attention_guard,
+    attention.find_repeated_projection,
+    fallbacks.find_fallback_layers,
     overheads.find_conversions,
     overheads.find_copies,
     fallbacks.find_fallback_ops,

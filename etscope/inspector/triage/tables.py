@@ -13,6 +13,7 @@ from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context
 from etscope.inspector.triage.delegation import DelegationRow, delegation_rows
 from etscope.inspector.triage.finding import Finding, Subject
 from etscope.inspector.triage.rules import apply_rules
+from etscope.inspector.triage.untraced import NO_TRACE, untraced_triage
 from etscope.support.garbage import gc_paused
 from etscope.support.results import INTERNAL, Result
 from etscope.support.wording import listed
@@ -39,6 +40,9 @@ class Delegation(Result[DelegationRow]):
 
 @gc_paused()
 def triage(profile: Profile, selection: Selection) -> Triage:
+    if profile.timings_if_any is None:
+        findings, ops = untraced_triage(profile, selection.method)
+        return Triage(rows=findings, delegation=ops, in_place_of_findings="Every op is delegated.", notes=[NO_TRACE])
     runs = typical_runs(profile, profile.select(selection))
     weighed = []
     for typical in runs:
@@ -58,6 +62,8 @@ def triage(profile: Profile, selection: Selection) -> Triage:
 
 
 def delegation_table(profile: Profile, selection: Selection) -> Delegation:
+    if profile.timings_if_any is None:
+        return Delegation(rows=untraced_triage(profile, selection.method)[1], notes=[NO_TRACE])
     runs = typical_runs(profile, profile.select(selection))
     return Delegation(rows=delegation_rows(profile, runs), notes=profile.notes_on(selection))
 

@@ -99,6 +99,8 @@ def _remedy(failure: Failure, method: Method | None) -> str:
         return f"Rewrite those layers with other ops, delegate them, or use a build that has the kernels.{own}"
     if method is None or failure.instruction is None:
         return "Check that this ExecuTorch is no older than the one that exported the program, or export it again."
+    if _FAILED_BACKEND.search(failure.reason):
+        return "The delegate refuses one of those layers: `etscope profile` on the export finds which, and a remedy."
     if re.search(r"dim.order", failure.reason):
         return _layout_remedy(method)
     elsewhere = hint(" With {runtime=reference}, it runs on torch's kernels.")

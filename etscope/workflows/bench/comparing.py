@@ -21,21 +21,24 @@ from etscope.files import atomic
 from etscope.files.blob import open_blob
 from etscope.inspector.attribution.profile import join
 from etscope.inspector.numerics.arithmetic import precision_of_method
+from etscope.lowering.eager import run_eagerly
+from etscope.lowering.expectations import Expectations, example_calls
 from etscope.program.failures import RunError
 from etscope.program.reader import read_program
 from etscope.support import progress
 from etscope.support.caller import flags_of_command
 from etscope.support.notes import EMULATED_TIMES, REFERENCE_TIMES
 from etscope.targets.capturing import Step, inputs_file
+from etscope.targets.choosing import target_at
 from etscope.targets.machine import Machine
 from etscope.targets.values import as_data
 from etscope.workflows.bench.process import Measured, Order, measure_in_fresh_process
 from etscope.workflows.bench.result import Agreement, Bench, BenchRow, bench_row
 from etscope.workflows.bench.settings import Setting
-from etscope.workflows.eager import run_eagerly
+from etscope.workflows.checking import Checker
 from etscope.workflows.exporting import ExportPlan, export_into
 from etscope.workflows.factory import Made
-from etscope.workflows.failed_runs import explain_and_keep
+from etscope.workflows.failed_runs import explain_and_keep, explaining_lowering
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,20 +71,24 @@ def run_bench(
     """`imports` are the modules that each process needs, for the user's operators and backends."""
     exports = {
         keeps: export_methods(made.model, made.inputs, None, None, keep_layouts=keeps)
-        for keeps in {setting.plan.keeps_layouts for setting in settings}
+        for keeps in {setting.plan.uses_executorch for setting in settings}
     }
-    exported = exports[settings[0].plan.keeps_layouts]
-    steps = [Step(name, program.example_inputs) for name, program in exported.items()]
-    calls = zip(steps, run_eagerly(by_method(made.model, made.model), exported, steps), strict=True)
-    eager = [SavedCall(step.method, as_data(step.inputs), call.outputs) for step, call in calls]
+    exported = exports[settings[0].plan.uses_executorch]
+    calls = run_eagerly(by_method(made.model, made.model), exported, example_calls(exported))
+    expectations = Expectations(examples=calls, calls=calls)
+    steps = [Step(call.method, call.inputs) for call in calls]
+    eager = [SavedCall(call.method, as_data(call.inputs), as_data(call.outputs)) for call in calls]
     with ExitStack() as writers:
         candidates = []
         for setting in progress.track(settings, "Exporting"):
             own = Path(folder, re.sub(r"[^\w+=.]+", "-", setting.label))
             writer = writers.enter_context(writing_capture(own, force=force))
-            files, notes = export_into(writer.scratch, exports[setting.plan.keeps_layouts], setting.plan)
+            with explaining_lowering(Checker(target_at(setting.place), setting.plan.extensions, writer.scratch), own):
+                lowered = export_into(writer.scratch, exports[setting.plan.uses_executorch], expectations, setting.plan)
             atomic.write(writer.scratch / names.CALLS, [encode_calls(eager).data])
-            candidates.append(_Candidate(setting=setting, folder=own, writer=writer, files=files, notes=notes))
+            candidates.append(
+                _Candidate(setting=setting, folder=own, writer=writer, files=lowered.files, notes=lowered.notes)
+            )
         for _, candidate in progress.track(list(itertools.product(range(effort.processes), candidates)), "Measuring"):
             order = _order(candidate, effort, imports)
             try:

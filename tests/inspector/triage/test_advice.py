@@ -4,11 +4,10 @@ import copy
 
 import pytest
 import torch
-from executorch.exir.passes.constant_prop_pass import constant_prop_pass
 from torch import nn
 from torch.nn import functional as F
 
-from etscope import Inspector
+from etscope import Inspector, rewrite
 from tests import models, oracle
 from tests.retiming import retimed, slowing, unchanged
 
@@ -35,6 +34,10 @@ def convolutions(between, count=2):
         return x
 
     return models.Function(forward, *(nn.Conv2d(8, 8, 3, padding=1) for _ in range(count)))
+
+
+def fixed(model, inputs):
+    return rewrite(torch.export.export(model, inputs)).module(check_guards=False)
 
 
 IMAGE = (torch.randn(1, 8, 8, 8),)
@@ -68,15 +71,16 @@ def test_a_weight_that_the_delegate_transposes_in_every_run(found):
     inputs, slower = (torch.randn(2, 8),), slowing("Transpose", 20)
     before = found(model, inputs, slower)
     assert "permute_copy" in before["constant work"].evidence and "layout and copies" not in before
-    folded = constant_prop_pass(torch.export.export(model, inputs)).module()
+    folded = fixed(model, inputs)
     assert "constant work" not in found(folded, inputs, slower)
 
 
 def test_constant_work(found):
     model = models.Function(lambda layer, x: layer(x) + layer.weight.cumsum(0).exp()[:2], nn.Linear(8, 8))
     inputs, slower = (torch.randn(2, 8),), slowing("cumsum", 20)
-    assert "constant_prop_pass" in found(model, inputs, slower)["constant work"].advice
-    folded = constant_prop_pass(torch.export.export(model, inputs)).module()
+    finding = found(model, inputs, slower)["constant work"]
+    assert f"{1 / (1 - finding.share):.2f} times" in finding.advice
+    folded = fixed(model, inputs)
     assert "constant work" not in found(folded, inputs, slower)
 
 
@@ -142,3 +146,54 @@ def test_a_plan_blown_up_by_a_dynamic_bound(found):
     assert "[1, 2048, 8]" in finding.evidence and "[1, 16, 8]" in finding.evidence
     assert finding.bytes == pytest.approx(2 * 2048 * 2048 * 4, rel=0.02)
     assert "dynamic bound" not in up_to(32)
+
+
+def test_attentions_guards_are_one_finding_with_the_size_of_the_scores(found):
+    def attend(x, mask):
+        for _ in range(2):
+            x = F.scaled_dot_product_attention(x, x, x, mask)
+        return x
+
+    model, inputs = models.Function(attend), (torch.randn(1, 4, 50, 8), torch.rand(1, 1, 50, 50) < 0.5)
+    findings = found(model, inputs, slowing("native_call", 20))
+    assert "2 attentions" in findings["attention guard"].evidence and "40.0 kB" in findings["attention guard"].evidence
+    assert "fallback" not in findings and "attention guard" not in found(fixed(model, inputs), inputs)
+
+
+def test_a_decoder_that_projects_the_encoders_output_at_every_step(found):
+    class Decoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tokens, self.query, self.key = nn.Embedding(9, 16), nn.Linear(16, 16), nn.Linear(16, 16)
+            self.register_buffer("cache", torch.zeros(1, 4, 16))
+
+        def forward(self, ids, encoded, position):
+            self.cache[:, position] = self.query(self.tokens(ids))
+            return self.cache @ self.key(encoded).mT
+
+    inputs = torch.tensor([[1]]), torch.randn(1, 30, 16), torch.tensor([0])
+    assert found(Decoder().requires_grad_(False), inputs, slowing("Fully", 20))["repeated projection"].module == "key"
+
+
+def test_a_program_with_no_trace_lists_what_is_not_delegated_and_fix_covers_what_it_says(tmp_path, cli):
+    def forward(layer, norm, x):
+        x = norm(layer(x)).cumsum(1)
+        pooled = F.avg_pool2d(x, 3, 1, 1) + F.interpolate(x, scale_factor=2.0).mean(1, keepdim=True)[..., :8, :8]
+        return pooled.softmax(1).split(4, 1)[1].sum(0) ** 3, x[:, 2] ** 0.3
+
+    model = models.Function(forward, nn.Conv2d(8, 8, 1), nn.GroupNorm(2, 8))
+
+    def undelegated(folder, module):
+        oracle.export(folder, {"forward": (module, IMAGE)}, xnnpack=True)
+        return Inspector.open(folder).triage()
+
+    before = undelegated(tmp_path / "before", model)
+    promised = before[before["advice"].str.contains("etscope fix")]
+    assert before["share"].isna().all() and before.set_index("op").loc["native_group_norm", "module"] == "layers.1"
+    assert len(promised) == 9 and sorted(before.drop(promised.index)["op"]) == ["cumsum", "pow"]
+    assert sorted(undelegated(tmp_path / "after", fixed(model, IMAGE))["op"]) == ["cumsum", "pow"]
+    rows = cli("triage", tmp_path / "before", "--delegation", "--format", "json").json["rows"]
+    assert [(row["delegated"], row["undelegated"]) for row in rows if row["op"] in ("pow", "convolution")] == [
+        (0, 2),
+        (1, 0),
+    ]

@@ -1,0 +1,1 @@
+"""`fix`: rewrite a program, check it, time it, and keep what helps."""

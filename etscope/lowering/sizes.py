@@ -1,0 +1,101 @@
+"""A dynamic program's sizes, and inputs of other sizes that are made from its example."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from .programs import user_inputs
+
+LEAST, MIDDLE, LARGEST = "least", "middle", "largest"
+_MOST_ELEMENTS = 1 << 29  # In one tensor. Beyond 2 GB, a check could take more memory than the export does.
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resized:
+    shapes: list[Shape]  # Of the tensor inputs.
+    inputs: list[Any] | None  # None if they would be too large.
+
+
+class Sizes:
+    """Make it before lowering, which may fix a symbol for good in the program that it is given."""
+
+    def __init__(self, program: ExportedProgram, example: Sequence[Any]) -> None:
+        self._program = program
+        self._example = example
+        self._symbols: dict[Any, dict[str, int]] = {}
+        for node in user_inputs(program):
+            for size in getattr(node.meta.get("val"), "shape", ()):
+                for symbol in _expression(size).free_symbols if isinstance(size, torch.SymInt) else ():
+                    offset = _expression(size).subs(symbol, 0)  # An input's size is linear in its symbol.
+                    traced = int((size.node.hint - offset) // _expression(size).coeff(symbol))
+                    self._symbols[symbol] = _sizes_within(program.range_constraints.get(symbol), traced)
+
+    def shape(self, node: Node, size: str) -> Shape | None:
+        """None if it depends on the data."""
+        values = {symbol: sizes[size] for symbol, sizes in self._symbols.items()}
+        dims = [dim if isinstance(dim, int) else _expression(dim).xreplace(values) for dim in _dims(node)]
+        return None if any(getattr(dim, "free_symbols", ()) for dim in dims) else tuple(map(int, dims))
+
+    def bounds(self, node: Node) -> dict[int, tuple[int, int]]:
+        """The least and the largest size of each dynamic dimension."""
+        ends = zip(self.shape(node, LEAST) or (), self.shape(node, LARGEST) or (), strict=True)
+        return {axis: (low, high) for axis, (low, high) in enumerate(ends) if low < high}
+
+    def resized(self) -> Iterator[Resized]:
+        """At each size that is not the example's."""
+        seen = [[tuple(value.shape) for value in self._example if torch.is_tensor(value)]]
+        pairs = list(zip(user_inputs(self._program), self._example, strict=True))
+        for size in (LEAST, MIDDLE, LARGEST) if self._symbols else ():
+            wanted = [(value, self.shape(node, size) or ()) for node, value in pairs]
+            shapes = [shape for value, shape in wanted if torch.is_tensor(value)]
+            if shapes in seen:
+                continue
+            seen.append(shapes)
+            if self._most_elements(size) > _MOST_ELEMENTS:
+                yield Resized(shapes=shapes, inputs=None)
+            else:
+                yield Resized(shapes=shapes, inputs=[_resized(value, shape) for value, shape in wanted])
+
+    def _most_elements(self, size: str) -> int:
+        alike = {str(_dims(node)): node for node in self._program.graph.nodes}
+        return max(math.prod(self.shape(node, size) or ()) for node in alike.values())
+
+
+def _dims(node: Node) -> Sequence[Any]:
+    return getattr(node.meta.get("val"), "shape", ())
+
+
+def _expression(size: torch.SymInt) -> Any:
+    """As it was traced. `expr` has whatever was learnt since."""
+    return size.node._expr
+
+
+def _sizes_within(bounds: Any, traced: int) -> dict[str, int]:
+    """ExecuTorch takes the example's size as the bound of one that has none."""
+    least = max(int(bounds.lower), 1) if bounds else traced
+    largest = int(bounds.upper) if bounds and bounds.upper < 2**62 else traced
+    return {LEAST: least, MIDDLE: min((least + largest) // 2 | 1, largest), LARGEST: largest}
+
+
+def _resized(example: Any, shape: Shape) -> Any:
+    """Its own elements, repeated or cut, so that ids and masks stay valid. Positions go on counting."""
+    if not torch.is_tensor(example):
+        return example
+    tensor = example.detach()
+    for axis, size in enumerate(shape):
+        if size == tensor.shape[axis]:
+            continue
+        steps = torch.arange(size)
+        if tensor.dtype in (torch.int32, torch.int64) and (tensor.diff(dim=axis) == 1).all():
+            along = [size if other == axis else 1 for other in range(len(shape))]
+            tensor = tensor.narrow(axis, 0, 1) + steps.to(tensor.dtype).view(along)
+        else:
+            tensor = tensor.index_select(axis, steps % tensor.shape[axis])
+    return tensor.clone()

@@ -1,0 +1,155 @@
+"""Run a program on the calls that eager PyTorch made, and say what is wrong with it, if anything is."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
+
+from etscope.accuracy.grading import Standing, grade, shortfall
+from etscope.accuracy.levels import LEVELS, Precision
+from etscope.accuracy.measure import INCOMPARABLE, Difference, compare
+from etscope.capture.finding import CaptureFiles
+from etscope.extensions.extensions import Extensions
+from etscope.inspector.numerics.arithmetic import precision_of_method
+from etscope.lowering.eager import EagerCall
+from etscope.lowering.failures import Raised
+from etscope.program.dataflow import tensors_among
+from etscope.program.failures import RunError
+from etscope.program.model import Method, Tensor
+from etscope.program.reader import read_program
+from etscope.targets.job import Call, Instance, Job, Target
+from etscope.tensors.data import type_of
+
+_STATIC_TENSOR = "resize a static tensor"
+_FIXED_INSIDE = "lowering fixed a size inside it, though the input's was declared dynamic"
+
+Differences = Sequence[Sequence[Difference]]  # From eager PyTorch, by call and then by output.
+
+
+class Stage(Enum):
+    LOWERING = auto()
+    SIZE = auto()  # The program does not take a size that was declared.
+    RUNNING = auto()  # Or loading.
+    OUTPUTS = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    stage: Stage
+    reason: str
+    mark: str = ""  # The same wherever the same fault shows, whatever its nodes are called.
+    error: RunError | None = None
+
+    @classmethod
+    def of_lowering(cls, failure: Raised) -> "Fault":
+        return cls(stage=Stage.LOWERING, reason=failure.reason, mark=failure.place)
+
+    @classmethod
+    def of_run(cls, error: RunError) -> "Fault":
+        failure = error.failure
+        if failure.missing_operators:
+            reason = f"{failure.runtime} has no kernel for {', '.join(failure.missing_operators)}"
+            return cls(stage=Stage.RUNNING, reason=reason, mark="no kernel", error=error)
+        mark = re.sub(r"\d+", "", failure.reason)
+        return cls(stage=Stage.RUNNING, reason=failure.reason or error.cause, mark=mark, error=error)
+
+    def is_like(self, other: "Fault | None") -> bool:
+        return other is not None and (self.stage, self.mark) == (other.stage, other.mark)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    fault: Fault | None = None
+    differences: Differences = ()
+    is_settled: bool = True  # False if rounding or a tie may explain a difference, or may not.
+
+    @property
+    def is_right(self) -> bool:
+        return self.fault is None and self.is_settled
+
+    @property
+    def score_db(self) -> float:
+        """Of the worst output that holds real numbers."""
+        return min(
+            (each.score_db for each in chain(*self.differences) if each.wrong_share is None), default=float("inf")
+        )
+
+
+@dataclass(frozen=True)
+class Checker:
+    target: Target
+    extensions: Extensions
+    scratch: Path
+
+    def check(
+        self, files: CaptureFiles, calls: Sequence[EagerCall], rounding: Differences = (), *, is_strict: bool = False
+    ) -> Check:
+        """Make the calls in order, on one load.
+
+        Args:
+            files: The program and its external weights.
+            calls: With eager PyTorch's outputs, if they are to be judged.
+            rounding: What each call's outputs are off by where they are known to be right.
+            is_strict: Whether a coarse format's own level is not enough, if `rounding` is far smaller.
+        """
+        assert files.program is not None
+        methods = read_program(files.program).methods
+        for call in calls:
+            if refusal := _refused_size(methods[call.method], call.inputs):
+                return Check(fault=Fault(stage=Stage.SIZE, reason=refusal))
+        instance = Instance(program=files.program, data=files.data)
+        made = [Call(instance=instance, method=call.method, inputs=call.inputs, keeps_outputs=True) for call in calls]
+        job = Job(calls=made, extensions=self.extensions, description="Checking", finds_crashes=False)
+        try:
+            outcome = self.target.run(job, self.scratch)
+        except RunError as error:
+            is_fixed = _STATIC_TENSOR in error.failure.reason and any(map(_is_dynamic, methods.values()))
+            return Check(fault=Fault(stage=Stage.SIZE, reason=_FIXED_INSIDE) if is_fixed else Fault.of_run(error))
+        pairs = zip(made, calls, strict=True)
+        differences = [_differences(outcome.calls[own].outputs or [], call.outputs) for own, call in pairs]
+        precisions = [precision_of_method(methods[call.method], self.extensions) for call in calls]
+        return _judged(differences, precisions, rounding, is_strict)
+
+
+def _is_dynamic(method: Method) -> bool:
+    return any(tensor.dynamic for tensor in tensors_among(method, method.inputs))
+
+
+def _refused_size(method: Method, inputs: Sequence[Any]) -> str | None:
+    for place, (index, value) in enumerate(zip(method.inputs, inputs, strict=False)):
+        spec, given = method.values[index], type_of(value)
+        if not isinstance(spec, Tensor) or given is None:
+            continue
+        for axis, (size, bound) in enumerate(zip(given.shape, spec.shape, strict=False)):
+            if size > bound or (size != bound and not spec.dynamic):
+                return f"lowering fixed dimension {axis} of input {place} at {bound}, though it was declared dynamic"
+    return None
+
+
+def _differences(actual: list[Any], expected: Sequence[Any]) -> list[Difference]:
+    """A program also returns the inputs that it changed, before the model's own outputs."""
+    if len(actual) < len(expected):
+        return [INCOMPARABLE]
+    pairs = zip(actual[len(actual) - len(expected) :], expected, strict=True)
+    return [compare(ours, theirs) for ours, theirs in pairs if theirs is not None and not isinstance(theirs, str)]
+
+
+def _judged(differences: Differences, precisions: list[Precision], rounding: Differences, is_strict: bool) -> Check:
+    is_settled = True
+    for of_call, precision, known in zip(differences, precisions, chain(rounding, repeat(())), strict=False):
+        levels = LEVELS[precision]
+        for place, difference in enumerate(of_call):
+            trials = known[place : place + 1]
+            if difference.wrong_share:  # Only the graph can tell a wrong index from a tie.
+                is_settled &= any(difference.wrong_share <= (trial.wrong_share or 0) for trial in trials)
+                continue
+            level = levels.stretch if is_strict else levels.one_op
+            found = grade(difference, level=level, floor=levels.floor, trials=trials)
+            if found.standing is Standing.DIVERGED:
+                reason = f"output {place} is not eager PyTorch's. {shortfall(difference, found.threshold_db)}"
+                return Check(fault=Fault(stage=Stage.OUTPUTS, reason=reason.rstrip(".")), differences=differences)
+            is_settled &= found.standing is Standing.MATCH
+    return Check(differences=differences, is_settled=is_settled)

@@ -1,0 +1,115 @@
+"""Run a user's export command as it is, and hear from it of each program that it lowers."""
+
+import os
+import queue
+import secrets
+import shlex
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Connection, Listener
+from pathlib import Path
+from typing import cast
+
+from etscope import lowering
+from etscope.errors import EtscopeError, ExportError, UsageError
+from etscope.export.failures import early_failure
+from etscope.lowering import channel
+from etscope.lowering.expectations import Expectations
+from etscope.lowering.export import Export
+from etscope.support import progress
+from etscope.workflows.executorch_lowering import LoweringError
+from etscope.workflows.exporting import Exported
+from etscope.workflows.lowered_files import files_in
+
+_STARTUP = Path(lowering.__file__).with_name("startup")
+_UNSEEN = "the command made the program by calls that etscope does not watch"
+
+
+@dataclass(kw_only=True)
+class CommandRun:
+    name: str
+    status: int = 0
+    programs: int = 0
+    failures: list[EtscopeError] = field(default_factory=list)  # It may have got past them.
+
+    def require_success(self) -> None:
+        if self.programs and not self.status:
+            return
+        if self.failures:
+            raise self.failures[-1]
+        if self.status:
+            raise ExportError(self.name, f"it ended with status {self.status}", "Its own output says why.")
+        remedy = (
+            "It must call to_executorch() in a Python on this computer that reads PYTHONPATH: no -I, -E or container."
+        )
+        raise ExportError(self.name, "it made no ExecuTorch program that etscope could see", remedy)
+
+
+def run_command(
+    command: Sequence[str],
+    scratch: Path,
+    on_program: Callable[[Exported], None],
+    on_failure: Callable[[LoweringError], EtscopeError],
+    stdout: int | None = None,
+) -> CommandRun:
+    """The command waits inside its lowering call while either function runs, so only then can its Export be used."""
+    run = CommandRun(name=shlex.join(command))
+    key = secrets.token_hex(16)
+    with Listener(authkey=key.encode()) as listener, progress.paused():
+        process = _start(
+            command, stdout, {channel.ADDRESS: str(listener.address), channel.KEY: key, channel.FOLDER: str(scratch)}
+        )
+        connections: queue.Queue[Connection | None] = queue.Queue()
+        threading.Thread(target=_accept, args=(listener, connections), daemon=True).start()
+        threading.Thread(target=lambda: (process.wait(), connections.put(None)), daemon=True).start()
+        try:
+            while connection := connections.get():
+                with connection, suppress(EOFError):  # A process that dies has nothing more to say.
+                    _hear(connection, run, on_program, on_failure)
+        finally:
+            process.terminate()
+            with suppress(OSError, EOFError), Client(listener.address):  # That ends the thread that listens.
+                pass
+    run.status = process.wait()
+    return run
+
+
+def _start(command: Sequence[str], stdout: int | None, variables: dict[str, str]) -> subprocess.Popen[bytes]:
+    path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+    try:
+        return subprocess.Popen(command, stdout=stdout, env={**os.environ, **variables, "PYTHONPATH": path})
+    except OSError as error:
+        raise UsageError(
+            command[0], f"it cannot be started ({error.strerror})", "Check the command after --."
+        ) from None
+
+
+def _accept(listener: Listener, connections: "queue.Queue[Connection | None]") -> None:
+    with suppress(OSError, EOFError, AuthenticationError):
+        while True:
+            connections.put(listener.accept())
+
+
+def _hear(
+    connection: Connection,
+    run: CommandRun,
+    on_program: Callable[[Exported], None],
+    on_failure: Callable[[LoweringError], EtscopeError],
+) -> None:
+    message = channel.receive(connection)
+    if isinstance(message, channel.FailedEarly):
+        run.failures.append(early_failure(run.name, message.doing, message.failure))
+        return
+    export = cast(Export, channel.RemoteExport(connection)) if message.has_export else None
+    if failure := message.lowering.failure:
+        error = LoweringError.of(failure, export)
+        run.failures.append(on_failure(error))
+        return
+    run.programs += 1
+    expectations = export.expectations() if export else Expectations(examples=[], problem=_UNSEEN)
+    files = files_in(Path(message.folder))
+    on_program(Exported(files=files, notes=list(message.lowering.notes), expectations=expectations, export=export))
