@@ -61,6 +61,8 @@ def compare(actual: Any, reference: Any) -> Difference:
         return INCOMPARABLE
     if not reference.size:
         return Difference()
+    if reference.dtype.kind != "f" and np.array_equal(actual, reference):  # As doubles, a mask is eight times as large.
+        return Difference(wrong_share=0.0)
     with np.errstate(all="ignore"):
         difference = _compare_numbers(actual, reference)
     if reference.dtype.kind == "f":
@@ -98,10 +100,10 @@ def _power(values: np.ndarray) -> float:
 
 def _compare_numbers(actual: np.ndarray, reference: np.ndarray) -> Difference:
     pair = actual, reference
-    if all(array.dtype.kind == "f" and array.itemsize <= 4 for array in pair):
+    if all(array.dtype.kind in "fb" and array.itemsize <= 4 for array in pair):
         actual, reference = (np.asarray(array, np.float32, order="C") for array in pair)
         low, high = _FLOAT32_POWERS
-        if low < _power(actual) < high and low < _power(reference) < high:
+        if all(low < _power(array) < high or not array.any() for array in (actual, reference)):
             return _compare_finite(actual, reference)
     actual, reference = (np.asarray(array, np.float64, order="C") for array in pair)
     actual_finite, reference_finite = np.isfinite(actual), np.isfinite(reference)
@@ -113,7 +115,8 @@ def _compare_numbers(actual: np.ndarray, reference: np.ndarray) -> Difference:
 
 
 def _compare_finite(actual: np.ndarray, reference: np.ndarray) -> Difference:
-    error = np.abs(actual - reference).reshape(-1)
+    error = (actual - reference).reshape(-1)
+    np.abs(error, out=error)
     l1, worst = float(error.sum()), float(error.max())
     if worst == 0:
         return Difference()

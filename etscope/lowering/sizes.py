@@ -30,17 +30,20 @@ class Sizes:
         self._program = program
         self._example = example
         self._symbols: dict[Any, dict[str, int]] = {}
-        for node in user_inputs(program):
-            for size in getattr(node.meta.get("val"), "shape", ()):
-                for symbol in _expression(size).free_symbols if isinstance(size, torch.SymInt) else ():
-                    offset = _expression(size).subs(symbol, 0)  # An input's size is linear in its symbol.
-                    traced = int((size.node.hint - offset) // _expression(size).coeff(symbol))
-                    self._symbols[symbol] = _sizes_within(program.range_constraints.get(symbol), traced)
+        dynamic = [size for node in user_inputs(program) for size in _dims(node) if isinstance(size, torch.SymInt)]
+        # Where two inputs share a dimension, each has a symbol, and only one of those has a range.
+        known = dynamic[0].node.shape_env.replacements if dynamic else {}
+        self._aliases = {symbol: same for symbol, same in known.items() if symbol not in program.range_constraints}
+        for size in dynamic:
+            expression = self._expression(size)
+            for symbol in expression.free_symbols:  # An input's size is linear in its symbol.
+                traced = int((size.node.hint - expression.subs(symbol, 0)) // expression.coeff(symbol))
+                self._symbols[symbol] = _sizes_within(program.range_constraints.get(symbol), traced)
 
     def shape(self, node: Node, size: str) -> Shape | None:
         """None if it depends on the data."""
         values = {symbol: sizes[size] for symbol, sizes in self._symbols.items()}
-        dims = [dim if isinstance(dim, int) else _expression(dim).xreplace(values) for dim in _dims(node)]
+        dims = [dim if isinstance(dim, int) else self._expression(dim).xreplace(values) for dim in _dims(node)]
         return None if any(getattr(dim, "free_symbols", ()) for dim in dims) else tuple(map(int, dims))
 
     def bounds(self, node: Node) -> dict[int, tuple[int, int]]:
@@ -63,6 +66,10 @@ class Sizes:
             else:
                 yield Resized(shapes=shapes, inputs=[_resized(value, shape) for value, shape in wanted])
 
+    def _expression(self, size: torch.SymInt) -> Any:
+        """As it was exported. `expr` has whatever was learnt since."""
+        return size.node._expr.xreplace(self._aliases).xreplace(self._aliases)
+
     def _most_elements(self, size: str) -> int:
         alike = {str(_dims(node)): node for node in self._program.graph.nodes}
         return max(math.prod(self.shape(node, size) or ()) for node in alike.values())
@@ -70,11 +77,6 @@ class Sizes:
 
 def _dims(node: Node) -> Sequence[Any]:
     return getattr(node.meta.get("val"), "shape", ())
-
-
-def _expression(size: torch.SymInt) -> Any:
-    """As it was traced. `expr` has whatever was learnt since."""
-    return size.node._expr
 
 
 def _sizes_within(bounds: Any, traced: int) -> dict[str, int]:

@@ -150,4 +150,4 @@ def _capture(examined: _Examined, folder: Path, settings: RunSettings, *, force:
             if not (lacking := what_is_lacking(error)):
                 raise explain_and_keep(error, error.files, kept_in, examined.diagnosis) from error
             files, manifest = untraced(exported, lacking)
-        commit(writer, files, manifest, sizes=examined.sizes, backends=[], settings=settings, folder=kept_in)
+        commit(writer, files, manifest, sizes=examined.sizes, backends=[], settings=settings, folder=folder)

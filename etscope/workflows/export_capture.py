@@ -82,7 +82,7 @@ def commit(
     sizes: SizeChecks,
     backends: Sequence[str],
     settings: RunSettings,
-    folder: PathLike | None,
+    folder: PathLike,
 ) -> None:
     kept = keep_diagnosis(sizes.diagnosis, folder) if sizes.diagnosis else []
     if sizes.diagnosis and sizes.diagnosis.remedies:

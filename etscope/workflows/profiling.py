@@ -123,7 +123,15 @@ def profile(
                 exported = export_into(writer.scratch, programs, expectations, plan)
         settings = replace(settings, backend_options=plan.running_options, extensions=plan.extensions)
         files, manifest, sizes = _run(exported, checker, settings, writer, folder, is_users=own_recipe is not None)
-        commit(writer, files, manifest, sizes=sizes, backends=plan.backend_names, settings=settings, folder=folder)
+        commit(
+            writer,
+            files,
+            manifest,
+            sizes=sizes,
+            backends=plan.backend_names,
+            settings=settings,
+            folder=place_of_capture.path,
+        )
     return place_of_capture.inspector(plan.extensions)
 
 

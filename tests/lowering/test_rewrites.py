@@ -259,11 +259,11 @@ def test_executorch_gives_the_same_and_each_node_keeps_its_layer():
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
-        self.project, self.norm = nn.Linear(16, 32), nn.RMSNorm(16)
+        self.projections, self.norm = nn.ModuleList(nn.Linear(16, width) for width in (16, 8, 8)), nn.RMSNorm(16)
 
     def forward(self, x, keep):
         batch, length, _ = x.shape
-        query, key, value = self.project(self.norm(x)).view(batch, length, 8, 4).transpose(1, 2).split([4, 2, 2], 1)
+        query, key, value = (each(self.norm(x)).view(batch, length, -1, 4).transpose(1, 2) for each in self.projections)
         mask = keep[:, None, None, :] & torch.ones(length, length, dtype=torch.bool).tril()
         mixed = F.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
         return mixed + F.scaled_dot_product_attention(query, query, query, is_causal=True)

@@ -78,7 +78,7 @@ def is_lone_batch_norm(node: PayloadNode, payload: Payload) -> bool:
 
 
 def with_lost_handles(payload: Payload, site: DelegateSite) -> Payload:
-    """The compiler drops the handles of lone batch norms, and of the two nodes that it makes of a SiLU."""
+    """The compiler drops handles: of lone batch norms, of a SiLU's two nodes, and of rebuilt linear layers."""
     nameless = [node for node in payload.nodes if node.handle is None]
     if site.graph is None or not nameless:
         return payload
@@ -89,6 +89,10 @@ def with_lost_handles(payload: Payload, site: DelegateSite) -> Payload:
         handles |= _in_order(norms, _unfolded_batch_norms(graph, site.handles), payload, graph)
     for kind in ("Sigmoid", "Multiply"):
         handles |= _in_order([node for node in nameless if node.kind == kind], silus, payload, graph)
+    own = {node.handle for node in payload.nodes}
+    lost = (node for handle in dict.fromkeys(site.handles) if handle not in own for node in nodes_with(graph, handle))
+    products = [node for node in lost if node.op in ("addmm", "mm", "bmm")]  # `to_edge` takes a linear layer apart.
+    handles |= _in_order([node for node in nameless if node.kind == "FullyConnected"], products, payload, graph)
     return replace(payload, nodes=[replace(node, handle=handles.get(node, node.handle)) for node in payload.nodes])
 
 

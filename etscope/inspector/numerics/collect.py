@@ -15,6 +15,7 @@ from etscope.backends.events import Arithmetic, InnerValue
 from etscope.capture.opening import Capture
 from etscope.etdump.trace import OPERATOR_CALL
 from etscope.etrecord.graph import Node
+from etscope.files.blob import Blob
 from etscope.inspector.attribution.captured import Captured
 from etscope.inspector.attribution.delegates import delegate_site, event_reader, reading_payload
 from etscope.inspector.attribution.links import Links, same_op
@@ -55,6 +56,7 @@ class Collected:
     delegate_inputs: dict[int, list[Any]] = field(default_factory=dict)
     lost: set[Node] = field(default_factory=set)  # Their tensors are missing from the debug buffer.
     notes: list[str] = field(default_factory=list)
+    debug_buffer: Blob | None = None  # Where the observations' tensors lie.
 
 
 def as_torch(value: Any) -> Any:

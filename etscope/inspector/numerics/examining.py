@@ -101,7 +101,7 @@ class _Examiner:
         reference, model = run.reference, self._profile.models[run.reference.method]
         start = reference.start(run.inputs, self._pure_state)
         local = reference.start(run.inputs, self._local_state)
-        walk = Walk(reference, collected.observations, start, local, in_order=not model.maps.delegates)
+        walk = Walk(reference, collected, start, local, in_order=not model.maps.delegates)
         inner = InnerChecker(run=run, request=self._request, thresholds=self._thresholds, model=model, walk=walk)
         tensors = inner.comparisons()
         checker = self._output_checker(position, collected, walk, start)

@@ -7,7 +7,7 @@ could be a node's, the one closest to that result is taken.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +16,7 @@ import torch
 from etscope.accuracy.levels import LEVELS, Precision, coarsest
 from etscope.accuracy.measure import INCOMPARABLE, Difference, compare
 from etscope.etrecord.graph import Node
-from etscope.inspector.numerics.collect import Kind, Observation
+from etscope.inspector.numerics.collect import Collected, Kind, Observation
 from etscope.inspector.numerics.reference import Reference, Span
 from etscope.inspector.numerics.replay import Lazy
 from etscope.inspector.numerics.result import Origin
@@ -30,7 +30,7 @@ _RESEMBLES_DB = 6.0  # Unrelated tensors of one scale are at about -3.
 _CLEAR_LEAD_DB = 10.0
 _MISREAD_DB = 30.0  # Sound int8 reaches this, and another image does not.
 _CHANNELS_LAST = (0, 2, 3, 1)
-_NODES_BETWEEN_TRIMS = 100  # About one block of a transformer.
+_BYTES_BETWEEN_TRIMS = 32 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +56,12 @@ class _Fit:
 
 
 class Walk:
-    def __init__(
-        self, reference: Reference, observations: Sequence[Observation], pure: Values, local: Values, in_order: bool
-    ) -> None:
+    def __init__(self, reference: Reference, collected: Collected, pure: Values, local: Values, in_order: bool) -> None:
         """`in_order` says that the runtime ran the nodes in the graph's own order."""
+        observations = collected.observations
         self.reference = reference
+        self._debug_buffer = collected.debug_buffer
+        self._bytes_since_trim = 0
         self.pure = {name: value for name, value in pure.items() if value is not None}
         self.local = {name: value for name, value in local.items() if value is not None}
         self.failures: dict[Node, str] = {}
@@ -77,11 +78,10 @@ class Walk:
 
     def pairs(self) -> Iterator[Pair]:
         """Fills in `pure` and `local` on the way, dropping each value after its last use."""
-        for count, (node, dead) in enumerate(zip(self.reference.graph.nodes, self.reference.dead, strict=True), 1):
-            if count % _NODES_BETWEEN_TRIMS == 0:
-                return_free_memory()
+        for node, dead in zip(self.reference.graph.nodes, self.reference.dead, strict=True):
             self._evaluate(node)
             for name in node.outputs:
+                self._count(self.local.get(name))
                 yield from self._pairs_of(node, name)
             for name in dead:
                 self.pure.pop(name, None)
@@ -102,6 +102,15 @@ class Walk:
             return affine_of(node, values, tensor)
         behind = quantizer_behind(graph, name)
         return affine_of(behind, values, tensor) if behind else None
+
+    def _count(self, value: object) -> None:
+        """A tensor was made or read. Every so many bytes, the memory of those before it goes back to the system."""
+        self._bytes_since_trim += value.nbytes if isinstance(value, torch.Tensor) else 0
+        if self._bytes_since_trim > _BYTES_BETWEEN_TRIMS:
+            self._bytes_since_trim = 0
+            return_free_memory()
+            if self._debug_buffer:
+                self._debug_buffer.release_pages()
 
     def _evaluate(self, node: Node) -> None:
         if node.operator in kinds.RANDOM:
@@ -199,6 +208,7 @@ class Walk:
             return fit
         fits = []
         for offer in offers:
+            self._count(expected)
             fit = _best_fit(offer, offer.load(), expected, affine)
             if fit is None:
                 continue

@@ -1,7 +1,7 @@
 """What each source shows of one run: the device, the program's replay on the reference runtime, or eager PyTorch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from etscope.inspector.attribution.captured import Captured, captured_values, missing_notes
 from etscope.inspector.attribution.listing import list_events
@@ -61,7 +61,8 @@ def _traced_outputs(run: Run, logged: list[Captured]) -> Outputs | None:
 def _collect(profile: Profile, run: Run, timings: Timings, number: int, origin: Origin, spool: Spool) -> Collected:
     model = profile.models[run.reference.method]
     listing = list_events(timings.runs.keys[key] for key in timings.runs.first_events(number))
-    return collect(profile.capture, model, model.links(listing), captured_values(timings, number), origin, spool)
+    found = collect(profile.capture, model, model.links(listing), captured_values(timings, number), origin, spool)
+    return replace(found, debug_buffer=timings.capture.debug_buffer)
 
 
 def _has_inner_tensors(logged: list[Captured]) -> bool:

@@ -73,6 +73,7 @@ def _findings(model: MethodModel, calls: list[_Undelegated]) -> Iterator[tuple[i
         main, size = max(group, key=lambda call: call.bytes), sum(call.bytes for call in group)
         reason = main.reason
         subject = counted(len(group), f"{main.op} op" if reason else "op")
+        evidence = f"{subject} outside any delegate, on {byte_size(size)}."
         finding = Finding(
             finding=FindingKind.FALLBACK if reason else FindingKind.NOTHING_DELEGATED,
             module=main.layer.module,
@@ -81,7 +82,7 @@ def _findings(model: MethodModel, calls: list[_Undelegated]) -> Iterator[tuple[i
             advice=reason.advice(math.nan)
             if reason
             else "Lower with a partitioner, such as XnnpackPartitioner for CPUs.",
-            evidence=f"{subject} outside any delegate, on {byte_size(size)}. {reason.sentence if reason else ''}".strip(),
+            evidence=f"{evidence} {reason.sentence}" if reason else evidence,
             method=model.name,
             instruction=main.instruction,
             op=main.op,
