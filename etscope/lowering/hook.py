@@ -125,7 +125,7 @@ def _finish(calls: _Calls | None, manager: Any, error: Exception | None) -> None
         folder = tempfile.mkdtemp(dir=os.environ[channel.FOLDER])
         lowering = Lowering(failure=describe(error)) if error else Lowering(notes=recording.save(manager, Path(folder)))
         message = channel.Lowered(lowering=lowering, folder=folder, has_export=calls is not None)
-        _report(message, calls and calls.export.with_recipe(calls))
+        _report(message, calls.export.with_recipe(calls) if calls else None)
 
 
 def _report(message: Any, export: Export | None = None) -> None:

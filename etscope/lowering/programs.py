@@ -29,7 +29,7 @@ def user_inputs(program: ExportedProgram) -> list[Node]:
 
 
 def user_outputs(program: ExportedProgram) -> list[Any]:
-    specs = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)  # type: ignore[arg-type]
+    specs = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
     return [value for value, spec in specs if spec.kind.name == "USER_OUTPUT"]
 
 

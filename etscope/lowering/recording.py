@@ -45,8 +45,11 @@ def recording(manager: Any) -> Iterator[None]:
     if hasattr(manager, _MARK):
         yield
         return
-    steps = {name: _watched(getattr(manager, name), name) for name in ("transform", "to_backend", "to_executorch")}
-    with patch.multiple(manager, create=True, __init__=_watched_start(manager.__init__), **steps, **{_MARK: True}):
+    steps: dict[str, Any] = {
+        name: _watched(getattr(manager, name), name) for name in ("transform", "to_backend", "to_executorch")
+    }
+    steps |= {"__init__": _watched_start(manager.__init__), _MARK: True}
+    with patch.multiple(manager, create=True, **steps):
         yield
 
 

@@ -98,7 +98,7 @@ def _after(code: str, program: ExportedProgram) -> ExportedProgram:
 
 def _undelegated(guilty: Sequence[Node]) -> Iterator[Remedy]:
     """Each layer in turn, from the last. The same layer of every repeated block goes with it."""
-    places = {}
+    places: dict[tuple[str, str], None] = {}
     for node in reversed(guilty):
         paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
         lines = [line.strip() for line in (node.meta.get("stack_trace") or "").splitlines() if line.strip(" ^~")]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import chain, repeat
 from pathlib import Path
@@ -11,9 +11,16 @@ from typing import Any
 from etscope.accuracy.grading import Standing, grade, shortfall
 from etscope.accuracy.levels import LEVELS, Precision
 from etscope.accuracy.measure import INCOMPARABLE, Difference, compare
+from etscope.capture.calls import SavedCall, encode_calls
 from etscope.capture.finding import CaptureFiles
+from etscope.capture.opening import ReadSettings, read_capture
+from etscope.errors import EtscopeError
 from etscope.extensions.extensions import Extensions
+from etscope.inspector.attribution.profile import join
+from etscope.inspector.numerics.analysis import numerics
 from etscope.inspector.numerics.arithmetic import precision_of_method
+from etscope.inspector.numerics.request import Request
+from etscope.inspector.numerics.result import Verdict
 from etscope.lowering.eager import EagerCall
 from etscope.lowering.failures import Raised
 from etscope.program.dataflow import tensors_among
@@ -21,6 +28,7 @@ from etscope.program.failures import RunError
 from etscope.program.model import Method, Tensor
 from etscope.program.reader import read_program
 from etscope.targets.job import Call, Instance, Job, Target
+from etscope.targets.values import as_data
 from etscope.tensors.data import type_of
 
 _STATIC_TENSOR = "resize a static tensor"
@@ -63,7 +71,9 @@ class Fault:
 @dataclass(frozen=True, kw_only=True)
 class Check:
     fault: Fault | None = None
+    outputs: Sequence[list[Any]] = ()  # Of each call.
     differences: Differences = ()
+    is_coarse: bool = False  # It ran, and computes in a coarser format than float32.
     is_settled: bool = True  # False if rounding or a tie may explain a difference, or may not.
 
     @property
@@ -108,10 +118,34 @@ class Checker:
         except RunError as error:
             is_fixed = _STATIC_TENSOR in error.failure.reason and any(map(_is_dynamic, methods.values()))
             return Check(fault=Fault(stage=Stage.SIZE, reason=_FIXED_INSIDE) if is_fixed else Fault.of_run(error))
-        pairs = zip(made, calls, strict=True)
-        differences = [_differences(outcome.calls[own].outputs or [], call.outputs) for own, call in pairs]
+        if not any(call.outputs for call in calls):
+            return Check()
+        outputs = [outcome.calls[own].outputs or [] for own in made]
+        differences = [_differences(own, call.outputs) for own, call in zip(outputs, calls, strict=True)]
         precisions = [precision_of_method(methods[call.method], self.extensions) for call in calls]
-        return _judged(differences, precisions, rounding, is_strict)
+        is_coarse = any(precision is not Precision.FLOAT for precision in precisions)
+        check = _judged(differences, precisions, rounding, is_strict)
+        return replace(check, outputs=outputs, is_coarse=is_coarse)
+
+    def check_fully(self, files: CaptureFiles, calls: Sequence[EagerCall]) -> Check:
+        """Sound int8 can be far from eager PyTorch, which rounds in another way. The record's graph tells how far."""
+        check = self.check(files, calls)
+        if check.is_right or not check.is_coarse or files.record is None:
+            return check
+        pairs = zip(calls, check.outputs, strict=True)
+        saved = encode_calls([SavedCall(call.method, as_data(call.inputs), own) for call, own in pairs])
+        eager = encode_calls([SavedCall(call.method, outputs=as_data(call.outputs)) for call in calls])
+        first, *others = {call.method for call in calls}
+        try:
+            profile = join(read_capture(replace(files, calls=saved, eager=eager), ReadSettings()), self.extensions)
+            verdict = numerics(profile, Request(method=None if others else first)).verdict
+        except EtscopeError:
+            return check
+        if verdict is Verdict.DIVERGED:
+            return replace(
+                check, fault=check.fault or Fault(stage=Stage.OUTPUTS, reason="numerics finds a wrong layer")
+            )
+        return replace(check, fault=None, is_settled=verdict is Verdict.MATCH)
 
 
 def _is_dynamic(method: Method) -> bool:

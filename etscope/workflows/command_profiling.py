@@ -59,8 +59,11 @@ def profile_command(
     extensions: Extensions | None = None,
 ) -> list[Inspector]:
     """Run your own export command as it is, and open a capture of each program that it makes.
+    The other arguments are as for `profile`.
 
-    `command` is its words, such as ["python", "export.py"]. The other arguments are as for `profile`.
+    Args:
+        command: Its words, such as ["python", "export.py"].
+        folder: Where to keep the capture; several go into numbered folders inside it.
     """
     place = Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)
     settings = RunSettings(runs=runs, warmup=warmup, tensors=tensors, extensions=extensions or NO_EXTENSIONS)

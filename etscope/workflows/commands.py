@@ -65,7 +65,7 @@ def run_command(
         )
         connections: queue.Queue[Connection | None] = queue.Queue()
         threading.Thread(target=_accept, args=(listener, connections), daemon=True).start()
-        threading.Thread(target=lambda: (process.wait(), connections.put(None)), daemon=True).start()
+        threading.Thread(target=_await_end, args=(process, connections), daemon=True).start()
         try:
             while connection := connections.get():
                 with connection, suppress(EOFError):  # A process that dies has nothing more to say.
@@ -92,6 +92,11 @@ def _accept(listener: Listener, connections: "queue.Queue[Connection | None]") -
     with suppress(OSError, EOFError, AuthenticationError):
         while True:
             connections.put(listener.accept())
+
+
+def _await_end(process: subprocess.Popen[bytes], connections: "queue.Queue[Connection | None]") -> None:
+    process.wait()
+    connections.put(None)
 
 
 def _hear(

@@ -176,7 +176,7 @@ class _Search:
         with self._folder() as folder:
             if self._export.lower(folder, remedy).failure:
                 return False
-            return all(self._checker.check(files_in(folder), calls).is_right for calls in sessions)
+            return all(self._checker.check_fully(files_in(folder), calls).is_right for calls in sessions)
 
     def _reproducer(self, cut: Cut, fault: Fault) -> tuple[Reproducer | None, bool]:
         """With whether it was seen to fail in the same way."""

@@ -27,7 +27,7 @@ def check_sizes(exported: Exported, checker: Checker) -> SizeChecks:
     for example in expectations.calls[: len(expectations.examples)]:
         own = [(sized, sized.call) for sized in expectations.sized if sized.method == example.method and sized.call]
         usual = checker.check(exported.files, [example]) if own else Check()
-        if usual.fault:
+        if usual.fault and not usual.is_coarse:
             notes.append(f"No other size of {example.method} is checked, since at the example's {usual.fault.reason}.")
             continue
         # At the example's size numerics can tell rounding from a fault, so the others are held to that error.

@@ -56,7 +56,6 @@ def fix(
     extensions: Extensions | None = None,
 ) -> pd.DataFrame:
     """Rewrite a model's program so that XNNPACK takes more of it, and prove that it is right and faster.
-
     The other arguments are as for `profile`.
 
     Args:

@@ -106,7 +106,7 @@ class Fixer:
             f"A size of {each.method} is not checked: {each.problem}." for each in expectations.sized if each.problem
         ]
         for calls in filter(None, (expectations.calls, *sized, self._export.further_calls())):
-            check = self._checker.check(self._original.files, calls)
+            check = self._checker.check_fully(self._original.files, calls)
             if check.fault and calls is expectations.calls:
                 return check.fault.reason
             if check.fault:
@@ -133,7 +133,7 @@ class Fixer:
     def _measured(self, attempt: _Attempt) -> _Attempt:
         assert attempt.exported is not None
         files, pairs = attempt.exported.files, zip(self._sessions, self._base_checks, strict=True)
-        checks = [self._checker.check(files, calls, base.differences, is_strict=True) for calls, base in pairs]
+        checks = [self._check(files, calls, base) for calls, base in pairs]
         if wrong := next((check for check in checks if not check.is_right), None):
             problem = wrong.fault.reason if wrong.fault else "its outputs cannot be told from wrong ones"
             return replace(attempt, problem=problem)
@@ -141,6 +141,14 @@ class Fixer:
         comparison = run_comparison([self._opened(self._original.files), self._opened(files)], self._timed_on, plan)
         attempt = replace(attempt, checks=checks, comparison=comparison)
         return replace(attempt, harmful=self._harmful(attempt))
+
+    def _check(self, files: CaptureFiles, calls: Sequence[EagerCall], base: Check) -> Check:
+        """Where rounding takes both programs far from eager PyTorch, the original's outputs are the better judge."""
+        check = self._checker.check(files, calls, base.differences, is_strict=True)
+        if check.fault or check.is_settled or not base.is_settled:
+            return check
+        originals = [replace(call, outputs=outputs) for call, outputs in zip(calls, base.outputs, strict=True)]
+        return replace(check, is_settled=self._checker.check(files, originals).is_right)
 
     def _opened(self, files: CaptureFiles) -> Profile:
         files = replace(files, calls=inputs_file(example_steps(self._original.expectations)))

@@ -112,9 +112,7 @@ class Bench:
             if gives_ranges:
                 self.simulation.take_ranges(module)
             example = tuple(flatten(self._subject.original.example_inputs))
-            exported = recipe.exported_with(
-                module, example, list(self._subject.bounds), channels_last=plan.channels_last
-            )
+            exported = recipe.exported_with(module, example, self._subject.bounds, channels_last=plan.channels_last)
             notes = self._lower(exported, folder)
         del module, exported
         files = files_in(folder)
@@ -130,7 +128,7 @@ class Bench:
 
     def notes(self) -> list[str]:
         device = self._fastest.manifest.device if self._fastest else None
-        notes = [EMULATED_TIMES] if device and device.is_emulated else []
+        notes: list[str] = [EMULATED_TIMES] if device and device.is_emulated else []
         return notes if self._has_tables else [*notes, _NO_TABLES]
 
     def _lower(self, exported: Any, folder: Path) -> list[str]:

@@ -92,11 +92,11 @@ def quantizer(plan: dict[Any, str], precision: str) -> Any:
     return made.set_filter_function(lambda node: node.op == "get_attr" or plan.get(layer_of(node)) == precision)
 
 
-def exported_with(module: Any, example: Any, bounds: list[dict[int, Any]], *, channels_last: bool = False) -> Any:
+def exported_with(module: Any, example: Any, bounds: Any, *, channels_last: bool = False) -> Any:
     """`bounds` has the least and the largest size of each input's dynamic dimensions."""
     if channels_last:
         example = tuple(x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in example)
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for tensor, dims in zip(example, bounds, strict=True):
         shapes[tensor] = {axis: torch.export.Dim.DYNAMIC(min=low, max=high) for axis, (low, high) in dims.items()}
     return torch.export.export(module, tuple(example), dynamic_shapes=shapes if any(bounds) else None)

@@ -37,6 +37,7 @@ def subject_of(made: Made, inputs: Any, dynamic_shapes: Any, name: str) -> Subje
     if len(methods) != 1:
         raise UsageError(name, f"tune takes one method, and this has {len(methods)}", "Tune each by itself.")
     ((method, model),) = methods.items()
+    example: Any
     if isinstance(model, ExportedProgram):
         original, example = model, flatten(model.example_inputs)
         names = [node.name for node in user_inputs(model)]

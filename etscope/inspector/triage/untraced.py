@@ -32,7 +32,8 @@ class _Undelegated:
 
 def untraced_triage(profile: Profile, method: str | None) -> tuple[list[Finding], list[DelegationRow]]:
     program = profile.capture.require_program("triage with no trace")
-    findings, rows = [], []
+    findings: list[tuple[int, Finding]] = []
+    rows: list[DelegationRow] = []
     for name in [method_named(program, method).name] if method else program.working_methods:
         model = profile.models[name]
         calls = list(_undelegated(profile, model))

@@ -108,7 +108,7 @@ class Editor:
         fake_args, fake_kwargs = map_arg((args, kwargs), value_of)
         sizes = self._mode.shape_env
         with self._mode, enable_python_dispatcher(), sizes.suppress_guards() if sizes else nullcontext():
-            value = target(*fake_args, **fake_kwargs)  # type: ignore[arg-type]
+            value = target(*fake_args, **fake_kwargs)
         with self.graph.inserting_before(self._current):
             node = self.graph.call_function(target, args, kwargs)
         node.meta = {key: self._current.meta[key] for key in _ORIGIN if key in self._current.meta} | {"val": value}
@@ -146,7 +146,7 @@ class Editor:
         """A constant node's value."""
         for each in (each for each in self.sources(node) if each not in self._values):
             args, kwargs = map_arg((each.args, each.kwargs), self._values.__getitem__)
-            self._values[each] = each.target(*args, **kwargs)  # type: ignore[operator, arg-type]
+            self._values[each] = each.target(*args, **kwargs)  # type: ignore[operator]
         return self._values[node]
 
     def sources(self, node: Node) -> list[Node]:
