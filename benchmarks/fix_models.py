@@ -140,7 +140,7 @@ def smollm2_with_cache():
     generation = transformers.GenerationConfig(use_cache=True, cache_implementation="static", cache_config=cache)
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, generation_config=generation)
-    return convert_and_export_with_cache(model.eval(), text(32)[0], torch.arange(32), strict=False)
+    return convert_and_export_with_cache(model.eval(), text(32)[0], torch.arange(32))
 
 
 def resnet():

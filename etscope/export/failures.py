@@ -26,7 +26,7 @@ def early_failure(subject: str, doing: str, failure: Raised) -> ExportError:
         layer = Layer(module=paths[-1] if paths else None, source=source_of(node.stack_trace))
         cause = f"{doing} failed at the {node.operator} in {layer.in_words() or 'the model'}: {failure.reason}"
         return ExportError(subject, cause, "If a quantizer made that graph, leave that layer in float, or rewrite it.")
-    place = _place_in_model(failure.stack_trace)
+    place = place_in_model(failure.stack_trace)
     if place and failure.is_os_error:  # It is about a file of the model's, and not one that is being written.
         cause = f"the model failed at {place}: {failure.reason}"
         return ExportError(subject, cause, "Fix that, and check that it runs by itself.")
@@ -63,7 +63,7 @@ def explaining_exports() -> Iterator[None]:
         yield
 
 
-def _place_in_model(stack_trace: str) -> str | None:
+def place_in_model(stack_trace: str) -> str | None:
     """`file:line` of the innermost frame of the user's own code, or failing that of an installed model's."""
     frames = [frame for frame in stack_trace.split('  File "') if frame and not frame.startswith(_OURS)]
     own = [frame for frame in frames if not frame.startswith(sysconfig.get_path("stdlib")) and "-packages" not in frame]

@@ -11,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from .programs import Programs, cloned, stored_tensors, writes_in_place
+from .programs import Programs, cloned, operator_name, stored_tensors, writes_in_place
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,18 +25,24 @@ class EagerCall:
     is_random: bool = False
 
 
-def run_eagerly(models: Mapping[str, Any], programs: Programs, calls: Sequence[EagerCall]) -> list[EagerCall]:
+def run_eagerly(
+    models: Mapping[str, Any], programs: Programs, calls: Sequence[EagerCall], *, rounds: bool = True
+) -> list[EagerCall]:
     """Make the calls in order, from the initial state. Models, inputs and torch's random state stay as they were.
 
     Args:
         models: What the user gave for each method: a module, or an ExportedProgram.
         programs: Each method's ExportedProgram, which knows how its inputs nest.
         calls: With their inputs.
+        rounds: Whether a quantized program rounds its activations, as against only its weights.
     """
     modules = {name: model for name, model in models.items() if isinstance(model, torch.nn.Module)}
     state: dict[int, Any] = {}
     with torch.no_grad(), torch.random.fork_rng(devices=[]), _restoring_buffers(list(modules.values())):
-        methods = {name: partial(_run_graph, program, state) for name, program in programs.items()}
+        methods = {
+            name: partial(_run_graph, torch.fx.Interpreter if rounds else _Unrounded, program, state)
+            for name, program in programs.items()
+        }
         methods |= {name: partial(_run_module, programs[name], own) for name, own in _copied_together(modules).items()}
         return [_made(call, methods[call.method]) for call in calls]
 
@@ -68,14 +74,14 @@ def _run_module(program: ExportedProgram, module: torch.nn.Module, inputs: list[
     return module(*args, **kwargs)
 
 
-def _run_graph(program: ExportedProgram, state: dict[int, Any], inputs: list[Any]) -> list[Any]:
+def _run_graph(interpreter: Any, program: ExportedProgram, state: dict[int, Any], inputs: list[Any]) -> list[Any]:
     """`program.module()` would take seconds to make, and a copy of all the weights."""
     signature = program.graph_signature
     arguments = graph_arguments(program, inputs, state)
     by_name = {
         spec.target or spec.arg.name: value for spec, value in zip(signature.input_specs, arguments, strict=True)
     }
-    results = torch.fx.Interpreter(program.graph_module).run(*arguments, enable_io_processing=False)
+    results = interpreter(program.graph_module).run(*arguments, enable_io_processing=False)
     outputs = []
     for spec, result in zip(signature.output_specs, cloned(list(results)), strict=True):
         if spec.kind.name == "USER_OUTPUT":
@@ -83,6 +89,15 @@ def _run_graph(program: ExportedProgram, state: dict[int, Any], inputs: list[Any
         elif spec.kind.name.endswith("MUTATION"):
             by_name[str(spec.target)].copy_(result)
     return outputs
+
+
+class _Unrounded(torch.fx.Interpreter):
+    def run_node(self, node: torch.fx.Node) -> Any:
+        """A weight is stored as integers, so whatever is real at a quantize or a dequantize is an activation."""
+        first = (
+            self.env[node.all_input_nodes[0]] if "quantize_" in operator_name(node) and node.all_input_nodes else None
+        )
+        return first if torch.is_tensor(first) and first.is_floating_point() else super().run_node(node)
 
 
 def _copied_together(modules: dict[str, torch.nn.Module]) -> dict[str, torch.nn.Module]:

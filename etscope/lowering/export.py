@@ -25,7 +25,7 @@ from .eager import EagerCall, run_eagerly
 from .expectations import Expectations, further_calls
 from .failures import ModuleStack, NodeOrigin, Raised, describe, origin_of
 from .parts import Part, working_nodes
-from .programs import Programs, cloned, copied
+from .programs import Programs, cloned, copied, is_quantization
 from .recipes import DefaultRecipe, Recipe
 from .remedies import Remedy
 from .reproducer import Reproducer, Settings, make_reproducer
@@ -51,6 +51,8 @@ class Lowering:
     calls: Sequence[EagerCall] = ()  # For a cut: what to call it on, and what it should give.
     reproducer: Reproducer | None = None
     changes: Sequence[Change] = ()
+    # If a quantized program was rewritten: the calls before and after that, with no activation rounded.
+    unrounded: Sequence[Sequence[EagerCall]] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +102,13 @@ class Export:
             programs, changes[:] = rewritten(self._programs, skip)
             if not changes:
                 return Lowering()
-            return self._lower({method: copied(program) for method, program in programs.items()}, folder, None, True)
+            is_quantized = any(is_quantization(node) for program in programs.values() for node in program.graph.nodes)
+            sides = (self._programs, programs) if is_quantized else ()
+            unrounded = [run_eagerly(side, side, self._expectations.calls, rounds=False) for side in sides]
+            lowering = self._lower(
+                {method: copied(program) for method, program in programs.items()}, folder, None, True
+            )
+            return replace(lowering, unrounded=unrounded)
 
         return replace(_attempt(lower), changes=changes)
 

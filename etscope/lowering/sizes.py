@@ -36,7 +36,9 @@ class Sizes:
         self._aliases = {symbol: same for symbol, same in known.items() if symbol not in program.range_constraints}
         for size in dynamic:
             expression = self._expression(size)
-            for symbol in expression.free_symbols:  # An input's size is linear in its symbol.
+            symbol, *others = expression.free_symbols or [None]
+            # Any other size, such as a sum of two, follows from those that are linear in one symbol.
+            if symbol is not None and not others and expression.coeff(symbol).is_positive:
                 traced = int((size.node.hint - expression.subs(symbol, 0)) // expression.coeff(symbol))
                 self._symbols[symbol] = _sizes_within(program.range_constraints.get(symbol), traced)
 
@@ -55,7 +57,8 @@ class Sizes:
         """At each size that is not the example's."""
         seen = [[tuple(value.shape) for value in self._example if torch.is_tensor(value)]]
         pairs = list(zip(user_inputs(self._program), self._example, strict=True))
-        for size in (LEAST, MIDDLE, LARGEST) if self._symbols else ():
+        are_known = self._symbols and all(self.shape(node, LEAST) is not None for node, _ in pairs)
+        for size in (LEAST, MIDDLE, LARGEST) if are_known else ():
             wanted = [(value, self.shape(node, size) or ()) for node, value in pairs]
             shapes = [shape for value, shape in wanted if torch.is_tensor(value)]
             if shapes in seen:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from etscope.accuracy.grading import Standing, grade, shortfall
-from etscope.accuracy.levels import LEVELS, Precision
+from etscope.accuracy.levels import LEVELS, Precision, precision_of
 from etscope.accuracy.measure import INCOMPARABLE, Difference, compare
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.capture.finding import CaptureFiles
@@ -146,6 +146,15 @@ class Checker:
                 check, fault=check.fault or Fault(stage=Stage.OUTPUTS, reason="numerics finds a wrong layer")
             )
         return replace(check, fault=None, is_settled=verdict is Verdict.MATCH)
+
+
+def are_alike(expected: Sequence[EagerCall], actual: Sequence[EagerCall]) -> bool:
+    """For two graphs that both ran in eager PyTorch."""
+    differences = [
+        _differences(list(ours.outputs), theirs.outputs) for ours, theirs in zip(actual, expected, strict=True)
+    ]
+    dtypes = [[kind.dtype for kind in map(type_of, call.outputs) if kind] for call in expected]
+    return _judged(differences, [precision_of(each, is_quantized=False) for each in dtypes], (), False).is_right
 
 
 def _is_dynamic(method: Method) -> bool:

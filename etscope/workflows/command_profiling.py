@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from etscope.capture.contents import manifest_in
 from etscope.capture.opening import ReadSettings, read_capture
 from etscope.capture.writing import remove_capture, writing_capture
 from etscope.errors import EtscopeError
@@ -31,6 +33,8 @@ from etscope.workflows.exporting import Exported
 from etscope.workflows.failed_runs import explain_and_keep, explain_lowering
 from etscope.workflows.size_checks import SizeChecks, check_sizes
 from etscope.workflows.steps import best_steps
+
+_NUMBERED = "numbered"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +98,7 @@ def capture_command(
         errors = []
         for each, own in zip(examined, folders, strict=True):
             try:
-                _capture(each, own, settings, force=force, is_named=is_named)
+                _capture(each, own, folder, settings, force=force, is_named=is_named)
             except RunError as error:  # The other programs still get their captures.
                 errors.append(error)
     if errors:
@@ -106,10 +110,18 @@ def capture_command(
 def numbered_folders(folder: PathLike, count: int) -> list[Path]:
     """For a command's programs. An earlier command's other captures go, or they would be taken for this one's."""
     folders = [Path(folder, str(number)) for number in range(count)] if count != 1 else [Path(folder)]
-    numbered = (inner for inner in Path(folder).glob("[0-9]*") if inner.name.isdigit())
+    # A user may number their own captures too.
+    numbered = (
+        inner for inner in Path(folder).glob("[0-9]*") if (own := manifest_in(inner)) and _NUMBERED in own.options
+    )
     for stale in {Path(folder), *numbered}.difference(folders) if count else ():
         remove_capture(stale)
     return folders
+
+
+def command_options(folder: Path, outer: PathLike | None) -> dict[str, Any]:
+    """For the manifest of a capture in one of the `numbered_folders` of `outer`."""
+    return {"backends": []} | ({} if folder == Path(outer or "") else {_NUMBERED: True})
 
 
 def with_inputs(exported: Exported, extensions: Extensions) -> tuple[Exported, Program]:
@@ -144,7 +156,9 @@ def _examine(exported: Exported, place: Place, checker: Checker) -> _Examined:
     return examined
 
 
-def _capture(examined: _Examined, folder: Path, settings: RunSettings, *, force: bool, is_named: bool) -> None:
+def _capture(
+    examined: _Examined, folder: Path, outer: PathLike, settings: RunSettings, *, force: bool, is_named: bool
+) -> None:
     exported, kept_in = examined.exported, folder if is_named else None
     with writing_capture(folder, force=force) as writer:
         try:
@@ -153,4 +167,12 @@ def _capture(examined: _Examined, folder: Path, settings: RunSettings, *, force:
             if not (lacking := what_is_lacking(error)):
                 raise explain_and_keep(error, error.files, kept_in, examined.diagnosis) from error
             files, manifest = untraced(exported, lacking)
-        commit(writer, files, manifest, sizes=examined.sizes, backends=[], settings=settings, folder=folder)
+        commit(
+            writer,
+            files,
+            manifest,
+            sizes=examined.sizes,
+            options=command_options(folder, outer),
+            settings=settings,
+            folder=folder,
+        )

@@ -34,9 +34,12 @@ class CommandRun:
     name: str
     status: int = 0
     programs: int = 0
-    failures: list[EtscopeError] = field(default_factory=list)  # It may have got past them.
+    failures: list[EtscopeError] = field(default_factory=list)  # Its own, which it may have got past.
+    errors: list[Exception] = field(default_factory=list)  # etscope's, which wait until it has ended.
 
     def require_success(self) -> None:
+        if self.errors:
+            raise self.errors[0]
         if self.programs and not self.status:
             return
         if self.failures:
@@ -64,17 +67,20 @@ def run_command(
             command, stdout, {channel.ADDRESS: str(listener.address), channel.KEY: key, channel.FOLDER: str(scratch)}
         )
         connections: queue.Queue[Connection | None] = queue.Queue()
-        threading.Thread(target=_accept, args=(listener, connections), daemon=True).start()
+        threading.Thread(target=_accept, args=(listener, process, connections), daemon=True).start()
         threading.Thread(target=_await_end, args=(process, connections), daemon=True).start()
         try:
             while connection := connections.get():
-                with connection, suppress(EOFError):  # A process that dies has nothing more to say.
-                    _hear(connection, run, on_program, on_failure)
+                with connection:
+                    try:
+                        _hear(connection, run, on_program, on_failure)
+                    except Exception as error:
+                        run.errors.append(error)
         finally:
-            process.terminate()
+            process.kill()
+            run.status = process.wait()
             with suppress(OSError, EOFError), Client(listener.address):  # That ends the thread that listens.
                 pass
-    run.status = process.wait()
     return run
 
 
@@ -88,9 +94,11 @@ def _start(command: Sequence[str], stdout: int | None, variables: dict[str, str]
         ) from None
 
 
-def _accept(listener: Listener, connections: "queue.Queue[Connection | None]") -> None:
-    with suppress(OSError, EOFError, AuthenticationError):
-        while True:
+def _accept(
+    listener: Listener, process: subprocess.Popen[bytes], connections: "queue.Queue[Connection | None]"
+) -> None:
+    while process.returncode is None:
+        with suppress(OSError, EOFError, AuthenticationError):
             connections.put(listener.accept())
 
 
@@ -115,6 +123,9 @@ def _hear(
         run.failures.append(on_failure(error))
         return
     run.programs += 1
-    expectations = export.expectations() if export else Expectations(examples=[], problem=_UNSEEN)
+    try:
+        expectations = export.expectations() if export else Expectations(examples=[], problem=_UNSEEN)
+    except (channel.Unavailable, ImportError, AttributeError) as error:  # An input is of a class of the user's own.
+        expectations = Expectations(examples=[], problem=f"its inputs could not be passed on ({error})")
     files = files_in(Path(message.folder))
     on_program(Exported(files=files, notes=list(message.lowering.notes), expectations=expectations, export=export))

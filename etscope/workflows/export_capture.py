@@ -1,9 +1,10 @@
 """From a program that was just exported to its capture."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from typing import Any
 
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.capture.finding import CaptureFiles
@@ -80,7 +81,7 @@ def commit(
     manifest: Manifest,
     *,
     sizes: SizeChecks,
-    backends: Sequence[str],
+    options: Mapping[str, Any],
     settings: RunSettings,
     folder: PathLike,
 ) -> None:
@@ -89,7 +90,7 @@ def commit(
         kept.append("diagnosis.txt, beside it, has a remedy that was tried.")
     manifest = replace(
         manifest,
-        options=manifest.options | {"backends": list(backends)},
+        options={**manifest.options, **options},
         notes=[*sizes.notes, *([" ".join(kept)] if kept else []), *manifest.notes],
         size_fault=sizes.fault,
     )

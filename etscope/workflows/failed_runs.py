@@ -10,7 +10,7 @@ from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
 from etscope.capture.writing import writing_capture
 from etscope.errors import EtscopeError, ExportError
-from etscope.etrecord.provenance import source_of
+from etscope.export.failures import place_in_model
 from etscope.files.atomic import Content, PathLike
 from etscope.files.destination import Destination, write_together
 from etscope.inspector.attribution.failures import name_layers
@@ -41,7 +41,7 @@ def explain_lowering(error: LoweringError, checker: Checker, folder: PathLike | 
     if diagnosis.guilty:
         explained = ExportError(error.subject, f"lowering failed in {diagnosis.layers or 'the model'}", "")
     else:
-        line = source_of(failure.stack_trace)
+        line = place_in_model(failure.stack_trace)
         explained = ExportError(error.subject, f"lowering failed{f' at {line}' if line else ''}: {failure.reason}", "")
     explained.details = [*diagnosis.lines(), *keep_diagnosis(diagnosis, folder)]
     return explained

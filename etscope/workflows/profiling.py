@@ -128,7 +128,7 @@ def profile(
             files,
             manifest,
             sizes=sizes,
-            backends=plan.backend_names,
+            options={"backends": plan.backend_names},
             settings=settings,
             folder=place_of_capture.path,
         )

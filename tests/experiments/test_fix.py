@@ -12,6 +12,7 @@ import etscope
 from etscope.inspector.attribution.failures import layers_of
 from etscope.inspector.regression.result import Comparison, LayerRow, MethodRow, Verdict
 from etscope.lowering import rewrites
+from etscope.lowering.rewrites import powers
 from etscope.program.model import KernelCall
 from tests import models, oracle
 
@@ -136,3 +137,16 @@ def test_it_times_with_real_pairs_and_keeps_only_what_they_prove(tmp_path):
     has_gained = result["verdict"] == "faster"
     assert (b"aten::where" not in (tmp_path / "model.pte").read_bytes()) == has_gained == (result["speedup"] > 1)
     assert result["base_time"] / result["new_time"] == pytest.approx(result["speedup"])
+
+
+def test_an_error_that_int8_would_hide_is_never_kept(costs, monkeypatch):
+    costs.update(pow=500)
+    model, inputs = two_slow_layers()
+    quantized = oracle.quantize(nn.Sequential(*model[:2], nn.Linear(4, 4)), inputs, dynamic=True)
+    assert etscope.fix(quantized, inputs).attrs["verdict"] == "faster"
+
+    def slightly_off(editor, node):
+        return editor.call(torch.ops.aten.mul.Tensor, powers.REWRITE.replace(editor, node), 1.01)
+
+    spoil_powers(monkeypatch, slightly_off)
+    assert etscope.fix(quantized, inputs).attrs["verdict"] == "failed"

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import etscope
 from tests.experiments.test_fix import chosen_times
@@ -100,6 +101,7 @@ def test_a_command_that_gives_nothing_leaves_an_earlier_capture(cli, many, words
 def test_fix_leaves_the_commands_files_and_replaces_its_earlier_captures(cli, many, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(many[1] / "capture", "fixed")
+    etscope.profile(torch.nn.Tanh(), (torch.ones(2),), runtime="reference", runs=1, folder="fixed/7")
     monkeypatch.setattr(
         "etscope.experiments.fix.session.run_comparison", chosen_times(lambda op: 50 if op == "pow" else 1)
     )
@@ -108,4 +110,5 @@ def test_fix_leaves_the_commands_files_and_replaces_its_earlier_captures(cli, ma
         ("powers", True)
     ]
     assert b"aten::pow" in Path("slow.pte").read_bytes() and b"aten::pow" not in Path("fixed/model.pte").read_bytes()
-    assert not Path("fixed/0").exists() and etscope.Inspector.open("fixed").numerics().attrs["verdict"] == "match"
+    assert Path("fixed/7/model.pte").exists() and not Path("fixed/0").exists()
+    assert etscope.Inspector.open("fixed").numerics().attrs["verdict"] == "match"

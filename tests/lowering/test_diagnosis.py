@@ -82,6 +82,12 @@ def test_a_delegate_that_does_not_load_is_cured_in_every_block(tmp_path, monkeyp
     assert etscope.profile(model, X, recipe=to_xnnpack, runs=1).numerics().attrs["verdict"] == "match"
 
 
+def test_the_default_recipe_says_when_it_turns_the_ir_check_off():
+    model = around(Apply(lambda x: x.repeat_interleave(torch.tensor([2, 0, 1, 1]), 0, output_size=4)))
+    notes = " ".join(etscope.profile(model, X, runs=1).notes)
+    assert "for middle (" in notes and "_check_ir_validity=False" in notes
+
+
 class Refuses(ExportPass):
     def __init__(self, op):
         super().__init__()
@@ -93,7 +99,7 @@ class Refuses(ExportPass):
         return super().call_operator(op, *others)
 
 
-def test_the_users_own_pass_is_part_of_every_experiment_and_its_reason_is_kept():
+def test_the_users_own_pass_is_part_of_every_experiment_and_its_reason_is_kept(tmp_path):
     methods = {"one": nn.Linear(8, 8), "two": around(nn.Tanh())}
 
     def recipe(programs):
@@ -101,7 +107,7 @@ def test_the_users_own_pass_is_part_of_every_experiment_and_its_reason_is_kept()
         passes = [Refuses(ops.edge.aten.tanh.default)]
         return to_edge_transform_and_lower(programs, transform_passes=passes, partitioner=partitioners)
 
-    error = failure(methods, dict.fromkeys(methods, X), recipe)
+    error = failure(methods, dict.fromkeys(methods, X), recipe, folder=tmp_path)
     assert error.cause == "lowering failed in middle" and "ValueError: not this one" in str(error)
     assert "your own lowering" in error.details[-1]
 
@@ -186,3 +192,10 @@ def test_a_program_for_a_backend_that_is_not_here_is_kept_with_its_reasons(tmp_p
         "capture.json",
     }
     assert inspector.triage()[["op", "module"]].to_numpy().tolist() == [["cumsum", "middle"]]
+
+
+def test_a_size_that_is_the_sum_of_two_others_is_made_from_them():
+    model = models.Function(lambda past, new, mask: torch.cat([past, new]) * mask)
+    dims = ({0: Dim.AUTO(min=2, max=6)}, {0: Dim.AUTO(min=2, max=9)}, {0: Dim.AUTO})
+    inspector = etscope.profile(model, tuple(map(torch.randn, (3, 4, 7))), dynamic_shapes=(dims,), runs=1)
+    assert "eager PyTorch's for forward at 2+2+4, 5+5+10 and 6+9+15" in " ".join(inspector.notes)

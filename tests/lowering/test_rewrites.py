@@ -185,6 +185,22 @@ def slices(chance):
     return Call(function), (with_specials(*sizes(chance, 3, least=3)),)
 
 
+@case("overwrites")
+def overwrites(chance):
+    start, count = chance.randint(0, 2), chance.randint(2, 4)
+
+    def function(x, new):
+        written = x.clone()
+        written[:, torch.arange(count) + start] = new
+        return (
+            written,
+            new.index_copy(1, torch.arange(count), new * 2),
+            x.index_copy(1, torch.arange(count).flip(0), new),
+        )
+
+    return Call(function), (with_specials(2, start + count + chance.randint(0, 2), 3), with_specials(2, count, 3))
+
+
 @case("broadcasts")
 def broadcasts(chance):
     times = chance.randint(2, 4)

@@ -68,7 +68,7 @@ def test_profile_and_run_a_prompt_that_fills_the_cache(tmp_path, cli, runtime):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_an_export_llm_program_runs_without_inputs(tmp_path, cli, runtime):
-    cli("run", stored("llama"), "--runtime", runtime, "--runs", 1, "-o", tmp_path)
+    cli("run", stored("llama") / "model.pte", "--runtime", runtime, "--runs", 1, "-o", tmp_path)
     rows = Inspector.open(tmp_path).table()
     assert set(rows["method"]) == {"forward"}
     assert len(rows.query("op == 'custom_sdpa'")) == 2

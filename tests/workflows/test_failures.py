@@ -123,13 +123,15 @@ def test_missing_kernels_are_listed_together_each_with_its_layers(tmp_path):
 
 def test_a_layout_that_a_kernel_refuses_is_traced_to_the_input(tmp_path):
     model = nn.Sequential(models.Function(torch.sin))
-    with pytest.raises(ExecutionError, match=r"failed in 0 .*Input 0 was exported .* order \[1, 0\]"):
+    with pytest.raises(ExecutionError, match=r"(?s)failed in 0 .*Tried.*x.contiguous\(\)"):
         etscope.profile(model, (torch.rand(3, 4).t(),), runtime="executorch", backends=[], folder=tmp_path)
+    with pytest.raises(ExecutionError, match=r"Input 0 was exported .* order \[1, 0\]"):
+        etscope.run(tmp_path, runtime="executorch")
 
 
-def test_an_op_that_cannot_be_lowered_names_its_layers():
-    with pytest.raises(ExportError, match=r"no kernels .*torchao::dequantize_affine \[in steps.0 .*steps.1.*xnnpack"):
-        etscope.profile(*models.int4_chain(), runtime="executorch", backends=[])
+def test_an_op_that_cannot_be_lowered_names_its_layer(tmp_path):
+    with pytest.raises(ExportError, match=r"(?s)failed in steps.0 .*torchao::dequantize_affine"):
+        etscope.profile(*models.int4_chain(), runtime="executorch", backends=[], folder=tmp_path)
 
 
 @pytest.mark.parametrize("runtime", ["reference", "executorch"])

@@ -70,19 +70,15 @@ def test_its_own_inputs_are_not_replaced(cli, made):
 
 
 def test_its_notes_are_kept(made):
-    assert any("all ones" in note for note in etscope.Inspector.open(made).notes)
+    assert any("forward(float32[1,3,16,16])" in note for note in etscope.Inspector.open(made).notes)
 
 
-def test_real_inputs_are_not_replaced_with_ones(cli, made, tmp_path):
-    cli("run", made, "--runs", 1, "-o", made)  # These were ones already.
+def test_real_inputs_are_used_again(cli, made, tmp_path):
     np.save(tmp_path / "real.npy", np.load(made / "calls.npz")["0/forward/in0"] * 3)
     cli("run", made, "--runs", 1, "-o", made, "--inputs", tmp_path / "real.npy")
-    before = contents(made)
     for program in (made, made / "model.pte"):
-        assert "real inputs" in cli("run", program, "-o", made, status=2).err
-    assert contents(made) == before
-    cli("run", made, "--runs", 1, "-o", made, "--force")
-    assert (np.load(made / "calls.npz")["0/forward/in0"] == 1).all()
+        cli("run", program, "--runs", 1, "-o", made)
+        assert (np.load(made / "calls.npz")["0/forward/in0"] == np.load(tmp_path / "real.npy")).all()
 
 
 def test_a_comparison_does_not_replace_the_inputs_that_it_is_given(cli, tmp_path):

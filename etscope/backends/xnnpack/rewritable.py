@@ -7,16 +7,17 @@ from etscope.ops import kinds
 from etscope.ops.names import OpName
 from etscope.tensors.data import TensorType
 
-_AT_ANY_SIZE = ("mean", "sum", "_softmax", "native_group_norm", "avg_pool2d", "expand_copy", "reciprocal")
+_AT_ANY_SIZE = ("_softmax", "native_group_norm", "avg_pool2d", "expand_copy", "reciprocal")
 _AT_FIXED_SIZES = ("select_copy", "split_with_sizes_copy", "squeeze_copy", "unsqueeze_copy", "upsample_nearest2d")
 _WITH_A_NUMBER = ("add", "sub", "mul", "div")
 
 
 def has_rewrite(op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None) -> bool:
-    if op not in kinds.BUILT_IN or not inputs or inputs[0].dtype != "float32":
+    if node is None or graph is None or op not in kinds.BUILT_IN or not inputs or inputs[0].dtype != "float32":
         return False
-    if node is None or graph is None:
-        return False
+    if op.name in ("mean", "sum"):
+        axes = sorted(axis % max(len(inputs[0].shape), 1) for axis in node.argument("dim") or ())
+        return bool(axes) and axes[-1] - axes[0] == len(axes) - 1
     if op.name in ("addmm", "mm"):
         matrix = node.argument("mat2")
         return isinstance(matrix, Ref) and matrix.name in graph.constants

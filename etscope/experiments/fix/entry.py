@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from etscope.capture.writing import writing_capture
-from etscope.errors import EtscopeError, UsageError
+from etscope.errors import UsageError
 from etscope.experiments.fix.result import Fixing, FixVerdict
 from etscope.experiments.fix.session import Fixer
 from etscope.experiments.programs import real_target
@@ -25,7 +25,7 @@ from etscope.targets.capturing import RunSettings
 from etscope.targets.choosing import Place
 from etscope.targets.job import Target
 from etscope.workflows.checking import Checker
-from etscope.workflows.command_profiling import numbered_folders, with_inputs
+from etscope.workflows.command_profiling import command_options, numbered_folders, with_inputs
 from etscope.workflows.commands import run_command
 from etscope.workflows.export_capture import commit, diagnose_run, traced, what_is_lacking
 from etscope.workflows.exporting import Exported, export_into, plan_export
@@ -116,13 +116,9 @@ def fix_command(command: Sequence[str], job: FixJob, *, stdout: int | None = Non
     """`stdout` is a descriptor to take what the command prints."""
     target = job.start()
     fixed: list[tuple[Fixing, Exported | None]] = []
-    errors: list[EtscopeError] = []
 
     def on_program(exported: Exported) -> None:
-        try:
-            fixed.append(_fixed(with_inputs(exported, job.extensions)[0], checker, job))
-        except EtscopeError as error:  # The command must still write its own files.
-            errors.append(error)
+        fixed.append(_fixed(with_inputs(exported, job.extensions)[0], checker, job))
 
     with scratch_folder() as scratch:
         checker = Checker(target, job.extensions, scratch)
@@ -130,8 +126,6 @@ def fix_command(command: Sequence[str], job: FixJob, *, stdout: int | None = Non
         run = run_command(
             words, scratch, on_program, lambda error: explain_lowering(error, checker, job.folder), stdout
         )
-        if errors:
-            raise errors[0]
         run.require_success()
         return _kept(fixed, checker, job)
 
@@ -156,14 +150,22 @@ def _kept(fixed: list[tuple[Fixing, Exported | None]], checker: Checker, job: Fi
     for (result, best), folder in zip(fixed, folders, strict=False):
         if best is not None:
             notes = [*best.notes, *([f"`etscope fix` made this program with `{result.code}`."] if result.code else [])]
-            _capture(replace(best, notes=notes), folder, checker.target, settings, job.force)
+            _capture(replace(best, notes=notes), folder, checker.target, settings, job)
     return _together([result for result, _ in fixed])
 
 
-def _capture(exported: Exported, folder: Path, target: Target, settings: RunSettings, force: bool) -> None:
-    with writing_capture(folder, force=force) as writer:
+def _capture(exported: Exported, folder: Path, target: Target, settings: RunSettings, job: FixJob) -> None:
+    with writing_capture(folder, force=job.force) as writer:
         files, manifest = traced(exported, target, settings, writer)
-        commit(writer, files, manifest, sizes=SizeChecks(), backends=[], settings=settings, folder=folder)
+        commit(
+            writer,
+            files,
+            manifest,
+            sizes=SizeChecks(),
+            options=command_options(folder, job.folder),
+            settings=settings,
+            folder=folder,
+        )
 
 
 def _together(results: list[Fixing]) -> Fixing:

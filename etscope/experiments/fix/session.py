@@ -23,7 +23,7 @@ from etscope.support.wording import byte_size, counted, listed, number
 from etscope.targets.capturing import inputs_file
 from etscope.targets.executorch.imports import quietly
 from etscope.targets.job import Target
-from etscope.workflows.checking import Check, Checker
+from etscope.workflows.checking import Check, Checker, are_alike
 from etscope.workflows.diagnosis import layer_of
 from etscope.workflows.export_capture import example_steps
 from etscope.workflows.exporting import Exported
@@ -36,6 +36,10 @@ _SLOWER_LAYERS = 1.1  # A rewrite's layers count as slower beyond this ratio, if
 _LEAST_LOSS = 0.01
 _MOST_GROWTH = 1.1  # Of the program's files, beyond `_ANY_GROWTH` bytes.
 _ANY_GROWTH = 256 << 10
+_NOISY = (
+    "Rounding alone takes this quantized model far from eager PyTorch, before the rewrites too. So they were checked "
+    "with its activations unrounded, and the program layer by layer. `etscope tune` can give it more accuracy."
+)
 _STORING = ("linear", "folding")  # The rewrites that store large tensors.
 
 
@@ -43,6 +47,7 @@ _STORING = ("linear", "folding")  # The rewrites that store large tensors.
 class _Attempt:
     skipped: Collection[str]
     changes: Sequence[Change]
+    unrounded: Sequence[Sequence[EagerCall]] = ()
     exported: Exported | None = None  # None if it did not lower.
     problem: str | None = None  # Why it is not right.
     checks: Sequence[Check] = ()
@@ -120,7 +125,7 @@ class Fixer:
         folder = Path(tempfile.mkdtemp(dir=self._checker.scratch)).absolute()
         with progress.working("Rewriting and lowering"), quietly():
             lowering = self._export.lower_rewritten(folder, sorted(skipped))
-        attempt = _Attempt(skipped=skipped, changes=lowering.changes)
+        attempt = _Attempt(skipped=skipped, changes=lowering.changes, unrounded=lowering.unrounded)
         if lowering.failure:
             attempt = replace(attempt, problem=f"it does not lower ({lowering.failure.reason})")
         elif lowering.changes:
@@ -133,22 +138,30 @@ class Fixer:
     def _measured(self, attempt: _Attempt) -> _Attempt:
         assert attempt.exported is not None
         files, pairs = attempt.exported.files, zip(self._sessions, self._base_checks, strict=True)
-        checks = [self._check(files, calls, base) for calls, base in pairs]
-        if wrong := next((check for check in checks if not check.is_right), None):
-            problem = wrong.fault.reason if wrong.fault else "its outputs cannot be told from wrong ones"
+        checks = [self._checker.check(files, calls, base.differences, is_strict=True) for calls, base in pairs]
+        if problem := self._problem(attempt, files, checks):
             return replace(attempt, problem=problem)
         plan = Plan(limits=_LIMITS, time_limit=self._time_limit)
         comparison = run_comparison([self._opened(self._original.files), self._opened(files)], self._timed_on, plan)
         attempt = replace(attempt, checks=checks, comparison=comparison)
         return replace(attempt, harmful=self._harmful(attempt))
 
-    def _check(self, files: CaptureFiles, calls: Sequence[EagerCall], base: Check) -> Check:
-        """Where rounding takes both programs far from eager PyTorch, the original's outputs are the better judge."""
-        check = self._checker.check(files, calls, base.differences, is_strict=True)
-        if check.fault or check.is_settled or not base.is_settled:
-            return check
-        originals = [replace(call, outputs=outputs) for call, outputs in zip(calls, base.outputs, strict=True)]
-        return replace(check, is_settled=self._checker.check(files, originals).is_right)
+    def _problem(self, attempt: _Attempt, files: CaptureFiles, checks: Sequence[Check]) -> str | None:
+        """One flipped step flips many more, so a deep quantized model's outputs may hide an error, or feign one.
+
+        Its graph is therefore compared with the original's with no rounding, and its program with that graph.
+        """
+        if fault := next(filter(None, (check.fault for check in checks)), None):
+            return fault.reason
+        if attempt.unrounded and not are_alike(*attempt.unrounded):
+            return "its graph gives other outputs than the original's"
+        unsettled = [calls for calls, check in zip(self._sessions, checks, strict=True) if not check.is_settled]
+        if unsettled and not attempt.unrounded:
+            return "its outputs cannot be told from wrong ones"
+        if unsettled:
+            self._notes.append(_NOISY)
+        faults = (self._checker.check_fully(files, calls).fault for calls in unsettled)
+        return next((fault.reason for fault in faults if fault), None)
 
     def _opened(self, files: CaptureFiles) -> Profile:
         files = replace(files, calls=inputs_file(example_steps(self._original.expectations)))
@@ -189,7 +202,7 @@ class Fixer:
         calls = counted(sum(map(len, self._sessions)), "call")
         return (
             f"{best.speedup:.2f} times as fast: {number(before)} ms became {number(after)} ms on "
-            f"{self._timed_on.description}. The outputs are right on {calls}: {_score(best.checks):.0f} dB against "
+            f"{self._timed_on.description}. The outputs were checked on {calls}: {_score(best.checks):.0f} dB against "
             f"eager PyTorch, where the original has {_score(self._base_checks):.0f}. The program went from "
             f"{byte_size(_bytes(self._original))} to {byte_size(_bytes(best.exported or self._original))}."
         )

@@ -77,7 +77,9 @@ def _made_only_from(inputs: set[str], graph: Graph) -> set[str]:
     """The values that come from those inputs and from constants, and not from constants alone."""
     derived = set(inputs)
     for node in graph.nodes:
-        varying = set(node.inputs) - graph.constants
+        # A cache that is written at constant places holds there only what is written.
+        read = node.inputs[1:] if node.op == "index_put" else node.inputs
+        varying = set(read) - graph.constants
         if varying and derived.issuperset(varying):
             derived.update(node.outputs)
     return derived

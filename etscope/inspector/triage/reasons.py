@@ -88,7 +88,7 @@ def reason_of(
 def fix_does_it(share: float) -> str:
     """A rewritten op takes next to no time beside the one that it replaces."""
     gain = f": expect {1 / (1 - share):.2f} times the speed" if 0 < share < 1 else ""
-    return f"`etscope fix` does this, and checks the outputs{gain}."
+    return f"`etscope fix` does this where it can, and checks the outputs{gain}."
 
 
 def _may_lack_optimized_kernels(profile: Profile) -> bool:

@@ -68,8 +68,10 @@ def _without(node: Any, target: Any, number: float) -> Any:
 
 
 def _has_approximate_gelu() -> bool:
-    from executorch.backends.xnnpack.serialization import xnnpack_graph_schema
-
+    try:
+        from executorch.backends.xnnpack.serialization import xnnpack_graph_schema
+    except ImportError:
+        return False
     return hasattr(xnnpack_graph_schema, "XNNApproxGelu")
 
 
