@@ -86,6 +86,10 @@ class CaptureOptions:
 
 
 def imported(modules: list[str] | None) -> "Extensions":
-    from etscope.workflows.factory import import_extensions
+    from etscope.extensions.extensions import NO_EXTENSIONS
 
-    return import_extensions(modules or ())
+    if not modules:
+        return NO_EXTENSIONS
+    from etscope.workflows.factory import import_extensions  # It imports torch.
+
+    return import_extensions(modules)
