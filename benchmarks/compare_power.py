@@ -10,9 +10,9 @@ import etscope
 from benchmarks import regression_data as data
 from benchmarks.load import bursty
 
-IDENTICAL = {"minilm": 75, "resnet": 25}  # On each machine. One of ResNet-50 takes five times as long.
+REBUILT = {"minilm": 75, "resnet": 25}  # On each machine. One of ResNet-50 takes five times as long.
 CHANGED = 20
-SIDES = {"identical": (None, None), "slower": (None, "slower"), "slower_layer": ("layer", "slower_layer")}
+SIDES = {"rebuilt": (None, "rebuilt"), "slower": (None, "slower"), "slower_layer": ("layer", "slower_layer")}
 
 
 def measure(name, case, trials):
@@ -20,7 +20,7 @@ def measure(name, case, trials):
     results, seconds = [], []
     for _ in range(trials):
         start = time.perf_counter()
-        results.append(etscope.compare(base, new))
+        results.append(etscope.compare(base, new, accept=[] if case == "rebuilt" else "outputs,size,memory,load"))
         seconds.append(time.perf_counter() - start)
     verdicts = Counter(result.verdict for result in results)
     line = f"{dict(verdicts)}; median {statistics.median(seconds):.0f} s, longest {max(seconds):.0f} s"
@@ -38,13 +38,13 @@ def measure(name, case, trials):
 
 def main(scale=1.0):
     for name in data.MODELS:
-        for change in ("slower", "layer", "slower_layer"):
+        for change in ("rebuilt", "slower", "layer", "slower_layer"):
             data.program_folder(name, change)
     for name in data.MODELS:
         for machine, load in (("calm", nullcontext), ("busy", bursty)):
             with load():
                 for case in SIDES:
-                    trials = max(1, round(scale * (IDENTICAL[name] if case == "identical" else CHANGED)))
+                    trials = max(1, round(scale * (REBUILT[name] if case == "rebuilt" else CHANGED)))
                     print(f"{name}, {machine}, {case}, {trials} trials: {measure(name, case, trials)}", flush=True)
 
 

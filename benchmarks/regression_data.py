@@ -64,6 +64,12 @@ def _widen_feed_forward(layer, width):
     layer.output.dense = nn.Linear(width, 384)
 
 
+def nudge(name, model):
+    """Each weight moves by a rounding or so: other bytes, with the same work and outputs."""
+    for parameter in model.parameters():
+        parameter.data *= 1 + 2**-23
+
+
 def pad(name, model, outputs):
     path = _PADDED[name][0]
     model.set_submodule(path, Padded(model.get_submodule(path), outputs))
@@ -72,6 +78,7 @@ def pad(name, model, outputs):
 _CHANGES = {
     "wider": widen,
     "undelegated": lambda name, model: None,
+    "rebuilt": nudge,
     "slower": slow_the_whole,
     "layer": lambda name, model: pad(name, model, _PADDED[name][1]),
     "slower_layer": lambda name, model: pad(name, model, _PADDED[name][2]),

@@ -15,7 +15,7 @@ from benchmarks.load import bursty
 from etscope.experiments.programs import open_program
 from etscope.inspector.opening import open_profile
 from etscope.inspector.regression.comparison import compare
-from etscope.inspector.regression.limits import DEFAULT_LIMITS
+from etscope.inspector.regression.gate import Gate
 from etscope.inspector.regression.pooling import pooled
 from etscope.inspector.regression.result import MOVED, Verdict
 from etscope.inspector.regression.sampling import sample_of
@@ -78,7 +78,7 @@ def samples(profiles, slowed=(), factor=1.0):
 def one_a_side(base, new):
     """Every ordered pair of different processes."""
     for first, second in itertools.permutations(range(len(base)), 2):
-        yield compare(base[first], new[second], DEFAULT_LIMITS)
+        yield compare(base[first], new[second], Gate())
 
 
 def five_a_side(base, new):
@@ -88,7 +88,7 @@ def five_a_side(base, new):
         drawn = generator.sample(range(len(base)), 2 * PROCESSES_A_SIDE)
         base_side = pooled("base", [base[index] for index in drawn[:PROCESSES_A_SIDE]])
         new_side = pooled("new", [new[index] for index in drawn[PROCESSES_A_SIDE:]])
-        yield compare(base_side, new_side, DEFAULT_LIMITS)
+        yield compare(base_side, new_side, Gate())
 
 
 def report(label, comparisons, guilty=None, verdicts=(Verdict.REGRESSION,)):
@@ -134,7 +134,7 @@ def measure(folder, name):
     report("all GEMMs 30% slower, five a side", five_a_side(clean, samples(profiles, gemms, 1.3)))
     for change in CHANGES:
         changed = samples(opened(folder, name, change))
-        comparisons = [compare(base, new, DEFAULT_LIMITS) for new in changed for base in clean]
+        comparisons = [compare(base, new, Gate()) for new in changed for base in clean]
         report(f"really {change}, caught and listed first", comparisons, guilty=data.GUILTY[name, change])
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from etscope.experiments.tune.entry import tune
     from etscope.extensions.extensions import Extensions
     from etscope.inspector.comparing import diff, save_baseline
+    from etscope.inspector.history.entry import history
     from etscope.inspector.inspector import Inspector
     from etscope.inspector.many import load_many
     from etscope.inspector.regression.diff import Diff
@@ -37,6 +38,7 @@ __all__ = [
     "compare",
     "diff",
     "fix",
+    "history",
     "load_many",
     "profile",
     "profile_command",
@@ -53,6 +55,7 @@ _HOMES = {
     "bisect": "etscope.experiments.bisect.entry",
     "compare": "etscope.experiments.compare.entry",
     "diff": "etscope.inspector.comparing",
+    "history": "etscope.inspector.history.entry",
     "load_many": "etscope.inspector.many",
     "save_baseline": "etscope.inspector.comparing",
     "TensorData": "etscope.tensors.data",

@@ -48,12 +48,12 @@ class Profiled:
         _require_no_regression(etscope.diff(path, self.inspector, **limits), strict)
 
     def assert_not_slower_than(self, base: str | Path, *, strict: bool = False, **options: Any) -> None:
-        """Fail if the model is slower than another program, run in pairs. `--etscope-update` saves it there instead.
+        """Fail where `compare` with another program would. `--etscope-update` saves the model there instead.
 
         Args:
             base: A folder with the program and its record.
             strict: Fail on an inconclusive result too.
-            **options: Arguments of `etscope.compare`, such as `threshold`.
+            **options: Arguments of `etscope.compare`, such as `threshold` or `accept`.
         """
         __tracebackhide__ = True
         import etscope
@@ -106,8 +106,8 @@ class Profiled:
 
 def _require_no_regression(result: "Diff", strict: bool) -> None:
     __tracebackhide__ = True
-    if result.verdict == "regression" or (strict and result.verdict == "inconclusive"):
-        pytest.fail(f"{result!r}\nIf this is intended, run pytest --etscope-update.", pytrace=False)
+    if not result.passed or (strict and result.verdict == "inconclusive"):
+        pytest.fail(f"{result!r}\nTo make this the new base, run pytest --etscope-update.", pytrace=False)
 
 
 @pytest.fixture

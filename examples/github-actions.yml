@@ -1,9 +1,12 @@
-# Compare a pull request's model with its base's. `export.py FOLDER` is yours: it writes a program and its record there.
+# Stop a pull request whose model is worse than its base's. It needs no secret and no write access, so forks pass too.
 name: etscope
-on: pull_request
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, labeled, unlabeled]
 permissions:
   contents: read
-  pull-requests: write
+env:
+  EXPORT: python export.py # Your own command, as it is.
 jobs:
   compare:
     runs-on: ubuntu-latest
@@ -18,10 +21,19 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install -r new/requirements.txt # With torch, executorch and etscope.
-      - run: for side in base new; do (cd $side && python export.py exported) || exit; done
-      - run: etscope compare base/exported new/exported -o etscope.md
-      - if: ${{ !cancelled() && hashFiles('etscope.md') != '' }}
-        run: gh pr comment ${{ github.event.number }} --repo "$GITHUB_REPOSITORY" --body-file etscope.md
+      - name: Install
+        run: pip install -r new/requirements.txt # With torch, executorch and etscope.
+      - name: Export
+        run: |
+          for side in base new; do
+            (cd $side && etscope profile --runs 1 -o ../captures/$side -- $EXPORT) || exit
+          done
+      - name: Compare
         env:
-          GH_TOKEN: ${{ github.token }}
+          # This label on the pull request lets new weights through.
+          ACCEPT: ${{ contains(github.event.pull_request.labels.*.name, 'new weights') && 'outputs' || '' }}
+        run: |
+          status=0
+          etscope compare captures/base captures/new --accept "$ACCEPT" -o etscope.md || status=$?
+          cat etscope.md >> "$GITHUB_STEP_SUMMARY"
+          exit $status

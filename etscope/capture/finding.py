@@ -219,7 +219,7 @@ def captures_in(folder: str | os.PathLike[str]) -> list[Path]:
     """The captures inside a folder that is not one itself."""
     if find_files(folder).has_traces:
         return []
-    return [path for path in list_folder(folder) if _is_capture(path)]
+    return [path for path in list_folder(folder) if is_capture(path)]
 
 
 def list_folder(folder: str | os.PathLike[str]) -> list[Path]:
@@ -246,7 +246,7 @@ def _saved_bundle(found: FoundFiles, manifest: Blob | None) -> Blob | None:
     return found.bundles.get(read_manifest(manifest).bundle) if manifest and found.bundles else None
 
 
-def _is_capture(path: Path) -> bool:
+def is_capture(path: Path) -> bool:
     return (_is_unfinished(path) or find_files(path).has_traces) if path.is_dir() else path.suffix == ".zip"
 
 

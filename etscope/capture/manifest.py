@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any, get_args, get_origin
 
 from etscope.capture.device import Device, PeakMemory
+from etscope.capture.origin import Origin, Revision
 from etscope.errors import FormatError
 from etscope.files.blob import Blob
 from etscope.files.text import decode_text, read_versioned_json
@@ -55,6 +56,21 @@ class Manifest:
     # Version 2 has none of the following.
     program: str = ""  # The fingerprint of the program that ran, whoever wrote its file.
     size_fault: SizeFault | None = None
+    commit: str = ""
+    date: str = ""
+    commit_number: int | None = None
+    input_shapes: dict[str, str] = field(default_factory=dict)  # By method.
+
+    @property
+    def origin(self) -> Origin:
+        device = self.device or Device()
+        return Origin(
+            revision=Revision(commit=self.commit, date=self.date, commit_number=self.commit_number),
+            device=device.name,
+            is_emulated=device.is_emulated,
+            threads=self.options.get("threads"),
+            input_shapes=self.input_shapes,
+        )
 
     @property
     def has_own_export(self) -> bool:

@@ -1,15 +1,17 @@
 """A capture, opened: its traces as one, and whichever of the other files it has."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from etscope.capture import names
 from etscope.capture.finding import CaptureFiles, NamedFiles, choose_files, find_files
 from etscope.capture.manifest import Manifest, read_manifest
+from etscope.capture.origin import Origin
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.merge import merge
 from etscope.etdump.reader import read_trace
@@ -70,13 +72,22 @@ class Capture:
         return (self.manifest.cpu or None) if self.manifest else None
 
     @property
+    def origin(self) -> Origin:
+        return self.manifest.origin if self.manifest else Origin()
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """Those that etscope ran it with."""
+        return self.manifest.options if self.manifest else {}
+
+    @property
     def pairing(self) -> str:
         return self.manifest.pairing if self.manifest else ""
 
     @property
     def is_warm(self) -> bool:
         """Whether warm-up runs came before the first one in each trace."""
-        return bool(self.manifest and self.manifest.options.get("warmup"))
+        return bool(self.options.get("warmup"))
 
     @cached_property
     def ran_another_program(self) -> bool:

@@ -5,6 +5,7 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import AutoWarmupOption, CaptureOptions, PhaseOption, SelectOption
 from etscope.cli.output import ForceOption, no_effect_note, say, say_written
+from etscope.cli.run_options import CommitOption, DateOption
 from etscope.cli.side_flags import unused_flags
 
 baseline = typer.Typer(
@@ -26,6 +27,8 @@ def save(
     phase: PhaseOption = None,
     select: SelectOption = None,
     warmup: AutoWarmupOption = None,
+    commit: CommitOption = None,
+    date: DateOption = None,
     files: CaptureOptions,
 ) -> None:
     """Write a baseline: layer names and times, with no weights."""
@@ -35,7 +38,7 @@ def save(
 
     destination = baseline_destination(output, captures, force=force)
     sample = open_side(captures, warmup, files.arguments(), among=Selection(phase=phase, select=select))
-    write_baseline(destination, sample)
+    write_baseline(destination, sample, commit, date)
     say_written(output)
     for flag, reason in unused_flags([sample], warmup, select, files).items():
         say(f"Note: {no_effect_note(flag, reason)}")

@@ -4,11 +4,11 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.diff import LayerThresholdOption, MinShareOption, StrictOption, ThresholdOption, show_comparison
+from etscope.cli.diff import GateOptions, StrictOption, show_comparison
 from etscope.cli.options import ImportOption, PhaseOption, TopOption, imported
 from etscope.cli.output import Output
-from etscope.cli.run_options import InputsOption, RealPlaceOptions, listed
-from etscope.inspector.regression.limits import DEFAULT_TIME_LIMIT, Limits
+from etscope.cli.run_options import CommitOption, DateOption, InputsOption, RealPlaceOptions, listed
+from etscope.inspector.regression.limits import DEFAULT_TIME_LIMIT
 
 
 @command
@@ -21,27 +21,33 @@ def compare(
     method: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Only these methods.")] = None,
     phase: PhaseOption = None,
     place: RealPlaceOptions,
-    threshold: ThresholdOption = Limits.threshold,
-    layer_threshold: LayerThresholdOption = Limits.layer_threshold,
-    min_share: MinShareOption = Limits.min_share,
+    limits: GateOptions,
+    max_growth: Annotated[
+        list[str] | None, typer.Option(metavar="LIMITS", help="By default size=5%,memory=5%,load=25%.")
+    ] = None,
     time_limit: Annotated[
         float, typer.Option(metavar="SECONDS", help="Start no more pairs after this long.")
     ] = DEFAULT_TIME_LIMIT,
     captures: Annotated[str, typer.Option(metavar="FOLDER", help="Where to keep the two captures.")] = "comparison",
+    commit: CommitOption = None,
+    date: DateOption = None,
     top: TopOption = None,
     imports: ImportOption = None,
     out: Output,
 ) -> None:
-    """Is the new program slower? Runs both in pairs, which holds on a busy machine. Exits 1 on a regression."""
+    """Is the new program worse in outputs, time, size, memory or load time? Runs both in pairs. Exits 1 if so."""
     from etscope.experiments.compare.session import Plan, run_comparison
     from etscope.experiments.programs import open_program, real_target
+    from etscope.inspector.regression.gate import gate_of
     from etscope.targets.choosing import Place
 
     plan = Plan(
         inputs=inputs,
         methods=listed(method),
         phase=phase,
-        limits=Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share),
+        gate=gate_of({}, max_growth=max_growth and ",".join(max_growth), **asdict(limits)),
+        commit=commit,
+        date=date,
         time_limit=time_limit,
         folder=captures,
         force=out.force,

@@ -1,12 +1,12 @@
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import AutoWarmupOption, CaptureOptions, PhaseOption, SelectOption, TopOption
-from etscope.cli.output import Output
+from etscope.cli.output import Output, say
 from etscope.cli.side_flags import unused_flags
-from etscope.inspector.regression.limits import Limits
 
 if TYPE_CHECKING:
     from etscope.inspector.regression.result import Comparison
@@ -14,9 +14,21 @@ if TYPE_CHECKING:
 _SIDE = "A trace, a capture, a folder of captures from separate processes, or a baseline."
 
 StrictOption = Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive result too.")]
-ThresholdOption = Annotated[float, typer.Option(help="The least change in a method's total that matters; 0.05 is 5%.")]
-LayerThresholdOption = Annotated[float, typer.Option(help="The same for a layer.")]
-MinShareOption = Annotated[float, typer.Option(help="The least part of the total that a layer's change must be.")]
+
+
+@dataclass
+class GateOptions:
+    threshold: Annotated[
+        float | None, typer.Option(help="The least change in a method's total that matters; by default 0.05, for 5%.")
+    ] = None
+    layer_threshold: Annotated[float | None, typer.Option(help="The same for a layer; by default 0.15.")] = None
+    min_share: Annotated[
+        float | None, typer.Option(help="The least part of the total that a layer's change must be; by default 0.007.")
+    ] = None
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="What may get worse: outputs, size, memory, load, time or inconclusive."),
+    ] = None
 
 
 @command
@@ -28,33 +40,34 @@ def diff(
     phase: PhaseOption = None,
     select: SelectOption = None,
     warmup: AutoWarmupOption = None,
-    threshold: ThresholdOption = Limits.threshold,
-    layer_threshold: LayerThresholdOption = Limits.layer_threshold,
-    min_share: MinShareOption = Limits.min_share,
+    limits: GateOptions,
     noise: Annotated[
-        float, typer.Option(help="The uniform shift that one process a side cannot rule out.")
-    ] = Limits.noise,
+        float | None, typer.Option(help="The uniform shift that one process a side cannot rule out; by default 0.35.")
+    ] = None,
     top: TopOption = None,
     files: CaptureOptions,
     out: Output,
 ) -> None:
-    """Did it get slower, and where? Exits 1 on a regression."""
+    """Did it get slower, and where? Exits 1 on a regression, or an unsettled change beyond the noise."""
     from etscope.inspector.attribution.profile import Selection
-    from etscope.inspector.regression.comparison import compare
+    from etscope.inspector.regression.comparison import compare, remembered_gate
+    from etscope.inspector.regression.gate import gate_of
     from etscope.inspector.regression.sides import open_side
 
-    limits = Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share, noise=noise)
+    stated = {**asdict(limits), "noise": noise}
+    gate_of({}, **stated)  # A bad option is refused before the reading.
     options = files.arguments()
     among = Selection(phase=phase, select=select)
     base_sample = open_side(base, warmup, options, among=among)
     new_sample = open_side(new, warmup, options, among=among)
-    comparison = compare(base_sample, new_sample, limits)
+    gate = gate_of(remembered_gate(base_sample, new_sample), **stated)
+    comparison = compare(base_sample, new_sample, gate)
 
     for flag, reason in unused_flags([base_sample, new_sample], warmup, select, files).items():
         out.no_effect(flag, reason)
-    if layer_threshold != Limits.layer_threshold and comparison.is_exact:
+    if limits.layer_threshold is not None and comparison.is_exact:
         out.no_effect("--layer-threshold", "on exact cycle counts, where --threshold holds for layers too")
-    if noise != Limits.noise and all(method.is_paired for method in comparison.methods):
+    if noise is not None and all(method.is_paired for method in comparison.methods):
         out.no_effect("--noise", "on paired runs")
     show_comparison(comparison, out, top, strict=strict)
 
@@ -68,9 +81,12 @@ def show_comparison(comparison: "Comparison", out: Output, top: int | None, *, s
     rows = comparison.to_frame()
     out.table(
         rows.head(top) if top else rows,
-        text=lambda: diff_text(comparison, out.width, top or DEFAULT_TOP),
-        markdown=lambda: diff_markdown(comparison, top or DEFAULT_TOP),
+        text=lambda: diff_text(comparison, out.width, top or DEFAULT_TOP, strict=strict),
+        markdown=lambda: diff_markdown(comparison, top or DEFAULT_TOP, strict=strict),
         junit=lambda: diff_junit(comparison, strict=strict),
     )
+    if out.is_a_file:  # A CI job's log would otherwise be empty.
+        for line in diff_text(comparison, None, top or DEFAULT_TOP, strict=strict).splitlines():
+            say(line)
     if comparison.fails(strict=strict):
         raise typer.Exit(1)

@@ -17,8 +17,8 @@ from etscope.support import progress
 from etscope.support.termination import unwinding_on_sigterm
 
 COMMANDS = (
-    "demo inspect triage memory numerics bisect fix tune compare diff check baseline report plot convert info profile "
-    "run bench bundle verify"
+    "demo inspect triage memory numerics bisect fix tune compare diff check baseline history report plot convert info "
+    "profile run bench bundle verify"
 ).split()
 _TAKE_A_COMMAND = ("profile", "fix")
 ERROR_STATUS = 2  # 1 is a check that failed.

@@ -58,6 +58,10 @@ class Output:
         """Only a terminal limits the width; files and pipes get every value whole."""
         return shutil.get_terminal_size().columns if self._is_terminal else None
 
+    @property
+    def is_a_file(self) -> bool:
+        return self._path != STANDARD_STREAM
+
     def no_effect(self, flag: str, reason: str) -> None:
         """Note a flag that was given in vain; `reason` follows "has no effect"."""
         self._flag_notes.append(no_effect_note(flag, reason))

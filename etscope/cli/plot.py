@@ -33,7 +33,7 @@ _FLAGS_OF_KIND = {
     "diff": ("--phase", "--select", "--warmup", "--top"),
 }
 _KINDS = ", ".join(_FLAGS_OF_KIND)
-_SUFFIXES = (".png", ".svg", ".pdf")
+IMAGE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @command
@@ -58,14 +58,14 @@ def plot(
     files: CaptureOptions,
 ) -> None:
     """Save a plot."""
-    image_format = _image_format(output)
+    image_format = format_of_image(output)
     _require_kind(kind, baseline)
 
     from etscope.files.destination import Destination
     from etscope.inspector.attribution.profile import Selection
     from etscope.visualization.plots.saving import image, result_to_plot
 
-    destination = Destination(output, "a plot", suffixes=_SUFFIXES, force=force)
+    destination = Destination(output, "a plot", suffixes=IMAGE_SUFFIXES, force=force)
     profile = files.open_profile(capture)
     selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
     if baseline is None:
@@ -90,13 +90,13 @@ def plot(
     say_written(output)
 
 
-def _image_format(output: str) -> str:
+def format_of_image(output: str) -> str:
     if output == STANDARD_STREAM:
         if sys.stdout.isatty():
             raise UsageError("--output", "a PNG cannot be shown in a terminal", "Name a file, or redirect the output.")
         return "png"
     suffix = PurePath(output).suffix.lower()
-    if suffix not in _SUFFIXES:
+    if suffix not in IMAGE_SUFFIXES:
         raise UsageError(output, "a plot is saved as PNG, SVG or PDF", "End the name with .png, .svg or .pdf.")
     return suffix.removeprefix(".")
 

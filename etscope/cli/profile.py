@@ -53,6 +53,8 @@ def profile(
         runs=running.runs,
         warmup=running.warmup,
         tensors=running.tensors,
+        commit=running.commit,
+        date=running.date,
         folder=output,
         force=force,
         extensions=imported(running.imports),

@@ -36,6 +36,10 @@ InputsOption = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="Inputs: .npz, .npy, .pt or raw bytes. Repeat it for a file per input."),
 ]
+CommitOption = Annotated[
+    str | None, typer.Option("--commit", metavar="NAME", help="Its place in a history; by default git's HEAD.")
+]
+DateOption = Annotated[str | None, typer.Option("--date", metavar="DATE", help="By default that commit's.")]
 FolderOption = Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", help="Where to save the capture.")]
 
 
@@ -78,10 +82,12 @@ class RunOptions:
     warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs before those, which are not kept.")] = 3
     tensors: Annotated[str, typer.Option(metavar="off|outputs|all", help="Capture tensors, in one more run.")] = "off"
     option: Annotated[list[str] | None, typer.Option(metavar="BACKEND.NAME=VALUE", help="A backend's option.")] = None
-
+    commit: CommitOption = None
+    date: DateOption = None
     imports: ImportOption = None
 
     def settings(self) -> "RunSettings":
+        from etscope.capture.origin import revision_of
         from etscope.targets.capturing import RunSettings
 
         return RunSettings(
@@ -90,6 +96,7 @@ class RunOptions:
             tensors=self.tensors,
             backend_options=self.backend_options(),
             extensions=imported(self.imports),
+            revision=revision_of(self.commit, self.date),
         )
 
     def backend_options(self) -> dict[str, dict[str, Any]]:

@@ -8,9 +8,9 @@ from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.regression.alike import AlikeOpener
 from etscope.inspector.regression.baseline import baseline_destination, write_baseline
-from etscope.inspector.regression.comparison import compare
+from etscope.inspector.regression.comparison import compare, remembered_gate
 from etscope.inspector.regression.diff import Diff
-from etscope.inspector.regression.limits import DEFAULT_LIMITS, Limits
+from etscope.inspector.regression.gate import Accept, gate_of
 from etscope.inspector.regression.result import Comparison
 from etscope.inspector.regression.sampling import sample_of
 from etscope.inspector.regression.sides import open_side
@@ -25,13 +25,14 @@ def diff(
     phase: str | None = None,
     select: str | None = None,
     warmup: int | None = None,
-    threshold: float = Limits.threshold,
-    layer_threshold: float = Limits.layer_threshold,
-    min_share: float = Limits.min_share,
-    noise: float = Limits.noise,
+    threshold: float | None = None,
+    layer_threshold: float | None = None,
+    min_share: float | None = None,
+    noise: float | None = None,
+    accept: Accept | None = None,
     **options: Any,
 ) -> Diff:
-    """Did it get slower, and where?
+    """Did it get slower, and where? The limits are by default those that `compare` kept with the two, if it made them.
 
     Args:
         base: A trace, a capture, a folder of captures, a baseline, an Inspector, or a list of them.
@@ -39,17 +40,26 @@ def diff(
         phase: Only this phase, such as "decode".
         select: Only these runs of each capture, by number, such as "1:50".
         warmup: The runs to drop from each process; by default an eighth, from 1 to 5.
-        threshold: The least change in a method's total that matters, such as 0.05 for 5%.
-        layer_threshold: The same for a layer.
-        min_share: The least part of the total that a layer's change must be.
-        noise: The uniform shift that one process a side cannot rule out.
+        threshold: The least change in a method's total that matters, by default 0.05 for 5%.
+        layer_threshold: The same for a layer; by default 0.15.
+        min_share: The least part of the total that a layer's change must be; by default 0.007.
+        noise: The uniform shift that one process a side cannot rule out; by default 0.35.
+        accept: What may get worse: "outputs", "size", "memory", "load", "time" or "inconclusive", or a list of them.
         **options: Arguments of `Inspector.open`, for the files of both sides.
     """
-    limits = Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share, noise=noise)
+    stated = {
+        "threshold": threshold,
+        "layer_threshold": layer_threshold,
+        "min_share": min_share,
+        "noise": noise,
+        "accept": accept,
+    }
+    gate_of({}, **stated)  # A bad option is refused before the reading.
     among = Selection(phase=phase, select=select)
     base_sample = open_side(_with_profiles(base), warmup, options, among=among)
     new_sample = open_side(_with_profiles(new), warmup, options, among=among)
-    return Diff(compare(base_sample, new_sample, limits))
+    gate = gate_of(remembered_gate(base_sample, new_sample), **stated)
+    return Diff(compare(base_sample, new_sample, gate))
 
 
 def save_baseline(
@@ -59,6 +69,8 @@ def save_baseline(
     phase: str | None = None,
     select: str | None = None,
     warmup: int | None = None,
+    commit: str | None = None,
+    date: str | None = None,
     force: bool = False,
     **options: Any,
 ) -> None:
@@ -70,12 +82,14 @@ def save_baseline(
         phase: Only this phase, such as "decode".
         select: Only these runs of each capture, by number, such as "1:50".
         warmup: The runs to drop from each process; by default an eighth, from 1 to 5.
+        commit: Its place in a history; by default the capture's, or else git's HEAD.
+        date: By default that commit's.
         force: Also replace a file that etscope did not write, or that has changed since.
         **options: Arguments of `Inspector.open`.
     """
     among = Selection(phase=phase, select=select)
     destination = baseline_destination(path, captures, force=force)
-    write_baseline(destination, open_side(_with_profiles(captures), warmup, options, among=among))
+    write_baseline(destination, open_side(_with_profiles(captures), warmup, options, among=among), commit, date)
 
 
 def compare_with_baseline(
@@ -88,7 +102,8 @@ def compare_with_baseline(
     dropped = selection.warmup or None
     among = Selection(phase=selection.phase, select=selection.select)
     base_sample = open_side(_with_profiles(baseline), dropped, {}, AlikeOpener(new=new, stated=stated), among)
-    return compare(base_sample, sample_of(new, dropped, among), DEFAULT_LIMITS)
+    new_sample = sample_of(new, dropped, among)
+    return compare(base_sample, new_sample, gate_of(remembered_gate(base_sample, new_sample)))
 
 
 def _with_profiles(side: Any) -> Any:

@@ -5,24 +5,37 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from etscope.capture.finding import captures_in
+from etscope.capture.opening import Capture
+from etscope.capture.origin import Origin
 from etscope.errors import EtscopeError, FormatError, UsageError
 from etscope.files.atomic import PathLike
+from etscope.files.blob import open_blob
 from etscope.files.destination import Destination
 from etscope.inspector.attribution.profile import Selection
+from etscope.inspector.attribution.units import Units
+from etscope.inspector.history.finding import is_saved_baseline, results_in
 from etscope.inspector.opening import open_profile
+from etscope.inspector.regression.baseline import read_baseline
+from etscope.inspector.regression.costs import Costs, costs_of
+from etscope.inspector.regression.sample import Sample
 from etscope.inspector.time.tables import check_grouping, time_table
 from etscope.support import progress
-from etscope.support.frames import TEXT, column, to_parquet
+from etscope.support.frames import REAL, TEXT, WHOLE, column, to_parquet
 from etscope.support.results import Table
 from etscope.support.wording import listed
 
+_BASELINE_COLUMNS = {
+    "event": ["instruction", "name", "kind", "backend", "op", "module", "source"],
+    "module": ["module"],
+    "op": ["op"],
+}
 _MAX_THREADS = 4  # Each holds a whole capture in memory.
 
 
@@ -48,12 +61,14 @@ def load_many(
     force: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
-    """Each capture's `table(by)`, stacked, with `capture`, `runtime` and `cpu` columns in front.
+    """Each capture's `table(by)`, stacked, with columns in front that say what it is of and how it ran.
+
+    A baseline gives its layers' medians, by event, module or op.
 
     A capture that cannot be read is listed in `attrs["errors"]`, and the rest go on.
 
     Args:
-        captures: Paths, a dict of them by label, or a folder of captures.
+        captures: Captures or baselines: paths, a dict of them by label, a folder with them at any depth, or a pattern.
         by: What a row is, as in `Inspector.table`.
         warmup: Drop the first runs of each method in each process.
         unit: "ns", "us", "ms" or "s".
@@ -98,8 +113,7 @@ def _labelled(captures: PathLike | Iterable[PathLike] | Mapping[str, PathLike]) 
     if isinstance(captures, Mapping):
         return [(str(label), source) for label, source in captures.items()]
     if isinstance(captures, str | os.PathLike):
-        inside = captures_in(captures) if os.path.isdir(captures) else []
-        captures = inside or [captures]
+        captures = results_in(captures)
     return [(str(os.fspath(source)), source) for source in captures]
 
 
@@ -107,10 +121,60 @@ def _load(
     label: str, source: PathLike, *, by: str, selection: Selection, unit: str, options: Mapping[str, Any]
 ) -> tuple[pd.DataFrame, Sequence[str]]:
     """Its rows and its notes."""
+    if is_saved_baseline(source):
+        sample = read_baseline(open_blob(source))
+        table = _baseline_table(sample, by, unit)
+        return _with_facts(table, label, sample, sample.origin, sample.costs, unit), sample.notes
     profile = open_profile(source, **options)
     result = time_table(profile, by, selection, unit=unit)
-    table = result.rows
-    facts = {"capture": label, "runtime": profile.capture.runtime, "cpu": profile.capture.cpu}
-    for position, (name, value) in enumerate(facts.items()):
-        table.insert(position, name, column([value] * len(table), TEXT))
-    return table, result.notes
+    return _with_facts(
+        result.rows, label, profile.capture, profile.capture.origin, costs_of(profile), unit
+    ), result.notes
+
+
+def _baseline_table(sample: Sample, by: str, unit: str) -> pd.DataFrame:
+    if by not in _BASELINE_COLUMNS:
+        raise UsageError(
+            sample.name, f"a baseline has no times by {by}", f"Choose one of {', '.join(_BASELINE_COLUMNS)}."
+        )
+    rows = []
+    for key, track in sample.tracks.items():
+        divisor, shown = Units(wanted=unit).of(track.unit)
+        times = track.typical.layers.time.mean(axis=0)
+        place = {"method": key.method, "phase": key.phase, "clock": key.clock, "unit": shown}
+        for layer, time in zip(track.layers, times, strict=True):
+            rows.append({**place, **asdict(layer), "self_time": time / divisor, "share": time / (times.sum() or 1)})
+    keys = ["method", "phase", *_BASELINE_COLUMNS[by], "unit", "clock"]
+    table = pd.DataFrame(rows).groupby(keys, dropna=False, sort=False, as_index=False)[["self_time", "share"]].sum()
+    table = table.astype({name: WHOLE if name == "instruction" else TEXT for name in keys})
+    return table if table["phase"].notna().any() else table.drop(columns="phase")
+
+
+def _with_facts(
+    table: pd.DataFrame, label: str, ran: Sample | Capture, origin: Origin, costs: Costs, unit: str
+) -> pd.DataFrame:
+    divisor, _ = Units(wanted=unit).of(costs.load_unit)
+    load_times = {method: float(np.mean(each)) / divisor for method, each in costs.loads.items() if len(each)}
+    of_all = {
+        "capture": (label, TEXT),
+        "runtime": (ran.runtime, TEXT),
+        "cpu": (ran.cpu, TEXT),
+        "commit": (origin.revision.commit or None, TEXT),
+        "date": (origin.revision.date or None, TEXT),
+        "device": (origin.device or None, TEXT),
+        "threads": (origin.threads, WHOLE),
+        "program_size": (costs.file_bytes, WHOLE),
+    }
+    of_method: dict[str, tuple[Mapping[str, Any], str]] = {
+        "input_shapes": (origin.input_shapes, TEXT),
+        "planned_memory": (costs.planned_bytes, WHOLE),
+        "load_time": (load_times, REAL),
+    }
+    facts = {name: column([value] * len(table), kind) for name, (value, kind) in of_all.items()}
+    methods = table["method"] if "method" in table else [None] * len(table)
+    facts |= {
+        name: column([values.get(str(each)) for each in methods], kind) for name, (values, kind) in of_method.items()
+    }
+    for position, name in enumerate(name for name in facts if name not in table):
+        table.insert(position, name, facts[name])
+    return table

@@ -1,13 +1,14 @@
 """The job that makes a capture: warm-up, timed runs, and one more run for tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
+from etscope.capture.origin import Revision, input_shapes, revision_of
 from etscope.errors import UsageError
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
@@ -38,6 +39,7 @@ class RunSettings:
     tensors: str = "off"
     backend_options: OptionValues = field(default_factory=dict)
     extensions: Extensions = NO_EXTENSIONS
+    revision: Revision = field(default_factory=revision_of)
 
     def __post_init__(self) -> None:
         if self.tensors not in _TRACING_OF_TENSORS:
@@ -117,6 +119,8 @@ def capture_runs(
         tensor_methods=methods if tracing else [],
         untraced_seconds=[outcome.calls[call].seconds for call in untraced if not call.is_warmup],
         memory=outcome.instances[untraced[0].instance].memory if untraced else None,
+        input_shapes=input_shapes(saved),
+        **asdict(settings.revision),
     )
     return files, manifest
 

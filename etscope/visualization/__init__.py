@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from etscope.visualization.converters.convert import convert
     from etscope.visualization.plots.diff import plot_diff
+    from etscope.visualization.plots.history import plot_history
     from etscope.visualization.plots.icicle import plot_icicle
     from etscope.visualization.plots.layers import plot_layers
     from etscope.visualization.plots.memory import plot_memory
@@ -17,14 +18,15 @@ if TYPE_CHECKING:
     from etscope.visualization.report.writing import write_report
 
 __all__ = [
-    "convert", "plot_diff", "plot_distribution", "plot_errors", "plot_icicle", "plot_latency", "plot_layers",
-    "plot_memory", "plot_roofline", "plot_timeline", "plot_tradeoff", "plot_values", "write_report",
+    "convert", "plot_diff", "plot_distribution", "plot_errors", "plot_history", "plot_icicle", "plot_latency",
+    "plot_layers", "plot_memory", "plot_roofline", "plot_timeline", "plot_tradeoff", "plot_values", "write_report",
 ]  # fmt: skip
 _MODULE_OF = {
     "convert": "converters.convert",
     "plot_diff": "plots.diff",
     "plot_distribution": "plots.runs",
     "plot_errors": "plots.numerics",
+    "plot_history": "plots.history",
     "plot_icicle": "plots.icicle",
     "plot_latency": "plots.runs",
     "plot_layers": "plots.layers",

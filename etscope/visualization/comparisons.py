@@ -1,10 +1,14 @@
 """A comparison of two sides, for a terminal, a notebook, a pull request or a CI dashboard."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, ProgramChange, Verdict
+from etscope.inspector.regression.gate import UNSETTLED
+from etscope.inspector.regression.result import Change, Check, Comparison, LayerRow, MethodRow, ProgramChange, Verdict
 from etscope.inspector.time.labels import briefly
+from etscope.support.caller import hint
 from etscope.support.results import table_of
 from etscope.support.wording import byte_size, listed, number
 from etscope.visualization import notebook
@@ -15,6 +19,8 @@ from etscope.visualization.text import clock_name, short_path
 
 DEFAULT_TOP = 15
 _NOTEBOOK_TOP = 10
+_LEADING = 3
+_LEAST_PART = 0.1  # Of what the first layer added. Below it, another is only noise beside that one.
 _COLUMNS = ["module", "op", "base_time", "new_time", "unit", "ratio", "verdict", "change", "source"]
 
 
@@ -34,29 +40,61 @@ def method_line(method: MethodRow) -> str:
     return f"{name}: {method.verdict} {in_layers}. In all, {figures}"
 
 
-def program_lines(comparison: Comparison) -> list[str]:
-    """What differs besides the speed, and then in one line what does not."""
-    several = len({change.method for change in comparison.programs} - {None}) > 1
+def summary_lines(comparison: Comparison, *, strict: bool = False) -> list[str]:
+    """What fails comes first, and how to let it through last. What is the same in both programs gets one line."""
+    failing = [check for check in comparison.checks if check.fails(strict=strict)]
+    first = [check.row for check in failing]
+    accepted = [check.row for check in comparison.checks if check.is_accepted]
     lines, same = [], []
-    for change in comparison.programs:
-        name = f"{change.what} of {change.method}" if several and change.method else change.what
-        if change.base == change.new and change.detail in (None, "identical"):
-            same.append(name)
+    rows: list[MethodRow | ProgramChange] = [*comparison.methods, *comparison.programs]
+    for row in first + [row for row in rows if row not in first]:
+        if isinstance(row, ProgramChange) and row.base == row.new and row.detail in (None, "identical"):
+            same.append(_name(row, comparison))
         else:
-            lines.append(f"{name[0].upper()}{name[1:]}: {_program_change(change)}")
-    return [*lines, f"The same: {listed(same, len(same))}"] if same else lines
+            lines.append(_line(row, comparison) + (" (accepted)" if row in accepted else ""))
+    if same:
+        lines.append(f"The same: {listed(same, len(same))}")
+    return [*lines, _how_to_accept(failing)] if failing else lines
+
+
+def _line(row: MethodRow | ProgramChange, comparison: Comparison) -> str:
+    if isinstance(row, MethodRow):
+        return method_line(row)
+    name = _name(row, comparison)
+    verdict = f"{row.verdict}. " if row.verdict not in (None, Verdict.UNCHANGED) else ""
+    figures = _program_change(row)
+    return f"{name[0].upper()}{name[1:]}: {verdict}{figures[0].upper() + figures[1:] if verdict else figures}"
+
+
+def _name(change: ProgramChange, comparison: Comparison) -> str:
+    if change.what == "method":
+        return f"method {change.method}"
+    several = len({each.method for each in comparison.programs} - {None}) > 1
+    return f"{change.what} of {change.method}" if several and change.method else change.what
 
 
 def _program_change(change: ProgramChange) -> str:
     if change.base is None or change.new is None:
         return str(change.detail)
-    if change.unit != "bytes":
+    if change.unit is None:
         return f"{change.base:,} to {change.new:,}" + (f" ({change.detail})" if change.detail else "")
-    return f"{byte_size(change.base)} to {byte_size(change.new)} ({change.new - change.base:+,} bytes)"
+    part = [f"{change.new / change.base - 1:+.1%}"] if change.base else []
+    if change.unit != "bytes":
+        return ", ".join([f"{number(change.base)} to {number(change.new)} {change.unit}", *part])
+    grown = ", ".join([f"{change.new - change.base:+,} bytes", *part])
+    return f"{byte_size(int(change.base))} to {byte_size(int(change.new))} ({grown})"
 
 
-def diff_text(comparison: Comparison, width: int | None = None, top: int = DEFAULT_TOP) -> str:
-    lines = [f"Verdict: {comparison.verdict}", *map(method_line, comparison.methods), *program_lines(comparison)]
+def _how_to_accept(failing: Sequence[Check]) -> str:
+    words = dict.fromkeys(
+        check.measure.value if check.verdict is Verdict.REGRESSION else UNSETTLED for check in failing
+    )
+    flag = hint(f"{{accept={','.join(words)}}}")
+    return f"It fails. If this is intended, add {flag}" if flag else "It fails"
+
+
+def diff_text(comparison: Comparison, width: int | None = None, top: int = DEFAULT_TOP, *, strict: bool = False) -> str:
+    lines = [f"Verdict: {comparison.verdict}", *summary_lines(comparison, strict=strict)]
     parts = ["".join(paragraph(line, width, "  ") for line in lines)]
     changes = _largest_changes(comparison, top)
     if len(changes):
@@ -65,12 +103,10 @@ def diff_text(comparison: Comparison, width: int | None = None, top: int = DEFAU
     return with_notes("\n".join(parts), comparison.notes, width)
 
 
-def diff_markdown(comparison: Comparison, top: int = DEFAULT_TOP) -> str:
+def diff_markdown(comparison: Comparison, top: int = DEFAULT_TOP, *, strict: bool = False) -> str:
     parts = [
         f"### etscope: {comparison.verdict}\n",
-        "".join(
-            f"- {markdown_text(line)}\n" for line in [*map(method_line, comparison.methods), *program_lines(comparison)]
-        ),
+        "".join(f"- {markdown_text(line)}\n" for line in summary_lines(comparison, strict=strict)),
     ]
     changes = _largest_changes(comparison, top)
     if len(changes):
@@ -82,8 +118,7 @@ def diff_markdown(comparison: Comparison, top: int = DEFAULT_TOP) -> str:
 def diff_html(comparison: Comparison) -> str:
     parts = [
         notebook.line(f"Verdict: {comparison.verdict}", "b"),
-        *(notebook.line(method_line(method)) for method in comparison.methods),
-        *map(notebook.line, program_lines(comparison)),
+        *map(notebook.line, summary_lines(comparison)),
         notebook.table(_largest_changes(comparison, _NOTEBOOK_TOP)),
         notebook.line(_layer_counts(comparison, _NOTEBOOK_TOP)),
     ]
@@ -91,9 +126,9 @@ def diff_html(comparison: Comparison) -> str:
 
 
 def diff_junit(comparison: Comparison, *, strict: bool) -> str:
-    """A case for each method, and one for each layer that made a method regress."""
-    cases = [_method_case(method, strict) for method in comparison.methods]
-    regressed = {(each.label, each.clock) for each in comparison.methods if each.has_regressed}
+    """A case for each check, and one for each layer that made a method regress."""
+    cases = [_case(check, comparison, strict) for check in comparison.checks]
+    regressed = _slower_methods([check for check in comparison.checks if check.fails(strict=strict)])
     cases += [
         _layer_case(row)
         for row in comparison.rows
@@ -102,13 +137,16 @@ def diff_junit(comparison: Comparison, *, strict: bool) -> str:
     return junit("etscope diff", cases)
 
 
-def _method_case(method: MethodRow, strict: bool) -> Case:
-    outcome = "passed"
-    if method.has_regressed:
-        outcome = "failure"
-    elif method.verdict in (Verdict.INCONCLUSIVE, Verdict.REMOVED):
-        outcome = "failure" if strict else "skipped"
-    return Case(group=method.label, name=f"total on {method.clock}", outcome=outcome, message=method_line(method))
+def _case(check: Check, comparison: Comparison, strict: bool) -> Case:
+    row, message = check.row, _line(check.row, comparison)
+    outcome = "skipped" if check.is_accepted or check.verdict in (Verdict.INCONCLUSIVE, Verdict.REMOVED) else "passed"
+    if check.fails(strict=strict):
+        leading = [f"{each.module or ''} {each.op or each.name}".strip() for each in _added_most(comparison, [check])]
+        layers = f" These added most: {listed(leading)}." if leading else ""
+        outcome, message = "failure", f"{message}.{layers} {_how_to_accept([check])}"
+    if isinstance(row, MethodRow):
+        return Case(group=row.label, name=f"total on {row.clock}", outcome=outcome, message=message)
+    return Case(group=row.method or "program", name=row.what, outcome=outcome, message=message)
 
 
 def _layer_case(row: LayerRow) -> Case:
@@ -126,9 +164,31 @@ def _before_and_after(row: MethodRow | LayerRow) -> str:
     return f"{number(row.base_time)} to {number(row.new_time)} {row.unit}"
 
 
+def _slower_methods(checks: Sequence[Check]) -> set[tuple[str, str]]:
+    slower = (check.row for check in checks if check.verdict is Verdict.REGRESSION or check.fails())
+    return {(row.label, row.clock) for row in slower if isinstance(row, MethodRow)}
+
+
+def _added_most(comparison: Comparison, checks: Sequence[Check]) -> list[LayerRow]:
+    """The layers that a slower method lost most time in, whether or not that is proven."""
+    leading = []
+    for method in _slower_methods(checks):
+        own = [row for row in comparison.rows if (row.label, row.clock) == method and _added(row) > 0]
+        own.sort(key=_added, reverse=True)
+        leading += [row for row in own[:_LEADING] if _added(row) >= _LEAST_PART * _added(own[0])]
+    return leading
+
+
+def _added(row: LayerRow) -> float:
+    return (row.new_time or 0) - (row.base_time or 0) if row.verdict is not Verdict.REMOVED else 0
+
+
 def _changed_rows(comparison: Comparison) -> list[LayerRow]:
+    leading = _added_most(comparison, comparison.checks)
     return [
-        row for row in comparison.rows if row.change or row.verdict not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE)
+        row
+        for row in comparison.rows
+        if row.change or row.verdict not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) or row in leading
     ]
 
 

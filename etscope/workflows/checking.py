@@ -16,9 +16,9 @@ from etscope.capture.finding import CaptureFiles
 from etscope.capture.opening import ReadSettings, read_capture
 from etscope.errors import EtscopeError
 from etscope.extensions.extensions import Extensions
+from etscope.inspector.attribution.precision import precision_of_method
 from etscope.inspector.attribution.profile import join
 from etscope.inspector.numerics.analysis import numerics
-from etscope.inspector.numerics.arithmetic import precision_of_method
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import Verdict
 from etscope.lowering.eager import EagerCall

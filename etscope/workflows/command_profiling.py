@@ -9,6 +9,7 @@ from typing import Any
 
 from etscope.capture.contents import manifest_in
 from etscope.capture.opening import ReadSettings, read_capture
+from etscope.capture.origin import revision_of
 from etscope.capture.writing import remove_capture, writing_capture
 from etscope.errors import EtscopeError
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
@@ -28,7 +29,7 @@ from etscope.workflows.capture_folder import capture_folder
 from etscope.workflows.checking import Checker
 from etscope.workflows.commands import run_command
 from etscope.workflows.diagnosis import Diagnosis
-from etscope.workflows.export_capture import commit, diagnose_run, traced, untraced, what_is_lacking
+from etscope.workflows.export_capture import diagnose_run, keep_export, traced, untraced, what_is_lacking
 from etscope.workflows.exporting import Exported
 from etscope.workflows.failed_runs import explain_and_keep, explain_lowering
 from etscope.workflows.size_checks import SizeChecks, check_sizes
@@ -58,6 +59,8 @@ def profile_command(
     runs: int = 20,
     warmup: int = 3,
     tensors: str = "off",
+    commit: str | None = None,
+    date: str | None = None,
     folder: PathLike | None = None,
     force: bool = False,
     extensions: Extensions | None = None,
@@ -70,7 +73,13 @@ def profile_command(
         folder: Where to keep the capture; several go into numbered folders inside it.
     """
     place = Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)
-    settings = RunSettings(runs=runs, warmup=warmup, tensors=tensors, extensions=extensions or NO_EXTENSIONS)
+    settings = RunSettings(
+        runs=runs,
+        warmup=warmup,
+        tensors=tensors,
+        extensions=extensions or NO_EXTENSIONS,
+        revision=revision_of(commit, date),
+    )
     with capture_folder(folder) as outer:
         made = capture_command(command, outer.path, place, settings, force=force, is_named=bool(folder))
     return [outer.inspector(settings.extensions, inner) for inner in made]
@@ -167,7 +176,7 @@ def _capture(
             if not (lacking := what_is_lacking(error)):
                 raise explain_and_keep(error, error.files, kept_in, examined.diagnosis) from error
             files, manifest = untraced(exported, lacking)
-        commit(
+        keep_export(
             writer,
             files,
             manifest,

@@ -75,7 +75,7 @@ def diagnose_run(exported: Exported, checker: Checker, error: RunError) -> Diagn
     return diagnose(exported.export, checker, Fault.of_run(error))
 
 
-def commit(
+def keep_export(
     writer: CaptureWriter,
     files: CaptureFiles,
     manifest: Manifest,

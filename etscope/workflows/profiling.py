@@ -7,6 +7,7 @@ from typing import Any
 
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
+from etscope.capture.origin import revision_of
 from etscope.capture.writing import CaptureWriter, writing_capture
 from etscope.errors import UsageError
 from etscope.export.lowering import by_method, export_methods, one_thread_at_a_time
@@ -26,7 +27,7 @@ from etscope.targets.choosing import Place, target_at
 from etscope.targets.job import Target
 from etscope.workflows.capture_folder import capture_folder
 from etscope.workflows.checking import Checker
-from etscope.workflows.export_capture import commit, diagnose_run, traced, untraced, what_is_lacking
+from etscope.workflows.export_capture import diagnose_run, keep_export, traced, untraced, what_is_lacking
 from etscope.workflows.exporting import (
     Exported,
     ExportPlan,
@@ -59,6 +60,8 @@ def profile(
     runs: int = 20,
     warmup: int = 3,
     tensors: str = "off",
+    commit: str | None = None,
+    date: str | None = None,
     folder: PathLike | None = None,
     force: bool = False,
     extensions: Extensions | None = None,
@@ -87,6 +90,8 @@ def profile(
         runs: How many runs are timed.
         warmup: How many runs come before those, and are not kept.
         tensors: "outputs" or "all" captures them in one more run, which is not timed.
+        commit: Its place in a history; by default git's HEAD.
+        date: By default that commit's.
         folder: Where to keep the capture. It replaces only an earlier capture that etscope wrote.
         force: Also replace a file that etscope did not write, or that has changed since.
         extensions: Your own operators and backends.
@@ -96,7 +101,7 @@ def profile(
         ExecutionError: The program does not run. The message names the layer, and the folder that keeps the files.
     """
     place = Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)
-    settings = RunSettings(runs=runs, warmup=warmup, tensors=tensors)
+    settings = RunSettings(runs=runs, warmup=warmup, tensors=tensors, revision=revision_of(commit, date))
     made = made_from(model, inputs)
     model, inputs, extensions = made.model, made.inputs, (extensions or NO_EXTENSIONS) + made.extensions
     own_recipe = load_recipe(recipe)
@@ -123,7 +128,7 @@ def profile(
                 exported = export_into(writer.scratch, programs, expectations, plan)
         settings = replace(settings, backend_options=plan.running_options, extensions=plan.extensions)
         files, manifest, sizes = _run(exported, checker, settings, writer, folder, is_users=own_recipe is not None)
-        commit(
+        keep_export(
             writer,
             files,
             manifest,

@@ -9,6 +9,7 @@ from typing import Any
 
 from etscope.capture.finding import CaptureFiles, Role, find_files
 from etscope.capture.opening import ReadSettings, read_capture
+from etscope.capture.origin import revision_of
 from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
 from etscope.extensions.backend_rules import OptionValues
@@ -48,6 +49,8 @@ def run(
     runs: int = 20,
     warmup: int = 3,
     tensors: str = "off",
+    commit: str | None = None,
+    date: str | None = None,
     folder: PathLike | None = None,
     force: bool = False,
     extensions: Extensions | None = None,
@@ -69,6 +72,7 @@ def run(
         tensors=tensors,
         backend_options=backend_options or {},
         extensions=extensions or NO_EXTENSIONS,
+        revision=revision_of(commit, date),
     )
     methods = [method] if isinstance(method, str) else list(method or ())
     with unwinding_on_sigterm(), capture_folder(folder) as own:

@@ -48,7 +48,7 @@ def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[l
     elif capture.files.calls:
         steps = saved_steps(program, capture.record, capture.files.calls, methods)
         origin = MADE_UP_INPUTS if has_made_up_inputs(capture.notes) else f"The inputs are those in {names.CALLS}"
-    elif steps := _recorded_steps(program, capture.record, wanted):
+    elif steps := recorded_steps(program, capture.record, wanted):
         origin = "The inputs are the record's examples"
     else:
         steps, origin = [Step(name, made_up_inputs(method_named(program, name))) for name in wanted], MADE_UP_INPUTS
@@ -67,7 +67,7 @@ def uncalled_methods(program: Program, steps: Sequence[Step]) -> list[str]:
     return [name for name in program.working_methods if name not in called]
 
 
-def _recorded_steps(program: Program, record: Record | None, methods: Sequence[str]) -> list[Step]:
+def recorded_steps(program: Program, record: Record | None, methods: Sequence[str]) -> list[Step]:
     """Empty unless the record has inputs that fit each method."""
     steps = []
     for method in (method_named(program, name) for name in methods):

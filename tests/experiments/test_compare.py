@@ -3,7 +3,6 @@
 import itertools
 import random
 import re
-import shlex
 import shutil
 from types import SimpleNamespace
 
@@ -26,6 +25,7 @@ class Busy(Target):
     """Its speed changes every few calls, each load has its luck, and stalls strike single events."""
 
     runtime, description = "executorch", "a busy machine"
+    device = Device()
 
     def __init__(self, seed, slower=unchanged, luck=0.01):
         super().__init__(Limits())
@@ -44,7 +44,9 @@ class Busy(Target):
             instance: InstanceResult(load_seconds=0.1, trace=self.trace(own, speeds, scratch), debug_buffer=None)
             for instance, own in job.by_instance().items()
         }
-        return Outcome(calls=calls, instances=instances, machine=Machine(cpu="simulated", versions={}, device=Device()))
+        return Outcome(
+            calls=calls, instances=instances, machine=Machine(cpu="simulated", versions={}, device=self.device)
+        )
 
     def trace(self, calls, speeds, scratch):
         instance = calls[0].instance
@@ -68,6 +70,8 @@ def on(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for side in ("base", "new"):
         shutil.copytree(stored("conv_xnnpack"), side)
+    with open("new/model.pte", "ab") as program:  # Identical programs are not timed against each other.
+        program.write(bytes(16))
 
     def use(target):
         monkeypatch.setattr(programs, "target_at", lambda place: target)
@@ -92,7 +96,7 @@ def verdicts(on, tmp_path, seeds, **machine):
     return results
 
 
-def test_identical_programs_are_unchanged(on, tmp_path):
+def test_programs_of_one_speed_are_unchanged(on, tmp_path):
     assert [each.verdict for each in verdicts(on, tmp_path, range(8))] == ["unchanged"] * 8
 
 
@@ -140,11 +144,46 @@ def test_the_kept_captures_give_the_same_answer_in_diff_and_report(on, cli, tmp_
     assert apart.verdict == "inconclusive" and "`etscope.compare`" in " ".join(apart.notes) and apart.programs.empty
 
 
-def test_the_github_workflow_has_a_command_that_works(on, cli, tmp_path):
-    (command,) = re.findall(r"run: etscope (.*)", (ROOT / "examples/github-actions.yml").read_text())
+def test_identical_programs_are_loaded_once_for_both(on, cli, tmp_path):
+    target = on(Busy(0, slower=lambda *_: 2, luck=0.3))
+    shutil.copy("base/model.pte", "new")
+    result = cli("compare", tmp_path / "base", tmp_path / "new", "--format", "json").json
+    assert (result["verdict"], result["methods"][0]["ratio"]) == ("unchanged", 1)
+    assert [len(job.by_instance()) for job in target.jobs] == [1, 1]
+    assert etscope.diff("comparison/base", "comparison/new").verdict == "unchanged"
+
+
+def test_kept_captures_remember_their_limits(on, cli, tmp_path):
+    on(Busy(0, slower=lambda *_: 1.1))
+    sides = tmp_path / "base", tmp_path / "new"
+    kept = "comparison/base", "comparison/new"
+    assert etscope.compare(*sides, threshold=0.3, layer_threshold=0.5, folder="comparison").verdict == "unchanged"
+    assert [etscope.diff(*kept, threshold=each).verdict for each in (None, 0.05)] == ["unchanged", "regression"]
+    assert cli("diff", *kept, "--threshold", 0.05, "--accept", "time", "--format", "json").json["verdict"] == "accepted"
+
+
+@pytest.mark.parametrize("factor, passes", [(1.0, True), (1.8, False)])
+def test_an_unsettled_change_passes_only_within_the_threshold(on, cli, tmp_path, factor, passes):
+    on(Busy(3, slower=lambda *_: factor, luck=0.25))
+    result = etscope.compare(tmp_path / "base", tmp_path / "new", time_limit=0.01, threshold=0.2, folder="kept")
+    assert (result.verdict, result.passed) == ("inconclusive", passes)
+    cli("diff", "kept/base", "kept/new", status=0 if passes else 1)
+    cli("diff", "kept/base", "kept/new", "--accept", "inconclusive")
+
+
+def test_an_emulator_gets_no_verdict_on_time(on, tmp_path):
+    target = on(Busy(0, slower=lambda *_: 0.5))
+    target.device = Device(name="qemu", is_emulated=True)
+    result = etscope.compare(tmp_path / "base", tmp_path / "new")
+    assert result.methods["verdict"].tolist() == ["inconclusive"] and len(target.jobs) == 3
+    assert "load time" not in result.programs["what"].tolist()
+
+
+def test_the_summary_reaches_the_log_beside_a_file(on, cli, tmp_path):
     on(Busy(0, slower=slowing("DWConv", 2)))
-    cli(*(tmp_path / word.split("/")[0] if "/" in word else word for word in shlex.split(command)), status=1)
+    done = cli("compare", tmp_path / "base", tmp_path / "new", "-o", "etscope.md", status=1)
     assert "| smooth | convolution |" in (tmp_path / "etscope.md").read_text()
+    assert "smooth" in done.err and "--accept time" in done.err
 
 
 def test_the_interval_is_scipys():
@@ -162,6 +201,7 @@ def test_the_interval_is_scipys():
 @pytest.mark.parametrize("runtime", ["executorch", "reference"])
 def test_all_else_that_differs_between_real_exports(real, cli, tmp_path, runtime):
     flags = "--runtime", runtime, "--time-limit", 0.001, "--captures", tmp_path, "--threshold", 1e6, "--min-share", 1e6
+    flags += "--accept", "size,memory,load,outputs"
     result = cli("compare", real("conv").folder, real("conv_xnnpack").folder, *flags, "--format", "json").json
     changes = {row["what"]: row for row in result["programs"]}
     assert changes["size"]["new"] == (real("conv_xnnpack").folder / "model.pte").stat().st_size
@@ -170,7 +210,7 @@ def test_all_else_that_differs_between_real_exports(real, cli, tmp_path, runtime
     assert result["methods"][0]["new_processes"] == 3 and "1e+06 means 100000000%" in " ".join(result["notes"])
 
     comment = cli("compare", real("conv_xnnpack").folder, real("conv_int8").folder, *flags, "--format", "markdown").out
-    assert re.search(r"- Size: .*- Outputs: different: the furthest is at [2-5]\d\.\d dB", comment, re.S)
+    assert re.search(r"- Size: .*- Outputs: regression. Different: the furthest is at [2-5]\d\.\d dB", comment, re.S)
 
 
 @pytest.mark.torch

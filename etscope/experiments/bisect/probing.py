@@ -16,7 +16,7 @@ from etscope.experiments.bisect.probes import Probe
 from etscope.experiments.bisect.reference import Reference, Trial
 from etscope.experiments.bisect.result import ProbeRow, ProbeStatus
 from etscope.extensions.extensions import Extensions
-from etscope.inspector.numerics.arithmetic import precision_of_method
+from etscope.inspector.attribution.precision import precision_of_method
 from etscope.ops import kinds
 from etscope.program.failures import RunError
 from etscope.program.model import KernelCall, Program

@@ -9,6 +9,7 @@ from etscope.files.atomic import PathLike
 from etscope.files.blob import Source
 from etscope.inspector.inspector import Inspector
 from etscope.inspector.regression.diff import Diff
+from etscope.inspector.regression.gate import Accept, MaxGrowth, gate_of
 from etscope.inspector.regression.limits import DEFAULT_TIME_LIMIT, Limits
 from etscope.targets.choosing import Place
 
@@ -28,12 +29,16 @@ def compare(
     threshold: float = Limits.threshold,
     layer_threshold: float = Limits.layer_threshold,
     min_share: float = Limits.min_share,
+    max_growth: MaxGrowth | None = None,
+    accept: Accept | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
     folder: PathLike | None = None,
+    commit: str | None = None,
+    date: str | None = None,
     force: bool = False,
     extensions: Extensions | None = None,
 ) -> Diff:
-    """Run two programs in pairs, and say whether the new one is slower, where, and what else differs.
+    """Run two programs in pairs, and say whether the new one is worse: in outputs, time, size, memory or load time.
 
     Args:
         base: A program, a folder with one and any of its record, weights and saved inputs, or an Inspector.
@@ -49,8 +54,12 @@ def compare(
         threshold: The least change in a method's total that matters, such as 0.05 for 5%.
         layer_threshold: The same for a layer.
         min_share: The least part of the total that a layer's change must be.
+        max_growth: By default {"size": 0.05, "memory": 0.05, "load": 0.25}; or text such as "size=10%".
+        accept: What may get worse: "outputs", "size", "memory", "load", "time" or "inconclusive", or a list of them.
         time_limit: The seconds after which no more pairs are started. The verdict may then be "inconclusive".
         folder: Where to keep the two captures, as `base` and `new`.
+        commit: The new one's place in a history; by default its capture's, or else git's HEAD.
+        date: By default that commit's.
         force: Also replace a file that etscope did not write, or that has changed since.
         extensions: Your own operators and backends.
     """
@@ -58,7 +67,16 @@ def compare(
         inputs=inputs,
         methods=[method] if method else [],
         phase=phase,
-        limits=Limits(threshold=threshold, layer_threshold=layer_threshold, min_share=min_share),
+        gate=gate_of(
+            {},
+            threshold=threshold,
+            layer_threshold=layer_threshold,
+            min_share=min_share,
+            max_growth=max_growth,
+            accept=accept,
+        ),
+        commit=commit,
+        date=date,
         time_limit=time_limit,
         folder=folder,
         force=force,

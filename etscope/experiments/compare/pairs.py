@@ -81,11 +81,9 @@ class PairedRuns:
         self._chance.shuffle(orders)
         calls = []
         for order in orders:
-            first, second = (calls_of_run(instances[each], each.steps) for each in order)
-            if len(first) == len(second):
-                calls += [call for pair in zip(first, second, strict=True) for call in pair]
-            else:
-                calls += first + second
+            runs = [calls_of_run(instances[each], each.steps) for each in order]
+            turns = zip(*runs, strict=True) if len(runs[0]) == len(runs[-1]) else runs
+            calls += [call for turn in turns for call in turn]
         return calls
 
     def _try(self, contender: Contender) -> "_Trial":

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,25 +14,26 @@ from etscope.capture.calls import encode_calls
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
 from etscope.capture.opening import ReadSettings, read_capture
+from etscope.capture.origin import input_shapes, revision_of
 from etscope.capture.writing import writing_capture
-from etscope.errors import MismatchError, UsageError
+from etscope.errors import UsageError
 from etscope.experiments.compare.pairs import WARMUP_RUNS, Contender, PairedRuns
+from etscope.experiments.compare.steps import steps_of_both
 from etscope.files.atomic import PathLike, scratch_folder
 from etscope.files.blob import Blob
+from etscope.files.ownership import fingerprint
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.regression.comparison import compare
-from etscope.inspector.regression.limits import DEFAULT_TIME_LIMIT, Limits
+from etscope.inspector.regression.gate import Gate
+from etscope.inspector.regression.limits import DEFAULT_TIME_LIMIT
 from etscope.inspector.regression.paired import FEWEST_LOADS, looks
 from etscope.inspector.regression.result import Comparison, Verdict
 from etscope.inspector.regression.sampling import sample_of
-from etscope.program.signature import check_values
 from etscope.support.caller import option
 from etscope.targets.capturing import CaptureError, Step
 from etscope.targets.job import Target
-from etscope.targets.values import leaves
-from etscope.workflows.steps import best_steps
 
 SIDES = ("base", "new")
 
@@ -42,7 +43,9 @@ class Plan:
     inputs: Any = None
     methods: Sequence[str] = ()
     phase: str | None = None
-    limits: Limits
+    gate: Gate
+    commit: str | None = None
+    date: str | None = None
     time_limit: float = DEFAULT_TIME_LIMIT
     folder: PathLike | None = None
     force: bool = False
@@ -55,8 +58,13 @@ class Plan:
 def run_comparison(programs: Sequence[Profile], target: Target, plan: Plan) -> Comparison:
     """`programs` are the base and the new one, opened without traces."""
     target.require_any_job("compare")
-    steps, notes = _steps_of_both(programs, plan)
+    base, new = (program.capture for program in programs)
+    steps, notes = steps_of_both(base, new, plan.inputs, plan.methods)
     contenders = [Contender(files=_model_files(each), steps=own) for each, own in zip(programs, steps, strict=True)]
+    are_identical = _contents(base.files) == _contents(new.files)
+    if are_identical:
+        notes.append("The programs are identical, byte for byte, so one of them ran for both.")
+        plan = replace(plan, methods=list(dict.fromkeys(step.method for step in steps[0])))
     with ExitStack() as stack:
         folders = [Path(plan.folder, side) for side in SIDES] if plan.folder is not None else []
         given = [plan.inputs, *(program.capture.files.besides_traces() for program in programs)]
@@ -67,9 +75,9 @@ def run_comparison(programs: Sequence[Profile], target: Target, plan: Plan) -> C
         ]
         scratch = stack.enter_context(scratch_folder())
         try:
-            runs = PairedRuns(contenders, target, programs[0].extensions, scratch)
+            runs = PairedRuns(contenders[:1] if are_identical else contenders, target, programs[0].extensions, scratch)
             session = _Session(programs, contenders, runs, target, plan, notes)
-            comparison = session.until_settled()
+            comparison = session.once_for_both() if are_identical else session.until_settled()
         except CaptureError as error:
             raise name_layers(error, error.files) from error
         for writer, contender in zip(writers, contenders, strict=False):
@@ -94,6 +102,16 @@ class _Session:
         self._plan = plan
         self._notes = notes
         self._pairing = secrets.token_hex(8)
+        base, new = (program.capture.origin.revision for program in programs)
+        is_stated = plan.commit or plan.date or not new.commit
+        self._revisions = [base, revision_of(plan.commit or new.commit, plan.date) if is_stated else new]
+
+    def once_for_both(self) -> Comparison:
+        """There is nothing to settle, but the captures are still wanted."""
+        self._runs.add(1)
+        base, new = self._contenders
+        new.traces, new.saved_calls = base.traces, base.saved_calls
+        return self._look()
 
     def until_settled(self) -> Comparison:
         start = time.monotonic()
@@ -107,31 +125,35 @@ class _Session:
             self._runs.add(count)
             comparison = self._look()
             seconds_per_load = (time.monotonic() - start) / self._runs.loads
-            if self._runs.loads < planned or _is_settled(comparison):
+            if self._runs.loads < planned or _is_settled(comparison, self._plan.gate):
                 break
         assert comparison is not None
         return comparison
 
     def capture_of(self, contender: Contender) -> tuple[CaptureFiles, Manifest]:
         machine = self._runs.machine
-        remembered = self._programs[self._contenders.index(contender)].capture.settings.phases
+        side = self._contenders.index(contender)
+        remembered = self._programs[side].capture.settings.phases
+        judging = {"gate": self._plan.gate.to_options(), "methods": list(self._plan.methods)}
         manifest = Manifest(
             runtime=self._target.runtime,
             cpu=machine.cpu,
             versions=machine.versions,
             device=machine.device,
-            options={"warmup": WARMUP_RUNS, "tensors": "off", "threads": machine.threads},
+            options={"warmup": WARMUP_RUNS, "tensors": "off", "threads": machine.threads, **judging},
             run_methods=[step.method for step in contender.steps] * self._runs.pairs_per_load,
             stated_phases=_one_runs_phases(remembered, contender.steps) * self._runs.pairs_per_load,
             pairing=self._pairing,
             notes=self._notes,
+            input_shapes=input_shapes(contender.saved_calls),
+            **asdict(self._revisions[side]),
         )
         return replace(contender.files, traces=contender.traces, calls=encode_calls(contender.saved_calls)), manifest
 
     def _look(self) -> Comparison:
         sample = partial(sample_of, warmup=None, among=Selection(phase=self._plan.phase))
         base, new = (sample(self._profile(*each)) for each in zip(self._programs, self._contenders, strict=True))
-        return compare(base, new, self._plan.limits)
+        return compare(base, new, self._plan.gate)
 
     def _profile(self, program: Profile, contender: Contender) -> Profile:
         """It keeps the links between the program and its record, which take longer to make than the runs."""
@@ -143,9 +165,12 @@ class _Session:
         return replace(program, capture=capture, timings_if_any=timings, units=replace(program.units, ticks="ns"))
 
 
-def _is_settled(comparison: Comparison) -> bool:
-    """True if there is a regression, or no method that more runs could decide."""
-    undecided = any(each.verdict is Verdict.INCONCLUSIVE and each.needs_more_runs for each in comparison.methods)
+def _is_settled(comparison: Comparison, gate: Gate) -> bool:
+    """True if there is a regression, or nothing that counts and that more runs could decide."""
+    undecided = any(
+        check.verdict is Verdict.INCONCLUSIVE and check.row.needs_more_runs and check.measure not in gate.accept
+        for check in comparison.checks
+    )
     return comparison.verdict is Verdict.REGRESSION or not undecided
 
 
@@ -157,29 +182,10 @@ def _one_runs_phases(stated: str | Sequence[str] | None, steps: Sequence[Step]) 
     return first if not spare and first * turns == labels and not any("*" in each for each in first) else []
 
 
+def _contents(files: CaptureFiles) -> list[str]:
+    return sorted(fingerprint(blob.data) for blob in (files.program, *files.data) if blob)
+
+
 def _model_files(program: Profile) -> CaptureFiles:
     files = program.capture.files
     return CaptureFiles(name=files.name, program=files.program, record=files.record, data=files.data)
-
-
-def _steps_of_both(programs: Sequence[Profile], plan: Plan) -> tuple[list[list[Step]], list[str]]:
-    """The same inputs for both, if one side's fit the other."""
-    base, new = (each.capture for each in programs)
-    # Saved inputs are more real than a record's examples.
-    first, second = (new, base) if new.files.calls and not base.files.calls else (base, new)
-    steps, notes = best_steps(first, plan.inputs, plan.methods)
-    other = second.require_program("compare")
-    try:
-        if other.methods.keys() >= {step.method for step in steps}:
-            for step in steps:
-                method = other.methods[step.method]
-                check_values(method, method.inputs, leaves(step.inputs), other.name)
-            return [steps, steps], notes
-    except UsageError:
-        if plan.inputs is not None:
-            raise
-    own, own_notes = best_steps(second, plan.inputs, plan.methods)
-    if {step.method for step in steps}.isdisjoint(step.method for step in own):
-        raise MismatchError(new.name, f"it has none of the methods of {base.name}", "Compare two exports of one model.")
-    notes = [*notes, *own_notes, "The two programs do not take the same calls, so each ran on inputs of its own."]
-    return [steps, own] if first is base else [own, steps], notes

@@ -27,7 +27,7 @@ from etscope.targets.job import Target
 from etscope.workflows.checking import Checker
 from etscope.workflows.command_profiling import command_options, numbered_folders, with_inputs
 from etscope.workflows.commands import run_command
-from etscope.workflows.export_capture import commit, diagnose_run, traced, what_is_lacking
+from etscope.workflows.export_capture import diagnose_run, keep_export, traced, what_is_lacking
 from etscope.workflows.exporting import Exported, export_into, plan_export
 from etscope.workflows.factory import load_recipe, made_from
 from etscope.workflows.failed_runs import explain_and_keep, explain_lowering, explaining_lowering
@@ -157,7 +157,7 @@ def _kept(fixed: list[tuple[Fixing, Exported | None]], checker: Checker, job: Fi
 def _capture(exported: Exported, folder: Path, target: Target, settings: RunSettings, job: FixJob) -> None:
     with writing_capture(folder, force=job.force) as writer:
         files, manifest = traced(exported, target, settings, writer)
-        commit(
+        keep_export(
             writer,
             files,
             manifest,

@@ -14,6 +14,7 @@ from etscope.etrecord.provenance import any_block
 from etscope.experiments.compare.session import Plan, run_comparison
 from etscope.experiments.fix.result import Fixing, FixVerdict, RewriteRow
 from etscope.inspector.attribution.profile import Profile, join
+from etscope.inspector.regression.gate import only_time
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.result import Comparison, MethodRow, Verdict
 from etscope.lowering.eager import EagerCall
@@ -141,7 +142,7 @@ class Fixer:
         checks = [self._checker.check(files, calls, base.differences, is_strict=True) for calls, base in pairs]
         if problem := self._problem(attempt, files, checks):
             return replace(attempt, problem=problem)
-        plan = Plan(limits=_LIMITS, time_limit=self._time_limit)
+        plan = Plan(gate=only_time(_LIMITS), time_limit=self._time_limit)
         comparison = run_comparison([self._opened(self._original.files), self._opened(files)], self._timed_on, plan)
         attempt = replace(attempt, checks=checks, comparison=comparison)
         return replace(attempt, harmful=self._harmful(attempt))

@@ -27,7 +27,8 @@ from etscope.files.blob import Blob
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, join
 from etscope.inspector.memory.weights import weight_table
-from etscope.inspector.regression.limits import DEFAULT_LIMITS
+from etscope.inspector.regression.gate import only_time
+from etscope.inspector.regression.limits import Limits
 from etscope.inspector.time.typical_run import typical_runs
 from etscope.lowering.eager import EagerCall, run_eagerly
 from etscope.lowering.expectations import Expectations
@@ -152,7 +153,9 @@ class Bench:
     def ratio(self, base: Profile, new: Profile) -> tuple[float, float]:
         """The base's time, and the new one's over it."""
         inputs = self._samples.calls[self._samples.held_out[0]]
-        plan = comparing.Plan(inputs=inputs, limits=DEFAULT_LIMITS, time_limit=_PAIRING_SECONDS)
+        plan = comparing.Plan(
+            inputs=inputs, methods=[self._subject.method], gate=only_time(Limits()), time_limit=_PAIRING_SECONDS
+        )
         total = comparing.run_comparison([base, new], self._target, plan).methods[0]
         assert total.base_time is not None and total.ratio is not None
         return total.base_time, total.ratio

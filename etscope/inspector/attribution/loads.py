@@ -1,6 +1,7 @@
 """How long each method took to load. A load does not name its method, so the runs around it have to."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +13,7 @@ from etscope.inspector.attribution.runs import Role, Runs
 
 @dataclass(frozen=True, kw_only=True)
 class LoadTimes:
-    by_method: dict[str, float]  # The mean, in ticks.
+    by_method: Mapping[str, Sequence[int]]  # Each load, in ticks.
     notes: list[str] = field(default_factory=list)
 
 
@@ -21,12 +22,12 @@ def load_times(
 ) -> LoadTimes:
     """The loads in `processes`. `first_runs` gives the method of each run that is its method's first in a process."""
     loads = {block: time for block, time in _loads(runs).items() if capture.process_of_block[block] in processes}
-    if capture.runtime and len(loads) == len(methods):  # etscope loads each method as it first runs it.
-        in_order = [float(loads[block]) for block in sorted(loads)]
-        return LoadTimes(by_method=dict(zip(methods, in_order, strict=True)))
+    in_order = [loads[block] for block in sorted(loads)]
+    if capture.runtime and len(loads) == len(methods) * len(processes):  # etscope loads each as it first runs it.
+        return LoadTimes(by_method={method: in_order[place :: len(methods)] for place, method in enumerate(methods)})
     has_other_methods = capture.program is not None and len(capture.program.methods) != 1
     if loads and len(methods) == 1 and not has_other_methods:
-        return LoadTimes(by_method={methods[0]: float(np.mean(list(loads.values())))})
+        return LoadTimes(by_method={methods[0]: in_order})
     return _by_the_next_run(runs, loads, first_runs)
 
 
@@ -60,4 +61,4 @@ def _by_the_next_run(runs: Runs, loads: dict[int, int], first_runs: dict[int, st
         )
     elif times:
         notes.append("A load does not name its method; load_time is inferred from the run that follows it.")
-    return LoadTimes(by_method={method: float(np.mean(each)) for method, each in times.items()}, notes=notes)
+    return LoadTimes(by_method=dict(times), notes=notes)

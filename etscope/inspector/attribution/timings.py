@@ -38,7 +38,8 @@ class Timings:
         sites: Every method's, in program order. `event_site` holds places in this list.
         event_self: Each event's time, less that of the events inside it.
         total: Each run's time.
-        load_time: Each method's mean time to load, where that is known.
+        loads: How long each load of a method took, where that is known.
+        load_time: Their mean.
     """
 
     def __init__(
@@ -75,7 +76,8 @@ class Timings:
         self.event_self = times.of_event
         self.total = times.total_of_run
         loads = self._load_times()
-        self.load_time = loads.by_method
+        self.loads = loads.by_method
+        self.load_time = {method: float(np.mean(each)) for method, each in self.loads.items()}
 
         site_notes = [note for description in descriptions for note in description.notes]
         self.notes = [*self.runs.notes, *matching.notes, *site_notes, *loads.notes]

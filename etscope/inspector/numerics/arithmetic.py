@@ -2,13 +2,10 @@
 
 from collections.abc import Iterable
 
-from etscope.accuracy.levels import Precision, coarsest, precision_of
 from etscope.backends.events import Arithmetic
-from etscope.extensions.extensions import Extensions
 from etscope.inspector.attribution.delegates import event_reader
 from etscope.inspector.attribution.model import MethodModel
-from etscope.ops import kinds
-from etscope.program.model import DelegateCall, KernelCall, Method, Tensor
+from etscope.program.model import DelegateCall
 
 
 def arithmetic_of(model: MethodModel, instructions: Iterable[int]) -> Arithmetic:
@@ -30,12 +27,3 @@ def _compile_specs(model: MethodModel, number: int) -> dict[str, bytes] | None:
     call = model.method.instructions[number]
     assert isinstance(call, DelegateCall)  # Or the record would have been refused.
     return model.method.delegates[call.delegate].compile_specs
-
-
-def precision_of_method(method: Method, extensions: Extensions) -> Precision:
-    """The coarsest that it computes in, from the program alone."""
-    dtypes = (value.dtype.name for value in method.values if isinstance(value, Tensor))
-    calls = (call for call in method.instructions if isinstance(call, KernelCall))
-    own = precision_of(dtypes, is_quantized=any(call.operator in kinds.QUANTIZATION for call in calls))
-    stated = (event_reader(delegate.backend, extensions).precision(delegate.payload) for delegate in method.delegates)
-    return coarsest([own, *map(Precision, filter(None, stated))])

@@ -11,8 +11,8 @@ from etscope.accuracy.measure import compare
 from etscope.capture.calls import read_calls
 from etscope.capture.opening import STALE_OUTPUTS
 from etscope.errors import MismatchError, UsageError
+from etscope.inspector.attribution.precision import precision_of_method
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.numerics.arithmetic import precision_of_method
 from etscope.inspector.numerics.outputs import OUTPUT
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import Cause, Evidence, Numerics, Origin, Status, TensorRow, Verdict

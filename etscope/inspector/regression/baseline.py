@@ -3,23 +3,24 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import astuple, fields, replace
+from dataclasses import asdict, astuple, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.capture.origin import Origin, Revision, revision_of
 from etscope.errors import EtscopeError, FormatError
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Blob, open_blob
 from etscope.files.destination import Destination
 from etscope.files.text import decode_text, read_versioned_json
+from etscope.inspector.regression.costs import Costs
 from etscope.inspector.regression.sample import TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track, TrackKey
 
 FORMAT = "etscope-baseline"
-VERSION = 2
-_WITHOUT_PHASES = 1  # Such a file keeps the version that earlier releases read.
+VERSION = 3
 _LAYER_FIELDS = tuple(each.name for each in fields(Layer))
 _COLUMNS = (*_LAYER_FIELDS, "resolution", *TIME_FIELDS)
 _HEAD_BYTES = 200  # The format's name is the file's first entry.
@@ -45,13 +46,26 @@ def _opens(path: Path) -> bool:
     return True
 
 
-def write_baseline(destination: Destination, sample: Sample) -> None:
+def write_baseline(destination: Destination, sample: Sample, commit: str | None, date: str | None) -> None:
+    """It is of its capture's commit, unless another is given, or the capture names none."""
+    revision = sample.origin.revision
+    if commit or date or not revision.commit:
+        revision = revision_of(commit or revision.commit, date)
     head = {
         "format": FORMAT,
-        "version": VERSION if any(key.phase for key in sample.tracks) else _WITHOUT_PHASES,
+        "version": VERSION,
         "runtime": sample.runtime,
         "cpu": sample.cpu,
         "captures_tensors": sample.captures_tensors,
+        **asdict(revision),
+        "device": sample.origin.device,
+        "is_emulated": sample.origin.is_emulated,
+        "threads": sample.origin.threads,
+        "input_shapes": sample.origin.input_shapes,
+        "program_size": sample.costs.file_bytes,
+        "planned_memory": sample.costs.planned_bytes,
+        "load_times": {method: _rounded(each, _TIME_DIGITS) for method, each in sample.costs.loads.items()},
+        "load_unit": sample.costs.load_unit,
         "total_columns": TOTAL_FIELDS,
         "columns": _COLUMNS,
     }
@@ -101,8 +115,11 @@ def _rounded(values: Iterable[float], digits: int) -> list[float]:
 
 def is_baseline(blob: Blob) -> bool:
     """Any JSON, or a file with merge markers in front, is taken for one, so that its faults get a fitting message."""
-    head = decode_text(blob.data[:_HEAD_BYTES])
-    return FORMAT in head or bool(re.match(r'\s*\{\s*"', head))
+    return names_the_format(blob) or bool(re.match(r'\s*\{\s*"', decode_text(blob.data[:_HEAD_BYTES])))
+
+
+def names_the_format(blob: Blob) -> bool:
+    return FORMAT in decode_text(blob.data[:_HEAD_BYTES])
 
 
 def read_baseline(blob: Blob) -> Sample:
@@ -137,6 +154,32 @@ def _read_sample(name: str, document: dict[str, Any]) -> Sample:
         captures_tensors=_flag(document, "captures_tensors"),
         tracks=_without_constant_methods(tracks),
         is_baseline=True,
+        origin=_read_origin(document),
+        costs=_read_costs(document),
+    )
+
+
+def _read_origin(document: dict[str, Any]) -> Origin:
+    """Version 2 has none of this, and no costs."""
+    return Origin(
+        revision=Revision(
+            commit=str(document.get("commit") or ""),
+            date=str(document.get("date") or ""),
+            commit_number=_whole(document.get("commit_number")),
+        ),
+        device=str(document.get("device") or ""),
+        is_emulated="is_emulated" in document and _flag(document, "is_emulated"),
+        threads=_whole(document.get("threads")),
+        input_shapes={method: str(shapes) for method, shapes in dict(document.get("input_shapes", {})).items()},
+    )
+
+
+def _read_costs(document: dict[str, Any]) -> Costs:
+    return Costs(
+        file_bytes=_whole(document.get("program_size")),
+        planned_bytes={method: int(size) for method, size in dict(document.get("planned_memory", {})).items()},
+        loads={method: list(map(float, each)) for method, each in dict(document.get("load_times", {})).items()},
+        load_unit=str(document.get("load_unit", "ms")),
     )
 
 
@@ -173,7 +216,7 @@ def _read_track(entry: dict[str, Any]) -> Track:
 def _read_layer(row: list[Any]) -> Layer:
     instruction, name, kind, backend, op, module, source, role, fused = row[: len(_LAYER_FIELDS)]
     return Layer(
-        instruction=None if instruction is None else int(np.int64(instruction)),  # Raises if no table could hold it.
+        instruction=_whole(instruction),
         name=str(name),
         kind=str(kind),
         backend=_text(backend),
@@ -183,6 +226,10 @@ def _read_layer(row: list[Any]) -> Layer:
         role=_text(role),
         fused=_text(fused),
     )
+
+
+def _whole(value: Any) -> int | None:
+    return None if value is None else int(np.int64(value))  # Raises if no table could hold it.
 
 
 def _text(value: Any) -> str | None:

@@ -2,19 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from etscope.backends.events import HOST_CLOCK
+import numpy as np
+
 from etscope.errors import MismatchError
 from etscope.inspector.attribution.phases import PREFILL
+from etscope.inspector.regression.checks import checks_of, overall_verdict
 from etscope.inspector.regression.counterparts import counterparts
+from etscope.inspector.regression.gate import Gate
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.moves import with_moves_between_clocks
 from etscope.inspector.regression.pooling import require_comparable
 from etscope.inspector.regression.programs import program_changes
 from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, Verdict
-from etscope.inspector.regression.sample import Sample, Track
+from etscope.inspector.regression.sample import Sample, TrackKey
 from etscope.inspector.regression.tracks import TrackComparison, compare_tracks, one_sided
 from etscope.support.garbage import gc_paused
 from etscope.support.notes import REFERENCE_TIMES
@@ -23,8 +27,9 @@ _SAME_TOKENS = 0.02  # Well within the least change that matters by default.
 
 
 @gc_paused()
-def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
+def compare(base: Sample, new: Sample, gate: Gate) -> Comparison:
     require_comparable(base, new)
+    limits = gate.limits
     matched = counterparts(base, new)
     tracks = with_moves_between_clocks(_compare_each_track(replace(base, tracks=matched.tracks), new, limits))
     methods = [track.method for track in tracks]
@@ -32,26 +37,29 @@ def compare(base: Sample, new: Sample, limits: Limits) -> Comparison:
     notes = [*base.notes, *new.notes, *matched.notes, *limits.notes()]
     for track in tracks:
         notes += track.notes
-    if base.cpu and new.cpu and base.cpu != new.cpu:
-        notes.append(
-            f"The sides ran on different CPUs ({base.cpu}; {new.cpu}), so nothing can be concluded. "
-            "Capture both on one machine."
-        )
-        methods = [method.in_doubt() for method in methods]
-        rows = [row.in_doubt() for row in rows]
     if "reference" in (base.runtime, new.runtime):
         notes.append(REFERENCE_TIMES)
     rank = _rank_of_clocks(methods)
     rows.sort(
         key=lambda row: (_is_to_blame(row, limits), -rank[row.label, row.clock], row.share_change or 0), reverse=True
     )
-    programs = (
-        list(program_changes(base.program, new.program))
-        if _in_pairs(base, new) and base.program and new.program
-        else []
+    programs = list(program_changes(base, new, gate)) if _in_pairs(base, new) else []
+    checks = checks_of(methods, programs, gate)
+    return Comparison(
+        rows=rows,
+        methods=methods,
+        programs=programs,
+        checks=checks,
+        verdict=overall_verdict(checks, gate),
+        passed=not any(check.fails() for check in checks),
+        notes=notes,
+        base_name=base.name,
     )
-    verdict = _overall_verdict(methods)
-    return Comparison(rows=rows, methods=methods, programs=programs, verdict=verdict, notes=notes, base_name=base.name)
+
+
+def remembered_gate(base: Sample, new: Sample) -> Mapping[str, Any]:
+    """The options of the `compare` that made the two, if one did."""
+    return new.gate if _in_pairs(base, new) else {}
 
 
 def _in_pairs(base: Sample, new: Sample) -> bool:
@@ -66,37 +74,46 @@ def _compare_each_track(base: Sample, new: Sample, limits: Limits) -> list[Track
     compared = []
     for key, track in new.tracks.items():
         if key in base_tracks:
-            before = base_tracks[key]
-            compared.append(
-                _minding_tokens(
-                    compare_tracks(key, before, track, limits, in_pairs=_in_pairs(base, new)), before, track
-                )
-            )
+            compared.append(_compare_track(key, base, new, limits))
         else:
             compared.append(one_sided(key, track, Verdict.ADDED))
     removed = [one_sided(key, track, Verdict.REMOVED) for key, track in base_tracks.items() if key not in new.tracks]
     return compared + removed
 
 
-def _minding_tokens(compared: TrackComparison, base: Track, new: Track) -> TrackComparison:
-    """A longer prompt is no regression."""
-    method = compared.method
-    if base.tokens is None or new.tokens is None:
-        if method.phase != PREFILL or method.verdict is Verdict.INCONCLUSIVE:
-            return compared
-        note = f"The verdict on {method.label} holds only if both sides read prompts of the same length."
+def _compare_track(key: TrackKey, base: Sample, new: Sample, limits: Limits) -> TrackComparison:
+    before, after = base.tracks[key], new.tracks[key]
+    compared = compare_tracks(key, before, after, limits, in_pairs=_in_pairs(base, new))
+    if reason := _why_times_say_nothing(key, base, new):
+        return TrackComparison(
+            method=compared.method.in_doubt(), rows=[row.in_doubt() for row in compared.rows], notes=[reason]
+        )
+    has_unknown_prompt = key.phase == PREFILL and None in (before.tokens, after.tokens)
+    if has_unknown_prompt and compared.method.verdict is not Verdict.INCONCLUSIVE:
+        note = f"The verdict on {key.label} holds only if both sides read prompts of the same length."
         return replace(compared, notes=[*compared.notes, note])
-    if math.isclose(base.tokens, new.tokens, rel_tol=_SAME_TOKENS):
-        return compared
-    note = (
-        f"A run of {method.label} took {base.tokens:.4g} tokens before and {new.tokens:.4g} now, "
-        "so nothing can be concluded. Give both sides the same prompts."
-    )
-    return TrackComparison(
-        method=replace(method.in_doubt(), needs_more_runs=False),
-        rows=[row.in_doubt() for row in compared.rows],
-        notes=[note],
-    )
+    return compared
+
+
+def _why_times_say_nothing(key: TrackKey, base: Sample, new: Sample) -> str | None:
+    before, after = base.tracks[key], new.tracks[key]
+    if base.cpu and new.cpu and base.cpu != new.cpu:
+        return (
+            f"The sides ran on different CPUs ({base.cpu}; {new.cpu}), so nothing can be concluded. "
+            "Capture both on one machine."
+        )
+    if before.tokens and after.tokens and not math.isclose(before.tokens, after.tokens, rel_tol=_SAME_TOKENS):
+        return (
+            f"A run of {key.label} took {before.tokens:.4g} tokens before and {after.tokens:.4g} now, "
+            "so nothing can be concluded. Give both sides the same prompts."
+        )
+    was, now = (side.origin.input_shapes.get(key.method) for side in (base, new))
+    if was and now and was != now and key.phase is None:  # A phase has only some of a method's shapes.
+        return f"{key.label} took {was} before and {now} now, so its times are of different work. Give both the same."
+    is_one_trace = np.array_equal(before.total, after.total)
+    if (base.origin.is_emulated or new.origin.is_emulated) and not after.counts_cycles and not is_one_trace:
+        return "An emulator's times get no verdict. Time both on a real CPU."
+    return None
 
 
 def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:
@@ -113,13 +130,3 @@ def _is_to_blame(row: LayerRow, limits: Limits) -> bool:
     if row.verdict is Verdict.ADDED:
         return (row.share_change or 0) > limits.min_share and row.change is not Change.ENTERED_DELEGATE
     return row.verdict is Verdict.REGRESSION
-
-
-def _overall_verdict(methods: Sequence[MethodRow]) -> Verdict:
-    found = {Verdict.REGRESSION if method.has_regressed else method.verdict for method in methods}
-    if any(method.verdict is Verdict.REMOVED and method.clock == HOST_CLOCK for method in methods):
-        found.add(Verdict.INCONCLUSIVE)  # A method that no longer runs was not checked.
-    for verdict in (Verdict.REGRESSION, Verdict.INCONCLUSIVE, Verdict.IMPROVEMENT):
-        if verdict in found:
-            return verdict
-    return Verdict.UNCHANGED

@@ -17,8 +17,13 @@ class Diff:
 
     @property
     def verdict(self) -> str:
-        """One of "regression", "inconclusive", "improvement" and "unchanged"."""
+        """One of "regression", "inconclusive", "accepted", "improvement" and "unchanged"."""
         return self._comparison.verdict.value
+
+    @property
+    def passed(self) -> bool:
+        """Whether the command would exit 0."""
+        return self._comparison.passed
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -32,7 +37,7 @@ class Diff:
 
     @property
     def programs(self) -> pd.DataFrame:
-        """How the outputs, size, planned memory and delegation differ. It is empty unless the runs were paired."""
+        """How outputs, size, memory, load time and delegation differ. It is empty unless the runs were paired."""
         return ProgramChanges(rows=self._comparison.programs).to_frame()
 
     @property

@@ -41,6 +41,3 @@ class Limits:
         return replace(
             self, noise=noise, layer_threshold=max(self.layer_threshold, noise), min_share=2 * self.min_share
         )
-
-
-DEFAULT_LIMITS = Limits()

@@ -65,7 +65,8 @@ def judge_paired(label: str, aligned: AlignedTracks, limits: Limits) -> Judged:
     rate = _error_rate_at(len(loads.base))
     layer_verdicts = _layer_verdicts(layers, lost, loads, aligned, limits, rate)
     verdict, by_layers = _verdict(total, lost, layer_verdicts, limits, rate)
-    if len(loads.base) < FEWEST_LOADS:
+    is_one_trace = np.array_equal(loads.base, loads.new)  # Identical programs share one.
+    if len(loads.base) < FEWEST_LOADS and not is_one_trace:
         verdict, by_layers = Verdict.INCONCLUSIVE, False
 
     # The figures are those that were judged, on the scale of the base's median load.

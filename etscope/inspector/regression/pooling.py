@@ -1,6 +1,7 @@
 """Whether samples can be set side by side, and several processes' samples as one."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,6 +49,9 @@ def pooled(name: str, samples: Sequence[Sample]) -> Sample:
     for sample in samples:
         for key, track in sample.tracks.items():
             tracks.setdefault(key, []).append(track)
+    loads = {
+        name: [each for sample in samples for each in sample.costs.loads.get(name, ())] for name in first.costs.loads
+    }
     cpus = sorted({sample.cpu for sample in samples if sample.cpu})
     return Sample(
         name=name,
@@ -56,6 +60,8 @@ def pooled(name: str, samples: Sequence[Sample]) -> Sample:
         captures_tensors=first.captures_tensors,
         tracks={key: _pooled_track(name, key.label, parts) for key, parts in tracks.items()},
         is_baseline=all(sample.is_baseline for sample in samples),
+        origin=first.origin,
+        costs=replace(first.costs, loads=loads),
         notes=[note for sample in samples for note in sample.notes],
     )
 

@@ -1,55 +1,56 @@
-"""What differs between two programs besides their speed: outputs, size, planned memory and delegation."""
+"""What differs between two programs that ran in pairs, besides their speed."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from etscope.accuracy.levels import LEVELS
 from etscope.accuracy.measure import Difference, compare
-from etscope.capture.calls import SavedCall, read_calls
-from etscope.capture.opening import Capture
-from etscope.inspector.regression.result import ProgramChange
+from etscope.capture.calls import SavedCall
+from etscope.inspector.attribution.precision import precision_of_method
+from etscope.inspector.regression.costs import bytes_change, load_change
+from etscope.inspector.regression.gate import Gate, Measure
+from etscope.inspector.regression.result import ProgramChange, Verdict
+from etscope.inspector.regression.sample import ProgramFacts, Sample
 from etscope.program.model import DelegateCall, KernelCall, Method
+from etscope.support.caller import hint
 
 
-@dataclass(frozen=True, kw_only=True)
-class ProgramFacts:
-    file_bytes: int  # With its external weights.
-    methods: Mapping[str, Method]
-    calls: Sequence[SavedCall]
+def program_changes(base: Sample, new: Sample, gate: Gate) -> Iterator[ProgramChange]:
+    before, after = base.program, new.program
+    if not (before and after and base.costs.file_bytes and new.costs.file_bytes):
+        return
+    yield bytes_change(Measure.SIZE, None, base.costs.file_bytes, new.costs.file_bytes, gate)
+    for name in after.asked_methods or before.program.methods:
+        if name not in after.program.methods:
+            yield _method(name, "it is gone", Verdict.REGRESSION)
+        elif name in before.program.working_methods or before.calls_of(name):
+            yield from _method_changes(name, base, new, gate)
 
 
-def facts_of(capture: Capture) -> ProgramFacts | None:
-    if capture.program is None or capture.files.program is None:
-        return None
-    return ProgramFacts(
-        file_bytes=len(capture.files.program.data) + capture.external_weights.file_bytes,
-        methods=capture.program.methods,
-        calls=list(read_calls(capture.files.calls).values()) if capture.files.calls else [],
+def _method_changes(name: str, base: Sample, new: Sample, gate: Gate) -> Iterator[ProgramChange]:
+    assert base.program and new.program
+    before, after = base.program.program.methods[name], new.program.program.methods[name]
+    yield bytes_change(Measure.MEMORY, name, sum(before.arena_sizes), sum(after.arena_sizes), gate)
+    yield ProgramChange(method=name, what="delegate calls", base=_delegate_calls(before), new=_delegate_calls(after))
+    was, now = _operators(before), _operators(after)
+    moved = [f"{now.count(op) - was.count(op):+} {op}" for op in sorted({*was, *now}) if now.count(op) != was.count(op)]
+    yield ProgramChange(
+        method=name, what="undelegated operators", base=len(was), new=len(now), detail=", ".join(moved) or None
     )
+    if not (base.program.calls_of(name) and new.program.calls_of(name)):
+        remedy = hint(". Give it some with {inputs}, or leave it out with {method}")
+        yield _method(name, f"it was not run, since there are no inputs for it{remedy}", Verdict.INCONCLUSIVE)
+        return
+    yield _outputs(name, base.program, new.program)
+    loads = len(base.costs.loads.get(name, ()))
+    if loads and loads == len(new.costs.loads.get(name, ())) and not new.origin.is_emulated:
+        yield load_change(name, base.costs, new.costs, gate)
 
 
-def program_changes(base: ProgramFacts, new: ProgramFacts) -> Iterator[ProgramChange]:
-    yield ProgramChange(what="size", base=base.file_bytes, new=new.file_bytes, unit="bytes")
-    for name in dict.fromkeys(call.method for call in new.calls):
-        if name is None or name not in base.methods or name not in new.methods:
-            continue
-        before, after = base.methods[name], new.methods[name]
-        yield ProgramChange(
-            method=name, what="planned memory", base=sum(before.arena_sizes), new=sum(after.arena_sizes), unit="bytes"
-        )
-        yield ProgramChange(
-            method=name, what="delegate calls", base=_delegate_calls(before), new=_delegate_calls(after)
-        )
-        was, now = _operators(before), _operators(after)
-        moved = [
-            f"{now.count(op) - was.count(op):+} {op}" for op in sorted({*was, *now}) if now.count(op) != was.count(op)
-        ]
-        yield ProgramChange(
-            method=name, what="undelegated operators", base=len(was), new=len(now), detail=", ".join(moved) or None
-        )
-        yield _outputs(name, *([call for call in side.calls if call.method == name] for side in (base, new)))
+def _method(name: str, detail: str, verdict: Verdict) -> ProgramChange:
+    return ProgramChange(method=name, what="method", detail=detail, verdict=verdict, measure=Measure.OUTPUTS)
 
 
 def _delegate_calls(method: Method) -> int:
@@ -60,24 +61,34 @@ def _operators(method: Method) -> list[str]:
     return [each.op for each in method.instructions if isinstance(each, KernelCall) and not each.is_primitive]
 
 
-def _outputs(method: str, base: Sequence[SavedCall], new: Sequence[SavedCall]) -> ProgramChange:
-    def change(detail: str, snr_db: float | None = None) -> ProgramChange:
-        return ProgramChange(method=method, what="outputs", snr_db=snr_db, detail=detail)
+def _outputs(method: str, base: ProgramFacts, new: ProgramFacts) -> ProgramChange:
+    """They may differ by what the base's own number format explains, so quantizing is a change."""
 
-    inputs, outputs = ([_arrays(side, part) for side in (base, new)] for part in ("inputs", "outputs"))
-    if not base or len(inputs[0]) != len(inputs[1]) or not all(map(_are_equal, *inputs)):
-        return change("not compared, since the inputs differ")
+    def change(detail: str, verdict: Verdict, snr_db: float | None = None) -> ProgramChange:
+        return ProgramChange(
+            method=method, what="outputs", snr_db=snr_db, detail=detail, verdict=verdict, measure=Measure.OUTPUTS
+        )
+
+    inputs, outputs = ([_arrays(side.calls_of(method), part) for side in (base, new)] for part in ("inputs", "outputs"))
+    if len(inputs[0]) != len(inputs[1]) or not all(map(_are_equal, *inputs)):
+        return change("not compared, since the inputs differ", Verdict.INCONCLUSIVE)
     if [array.shape for array in outputs[0]] != [array.shape for array in outputs[1]]:
-        return change("of other shapes", -math.inf)
-    differences = map(compare, outputs[1], outputs[0])
-    worst = min(differences, key=lambda difference: difference.score_db, default=Difference())
+        return change("of other shapes", Verdict.REGRESSION, -math.inf)
+    worst = min(map(compare, outputs[1], outputs[0]), key=lambda each: each.score_db, default=Difference())
     if worst.score_db == math.inf:
-        return change("identical", math.inf)
+        return change("identical", Verdict.UNCHANGED, math.inf)
+    level = LEVELS[precision_of_method(base.program.methods[method], base.extensions)].stretch
+    if worst.score_db >= level:
+        return change(f"within rounding, at {worst.score_db:.1f} dB", Verdict.UNCHANGED, worst.score_db)
+    return change(f"different: {_in_words(worst, level)}", Verdict.REGRESSION, worst.score_db)
+
+
+def _in_words(worst: Difference, level: float) -> str:
     if worst.wrong_share:
-        return change(f"different: {worst.wrong_share:.1%} of an integer output's elements", worst.score_db)
+        return f"{worst.wrong_share:.1%} of an integer output's elements"
     if worst.score_db == -math.inf:
-        return change("different: NaN, infinity or zero on one side only", worst.score_db)
-    return change(f"different: the furthest is at {worst.score_db:.1f} dB of the base's", worst.score_db)
+        return "NaN, infinity or zero on one side only"
+    return f"the furthest is at {worst.score_db:.1f} dB of the base's, and rounding explains {level:g} or more"
 
 
 def _arrays(calls: Sequence[SavedCall], part: str) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from etscope.inspector.attribution.phases import part_label
+from etscope.inspector.regression.gate import Measure
 from etscope.support.results import INTERNAL, WHERE_USED, Result, Word
 
 
@@ -15,6 +16,8 @@ class Verdict(Word):
     # For a layer or a method that only one side has.
     ADDED = "added"
     REMOVED = "removed"
+    # For a whole comparison, in which all that got worse is intended.
+    ACCEPTED = "accepted"
 
 
 MOVED = (Verdict.REGRESSION, Verdict.IMPROVEMENT)
@@ -87,7 +90,8 @@ class MethodRow:
     layers_loss: float | None = field(default=None, metadata=INTERNAL)
 
     def in_doubt(self) -> "MethodRow":
-        return self if self.verdict in ONE_SIDED else replace(self, verdict=Verdict.INCONCLUSIVE, layers_loss=None)
+        in_doubt = replace(self, verdict=Verdict.INCONCLUSIVE, layers_loss=None, needs_more_runs=False)
+        return self if self.verdict in ONE_SIDED else in_doubt
 
     @property
     def has_regressed(self) -> bool:
@@ -105,11 +109,29 @@ class ProgramChange:
 
     method: str | None = None
     what: str
-    base: int | None = None
-    new: int | None = None
+    base: float | None = None
+    new: float | None = None
     unit: str | None = None
     snr_db: float | None = None
     detail: str | None = None
+    verdict: Verdict | None = None  # None for a fact that is not judged.
+    measure: Measure | None = field(default=None, metadata=INTERNAL)
+    needs_more_runs: bool = field(default=False, metadata=INTERNAL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """A method's time, or a fact of the programs, as the gate sees it."""
+
+    row: MethodRow | ProgramChange
+    measure: Measure
+    verdict: Verdict
+    is_accepted: bool
+    is_within_noise: bool = False  # If so, it may be inconclusive and pass.
+
+    def fails(self, *, strict: bool = False) -> bool:
+        is_open = self.verdict is Verdict.INCONCLUSIVE and (strict or not self.is_within_noise)
+        return not self.is_accepted and (self.verdict is Verdict.REGRESSION or is_open)
 
 
 class ProgramChanges(Result[ProgramChange]):
@@ -128,6 +150,8 @@ class Comparison(Result[LayerRow]):
     verdict: Verdict
     methods: Sequence[MethodRow]
     programs: Sequence[ProgramChange] = ()  # Only if the runs were paired.
+    passed: bool
+    checks: Sequence[Check] = field(metadata=INTERNAL)  # The worst first.
     base_name: str = field(default="", metadata=INTERNAL)
 
     @property
@@ -136,4 +160,4 @@ class Comparison(Result[LayerRow]):
         return all(method.exact for method in self.methods if method.ratio is not None)
 
     def fails(self, *, strict: bool) -> bool:
-        return self.verdict is Verdict.REGRESSION or (strict and self.verdict is Verdict.INCONCLUSIVE)
+        return any(check.fails(strict=strict) for check in self.checks)

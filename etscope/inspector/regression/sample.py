@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from etscope.capture.calls import SavedCall
+from etscope.capture.origin import Origin
+from etscope.extensions.extensions import Extensions
 from etscope.inspector.attribution.phases import part_label
-from etscope.inspector.regression.programs import ProgramFacts
+from etscope.inspector.regression.costs import Costs
 from etscope.inspector.regression.statistics import Times
+from etscope.program.model import Program
 
 TIME_FIELDS = ("median", "median_error", "quiet", "quiet_error")
 TOTAL_FIELDS = (*TIME_FIELDS, "least", "most")
@@ -106,6 +110,19 @@ class Track:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ProgramFacts:
+    """Of a side that `compare` ran."""
+
+    program: Program
+    calls: Sequence[SavedCall]
+    asked_methods: Sequence[str]  # Empty for all.
+    extensions: Extensions
+
+    def calls_of(self, method: str) -> list[SavedCall]:
+        return [call for call in self.calls if call.method == method]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sample:
     name: str
     runtime: str | None
@@ -115,6 +132,10 @@ class Sample:
     is_baseline: bool = False  # All of it was read from baselines, and none from a capture.
     pairing: str = ""  # The same on two sides whose runs were made in pairs.
     program: ProgramFacts | None = None  # For such a side.
+    gate: Mapping[str, Any] = field(default_factory=dict)  # The options that such a side was judged with.
+    fingerprint: str = ""  # Of the program that ran.
+    origin: Origin = field(default_factory=Origin)
+    costs: Costs = field(default_factory=Costs)
     notes: Sequence[str] = ()
 
     @property

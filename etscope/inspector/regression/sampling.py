@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.capture.calls import read_calls
 from etscope.inspector.attribution.notes import emulation_notes, guessed_unit_notes
 from etscope.inspector.attribution.phases import Part
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.token_counts import UNKNOWN
-from etscope.inspector.regression.programs import facts_of
-from etscope.inspector.regression.sample import Layer, LayerKey, Sample, Track, TrackKey
+from etscope.inspector.regression.costs import costs_of
+from etscope.inspector.regression.sample import Layer, LayerKey, ProgramFacts, Sample, Track, TrackKey
 from etscope.inspector.regression.statistics import MAD_TO_SIGMA
 from etscope.inspector.time.labels import held_layers
 from etscope.inspector.time.stalls import without_stalls_in_quick_sites
@@ -50,13 +51,29 @@ def sample_of(profile: Profile, warmup: int | None, among: Selection = ALL_RUNS)
         captures_tensors=bool((timings.runs.has_tensors & timings.timed).any()),
         tracks=tracks,
         pairing=profile.capture.pairing,
-        program=facts_of(profile.capture) if profile.capture.pairing else None,
+        program=_facts_of(profile) if profile.capture.pairing else None,
+        gate=profile.capture.options.get("gate", {}),
+        fingerprint=profile.capture.manifest.program if profile.capture.manifest else "",
+        origin=profile.capture.origin,
+        costs=costs_of(profile),
         notes=[
             *guessed_unit_notes(profile.units),
             *emulation_notes(profile.capture),
             *profile.capture.notes,
             *profile.notes_on_runs(selection),
         ],
+    )
+
+
+def _facts_of(profile: Profile) -> ProgramFacts | None:
+    capture = profile.capture
+    if capture.program is None:
+        return None
+    return ProgramFacts(
+        program=capture.program,
+        calls=list(read_calls(capture.files.calls).values()) if capture.files.calls else [],
+        asked_methods=capture.options.get("methods", ()),
+        extensions=profile.extensions,
     )
 
 

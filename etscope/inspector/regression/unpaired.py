@@ -21,6 +21,7 @@ from etscope.support.caller import for_caller, hint
 
 _BUSY = 1.5  # The machine is called busy if a typical run takes this many times its quiet time.
 _UNSTEADY = 1.3  # From here on, even its quiet time may be that much too long, so the noise is widened by it.
+_FAR = 5  # On the busiest machine measured, two processes of one program differed by 3.2 times.
 _SHOWN_CONFIDENCE = 0.95
 _LARGEST_LOG = 50  # Keeps the ends of an interval finite.
 
@@ -51,7 +52,11 @@ def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: Limits) -> Jud
         by_layers=deciding.by_layers,
     )
     subject = key.label if key.clock == HOST_CLOCK else f"{key.label} on the {key.clock} clock"
-    return _as_far_as_known(_true_to_its_figures(judged), aligned, key, subject, limits)
+    known = _as_far_as_known(_true_to_its_figures(judged), aligned, key, subject, limits)
+    far = max(_FAR, 1 + limits.noise, 1 + limits.threshold)
+    if known.verdict is Verdict.INCONCLUSIVE and min(judged.total.ratio, judged.total.quiet_ratio) > far:
+        return replace(known, verdict=Verdict.REGRESSION, by_layers=False, notes=[])
+    return known
 
 
 def _regressed(comparison: LayerComparison) -> np.ndarray:

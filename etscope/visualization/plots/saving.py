@@ -17,6 +17,7 @@ from etscope.support.results import Facts
 _GROUPING_OF_KIND = {"layers": "event", "icicle": "module", "latency": "run", "distribution": "run"}
 _WIDTH_INCHES = 10
 _HEIGHT_INCHES = 4.6
+_HISTORY_INCHES = 8
 _ROW_INCHES = 0.28
 _DOTS_PER_INCH = 130
 
@@ -45,7 +46,7 @@ def result_to_plot(profile: Profile, kind: str, selection: Selection, run: int |
 def image(kind: str, table: pd.DataFrame, image_format: str, *, top: int | None = None) -> bytes:
     """`top` is only for the kinds that rank their rows. This needs no display, since it does without pyplot."""
     draw = getattr(visualization, f"plot_{kind}")
-    height = max(_HEIGHT_INCHES, _ROW_INCHES * (top or 0))
+    height = _HISTORY_INCHES if kind == "history" else max(_HEIGHT_INCHES, _ROW_INCHES * (top or 0))
     figure = Figure(figsize=(_WIDTH_INCHES, height), layout="constrained")
     if top is None:
         draw(table, figure.subplots())

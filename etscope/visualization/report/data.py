@@ -20,7 +20,7 @@ from etscope.inspector.triage.tables import triage
 from etscope.support.frames import records
 from etscope.support.notes import footnotes
 from etscope.support.results import plain
-from etscope.visualization.comparisons import method_line, program_lines
+from etscope.visualization.comparisons import summary_lines
 from etscope.visualization.generation import headline as generation_headline
 from etscope.visualization.generation import split_heading, split_table
 from etscope.visualization.numerics import cause_line, numerics_headline
@@ -173,7 +173,7 @@ def _diff(comparison: Comparison, profile: Profile) -> dict[str, Any]:
     return {
         "verdict": comparison.verdict.value,
         "sides": f"Before is the baseline, “{base}”, and after is “{new}”. {how}",
-        "lines": [*map(method_line, comparison.methods), *program_lines(comparison)],
+        "lines": summary_lines(comparison),
         "rows": columns_of_rows(comparison.rows, _DIFF_COLUMNS),
         "notes": list(comparison.notes),
     }

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,13 @@ from etscope.capture import names
 from etscope.capture.calls import SavedCall, encode_calls
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
+from etscope.capture.origin import revision_of
 from etscope.capture.writing import CaptureWriter, writing_capture
 from etscope.export.lowering import by_method, export_methods
 from etscope.files import atomic
 from etscope.files.blob import open_blob
+from etscope.inspector.attribution.precision import precision_of_method
 from etscope.inspector.attribution.profile import join
-from etscope.inspector.numerics.arithmetic import precision_of_method
 from etscope.lowering.eager import run_eagerly
 from etscope.lowering.expectations import Expectations, example_calls
 from etscope.program.failures import RunError
@@ -146,6 +147,7 @@ def _keep(candidate: _Candidate, methods: list[str], effort: Effort) -> None:
         options=options,
         run_methods=methods * effort.runs,
         notes=candidate.notes,
+        **asdict(revision_of()),
     )
     traces = [replace(open_blob(each.trace), name="the new trace") for each in candidate.measured]
     files = replace(candidate.files, traces=traces)

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 
@@ -37,7 +35,6 @@ def verdicts(result):
 def test_a_slower_prefill_is_not_hidden_by_the_steps(base, tmp_path):
     new = generated(tmp_path / "new", seed=1, prefill=2)
     etscope.save_baseline(base, tmp_path / "base.json")
-    assert json.loads((tmp_path / "base.json").read_text())["version"] == 2
     for side in (base, tmp_path / "base.json"):
         assert verdicts(etscope.diff(side, new)) == {"prefill": "regression", "decode": "unchanged"}
         assert etscope.diff(side, new, phase="decode").verdict == "unchanged"
@@ -53,7 +50,6 @@ def test_a_longer_prompt_is_no_regression(base, tmp_path):
 def test_a_baseline_without_phases_stands_for_the_main_phase_alone(base, tmp_path):
     plain = retimed(stored("llama"), tmp_path / "plain", seed=2)
     etscope.save_baseline(plain, tmp_path / "old.json")
-    assert json.loads((tmp_path / "old.json").read_text())["version"] == 1
     assert verdicts(etscope.diff(tmp_path / "old.json", base)) == {"prefill": "added", "decode": "unchanged"}
     assert etscope.diff(tmp_path / "old.json", base, select=":16").verdict == "inconclusive"
     with pytest.raises(EtscopeError, match="no phase prefill"):

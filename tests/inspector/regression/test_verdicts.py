@@ -1,6 +1,5 @@
 """Verdicts on real captures with chosen times."""
 
-import itertools
 from xml.etree import ElementTree
 
 import pytest
@@ -75,8 +74,9 @@ def test_a_busy_spell_is_no_regression(side):
 
 
 def test_a_busy_machine_makes_it_inconclusive_and_points_to_compare(cli, side):
-    for sides in itertools.permutations([side(), side(speed=2, slower=in_two_runs_of_three(3))]):
-        result = cli("diff", *sides, "--format", "json").json
+    calm, busy = side(), side(speed=2, slower=in_two_runs_of_three(3))
+    for sides, status in (((calm, busy), 1), ((busy, calm), 0)):
+        result = cli("diff", *sides, "--format", "json", status=status).json
         assert result["verdict"] == "inconclusive" and "`etscope compare`" in " ".join(result["notes"])
         assert {row["verdict"] for row in result["rows"]} == {"inconclusive"}
 

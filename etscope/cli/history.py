@@ -1,0 +1,46 @@
+from typing import Annotated
+
+import typer
+
+from etscope.cli.command import command
+from etscope.cli.output import Output, say_written
+from etscope.cli.plot import IMAGE_SUFFIXES, format_of_image
+
+
+@command
+def history(
+    folder: Annotated[
+        str, typer.Argument(metavar="FOLDER", help="Captures, baselines or comparisons, at any depth; or a pattern.")
+    ],
+    *,
+    layers: Annotated[bool, typer.Option("--layers", help="Also a row for each layer.")] = False,
+    plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw the trend, as .png, .svg or .pdf.")] = None,
+    bencher: Annotated[str | None, typer.Option(metavar="FILE", help="Write the newest commit for Bencher.")] = None,
+    github_benchmark: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the newest commit for github-action-benchmark.")
+    ] = None,
+    out: Output,
+) -> None:
+    """Each measure by commit, and the commits at which one stepped."""
+    from etscope.files.destination import Destination
+    from etscope.inspector.history.entry import read_history
+    from etscope.visualization.history import bencher_json, github_benchmark_json, history_markdown, history_text
+
+    image_format = format_of_image(plot) if plot else ""
+    drawing = Destination(plot, "a plot", suffixes=IMAGE_SUFFIXES, force=out.force) if plot else None
+    trackers = [
+        (path, Destination(path, "a tracker's results", suffixes=[".json"], force=out.force), render)
+        for path, render in ((bencher, bencher_json), (github_benchmark, github_benchmark_json))
+        if path
+    ]
+    found = read_history(folder, layers=layers)
+    table = found.to_frame()
+    out.table(table, text=lambda: history_text(found, out.width), markdown=lambda: history_markdown(found))
+    for path, destination, render in trackers:
+        destination.write(render(found))
+        say_written(path)
+    if plot and drawing:
+        from etscope.visualization.plots.saving import image
+
+        drawing.write(image("history", table, image_format))
+        say_written(plot)

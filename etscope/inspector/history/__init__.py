@@ -1,0 +1,1 @@
+"""`history`: each measure by commit, and the commits at which one stepped."""

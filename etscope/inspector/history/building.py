@@ -1,0 +1,144 @@
+"""Put points in the order of their commits, and find the steps in each series."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from etscope.capture.origin import Revision
+from etscope.inspector.history.points import LayerName, Point, Series
+from etscope.inspector.history.result import History, HistoryRow, StepRow
+from etscope.inspector.history.steps import Step, exact_steps, noisy_steps
+from etscope.inspector.regression.gate import DEFAULT_GROWTH, Measure
+from etscope.inspector.regression.limits import Limits
+
+_LAYER_THRESHOLD = 0.3  # Twice that of `compare`, since a history has many more layers to be wrong about.
+_LEAST_SHARE = 0.015  # Of the total, for a layer's step.
+_FAINT = 0.002  # Of the total. A layer that is missing counts as this much, so that it has a ratio.
+_LAYERS_NAMED = 3
+_NEARBY = 5  # Commits on each side of a step, whose layers explain it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Trend:
+    """One series, with a value for each commit that it has."""
+
+    series: Series
+    number: int
+    revisions: list[Revision]
+    values: np.ndarray
+    layers: dict[LayerName, np.ndarray]
+
+
+def history_of(points: Sequence[Point], *, with_layers: bool, notes: Sequence[str] = ()) -> History:
+    revisions = list({point.revision.commit: point.revision for point in points}.values())
+    if all(revision.date for revision in revisions):
+        revisions.sort(key=_when)
+    else:
+        notes = [*notes, "Some have no date, so all are in the order of their paths."]
+    by_series: dict[Series, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
+    for point in points:
+        by_series[point.series][point.revision.commit].append(point)
+    trends = [_trend(series, number, own, revisions) for number, (series, own) in enumerate(by_series.items())]
+    place = {revision.commit: number for number, revision in enumerate(revisions)}
+    rows = [row for trend in trends for row in _rows(trend, with_layers)]
+    steps = [step for trend in trends for step in _steps(trend)]
+    return History(
+        rows=sorted(rows, key=lambda row: place[row.commit]),
+        steps=sorted(steps, key=lambda step: place[step.commit]),
+        notes=notes,
+    )
+
+
+def _when(revision: Revision) -> tuple[pd.Timestamp, int]:
+    return pd.to_datetime(revision.date, format="ISO8601", utc=True, errors="coerce"), revision.commit_number or 0
+
+
+def _trend(series: Series, number: int, by_commit: dict[str, list[Point]], revisions: list[Revision]) -> _Trend:
+    own = [revision for revision in revisions if revision.commit in by_commit]
+    groups = [by_commit[revision.commit] for revision in own]
+    names = dict.fromkeys(name for group in groups for point in group for name in point.layers or ())
+    # [total and layers, commit]
+    medians = np.array(
+        [
+            np.median(
+                [[point.value, *((point.layers or {}).get(name, 0) for name in names)] for point in group], axis=0
+            )
+            for group in groups
+        ]
+    ).T
+    layers = dict(zip(names, medians[1:], strict=True))
+    return _Trend(series=series, number=number, revisions=own, values=medians[0], layers=layers)
+
+
+def _rows(trend: _Trend, with_layers: bool) -> Iterator[HistoryRow]:
+    series = trend.series
+    for index, revision in enumerate(trend.revisions):
+        row = HistoryRow(
+            commit=revision.commit,
+            date=revision.date or None,
+            device=series.device,
+            method=series.method,
+            phase=series.phase,
+            measure=series.measure,
+            value=float(trend.values[index]),
+            unit=series.unit,
+            clock=series.clock,
+            threads=series.threads,
+            input_shapes=series.input_shapes,
+            series=trend.number,
+        )
+        yield row
+        for layer, values in trend.layers.items() if with_layers else ():
+            yield replace(row, module=layer.module, name=layer.name, value=float(values[index]))
+
+
+def _steps(trend: _Trend) -> Iterator[StepRow]:
+    measure = trend.series.measure
+    threshold = DEFAULT_GROWTH.get(measure, Limits.threshold)
+    if measure in (Measure.SIZE, Measure.MEMORY):
+        yield from (_step_row(trend, step) for step in exact_steps(np.maximum(trend.values, 1), threshold))
+        return
+    if trend.values.min() <= 0:  # The clock was too coarse for it.
+        return
+    for step in noisy_steps(trend.values, threshold):
+        yield replace(_step_row(trend, step), layers=_layers_behind(trend, step))
+    total = float(np.median(trend.values))
+    for layer, values in trend.layers.items():
+        for step in noisy_steps(np.maximum(values, _FAINT * total), _LAYER_THRESHOLD):
+            if abs(step.after - step.before) > _LEAST_SHARE * total:
+                yield replace(_step_row(trend, step), module=layer.module, name=layer.name)
+
+
+def _step_row(trend: _Trend, step: Step) -> StepRow:
+    series = trend.series
+    return StepRow(
+        commit=trend.revisions[step.index].commit,
+        previous_commit=trend.revisions[step.index - 1].commit,
+        device=series.device,
+        method=series.method,
+        phase=series.phase,
+        measure=series.measure,
+        module=None,
+        name=None,
+        ratio=step.after / step.before,
+        before=step.before,
+        after=step.after,
+        unit=series.unit,
+        layers=None,
+        series=trend.number,
+    )
+
+
+def _layers_behind(trend: _Trend, step: Step) -> str | None:
+    """Each with its part of the step."""
+    before, after = slice(max(step.index - _NEARBY, 0), step.index), slice(step.index, step.index + _NEARBY)
+    parts = {
+        layer: float(np.median(values[after]) - np.median(values[before])) / (step.after - step.before)
+        for layer, values in trend.layers.items()
+    }
+    leading = sorted(parts, key=parts.__getitem__, reverse=True)[:_LAYERS_NAMED]
+    named = (f"{layer.module or layer.name} ({parts[layer]:.0%})" for layer in leading if parts[layer] > 0.05)
+    return ", ".join(named) or None

@@ -1,0 +1,51 @@
+"""A history's rows and steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from etscope.inspector.regression.gate import Measure
+from etscope.support.results import WHERE_USED, Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryRow:
+    commit: str
+    date: str | None
+    device: str
+    method: str | None
+    phase: str | None = field(default=None, metadata=WHERE_USED)
+    measure: Measure
+    module: str | None = field(default=None, metadata=WHERE_USED)
+    name: str | None = field(default=None, metadata=WHERE_USED)  # A layer's op.
+    value: float
+    unit: str
+    clock: str | None
+    threads: int | None
+    input_shapes: str | None
+    series: int  # Rows with one number, and one layer, can be compared.
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRow:
+    commit: str  # The first at the new level.
+    previous_commit: str
+    device: str
+    method: str | None
+    phase: str | None = field(default=None, metadata=WHERE_USED)
+    measure: Measure
+    module: str | None
+    name: str | None  # A layer's op; None for a whole method or program.
+    ratio: float
+    before: float
+    after: float
+    unit: str
+    layers: str | None  # For a method's time, those that moved it most.
+    series: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class History(Result[HistoryRow]):
+    """Rows and steps are in the order of their commits."""
+
+    row_type = HistoryRow
+    steps: Sequence[StepRow]
