@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
-from torch import nn
 
 import etscope
 from benchmarks import load, workloads
@@ -41,17 +40,6 @@ def bound_by_memory(root):
     print(f"  {finding.advice}\n  It saved {1 - ratio:.0%}.")
 
 
-def slow_for_its_size(root):
-    def network(size, groups):
-        middle = nn.Conv2d(96, 96, size, padding=size // 2, groups=groups)
-        return nn.Sequential(nn.Conv2d(96, 96, 1), middle, nn.Conv2d(96, 96, 3, padding=1))
-
-    inputs = (torch.randn(1, 96, 56, 56).to(memory_format=torch.channels_last),)
-    before = captured(root / "awkward", network(size=7, groups=48), inputs)
-    after = captured(root / "plain", network(size=3, groups=3), inputs)
-    show("slow for its size", before, after)
-
-
 def outliers(root):
     for name, neighbours in (("loaded", load.bursty), ("alone", nullcontext)):
         workloads.link_model(workloads.exported("minilm"), root / name)
@@ -73,5 +61,5 @@ def drift(root):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        for case in (slow_for_its_size, drift, outliers, bound_by_memory):
+        for case in (drift, outliers, bound_by_memory):
             case(Path(folder))

@@ -30,7 +30,7 @@ def revision_of(commit: str | None = None, date: str | None = None) -> Revision:
     if date:
         _require_date(date)
     named = "--end-of-options", commit or "HEAD", "--"
-    found, _, committed = _git("log", "-1", "--no-show-signature", "--format=%H %cI", *named).partition(" ")
+    found, _, committed = _git("log", "-1", "--no-show-signature", "--pretty=%H %cI", *named).partition(" ")
     number = int(_git("rev-list", "--count", found) or 0) if found else None
     return Revision(commit=commit or found, date=date or committed, commit_number=number)
 

@@ -93,6 +93,7 @@ def test_the_api_page_has_the_real_columns(captures, tmp_path):
         "quantization_error": etscope.Inspector.open(captures / "int8").quantization_error,
         "bisect": lambda: etscope.bisect(captures / "capture"),
         "tune": lambda: etscope.tune(model, inputs, min_snr_db=200),
+        "fix": lambda: etscope.fix(model, inputs, time_limit=0.01),
         "history": lambda: etscope.history(captures / "base"),
         "Diff": etscope.diff(inspector, inspector),
         "Verification": verify(build(captures / "capture/model.pte", [suite], tmp_path / "a.bpte", model=model)),

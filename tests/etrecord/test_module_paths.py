@@ -100,7 +100,8 @@ def test_layers_have_their_names_in_named_modules(way, tmp_path):
 
 def test_tune_names_the_same_layers():
     model, inputs = Net().eval(), (torch.randn(1, 8),)
-    assert list(Simulation(model, inputs).layers) == linear_layers_in_running_order(model, inputs)
+    exported = torch.export.export(model, inputs).run_decompositions({})
+    assert list(Simulation(exported, inputs).layers) == linear_layers_in_running_order(model, inputs)
 
 
 @pytest.mark.parametrize(

@@ -37,8 +37,6 @@ class Net(torch.nn.Module):
 
     def forward(self, x):
         y = self.first(x)
-        for _ in range(7 if KIND == "time" else 0):
-            y = torch.maximum(y, self.first(x))
         if KIND == "memory":
             y = torch.cat([y] * 8)[: len(x)]
         return self.second(y) * self.table[:1]
@@ -55,8 +53,8 @@ def export():
 if __name__ == "__main__":
     open("model.pte", "wb").write(export().buffer)
 """
-# Only a change of several times counts, so that no verdict rests on the clock's noise.
-ROOMY = ["--threshold", "1", "--min-share", "1", "--max-growth", "load=10000%", "--threads", "1"]
+# No verdict here rests on the real clock. Slower commits are in test_compare.py, on a simulated one.
+ROOMY = ["--threshold", "1e6", "--min-share", "1e6", "--max-growth", "load=1e6", "--threads", "1"]
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
 
 
@@ -121,7 +119,6 @@ def test_the_workflow_fails_and_writes_its_summary(job):
         ("gone", ["method"], "outputs"),
         ("size", ["size"], "size"),
         ("memory", ["planned memory"], "memory"),
-        ("time", ["total on host"], "time,size,memory"),
         ("batch", ["outputs", "outputs"], "inconclusive"),
     ],
 )
@@ -132,14 +129,14 @@ def test_each_commit_fails_for_its_own_reason(job, exported, cli, kind, failing,
         for case in ElementTree.fromstring(report.out).iter("testcase")
         if case.find("failure") is not None
     ]
-    assert failed[: len(failing) or None] == failing
+    assert failed == failing
     cli("diff", "comparison/base", "comparison/new", "--accept", flag)
 
 
 def test_a_method_that_the_inputs_leave_out_is_run_or_named(job, exported, tmp_path):
     new, base = exported("harmless"), shutil.copytree(job / "captures/base", tmp_path / "base")
     np.savez(tmp_path / "inputs.npz", **{"0/forward/in0": np.ones((32, 64), np.float32)})
-    options = {"inputs": tmp_path / "inputs.npz", "threshold": 1, "min_share": 1, "accept": "load", "threads": 1}
+    options = {"inputs": tmp_path / "inputs.npz", "threshold": 1e6, "min_share": 1e6, "accept": "load", "threads": 1}
     assert etscope.compare(base, new, **options).methods["method"].tolist() == ["forward", "embed"]
     result = etscope.compare(base / "model.pte", new, **options)
     unrun = result.programs[result.programs["what"] == "method"]

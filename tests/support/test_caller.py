@@ -10,10 +10,11 @@ from etscope.support.caller import hint, option, running_command
 from tests.release import surface
 from tests.stored import ROOT, stored
 
+WITH_FLAGS_OF_THEIR_OWN = ("caller.py", "pytest_plugin.py", "inspector_cli.py", "script.py")
 LIBRARY = [
     path
     for path in sorted((ROOT / "etscope").rglob("*.py"))
-    if path.parent.name != "cli" and path.name not in ("caller.py", "pytest_plugin.py", "inspector_cli.py")
+    if path.parent.name != "cli" and path.name not in WITH_FLAGS_OF_THEIR_OWN
 ]
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+\b(?!_)")
 

@@ -153,11 +153,13 @@ def test_a_sound_program_with_no_record_matches_eager():
     assert (found["verdict"], found["evidence"]) == ("match", "outputs")
 
 
-def test_with_no_record_integers_have_no_threshold():
+def test_with_no_record_integers_have_no_threshold(tmp_path):
     def choice(x):
         return torch.cond(x.mean() > 0.5, torch.exp, torch.tanh, [x]).argmax()
 
-    table = etscope.profile(Apply(choice), (torch.rand(5),), runtime="executorch", runs=1).numerics()
+    etscope.profile(Apply(choice), (torch.rand(5),), runtime="executorch", runs=1, folder=tmp_path)
+    (tmp_path / "model.etrecord").unlink()
+    table = etscope.Inspector.open(tmp_path).numerics()
     assert "no ETRecord" in said(table.attrs)
     assert table["status"].tolist() == ["match"] and table["threshold_db"].isna().all()
 

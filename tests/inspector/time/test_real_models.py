@@ -51,11 +51,16 @@ def torchs_count(model, inputs):
     return counter.get_total_flops()
 
 
-def our_count(folder, **selection):
-    """Of every layer, even one too quick for its clock."""
+def our_counts(folder, **selection):
+    """For each phase, of every layer, even one too quick for its clock."""
     profile = open_profile(folder)
-    (typical,) = typical_runs(profile, profile.select(Selection(**selection)))
-    return sum(work.flops for work in measure_work(profile, typical).work.values())
+    phases = typical_runs(profile, profile.select(Selection(**selection)))
+    return [sum(work.flops for work in measure_work(profile, typical).work.values()) for typical in phases]
+
+
+def our_count(folder, **selection):
+    (count,) = our_counts(folder, **selection)
+    return count
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["portable", "xnnpack"])
@@ -74,7 +79,7 @@ def test_each_dynamic_runs_work_equals_torchs_count(anonymous):
     folder, model, calls = anonymous
     for run, inputs in enumerate(calls):
         assert our_count(folder, select=str(run)) == torchs_count(model, inputs)
-    assert our_count(folder) == torchs_count(model, calls[-1])  # Runs of different sizes are not blended.
+    assert set(our_counts(folder)) == {torchs_count(model, inputs) for inputs in calls}  # Sizes are not blended.
 
 
 def test_sections_come_from_the_dataflow(anonymous):
