@@ -40,7 +40,7 @@ def input_shapes(calls: Iterable[SavedCall]) -> dict[str, str]:
     by_method: dict[str, dict[str, None]] = {}
     for call in calls:
         assert isinstance(call.inputs, list)  # They were fitted to the method, to run it.
-        shapes = ", ".join(str(list(value.shape)) for value in call.inputs)
+        shapes = ", ".join(str(list(getattr(value, "shape", ()))) for value in call.inputs)
         by_method.setdefault(str(call.method), {})[shapes] = None
     return {method: "; ".join(shapes) for method, shapes in by_method.items()}
 

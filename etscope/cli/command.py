@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from etscope.cli.output import say
-from etscope.support.caller import running_command
+from etscope.support.caller import Default, running_command
 
 _LOG_FORMAT = "%(relativeCreated)7.0f ms %(name)s: %(message)s"
 _EXPORT_COMMAND = "export_command"  # A parameter of this name gets the words after `--`, or None.
@@ -68,6 +68,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     def wrapper(*, debug: bool, context: typer.Context, **values: Any) -> None:
         with running_command({flag for parameter in context.command.params for flag in parameter.opts}):
             _refuse_to_replace_an_input(values)
+            for each in parameters:  # The parser makes a plain number of a default.
+                source = context.get_parameter_source(each.name)
+                if isinstance(each.default, Default) and source and source.name == "DEFAULT":
+                    values[each.name] = each.default
             for name, group in groups.items():
                 values[name] = group(**{each.name: values.pop(each.name) for each in fields(group)})
             function(**values, **({_EXPORT_COMMAND: context.obj} if takes_a_command else {}))

@@ -7,6 +7,7 @@ from etscope.cli.command import command
 from etscope.cli.options import AutoWarmupOption, CaptureOptions, PhaseOption, SelectOption, TopOption
 from etscope.cli.output import Output, say
 from etscope.cli.side_flags import unused_flags
+from etscope.inspector.regression.limits import Limits
 
 if TYPE_CHECKING:
     from etscope.inspector.regression.result import Comparison
@@ -18,13 +19,13 @@ StrictOption = Annotated[bool, typer.Option("--strict", help="Fail on an inconcl
 
 @dataclass
 class GateOptions:
-    threshold: Annotated[
-        float | None, typer.Option(help="The least change in a method's total that matters; by default 0.05, for 5%.")
-    ] = None
-    layer_threshold: Annotated[float | None, typer.Option(help="The same for a layer; by default 0.15.")] = None
-    min_share: Annotated[
-        float | None, typer.Option(help="The least part of the total that a layer's change must be; by default 0.007.")
-    ] = None
+    threshold: Annotated[float, typer.Option(help="The least change in a method's total that matters; 0.05 is 5%.")] = (
+        Limits.threshold
+    )
+    layer_threshold: Annotated[float, typer.Option(help="The same for a layer.")] = Limits.layer_threshold
+    min_share: Annotated[float, typer.Option(help="The least part of the total that a layer's change must be.")] = (
+        Limits.min_share
+    )
     accept: Annotated[
         list[str] | None,
         typer.Option(metavar="NAMES", help="What may get worse: outputs, size, memory, load, time or inconclusive."),
@@ -42,8 +43,8 @@ def diff(
     warmup: AutoWarmupOption = None,
     limits: GateOptions,
     noise: Annotated[
-        float | None, typer.Option(help="The uniform shift that one process a side cannot rule out; by default 0.35.")
-    ] = None,
+        float, typer.Option(help="The uniform shift that one process a side cannot rule out.")
+    ] = Limits.noise,
     top: TopOption = None,
     files: CaptureOptions,
     out: Output,
@@ -65,9 +66,9 @@ def diff(
 
     for flag, reason in unused_flags([base_sample, new_sample], warmup, select, files).items():
         out.no_effect(flag, reason)
-    if limits.layer_threshold is not None and comparison.is_exact:
+    if limits.layer_threshold != Limits.layer_threshold and comparison.is_exact:
         out.no_effect("--layer-threshold", "on exact cycle counts, where --threshold holds for layers too")
-    if noise is not None and all(method.is_paired for method in comparison.methods):
+    if noise != Limits.noise and all(method.is_paired for method in comparison.methods):
         out.no_effect("--noise", "on paired runs")
     show_comparison(comparison, out, top, strict=strict)
 

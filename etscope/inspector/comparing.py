@@ -11,6 +11,7 @@ from etscope.inspector.regression.baseline import baseline_destination, write_ba
 from etscope.inspector.regression.comparison import compare, remembered_gate
 from etscope.inspector.regression.diff import Diff
 from etscope.inspector.regression.gate import Accept, gate_of
+from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.result import Comparison
 from etscope.inspector.regression.sampling import sample_of
 from etscope.inspector.regression.sides import open_side
@@ -25,10 +26,10 @@ def diff(
     phase: str | None = None,
     select: str | None = None,
     warmup: int | None = None,
-    threshold: float | None = None,
-    layer_threshold: float | None = None,
-    min_share: float | None = None,
-    noise: float | None = None,
+    threshold: float = Limits.threshold,
+    layer_threshold: float = Limits.layer_threshold,
+    min_share: float = Limits.min_share,
+    noise: float = Limits.noise,
     accept: Accept | None = None,
     **options: Any,
 ) -> Diff:
@@ -40,10 +41,10 @@ def diff(
         phase: Only this phase, such as "decode".
         select: Only these runs of each capture, by number, such as "1:50".
         warmup: The runs to drop from each process; by default an eighth, from 1 to 5.
-        threshold: The least change in a method's total that matters, by default 0.05 for 5%.
-        layer_threshold: The same for a layer; by default 0.15.
-        min_share: The least part of the total that a layer's change must be; by default 0.007.
-        noise: The uniform shift that one process a side cannot rule out; by default 0.35.
+        threshold: The least change in a method's total that matters, such as 0.05 for 5%.
+        layer_threshold: The same for a layer.
+        min_share: The least part of the total that a layer's change must be.
+        noise: The uniform shift that one process a side cannot rule out.
         accept: What may get worse: "outputs", "size", "memory", "load", "time" or "inconclusive", or a list of them.
         **options: Arguments of `Inspector.open`, for the files of both sides.
     """

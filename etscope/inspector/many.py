@@ -36,6 +36,7 @@ _BASELINE_COLUMNS = {
     "module": ["module"],
     "op": ["op"],
 }
+_IN_FRONT = ["capture", "runtime", "cpu"]
 _MAX_THREADS = 4  # Each holds a whole capture in memory.
 
 
@@ -61,7 +62,7 @@ def load_many(
     force: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
-    """Each capture's `table(by)`, stacked, with columns in front that say what it is of and how it ran.
+    """Each capture's `table(by)`, stacked, with columns that say what it is of and how it ran.
 
     A baseline gives its layers' medians, by event, module or op.
 
@@ -175,6 +176,5 @@ def _with_facts(
     facts |= {
         name: column([values.get(str(each)) for each in methods], kind) for name, (values, kind) in of_method.items()
     }
-    for position, name in enumerate(name for name in facts if name not in table):
-        table.insert(position, name, facts[name])
-    return table
+    table = table.assign(**{name: values for name, values in facts.items() if name not in table})
+    return table[[*_IN_FRONT, *table.columns.drop(_IN_FRONT)]]

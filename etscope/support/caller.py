@@ -17,6 +17,10 @@ _PLACEHOLDER = re.compile(r"\{(\w+)(?:=([^{}]+))?\}")
 _flags_of_command: ContextVar[Collection[str] | None] = ContextVar("flags_of_command", default=None)
 
 
+class Default(float):
+    """An option's default, where a stored value takes its place unless the caller gives that very number."""
+
+
 @contextmanager
 def running_command(flags: Collection[str] | None) -> Iterator[None]:
     token = _flags_of_command.set(flags)

@@ -10,7 +10,7 @@ from tests.stored import RELEASE, stored
 def test_each_capture_gives_its_own_table():
     table = load_many({"old": stored("chain"), "new": stored("conv")}, by="op", warmup=1, unit="us")
     assert table.columns[:3].tolist() == ["capture", "runtime", "cpu"]
-    own = table.query("capture == 'new'").iloc[:, 3:].reset_index(drop=True)
+    own = table.query("capture == 'new'").loc[:, "method":"clock"].reset_index(drop=True)
     pd.testing.assert_frame_equal(own, Inspector.open(stored("conv")).table("op", warmup=1, unit="us"))
 
 

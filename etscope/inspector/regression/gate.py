@@ -7,7 +7,7 @@ from typing import Any
 
 from etscope.errors import UsageError
 from etscope.inspector.regression.limits import Limits
-from etscope.support.caller import option
+from etscope.support.caller import Default, option
 from etscope.support.results import Word
 
 
@@ -53,8 +53,9 @@ def only_time(limits: Limits) -> Gate:
 
 
 def gate_of(remembered: Mapping[str, Any], **given: Any) -> Gate:
-    """An option that is None is as a kept capture remembers it, or else the default."""
-    options = {**remembered, **{name: value for name, value in given.items() if value is not None}}
+    """An option that the caller did not give is as a kept capture remembers it, or else the default."""
+    stated = {name: value for name, value in given.items() if value is not None and not isinstance(value, Default)}
+    options = {**remembered, **stated}
     return Gate(
         limits=Limits(**{each.name: options[each.name] for each in fields(Limits) if each.name in options}),
         max_growth=_growth(options.get("max_growth", {})),

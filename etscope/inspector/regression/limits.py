@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from etscope.errors import UsageError
-from etscope.support.caller import option
+from etscope.support.caller import Default, option
 
 DEFAULT_TIME_LIMIT = 120.0  # Seconds, for paired runs.
 
@@ -13,10 +13,10 @@ _LARGEST_NOISE_FACTOR = 1e9  # So that its square does not overflow.
 
 @dataclass(frozen=True)
 class Limits:
-    threshold: float = 0.05  # The least change in a method's total that matters.
-    layer_threshold: float = 0.15  # The same for a layer.
-    min_share: float = 0.007  # The least part of the total that a layer's change must be.
-    noise: float = 0.35  # How far two processes running the same program may differ throughout.
+    threshold: float = Default(0.05)  # The least change in a method's total that matters.
+    layer_threshold: float = Default(0.15)  # The same for a layer.
+    min_share: float = Default(0.007)  # The least part of the total that a layer's change must be.
+    noise: float = Default(0.35)  # How far two processes running the same program may differ throughout.
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -156,4 +156,4 @@ def test_the_peak_measured_memory_and_what_compare_found(page_of, tmp_path):
     assert page.locator("#peak-table tbody tr").count() == inspector.memory()["at_peak"].sum() > 0
     etscope.compare(stored("conv_xnnpack"), stored("conv_int8"), time_limit=0.1, folder=tmp_path / "pair")
     text = page_of(tmp_path / "pair/new", "--baseline", tmp_path / "pair/base").inner_text("#comparison")
-    assert all(words in text for words in ("They ran in pairs", "paired loads", "Size: ", "Outputs: different"))
+    assert all(words in text for words in ("They ran in pairs", "paired loads", "Size: ", "Outputs: regression"))
