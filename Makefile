@@ -7,7 +7,8 @@ PYTEST := pytest -q -n 2 --dist loadfile
 WITH_EXECUTORCH := release program etdump etrecord/test_record.py backends/xnnpack/test_refusals.py \
 	backends/xnnpack/test_execution.py targets/test_targets.py targets/test_llm.py targets/devices/test_kernels.py \
 	workflows/test_default_runtime.py workflows/test_as_shipped.py workflows/test_failures.py \
-	inspector/numerics/test_causes.py inspector/numerics/test_culprits.py
+	inspector/numerics/test_causes.py inspector/numerics/test_culprits.py lowering/test_commands.py \
+	lowering/test_rewrites.py
 # The tests start many processes, and each would compile etscope again.
 unexport PYTHONDONTWRITEBYTECODE
 
