@@ -39,7 +39,7 @@ def chosen_times(cost):
             LayerRow(module=each, base_time=base[each], new_time=new[each], **common, **layer) for each in base | new
         ]
         total = MethodRow(base_time=base.total(), new_time=new.total(), ratio=ratio, **common)
-        return Comparison(rows=rows, methods=[total], verdict=verdict)
+        return Comparison(rows=rows, methods=[total], verdict=verdict, checks=[], passed=True)
 
     return compare
 
