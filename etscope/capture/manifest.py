@@ -63,12 +63,12 @@ class Manifest:
 
     @property
     def origin(self) -> Origin:
-        device = self.device or Device()
+        device, threads = self.device or Device(), self.options.get("threads")
         return Origin(
             revision=Revision(commit=self.commit, date=self.date, commit_number=self.commit_number),
             device=device.name,
             is_emulated=device.is_emulated,
-            threads=self.options.get("threads"),
+            threads=threads if isinstance(threads, int) else None,
             input_shapes=self.input_shapes,
         )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from etscope.capture.calls import SavedCall
 from etscope.errors import UsageError
 from etscope.support.caller import option
+from etscope.support.wording import shapes_in_words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +37,11 @@ def revision_of(commit: str | None = None, date: str | None = None) -> Revision:
 
 
 def input_shapes(calls: Iterable[SavedCall]) -> dict[str, str]:
-    """Such as "[1, 16], [1]" by method, with "; " between calls of different shapes."""
+    """Such as "1x16+1" by method, with "; " between calls of different shapes."""
     by_method: dict[str, dict[str, None]] = {}
     for call in calls:
         assert isinstance(call.inputs, list)  # They were fitted to the method, to run it.
-        shapes = ", ".join(str(list(getattr(value, "shape", ()))) for value in call.inputs)
+        shapes = shapes_in_words(getattr(value, "shape", ()) for value in call.inputs)
         by_method.setdefault(str(call.method), {})[shapes] = None
     return {method: "; ".join(shapes) for method, shapes in by_method.items()}
 

@@ -10,7 +10,7 @@ from etscope.inspector.regression.result import Change, Check, Comparison, Layer
 from etscope.inspector.time.labels import briefly
 from etscope.support.caller import hint
 from etscope.support.results import table_of
-from etscope.support.wording import byte_size, listed, number
+from etscope.support.wording import byte_size, counted, listed, number
 from etscope.visualization import notebook
 from etscope.visualization.formats import markdown_table, markdown_text, markdown_with_notes
 from etscope.visualization.junit import Case, junit
@@ -30,7 +30,7 @@ def method_line(method: MethodRow) -> str:
         return f"{name}: {method.verdict}"
     change = f"{method.ratio - 1:+.1%} ({method.ratio_low - 1:+.0%} to {method.ratio_high - 1:+.0%})"
     processes = f"{method.base_processes} and {method.new_processes} processes"
-    evidence = f"{method.new_processes} paired loads" if method.is_paired else processes
+    evidence = counted(method.new_processes or 0, "paired load") if method.is_paired else processes
     figures = f"{_before_and_after(method)}, {change}, over {evidence}"
     if method.layers_loss is None:
         return f"{name}: {method.verdict}. {figures}"

@@ -8,7 +8,7 @@ import pandas as pd
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.history.result import History, HistoryRow, StepRow
 from etscope.support.results import table_of
-from etscope.support.wording import byte_size, number
+from etscope.support.wording import byte_size, counted, number
 from etscope.visualization.formats import markdown_table, markdown_with_notes
 from etscope.visualization.terminal import paragraph, table_text, with_notes
 
@@ -36,8 +36,8 @@ def history_markdown(history: History) -> str:
 
 
 def _headline(history: History) -> str:
-    commits, steps = len({row.commit for row in history.rows}), len(history.steps)
-    return f"{steps or 'No'} step{'' if steps == 1 else 's'} in {commits} commit{'' if commits == 1 else 's'}"
+    commits = len({row.commit for row in history.rows})
+    return f"{counted(len(history.steps), 'step')} in {counted(commits, 'commit')}"
 
 
 def _tables(history: History) -> list[pd.DataFrame]:

@@ -49,7 +49,7 @@ def test_steps_have_their_commits_and_layers(folder):
     assert steps["c11", "time", "smooth"]["ratio"] == pytest.approx(2, abs=0.35)
 
 
-@pytest.mark.parametrize("change", [{"cpu": "another"}, {"threads": 4}, {"input_shapes": {"forward": "[8, 3]"}}])
+@pytest.mark.parametrize("change", [{"cpu": "another"}, {"threads": 4}, {"input_shapes": {"forward": "8x3"}}])
 def test_another_machine_or_input_is_no_step(tmp_path, change):
     for number in range(8):
         baseline(tmp_path, number, lambda *_, n=number: 3 if n >= 4 else 1, **(change if number >= 4 else {}))
