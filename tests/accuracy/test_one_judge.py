@@ -8,11 +8,11 @@ import torch
 
 import etscope
 from etscope.accuracy.levels import Precision
-from etscope.capture.finding import NamedFiles
-from etscope.capture.opening import ReadSettings, open_capture
 from etscope.experiments.bisect.judging import judge
 from etscope.experiments.tune.accuracy import Floor
-from etscope.inspector.regression.programs import facts_of, program_changes
+from etscope.inspector.opening import open_profile
+from etscope.inspector.regression.programs import outputs_change
+from etscope.inspector.regression.sampling import facts_of
 from etscope.workflows.bench.process import _agreement
 from tests import oracle
 from tests.inspector.numerics.cases import Apply, save_calls
@@ -72,16 +72,15 @@ def answers(source, tmp_path, right, actual):
     save_calls(base / "calls.npz", [("forward", [right])], [[right]])
     save_calls(new / "calls.npz", [("forward", [right])], [[actual]])
     inspector = etscope.Inspector.open(new)
-    *_, outputs = program_changes(
-        *(facts_of(open_capture(folder, NamedFiles(), ReadSettings())) for folder in (base, new))
-    )
+    sides = (facts_of(open_profile(folder)) for folder in (base, new))
+    outputs = outputs_change("forward", *sides)
     floor = Floor(min_snr_db=LIMIT_DB)
     outcome = SimpleNamespace(calls={"call": SimpleNamespace(outputs=[actual])})
     return {
         "numerics": inspector.numerics().attrs["verdict"] == "match",
         "numerics with a threshold": inspector.numerics(min_snr_db=LIMIT_DB).attrs["verdict"] == "match",
         "budget": inspector.check({"min_output_snr_db": LIMIT_DB}).attrs["verdict"] == "passed",
-        "compare": outputs.snr_db >= LIMIT_DB,
+        "compare": outputs.verdict == "unchanged",
         "tune": floor.is_met(floor.measure([[actual]], [[right]], [0])),
         "bisect": not judge([actual], [right], lambda: [[right]], Precision.FLOAT).is_bad,
         "bench": min(_agreement(outcome, ["call"], [SimpleNamespace(outputs=[right])])) >= LIMIT_DB,

@@ -43,7 +43,7 @@ def _method_changes(name: str, base: Sample, new: Sample, gate: Gate) -> Iterato
         remedy = hint(". Give it some with {inputs}, or leave it out with {method}")
         yield _method(name, f"it was not run, since there are no inputs for it{remedy}", Verdict.INCONCLUSIVE)
         return
-    yield _outputs(name, base.program, new.program)
+    yield outputs_change(name, base.program, new.program)
     loads = len(base.costs.loads.get(name, ()))
     if loads and loads == len(new.costs.loads.get(name, ())) and not new.origin.is_emulated:
         yield load_change(name, base.costs, new.costs, gate)
@@ -61,7 +61,7 @@ def _operators(method: Method) -> list[str]:
     return [each.op for each in method.instructions if isinstance(each, KernelCall) and not each.is_primitive]
 
 
-def _outputs(method: str, base: ProgramFacts, new: ProgramFacts) -> ProgramChange:
+def outputs_change(method: str, base: ProgramFacts, new: ProgramFacts) -> ProgramChange:
     """They may differ by what the base's own number format explains, so quantizing is a change."""
 
     def change(detail: str, verdict: Verdict, snr_db: float | None = None) -> ProgramChange:

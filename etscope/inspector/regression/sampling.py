@@ -51,7 +51,7 @@ def sample_of(profile: Profile, warmup: int | None, among: Selection = ALL_RUNS)
         captures_tensors=bool((timings.runs.has_tensors & timings.timed).any()),
         tracks=tracks,
         pairing=profile.capture.pairing,
-        program=_facts_of(profile) if profile.capture.pairing else None,
+        program=facts_of(profile) if profile.capture.pairing else None,
         gate=profile.capture.options.get("gate", {}),
         fingerprint=profile.capture.manifest.program if profile.capture.manifest else "",
         origin=profile.capture.origin,
@@ -65,7 +65,7 @@ def sample_of(profile: Profile, warmup: int | None, among: Selection = ALL_RUNS)
     )
 
 
-def _facts_of(profile: Profile) -> ProgramFacts | None:
+def facts_of(profile: Profile) -> ProgramFacts | None:
     capture = profile.capture
     if capture.program is None:
         return None
