@@ -86,10 +86,6 @@ class CaptureOptions:
 
 
 def imported(modules: list[str] | None) -> "Extensions":
-    from etscope.extensions.extensions import NO_EXTENSIONS
+    from etscope.workflows.factory import import_extensions
 
-    if not modules:
-        return NO_EXTENSIONS
-    from etscope.workflows.factory import import_extensions  # It imports torch.
-
-    return import_extensions(modules)
+    return import_extensions(modules or ())

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from etscope.errors import ExportError, UsageError
-from etscope.export.failures import early_failure, explaining_exports
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
-from etscope.lowering.failures import describe
-from etscope.lowering.recipes import Recipe
 from etscope.workflows.local_modules import tracking_edits
+
+if TYPE_CHECKING:
+    from etscope.lowering.recipes import Recipe
 
 _REMEDY = "Name a function that returns (model, inputs), as in model.py:make or package.module:make."
 _log = logging.getLogger(__name__)
@@ -42,6 +42,8 @@ def load_function(reference: str, remedy: str) -> tuple[ModuleType, Any]:
 
 
 def load_model(reference: str) -> Made:
+    from etscope.export.failures import explaining_exports  # It imports torch, which `--import` must not.
+
     module, factory = load_function(reference, _REMEDY)
     with tracking_edits(_folder_of(reference.rpartition(":")[0])), _running_users_code(reference), explaining_exports():
         made = factory()
@@ -61,7 +63,7 @@ def made_from(model: Any, inputs: Any) -> Made:
     return made if inputs is None else replace(made, inputs=inputs)
 
 
-def load_recipe(recipe: Recipe | str | None) -> Recipe | None:
+def load_recipe(recipe: "Recipe | str | None") -> "Recipe | None":
     remedy = "Name a function from {method: ExportedProgram} to ExecuTorch's program, as in export.py:lower."
     return load_function(recipe, remedy)[1] if isinstance(recipe, str) else recipe
 
@@ -110,6 +112,9 @@ def _running_users_code(subject: str) -> Iterator[None]:
     except ExportError:
         raise
     except Exception as error:
+        from etscope.export.failures import early_failure
+        from etscope.lowering.failures import describe
+
         if (failure := describe(error)).node:
             raise early_failure(subject, "running the graph", failure) from error
         frames = traceback.extract_tb(error.__traceback__)

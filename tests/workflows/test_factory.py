@@ -8,6 +8,8 @@ import pytest
 from etscope import UsageError
 from etscope.workflows.factory import load_model
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.mark.parametrize(
     "name, source, line",
