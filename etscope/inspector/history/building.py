@@ -1,7 +1,7 @@
 """Put points in the order of their commits, and find the steps in each series."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,17 +60,21 @@ def _trend(series: Series, number: int, by_commit: dict[str, list[Point]], revis
     own = [revision for revision in revisions if revision.commit in by_commit]
     groups = [by_commit[revision.commit] for revision in own]
     names = dict.fromkeys(name for group in groups for point in group for name in point.layers or ())
-    # [total and layers, commit]
-    medians = np.array(
-        [
-            np.median(
-                [[point.value, *((point.layers or {}).get(name, 0) for name in names)] for point in group], axis=0
-            )
-            for group in groups
-        ]
+    layers = _by_commit([[point.layers or {} for point in group] for group in groups], names)
+    fixed = _by_commit([[point.fixed_layers or {} for point in group] for group in groups], names)
+    # A machine moves a layer's share of the time in both programs, so only its ratio to the fixed one's is kept.
+    layers *= np.divide(np.median(fixed, axis=1, keepdims=True), fixed, out=np.ones_like(fixed), where=fixed > 0)
+    values = np.array([np.median([point.value for point in group]) for group in groups])
+    return _Trend(
+        series=series, number=number, revisions=own, values=values, layers=dict(zip(names, layers, strict=True))
+    )
+
+
+def _by_commit(groups: list[list[dict[LayerName, float]]], names: Collection[LayerName]) -> np.ndarray:
+    """[layer, commit], with the median of each commit's results."""
+    return np.array(
+        [np.median([[each.get(name, 0.0) for name in names] for each in group], axis=0) for group in groups]
     ).T
-    layers = dict(zip(names, medians[1:], strict=True))
-    return _Trend(series=series, number=number, revisions=own, values=medians[0], layers=layers)
 
 
 def _rows(trend: _Trend, with_layers: bool) -> Iterator[HistoryRow]:

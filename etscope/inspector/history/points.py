@@ -47,6 +47,7 @@ class Point:
     revision: Revision
     value: float
     layers: dict[LayerName, float] | None = None  # Of a time, in its unit.
+    fixed_layers: dict[LayerName, float] | None = None  # The fixed program's, in the same pairs.
 
 
 def points_of(sample: Sample, fixed: Sample | None) -> Iterator[Point]:
@@ -64,12 +65,12 @@ def points_of(sample: Sample, fixed: Sample | None) -> Iterator[Point]:
             series = replace(series, runtime=sample.runtime, threads=origin.threads, fixed_program=reference)
         return Point(series=series, revision=revision, value=value)
 
-    for key, total, unit, layers in _paired_times(fixed, sample) if fixed else _own_times(sample):
+    for key, total, unit, layers, fixed_layers in _paired_times(fixed, sample) if fixed else _own_times(sample):
         if not origin.is_emulated or sample.tracks[key].counts_cycles:
             made = point(Measure.TIME, key.method, total, unit)
             has_modules = any(layer.module is not None for layer in layers)
             series = replace(made.series, phase=key.phase, clock=key.clock, has_modules=has_modules)
-            yield replace(made, series=series, layers=layers)
+            yield replace(made, series=series, layers=layers, fixed_layers=fixed_layers)
     if sample.costs.file_bytes is not None:
         yield point(Measure.SIZE, None, sample.costs.file_bytes, "bytes")
     for method, size in sample.costs.planned_bytes.items():
@@ -86,22 +87,23 @@ def _loads(sample: Sample, fixed: Sample | None) -> Iterator[tuple[str, float, s
             yield method, load_ratio(fixed.costs.loads[method], loads)[0], RATIO
 
 
-_Times = tuple[TrackKey, float, str, dict[LayerName, float]]
+_Times = tuple[TrackKey, float, str, dict[LayerName, float], dict[LayerName, float] | None]
 
 
 def _own_times(sample: Sample) -> Iterator[_Times]:
     for key, track in sample.tracks.items():
         layers = _by_name(zip(track.layers, np.median(track.typical.layers.time, axis=0).tolist(), strict=True))
-        yield key, float(np.median(track.typical.total.time)), track.unit, layers
+        yield key, float(np.median(track.typical.total.time)), track.unit, layers, None
 
 
 def _paired_times(fixed: Sample, sample: Sample) -> Iterator[_Times]:
     comparison = compare(fixed, sample, Gate())
     for total in comparison.methods:
         if total.ratio is not None and total.base_time:
-            rows = (row for row in comparison.rows if (row.label, row.clock) == (total.label, total.clock))
+            rows = [row for row in comparison.rows if (row.label, row.clock) == (total.label, total.clock)]
             layers = _by_name((row, (row.new_time or 0) / total.base_time) for row in rows)
-            yield TrackKey(total.method, total.clock, total.phase), total.ratio, RATIO, layers
+            fixed_layers = _by_name((row, (row.base_time or 0) / total.base_time) for row in rows)
+            yield TrackKey(total.method, total.clock, total.phase), total.ratio, RATIO, layers, fixed_layers
 
 
 def _by_name(times: Iterable[tuple[Layer | LayerRow, float]]) -> dict[LayerName, float]:
