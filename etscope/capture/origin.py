@@ -16,6 +16,10 @@ class Revision:
     date: str = ""
     commit_number: int | None = None  # It orders the commits of one second, as a rebase makes them.
 
+    def restated(self, commit: str | None, date: str | None) -> "Revision":
+        """With what the caller gives in place of its own. If it names no commit, git's is taken."""
+        return revision_of(commit or self.commit, date) if commit or date or not self.commit else self
+
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:

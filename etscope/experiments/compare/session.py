@@ -14,7 +14,7 @@ from etscope.capture.calls import encode_calls
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
 from etscope.capture.opening import ReadSettings, read_capture
-from etscope.capture.origin import input_shapes, revision_of
+from etscope.capture.origin import input_shapes
 from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
 from etscope.experiments.compare.pairs import WARMUP_RUNS, Contender, PairedRuns
@@ -103,8 +103,7 @@ class _Session:
         self._notes = notes
         self._pairing = secrets.token_hex(8)
         base, new = (program.capture.origin.revision for program in programs)
-        is_stated = plan.commit or plan.date or not new.commit
-        self._revisions = [base, revision_of(plan.commit or new.commit, plan.date) if is_stated else new]
+        self._revisions = [base, new.restated(plan.commit, plan.date)]
 
     def once_for_both(self) -> Comparison:
         """There is nothing to settle, but the captures are still wanted."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.capture.origin import Origin, Revision, revision_of
+from etscope.capture.origin import Origin, Revision
 from etscope.errors import EtscopeError, FormatError
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Blob, open_blob
@@ -48,16 +48,13 @@ def _opens(path: Path) -> bool:
 
 def write_baseline(destination: Destination, sample: Sample, commit: str | None, date: str | None) -> None:
     """It is of its capture's commit, unless another is given, or the capture names none."""
-    revision = sample.origin.revision
-    if commit or date or not revision.commit:
-        revision = revision_of(commit or revision.commit, date)
     head = {
         "format": FORMAT,
         "version": VERSION,
         "runtime": sample.runtime,
         "cpu": sample.cpu,
         "captures_tensors": sample.captures_tensors,
-        **asdict(revision),
+        **asdict(sample.origin.revision.restated(commit, date)),
         "device": sample.origin.device,
         "is_emulated": sample.origin.is_emulated,
         "threads": sample.origin.threads,
