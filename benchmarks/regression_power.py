@@ -1,11 +1,13 @@
 """`diff` on real traces from separate processes, on a calm machine and beside a bursty load: `[COLLECTION]`."""
 
+import dataclasses
 import itertools
 import random
 import sys
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from benchmarks import regression_data as data
 from benchmarks import workloads
 from benchmarks.load import bursty
 from etscope.experiments.programs import open_program
+from etscope.inspector.attribution.profile import Selection
 from etscope.inspector.opening import open_profile
 from etscope.inspector.regression.comparison import compare
 from etscope.inspector.regression.gate import Gate
@@ -28,7 +31,7 @@ RUNS = 40
 PROCESSES = 14
 CHANGED_PROCESSES = 3
 CHANGES = ("wider", "undelegated")
-BLAMED = (Verdict.REGRESSION, Verdict.ADDED)
+BRIEF = "5:9"  # One more run of warm-up, and three that count.
 DRAWS = 100
 PROCESSES_A_SIDE = 5
 TARGET_SHARE = 0.04  # Of the total, for the one layer that is slowed.
@@ -63,79 +66,86 @@ def opened(folder, name, change=None):
     return [open_profile(path, **files) for path in trace_paths(folder, name, change)]
 
 
-def samples(profiles, slowed=(), factor=1.0):
-    """With every call of the sites numbered in `slowed` made `factor` times as long."""
+def samples(profiles, slowed=(), factor=1.0, *, every=1, select=None):
+    """With the sites in `slowed` made `factor` times as long. An `every` over 1 spares one run in that many."""
     found = []
     for profile in profiles:
         timings = profile.timings
         original = timings.event_self
-        timings.event_self = np.where(np.isin(timings.event_site, slowed), original * factor, original).astype(np.int64)
-        found.append(sample_of(profile, warmup=None))
+        is_slowed = np.isin(timings.event_site, slowed) & ((every == 1) | (timings.runs.event_run % every > 0))
+        timings.event_self = np.where(is_slowed, original * factor, original).astype(np.int64)
+        found.append(sample_of(dataclasses.replace(profile), warmup=None, among=Selection(select=select)))
         timings.event_self = original
     return found
 
 
 def one_a_side(base, new):
     """Every ordered pair of different processes."""
-    for first, second in itertools.permutations(range(len(base)), 2):
-        yield compare(base[first], new[second], Gate())
+    return [(base[first], new[second]) for first, second in itertools.permutations(range(len(base)), 2)]
 
 
 def five_a_side(base, new):
     """Seeded draws, in which no process is on both sides."""
     generator = random.Random(0)
-    for _ in range(DRAWS):
-        drawn = generator.sample(range(len(base)), 2 * PROCESSES_A_SIDE)
-        base_side = pooled("base", [base[index] for index in drawn[:PROCESSES_A_SIDE]])
-        new_side = pooled("new", [new[index] for index in drawn[PROCESSES_A_SIDE:]])
-        yield compare(base_side, new_side, Gate())
-
-
-def report(label, comparisons, guilty=None, verdicts=(Verdict.REGRESSION,)):
-    """Print how many are regressions; with `guilty` modules, only those that list one of them first."""
-    comparisons = list(comparisons)
-    found = [each for each in comparisons if each.verdict in verdicts]
-    line = ""
-    if guilty:
-        found = [each for each in found if each.rows[0].module in guilty]
-        named = sum(each.rows[0].module in guilty and each.rows[0].verdict in BLAMED for each in comparisons)
-        line = f"; the layer is blamed, whatever the total did, in {named / len(comparisons):.0%}"
-    print(f"  {label}: {len(found)} of {len(comparisons)} ({len(found) / len(comparisons):.0%}){line}")
-
-
-def report_one_slow_layer(profiles, shares):
-    sites = profiles[0].timings.sites
-    kernels = [number for number, site in enumerate(sites) if site.kind == "kernel"]
-    target = min(kernels, key=lambda number: abs(shares[number] - TARGET_SHARE))
-    share = shares[target]
-    scale = TARGET_SHARE / (1 - TARGET_SHARE) * (1 - share) / share  # Brings it to TARGET_SHARE on both sides.
-    base = samples(profiles, [target], scale)
-    for factor in (1.5, 1.3):
-        report(
-            f"a layer scaled from {share:.1%} to {TARGET_SHARE:.0%} of the time, {factor - 1:.0%} slower, listed first",
-            one_a_side(base, samples(profiles, [target], scale * factor)),
-            guilty=[sites[target].layer.module],
+    draws = (generator.sample(range(len(base)), 2 * PROCESSES_A_SIDE) for _ in range(DRAWS))
+    return [
+        (
+            pooled("base", [base[index] for index in drawn[:PROCESSES_A_SIDE]]),
+            pooled("new", [new[index] for index in drawn[PROCESSES_A_SIDE:]]),
         )
+        for drawn in draws
+    ]
 
 
-def measure(folder, name):
+class Case(NamedTuple):
+    label: str
+    sides: list
+    counted: tuple = (Verdict.REGRESSION,)
+    guilty: tuple = ()  # If there are any, a verdict counts only with one of these modules listed first.
+
+
+def cases(folder, name):
     profiles = opened(folder, name)
     sites = profiles[0].timings.sites
     clean = samples(profiles)
     (track,) = pooled(name, clean).tracks.values()
     totals = track.typical.total.time
     print(f"{name}, {folder.name}: medians of {len(clean)} processes from {totals.min():.1f} to {totals.max():.1f} ms")
-
-    report("false alarms, one process a side", one_a_side(clean, clean), verdicts=MOVED)
-    report("false alarms, five a side", five_a_side(clean, clean), verdicts=MOVED)
-    report_one_slow_layer(profiles, shares=track.typical.layers.time.mean(axis=0) / totals.mean())
-    report("twice as slow throughout", one_a_side(clean, samples(profiles, range(len(sites)), 2)))
     gemms = [number for number, site in enumerate(sites) if "GEMM" in site.name]
-    report("all GEMMs 30% slower, five a side", five_a_side(clean, samples(profiles, gemms, 1.3)))
+    brief = samples(profiles, select=BRIEF)
+
+    yield Case("false alarms, one process a side", one_a_side(clean, clean), MOVED)
+    yield Case("false alarms, five a side", five_a_side(clean, clean), MOVED)
+    yield Case("false alarms, three runs a side", one_a_side(brief, brief), MOVED)
+    yield Case("false alarms, all GEMMs 20% faster", one_a_side(clean, samples(profiles, gemms, 0.8)))
+
+    shares = track.typical.layers.time.mean(axis=0) / totals.mean()
+    target = min(gemms, key=lambda number: abs(shares[number] - TARGET_SHARE))
+    scale = TARGET_SHARE / (1 - TARGET_SHARE) * (1 - shares[target]) / shares[target]  # To TARGET_SHARE on both sides.
+    base, guilty = samples(profiles, [target], scale), (sites[target].layer.module,)
+    for factor in (1.5, 1.3):
+        slower = samples(profiles, [target], scale * factor)
+        yield Case(f"a layer with 4% is {factor - 1:.0%} slower", one_a_side(base, slower), guilty=guilty)
+    at_times = samples(profiles, [target], 3, every=3)
+    yield Case("a layer triples in two runs of three", one_a_side(clean, at_times), guilty=guilty)
+    yield Case("twice as slow throughout", one_a_side(clean, samples(profiles, range(len(sites)), 2)))
+    yield Case("the same, in three runs", one_a_side(brief, samples(profiles, range(len(sites)), 2, select=BRIEF)))
+    yield Case("all GEMMs 30% slower, five a side", five_a_side(clean, samples(profiles, gemms, 1.3)))
+    tripled = one_a_side(clean, samples(profiles, gemms, 3))
+    yield Case("all GEMMs three times as slow", tripled, guilty=tuple(sites[number].layer.module for number in gemms))
     for change in CHANGES:
-        changed = samples(opened(folder, name, change))
-        comparisons = [compare(base, new, Gate()) for new in changed for base in clean]
-        report(f"really {change}, caught and listed first", comparisons, guilty=data.GUILTY[name, change])
+        sides = list(itertools.product(clean, samples(opened(folder, name, change))))
+        yield Case(f"really {change}", sides, guilty=data.GUILTY[name, change])
+
+
+def measure(folder, name):
+    for case in cases(folder, name):
+        comparisons = (compare(base, new, Gate()) for base, new in case.sides)
+        found = sum(
+            comparison.verdict in case.counted and (not case.guilty or comparison.rows[0].module in case.guilty)
+            for comparison in comparisons
+        )
+        print(f"  {case.label}: {found} of {len(case.sides)} ({found / len(case.sides):.0%})", flush=True)
 
 
 def main(collection="0"):

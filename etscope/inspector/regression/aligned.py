@@ -1,13 +1,12 @@
 """Two sides' tracks of one method, lined up pair by pair, and what kind of evidence they are."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from etscope.inspector.regression.pairing import Pair, kernel_name, pair_layers
-from etscope.inspector.regression.sample import LayerKey, Statistic, Track
+from etscope.inspector.regression.sample import LayerKey, Track
 from etscope.inspector.regression.sampling import COARSEST_STEP
 from etscope.inspector.regression.statistics import Times
 
@@ -17,8 +16,6 @@ _RUNS_TO_SHOW_REPEATS = 3  # An accelerator's cycles include waits for memory, s
 # From these counts on, the process is the unit of sampling.
 _PROCESSES_A_SIDE = 2
 _PROCESSES_IN_ALL = 5
-
-_COPYING = re.compile("copy|clone|reshape|transpose|slice|^cat$", re.IGNORECASE)  # In an op's or a kernel's name.
 
 MIXED_KERNELS = ""
 
@@ -33,7 +30,6 @@ class AlignedTracks:
     in_base: np.ndarray
     in_new: np.ndarray
     kernels: np.ndarray  # The name of the one kernel that runs the pair on both sides, or MIXED_KERNELS.
-    moves_data: np.ndarray  # The pair computes nothing.
     resolution: np.ndarray  # The coarsest clock step among the pair's layers.
     exact: bool  # Cycle counts that do not vary.
     replicated: bool  # There are enough processes to measure how much processes differ.
@@ -51,11 +47,11 @@ class AlignedTracks:
         for base, new in zip(self.base.by_run, self.new.by_run, strict=True):
             yield _added(base, [pair.base for pair in self.pairs]), _added(new, [pair.new for pair in self.pairs])
 
-    def by_pair(self, base: Statistic, new: Statistic) -> tuple[Times, Times]:
+    def typical_by_pair(self) -> tuple[Times, Times]:
         """Each side's layer times, summed within each pair."""
         return (
-            _summed(base.layers, [pair.base for pair in self.pairs]),
-            _summed(new.layers, [pair.new for pair in self.pairs]),
+            _summed(self.base.typical.layers, [pair.base for pair in self.pairs]),
+            _summed(self.new.typical.layers, [pair.new for pair in self.pairs]),
         )
 
 
@@ -78,7 +74,6 @@ def align_tracks(base: Track, new: Track, *, on_host: bool) -> AlignedTracks:
         in_base=np.array([bool(pair.base) for pair in pairs]),
         in_new=np.array([bool(pair.new) for pair in pairs]),
         kernels=np.array([_shared_kernel(pair, base, new) for pair in pairs], object),
-        moves_data=np.array([_only_moves_data(pair, new) for pair in pairs]),
         resolution=resolution,
         exact=exact,
         replicated=min(processes) >= _PROCESSES_A_SIDE and sum(processes) >= _PROCESSES_IN_ALL,
@@ -120,8 +115,3 @@ def _added(values: np.ndarray, groups: list[list[int]]) -> np.ndarray:
     members = [index for group in groups for index in group]
     np.add.at(sums, np.repeat(np.arange(len(groups)), [len(group) for group in groups]), values.T[members])
     return sums.T
-
-
-def _only_moves_data(pair: Pair, track: Track) -> bool:
-    layers = [track.layers[index] for index in pair.new]
-    return all(each.role in ("layout", "conversion") or _COPYING.search(each.op or each.name) for each in layers)

@@ -1,6 +1,6 @@
 """What either kind of comparison concludes of one method on one clock. Ratios are new over base."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,3 +35,10 @@ class Judged:
     by_layers: bool = False  # The layers gave the verdict, and not the total.
     is_paired: bool = False
     notes: Sequence[str] = ()
+
+
+def first_that_applies(choices: Mapping[Verdict, np.ndarray]) -> list[Verdict]:
+    """Each layer's verdict, from a mask of the layers for each. A layer in no mask is inconclusive."""
+    verdicts = [*choices, Verdict.INCONCLUSIVE]
+    places = np.select(list(choices.values()), list(range(len(choices))), len(choices))
+    return [verdicts[place] for place in places.tolist()]

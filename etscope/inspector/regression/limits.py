@@ -1,14 +1,12 @@
 """How large a change must be to count."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from etscope.errors import UsageError
 from etscope.support.caller import Default, option
 
 DEFAULT_TIME_LIMIT = 120.0  # Seconds, for paired runs.
-
-_LARGEST_NOISE_FACTOR = 1e9  # So that its square does not overflow.
 
 
 @dataclass(frozen=True)
@@ -23,10 +21,6 @@ class Limits:
             if not 0 <= value < math.inf:
                 raise UsageError(option(name), f"{value} is not a fraction", "Give one such as 0.05 for 5%.")
 
-    @property
-    def log_noise(self) -> float:
-        return math.log1p(self.noise)
-
     def notes(self) -> list[str]:
         """On a limit that was probably meant as a percentage."""
         return [
@@ -34,10 +28,3 @@ class Limits:
             for name, value in vars(self).items()
             if value >= 1
         ]
-
-    def for_medians(self) -> "Limits":
-        """A busy machine moves medians about twice as far as quiet times."""
-        noise = min(1 + self.noise, _LARGEST_NOISE_FACTOR) ** 2 - 1
-        return replace(
-            self, noise=noise, layer_threshold=max(self.layer_threshold, noise), min_share=2 * self.min_share
-        )

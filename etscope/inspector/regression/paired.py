@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from etscope.inspector.regression.aligned import AlignedTracks
-from etscope.inspector.regression.judged import Judged, Total
+from etscope.inspector.regression.judged import Judged, Total, first_that_applies
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.result import Verdict
 from etscope.inspector.regression.statistics import NEARLY_ZERO, Estimate, trimmed_mean
@@ -23,10 +23,8 @@ _GROWTH = 1.5
 FEWEST_LOADS = 3  # Fewer give no interval worth the name.
 # The chance of a wrong verdict, over all looks together: for a total, and for all of its layers.
 _ERROR_RATE = 0.02
-_SHOWN_CONFIDENCE = 0.95
 # A layer's interval must clear this part of its threshold, since loads of one process share some luck.
 _SURE_PART = 1 / 3
-_LARGEST_LOG = 50  # Keeps the ends of an interval finite.
 
 
 def looks() -> Iterator[int]:
@@ -76,8 +74,8 @@ def judge_paired(label: str, aligned: AlignedTracks, limits: Limits) -> Judged:
     new_time = np.where(
         is_resolved, base_time * np.exp(layers.value), np.maximum(base_time + lost.value * base_total, 0)
     )
-    low, high = _shown_interval(layers)
-    (total_low,), (total_high,) = _shown_interval(total)
+    low, high = layers.ratios()
+    (total_low,), (total_high,) = total.ratios()
     ratio = math.exp(total.value[0])
     quiet_ratio = aligned.new.quiet.total.time.mean() / max(aligned.base.quiet.total.time.mean(), NEARLY_ZERO)
     return Judged(
@@ -143,10 +141,7 @@ def _layer_verdicts(
         Verdict.IMPROVEMENT: is_large & is_sure,
         Verdict.UNCHANGED: is_ruled_out & ~is_large,
     }
-    return [
-        next((verdict for verdict, applies in choices.items() if applies[index]), Verdict.INCONCLUSIVE)
-        for index in range(len(aligned.pairs))
-    ]
+    return first_that_applies(choices)
 
 
 def _verdict(
@@ -173,11 +168,6 @@ def _verdict(
     )
     is_unchanged = -threshold < low and high < threshold and not may_be_slower
     return Verdict.UNCHANGED if is_unchanged else Verdict.INCONCLUSIVE, False
-
-
-def _shown_interval(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
-    low, high = estimate.interval(_SHOWN_CONFIDENCE)
-    return np.exp(low.clip(-_LARGEST_LOG, _LARGEST_LOG)), np.exp(high.clip(-_LARGEST_LOG, _LARGEST_LOG))
 
 
 def _unsettled_note(label: str, loads: int) -> str:

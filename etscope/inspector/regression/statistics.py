@@ -1,7 +1,7 @@
 """Estimates for a comparison. Each is a logarithm of new over base.
 
 Runs in one process share that process's luck (its core, its memory, its neighbours), so they are not independent.
-With several processes a side, each is one observation. With one, the scatter among layers stands in for that luck.
+With several processes a side, each is one observation. With one, the caller allows for that luck.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ MAD_TO_SIGMA = 1.4826  # A normal distribution's standard deviation, over its me
 NEARLY_ZERO = 1e-300  # Stands in for a time of 0 in a logarithm or a divisor.
 _LEAST_FREEDOM = 2  # With fewer degrees of freedom, the variance between processes is not estimated.
 _TRIMMED = 0.2
-_GAP_MARGIN = 2  # The standard errors that are taken off a gap.
+_SHOWN_CONFIDENCE = 0.95
+_LARGEST_LOG = 50  # Keeps the ends of an interval finite.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,6 @@ class Estimate:
     value: np.ndarray
     error: np.ndarray
     freedom: int  # Of Student's t distribution.
-    gap: np.ndarray | float = 0.0  # Between the nearest processes of the two sides, less their own uncertainty.
 
     def sign(self, confidence: float) -> np.ndarray:
         """1 or -1 where the interval excludes no change, else 0."""
@@ -40,6 +40,11 @@ class Estimate:
 
         reach = stdtrit(self.freedom, (1 + confidence) / 2) * self.error
         return self.value - reach, self.value + reach
+
+    def ratios(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the 95% interval that tables show."""
+        low, high = np.exp(np.clip(self.interval(_SHOWN_CONFIDENCE), -_LARGEST_LOG, _LARGEST_LOG))
+        return low, high
 
 
 def difference(base: np.ndarray, new: np.ndarray, *, least_error: np.ndarray, runs: int) -> Estimate:
@@ -53,10 +58,7 @@ def difference(base: np.ndarray, new: np.ndarray, *, least_error: np.ndarray, ru
         return Estimate(value=value, error=least_error, freedom=max(runs - 2, 1))
     variance = (_squared_deviations(base) + _squared_deviations(new)) / freedom
     error = np.maximum(np.sqrt(variance * (1 / len(base) + 1 / len(new))), least_error)
-    margin = _GAP_MARGIN * least_error
-    slower_by = np.maximum(new.min(axis=0) - base.max(axis=0) - margin, 0)
-    faster_by = np.maximum(base.min(axis=0) - new.max(axis=0) - margin, 0)
-    return Estimate(value=value, error=error, freedom=freedom, gap=slower_by - faster_by)
+    return Estimate(value=value, error=error, freedom=freedom)
 
 
 def trimmed_mean(values: np.ndarray) -> Estimate:

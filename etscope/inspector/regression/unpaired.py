@@ -1,134 +1,189 @@
 """Judge two sides that ran at different times, where a slower machine and a slower model can look the same.
 
-Quiet times decide, since other work only ever adds time. Medians catch a layer that is slow in only some of the runs.
+A rule belongs here only if the benchmark `regression_power` is worse without it.
+Shifts are logarithms of new over base.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.aligned import AlignedTracks
-from etscope.inspector.regression.judged import Judged, Total
+from etscope.inspector.regression.drift import machine_slowness
+from etscope.inspector.regression.judged import Judged, Total, first_that_applies
 from etscope.inspector.regression.limits import Limits
-from etscope.inspector.regression.result import MOVED, ONE_SIDED, Verdict
+from etscope.inspector.regression.result import MOVED, Verdict
 from etscope.inspector.regression.sample import Track, TrackKey
-from etscope.inspector.regression.shifts import Shifts
-from etscope.inspector.regression.statistics import NEARLY_ZERO
-from etscope.inspector.regression.verdicts import LayerComparison, compare_layers
+from etscope.inspector.regression.statistics import NEARLY_ZERO, Estimate, Times, difference, run_to_run_error
 from etscope.support.caller import for_caller, hint
 
 _BUSY = 1.5  # The machine is called busy if a typical run takes this many times its quiet time.
-_UNSTEADY = 1.3  # From here on, even its quiet time may be that much too long, so the noise is widened by it.
-_FAR = 5  # On the busiest machine measured, two processes of one program differed by 3.2 times.
-_SHOWN_CONFIDENCE = 0.95
-_LARGEST_LOG = 50  # Keeps the ends of an interval finite.
+_FAR = 5  # On the busiest machine measured, two processes of one program differed by 3.5 times.
+_TOTAL_CONFIDENCE = 0.97
+_LAYER_CONFIDENCE = 0.99  # There are many layers, and any could raise a false alarm.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Layers:
+    """Arrays have an entry for each pair of layers."""
+
+    base_time: np.ndarray
+    new_time: np.ndarray
+    measured: Estimate
+    adjusted: Estimate  # Without the machine's drift, like the next.
+    lost_share: np.ndarray
 
 
 def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: Limits) -> Judged:
-    slowdown = _slowdown(aligned)
-    is_unsteady = slowdown > _UNSTEADY and not aligned.replicated
-    for_quiet_times = replace(limits, noise=(1 + limits.noise) * slowdown - 1) if is_unsteady else limits
-    quiet = compare_layers(aligned.base.quiet, aligned.new.quiet, aligned, for_quiet_times)
-    typical = compare_layers(aligned.base.typical, aligned.new.typical, aligned, limits.for_medians())
-    medians = typical.shifts
-    # Medians decide a layer only if they find a regression that quiet times do not.
-    by_median = _regressed(typical) & ~_regressed(quiet)
-    verdicts = np.where(by_median, np.array(typical.layer_verdicts, object), np.array(quiet.layer_verdicts, object))
-    with_drift = replace(medians.layers, value=medians.layers.value + medians.layer_drift)
-    low, high = (np.exp(end.clip(-_LARGEST_LOG, _LARGEST_LOG)) for end in with_drift.interval(_SHOWN_CONFIDENCE))
-    deciding = typical if typical.verdict is Verdict.REGRESSION and quiet.verdict is not typical.verdict else quiet
-    judged = Judged(
-        verdict=typical.verdict if quiet.verdict is Verdict.UNCHANGED else deciding.verdict,
-        total=_total(aligned, quiet.shifts, medians, limits),
-        layer_verdicts=list(verdicts),
-        base_time=medians.base_time,
-        new_time=medians.new_time,
-        low=low,
-        high=high,
-        adjusted_ratio=np.exp(np.where(by_median, medians.layers.value, quiet.shifts.layers.value)),
-        lost_share=np.where(by_median, medians.lost_share, quiet.shifts.lost_share),
-        by_layers=deciding.by_layers,
-    )
-    subject = key.label if key.clock == HOST_CLOCK else f"{key.label} on the {key.clock} clock"
-    known = _as_far_as_known(_true_to_its_figures(judged), aligned, key, subject, limits)
-    far = max(_FAR, 1 + limits.noise, 1 + limits.threshold)
-    if known.verdict is Verdict.INCONCLUSIVE and min(judged.total.ratio, judged.total.quiet_ratio) > far:
-        return replace(known, verdict=Verdict.REGRESSION, by_layers=False, notes=[])
-    return known
+    finest_step = aligned.resolution.min(keepdims=True)
+    typical = _shift(aligned.base.typical.total, aligned.new.typical.total, finest_step, aligned)
+    quiet = _shift(aligned.base.quiet.total, aligned.new.quiet.total, finest_step, aligned)
+    luck = _luck(aligned, limits)
+    verdict = _total_verdict(typical, quiet, aligned, limits, luck)
+    # While the total stays within chance, one kind of kernel may swing twice as far.
+    layers = _measure_layers(aligned, most_drift=luck if verdict in MOVED else 2 * luck)
+    layer_verdicts = _layer_verdicts(layers, aligned, limits, luck)
+    by_layers = None
+    if verdict not in MOVED and not aligned.too_few_runs:
+        by_layers = _verdict_of_layers(layer_verdicts, layers.lost_share, typical, limits)
 
-
-def _regressed(comparison: LayerComparison) -> np.ndarray:
-    return np.array([verdict is Verdict.REGRESSION for verdict in comparison.layer_verdicts], bool)
-
-
-def _total(aligned: AlignedTracks, quiet: Shifts, typical: Shifts, limits: Limits) -> Total:
-    ratio = math.exp(typical.total_shift)
-    low, high = (math.exp(min(end[0], _LARGEST_LOG)) for end in typical.total.interval(_SHOWN_CONFIDENCE))
-    if not aligned.replicated and not aligned.exact:
-        # Run-to-run noise alone would flatter one process a side.
-        low = min(low, ratio / (1 + limits.noise))
-        high = max(high, ratio * (1 + limits.noise))
-    return Total(
+    ratio = math.exp(typical.value[0])
+    (low,), (high,) = typical.ratios()
+    if not aligned.replicated and not aligned.exact:  # Run-to-run noise alone would flatter one process a side.
+        low, high = min(low, ratio / (1 + limits.noise)), max(high, ratio * (1 + limits.noise))
+    total = Total(
         base_time=_geometric_mean(aligned.base.typical.total.time),
         new_time=_geometric_mean(aligned.new.typical.total.time),
         ratio=ratio,
         low=low,
         high=high,
-        quiet_ratio=math.exp(quiet.total_shift),
-        drift=math.exp(quiet.overall_drift),
+        quiet_ratio=math.exp(quiet.value[0]),
+        drift=math.exp(np.median(layers.measured.value - layers.adjusted.value)),
+    )
+    layer_low, layer_high = Estimate(
+        value=layers.measured.value, error=layers.adjusted.error, freedom=layers.adjusted.freedom
+    ).ratios()
+    return Judged(
+        verdict=by_layers or verdict,
+        total=total,
+        layer_verdicts=layer_verdicts,
+        base_time=layers.base_time,
+        new_time=layers.new_time,
+        low=layer_low,
+        high=layer_high,
+        adjusted_ratio=np.exp(layers.adjusted.value),
+        lost_share=layers.lost_share,
+        by_layers=by_layers is not None,
+        notes=_notes(key, aligned, by_layers or verdict, total, limits),
     )
 
 
-def _geometric_mean(times: np.ndarray) -> float:
-    return float(np.exp(np.log(np.maximum(times, NEARLY_ZERO)).mean()))
-
-
-def _true_to_its_figures(judged: Judged) -> Judged:
-    """No verdict stands if the medians beside it went the other way."""
-    layer_verdicts = [
-        Verdict.INCONCLUSIVE if verdict in MOVED and (new > base) != (verdict is Verdict.REGRESSION) else verdict
-        for verdict, base, new in zip(judged.layer_verdicts, judged.base_time, judged.new_time, strict=True)
-    ]
-    verdict = judged.verdict
-    shift = math.log(judged.total.ratio) * (1 if verdict is Verdict.REGRESSION else -1)
-    if not judged.by_layers:
-        stands = verdict not in MOVED or shift > 0
-    elif verdict is Verdict.REGRESSION:
-        # A layer's loss can be less than the total's own noise. Beyond that noise, a faster total denies it.
-        has_cause = verdict in layer_verdicts or Verdict.ADDED in layer_verdicts
-        stands = has_cause and judged.total.high > 1
-    else:
-        stands = verdict in layer_verdicts and shift > 0
-    return replace(judged, verdict=verdict if stands else Verdict.INCONCLUSIVE, layer_verdicts=layer_verdicts)
-
-
-def _as_far_as_known(judged: Judged, aligned: AlignedTracks, key: TrackKey, subject: str, limits: Limits) -> Judged:
-    """With the notes on what the evidence is worth."""
+def _luck(aligned: AlignedTracks, limits: Limits) -> float:
+    """The shift that one process may show by chance: more on an unsteady machine, and twice as much in a few runs."""
     if aligned.exact:
-        note = f"The cycle counts of {key.label} do not vary between the runs given, so they are taken as exact."
-        return replace(judged, notes=[note])
+        return 0.0
+    return math.log1p(limits.noise) * (2 if aligned.too_few_runs else 1) + math.log(_unsteadiness(aligned))
+
+
+def _total_verdict(typical: Estimate, quiet: Estimate, aligned: AlignedTracks, limits: Limits, luck: float) -> Verdict:
+    """A change must show both in a typical run and in the quiet times, to which other work adds least."""
+    least, most = sorted([typical.value[0], quiet.value[0]])
+    threshold = math.log1p(limits.threshold)
+    needed = threshold if aligned.replicated else max(threshold, luck)
+    if least > max(math.log(_FAR), threshold, math.log1p(limits.noise)):
+        return Verdict.REGRESSION
+    if _is_busy(aligned):
+        return Verdict.INCONCLUSIVE
+    if (
+        (least > needed or most < -needed)
+        and quiet.sign(_TOTAL_CONFIDENCE)[0]
+        and (aligned.exact or aligned.fewest_runs > 1)
+    ):
+        return Verdict.REGRESSION if least > 0 else Verdict.IMPROVEMENT
+    is_within = -threshold <= least and most <= threshold
+    return Verdict.UNCHANGED if is_within and not aligned.too_few_runs else Verdict.INCONCLUSIVE
+
+
+def _measure_layers(aligned: AlignedTracks, most_drift: float) -> _Layers:
+    base, new = aligned.typical_by_pair()
+    slowness = machine_slowness(np.concatenate([base.time, new.time]), aligned, most_drift)
+    measured = _shift(base, new, aligned.resolution, aligned)
+    adjusted = _shift(base, new, aligned.resolution, aligned, slowness)
+    base_time, new_time = base.time.mean(axis=0), new.time.mean(axis=0)
+    lost = new_time * np.exp(adjusted.value - measured.value) - base_time
+    base_total = max(aligned.base.typical.total.time.mean(), aligned.resolution.min())
+    return _Layers(
+        base_time=base_time, new_time=new_time, measured=measured, adjusted=adjusted, lost_share=lost / base_total
+    )
+
+
+def _layer_verdicts(layers: _Layers, aligned: AlignedTracks, limits: Limits, luck: float) -> list[Verdict]:
+    threshold = math.log1p(limits.threshold if aligned.exact else limits.layer_threshold)
+    if aligned.too_few_runs:
+        threshold = max(threshold, luck)
+    clock_step = 0 if aligned.exact else aligned.resolution
+    matters = (
+        (np.abs(layers.adjusted.value) > threshold)
+        & (np.abs(layers.lost_share) > limits.min_share)
+        & (np.abs(layers.new_time - layers.base_time) > clock_step)
+    )
+    sign = layers.adjusted.sign(_LAYER_CONFIDENCE)
+    # If most layers really changed, that passes for drift, and the rest only seem to have gone the other way.
+    has_moved = matters & (sign * layers.measured.value > math.log1p(limits.threshold))
+    is_busy = _is_busy(aligned)
+    choices = {
+        Verdict.ADDED: ~aligned.in_base,
+        Verdict.REMOVED: ~aligned.in_new,
+        Verdict.REGRESSION: has_moved & (sign > 0) & (not is_busy),
+        Verdict.IMPROVEMENT: has_moved & (not is_busy),
+        Verdict.UNCHANGED: ~matters & (not is_busy and not aligned.too_few_runs),
+    }
+    return first_that_applies(choices)
+
+
+def _verdict_of_layers(
+    verdicts: list[Verdict], lost_share: np.ndarray, total: Estimate, limits: Limits
+) -> Verdict | None:
+    """The method's verdict, if its layers settle what its total left open."""
+    net_loss = lost_share[[verdict not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for verdict in verdicts]].sum()
+    if net_loss > limits.min_share and (Verdict.REGRESSION in verdicts or Verdict.ADDED in verdicts):
+        return Verdict.REGRESSION
+    if net_loss < -limits.min_share and Verdict.IMPROVEMENT in verdicts and total.value[0] < 0:
+        return Verdict.IMPROVEMENT
+    return None
+
+
+def _shift(
+    base: Times, new: Times, resolution: np.ndarray, aligned: AlignedTracks, slowness: np.ndarray | float = 0
+) -> Estimate:
+    logs = np.log(np.maximum(np.concatenate([base.time, new.time]), resolution)) - slowness
+    error = np.zeros(len(resolution)) if aligned.exact else run_to_run_error(base, new, resolution)
+    runs = aligned.base.run_count + aligned.new.run_count
+    return difference(logs[: len(base.time)], logs[len(base.time) :], least_error=error, runs=runs)
+
+
+def _notes(key: TrackKey, aligned: AlignedTracks, verdict: Verdict, total: Total, limits: Limits) -> list[str]:
+    """On what the evidence is worth."""
+    if aligned.exact:
+        return [f"The cycle counts of {key.label} do not vary between the runs given, so they are taken as exact."]
     if aligned.too_few_runs:
         other_way = hint(", or compare only another phase with {phase}") if key.phase else ""
-        note = (
+        return [
             f"{key.label} has {aligned.base.run_count} and {aligned.new.run_count} runs after warm-up, "
             f"too few to call anything unchanged. Capture 20 or more{other_way}."
-        )
-        return replace(judged, notes=[note])
+        ]
+    subject = key.label if key.clock == HOST_CLOCK else f"{key.label} on the {key.clock} clock"
     compare = for_caller(command="`etscope compare`", python="`etscope.compare`")
     settle = f"{compare} settles it, by running both programs in pairs."
-    slowdown = _slowdown(aligned)
-    if slowdown > _BUSY:
-        note = (
-            f"A typical run of {subject} takes {slowdown:.1f} times as long as its layers do at their quickest. "
-            f"On so busy a machine, times that were taken apart show nothing. {settle}"
-        )
-        in_doubt = [each if each in ONE_SIDED else Verdict.INCONCLUSIVE for each in judged.layer_verdicts]
-        return replace(judged, verdict=Verdict.INCONCLUSIVE, layer_verdicts=in_doubt, notes=[note])
+    if verdict is Verdict.INCONCLUSIVE and _is_busy(aligned):
+        return [
+            f"A typical run of {subject} takes {_unsteadiness(aligned):.1f} times as long as its layers do at their "
+            f"quickest. On so busy a machine, times that were taken apart show nothing. {settle}"
+        ]
     notes = []
-    total = judged.total
-    if judged.verdict is Verdict.INCONCLUSIVE:
+    if verdict is Verdict.INCONCLUSIVE:
         notes.append(
             f"{subject} moved by {total.ratio - 1:+.0%} in a typical run and {total.quiet_ratio - 1:+.0%} at its "
             f"quickest, which separate processes do by chance. {settle} So would more captures a side, taken in turns."
@@ -138,12 +193,20 @@ def _as_far_as_known(judged: Judged, aligned: AlignedTracks, key: TrackKey, subj
             f"Most layers of {subject} moved by about {total.drift - 1:+.0%} together. That is taken for the machine's "
             "doing, and left out of their verdicts."
         )
-    return replace(judged, notes=notes)
+    return notes
 
 
-def _slowdown(aligned: AlignedTracks) -> float:
-    return max(_typical_over_quiet(aligned.base), _typical_over_quiet(aligned.new))
+def _is_busy(aligned: AlignedTracks) -> bool:
+    return not aligned.exact and not aligned.too_few_runs and _unsteadiness(aligned) > _BUSY
+
+
+def _unsteadiness(aligned: AlignedTracks) -> float:
+    return max(_typical_over_quiet(aligned.base), _typical_over_quiet(aligned.new), 1)
 
 
 def _typical_over_quiet(track: Track) -> float:
     return float(np.mean(track.typical.total.time / np.maximum(track.quiet.total.time, NEARLY_ZERO)))
+
+
+def _geometric_mean(times: np.ndarray) -> float:
+    return float(np.exp(np.log(np.maximum(times, NEARLY_ZERO)).mean()))

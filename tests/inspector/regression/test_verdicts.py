@@ -89,23 +89,10 @@ def test_a_verdict_does_not_contradict_its_figures(side):
     assert by_chance.rows["ratio"][0] > 1 and "The total shows nothing" in repr(by_chance)
 
 
-def test_small_kernels_of_several_kinds_that_are_slow_for_one_process_are_luck(side):
-    def encoder(*kernels):
-        return side("encoder_xnnpack", slower=lambda name, *_: 6 if any(each in name for each in kernels) else 1)
-
-    assert etscope.diff(encoder(), encoder("layer_norm", "Add", "Softmax")).verdict != "regression"
-    assert etscope.diff(encoder(), encoder("layer_norm")).verdict == "regression"
-
-
-def test_a_small_copy_that_is_slow_for_one_process_is_luck(side, tmp_path):
-    def reshape(factor):
-        return lambda name, *_: factor if "Transpose" in name else 1
-
-    assert etscope.diff(side(slower=reshape(0.1)), side(slower=reshape(3))).verdict != "regression"
-    for _ in range(3):
-        side(folder="base", slower=reshape(0.1))
-        side(folder="new", slower=reshape(3))
-    assert etscope.diff(tmp_path / "base", tmp_path / "new").verdict == "regression"
+def test_layers_that_slowed_by_more_than_a_machine_could_are_all_blamed(side):
+    result = etscope.diff(side("encoder_xnnpack"), side("encoder_xnnpack", slower=linear_layers(3)))
+    assert set(regressed(result)["op"]) == {"linear"}
+    assert len(regressed(result)) == (result.rows["op"] == "linear").sum()
 
 
 def test_a_threshold_that_was_meant_as_a_percentage(cli, side):
@@ -149,6 +136,7 @@ def test_several_processes_show_that_a_kernel_itself_changed(side, tmp_path):
 
 def test_too_few_runs_show_only_a_large_change(side):
     assert etscope.diff(side(runs=3), side(runs=3)).verdict == "inconclusive"
+    assert etscope.diff(side(runs=3), side(runs=3, speed=1.6)).verdict == "inconclusive"
     doubled = etscope.diff(side(runs=3), side(runs=3, speed=2))
     assert doubled.verdict == "regression"
     assert doubled.rows["verdict"][0] == "regression"
