@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NEWEST ?= .venv-newest
+BIOME := npx --yes @biomejs/biome@2.6.12
 PYTEST := pytest -q -n 2 --dist loadfile
 # The tests of what we read from ExecuTorch and how we drive it. Running all again would double CI's time.
 WITH_EXECUTORCH := release program etdump etrecord/test_record.py backends/xnnpack/test_refusals.py \
@@ -29,6 +30,7 @@ test-newest: $(NEWEST)/.dev
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIOME) ci --error-on-warnings
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from etscope.errors import EtscopeError, ExecutionError, ExportError, FormatError, MismatchError, UsageError
 
 if TYPE_CHECKING:
+    from etscope.experiments.bench.entry import bench
     from etscope.experiments.bisect.entry import bisect
     from etscope.experiments.compare.entry import compare
     from etscope.experiments.fix.entry import fix
@@ -34,6 +35,7 @@ __all__ = [
     "MismatchError",
     "TensorData",
     "UsageError",
+    "bench",
     "bisect",
     "compare",
     "diff",
@@ -52,6 +54,7 @@ _HOMES = {
     "Extensions": "etscope.extensions.extensions",
     "Inspector": "etscope.inspector.inspector",
     "Diff": "etscope.inspector.regression.diff",
+    "bench": "etscope.experiments.bench.entry",
     "bisect": "etscope.experiments.bisect.entry",
     "compare": "etscope.experiments.compare.entry",
     "diff": "etscope.inspector.comparing",

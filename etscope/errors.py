@@ -17,6 +17,11 @@ class EtscopeError(Exception):
     def lines(self) -> list[str]:
         return [f"{self.subject}: {self.cause.rstrip('.')}. {self.remedy}".rstrip(), *self.details]
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback through etscope's own code."""
+        lines = f"{type(self).__name__}: {self}".split("\n")
+        return ["".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line) for line in lines]
+
 
 class FormatError(EtscopeError):
     """A file is missing, damaged, of the wrong kind or over a limit."""

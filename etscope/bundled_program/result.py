@@ -30,7 +30,13 @@ class OutputCheck:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CheckedCases(Result[OutputCheck]):
     row_type = OutputCheck
+    minor_columns = ("worst_index", "rtol", "atol")
     verdict: PassOrFail
+
+    def conclusion(self) -> list[str]:
+        every = {(row.method, row.case) for row in self.rows}
+        failed = {(row.method, row.case) for row in self.rows if not row.passed}
+        return [f"{self.verdict}: {len(every - failed)} of {len(every)} cases give the expected outputs."]
 
 
 class Verification:

@@ -81,6 +81,10 @@ class Capture:
         return self.manifest.options if self.manifest else {}
 
     @property
+    def has_tensors_to_check(self) -> bool:
+        return bool(self.record and self.debug_buffer and self.trace and self.trace.is_tensor().any())
+
+    @property
     def pairing(self) -> str:
         return self.manifest.pairing if self.manifest else ""
 

@@ -1,18 +1,32 @@
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from etscope.cli.command import command
 from etscope.cli.options import ImportOption, imported
 from etscope.cli.output import Output
-from etscope.cli.run_options import DeviceOptions, FactoryArgument, listed, split_option, typed
+from etscope.cli.plot import PlotOption, plot_saver
+from etscope.cli.run_options import ConnectionOptions, listed, split_option, typed
+from etscope.errors import UsageError
+
+_GIVE_WAY = (
+    "first_time load_time ratio_low ratio_high".split()
+    + "traced_time threads input_shapes traced_low traced_high first_low first_high capture".split()
+)
 
 
 @command
 def bench(
-    factory: FactoryArgument,
+    program: Annotated[
+        str,
+        typer.Argument(metavar="PROGRAM | MODULE.py:FACTORY", help="A program or its folder, or a model's factory."),
+    ],
     *,
+    threads: Annotated[list[str] | None, typer.Option(metavar="LIST", help="Such as 1,2,4.")] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Inputs. Repeat it with an .npz or .pt file for each size.")
+    ] = None,
     runtime: Annotated[list[str] | None, typer.Option(metavar="LIST", help="reference, executorch.")] = None,
     backend: Annotated[
         list[str] | None,
@@ -21,8 +35,8 @@ def bench(
     executor: Annotated[list[str] | None, typer.Option(metavar="LIST", help="For fused: simple, profiling.")] = None,
     fuser: Annotated[list[str] | None, typer.Option(metavar="LIST", help="For fused: none, fold, inductor.")] = None,
     option: Annotated[list[str] | None, typer.Option(metavar="BACKEND.NAME=LIST", help="Any backend option.")] = None,
-    processes: Annotated[int, typer.Option(min=1, metavar="N", help="Fresh processes per setting.")] = 3,
-    runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs per process.")] = 20,
+    processes: Annotated[int, typer.Option(min=1, metavar="N", help="Fresh loads of each setting.")] = 6,
+    runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs after each load.")] = 20,
     warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs between the first and those.")] = 3,
     min_snr: Annotated[
         float | None,
@@ -31,32 +45,46 @@ def bench(
         ),
     ] = None,
     captures: Annotated[str, typer.Option(metavar="FOLDER", help="Where to save a capture per setting.")] = "bench",
-    where: DeviceOptions,
+    plot: PlotOption = None,
+    where: ConnectionOptions,
     imports: ImportOption = None,
     out: Output,
 ) -> None:
-    """Compare runtimes, backends and their options. Each LIST is swept."""
+    """Time a model on several threads, input sizes, runtimes or backends. Each LIST is swept."""
+    from etscope.experiments.bench.entry import sweep_settings, with_fused
+    from etscope.experiments.bench.result import Agreement
+    from etscope.experiments.bench.session import BenchOptions
     from etscope.targets.choosing import Place
-    from etscope.workflows.bench.comparing import Effort, run_bench
-    from etscope.workflows.bench.result import Agreement
-    from etscope.workflows.bench.settings import sweep
-    from etscope.workflows.factory import load_model
+    from etscope.visualization.terminal import paragraph, table_text, with_notes
 
-    sweeps = {}
+    save_plot = plot_saver(plot, "bench", force=out.force)
+    sweeps: dict[str, dict[str, Any]] = {}
     for backend_name, name, values in map(split_option, option or ()):
-        sweeps[backend_name, name] = [typed(each) for each in listed([values])]
-    if executor:
-        sweeps["fused", "executor"] = listed(executor)
-    if fuser:
-        sweeps["fused", "fuser"] = listed(fuser)
-    extensions = imported(imports)
-    made = load_model(factory)
-    modules = list(imports or ())
-    if made.extensions.backends or made.extensions.operators:
-        modules.append(factory.rpartition(":")[0])
+        sweeps.setdefault(backend_name, {})[name] = [typed(value) for value in listed([values])]
+    options = BenchOptions(
+        threads=[*map(_count, listed(threads))] or [None],
+        processes=processes,
+        runs=runs,
+        warmup=warmup,
+        min_snr_db=min_snr,
+        folder=captures,
+        force=out.force,
+    )
     places = [Place(runtime=name, **asdict(where)) for name in listed(runtime)] or [Place(**asdict(where))]
-    settings = sweep(places, listed(backend), sweeps, extensions + made.extensions)
-    effort = Effort(processes=processes, runs=runs, warmup=warmup)
-    result = run_bench(made, settings, effort, folder=captures, imports=modules, min_snr_db=min_snr, force=out.force)
-    out.table(result.to_frame(), optional=["traced_low", "traced_high", "first_low", "first_high", "capture"])
-    raise typer.Exit(0 if result.verdict is Agreement.MATCH else 1)
+    swept = with_fused(sweeps, listed(executor), listed(fuser))
+    result = sweep_settings(program, inputs, places, listed(backend), swept, options, imported(imports))
+    table = result.to_frame()
+
+    def text() -> str:
+        conclusion = "".join(paragraph(line, out.width) for line in result.conclusion())
+        return with_notes(f"{conclusion}\n{table_text(table, out.width, _GIVE_WAY)}", result.notes, out.width)
+
+    out.table(table, text=text)
+    save_plot(table)
+    raise typer.Exit(1 if result.verdict is Agreement.MISMATCH else 0)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise UsageError("--threads", f"{text} is not a number of threads", "Write it like 1,2,4.")
+    return int(text)

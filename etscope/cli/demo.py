@@ -71,7 +71,6 @@ def _show_run_here(manifest: "Destination", report: Path, out: Output, *, force:
     from etscope.inspector.numerics.request import Request
     from etscope.inspector.time.summary import summarise
     from etscope.visualization import write_report
-    from etscope.visualization.numerics import numerics_headline
     from etscope.visualization.summary import summary_text
 
     inspector = etscope.profile(
@@ -82,5 +81,5 @@ def _show_run_here(manifest: "Destination", report: Path, out: Output, *, force:
     out.write("\n3. The same model, exported and run on this computer (etscope profile)\n\n")
     out.write(summary_text(summarise(profile, top=_LOCAL_LAYERS_SHOWN), out.width))
     out.write("\n4. Its numbers against the exported graph (etscope numerics)\n\n")
-    out.write(numerics_headline(numerics(profile, Request())) + "\n")
+    out.write(numerics(profile, Request()).conclusion()[0] + "\n")
     write_report(inspector, report, force=force)

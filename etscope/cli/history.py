@@ -4,7 +4,7 @@ import typer
 
 from etscope.cli.command import command
 from etscope.cli.output import Output, say_written
-from etscope.cli.plot import IMAGE_SUFFIXES, format_of_image
+from etscope.cli.plot import PlotOption, plot_saver
 
 
 @command
@@ -14,7 +14,7 @@ def history(
     ],
     *,
     layers: Annotated[bool, typer.Option("--layers", help="Also a row for each layer.")] = False,
-    plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw the trend, as .png, .svg or .pdf.")] = None,
+    plot: PlotOption = None,
     bencher: Annotated[str | None, typer.Option(metavar="FILE", help="Write the newest commit for Bencher.")] = None,
     github_benchmark: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the newest commit for github-action-benchmark.")
@@ -26,8 +26,7 @@ def history(
     from etscope.inspector.history.entry import read_history
     from etscope.visualization.history import bencher_json, github_benchmark_json, history_markdown, history_text
 
-    image_format = format_of_image(plot) if plot else ""
-    drawing = Destination(plot, "a plot", suffixes=IMAGE_SUFFIXES, force=out.force) if plot else None
+    save_plot = plot_saver(plot, "history", force=out.force)
     trackers = [
         (path, Destination(path, "a tracker's results", suffixes=[".json"], force=out.force), render)
         for path, render in ((bencher, bencher_json), (github_benchmark, github_benchmark_json))
@@ -39,8 +38,4 @@ def history(
     for path, destination, render in trackers:
         destination.write(render(found))
         say_written(path)
-    if plot and drawing:
-        from etscope.visualization.plots.saving import image
-
-        drawing.write(image("history", table, image_format))
-        say_written(plot)
+    save_plot(table)

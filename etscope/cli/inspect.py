@@ -33,6 +33,7 @@ _OPTIONAL_COLUMNS = (
     "method",
     "phase",
     "kind",
+    "typical_time",
     "p50",
     "p90",
     "role",
@@ -43,6 +44,7 @@ _OPTIONAL_COLUMNS = (
     "min",
     "max",
     "inputs",
+    "typical_share",
     "clock",
 )
 
@@ -61,6 +63,7 @@ def inspect(
     phase: PhaseOption = None,
     select: SelectOption = None,
     warmup: WarmupOption = 0,
+    module: Annotated[str | None, typer.Option(metavar="PATTERN", help="Only what lies inside this module.")] = None,
     top: TopOption = None,
     unit: UnitOption = _DEFAULT_UNIT,
     group: Annotated[
@@ -77,7 +80,8 @@ def inspect(
     profile = files.open_profile(capture)
     selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
     _note_unused_files(out, files, profile)
-    if by is None and not group and out.format == "table":
+    is_overview = by is None and module is None and not group
+    if is_overview and out.format == "table":
         summary = summarise(profile, selection, top=top, unit=unit)
         _note_unused_unit(out, unit, shown=summary.units)
         out.write(summary_text(summary, out.width))
@@ -85,10 +89,10 @@ def inspect(
     from etscope.inspector.time.generation import with_generation
     from etscope.inspector.time.tables import time_table  # It imports pandas.
 
-    stands_for_the_screen = by is None and not group and out.format == "json"
+    stands_for_the_screen = is_overview and out.format == "json"
     if not by:
         by = "module" if group else "event"
-    result = time_table(profile, by, selection, top=top, unit=unit, group=group or ())
+    result = time_table(profile, by, selection, module=module, top=top, unit=unit, group=group or ())
     if stands_for_the_screen:
         result = with_generation(result, profile, selection, unit)
     table = result.to_frame()
@@ -100,7 +104,7 @@ def inspect(
 
 def _optional_columns(table: "pd.DataFrame", by: str) -> list[str]:
     """A method, a phase or a clock stays if the rows have several."""
-    optional = _OPTIONAL_COLUMNS if by == "event" else ("clock",)
+    optional = _OPTIONAL_COLUMNS if by == "event" else ("typical_time", "clock", "typical_share", "typical_total_time")
     varying = {name for name in ("method", "phase", "clock") if name in table and table[name].nunique() > 1}
     return [name for name in optional if name not in varying]
 

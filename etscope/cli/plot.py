@@ -1,6 +1,7 @@
 import sys
+from collections.abc import Callable
 from pathlib import PurePath
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,6 +20,10 @@ from etscope.cli.output import ForceOption, no_effect_note, say, say_clock_notes
 from etscope.errors import UsageError
 from etscope.files.streams import STANDARD_STREAM
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+PlotOption = Annotated[str | None, typer.Option(metavar="FILE", help="Draw it, as .png, .svg or .pdf.")]
 _CHOOSING_RUNS = ("--method", "--phase", "--select", "--warmup")
 _FLAGS_OF_KIND = {
     "layers": (*_CHOOSING_RUNS, "--top"),
@@ -33,7 +38,7 @@ _FLAGS_OF_KIND = {
     "diff": ("--phase", "--select", "--warmup", "--top"),
 }
 _KINDS = ", ".join(_FLAGS_OF_KIND)
-IMAGE_SUFFIXES = (".png", ".svg", ".pdf")
+_IMAGE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @command
@@ -58,14 +63,14 @@ def plot(
     files: CaptureOptions,
 ) -> None:
     """Save a plot."""
-    image_format = format_of_image(output)
+    image_format = _format_of_image(output)
     _require_kind(kind, baseline)
 
     from etscope.files.destination import Destination
     from etscope.inspector.attribution.profile import Selection
-    from etscope.visualization.plots.saving import image, result_to_plot
+    from etscope.visualization.plots.kinds import image, result_to_plot
 
-    destination = Destination(output, "a plot", suffixes=IMAGE_SUFFIXES, force=force)
+    destination = Destination(output, "a plot", suffixes=_IMAGE_SUFFIXES, force=force)
     profile = files.open_profile(capture)
     selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
     if baseline is None:
@@ -90,13 +95,31 @@ def plot(
     say_written(output)
 
 
-def format_of_image(output: str) -> str:
+def plot_saver(path: str | None, kind: str, *, force: bool) -> Callable[["pd.DataFrame"], None]:
+    """For a command's `--plot`. A bad path is refused now, before the long work."""
+    from etscope.files.destination import Destination
+
+    if path is None:
+        return lambda _: None
+    image_format = _format_of_image(path)
+    destination = Destination(path, "a plot", suffixes=_IMAGE_SUFFIXES, force=force)
+
+    def save(table: "pd.DataFrame") -> None:
+        from etscope.visualization.plots.kinds import image
+
+        destination.write(image(kind, table, image_format))
+        say_written(path)
+
+    return save
+
+
+def _format_of_image(output: str) -> str:
     if output == STANDARD_STREAM:
         if sys.stdout.isatty():
             raise UsageError("--output", "a PNG cannot be shown in a terminal", "Name a file, or redirect the output.")
         return "png"
     suffix = PurePath(output).suffix.lower()
-    if suffix not in IMAGE_SUFFIXES:
+    if suffix not in _IMAGE_SUFFIXES:
         raise UsageError(output, "a plot is saved as PNG, SVG or PDF", "End the name with .png, .svg or .pdf.")
     return suffix.removeprefix(".")
 

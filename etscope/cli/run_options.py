@@ -44,7 +44,7 @@ FolderOption = Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", h
 
 
 @dataclass
-class DeviceOptions:
+class ConnectionOptions:
     device: Annotated[
         str | None,
         typer.Option(metavar="WHERE", help="Run there: qemu[:CPU], ssh://[USER@]HOST[:PORT] or adb[:SERIAL]."),
@@ -52,8 +52,12 @@ class DeviceOptions:
     runner: Annotated[
         str | None, typer.Option(metavar="PATH", help="Your own build of etscope's runner, or an executor_runner.")
     ] = None
-    threads: Annotated[int | None, typer.Option(metavar="N", help="By default, the runtime's own choice.")] = None
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Give up running after this long.")] = None
+
+
+@dataclass
+class DeviceOptions(ConnectionOptions):
+    threads: Annotated[int | None, typer.Option(metavar="N", help="By default, the runtime's own choice.")] = None
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The Inspector: the public face of a Profile. Each method hands over to one analysis."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -10,17 +10,25 @@ from etscope.files.atomic import PathLike
 from etscope.files.blob import Source, Sources
 from etscope.inspector.attribution.captured import tensor_table
 from etscope.inspector.attribution.profile import Profile, Selection
+from etscope.inspector.layers import layer_table
 from etscope.inspector.memory.tables import memory_table
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.opening import open_profile
 from etscope.inspector.regression.budgets import check_budgets
 from etscope.inspector.saving import save_profile
 from etscope.inspector.time.graph import graph_table
+from etscope.inspector.time.modules import rows_inside
 from etscope.inspector.time.roofline import roofline_table
+from etscope.inspector.time.samples import sample_table
 from etscope.inspector.time.summary import summarise
 from etscope.inspector.time.tables import time_table
 from etscope.inspector.time.timeline import timeline_table
 from etscope.inspector.triage.tables import delegation_table, triage
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from etscope.visualization.report.writing import Report
 
 _REPR_WIDTH = 120
 
@@ -107,6 +115,7 @@ class Inspector:
         phase: str | None = None,
         select: str | None = None,
         warmup: int = 0,
+        module: str | None = None,
         top: int | None = None,
         unit: str = "ms",
         group: str | Sequence[str] = (),
@@ -119,13 +128,60 @@ class Inspector:
             phase: Only this phase's runs.
             select: Only these runs, by number, such as "1:50" or "0,5:10".
             warmup: Drop the first runs of each method and phase in each process.
+            module: Only what lies inside this module; `*` stands for one part of a name, as in "layers.*.mlp".
             top: Only this many of the costliest rows, for each method, phase and clock. By "method", "phase", "run"
                 or "span", this many in all.
             unit: "ns", "us", "ms" or "s".
             group: Patterns such as "layers.*", whose modules are merged. For `by="module"`.
         """
         selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
-        return time_table(self._profile, by, selection, top=top, unit=unit, group=group).to_frame()
+        return time_table(self._profile, by, selection, module=module, top=top, unit=unit, group=group).to_frame()
+
+    def layers(
+        self,
+        *,
+        method: str | None = None,
+        phase: str | None = None,
+        select: str | None = None,
+        warmup: int = 0,
+        module: str | None = None,
+        unit: str = "ms",
+    ) -> pd.DataFrame:
+        """Each layer once, the costliest first, with its time, its memory and, if there are tensors, its error.
+
+        Args:
+            method: Only this method's runs.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
+            module: Only what lies inside this module; `*` stands for one part of a name, as in "layers.*.mlp".
+            unit: "ns", "us", "ms" or "s".
+        """
+        selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
+        return rows_inside(layer_table(self._profile, selection, unit), module).to_frame()
+
+    def samples(
+        self,
+        *,
+        method: str | None = None,
+        phase: str | None = None,
+        select: str | None = None,
+        warmup: int = 0,
+        module: str | None = None,
+        unit: str = "ms",
+    ) -> pd.DataFrame:
+        """Each event's time in each run. On one clock, a run's rows add up to its time.
+
+        Args:
+            method: Only this method's runs.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
+            module: Only what lies inside this module; `*` stands for one part of a name, as in "layers.*.mlp".
+            unit: "ns", "us", "ms" or "s".
+        """
+        selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
+        return sample_table(self._profile, selection, module=module, unit=unit).to_frame()
 
     def triage(
         self, *, method: str | None = None, phase: str | None = None, select: str | None = None, warmup: int = 0
@@ -157,18 +213,25 @@ class Inspector:
             self._profile, Selection(method=method, phase=phase, select=select, warmup=warmup)
         ).to_frame()
 
-    def memory(self, by: str = "tensor", *, method: str | None = None) -> pd.DataFrame:
+    def memory(self, by: str = "tensor", *, method: str | None = None, module: str | None = None) -> pd.DataFrame:
         """Where the memory goes.
 
         Args:
             by: The plan by "tensor" or "arena"; the totals of weights, state and activations by "kind"; "weights" by
                 module; or the trace's "allocation" events.
             method: Only this method. Allocation events name none, so all of them are listed.
+            module: Only what lies inside this module; `*` stands for one part of a name, as in "layers.*.mlp".
         """
-        return memory_table(self._profile, by, method).to_frame()
+        return rows_inside(memory_table(self._profile, by, method), module).to_frame()
 
     def roofline(
-        self, *, method: str | None = None, phase: str | None = None, select: str | None = None, warmup: int = 0
+        self,
+        *,
+        method: str | None = None,
+        phase: str | None = None,
+        select: str | None = None,
+        warmup: int = 0,
+        module: str | None = None,
     ) -> pd.DataFrame:
         """Work and speed of each convolution and matrix product.
 
@@ -177,10 +240,10 @@ class Inspector:
             phase: Only this phase's runs.
             select: Only these runs, by number, such as "1:50" or "0,5:10".
             warmup: Drop the first runs of each method and phase in each process.
+            module: Only what lies inside this module; `*` stands for one part of a name, as in "layers.*.mlp".
         """
-        return roofline_table(
-            self._profile, Selection(method=method, phase=phase, select=select, warmup=warmup)
-        ).to_frame()
+        selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
+        return rows_inside(roofline_table(self._profile, selection), module).to_frame()
 
     def timeline(
         self,
@@ -230,6 +293,7 @@ class Inspector:
         *,
         run: int | None = None,
         method: str | None = None,
+        module: str | None = None,
         inputs: Any = None,
         outputs: Any = None,
         min_snr_db: float | Mapping[str, float] | None = None,
@@ -242,6 +306,7 @@ class Inspector:
         Args:
             run: The run to check; by default each method's first, and the outputs of all whose inputs are known.
             method: Only this method.
+            module: Only the rows inside this module. The verdict is still that of the whole.
             inputs: A tensor, a tuple or dict of them, a list of tuples for several runs, or files that hold them:
                 .npz, .npy, .pt, or raw bytes with a file for each input.
             outputs: What an application saved, in any of those forms.
@@ -253,7 +318,7 @@ class Inspector:
         request = Request(
             run=run, method=method, inputs=inputs, outputs=outputs, min_snr_db=min_snr_db, metrics=metrics or {}
         )
-        return numerics(self._profile, request).to_frame()
+        return rows_inside(numerics(self._profile, request), module).to_frame()
 
     def compare_values(
         self,
@@ -300,6 +365,59 @@ class Inspector:
             select: Only these runs, by number, such as "1:50".
         """
         return check_budgets(self._profile, budgets, Selection(phase=phase, select=select)).to_frame()
+
+    def plot(
+        self,
+        kind: str = "layers",
+        ax: "Axes | None" = None,
+        *,
+        method: str | None = None,
+        phase: str | None = None,
+        select: str | None = None,
+        warmup: int = 0,
+        module: str | None = None,
+        run: int | None = None,
+        top: int | None = None,
+    ) -> "Axes":
+        """Draw one of the plots, and return its Axes.
+
+        Args:
+            kind: "layers", "icicle", "timeline", "latency", "distribution", "roofline", "memory", "errors" or "values".
+            ax: Where to draw; by default in a new figure.
+            method: Only this method's runs.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
+            module: Only what lies inside this module, for "layers" and "icicle".
+            run: The run, for "timeline", "errors" and "values".
+            top: The most rows, for "layers".
+        """
+        from etscope.visualization.plots.kinds import draw, result_to_plot
+
+        selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
+        return draw(kind, result_to_plot(self._profile, kind, selection, run, module).to_frame(), ax, top=top)
+
+    def report(
+        self,
+        *,
+        baseline: Any = None,
+        phase: str | None = None,
+        select: str | None = None,
+        warmup: int = 0,
+        values: bool = False,
+    ) -> "Report":
+        """The whole interactive report, which a notebook shows inline. Its `html` is the page.
+
+        Args:
+            baseline: Any side of `etscope.diff`, to compare with.
+            phase: Only this phase's runs.
+            select: Only these runs, by number, such as "1:50" or "0,5:10".
+            warmup: Drop the first runs of each method and phase in each process.
+            values: Add a sample of one tensor; otherwise the page has no tensor values.
+        """
+        from etscope.visualization.report.writing import report_of
+
+        return report_of(self._profile, baseline, Selection(phase=phase, select=select, warmup=warmup), values=values)
 
     def save(self, folder: PathLike, *, force: bool = False) -> None:
         """Write the capture, with its units and notes, so that it opens again with the same results.

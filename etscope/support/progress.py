@@ -1,10 +1,12 @@
-"""Progress on a terminal, for work that turns out to be slow. Nothing is ever printed into a pipe."""
+"""Progress on a terminal or in a notebook, for work that turns out to be slow. Nothing is ever printed into a pipe."""
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from html import escape
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -12,6 +14,9 @@ if TYPE_CHECKING:
 _Item = TypeVar("_Item")
 _DELAY_SECONDS = 1.0  # Work that ends sooner would only make the display flicker.
 _shown: list["Progress"] = []  # At most one: a terminal has room for one live display, which nested tasks share.
+_REDRAW_SECONDS = 0.25
+_cell_output: list[Any] = []  # At most one, likewise.
+_cell_lines: dict[object, str] = {}  # For each task that is under way.
 
 
 def track(items: Collection[_Item], description: str) -> Iterator[_Item]:
@@ -50,6 +55,10 @@ def finish() -> None:
 @contextmanager
 def _task(description: str, total: int | None) -> Iterator[Callable[[], None]]:
     """Yield a function that counts one more item as done."""
+    if _in_notebook():
+        with _notebook_task(description, total) as advance:
+            yield advance
+        return
     if not (sys.stderr and sys.stderr.isatty()):
         yield lambda: None
         return
@@ -87,3 +96,37 @@ def _display() -> "Progress":
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     return Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False)
+
+
+def _in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
+    return hasattr(shell, "kernel") and threading.current_thread() is threading.main_thread()
+
+
+@contextmanager
+def _notebook_task(description: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """Plain HTML, since rich's live display needs widgets there."""
+    from IPython.display import display
+
+    task, done, drawn_at = object(), 0, time.monotonic()
+
+    def draw() -> None:
+        _cell_output[0].update({"text/html": "".join(_cell_lines.values()), "text/plain": ""}, raw=True)
+
+    def advance() -> None:
+        nonlocal done, drawn_at
+        done += 1
+        if time.monotonic() - drawn_at > _REDRAW_SECONDS:
+            _cell_lines[task] = f'<div><progress value="{done}" max="{total}"></progress> {escape(description)}</div>'
+            drawn_at = time.monotonic()
+            draw()
+
+    if not _cell_lines:
+        _cell_output[:] = [display({"text/plain": ""}, raw=True, display_id=True)]
+    _cell_lines[task] = f"<div><progress></progress> {escape(description)}</div>"
+    draw()
+    try:
+        yield advance
+    finally:
+        del _cell_lines[task]
+        draw()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Row = TypeVar("Row")
+ROWS_SHOWN = 15  # Of a long table, in a notebook.
 
 # `field(metadata=INTERNAL)` keeps a row's field out of the columns, and a result's out of `attrs`.
 INTERNAL = {"internal": True}
@@ -43,15 +44,34 @@ class PassOrFail(Word):
 class Facts:
     """Each field but `rows` becomes an entry of `attrs`."""
 
+    minor_columns: ClassVar[Sequence[str]] = ()  # A notebook does not show these unless it is asked to.
     notes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", tuple(dict.fromkeys([*leads(self.notes), *self.notes])))
 
     def to_frame(self) -> pd.DataFrame:
-        table = self._columns()
+        from etscope.support.result_frame import Display, ResultFrame
+
+        table = ResultFrame(self._columns())
+        table.display = Display(
+            columns=list(table.columns),
+            row_count=len(table),
+            conclusion=self.conclusion(),
+            minor_columns=self.minor_columns,
+            telling_rows=self.telling_rows(ROWS_SHOWN),
+        )
         table.attrs = {name: plain(getattr(self, name)) for name in _shown_fields(type(self)) if name != "rows"}
         return table
+
+    def conclusion(self) -> list[str]:
+        """What was found, in sentences that go above the table. The first is its headline."""
+        verdict = getattr(self, "verdict", None)
+        return [f"Verdict: {verdict}"] if verdict else []
+
+    def telling_rows(self, count: int) -> list[int] | None:
+        """The places of the rows to show if there is room for only `count`, unless those are the first."""
+        return None
 
     def _columns(self) -> pd.DataFrame:
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """The job that makes a capture: warm-up, timed runs, and one more run for tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from etscope.program.reader import read_program
 from etscope.program.state import is_stateful
 from etscope.support.caller import option
 from etscope.targets.job import Call, Instance, Job, Target, Tracing
+from etscope.targets.machine import Machine
 from etscope.targets.values import as_data
 
 _TRACING_OF_TENSORS = {"off": None, "outputs": Tracing.OUTPUTS, "all": Tracing.TENSORS}
@@ -106,23 +107,40 @@ def capture_runs(
         calls=encode_calls(saved),
     )
     options = {"warmup": settings.warmup, "tensors": settings.tensors, "backend_options": results[0].backend_options}
-    if outcome.machine.threads:
-        options["threads"] = outcome.machine.threads
     methods = [step.method for step in steps]
-    manifest = Manifest(
-        runtime=target.runtime,
-        cpu=outcome.machine.cpu,
-        versions=outcome.machine.versions,
-        device=outcome.machine.device,
-        options=options,
+    manifest = manifest_of(
+        target,
+        outcome.machine,
+        saved,
+        settings.revision,
+        options,
         run_methods=methods * settings.runs,
         tensor_methods=methods if tracing else [],
         untraced_seconds=[outcome.calls[call].seconds for call in untraced if not call.is_warmup],
         memory=outcome.instances[untraced[0].instance].memory if untraced else None,
-        input_shapes=input_shapes(saved),
-        **asdict(settings.revision),
     )
     return files, manifest
+
+
+def manifest_of(
+    target: Target,
+    machine: Machine,
+    calls: Sequence[SavedCall],
+    revision: Revision,
+    options: Mapping[str, Any],
+    **facts: Any,
+) -> Manifest:
+    """For a capture that `target` made of `calls`. `facts` are the manifest's other fields."""
+    return Manifest(
+        runtime=target.runtime,
+        cpu=machine.cpu,
+        versions=machine.versions,
+        device=machine.device,
+        options={**options, "threads": machine.threads} if machine.threads else dict(options),
+        input_shapes=input_shapes(calls),
+        **asdict(revision),
+        **facts,
+    )
 
 
 def saved_runs(program: Program, steps: Sequence[Step], settings: RunSettings) -> int:

@@ -89,6 +89,11 @@ class TensorData:
         ]
         return np.ndarray(self.shape, self.dtype.storage, self.data, strides=byte_strides)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("A TensorData gives its values only as a copy.")
+        return np.asarray(self.numpy(), dtype)
+
     def numpy(self) -> np.ndarray:
         """The values, in a new array that is yours to keep and change.
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from etscope.visualization.converters.convert import convert
+    from etscope.visualization.plots.bench import plot_bench
     from etscope.visualization.plots.diff import plot_diff
     from etscope.visualization.plots.history import plot_history
     from etscope.visualization.plots.icicle import plot_icicle
@@ -18,11 +19,13 @@ if TYPE_CHECKING:
     from etscope.visualization.report.writing import write_report
 
 __all__ = [
-    "convert", "plot_diff", "plot_distribution", "plot_errors", "plot_history", "plot_icicle", "plot_latency",
-    "plot_layers", "plot_memory", "plot_roofline", "plot_timeline", "plot_tradeoff", "plot_values", "write_report",
+    "convert", "plot_bench", "plot_diff", "plot_distribution", "plot_errors", "plot_history", "plot_icicle",
+    "plot_latency", "plot_layers", "plot_memory", "plot_roofline", "plot_timeline", "plot_tradeoff", "plot_values",
+    "write_report",
 ]  # fmt: skip
 _MODULE_OF = {
     "convert": "converters.convert",
+    "plot_bench": "plots.bench",
     "plot_diff": "plots.diff",
     "plot_distribution": "plots.runs",
     "plot_errors": "plots.numerics",
@@ -43,3 +46,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -13,8 +13,7 @@ _INDENT = " " * len(_MISSED)
 
 
 def budget_text(check: BudgetCheck, width: int | None = None) -> str:
-    met = [row for row in check.rows if row.passed]
-    head = f"{check.verdict}: {len(met)} of {len(check.rows)} limits are met.\n\n"
+    head = f"{check.conclusion()[0]}\n\n"
     lines = [paragraph(_line(row), width, _INDENT, _MET if row.passed else _MISSED) for row in check.rows]
     return with_notes(head + "".join(lines), check.notes, width)
 

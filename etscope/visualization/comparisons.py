@@ -57,6 +57,11 @@ def summary_lines(comparison: Comparison, *, strict: bool = False) -> list[str]:
     return [*lines, _how_to_accept(failing)] if failing else lines
 
 
+def changed_lines(comparison: Comparison) -> list[str]:
+    """A line for each check that is not `unchanged`, the worst first."""
+    return [_line(check.row, comparison) for check in comparison.checks if check.verdict is not Verdict.UNCHANGED]
+
+
 def _line(row: MethodRow | ProgramChange, comparison: Comparison) -> str:
     if isinstance(row, MethodRow):
         return method_line(row)

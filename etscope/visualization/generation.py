@@ -49,8 +49,9 @@ def split_heading(generation: Generation) -> str:
     totals = []
     for title, split in _splits(generation).items():
         on_clock = "" if split.clock == HOST_CLOCK else f" on {clock_name(split.clock)}"
-        totals.append(f"{number(split.total_time)} {split.unit}{on_clock} in {title}")
-    return f"Without stalls, a run takes {listed(totals)}:"
+        measured = f"the median run took {number(split.median_time)}"
+        totals.append(f"{number(split.total_time)} {split.unit}{on_clock} in {title} ({measured})")
+    return f"Each layer as estimated without stalls. They add up to {listed(totals)}:"
 
 
 def split_table(generation: Generation, layers_shown: int) -> pd.DataFrame:

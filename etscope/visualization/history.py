@@ -6,9 +6,9 @@ from collections import defaultdict
 import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.history.result import History, HistoryRow, StepRow
+from etscope.inspector.history.result import History, HistoryRow
 from etscope.support.results import table_of
-from etscope.support.wording import byte_size, counted, number
+from etscope.support.wording import byte_size, number
 from etscope.visualization.formats import markdown_table, markdown_with_notes
 from etscope.visualization.terminal import paragraph, table_text, with_notes
 
@@ -19,25 +19,20 @@ def short_commit(commit: str) -> str:
     return commit[:_DIGITS_SHOWN] if len(commit) >= _HASH_DIGITS and commit.isalnum() else commit
 
 
-def series_name(row: HistoryRow | StepRow) -> str:
-    clock = row.clock if isinstance(row, HistoryRow) and row.clock != HOST_CLOCK else None
+def series_name(row: HistoryRow) -> str:
+    clock = row.clock if row.clock != HOST_CLOCK else None
     return " ".join(filter(None, [row.method, row.phase, clock, row.module, row.name, row.measure.value]))
 
 
 def history_text(history: History, width: int | None) -> str:
-    parts = [paragraph(_headline(history), width)]
+    parts = [paragraph(history.conclusion()[0], width)]
     parts += [table_text(table, width, ["device"]) for table in _tables(history)]
     return with_notes("\n".join(parts), history.notes, width)
 
 
 def history_markdown(history: History) -> str:
-    parts = [f"### etscope: {_headline(history)}\n", *map(markdown_table, _tables(history))]
+    parts = [f"### etscope: {history.conclusion()[0]}\n", *map(markdown_table, _tables(history))]
     return markdown_with_notes("\n".join(parts), history.notes)
-
-
-def _headline(history: History) -> str:
-    commits = len({row.commit for row in history.rows})
-    return f"{counted(len(history.steps), 'step')} in {counted(commits, 'commit')}"
 
 
 def _tables(history: History) -> list[pd.DataFrame]:
@@ -46,7 +41,7 @@ def _tables(history: History) -> list[pd.DataFrame]:
         {
             "commit": short_commit(step.commit),
             "device": step.device,
-            "step in": series_name(step),
+            "step in": step.label,
             "change": f"{step.ratio - 1:+.0%}",
             "from": _amount(step.before, step.unit),
             "to": _amount(step.after, step.unit),

@@ -1,13 +1,14 @@
 """Modules as nested spans: by their total time, or along a timeline."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from etscope.etrecord.provenance import ancestors
 
 _ROOT = ""
+NO_MODULE = "(no module)"
 
 
 @dataclass(kw_only=True)
@@ -28,26 +29,20 @@ def own_name(module: str) -> str:
     return parts[-1]
 
 
-def icicle(modules: Iterable[Mapping[str, Any]]) -> list[Span]:
-    """From one method's and clock's rows of the table by module: each under its parent, the widest on the left."""
-    widths = {row["module"]: row["total_time"] for row in modules if row["module"] is not None}
-    if _ROOT not in widths:
-        return []
-    children = defaultdict(list)
-    for module in sorted(widths, key=lambda each: -widths[each]):
-        if module != _ROOT:
-            parent_name = ancestors(module)[-2]
-            children[parent_name].append(module)
-    spans = []
-    pending = [Span(module=_ROOT, depth=0, start=0.0, width=widths[_ROOT])]
-    while pending:
-        parent = pending.pop()
-        spans.append(parent)
-        start = parent.start
-        for child in children[parent.module]:
-            pending.append(Span(module=child, depth=parent.depth + 1, start=start, width=widths[child]))
+def icicle(widths: Mapping[str, float]) -> list[Span]:
+    """Each module under its parent, the widest on the left. Those whose parents are not given lie side by side."""
+    children: dict[str | None, list[str]] = defaultdict(list)
+    for module in sorted(widths, key=lambda module: -widths[module]):
+        parent = None if module in (_ROOT, NO_MODULE) else ancestors(module)[-2]
+        children[parent if parent in widths else None].append(module)
+
+    def spans(parent: str | None, depth: int, start: float) -> Iterator[Span]:
+        for child in children[parent]:
+            yield Span(module=child, depth=depth, start=start, width=widths[child])
+            yield from spans(child, depth + 1, start)
             start += widths[child]
-    return spans
+
+    return list(spans(None, 0, 0.0))
 
 
 def along_timeline(events: Iterable[Mapping[str, Any]]) -> list[Span]:

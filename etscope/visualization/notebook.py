@@ -2,18 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
 from etscope.support.frames import records
 from etscope.support.notes import footnotes, leads
+from etscope.support.results import ROWS_SHOWN
+from etscope.support.wording import counted
 from etscope.visualization.text import cell, printable, short_path
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from etscope.support.result_frame import Display
+
+_MOST_ROWS = 30  # A table of no more is shown whole.
+_SETTING_COLUMNS = ("method", "phase", "clock", "run")  # One value throughout is said once, under the table.
 _NO_MATHJAX = "tex2jax_ignore mathjax_ignore"  # Or it would take dollar signs in names for formulas.
+
+
+def frame_html(frame: pd.DataFrame, display: Display | None, plain: Callable[[], str | None]) -> str | None:
+    """A table whose columns were changed has no `display`. pandas shows it, with its text whole."""
+    import pandas as pd
+
+    notes = frame.attrs.get("notes", ())
+    if display is None:
+        with pd.option_context("display.max_colwidth", None):
+            html = plain()
+        return html and card([html], leads(notes))
+
+    rows = frame
+    if len(frame) > _MOST_ROWS:
+        is_whole = display.telling_rows and frame.index.equals(pd.RangeIndex(display.row_count))
+        rows = frame.iloc[display.telling_rows] if is_whole else frame.head(ROWS_SHOWN)
+    settings = [name for name in _SETTING_COLUMNS if name in frame and frame[name].nunique(dropna=False) == 1]
+    minor = [name for name in frame if name in display.minor_columns and frame[name].notna().any()]
+    shown = rows.drop(columns=[name for name in frame if name in (*settings, *display.minor_columns)])
+    first = records(frame[settings].head(1))
+    caption = [f"{len(rows)} of {len(frame):,} rows" if len(rows) < len(frame) else counted(len(frame), "row")]
+    caption += [f"{name} {value}" for row in first for name, value in row.items() if value is not None]
+    more = f" Also has: {', '.join(minor)}." if minor else ""
+    headline, *details = display.conclusion or [""]
+    parts = [line(headline, "b"), *map(line, details), table(shown)]
+    notes = [note for note in notes if not any(note in said for said in details)]
+    return card(parts, [f"{', '.join(caption)}.{more}", *notes])
 
 
 def line(text: str, tag: str = "div") -> str:
@@ -26,11 +59,11 @@ def table(table: pd.DataFrame) -> str:
         return ""
     shown = table.dropna(axis="columns", how="all")
     alignments = {name: _alignment(values) for name, values in shown.items()}
-    rows = [_row("th", {name: name for name in shown.columns}, alignments)]
+    rows = [_row("th", {name: str(name) for name in shown.columns}, alignments)]
     for row in records(shown):
         texts = {name: _cell(name, value) for name, value in row.items()}
         rows.append(_row("td", texts, alignments))
-    return f"<table>{''.join(rows)}</table>"
+    return f"<table><thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
 
 
 def card(parts: Iterable[str], notes: Sequence[str]) -> str:

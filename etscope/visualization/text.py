@@ -8,7 +8,7 @@ from etscope.support.wording import number
 
 # Control characters, bidirectional overrides, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SHARE_COLUMNS = ("share", "total_share", "clipped", "coverage", "mismatched")
+_SHARE_COLUMNS = ("share", "total_share", "typical_share", "clipped", "coverage", "mismatched")
 _COUNT_COLUMNS = ("calls", "count", "offset")  # Other whole numbers, such as a run's, are labels and get no commas.
 
 

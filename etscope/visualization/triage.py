@@ -19,15 +19,11 @@ _INDENT = "   "  # As wide as "1. ".
 
 
 def triage_text(triage: Triage, width: int | None = None) -> str:
-    findings = findings_text(triage.rows, width)
-    if triage.in_place_of_findings and not triage.rows:
-        findings = paragraph(triage.in_place_of_findings, width)
+    findings = findings_text(triage.rows, width) if triage.rows else paragraph(triage.conclusion()[0], width)
     return with_notes(f"{findings}\n{_delegation_text(triage.delegation, width)}", triage.notes, width)
 
 
 def findings_text(findings: Sequence[Finding], width: int | None = None) -> str:
-    if not findings:
-        return "No findings: nothing that triage looks for takes a notable share of the time.\n"
     has_several_methods = len({finding.method for finding in findings}) > 1
     entries = []
     for rank, finding in enumerate(findings, 1):

@@ -11,7 +11,7 @@ _ROWS_IN_A_NOTEBOOK = 20
 
 
 def verification_text(cases: CheckedCases, width: int | None = None) -> str:
-    sections = [_headline(cases) + "\n", table_text(_table(cases), width)]
+    sections = [cases.conclusion()[0] + "\n", table_text(_table(cases), width)]
     if failures := _failures(cases):
         sections.append("".join(paragraph(each, width, "  ") for each in failures))
     return with_notes("\n".join(sections), cases.notes, width)
@@ -19,7 +19,7 @@ def verification_text(cases: CheckedCases, width: int | None = None) -> str:
 
 def verification_html(cases: CheckedCases) -> str:
     parts = [
-        notebook.line(_headline(cases), "b"),
+        notebook.line(cases.conclusion()[0], "b"),
         notebook.table(_table(cases).head(_ROWS_IN_A_NOTEBOOK)),
         *map(notebook.line, _failures(cases)[:_ROWS_IN_A_NOTEBOOK]),
     ]
@@ -34,12 +34,6 @@ def verification_junit(cases: CheckedCases) -> str:
         return Case(row.method, name, "failure", f"{_what_differs(row)}. {' '.join(cases.notes)}")
 
     return junit("etscope verify", map(as_test, cases.rows))
-
-
-def _headline(cases: CheckedCases) -> str:
-    every = {(row.method, row.case) for row in cases.rows}
-    failed = {(row.method, row.case) for row in cases.rows if not row.passed}
-    return f"{cases.verdict}: {len(every - failed)} of {len(every)} cases give the expected outputs."
 
 
 def _table(cases: CheckedCases) -> pd.DataFrame:

@@ -8,12 +8,12 @@ import torch
 
 import etscope
 from etscope.accuracy.levels import Precision
+from etscope.experiments.bench.session import agreement
 from etscope.experiments.bisect.judging import judge
 from etscope.experiments.tune.accuracy import Floor
 from etscope.inspector.opening import open_profile
 from etscope.inspector.regression.programs import outputs_change
 from etscope.inspector.regression.sampling import facts_of
-from etscope.workflows.bench.process import _agreement
 from tests import oracle
 from tests.inspector.numerics.cases import Apply, save_calls
 
@@ -75,7 +75,6 @@ def answers(source, tmp_path, right, actual):
     sides = (facts_of(open_profile(folder)) for folder in (base, new))
     outputs = outputs_change("forward", *sides)
     floor = Floor(min_snr_db=LIMIT_DB)
-    outcome = SimpleNamespace(calls={"call": SimpleNamespace(outputs=[actual])})
     return {
         "numerics": inspector.numerics().attrs["verdict"] == "match",
         "numerics with a threshold": inspector.numerics(min_snr_db=LIMIT_DB).attrs["verdict"] == "match",
@@ -83,7 +82,7 @@ def answers(source, tmp_path, right, actual):
         "compare": outputs.verdict == "unchanged",
         "tune": floor.is_met(floor.measure([[actual]], [[right]], [0])),
         "bisect": not judge([actual], [right], lambda: [[right]], Precision.FLOAT).is_bad,
-        "bench": min(_agreement(outcome, ["call"], [SimpleNamespace(outputs=[right])])) >= LIMIT_DB,
+        "bench": min(agreement([SimpleNamespace(outputs=[actual])], [SimpleNamespace(outputs=[right])])) >= LIMIT_DB,
     }
 
 

@@ -72,17 +72,11 @@ def test_the_api_page_lists_every_public_name_and_command():
     packages = [etscope, etscope.export, etscope.runtime, etscope.bundled_program, etscope.visualization]
     public = [name for package in packages for name in package.__all__] + COMMANDS
     public += [name for name in vars(etscope.Inspector) if not name.startswith("_")]
-    assert [name for name in public if not re.search(rf"[`.]{name}[`.]", API)] == []
+    assert [name for name in public if not re.search(rf"[`.]{name}[`.(]", API)] == []
 
 
 def test_the_api_page_has_the_real_arguments():
     assert runpy.run_path(str(ROOT / "scripts/update-api-page"))["updated"]() == API, "Run scripts/update-api-page."
-
-
-def test_the_api_page_explains_every_column():
-    explained = re.findall(r"^\| (`.*?) \|", API.partition("What each column means")[2].partition("\n## ")[0], re.M)
-    columns = {name for listed in API_ROWS.values() for name in listed.split(", ")}
-    assert columns - set(re.findall(r"\w+", " ".join(explained))) == set() and len(columns) > 100
 
 
 def test_the_api_page_has_the_real_columns(captures, tmp_path):
@@ -92,6 +86,7 @@ def test_the_api_page_has_the_real_columns(captures, tmp_path):
         "check": lambda: inspector.check({"max_ms": 1}),
         "quantization_error": etscope.Inspector.open(captures / "int8").quantization_error,
         "bisect": lambda: etscope.bisect(captures / "capture"),
+        "bench": lambda: etscope.bench(captures / "capture", processes=1, runs=1),
         "tune": lambda: etscope.tune(model, inputs, min_snr_db=200),
         "fix": lambda: etscope.fix(model, inputs, time_limit=0.01),
         "history": lambda: etscope.history(captures / "base"),

@@ -5,6 +5,7 @@ import math
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,9 @@ from etscope.experiments.tune.costs import Costs
 from etscope.experiments.tune.plans import DYNAMIC, FOUR_BIT, FOUR_BIT_TABLE, INT8_TABLE, STATIC
 from etscope.experiments.tune.samples import read_samples
 from etscope.experiments.tune.simulation import Boundary, Simulation
+from etscope.inspector.attribution import profile as profiles
+from etscope.inspector.attribution.layer_times import layer_times
 from etscope.inspector.attribution.profile import ALL_RUNS
-from etscope.inspector.time import typical_run
 from etscope.lowering.expectations import Expectations
 from etscope.lowering.export import Export
 from etscope.lowering.rewrites import prepared
@@ -65,19 +67,18 @@ def chosen_time(site):
     return weights + 100.0
 
 
-def chosen_run(profile, selected):
-    (typical,) = typical_run.typical_runs(profile, selected)
-    time = {site: chosen_time(site) for site in typical.sites}
-    return [typical_run.replace(typical, time=time, total=sum(time.values()))]
+def chosen_times(*arguments):
+    measured = layer_times(*arguments)
+    return replace(measured, typical={site: chosen_time(site) for site in measured.sites})
 
 
 @pytest.fixture
 def workplace(tmp_path, monkeypatch):
     def ratio(self, base, new):
-        before, after = (chosen_run(each, each.select(ALL_RUNS))[0].total for each in (base, new))
+        before, after = (each.layer_times(each.select(ALL_RUNS))[0].typical_total for each in (base, new))
         return before / 1e4, after / before
 
-    monkeypatch.setattr(measuring, "typical_runs", chosen_run)
+    monkeypatch.setattr(profiles, "layer_times", chosen_times)
     monkeypatch.setattr(measuring.Bench, "ratio", ratio)
     monkeypatch.chdir(tmp_path)
     Path("touchy_model.py").write_text(FACTORY)

@@ -28,7 +28,7 @@ def _parameters(function):
 
 
 def documented_functions(api_page):
-    return re.findall(r"^### `([\w.]+)`$", api_page, re.MULTILINE)
+    return re.findall(r"^- `([\w.]+)\(", api_page, re.MULTILINE)
 
 
 def commands(group=None, prefix=""):

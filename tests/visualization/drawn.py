@@ -1,6 +1,7 @@
 """Read back what matplotlib was asked to draw."""
 
 import numpy as np
+from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 
 
@@ -37,3 +38,8 @@ def boxes(*collections):
     """A row for each: its left, the middle of its height, its width and its height."""
     extents = [path.get_extents() for collection in collections for path in collection.get_paths()]
     return np.array([(box.x0, box.y0 + box.height / 2, box.width, box.height) for box in extents])
+
+
+def bars(ax):
+    """Each set of bars, without their intervals."""
+    return [container for container in ax.containers if isinstance(container, BarContainer)]

@@ -20,7 +20,7 @@ def test_plots_draw_the_cycles_and_say_so(qnn):
     icicle = drawn.draw(visualization.plot_icicle, qnn.table("module"))
     timeline = drawn.draw(visualization.plot_timeline, qnn.timeline())
     assert all("cycles on the qnn cycles clock" in ax.get_xlabel() for ax in (layers, icicle, timeline))
-    assert layers.patches[0].get_width() == qnn.table()["self_time"][0]
+    assert layers.patches[0].get_width() == qnn.table().query("clock != 'cpu'")["typical_time"].max()
     assert "FLOP/cycle" in drawn.draw(visualization.plot_roofline, qnn.roofline()).get_ylabel()
 
 

@@ -17,7 +17,7 @@ def test_plots_draw_one_phase_or_tell_them_apart(stalls):
     inspector = etscope.Inspector.open(stalls)
     layers = visualization.plot_layers(inspector.table(), Figure().subplots())
     assert "forward (decode)" in layers.get_title("left") or "forward (prefill)" in layers.get_title("left")
-    assert max(bar.get_width() for bar in layers.patches) == inspector.table()["self_time"].max()
+    assert max(bar.get_width() for bar in layers.patches) == inspector.table()["typical_time"].max()
     latency = visualization.plot_latency(inspector.table("run"), Figure().subplots())
     points = {line.get_label(): len(line.get_xdata()) for line in latency.lines}
     assert (points["forward (prefill)"], points["forward (decode)"]) == (1, 20)

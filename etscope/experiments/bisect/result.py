@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from etscope.inspector.numerics.result import Verdict
 from etscope.support.results import INTERNAL, Result, Word
+from etscope.support.wording import counted
 
 
 class ProbeStatus(Word):
@@ -59,9 +60,20 @@ class Fault:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Bisection(Result[ProbeRow]):
     row_type = ProbeRow
+    minor_columns = ("job", "threshold_db", "same_kernels")
     verdict: Verdict
     probes: int
     first_divergence: Fault | None
     faults: Sequence[Fault]
     reproducer: str | None = None  # Its path.
     target: str = field(default="", metadata=INTERNAL)
+
+    def conclusion(self) -> list[str]:
+        probes = f"{counted(self.probes, 'probe')} on {self.target}"
+        if self.first_divergence is None:
+            is_match = self.verdict is Verdict.MATCH
+            agree = "the outputs are the reference's, within rounding" if is_match else "see the notes"
+            return [f"{self.verdict}: {agree} ({probes})."]
+        more = f", and {len(self.faults) - 1} more" if len(self.faults) > 1 else ""
+        faults = [f"{fault.place}: {fault.problem}" for fault in self.faults]
+        return [f"diverged: first in {self.first_divergence.place}{more} ({probes}).", *faults]

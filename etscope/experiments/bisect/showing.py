@@ -2,7 +2,7 @@
 
 from etscope.experiments.bisect.result import Bisection, Fault
 from etscope.inspector.numerics.result import Verdict
-from etscope.support.wording import counted, listed
+from etscope.support.wording import listed
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import paragraph, table_text, with_notes
 
@@ -11,7 +11,7 @@ _LAYERS_LISTED = 12
 
 
 def bisection_text(result: Bisection, width: int | None) -> str:
-    parts = [paragraph(_headline(result), width)]
+    parts = [paragraph(result.conclusion()[0], width)]
     for fault in result.faults:
         lines = [line for line in _details(fault) if line]
         parts += ["\n", paragraph(fault.place, width, "  "), *(paragraph(line, width, "    ", "  ") for line in lines)]
@@ -23,19 +23,8 @@ def bisection_text(result: Bisection, width: int | None) -> str:
 
 def bisection_junit(result: Bisection) -> str:
     outcome = "passed" if result.verdict is Verdict.MATCH else "failure"
-    message = " ".join([_headline(result), *(fault.problem for fault in result.faults[:1])])
+    message = " ".join([result.conclusion()[0], *(fault.problem for fault in result.faults[:1])])
     return junit("etscope bisect", [Case("bisect", "the target's kernels are right", outcome, message)])
-
-
-def _headline(result: Bisection) -> str:
-    probes = f"{counted(result.probes, 'probe')} on {result.target}"
-    if result.first_divergence is None:
-        agree = (
-            "the outputs are the reference's, within rounding" if result.verdict is Verdict.MATCH else "see the notes"
-        )
-        return f"{result.verdict}: {agree} ({probes})."
-    more = f", and {len(result.faults) - 1} more" if len(result.faults) > 1 else ""
-    return f"diverged: first in {result.first_divergence.place}{more} ({probes})."
 
 
 def _details(fault: Fault) -> list[str | None]:

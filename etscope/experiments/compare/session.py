@@ -4,21 +4,19 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from etscope.capture import names
-from etscope.capture.calls import encode_calls
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
 from etscope.capture.opening import ReadSettings, read_capture
-from etscope.capture.origin import input_shapes
 from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
-from etscope.experiments.compare.pairs import WARMUP_RUNS, Contender, PairedRuns
 from etscope.experiments.compare.steps import steps_of_both
+from etscope.experiments.pairs import Contender, PairedRuns
 from etscope.files.atomic import PathLike, scratch_folder
 from etscope.files.blob import Blob
 from etscope.files.ownership import fingerprint
@@ -76,7 +74,7 @@ def run_comparison(programs: Sequence[Profile], target: Target, plan: Plan) -> C
         scratch = stack.enter_context(scratch_folder())
         try:
             runs = PairedRuns(contenders[:1] if are_identical else contenders, target, programs[0].extensions, scratch)
-            session = _Session(programs, contenders, runs, target, plan, notes)
+            session = _Session(programs, contenders, runs, plan, notes)
             comparison = session.once_for_both() if are_identical else session.until_settled()
         except CaptureError as error:
             raise name_layers(error, error.files) from error
@@ -91,14 +89,12 @@ class _Session:
         programs: Sequence[Profile],
         contenders: Sequence[Contender],
         runs: PairedRuns,
-        target: Target,
         plan: Plan,
         notes: list[str],
     ) -> None:
         self._programs = programs
         self._contenders = contenders
         self._runs = runs
-        self._target = target
         self._plan = plan
         self._notes = notes
         self._pairing = secrets.token_hex(8)
@@ -109,7 +105,7 @@ class _Session:
         """There is nothing to settle, but the captures are still wanted."""
         self._runs.add(1)
         base, new = self._contenders
-        new.traces, new.saved_calls = base.traces, base.saved_calls
+        new.loads, new.saved_calls = base.loads, base.saved_calls
         return self._look()
 
     def until_settled(self) -> Comparison:
@@ -130,24 +126,13 @@ class _Session:
         return comparison
 
     def capture_of(self, contender: Contender) -> tuple[CaptureFiles, Manifest]:
-        machine = self._runs.machine
         side = self._contenders.index(contender)
         remembered = self._programs[side].capture.settings.phases
         judging = {"gate": self._plan.gate.to_options(), "methods": list(self._plan.methods)}
-        manifest = Manifest(
-            runtime=self._target.runtime,
-            cpu=machine.cpu,
-            versions=machine.versions,
-            device=machine.device,
-            options={"warmup": WARMUP_RUNS, "tensors": "off", "threads": machine.threads, **judging},
-            run_methods=[step.method for step in contender.steps] * self._runs.pairs_per_load,
-            stated_phases=_one_runs_phases(remembered, contender.steps) * self._runs.pairs_per_load,
-            pairing=self._pairing,
-            notes=self._notes,
-            input_shapes=input_shapes(contender.saved_calls),
-            **asdict(self._revisions[side]),
+        phases = _one_runs_phases(remembered, contender.steps) * self._runs.pairs_per_load
+        return self._runs.capture_of(
+            contender, self._revisions[side], judging, stated_phases=phases, pairing=self._pairing, notes=self._notes
         )
-        return replace(contender.files, traces=contender.traces, calls=encode_calls(contender.saved_calls)), manifest
 
     def _look(self) -> Comparison:
         sample = partial(sample_of, warmup=None, among=Selection(phase=self._plan.phase))

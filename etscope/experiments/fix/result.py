@@ -44,3 +44,6 @@ class Fixing(Result[RewriteRow]):
     lowerings: int
     code: str | None = None  # The line that keeps the gain.
     headline: str = field(metadata=INTERNAL)
+
+    def conclusion(self) -> list[str]:
+        return [self.headline, f"To keep the gain, before lowering: {self.code}"] if self.code else [self.headline]

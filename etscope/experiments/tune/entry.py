@@ -135,7 +135,7 @@ def run_tuning(
             notes=notes + bench.notes(),
         )
         if chosen and writer and folder is not None:
-            from etscope.visualization.plots.saving import image
+            from etscope.visualization.plots.kinds import image
 
             plot = image("tradeoff", result.to_frame(), "png")
             contents = script.contents(Path(folder), subject, chosen, factory, recipe, plot)

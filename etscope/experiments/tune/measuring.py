@@ -29,7 +29,6 @@ from etscope.inspector.attribution.profile import ALL_RUNS, Profile, join
 from etscope.inspector.memory.weights import weight_table
 from etscope.inspector.regression.gate import only_time
 from etscope.inspector.regression.limits import Limits
-from etscope.inspector.time.typical_run import typical_runs
 from etscope.lowering.eager import EagerCall, run_eagerly
 from etscope.lowering.expectations import Expectations
 from etscope.lowering.export import Export
@@ -172,15 +171,15 @@ class Bench:
         partner = self._fastest
         base_time, ratio = self.ratio(partner.profile if partner else profile, profile)
 
-        typical = typical_runs(profile, profile.select(ALL_RUNS))[0]
+        layer_times = profile.layer_times(profile.select(ALL_RUNS))[0]
         conversions = [
-            each for each in typical.sites if each.role == "conversion" or each.operator in kinds.QUANTIZATION
+            each for each in layer_times.sites if each.role == "conversion" or each.operator in kinds.QUANTIZATION
         ]
         if STATIC not in plan.by_layer.values():
             conversions = []
         layer_share: Any = Counter()
-        for site in set(typical.sites).difference(conversions):
-            layer_share[self._layer_by_module.get(site.layer.module or "")] += typical.share([site])
+        for site in set(layer_times.sites).difference(conversions):
+            layer_share[self._layer_by_module.get(site.layer.module or "")] += layer_times.share([site])
         layer_bytes: Any = Counter()
         for row in weight_table(profile, None).rows:
             layer_bytes[self._layer_by_module.get(row.module or "")] += row.bytes
@@ -194,7 +193,7 @@ class Bench:
             bytes=sum(len(blob.data) for blob in (files.program, *files.data)),
             layer_share=layer_share,
             layer_bytes=layer_bytes,
-            conversion_share=typical.share(conversions),
+            conversion_share=layer_times.share(conversions),
         )
 
     def _outputs(self, files: CaptureFiles, folder: Path) -> list[Outputs]:

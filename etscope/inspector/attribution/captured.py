@@ -52,6 +52,7 @@ class TensorRow:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tensors(Result[TensorRow]):
     row_type = TensorRow
+    minor_columns = ("value",)
 
 
 class _Call(NamedTuple):

@@ -23,14 +23,11 @@ _LEAD_OF_FIRST_RUN = 1.2  # It is sure to start a prompt, and a cold start by it
 def infer_prefills(timings: Timings, runs: np.ndarray) -> np.ndarray | None:
     """A mask over `runs`, which are all of one method. None unless each process clearly begins with a prompt."""
     method = timings.method_of(int(runs[0]))
-    own = [number for number, site in enumerate(timings.sites) if site.method == method and site.is_additive]
-    column_of_site = np.full(len(timings.sites), -1)
-    column_of_site[own] = np.arange(len(own))
-    times = timings.per_run(runs, column_of_site, len(own))
+    sites = [site for site in timings.sites if site.method == method and site.is_additive]
+    times = timings.per_site(runs, sites)
     spread_out = times[:: max(len(runs) // _BASELINE_RUNS, 1)]
     quiet = np.quantile(spread_out, _QUIET, axis=0, method="lower")
 
-    sites = [timings.sites[number] for number in own]
     is_work = np.array([_is_work(site) for site in sites]) & (quiet > 0)
     is_bookkeeping = np.array([_is_bookkeeping(site) for site in sites]) & (quiet > 0)
     if is_work.sum() < _MIN_WORKING_SITES or not is_bookkeeping.any():

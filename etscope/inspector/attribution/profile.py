@@ -1,7 +1,7 @@
 """A Profile: a capture with its files joined. Every analysis takes one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from etscope.capture.opening import Capture
 from etscope.errors import FormatError
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.inspector.attribution.fit import require_fit
+from etscope.inspector.attribution.layer_times import LayerTimes, layer_times
 from etscope.inspector.attribution.model import MethodModel, method_models
 from etscope.inspector.attribution.notes import STOPPED_CLOCK_REMEDY, stopped_clock, timing_notes, whose_times
 from etscope.inspector.attribution.phases import Part, Phases
@@ -19,7 +20,6 @@ from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
 from etscope.inspector.attribution.work_clock import WorkClocks
 from etscope.support.garbage import gc_paused
-from etscope.support.notes import leads
 
 __all__ = ["ALL_RUNS", "Profile", "Selection", "join"]
 
@@ -31,6 +31,8 @@ class Profile:
     units: Units
     extensions: Extensions
     timings_if_any: Timings | None  # None for a program that comes with no trace.
+    # For the runs that were last asked for, since a report asks for the same ones several times.
+    _layer_times: dict[bytes, list[LayerTimes]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def timings(self) -> Timings:
@@ -52,9 +54,9 @@ class Profile:
         return list(dict.fromkeys([*timing_notes(self.timings, self.units), *self.phases.notes]))
 
     @property
-    def leads(self) -> list[str]:
-        """Whose times these are, if they are no device's. It is for a table that has no other notes on the timings."""
-        return leads(whose_times(self.capture))
+    def origin_notes(self) -> list[str]:
+        """Whose times these are. It is for a table that has no other notes on the timings."""
+        return list(whose_times(self.capture))
 
     def notes_on(self, selection: Selection) -> list[str]:
         """`notes`, after those on which runs are counted."""
@@ -79,6 +81,16 @@ class Profile:
     def parts(self, selection: Selection) -> list[Part]:
         """The selected runs, by method and phase."""
         return self.phases.parts(self.select(selection))
+
+    def layer_times(self, selected: np.ndarray) -> list[LayerTimes]:
+        """For each part with a run in the mask `selected`, and each of its clocks: first the one with the work."""
+        key = selected.tobytes()
+        if (times := self._layer_times.get(key)) is None:
+            parts = self.phases.parts(selected)
+            times = [layer_times(self.timings, part, clock) for part in parts for clock in self.clocks.of(part.method)]
+            self._layer_times.clear()
+            self._layer_times[key] = times
+        return times
 
 
 @gc_paused()

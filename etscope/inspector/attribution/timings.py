@@ -113,6 +113,11 @@ class Timings:
         sums = np.bincount(cell, weights=self.event_self, minlength=left_out + 1)
         return sums[:left_out].reshape(len(runs), groups)
 
+    def per_site(self, runs: np.ndarray, sites: Sequence[Site]) -> np.ndarray:
+        """Self time by [run, site]."""
+        columns = {site: column for column, site in enumerate(sites)}
+        return self.per_run(runs, np.array([columns.get(site, -1) for site in self.sites], int), len(sites))
+
     def _timed_runs(self) -> np.ndarray:
         """A capture that etscope made keeps the runs that captured tensors apart from the timed runs."""
         manifest = self.capture.manifest

@@ -61,6 +61,7 @@ class Plan(Sizes[PlannedTensor]):
     """The tensors that are alive at their arena's peak come first, and the largest first."""
 
     row_type = PlannedTensor
+    minor_columns = ("offset", "source")
     size_columns = ("offset", "bytes")
     arenas: Sequence[Arena]
 
@@ -89,7 +90,7 @@ def memory_plan(profile: Profile, method: str | None) -> Plan:
         for number, own in by_arena.items():
             arena = _measure_arena(model.method, number, own)
             arenas.append(arena)
-            tensors += [_mark_if_at_peak(tensor, arena) for tensor in own]
+            tensors += _with_peak_marked(own, arena)
     tensors.sort(key=lambda tensor: (not tensor.at_peak, -tensor.bytes))
     notes = [note for model in models for note in overlap_notes(model)]
     if sharing:
@@ -190,10 +191,16 @@ def bytes_alive(
     return np.cumsum(change)
 
 
-def _mark_if_at_peak(tensor: PlannedTensor, arena: Arena) -> PlannedTensor:
-    if tensor.first_instruction <= arena.peak_instruction <= tensor.last_instruction:
-        return replace(tensor, at_peak=True)
-    return tensor
+def _with_peak_marked(tensors: list[PlannedTensor], arena: Arena) -> list[PlannedTensor]:
+    """A view lies on the tensor that it is of, so only the first in each place is marked, and their bytes add up."""
+    first_in_place: dict[tuple[int, int], PlannedTensor] = {}
+    for tensor in sorted(tensors, key=attrgetter("first_instruction")):
+        if tensor.first_instruction <= arena.peak_instruction <= tensor.last_instruction:
+            first_in_place.setdefault((tensor.offset, tensor.bytes), tensor)
+    return [
+        replace(tensor, at_peak=True) if first_in_place.get((tensor.offset, tensor.bytes)) is tensor else tensor
+        for tensor in tensors
+    ]
 
 
 def _role(method: Method, index: int, life: Lifetime) -> TensorRole:

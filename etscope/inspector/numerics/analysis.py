@@ -21,10 +21,12 @@ from etscope.inspector.numerics.runs import Session, plan_sessions, ways_to_shar
 from etscope.inspector.numerics.sources import read_saved
 from etscope.inspector.numerics.verdict import Findings, JudgedRun, judge_run, rule_on
 from etscope.inspector.numerics.without_record import against_eager
+from etscope.support import progress
 
 _ON_REFERENCE_RUNTIME = "The `device` here is etscope's reference runtime, so nothing is known of ExecuTorch's kernels."
 
 
+@progress.working("Checking the tensors")
 def numerics(profile: Profile, request: Request) -> Numerics:
     capture = profile.capture
     capture.require_unchanged()

@@ -8,6 +8,7 @@ import pandas as pd
 
 from etscope.support.frames import REAL, column
 from etscope.support.results import INTERNAL, Result, Table, Word
+from etscope.support.wording import counted
 
 
 class Verdict(Word):
@@ -111,6 +112,18 @@ class TensorRow:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Numerics(Result[TensorRow]):
     row_type = TensorRow
+    minor_columns = (
+        "instruction",
+        "output",
+        "threshold_db",
+        "mean_abs_error",
+        "mse",
+        "l1",
+        "cosine",
+        "node",
+        "top1_agreement",
+        "kl_divergence",
+    )
     verdict: Verdict
     evidence: Evidence
     cause: Cause | None
@@ -121,10 +134,45 @@ class Numerics(Result[TensorRow]):
     explanation: str | None = field(default=None, metadata=INTERNAL)
     metric_names: Sequence[str] = field(default=(), metadata=INTERNAL)
 
+    def conclusion(self) -> list[str]:
+        """The verdict; then why it diverged or what is missing, with the remedy."""
+        cause = " ".join(filter(None, [self.cause and f"Cause: {self.cause}.", self.explanation]))
+        return [self._headline(), cause] if cause else [self._headline()]
+
+    def _headline(self) -> str:
+        first = self.first_divergence
+        checked = f"{counted(len(self.rows), 'tensor')}, covering {self.coverage:.0%} of the graph's ops"
+        only_the_export = "only the export was checked, since nothing came from the device"
+        if first is None and self.evidence is Evidence.EXPORT:
+            return f"{self.verdict}: {only_the_export} ({checked})."
+        sentences: list[str | None] = [f"{self.verdict}: {checked}."]
+        if first:
+            layer = "(root)" if first.module == "" else first.module or "no one layer"
+            where = f"{layer} ({first.op})" + (f" at {first.source}" if first.source else "")
+            limit = f"{only_the_export.capitalize()}." if self.evidence is Evidence.EXPORT else None
+            sentences = [f"diverged: first in {where}.", limit, first.problem, f"Checked {checked}."]
+        if self.evidence is Evidence.OUTPUTS:
+            sentences.append("The device gave its outputs, and no inner tensors.")
+        return " ".join(filter(None, sentences))
+
+    def telling_rows(self, count: int) -> list[int]:
+        """Those that are not a plain match, then those with the most error of their own, in running order."""
+
+        def rank(position: int) -> tuple[bool, bool, float]:
+            row = self.rows[position]
+            is_match = row.status is Status.MATCH
+            own_error = row.local_snr_db if is_match and row.local_snr_db is not None else math.inf
+            return is_match, row.status is not Status.DIVERGED, own_error
+
+        return sorted(sorted(range(len(self.rows)), key=rank)[:count])
+
+    def _columns(self) -> pd.DataFrame:
+        metrics = {name: column([row.metrics.get(name) for row in self.rows], REAL) for name in self.metric_names}
+        return super()._columns().assign(**metrics)
+
     def to_frame(self) -> pd.DataFrame:
         table = super().to_frame()
         for name in self.metric_names:
-            table[name] = column([row.metrics.get(name) for row in self.rows], REAL)
             for key, row in (("first_divergence", self.first_divergence), ("first_non_finite", self.first_non_finite)):
                 if row:
                     table.attrs[key][name] = row.metrics.get(name)

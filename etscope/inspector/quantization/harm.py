@@ -52,6 +52,7 @@ class HarmRow:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class QuantizationHarm(Result[HarmRow]):
     row_type = HarmRow
+    minor_columns = ("source", "snr_db", "clipped")
     top1_agreement: float | None
     kl_divergence: float | None
     worst_input: Mapping[str, int]  # For each method, the call among its own that has the least accurate output.

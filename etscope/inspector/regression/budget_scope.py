@@ -17,7 +17,7 @@ from etscope.inspector.attribution.sites import Site
 from etscope.inspector.regression.budget_file import Budget
 from etscope.inspector.regression.sampling import default_warmup
 from etscope.inspector.time.labels import call_label
-from etscope.inspector.time.tables import match_module
+from etscope.inspector.time.modules import match_module
 from etscope.ops import kinds
 
 NAMED_IN_DETAIL = 3
@@ -127,10 +127,7 @@ def _untimed_layers(model: MethodModel | None, sites: list[Site], pattern: str, 
 def ticks_per_run(profile: Profile, budget: Budget, part: Part, sites: list[Site]) -> np.ndarray:
     """[run, site], after warm-up."""
     warm = profile.select(Selection(method=part.method, select=budget.select, warmup=_warmup(profile, budget, part)))
-    runs = part.runs[warm[part.runs]]
-    column = {site: index for index, site in enumerate(sites)}
-    column_of_site = np.array([column.get(site, -1) for site in profile.timings.sites])
-    return profile.timings.per_run(runs, column_of_site, len(sites))
+    return profile.timings.per_site(part.runs[warm[part.runs]], sites)
 
 
 def _warmup(profile: Profile, budget: Budget, part: Part) -> int:

@@ -22,7 +22,7 @@ from etscope.inspector.regression.budget_scope import (
     ticks_per_run,
 )
 from etscope.inspector.time import labels
-from etscope.inspector.time.stalls import calm_runs
+from etscope.inspector.attribution.stalls import calm_runs
 from etscope.support.caller import hint
 from etscope.support.wording import counted
 

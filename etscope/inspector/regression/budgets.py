@@ -42,6 +42,9 @@ class BudgetCheck(Result[BudgetRow]):
     row_type = BudgetRow
     verdict: PassOrFail
 
+    def conclusion(self) -> list[str]:
+        return [f"{self.verdict}: {sum(row.passed for row in self.rows)} of {len(self.rows)} limits are met."]
+
 
 @dataclass(frozen=True)
 class _Rule:

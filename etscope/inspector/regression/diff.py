@@ -1,8 +1,13 @@
 """`Diff`: a comparison as the Python API returns it."""
 
+from typing import TYPE_CHECKING
+
 import pandas as pd
 
 from etscope.inspector.regression.result import Comparison, MethodTotals, ProgramChanges
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _REPR_WIDTH = 120
 
@@ -44,6 +49,12 @@ class Diff:
     def notes(self) -> list[str]:
         """What a reader must know to trust the verdict."""
         return list(self._comparison.notes)
+
+    def plot(self, kind: str = "diff", ax: "Axes | None" = None, *, top: int | None = None) -> "Axes":
+        """Draw the layers that moved most, before and after, with their intervals."""
+        from etscope.visualization.plots.kinds import draw
+
+        return draw(kind, self._rows, ax, top=top)
 
     def __repr__(self) -> str:
         from etscope.visualization.comparisons import diff_text

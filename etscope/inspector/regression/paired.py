@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from etscope.inspector.attribution.layer_times import typical_times
 from etscope.inspector.regression.aligned import AlignedTracks
 from etscope.inspector.regression.judged import Judged, Total, first_that_applies
 from etscope.inspector.regression.limits import Limits
@@ -53,7 +54,7 @@ class _Loads:
 
 
 def judge_paired(label: str, aligned: AlignedTracks, limits: Limits) -> Judged:
-    loads = _typical_times(aligned)
+    loads = _times_by_load(aligned)
     step = aligned.resolution
     base_totals = np.maximum(loads.base.sum(axis=1, keepdims=True), step.min())
     total = trimmed_mean(np.log(np.maximum(loads.new.sum(axis=1, keepdims=True), step.min()) / base_totals))
@@ -101,24 +102,14 @@ def judge_paired(label: str, aligned: AlignedTracks, limits: Limits) -> Judged:
     )
 
 
-def _typical_times(aligned: AlignedTracks) -> _Loads:
+def _times_by_load(aligned: AlignedTracks) -> _Loads:
     base_times, new_times = [], []
     for base, new in aligned.runs_by_pair():
         ran = (base > 0) & (new > 0)
         ratios = np.median(np.where(ran, new / np.where(ran, base, 1), 1), axis=0)
-        base_times.append(_typical(base))
-        new_times.append(np.where(ran.all(axis=0), base_times[-1] * ratios, _typical(new)))
+        base_times.append(typical_times(base))
+        new_times.append(np.where(ran.all(axis=0), base_times[-1] * ratios, typical_times(new)))
     return _Loads(base=np.array(base_times), new=np.array(new_times))
-
-
-def _typical(runs: np.ndarray) -> np.ndarray:
-    """A layer in a branch, or too quick for the clock, is zero in many runs: it gets that part of its usual time."""
-    ran = (runs > 0).sum(axis=0)
-    ranked = np.sort(runs, axis=0)
-    columns = np.arange(runs.shape[1])
-    first = np.minimum(len(runs) - ran, len(runs) - 1)
-    middle = (ranked[(first + len(runs) - 1) // 2, columns] + ranked[(first + len(runs)) // 2, columns]) / 2
-    return middle * ran / len(runs)
 
 
 def _layer_verdicts(

@@ -56,6 +56,8 @@ class LayerRow:
     source: str | None
     clock: str
     holds: str | None = field(default=None, metadata=WHERE_USED)
+    # Each event of the new side whose time it has, by instruction and name.
+    events: Sequence[tuple[int | None, str]] = field(default=(), metadata=INTERNAL)
 
     def in_doubt(self) -> "LayerRow":
         return self if self.verdict in ONE_SIDED else replace(self, verdict=Verdict.INCONCLUSIVE)
@@ -140,6 +142,7 @@ class ProgramChanges(Result[ProgramChange]):
 
 class MethodTotals(Result[MethodRow]):
     row_type = MethodRow
+    minor_columns = ("quiet_ratio", "drift", "base_processes", "new_processes")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -147,6 +150,7 @@ class Comparison(Result[LayerRow]):
     """The rows that are to blame come first, and then the rest; each by clock, and by the time that they lost."""
 
     row_type = LayerRow
+    minor_columns = ("instruction", "name", "adjusted_ratio", "share_change", "source")
     verdict: Verdict
     methods: Sequence[MethodRow]
     programs: Sequence[ProgramChange] = ()  # Only if the runs were paired.

@@ -1,11 +1,12 @@
 """Reduce a Profile's runs to a Sample."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.capture.calls import read_calls
+from etscope.inspector.attribution.layer_times import quiet_times, typical_times
 from etscope.inspector.attribution.notes import emulation_notes, guessed_unit_notes
 from etscope.inspector.attribution.phases import Part
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
@@ -13,18 +14,14 @@ from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.regression.costs import costs_of
-from etscope.inspector.regression.sample import Layer, LayerKey, ProgramFacts, Sample, Track, TrackKey
+from etscope.inspector.regression.sample import TIME_FIELDS, Layer, LayerKey, ProgramFacts, Sample, Track, TrackKey
 from etscope.inspector.regression.statistics import MAD_TO_SIGMA
 from etscope.inspector.time.labels import held_layers
-from etscope.inspector.time.stalls import without_stalls_in_quick_sites
 
 # By default an eighth of the runs are warm-up, and at most five.
 _RUNS_PER_WARMUP_RUN = 8
 _LONGEST_WARMUP = 5
 
-# Quantiles, since a minimum would fall with the number of runs.
-_LEAST = 0.02
-_QUIET = 0.06
 _QUARTILE = 0.25
 _QUIET_ERROR = 2.2  # From the gap between the quiet time and the quartile to the former's standard error, for one run.
 _MEDIAN_ERROR = 1.2533 * MAD_TO_SIGMA  # From the median absolute deviation to the median's standard error, likewise.
@@ -93,14 +90,8 @@ def _runs_by_process(profile: Profile, part: Part, warmup: int | None) -> list[n
 
 def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Track:
     timings = profile.timings
-    place = key.method, key.clock
-    own = [
-        number for number, site in enumerate(timings.sites) if (site.method, site.clock) == place and site.is_additive
-    ]
-    sites = [timings.sites[number] for number in own]
-    column_of_site = np.full(len(timings.sites), -1)
-    column_of_site[own] = np.arange(len(own))
-    ticks = timings.per_run(np.concatenate(processes), column_of_site, len(own))  # [run, layer]
+    sites = [site for site in timings.sites if (site.method, site.clock) == key[:2] and site.is_additive]
+    ticks = timings.per_site(np.concatenate(processes), sites)
 
     counted_unit = None if key.clock == HOST_CLOCK else sites[0].unit
     divisor, unit = profile.units.of(counted_unit)
@@ -110,8 +101,6 @@ def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Trac
     if counts_cycles:  # A count that repeats exactly is its own divisor, and says nothing of the clock's step.
         resolution[np.ptp(ticks[:_RUNS_FOR_RESOLUTION], axis=0) == 0] = 1
     by_process = np.split(ticks, np.cumsum(run_counts)[:-1])
-    if key.phase:
-        by_process = [without_stalls_in_quick_sites(each) for each in by_process]
     totals, layer_times = zip(*map(_reduce_process, by_process), strict=True)
     tokens = profile.phases.tokens[np.concatenate(processes)]
     return Track(
@@ -165,55 +154,20 @@ def _resolution(ticks: np.ndarray) -> np.ndarray:
     return np.where(step > 0, step, step.max(initial=1))
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Summary:
-    """An entry for each series of times."""
-
-    median: np.ndarray
-    median_error: np.ndarray
-    quiet: np.ndarray
-    quiet_error: np.ndarray
-    least: np.ndarray
-
-
 def _reduce_process(ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One process's [run, layer] times, as TOTAL_FIELDS and as [TIME_FIELDS, layer]."""
     run_totals = ticks.sum(axis=1)
-    layers = _summarise(np.ascontiguousarray(ticks.T))
-    total = _summarise(run_totals[None].copy())
-    quiet_total = layers.least.sum()  # No one run is quiet throughout, but each layer has been at some time.
-    total_fields = [total.median[0], total.median_error[0], quiet_total, total.quiet_error[0]]
-    return (
-        np.array([*total_fields, run_totals.min(), run_totals.max()]),
-        np.array([layers.median, layers.median_error, layers.quiet, layers.quiet_error]),
-    )
+    layers = _time_fields(ticks)
+    median, median_error, _, quiet_error = _time_fields(run_totals[:, None])[:, 0]
+    # No one run is quiet throughout, but each layer has been at some time.
+    quiet = layers[TIME_FIELDS.index("quiet")].sum()
+    return np.array([median, median_error, quiet, quiet_error, run_totals.min(), run_totals.max()]), layers
 
 
-def _summarise(series: np.ndarray) -> _Summary:
-    """`series` is [series, run]. It is overwritten, to spare a long trace a copy."""
-    runs = series.shape[1]
-    root = np.sqrt(runs)
-    series.sort(axis=1)
-
-    def quantile(part: float) -> np.ndarray:
-        return series[:, int(part * (runs - 1))].copy()
-
-    least = quantile(_LEAST)
-    quiet = quantile(_QUIET)
-    quiet_error = _QUIET_ERROR * (quantile(_QUARTILE) - quiet) / root
-    mean = series.mean(axis=1)
-    mean_error = np.array([times.std() for times in series]) / root
-    median = (series[:, runs // 2] + series[:, (runs - 1) // 2]) / 2
-    series -= median[:, None]
-    median_error = _MEDIAN_ERROR * np.median(np.abs(series, out=series), axis=1, overwrite_input=True) / root
-
-    # A layer in a branch, or too quick for the clock, is zero in many runs and still costs something.
-    typical = np.where(median > 0, median, mean)
-    typical_error = np.where(median > 0, median_error, mean_error)
-    return _Summary(
-        median=typical,
-        median_error=typical_error,
-        quiet=np.where(least > 0, quiet, typical),
-        quiet_error=np.where(least > 0, quiet_error, typical_error),
-        least=np.where(least > 0, least, typical),
-    )
+def _time_fields(by_run: np.ndarray) -> np.ndarray:
+    typical = typical_times(by_run)
+    quiet = quiet_times(by_run, typical)
+    typical_error = _MEDIAN_ERROR * np.median(np.abs(by_run - typical), axis=0, overwrite_input=True)
+    quiet_error = _QUIET_ERROR * np.abs(np.quantile(by_run, _QUARTILE, axis=0, method="lower") - quiet)
+    root = np.sqrt(len(by_run))
+    return np.array([typical, typical_error / root, quiet, quiet_error / root])

@@ -126,6 +126,7 @@ def _layer_rows(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> list[L
                 verdict=judged.layer_verdicts[index],
                 share_change=float(judged.lost_share[index]),
                 change=_change(before, after, aligned),
+                events=[aligned.new.layers[member].key for member in pair.new],
             )
         )
         if after and len(pair.new) == 1 and after.kind == "delegate" and after.instruction in aligned.new.opaque_calls:

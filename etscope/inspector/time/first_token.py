@@ -13,7 +13,7 @@ from etscope.inspector.attribution.token_counts import UNKNOWN
 
 @dataclass(frozen=True, kw_only=True)
 class FirstToken:
-    """Of the median generation. Loading, tokenizing and sampling are not in it."""
+    """The median over the generations. Loading, tokenizing and sampling are not in it."""
 
     time: float
     unit: str
@@ -31,15 +31,20 @@ def first_token(profile: Profile, selected: np.ndarray, divisor: float, unit: st
     if not openings:
         return None
     openings.sort(key=lambda runs: timings.total[runs].sum())
-    runs = openings[(len(openings) - 1) // 2]
-    counts = phases.tokens[[run for run in runs if phases.of(run) != ENCODE]]
+    middle = [openings[(len(openings) - 1) // 2], openings[len(openings) // 2]]  # The same one, if their number is odd.
+    prompt_lengths = {_prompt_tokens(phases, runs) for runs in middle}
     return FirstToken(
-        time=float(timings.total[runs].sum() / divisor),
+        time=float(np.mean([timings.total[runs].sum() for runs in middle]) / divisor),
         unit=unit,
-        prompt_tokens=None if (counts == UNKNOWN).any() else int(counts.sum()),
-        phases=list(dict.fromkeys(str(phases.of(run)) for run in runs)),
+        prompt_tokens=prompt_lengths.pop() if len(prompt_lengths) == 1 else None,
+        phases=list(dict.fromkeys(str(phases.of(run)) for run in middle[0])),
         generations=len(openings),
     )
+
+
+def _prompt_tokens(phases: Phases, runs: list[int]) -> int | None:
+    counts = phases.tokens[[run for run in runs if phases.of(run) != ENCODE]]
+    return None if (counts == UNKNOWN).any() else int(counts.sum())
 
 
 def _openings(phases: Phases, runs: list[int]) -> Iterator[list[int]]:

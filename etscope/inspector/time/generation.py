@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.phases import DECODE, Part
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
@@ -17,7 +18,6 @@ from etscope.inspector.time.growth import steady_growth
 from etscope.inspector.time.latency import by_phase
 from etscope.inspector.time.sections import Sections, merged_blocks
 from etscope.inspector.time.transformer import Section
-from etscope.inspector.time.typical_run import TypicalRun, typical_runs
 from etscope.support.results import Table
 
 
@@ -54,7 +54,8 @@ class Split:
     """Of a typical run, on the clock that holds the work."""
 
     clock: str
-    total_time: float  # Less than the runs' median if most of them stall somewhere.
+    total_time: float  # Its layers' typical times, added up. No one run need have taken that.
+    median_time: float  # Of the runs as they were measured.
     unit: str
     sections: list[SectionShare]
 
@@ -101,11 +102,13 @@ def summarise_generation(profile: Profile, selection: Selection, unit: str) -> G
     models = profile.timings.models
     methods = {part.method for part in parts} & models.keys()
     sections = {method: Sections(models[method]) for method in methods if models[method].graph}
-    leading = [each for each in typical_runs(profile, selected) if each.clock == profile.clocks.leading(each.method)]
+    leading = [each for each in profile.layer_times(selected) if each.clock == profile.clocks.leading(each.method)]
     splits = {
-        (typical.method, typical.phase): _split(typical, sections[typical.method], *units.of(typical.unit))
-        for typical in leading
-        if typical.method in sections
+        (layer_times.method, layer_times.phase): _split(
+            layer_times, sections[layer_times.method], *units.of(layer_times.unit)
+        )
+        for layer_times in leading
+        if layer_times.method in sections
     }
     phases = [
         PhaseSummary(
@@ -135,11 +138,14 @@ def _growth(profile: Profile, part: Part, sections: Sections | None, divisor: fl
     slope = steady_growth(positions, timings.total[part.runs] / divisor)
     if slope is None and sections:
         section = Section.ATTENTION
-        on_host = [
-            site.method == part.method and site.clock == HOST_CLOCK and site.is_additive for site in timings.sites
+        attention = [
+            site
+            for site in timings.sites
+            if (site.method, site.clock) == (part.method, HOST_CLOCK)
+            and site.is_additive
+            and sections.of(site) is section
         ]
-        inside = [counts and sections.of(site) is section for site, counts in zip(timings.sites, on_host, strict=True)]
-        slope = steady_growth(positions, timings.per_run(part.runs, np.where(inside, 0, -1), 1)[:, 0] / divisor)
+        slope = steady_growth(positions, timings.per_site(part.runs, attention).sum(axis=1) / divisor)
     if slope is None:
         return None
     span = int(np.ptp(positions)) + 1
@@ -158,21 +164,27 @@ def _steps_since_the_prompt(profile: Profile, method: str) -> np.ndarray:
     return steps_before - np.maximum.accumulate(np.where(restarts, steps_before, 0))
 
 
-def _split(typical: TypicalRun, sections: Sections, divisor: float, unit: str) -> Split | None:
-    names = merged_blocks(site.layer.module for site in typical.sites if site.layer.module)
+def _split(layer_times: LayerTimes, sections: Sections, divisor: float, unit: str) -> Split | None:
+    names = merged_blocks(site.layer.module for site in layer_times.sites if site.layer.module)
     members: dict[Section, dict[str, list[Site]]] = {section: defaultdict(list) for section in Section}
-    for site in typical.sites:
+    for site in layer_times.sites:
         members[sections.of(site)][_layer_name(site, names)].append(site)
     if not members[Section.ATTENTION] and not members[Section.MLP]:
         return None
     shares = []
     for section, by_layer in members.items():
-        layers = [_layer_share(name, sites, typical, divisor) for name, sites in by_layer.items()]
+        layers = [_layer_share(name, sites, layer_times, divisor) for name, sites in by_layer.items()]
         layers.sort(key=lambda layer: -layer.time)
         time = sum((layer.time for layer in layers), 0.0)
         share = sum((layer.share for layer in layers), 0.0)
         shares.append(SectionShare(section=section, time=time, share=share, layers=layers))
-    return Split(clock=typical.clock, total_time=sum(each.time for each in shares), unit=unit, sections=shares)
+    return Split(
+        clock=layer_times.clock,
+        total_time=sum(each.time for each in shares),
+        median_time=float(np.median(layer_times.by_run.sum(axis=1))) / divisor,
+        unit=unit,
+        sections=shares,
+    )
 
 
 def _layer_name(site: Site, names: Mapping[str, str]) -> str:
@@ -188,7 +200,7 @@ def _layer_name(site: Site, names: Mapping[str, str]) -> str:
     return f"({site.role or site.op or 'no layer'})"
 
 
-def _layer_share(name: str, sites: list[Site], typical: TypicalRun, divisor: float) -> LayerShare:
-    costliest = max(sites, key=typical.time.__getitem__)
-    time = sum(typical.time[site] for site in sites) / divisor
-    return LayerShare(layer=name, time=time, share=typical.share(sites), source=costliest.layer.source)
+def _layer_share(name: str, sites: list[Site], layer_times: LayerTimes, divisor: float) -> LayerShare:
+    costliest = max(sites, key=layer_times.typical.__getitem__)
+    time = sum(layer_times.typical[site] for site in sites) / divisor
+    return LayerShare(layer=name, time=time, share=layer_times.share(sites), source=costliest.layer.source)

@@ -45,6 +45,7 @@ class GraphNode:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TimedGraph(Result[GraphNode]):
     row_type = GraphNode
+    minor_columns = ("source", "inputs", "constant", "values")
 
 
 @gc_paused()
@@ -60,7 +61,7 @@ def graph_table(profile: Profile, selection: Selection) -> TimedGraph:
         for phase in dict.fromkeys(time.phase for time in own) or [None]:
             nodes = _nodes(profile, model, [time for time in own if time.phase == phase])
             rows += [replace(node, phase=phase) for node in nodes] if phase else nodes
-    return TimedGraph(rows=rows, notes=profile.leads)
+    return TimedGraph(rows=rows, notes=profile.origin_notes)
 
 
 def _nodes(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:

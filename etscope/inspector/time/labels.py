@@ -79,3 +79,12 @@ def _cut_at(lineages: list[list[str]], depth: int) -> list[str]:
     for lineage in lineages:
         members[lineage[:depth][-1]].append(lineage[-1])
     return [own[0] if len(own) == 1 else f"{parent} ({len(own)} layers)" for parent, own in members.items()]
+
+
+def layer_name(site: Site) -> str:
+    """Its row in the table by module; or for time of no module, what kind of work it is. It is never null."""
+    if (module := module_label(site)) is not None:
+        return module
+    if site.kind == "delegate":
+        return DELEGATE_CALLS
+    return "(framework)" if site.kind == "framework" else f"({site.role or 'no layer'})"

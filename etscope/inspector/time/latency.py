@@ -171,19 +171,21 @@ def by_run(profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame
     return table
 
 
-def with_work_times(table: pd.DataFrame, profile: Profile, parts: list[Part], units: Units) -> pd.DataFrame:
+def with_work_times(table: pd.DataFrame, profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame:
     """A table by part or by run, with each row's time on a delegate's clock, if one holds a method's work."""
-    timings = profile.timings
+    if not profile.clocks.are_several:
+        return table
+    all_times = profile.layer_times(selected)
     work_time = np.full(len(table), np.nan)
     work_unit = np.full(len(table), None, object)
     work_clock = np.full(len(table), None, object)
-    for number, part in enumerate(parts):
+    for number, part in enumerate(profile.phases.parts(selected)):
         clock = profile.clocks.leading(part.method)
         if clock == HOST_CLOCK:
             continue
-        is_work = [site.method == part.method and site.clock == clock and site.is_additive for site in timings.sites]
-        divisor, unit = units.of(timings.sites[is_work.index(True)].unit)
-        times = timings.per_run(part.runs, np.where(is_work, 0, -1), 1)[:, 0] / divisor
+        work = next(times for times in all_times if (times.method, times.phase) == (part.method, part.phase))
+        divisor, unit = units.of(work.unit)
+        times = work.by_run.sum(axis=1) / divisor
         if "run" in table:
             rows = table["run"].isin(part.runs).to_numpy()
             work_time[rows] = times

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES
-from etscope.inspector.time.typical_run import TypicalRun, typical_runs
 from etscope.inspector.time.work import MeasuredWork, measure_work
 from etscope.support.caller import hint
 from etscope.support.results import WHERE_USED, Result
@@ -43,13 +43,14 @@ class RooflineRow:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Roofline(Result[RooflineRow]):
     row_type = RooflineRow
+    minor_columns = ("instruction", "source", "flops", "bytes")
 
 
 def roofline_table(profile: Profile, selection: Selection) -> Roofline:
     rows: list[RooflineRow] = []
-    notes = profile.leads
-    for typical in typical_runs(profile, profile.select(selection)):
-        measured = measure_work(profile, typical)
+    notes = profile.origin_notes
+    for layer_times in profile.layer_times(profile.select(selection)):
+        measured = measure_work(profile, layer_times)
         own = list(_rows(profile, measured))
         rows += own
         notes += _size_notes(measured, own)
@@ -63,23 +64,23 @@ def roofline_table(profile: Profile, selection: Selection) -> Roofline:
 
 
 def _rows(profile: Profile, measured: MeasuredWork) -> Iterator[RooflineRow]:
-    typical = measured.typical
-    divisor, unit = profile.units.of(typical.unit)
-    if unit != "ms" and (unit != CYCLES or typical.clock == HOST_CLOCK):
+    layer_times = measured.layer_times
+    divisor, unit = profile.units.of(layer_times.unit)
+    if unit != "ms" and (unit != CYCLES or layer_times.clock == HOST_CLOCK):
         return
-    calls = _calls_per_run(profile.timings, typical)
+    calls = _calls_per_run(profile.timings, layer_times)
     for site, work in measured.work.items():
         row = RooflineRow(
             method=site.method,
-            phase=typical.phase,
+            phase=layer_times.phase,
             instruction=site.instruction,
             module=site.layer.module,
             op=site.op,
             source=site.layer.source,
-            self_time=typical.time[site] / divisor,
+            self_time=layer_times.typical[site] / divisor,
             unit=unit,
-            share=typical.share([site]),
-            clock=profile.clocks.label(typical.clock),
+            share=layer_times.share([site]),
+            clock=profile.clocks.label(layer_times.clock),
         )
         if row.self_time <= 0:
             continue
@@ -90,9 +91,9 @@ def _rows(profile: Profile, measured: MeasuredWork) -> Iterator[RooflineRow]:
         yield row if is_too_brief else _with_speed(row)
 
 
-def _calls_per_run(timings: Timings, typical: TypicalRun) -> dict[Site, float]:
+def _calls_per_run(timings: Timings, layer_times: LayerTimes) -> dict[Site, float]:
     """Taken as a typical time is, so that the two fit: the median after the first run, or the mean if that is 0."""
-    runs = typical.runs[1:] if len(typical.runs) > 1 else typical.runs
+    runs = layer_times.runs[1:] if len(layer_times.runs) > 1 else layer_times.runs
     events = timings.counted_events(np.isin(np.arange(len(timings.runs)), runs))
     cell = runs.searchsorted(timings.runs.event_run[events]) * len(timings.sites) + timings.event_site[events]
     counts = np.bincount(cell, minlength=len(runs) * len(timings.sites)).reshape(len(runs), -1)
@@ -113,7 +114,7 @@ def _with_speed(row: RooflineRow) -> RooflineRow:
 
 
 def _size_notes(measured: MeasuredWork, rows: list[RooflineRow]) -> Iterator[str]:
-    label = measured.typical.label
+    label = measured.layer_times.label
     sizes = measured.sizes
     if rows and sizes and not sizes.are_all:
         shapes = ", ".join(str(list(shape)) for shape in sizes.shapes) or "the commonest sizes"

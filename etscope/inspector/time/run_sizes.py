@@ -8,8 +8,8 @@ import numpy as np
 from etscope.etdump.trace import Origin
 from etscope.etrecord.graph import Graph, Ref
 from etscope.etrecord.symbols import Symbols, input_names, shape_of, sizes_of, solve, symbols_in
+from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.time.typical_run import TypicalRun
 from etscope.ops import kinds
 
 _MAX_RUNS_READ = 256  # Evenly spread. They are plenty for a median, and each takes a step in Python.
@@ -31,14 +31,14 @@ class EqualRuns:
         return len(self.runs) == self.runs_read
 
 
-def commonest_sizes(profile: Profile, typical: TypicalRun, graph: Graph) -> EqualRuns | None:
+def commonest_sizes(profile: Profile, layer_times: LayerTimes, graph: Graph) -> EqualRuns | None:
     """The largest group of runs with the same sizes; of equal groups, the latest. None if no sizes are known."""
     dynamic_inputs = [name for name in input_names(graph) if name in graph.symbolic_sizes]
     wanted = {symbol for name in dynamic_inputs for size in sizes_of(graph, name) for symbol in symbols_in(size)}
     if not wanted:
         return None
-    read = _spread(typical)
-    results = _telling_results(typical, graph)
+    read = _spread(layer_times)
+    results = _telling_results(layer_times, graph)
     runs_by_symbols: dict[tuple[tuple[str, int], ...], list[int]] = defaultdict(list)
     for run in read.tolist():
         symbols = _symbols_of_run(profile, run, graph, results)
@@ -51,19 +51,19 @@ def commonest_sizes(profile: Profile, typical: TypicalRun, graph: Graph) -> Equa
     return EqualRuns(runs=np.array(runs), symbols=dict(values), shapes=shapes, runs_read=len(read))
 
 
-def largest_sizes(profile: Profile, runs: list[TypicalRun], graph: Graph) -> Symbols:
+def largest_sizes(profile: Profile, runs: list[LayerTimes], graph: Graph) -> Symbols:
     """Each symbol's largest value, among the runs whose sizes are known."""
     largest: dict[str, int] = {}
-    for typical in runs:
-        results = _telling_results(typical, graph)
-        for run in _spread(typical).tolist():
+    for layer_times in runs:
+        results = _telling_results(layer_times, graph)
+        for run in _spread(layer_times).tolist():
             for name, value in _symbols_of_run(profile, run, graph, results).items():
                 largest[name] = max(value, largest.get(name, 0))
     return largest
 
 
-def _spread(typical: TypicalRun) -> np.ndarray:
-    return typical.runs[np.unique(np.linspace(0, len(typical.runs) - 1, _MAX_RUNS_READ).round().astype(int))]
+def _spread(layer_times: LayerTimes) -> np.ndarray:
+    return layer_times.runs[np.unique(np.linspace(0, len(layer_times.runs) - 1, _MAX_RUNS_READ).round().astype(int))]
 
 
 def _symbols_of_run(profile: Profile, run: int, graph: Graph, results: dict[int, str]) -> Symbols:
@@ -76,10 +76,10 @@ def _symbols_of_run(profile: Profile, run: int, graph: Graph, results: dict[int,
     return solve(graph, inputs + captured) or solve(graph, captured) or {}
 
 
-def _telling_results(typical: TypicalRun, graph: Graph) -> dict[int, str]:
+def _telling_results(layer_times: LayerTimes, graph: Graph) -> dict[int, str]:
     """By instruction, the name of the first operator's result that has each symbolic shape."""
     first: dict[tuple[str, ...], tuple[int, str]] = {}
-    for site in typical.sites:
+    for site in layer_times.sites:
         if site.kind != "operator" or site.instruction is None or not site.nodes or len(site.outputs) != 1:
             continue
         node = site.nodes[0]

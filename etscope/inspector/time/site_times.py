@@ -23,7 +23,8 @@ class SiteTime:
     phase: str | None = None
     calls: int
     self_time: float  # The mean per run.
-    median_call: float
+    typical_time: float
+    typical_share: float
     unit: str
     share: float  # Of its method's time in that phase on its clock; 0 if that clock counted nothing.
 
@@ -39,16 +40,28 @@ class SiteTimes:
     mean: np.ndarray  # Per run.
     units: list[str]
     share: np.ndarray  # NaN for totals and counters, and where a clock counted nothing.
+    typical: np.ndarray  # NaN for totals and counters, like the next.
+    typical_share: np.ndarray
     quantiles: dict[str, np.ndarray]  # Per call.
 
     def additive(self) -> list[SiteTime]:
         """Without totals and counters, so that the times add up."""
-        shares = np.nan_to_num(self.share).tolist()
-        times = self.calls.tolist(), self.mean.tolist(), self.quantiles["p50"].tolist()
-        columns = zip(self.sites, self.phases, *times, self.units, shares, strict=True)
+        columns = (self.mean, self.share, self.typical, self.typical_share)
+        figures = zip(*(np.nan_to_num(column).tolist() for column in columns), strict=True)
         return [
-            SiteTime(site=site, phase=phase, calls=calls, self_time=mean, median_call=median, unit=unit, share=share)
-            for site, phase, calls, mean, median, unit, share in columns
+            SiteTime(
+                site=site,
+                phase=phase,
+                calls=calls,
+                unit=unit,
+                self_time=mean,
+                share=share,
+                typical_time=typical,
+                typical_share=typical_share,
+            )
+            for site, phase, calls, unit, (mean, share, typical, typical_share) in zip(
+                self.sites, self.phases, self.calls.tolist(), self.units, figures, strict=True
+            )
             if site.is_additive
         ]
 
@@ -57,15 +70,18 @@ class SiteTimes:
 class Total:
     self_time: float
     share: float
+    typical_time: float
+    typical_share: float
 
 
 def total_of(times: Iterable[SiteTime]) -> Total:
-    self_time = 0.0
-    share = 0.0
+    self_time = share = typical_time = typical_share = 0.0
     for time in times:
         self_time += time.self_time
         share += time.share
-    return Total(self_time=self_time, share=share)
+        typical_time += time.typical_time
+        typical_share += time.typical_share
+    return Total(self_time=self_time, share=share, typical_time=typical_time, typical_share=typical_share)
 
 
 def site_times(profile: Profile, selection: Selection, unit: str = "ms") -> SiteTimes:
@@ -81,10 +97,20 @@ def site_times(profile: Profile, selection: Selection, unit: str = "ms") -> Site
     scales = [units.of(site.unit) for site in sites]
     divisors = np.array([divisor for divisor, _ in scales])
     mean = statistics.sums[groups] / run_counts[part_numbers] / divisors
+    phases = [parts[number].phase for number in part_numbers.tolist()]
+    typical = {
+        (times.phase, site): (ticks, ticks / times.typical_total)
+        for times in profile.layer_times(profile.select(selection))
+        for site, ticks in times.typical.items()
+    }
+    unknown = np.nan, np.nan
+    ticks, shares = np.reshape([typical.get(key, unknown) for key in zip(phases, sites, strict=True)], (-1, 2)).T
     return SiteTimes(
         numbers=numbers,
         sites=sites,
-        phases=[parts[number].phase for number in part_numbers.tolist()],
+        phases=phases,
+        typical=ticks / divisors,
+        typical_share=shares,
         calls=statistics.counts[groups],
         mean=mean,
         units=[name for _, name in scales],

@@ -92,7 +92,7 @@ def summarise(
         on_each = [[time for time in own if time.site.clock == clock] for clock in profile.clocks.of(latency.method)]
         clocks = [_on_one_clock(on_one, layers) for on_one in on_each if on_one]
         if not (generation and generation.has_split):  # That is shown without stalls.
-            notes += [note for on_one in on_each for note in _stall_notes(on_one, latency.runs, layers)]
+            notes += [note for on_one in on_each for note in _stall_notes(on_one, layers)]
         methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(own), clocks=clocks))
     return Summary(
         name=profile.capture.name,
@@ -119,10 +119,10 @@ def _ranked_layers(times: list[SiteTime]) -> list[list[SiteTime]]:
     return sorted(members.values(), key=lambda own: -total_of(own).share)
 
 
-def _stall_notes(times: list[SiteTime], runs: int, top: int) -> Iterator[str]:
+def _stall_notes(times: list[SiteTime], top: int) -> Iterator[str]:
     """The table has means. This names the first layer that is in its place only because of a few slow calls."""
     ranked = _ranked_layers(times)
-    usual = [sum(min(time.median_call * time.calls / runs, time.self_time) for time in own) for own in ranked]
+    usual = [total_of(own).typical_time for own in ranked]
     for place, own in enumerate(ranked[:top]):
         mean = total_of(own)
         usual_place = sum(each > usual[place] for each in usual)
@@ -131,7 +131,7 @@ def _stall_notes(times: list[SiteTime], runs: int, top: int) -> Iterator[str]:
             yield (
                 f"A few slow runs of {part_label(own[0].site.method, own[0].phase)} put {_label(own[0].site)} at "
                 f"rank {place + 1} by its mean. In a typical run, which is what triage uses, it takes "
-                f"{usual[place] / sum(usual):.1%} and has rank {usual_place + 1}."
+                f"{mean.typical_share:.1%} and has rank {usual_place + 1}."
             )
             return
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,9 @@ from etscope.inspector.time.latency import (
     by_span,
     with_work_times,
 )
+from etscope.inspector.time.modules import inside_pattern, match_module
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
-from etscope.support.caller import for_caller, hint, option
+from etscope.support.caller import hint, option
 from etscope.support.frames import TEXT, WHOLE, column
 from etscope.support.garbage import gc_paused
 from etscope.support.results import WHERE_USED, Table, table_of
@@ -52,6 +53,8 @@ class GroupTime:
     self_time: float
     unit: str
     share: float
+    typical_time: float
+    typical_share: float
     clock: str
     holds: str | None = field(default=None, metadata=WHERE_USED)
 
@@ -66,9 +69,24 @@ class ModuleTime:
     unit: str
     share: float
     total_share: float
+    typical_time: float
+    typical_share: float
+    typical_total_time: float
     source: str | None  # Of its own costliest event.
     clock: str
     holds: str | None = field(default=None, metadata=WHERE_USED)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EventTable(Table):
+    minor_columns = (
+        "instruction backend attribution calls typical_share p10 p50 p90 min max role inputs outputs".split()
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupTable(Table):
+    minor_columns = ("typical_share", "typical_total_time")
 
 
 def check_grouping(by: str) -> None:
@@ -82,6 +100,7 @@ def time_table(
     by: str,
     selection: Selection,
     *,
+    module: str | None = None,
     top: int | None = None,
     unit: str = "ms",
     group: str | Sequence[str] = (),
@@ -92,14 +111,16 @@ def time_table(
         raise UsageError(option("top"), f"{top} rows is too few", "Give 1 or more.")
     if group and by != "module":
         raise UsageError(option("group"), "it merges modules", hint("Use it with {by=module}."))
+    if module is not None and by in LATENCY_GROUPINGS:
+        raise UsageError(option("module"), f"a row by {by} is of no one module", hint("Use it with {by=module}."))
     if by in ("method", "run"):  # They list all that ran.
         selection = replace(selection, constants=True)
     if by in LATENCY_GROUPINGS:
         table = _latency_table(profile, by, selection, unit, top)
     else:
         patterns = [group] if isinstance(group, str) else group
-        table = _costliest_first(_self_time_table(profile, by, selection, unit, patterns), profile.clocks, top)
-    result = Table(rows=table, notes=profile.notes_on(selection))
+        table = _costliest_first(_self_time_table(profile, by, selection, unit, patterns, module), profile.clocks, top)
+    result = (EventTable if by == "event" else GroupTable)(rows=table, notes=profile.notes_on(selection))
     return with_generation(result, profile, selection, unit) if by == "phase" else result
 
 
@@ -109,11 +130,11 @@ def _latency_table(profile: Profile, by: str, selection: Selection, unit: str, t
     parts = profile.phases.parts(selected)
     units = replace(profile.units, wanted=unit)
     if by == "method":
-        table = with_work_times(table_of(MethodTime, by_method(timings, parts, units)), profile, parts, units)
+        table = with_work_times(table_of(MethodTime, by_method(timings, parts, units)), profile, selected, units)
     elif by == "phase":
-        table = with_work_times(table_of(PhaseTime, by_phase(profile, parts, units)), profile, parts, units)
+        table = with_work_times(table_of(PhaseTime, by_phase(profile, parts, units)), profile, selected, units)
     elif by == "run":
-        table = with_work_times(by_run(profile, selected, units), profile, parts, units)
+        table = with_work_times(by_run(profile, selected, units), profile, selected, units)
     else:
         table = table_of(SpanTime, by_span(profile, selected, units))
     if top is None:
@@ -122,14 +143,18 @@ def _latency_table(profile: Profile, by: str, selection: Selection, unit: str, t
 
 
 def _self_time_table(
-    profile: Profile, by: str, selection: Selection, unit: str, patterns: Sequence[str]
+    profile: Profile, by: str, selection: Selection, unit: str, patterns: Sequence[str], module: str | None
 ) -> pd.DataFrame:
     if by == "event":
-        return event_table(profile, selection, unit)
-    times = site_times(profile, selection, unit).additive()
-    if by == "module":
-        return table_of(ModuleTime, by_module(times, patterns))
-    return table_of(GroupTime, by_group(times, _GROUP_OF_SITE[by])).rename(columns={"group": by})
+        table = event_table(profile, selection, unit)
+    else:
+        times = site_times(profile, selection, unit).additive()
+        if by != "module":
+            if module is not None:
+                times = list(compress(times, inside_pattern((time.site.layer.module for time in times), module)))
+            return table_of(GroupTime, by_group(times, _GROUP_OF_SITE[by])).rename(columns={"group": by})
+        table = table_of(ModuleTime, by_module(times, patterns))
+    return table if module is None else table[inside_pattern(table["module"], module)]
 
 
 def _costliest_first(table: pd.DataFrame, clocks: WorkClocks, top: int | None) -> pd.DataFrame:
@@ -170,6 +195,8 @@ def event_table(profile: Profile, selection: Selection, unit: str = "ms") -> pd.
         "self_time": np.where(is_counter, np.nan, times.mean),
         "unit": _text(times.units),
         "share": times.share,
+        "typical_time": times.typical,
+        "typical_share": times.typical_share,
         **{name: np.where(is_counter, np.nan, values) for name, values in times.quantiles.items()},
         "clock": _text(site.clock for site in sites),
         "fused": _text(_listed(site.fused) for site in sites),
@@ -210,6 +237,8 @@ def by_group(times: list[SiteTime], group_of: Callable[[Site], str | None]) -> l
             self_time=total.self_time,
             unit=own[0].unit,
             share=total.share,
+            typical_time=total.typical_time,
+            typical_share=total.typical_share,
             clock=clock,
             holds=_held_by_lone_call(own),
         )
@@ -219,7 +248,8 @@ def by_group(times: list[SiteTime], group_of: Callable[[Site], str | None]) -> l
 
 def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[ModuleTime]:
     """Modules that fit one of `patterns` are merged. Time with no module has a row too, so that `self_time` adds up."""
-    _require_matches(times, patterns)
+    for pattern in patterns:
+        inside_pattern((time.site.layer.module for time in times), pattern, "group")
     own_times: dict[_RowKey, list[SiteTime]] = defaultdict(list)
     times_within: dict[_RowKey, list[SiteTime]] = defaultdict(list)
     root = [""] if any(time.site.layer.module is not None for time in times) else []  # It holds every delegate call.
@@ -246,6 +276,9 @@ def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[Modul
             unit=within[0].unit,
             share=own_total.share,
             total_share=total.share,
+            typical_time=own_total.typical_time,
+            typical_share=own_total.typical_share,
+            typical_total_time=total.typical_time,
             source=_costliest_source(own),
             clock=clock,
             holds=_held_by_lone_call(own),
@@ -256,26 +289,6 @@ def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[Modul
 
 def _held_by_lone_call(times: list[SiteTime]) -> str | None:
     return labels.held_layers(times[0].site) if len(times) == 1 else None
-
-
-def match_module(module: str, pattern: str) -> bool:
-    """Whether `module` is, or lies inside, one that fits `pattern`, where `*` stands for one part of a name."""
-    if not pattern:  # The root, which holds every module.
-        return True
-    parts = module.split(".")
-    wanted_parts = pattern.split(".")
-    if len(parts) < len(wanted_parts):
-        return False
-    return all(part == wanted or fnmatchcase(part, wanted) for part, wanted in zip(parts, wanted_parts, strict=False))
-
-
-def _require_matches(times: list[SiteTime], patterns: Sequence[str]) -> None:
-    modules = {time.site.layer.module for time in times}
-    for pattern in patterns:
-        if not any(module is not None and match_module(module, pattern) for module in modules):
-            module_table = for_caller(command="`--by module`", python='`table("module")`')
-            remedy = f"{module_table} lists them; * stands for one part of a name."
-            raise UsageError(option("group"), f"{pattern} matches no module", remedy)
 
 
 def _lineage(module: str | None, patterns: Sequence[str]) -> Sequence[str | None]:

@@ -41,7 +41,7 @@ def timeline_table(profile: Profile, run: int | None, selection: Selection, *, u
     table = _timeline(timings, run, units, profile.clocks)
     if phase := profile.phases.of(run):
         table.insert(2, "phase", column([phase] * len(table), TEXT).set_axis(table.index))
-    return Table(rows=table, notes=profile.leads)
+    return Table(rows=table, notes=profile.origin_notes)
 
 
 def median_run(timings: Timings, parts: list[Part]) -> int:

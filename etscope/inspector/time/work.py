@@ -9,11 +9,11 @@ import numpy as np
 from etscope.etrecord.graph import Graph, Node
 from etscope.etrecord.symbols import Symbols, input_names, shape_of, solve
 from etscope.inspector.attribution.decoders import inputs_of
+from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.time.run_sizes import EqualRuns, commonest_sizes
-from etscope.inspector.time.typical_run import TypicalRun, typical_runs
 from etscope.ops import kinds
 from etscope.ops.names import OpName
 from etscope.tensors.data import TensorType
@@ -36,7 +36,7 @@ class Work(NamedTuple):
 class MeasuredWork:
     """Times, and the work that was done in them."""
 
-    typical: TypicalRun  # For a dynamic model, that of the runs in `sizes`.
+    layer_times: LayerTimes  # For a dynamic model, that of the runs in `sizes`.
     work: dict[Site, Work | None]  # For each convolution and matrix product; None if its real sizes are unknown.
     sizes: EqualRuns | None
     too_brief: set[Site]  # Their clock counts nothing in most runs, so their time gives no speed.
@@ -72,17 +72,17 @@ class _Call:
         return Work(flops=flops, bytes=float(moved), data=data, weight_bytes=weights.nbytes)
 
 
-def measure_work(profile: Profile, typical: TypicalRun) -> MeasuredWork:
+def measure_work(profile: Profile, layer_times: LayerTimes) -> MeasuredWork:
     """Work and time are never taken from runs of different sizes."""
-    model = profile.timings.models.get(typical.method)
-    sizes = commonest_sizes(profile, typical, model.graph.graph) if model and model.graph else None
+    model = profile.timings.models.get(layer_times.method)
+    sizes = commonest_sizes(profile, layer_times, model.graph.graph) if model and model.graph else None
     if sizes and not sizes.are_all:
         equal = np.isin(np.arange(len(profile.timings.runs)), sizes.runs)
-        typical = next(each for each in typical_runs(profile, equal) if each.clock == typical.clock)
+        layer_times = next(each for each in profile.layer_times(equal) if each.clock == layer_times.clock)
     symbols = sizes.symbols if sizes else {}
     bounds = upper_bounds(model)
     work: dict[Site, Work | None] = {}
-    for site in typical.sites:
+    for site in layer_times.sites:
         listed = _listed_call(site, model)
         if listed is None:
             continue
@@ -90,9 +90,9 @@ def measure_work(profile: Profile, typical: TypicalRun) -> MeasuredWork:
             work[site] = listed.work
         else:
             work[site] = _real_work(site, listed, model, bounds, symbols) if model else None
-    medians = np.median(typical.by_run, axis=0).tolist()
-    too_brief = {site for site, median in zip(typical.sites, medians, strict=True) if not median}
-    return MeasuredWork(typical=typical, work=work, sizes=sizes, too_brief=too_brief)
+    medians = np.median(layer_times.by_run, axis=0).tolist()
+    too_brief = {site for site, median in zip(layer_times.sites, medians, strict=True) if not median}
+    return MeasuredWork(layer_times=layer_times, work=work, sizes=sizes, too_brief=too_brief)
 
 
 def _listed_call(site: Site, model: MethodModel | None) -> _Call | None:

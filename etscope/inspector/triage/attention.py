@@ -39,7 +39,7 @@ def find_attention_guard(context: Context) -> Iterator[Finding]:
         evidence=f"{counted(len(guards), 'attention')} look for wholly masked rows outside the delegate, with "
         f"{context.list_ops(sites)}.{size}",
         advice="Find those rows once, from the mask. Without any guard, a padded input gives NaN."
-        + (f" {fix_does_it(context.typical.share(sites))}" if is_float else ""),
+        + (f" {fix_does_it(context.layer_times.share(sites))}" if is_float else ""),
     )
 
 

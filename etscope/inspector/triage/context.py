@@ -10,11 +10,11 @@ import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.etrecord.layers import GraphIndex
+from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.time.labels import own_label
-from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.time.work import MeasuredWork, measure_work
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
@@ -32,13 +32,13 @@ _KERNEL_VARIANT = re.compile(r" \(.*| #\d+$")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Context:
     profile: Profile
-    typical: TypicalRun
-    on_each_clock: Mapping[str, TypicalRun]
+    layer_times: LayerTimes
+    on_each_clock: Mapping[str, LayerTimes]
     claimed: set[Site] = field(default_factory=set)
 
     @property
     def model(self) -> MethodModel | None:
-        return self.profile.timings.models.get(self.typical.method)
+        return self.profile.timings.models.get(self.layer_times.method)
 
     @property
     def graph(self) -> GraphIndex | None:
@@ -46,7 +46,7 @@ class Context:
 
     @cached_property
     def delegate_calls(self) -> list[Site]:
-        return [site for site in self.typical.sites if site.kind == "delegate"]
+        return [site for site in self.layer_times.sites if site.kind == "delegate"]
 
     @cached_property
     def calls_elsewhere(self) -> list[Site]:
@@ -56,35 +56,35 @@ class Context:
     @property
     def sees_every_kernel(self) -> bool:
         """Whether all the work runs on the host's CPU, kernel by kernel, so that advice about CPUs applies."""
-        return not any(site.inner_clock or site.is_opaque for site in self.typical.sites)
+        return not any(site.inner_clock or site.is_opaque for site in self.layer_times.sites)
 
     @cached_property
-    def undisturbed(self) -> TypicalRun:
+    def undisturbed(self) -> LayerTimes:
         """For judging a layer itself. Other work that pre-empts an accelerator is timed as part of a kernel."""
-        return self.typical if self.typical.clock == HOST_CLOCK else self.typical.at_its_quickest()
+        return self.layer_times if self.layer_times.clock == HOST_CLOCK else self.layer_times.at_its_quickest()
 
     @cached_property
     def work(self) -> MeasuredWork:
-        return measure_work(self.profile, self.typical)
+        return measure_work(self.profile, self.layer_times)
 
     @cached_property
     def run_times(self) -> np.ndarray:
         """The time of each of `typical.runs`."""
-        return self.typical.by_run.sum(axis=1)
+        return self.layer_times.by_run.sum(axis=1)
 
     @cached_property
     def is_cold(self) -> np.ndarray:
         """For each of `typical.runs`, whether it was the method's very first in its process."""
         if self.profile.capture.is_warm:
-            return np.zeros(len(self.typical.runs), bool)
-        return self.profile.timings.ordinal()[self.typical.runs] == 0
+            return np.zeros(len(self.layer_times.runs), bool)
+        return self.profile.timings.ordinal()[self.layer_times.runs] == 0
 
     def unclaimed(self) -> list[Site]:
-        return [site for site in self.typical.sites if site not in self.claimed]
+        return [site for site in self.layer_times.sites if site not in self.claimed]
 
     def claim(self, sites: list[Site], min_share: float) -> bool:
         """Keep `sites` from later rules, if together they take at least `min_share` of the run."""
-        if not sites or self.typical.share(sites) < min_share:
+        if not sites or self.layer_times.share(sites) < min_share:
             return False
         self.claimed.update(sites)
         return True
@@ -100,14 +100,14 @@ class Context:
         return self.graph.graph.constants.issuperset(site.nodes[0].outputs)
 
     def costliest(self, sites: Sequence[Site]) -> Site:
-        return max(sites, key=lambda site: self.typical.time[site])
+        return max(sites, key=lambda site: self.layer_times.typical[site])
 
     def list_ops(self, sites: list[Site]) -> str:
         """The costliest ops among `sites`, as "3 × mean, permute_copy"."""
         by_op: dict[str, list[Site]] = defaultdict(list)
         for site in sites:
             by_op[op_name(site) or _KERNEL_VARIANT.sub("", site.name)].append(site)
-        ranked = sorted(by_op, key=lambda op: -self.typical.share(by_op[op]))
+        ranked = sorted(by_op, key=lambda op: -self.layer_times.share(by_op[op]))
         named = [f"{len(by_op[op])} × {op}" if len(by_op[op]) > 1 else op for op in ranked[:OPS_NAMED]]
         if len(ranked) > OPS_NAMED:
             named.append("...")
@@ -115,7 +115,7 @@ class Context:
 
     def finding_about(self, kind: FindingKind, sites: list[Site], *, evidence: str, advice: str) -> Finding:
         """A finding that costs all the time of `sites`."""
-        share = self.typical.share(sites)
+        share = self.layer_times.share(sites)
         return self.finding_at(kind, self.costliest(sites), share=share, evidence=evidence, advice=advice, sites=sites)
 
     def finding_at(
@@ -128,12 +128,12 @@ class Context:
             share=float(share),
             advice=advice,
             evidence=evidence,
-            method=self.typical.method,
-            phase=self.typical.phase,
+            method=self.layer_times.method,
+            phase=self.layer_times.phase,
             instruction=site.instruction,
             op=site.op,
             sites=sites or [site],
-            clock=self.profile.clocks.label(self.typical.clock),
+            clock=self.profile.clocks.label(self.layer_times.clock),
         )
 
     @cached_property

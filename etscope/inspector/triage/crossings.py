@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.units import CYCLES, NANOSECONDS
-from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context
 from etscope.inspector.triage.fallbacks import calls_that_must_stay, ops_between, split_graph
 from etscope.inspector.triage.finding import Finding, FindingKind
@@ -35,7 +35,7 @@ def find_round_trips(context: Context) -> Iterator[Finding]:
     own = [site for site in between if site not in context.claimed]
     sites = [*own, *(site for crossing in spared for site in crossing.sites)]
     context.claimed.update(sites)
-    share = context.typical.share(own) + sum(crossing.lost_share for crossing in spared)
+    share = context.layer_times.share(own) + sum(crossing.lost_share for crossing in spared)
     finding = split_graph(context, calls, between, share=share)
     left_out = "the kernels that move them" if spared else "what that costs"
     round_trip = f"Each break sends tensors to the host and back; this share leaves out {left_out}."
@@ -73,10 +73,10 @@ def find_call_overhead(context: Context) -> Iterator[Finding]:
 
 def _crossings(context: Context) -> Iterator[_Crossing]:
     """Of the calls whose two clocks can both be read in seconds."""
-    host = context.typical
+    host = context.layer_times
     host_divisor, host_unit = context.profile.units.of()
     host_sites = _columns_by_call(host)
-    inner_sites = {clock: _columns_by_call(typical) for clock, typical in context.on_each_clock.items()}
+    inner_sites = {clock: _columns_by_call(layer_times) for clock, layer_times in context.on_each_clock.items()}
     for call in context.calls_elsewhere:
         assert call.inner_clock is not None
         inner = context.on_each_clock[call.inner_clock]
@@ -95,8 +95,8 @@ def _crossings(context: Context) -> Iterator[_Crossing]:
         yield _Crossing(call=call, sites=sites, overhead=overhead, lost_share=overhead * host.share(sites))
 
 
-def _columns_by_call(typical: TypicalRun) -> dict[int | None, list[int]]:
+def _columns_by_call(layer_times: LayerTimes) -> dict[int | None, list[int]]:
     columns: dict[int | None, list[int]] = {}
-    for column, site in enumerate(typical.sites):
+    for column, site in enumerate(layer_times.sites):
         columns.setdefault(site.instruction, []).append(column)
     return columns

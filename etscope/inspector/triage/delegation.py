@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.time import labels
-from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.triage.context import is_meant_for_the_cpu
 from etscope.inspector.triage.reasons import delegates_backend, reason_for
 from etscope.support.results import WHERE_USED
@@ -39,13 +39,13 @@ class _Tally:
     costliest: Site | None = None
 
 
-def delegation_rows(profile: Profile, typical_runs: list[TypicalRun]) -> list[DelegationRow]:
+def delegation_rows(profile: Profile, all_times: list[LayerTimes]) -> list[DelegationRow]:
     """Phase by phase. Those on the clock that holds the work come first."""
     phases = [*profile.phases.names, None]
     ranked = [
-        ((phases.index(typical.phase), profile.clocks.rank(typical.method, typical.clock)), row)
-        for typical in typical_runs
-        for row in _rows_on_clock(profile, typical)
+        ((phases.index(layer_times.phase), profile.clocks.rank(layer_times.method, layer_times.clock)), row)
+        for layer_times in all_times
+        for row in _rows_on_clock(profile, layer_times)
     ]
     return [row for _, row in sorted(ranked, key=lambda pair: (pair[0], -pair[1].share))]
 
@@ -60,24 +60,24 @@ def first_on_each_clock(rows: Sequence[DelegationRow], top: int | None) -> list[
     return kept
 
 
-def _rows_on_clock(profile: Profile, typical: TypicalRun) -> Iterator[DelegationRow]:
-    divisor, unit = profile.units.of(typical.unit)
-    tallies = _tally_ops(profile, typical, divisor)
-    backend = delegates_backend(typical.sites)
+def _rows_on_clock(profile: Profile, layer_times: LayerTimes) -> Iterator[DelegationRow]:
+    divisor, unit = profile.units.of(layer_times.unit)
+    tallies = _tally_ops(profile, layer_times, divisor)
+    backend = delegates_backend(layer_times.sites)
     for op in dict.fromkeys(op for op, _ in tallies):
         inside = tallies.get((op, True), _Tally())
         outside = tallies.get((op, False), _Tally())
         yield DelegationRow(
-            method=typical.method,
-            phase=typical.phase,
+            method=layer_times.method,
+            phase=layer_times.phase,
             op=op,
             delegated=inside.count,
             undelegated=outside.count,
             delegated_time=inside.time,
             undelegated_time=outside.time,
             unit=unit,
-            share=((inside.time or 0) + (outside.time or 0)) * divisor / typical.total,
-            clock=profile.clocks.label(typical.clock),
+            share=((inside.time or 0) + (outside.time or 0)) * divisor / layer_times.typical_total,
+            clock=profile.clocks.label(layer_times.clock),
             holds=inside.holds,
             reason=_reason(profile, outside.costliest, backend),
         )
@@ -89,21 +89,21 @@ def _reason(profile: Profile, site: Site | None, backend: str | None) -> str | N
     return "it is meant to run outside" if is_meant_for_the_cpu(site) else reason_for(profile, site, backend).briefly
 
 
-def _tally_ops(profile: Profile, typical: TypicalRun, divisor: float) -> dict[tuple[str, bool], _Tally]:
+def _tally_ops(profile: Profile, layer_times: LayerTimes, divisor: float) -> dict[tuple[str, bool], _Tally]:
     """By op, and whether it is delegated."""
-    sites = [site for site in profile.timings.sites if site.method == typical.method]
+    sites = [site for site in profile.timings.sites if site.method == layer_times.method]
     calls_that_name_ops = {site.instruction for site in sites if site.kind == "kernel" and site.op}
-    with_a_site = {site.nodes[0] for site in typical.sites if site.nodes}
+    with_a_site = {site.nodes[0] for site in layer_times.sites if site.nodes}
     tallies: dict[tuple[str, bool], _Tally] = defaultdict(_Tally)
-    for site in typical.sites:
+    for site in layer_times.sites:
         if site.kind == "framework":
             continue
         is_delegated = site.kind != "operator"
         tally = tallies[_row_name(site), is_delegated]
         tally.count += 1
-        tally.time = (tally.time or 0.0) + typical.time[site] / divisor
+        tally.time = (tally.time or 0.0) + layer_times.typical[site] / divisor
         tally.holds = labels.held_layers(site)
-        tally.costliest = max(tally.costliest or site, site, key=typical.time.__getitem__)
+        tally.costliest = max(tally.costliest or site, site, key=layer_times.typical.__getitem__)
         untimed = list(site.fused)
         if site.inner_clock:  # QNN logs a fused op too, which is then counted by its own site.
             untimed = [node.op for node in site.nodes[1:] if not node.is_quantization and node not in with_a_site]

@@ -48,7 +48,9 @@ def find_fallback_layers(context: Context) -> Iterator[Finding]:
     by_op = _by_op(context)
     for sites in by_layer.values():
         main = context.costliest(sites)
-        if context.typical.share(sites) < context.typical.share(by_op[op_name(main)]) / 2 and not only_moves_data(main):
+        if context.layer_times.share(sites) < context.layer_times.share(
+            by_op[op_name(main)]
+        ) / 2 and not only_moves_data(main):
             continue  # The same op costs more in other layers, and one finding has them all.
         if context.claim(sites, MIN_LAYER_SHARE):
             yield _fallback(context, sites, "runs outside the delegate")
@@ -71,13 +73,13 @@ def find_split_graph(context: Context) -> Iterator[Finding]:
     if not between:
         return
     # A call's own time is the cost of entering the delegate only if its kernels are timed apart from it.
-    timed_inside = {site.instruction for site in context.typical.sites if site.kind == "kernel"}
+    timed_inside = {site.instruction for site in context.layer_times.sites if site.kind == "kernel"}
     staying = calls_that_must_stay(context, calls)
     crossings = [call for call in calls if call.instruction in timed_inside and call not in staying]
     cost = [site for site in crossings + between if site not in context.claimed]
     if not context.claim(cost, MIN_SPREAD_SHARE):
         return
-    yield replace(split_graph(context, calls, between, share=context.typical.share(cost)), sites=cost)
+    yield replace(split_graph(context, calls, between, share=context.layer_times.share(cost)), sites=cost)
 
 
 def split_graph(context: Context, calls: list[Site], between: list[Site], *, share: float) -> Finding:
@@ -112,7 +114,7 @@ def _unclaimed_operators(context: Context) -> list[Site]:
 def calls_that_must_stay(context: Context, calls: list[Site]) -> list[Site]:
     """Each that follows an op which belongs outside the delegate: no change to the other ops would spare it."""
     places = [call.instruction or 0 for call in calls]
-    gaps = {bisect(places, site.instruction or 0) for site in context.typical.sites if is_meant_for_the_cpu(site)}
+    gaps = {bisect(places, site.instruction or 0) for site in context.layer_times.sites if is_meant_for_the_cpu(site)}
     return [call for gap, call in enumerate(calls) if gap in gaps and gap > 0]
 
 
@@ -124,7 +126,7 @@ def ops_between(context: Context, calls: list[Site]) -> list[Site]:
     numbers = [call.instruction or 0 for call in calls]
     between = range(min(numbers) + 1, max(numbers))
     needed = {calls.index(call) for call in calls_that_must_stay(context, calls)}
-    sites = [site for site in context.typical.sites if site.instruction in between]
+    sites = [site for site in context.layer_times.sites if site.instruction in between]
     sites = [site for site in sites if site.kind == "kernel" or bisect(numbers, site.instruction or 0) not in needed]
     return [site for site in sites if site.kind == "operator" or (site.kind == "kernel" and site.op)]
 
@@ -135,12 +137,12 @@ def _fallback(context: Context, sites: list[Site], what_happens: str) -> Finding
     subject = context.list_ops(sites)
     if main.inputs and main.operator not in kinds.BIAS_FIRST:
         subject += f" on {main.inputs[0]}"
-    reason = reason_for(context.profile, main, delegates_backend(context.typical.sites))
+    reason = reason_for(context.profile, main, delegates_backend(context.layer_times.sites))
     return context.finding_at(
         FindingKind.FALLBACK,
         main,
-        share=context.typical.share(sites),
+        share=context.layer_times.share(sites),
         evidence=f"{subject} {what_happens}. {reason.sentence}",
-        advice=reason.advice(context.typical.share(sites)),
+        advice=reason.advice(context.layer_times.share(sites)),
         sites=sites,
     )

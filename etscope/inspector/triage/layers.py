@@ -47,7 +47,7 @@ class _Speed:
 
 
 def find_float_kernels(context: Context) -> Iterator[Finding]:
-    weighted = [site for site in context.typical.sites if site.operator in kinds.WEIGHTED and site.inputs]
+    weighted = [site for site in context.layer_times.sites if site.operator in kinds.WEIGHTED and site.inputs]
     in_float = [site for site in weighted if _runs_in_float(context, site)]
     is_quantized = len(in_float) < len(weighted) or _has_quantization_nodes(context)
     sites = [site for site in in_float if site not in context.claimed]
@@ -64,7 +64,7 @@ def find_float_kernels(context: Context) -> Iterator[Finding]:
 def find_memory_bound_layers(context: Context) -> Iterator[Finding]:
     """A large one alone, and then the rest together."""
     work = {site: each for site, each in _memory_bound(context).items() if site not in context.claimed}
-    large = [site for site in work if context.typical.share([site]) >= _DOMINANT_SHARE / 2]
+    large = [site for site in work if context.layer_times.share([site]) >= _DOMINANT_SHARE / 2]
     for sites in (*([site] for site in large), [site for site in work if site not in large]):
         if not context.claim(sites, MIN_SPREAD_SHARE):
             continue
@@ -98,7 +98,7 @@ def _memory_bound(context: Context) -> dict[Site, Work]:
 
 
 def _gain(context: Context, sites: list[Site]) -> str:
-    share = context.typical.share(sites)
+    share = context.layer_times.share(sites)
     if not share:
         return ""
     least, most = (part * share for part in _SAVED_BY_INT8)
@@ -107,22 +107,26 @@ def _gain(context: Context, sites: list[Site]) -> str:
 
 def find_slow_layers(context: Context) -> Iterator[Finding]:
     """A layer far below the model's best in both arithmetic and memory traffic is limited by neither."""
-    if any(site.name == JUMP_CALL for site in context.typical.sites):
+    if any(site.name == JUMP_CALL for site in context.layer_times.sites):
         return  # In a branch or a loop, a site's time is not that of one call.
-    if len(context.typical.runs) == 1 and context.typical.clock == HOST_CLOCK and context.profile.units.ticks != CYCLES:
+    if (
+        len(context.layer_times.runs) == 1
+        and context.layer_times.clock == HOST_CLOCK
+        and context.profile.units.ticks != CYCLES
+    ):
         return  # A stall would look the same.
     speeds = _speeds(context)
     if len(speeds) < 2:
         return
     best_operations = max(speed.operations for speed in speeds.values())
     best_bytes = max(speed.bytes for speed in speeds.values())
-    on_host = context.typical.clock == HOST_CLOCK
+    on_host = context.layer_times.clock == HOST_CLOCK
     arithmetic, traffic = ("GFLOP/s", "GB/s") if on_host else ("rate of arithmetic", "rate of memory traffic")
     for site, speed in speeds.items():
         compute = speed.operations / best_operations
         memory = speed.bytes / best_bytes
         efficiency = max(compute, memory)
-        lost = context.typical.share([site]) * (1 - efficiency)
+        lost = context.layer_times.share([site]) * (1 - efficiency)
         if site in context.claimed or efficiency >= _FAR_BELOW_BEST or lost < MIN_LAYER_SHARE:
             continue
         context.claimed.add(site)
@@ -145,15 +149,15 @@ def _shape_advice(site: Site) -> str:
 
 def find_dominant_layer(context: Context) -> Iterator[Finding]:
     by_layer: dict[Hashable, list[Site]] = defaultdict(list)
-    for site in context.typical.sites:
-        if site.op and not site.role and not only_moves_data(site) and context.typical.time[site]:
+    for site in context.layer_times.sites:
+        if site.op and not site.role and not only_moves_data(site) and context.layer_times.typical[site]:
             by_layer[site if site.layer.module is None else (site.layer.module, site.layer.source)].append(site)
     if len(by_layer) < 2:
         return
-    first, second, *_ = sorted(by_layer.values(), key=context.typical.share, reverse=True)
-    next_share = context.typical.share(second)
+    first, second, *_ = sorted(by_layer.values(), key=context.layer_times.share, reverse=True)
+    next_share = context.layer_times.share(second)
     is_large_at_best = context.undisturbed.share(first) >= _DOMINANT_SHARE
-    stands_out = is_large_at_best and context.typical.share(first) >= _DOMINANT_LEAD * next_share
+    stands_out = is_large_at_best and context.layer_times.share(first) >= _DOMINANT_LEAD * next_share
     if not (stands_out and context.claimed.isdisjoint(first) and context.claim(first, _DOMINANT_SHARE)):
         return
     main = context.costliest(first)
@@ -191,10 +195,10 @@ def _takes_dequantized_values(context: Context, site: Site) -> bool:
 
 def _speeds(context: Context) -> dict[Site, _Speed]:
     measured = context.work
-    times = measured.typical.at_its_quickest().time
+    times = measured.layer_times.at_its_quickest().typical
     speeds = {}
     for site, work in measured.work.items():
-        is_measurable = site not in measured.too_brief and measured.typical.share([site]) >= _MIN_MEASURABLE_SHARE
+        is_measurable = site not in measured.too_brief and measured.layer_times.share([site]) >= _MIN_MEASURABLE_SHARE
         if work and work.flops and is_measurable:
             time = times[site]
             speeds[site] = _Speed(operations=work.flops / time, bytes=work.bytes / time, data=work.data)

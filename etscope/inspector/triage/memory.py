@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from etscope.etrecord.symbols import Symbols, input_names, shape_of, solve
+from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.memory.plan import PlannedTensor, bytes_alive, tensors_by_arena
 from etscope.inspector.memory.tied import tied_weights
 from etscope.inspector.memory.weight_uses import first_uses, weight_uses
 from etscope.inspector.time.run_sizes import largest_sizes
-from etscope.inspector.time.typical_run import TypicalRun
 from etscope.inspector.time.work import upper_bounds
 from etscope.inspector.triage.finding import Finding, FindingKind, Subject
 from etscope.ops import kinds
@@ -23,8 +23,8 @@ _MIN_SHARE_OF_WEIGHTS = 0.1
 _MIN_BLOW_UP = 4  # An application has longer inputs than a short trace, so twice is no waste.
 
 
-def find_weights_stored_twice(profile: Profile, runs: list[TypicalRun]) -> Iterator[Finding]:
-    has_table = any(site.operator in kinds.EMBEDDINGS for typical in runs for site in typical.sites)
+def find_weights_stored_twice(profile: Profile, runs: list[LayerTimes]) -> Iterator[Finding]:
+    has_table = any(site.operator in kinds.EMBEDDINGS for layer_times in runs for site in layer_times.sites)
     if not has_table or profile.capture.program is None:
         return
     uses = weight_uses(profile.capture, [model for model in profile.models.values() if model.method])
@@ -51,14 +51,14 @@ def find_weights_stored_twice(profile: Profile, runs: list[TypicalRun]) -> Itera
         )
 
 
-def find_blown_up_plans(profile: Profile, runs: list[TypicalRun]) -> Iterator[Finding]:
-    for method in dict.fromkeys(typical.method for typical in runs):
+def find_blown_up_plans(profile: Profile, runs: list[LayerTimes]) -> Iterator[Finding]:
+    for method in dict.fromkeys(layer_times.method for layer_times in runs):
         model = profile.models.get(method)
         if model and model.method and model.graph and (bounds := upper_bounds(model)):
             yield from _blown_up(profile, model, bounds, [each for each in runs if each.method == method])
 
 
-def _blown_up(profile: Profile, model: MethodModel, bounds: Symbols, runs: list[TypicalRun]) -> Iterator[Finding]:
+def _blown_up(profile: Profile, model: MethodModel, bounds: Symbols, runs: list[LayerTimes]) -> Iterator[Finding]:
     assert model.graph is not None and model.method is not None
     graph = model.graph.graph
     inputs = [name for name in input_names(graph) if name in graph.symbolic_sizes]

@@ -14,7 +14,7 @@ _MIN_CONSTANT_SHARE = 0.02  # Lower than the others, since the fix needs no chan
 def find_constant_work(context: Context) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if context.is_constant(site)]
     if context.claim(sites, _MIN_CONSTANT_SHARE):
-        advice = f"Compute them once, and keep the result in a buffer. {fix_does_it(context.typical.share(sites))}"
+        advice = f"Compute them once, and keep the result in a buffer. {fix_does_it(context.layer_times.share(sites))}"
         evidence = f"{context.list_ops(sites)}: these compute the same result from weights or constants in every run."
         yield context.finding_about(FindingKind.CONSTANT_WORK, sites, evidence=evidence, advice=advice)
 
@@ -23,7 +23,7 @@ def find_conversions(context: Context) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if site.role == "conversion" or site.operator in kinds.QUANTIZATION]
     if not context.claim(sites, MIN_SPREAD_SHARE):
         return
-    if context.typical.clock == HOST_CLOCK:
+    if context.layer_times.clock == HOST_CLOCK:
         what = "convert between float and integers"
         advice = "Quantize the ops between them too, or leave small layers in float, so that values stay in one form."
     else:
@@ -55,7 +55,7 @@ def find_framework_overhead(context: Context) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if site.kind == "framework"]
     if not context.claim(sites, MIN_SPREAD_SHARE):
         return
-    if context.profile.timings.runs.has_tensors[context.typical.runs].any():
+    if context.profile.timings.runs.has_tensors[context.layer_times.runs].any():
         first_step = "Capture timings with no debug buffer"
     else:
         first_step = "Tracing itself costs about a microsecond an event, so time an untraced run too"

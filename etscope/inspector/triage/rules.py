@@ -38,6 +38,6 @@ ON_A_DELEGATES_CLOCK: list[Rule] = [
 
 
 def apply_rules(context: Context) -> Iterator[Finding]:
-    rules = ON_THE_HOST if context.typical.clock == HOST_CLOCK else ON_A_DELEGATES_CLOCK
+    rules = ON_THE_HOST if context.layer_times.clock == HOST_CLOCK else ON_A_DELEGATES_CLOCK
     for rule in rules:
         yield from rule(context)

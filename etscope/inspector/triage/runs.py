@@ -109,19 +109,19 @@ def _finding(
 ) -> Finding:
     if site is not None:
         evidence += f" Most of the extra time is in one event, {short_op(site.op or site.name)}."
-    at = context.finding_at(kind, site or context.typical.sites[0], share=share, evidence=evidence, advice=advice)
+    at = context.finding_at(kind, site or context.layer_times.sites[0], share=share, evidence=evidence, advice=advice)
     finding = replace(at, about=Subject.MEASUREMENT)
     return finding if site else replace(finding, module=None, source=None, instruction=None, op=None, sites=())
 
 
 def _is_struck_too_often(context: Context, site: Site, slow: np.ndarray) -> bool:
     """A stall strikes whichever layer is running, so a long layer meets several by chance."""
-    by_run = context.typical.by_run
+    by_run = context.layer_times.by_run
     usual = np.median(by_run[_warm_runs(context)[:_BASELINE_RUNS]], axis=0)
-    repeats = int(((by_run[slow] - usual).argmax(axis=1) == context.typical.sites.index(site)).sum())
+    repeats = int(((by_run[slow] - usual).argmax(axis=1) == context.layer_times.sites.index(site)).sum())
     if repeats <= max(1, len(slow) / 2):
         return False
-    share = max(context.typical.share([site]), 1 / len(context.typical.sites))
+    share = max(context.layer_times.share([site]), 1 / len(context.layer_times.sites))
     return math.log(math.comb(len(slow), repeats)) + (repeats - 1) * math.log(share) < math.log(_BY_CHANCE)
 
 
@@ -132,8 +132,8 @@ def _warm_runs(context: Context) -> np.ndarray:
 
 def _warm_median(context: Context) -> float | None:
     """None if there are too few runs, if they may not do the same work, or if the clock did not move."""
-    if context.typical.phase == PREFILL:
-        tokens = context.profile.phases.tokens[context.typical.runs]
+    if context.layer_times.phase == PREFILL:
+        tokens = context.profile.phases.tokens[context.layer_times.runs]
         if tokens[0] == UNKNOWN or np.ptp(tokens):
             return None
     times = context.run_times[~context.is_cold]
@@ -146,17 +146,17 @@ def _warm_median(context: Context) -> float | None:
 def _longest_series(context: Context) -> np.ndarray:
     """The warm runs of the process that has the most."""
     warm = _warm_runs(context)
-    process = context.profile.timings.process[context.typical.runs[warm]]
+    process = context.profile.timings.process[context.layer_times.runs[warm]]
     return warm[process == np.bincount(process).argmax()]
 
 
 def _site_to_blame(context: Context, runs: np.ndarray, *, baseline: np.ndarray) -> Site | None:
     """The one that has most of the extra time, if it also grew far more than the others did."""
-    by_run = context.typical.by_run
+    by_run = context.layer_times.by_run
     usual = np.median(by_run[baseline], axis=0)
     growth = np.median(by_run[runs], axis=0) - usual
     extra = np.median(context.run_times[runs]) - usual.sum()
     worst = int(growth.argmax())
     others_rate = (extra - growth[worst]) / max(usual.sum() - usual[worst], 1)
     stands_out = growth[worst] > extra / 2 and growth[worst] > _FASTER_GROWTH * others_rate * usual[worst]
-    return context.typical.sites[worst] if stands_out else None
+    return context.layer_times.sites[worst] if stands_out else None

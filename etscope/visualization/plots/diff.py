@@ -15,6 +15,7 @@ _COLOUR_OF_VERDICT = {"regression": style.RED, "added": style.RED, "improvement"
 _LEGEND = {"before": style.GREY, "after": style.BLUE, "after, slower": style.RED, "after, faster": style.GREEN}
 _ROW_INCHES = 0.32
 _BAR_HEIGHT = 0.38
+_FURTHEST = 1.5  # Times the longest bar. One wide interval must not shrink all the bars to specks.
 _BAR_OFFSET = 0.2  # From the middle of the row that two bars share.
 
 
@@ -35,10 +36,12 @@ def plot_diff(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> 
     colours = [_COLOUR_OF_VERDICT.get(row["verdict"], style.BLUE) for row in rows]
 
     ax.barh(positions - _BAR_OFFSET, before, _BAR_HEIGHT, color=style.GREY)
-    bars = ax.barh(positions + _BAR_OFFSET, after, _BAR_HEIGHT, color=colours)
-    ax.bar_label(bars, [_change_text(row) for row in rows], padding=3, fontsize=style.SMALL_FONT)
+    ends = np.array([_interval(row) for row in rows]).T.clip(max=_FURTHEST * max(*before, *after))
+    style.bars_with_intervals(
+        ax, positions + _BAR_OFFSET, after, ends, _BAR_HEIGHT, colours, [_change_text(row) for row in rows]
+    )
     style.name_rows(ax, [style.layer_label(row) for row in rows])
-    ax.set(xlabel=f"time per run ({unit_label(rows[0], table)})", ylabel="layer")
+    ax.set(xlabel=f"typical time ({unit_label(rows[0], table)}), with the 95% interval of the change", ylabel="layer")
     ax.margins(x=0.3)
     drawn = {style.GREY, *colours}
     style.legend(ax, {name: colour for name, colour in _LEGEND.items() if colour in drawn})
@@ -55,6 +58,12 @@ def _largest_changes(table: pd.DataFrame, top: int) -> pd.DataFrame:
         rows = rows[phases == phases.iloc[0]]
     change = rows["new_time"].fillna(0) - rows["base_time"].fillna(0)
     return rows.loc[sorted(change.abs().nlargest(top).index)]
+
+
+def _interval(row: Mapping[str, Any]) -> tuple[float, float]:
+    if row["ratio"] is None:
+        return row["new_time"] or 0, row["new_time"] or 0
+    return row["base_time"] * row["ratio_low"], row["base_time"] * row["ratio_high"]
 
 
 def _change_text(row: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from etscope.support.frames import records
-from etscope.support.wording import byte_size
+from etscope.support.wording import byte_size, counted, listed
 from etscope.visualization.module_tree import own_name
 from etscope.visualization.plots import style
 from etscope.visualization.plots.tables import require_drawable
@@ -30,6 +30,7 @@ def plot_memory(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ends = table["offset"] + table["bytes"]
     method, arena = table.loc[ends.idxmax(), ["method", "arena"]]
     tensors = records(table[(table["method"] == method) & (table["arena"] == arena)])
+    tensors.sort(key=lambda tensor: tensor["at_peak"])  # A view must not hide the tensor that it lies on.
     arena_bytes = int(ends.max())
     unit = next((name for name, size in _BYTES_IN.items() if arena_bytes >= size), "bytes")
     instructions = max(tensor["last_instruction"] for tensor in tensors) + 1
@@ -41,7 +42,11 @@ def plot_memory(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         if tensor["bytes"] > arena_bytes / _LINES_OF_TEXT:
             style.label_box(ax, box, _names(tensor), axis_length=instructions * _ROOM_FOR_LEGEND)
 
-    ax.set(xlim=(0, instructions), xlabel="instruction")
+    other_arenas = len(table[["method", "arena"]].drop_duplicates()) - 1
+    left_out = ["the weights", "the tensors inside delegates"]
+    if other_arenas:
+        left_out.append(counted(other_arenas, "other arena"))
+    ax.set(xlim=(0, instructions), xlabel=f"instruction\nNot drawn: {listed(left_out)}")
     ax.set(ylim=(0, arena_bytes / _BYTES_IN[unit] * 1.03 or 1), ylabel=f"offset in the arena ({unit})")
     ax.locator_params(axis="x", integer=True)
     title = f"Arena {arena} of {style.label(method)}"

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -88,6 +89,16 @@ def layer_label(row: Mapping[str, Any]) -> str:
 def call_with_layers(name: str, holds: str) -> str:
     """An opaque delegate call, above the layers that it holds."""
     return f"{label(name)}\n{label(briefly(holds), _LAYER_CHARACTERS)}"
+
+
+def bars_with_intervals(
+    ax: Axes, positions: Any, lengths: Any, ends: Any, height: float, colours: Sequence[str], texts: Sequence[str]
+) -> None:
+    """Horizontal bars. `ends` holds the intervals' low ends, and then their high ends."""
+    low, high = np.asarray(ends, float)
+    reach = np.nan_to_num([lengths - low, high - lengths]).clip(min=0)
+    bars = ax.barh(positions, lengths, height, color=colours, xerr=reach, error_kw={"elinewidth": 0.9, "capsize": 2})
+    ax.bar_label(bars, texts, padding=3, fontsize=SMALL_FONT)
 
 
 def name_rows(ax: Axes, names: Sequence[str]) -> None:

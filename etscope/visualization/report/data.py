@@ -1,5 +1,6 @@
 """Gather the analyses' results into what the page's scripts read. Its size does not depend on the number of runs."""
 
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -15,15 +16,13 @@ from etscope.inspector.time import labels
 from etscope.inspector.time.graph import graph_table
 from etscope.inspector.time.summary import summarise
 from etscope.inspector.time.tables import event_table
-from etscope.inspector.time.typical_run import typical_runs
 from etscope.inspector.triage.tables import triage
 from etscope.support.frames import records
 from etscope.support.notes import footnotes
 from etscope.support.results import plain
-from etscope.visualization.comparisons import summary_lines
+from etscope.visualization.comparisons import changed_lines, summary_lines
 from etscope.visualization.generation import headline as generation_headline
 from etscope.visualization.generation import split_heading, split_table
-from etscope.visualization.numerics import cause_line, numerics_headline
 from etscope.visualization.report.columns import columns, columns_of_rows
 from etscope.visualization.report.methods import methods_data
 
@@ -31,13 +30,13 @@ _MAX_TENSORS = 3000  # Each is an element of the page.
 
 _EVENT_COLUMNS = (
     "site method phase instruction name kind backend op module source attribution calls self_time "
-    "unit share typical p50 p90 clock fused role inputs outputs stack"
+    "unit share typical_time typical_share p50 p90 clock fused role inputs outputs stack"
 ).split()
-_GRAPH_COLUMNS = "method phase node op module inputs outputs backend delegate constant share values clock".split()
+_GRAPH_COLUMNS = "method phase node op module inputs outputs backend delegate constant values clock".split()
 _TENSOR_COLUMNS = "arena offset bytes first_instruction last_instruction module at_peak op tensor role".split()
 _NUMERICS_COLUMNS = "module op origin max_abs_error snr_db local_snr_db status node".split()
 _DIFF_COLUMNS = (
-    "method phase module instruction name op base_time new_time unit ratio ratio_low ratio_high verdict change clock"
+    "method phase module name op base_time new_time unit ratio ratio_low ratio_high verdict change clock"
 ).split()
 
 
@@ -62,16 +61,11 @@ def report_data(
         data["graph"] = _graph(profile, selection, number_of)
     if program := profile.capture.program:
         data["memory"] = {method: _memory(profile, method) for method in methods if method in program.methods}
-    if _can_check_tensors(profile):
+    if profile.capture.has_tensors_to_check:
         data["numerics"] = {method: _numerics(profile, method, values) for method in methods}
     if comparison is not None:
         data["diff"] = _diff(comparison, profile)
     return data
-
-
-def _can_check_tensors(profile: Profile) -> bool:
-    capture = profile.capture
-    return bool(capture.record and capture.debug_buffer and capture.trace and capture.trace.is_tensor().any())
 
 
 def _events(profile: Profile, selection: Selection) -> dict[str, Any]:
@@ -80,17 +74,11 @@ def _events(profile: Profile, selection: Selection) -> dict[str, Any]:
     sites = [profile.timings.sites[site] for site in events.index]
     stack_traces = [site.layer.stack_trace for site in sites]
     number_of = {stack_trace: number for number, stack_trace in enumerate(dict.fromkeys(stack_traces))}
-    typical = {
-        (each.phase, site): each.share([site])
-        for each in typical_runs(profile, profile.select(selection))
-        for site in each.sites
-    }
     phases = [row.get("phase") for row in records(events.filter(["method", "phase"]))]
     events = events.assign(
         phase=phases,
         site=events.index,
         stack=[number_of[each] for each in stack_traces],
-        typical=[typical.get(key) for key in zip(phases, sites, strict=True)],
     )
     calls = [
         _opaque_call(number, site)
@@ -117,7 +105,7 @@ def _findings(profile: Profile, selection: Selection, number_of: dict[Site, int]
     return {
         "findings": [plain(row) | {"sites": [number_of[site] for site in row.sites]} for row in findings.rows],
         "delegation": plain(findings.delegation),
-        "in_place_of_findings": findings.in_place_of_findings,
+        "in_place_of_findings": replace(findings, rows=[]).conclusion()[0],
         "unseen": [note for note in findings.notes if note not in general_notes],
     }
 
@@ -152,9 +140,10 @@ def _numerics(profile: Profile, method: str, values: bool) -> dict[str, Any]:
         sample = sampled_values(profile, Request(method=method)) if values else None
     except EtscopeError as error:
         return {"headline": f"Numerics are left out: {error}"}
+    headline, *cause = result.conclusion()
     section = {
-        "headline": numerics_headline(result),
-        "cause": cause_line(result),
+        "headline": headline,
+        "cause": " ".join(cause),
         "verdict": result.verdict.value,
         "notes": [note for note in result.notes if note != result.explanation],
         "rows": columns_of_rows(result.rows, _NUMERICS_COLUMNS),
@@ -165,6 +154,11 @@ def _numerics(profile: Profile, method: str, values: bool) -> dict[str, Any]:
 
 
 def _diff(comparison: Comparison, profile: Profile) -> dict[str, Any]:
+    number_of = {
+        (site.method, site.clock, site.instruction, site.name): number
+        for number, site in enumerate(profile.timings.sites)
+    }
+    sites = [[number_of[(row.method, row.clock, *event)] for event in row.events] for row in comparison.rows]
     base, new = _told_apart(comparison.base_name, profile.capture.name)
     if any(each.is_paired for each in comparison.methods):
         how = "They ran in pairs. A total is the sum of its layers' medians, so it can be below the summary's median."
@@ -174,7 +168,8 @@ def _diff(comparison: Comparison, profile: Profile) -> dict[str, Any]:
         "verdict": comparison.verdict.value,
         "sides": f"Before is the baseline, “{base}”, and after is “{new}”. {how}",
         "lines": summary_lines(comparison),
-        "rows": columns_of_rows(comparison.rows, _DIFF_COLUMNS),
+        "changes": changed_lines(comparison),
+        "rows": columns_of_rows(comparison.rows, _DIFF_COLUMNS) | {"sites": sites},
         "notes": list(comparison.notes),
     }
 

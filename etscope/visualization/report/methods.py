@@ -23,7 +23,7 @@ _LATENCY_POINTS = 60
 _MAX_TIMELINE_EVENTS = 30_000
 _LATENCY_DIGITS = 4  # They are only drawn.
 
-_MODULE_COLUMNS = "module self_time total_time total_share unit".split()
+_MODULE_COLUMNS = "module typical_time typical_total_time unit".split()
 _SPAN_COLUMNS = "module depth start width".split()
 _TIMELINE_COLUMNS = "site start duration level".split()
 
@@ -63,12 +63,14 @@ def _of_part(table: pd.DataFrame, method: str, phase: str | None) -> pd.DataFram
 
 def _on_clock(summary: ClockSummary, modules: pd.DataFrame, timeline: pd.DataFrame) -> dict[str, Any]:
     modules = modules[modules["clock"] == summary.clock]
+    widths = {row["module"]: row["typical_total_time"] for row in records(modules) if row["module"] is not None}
     return {
+        "typical_total": shortened(modules["typical_time"].sum()),
         "clock": summary.clock,
         "name": clock_name(summary.clock),
         "unit": summary.unit,
         "modules": columns(modules, _MODULE_COLUMNS),
-        "icicle": columns_of_rows(icicle(records(modules)), _SPAN_COLUMNS),
+        "icicle": columns_of_rows(icicle(widths), _SPAN_COLUMNS),
         "timeline": _timeline(timeline, summary.clock),
     }
 

@@ -4,7 +4,9 @@ import base64
 import hashlib
 import json
 import logging
-from importlib.metadata import distribution
+import re
+from dataclasses import dataclass
+from html import escape
 from importlib.resources import files
 from pathlib import Path, PurePath
 from typing import Any
@@ -12,19 +14,38 @@ from typing import Any
 import jinja2
 
 from etscope import __version__
+from etscope.etrecord.provenance import common_ancestor, module_classes
 from etscope.files.atomic import PathLike
 from etscope.files.destination import Destination
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.comparing import compare_with_baseline
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.support.frames import strict
+from etscope.support.notes import leads
+from etscope.support.wording import byte_size
 from etscope.visualization.report.data import report_data
 from etscope.visualization.text import printable
 
 # In the order in which they run.
 _SCRIPTS = "core selection summary table spans graph_layout graph memory numerics comparison details page".split()
-_LAYOUT_CREDIT = "// The layout is by dagre (MIT, (c) Chris Pettitt), as Netron keeps it (MIT, (c) Lutz Roeder).\n"
+_MODULE_SYNTAX = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)  # They become one script, with one scope.
+_LAYOUT_CREDIT = "// The layout is by dagre (MIT, (c) Chris Pettitt), with Lo-Dash (MIT, (c) The Dojo Foundation).\n"
+_CONTAINERS = ("Sequential", "ModuleList", "ModuleDict")
+_INLINE_PIXELS = 760
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    html: str
+
+    def __repr__(self) -> str:
+        return f"<Report of {byte_size(len(self.html))}: a notebook shows it, and its `html` is the page>"
+
+    def _repr_html_(self) -> str:
+        """In a frame of its own, where it can reach neither the notebook nor its server."""
+        style = f"width:100%;height:{_INLINE_PIXELS}px;border:0"
+        return f'<iframe title="Report" sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
 
 
 def write_report(
@@ -54,11 +75,12 @@ def write_report(
     profile = profile_of(inspector)
     destination = report_destination(path, force=force, inputs=[profile.capture.files.blobs(), baseline])
     selection = Selection(phase=phase, select=select, warmup=warmup)
-    comparison = None
-    if baseline is not None:
-        comparison = compare_with_baseline(profile, baseline, selection)
-    data = report_data(profile, selection, comparison=comparison, values=values)
-    destination.write(report_page(profile, data))
+    destination.write(report_of(profile, baseline, selection, values=values).html)
+
+
+def report_of(profile: Profile, baseline: Any, selection: Selection, *, values: bool) -> Report:
+    comparison = None if baseline is None else compare_with_baseline(profile, baseline, selection)
+    return Report(report_page(profile, report_data(profile, selection, comparison=comparison, values=values)))
 
 
 def report_destination(path: PathLike, *, force: bool, inputs: object = ()) -> Destination:
@@ -67,11 +89,12 @@ def report_destination(path: PathLike, *, force: bool, inputs: object = ()) -> D
 
 def report_page(profile: Profile, data: dict[str, Any]) -> str:
     _log.debug("Making the report of %s, with %s", profile.capture.name, ", ".join(data))
-    script = "\n".join([_layout_library() if "graph" in data else "", *(_asset(f"{name}.js") for name in _SCRIPTS)])
+    own_script = _MODULE_SYNTAX.sub("", "\n".join(_asset(f"{name}.js") for name in _SCRIPTS))
+    script = _layout_library() + own_script if "graph" in data else own_script
     template = jinja2.Environment(autoescape=True).from_string(_asset("page.html"))
     return template.render(
-        title=printable(PurePath(profile.capture.name).name or "capture"),
-        leads=profile.leads,
+        title=printable(_title(profile)),
+        leads=leads(profile.origin_notes),
         version=__version__,
         style=_asset("page.css"),
         script=script,
@@ -80,14 +103,25 @@ def report_page(profile: Profile, data: dict[str, Any]) -> str:
     )
 
 
+def _title(profile: Profile) -> str:
+    """The model's class, where the record has it, and the capture's name."""
+    graphs = (model.graph for model in profile.models.values() if model.graph)
+    stacks = {node.metadata.get("nn_module_stack", "") for graph in graphs for node in graph.owner}
+    classes = {module: name for stack in stacks for module, name in module_classes(stack).items()}
+    inner = common_ancestor(classes.keys() - {""})  # A wrapper for export says less than the model inside it.
+    is_wrapped = inner is not None and len(classes) > 2 and classes.get(inner) not in (None, *_CONTAINERS)
+    model = classes.get(inner if inner and is_wrapped else "")
+    return " · ".join(filter(None, [model, PurePath(profile.capture.name).name or "capture"]))
+
+
 def _asset(name: str) -> str:
     return (files(__package__) / "assets" / name).read_text("utf-8")
 
 
 def _layout_library() -> str:
-    """Found without importing netron, which would bring in its web server."""
-    path = Path(str(distribution("netron").locate_file("netron/dagre.js")))
-    return _LAYOUT_CREDIT + path.read_text("utf-8")
+    from xstatic.pkg import dagre
+
+    return f"{_LAYOUT_CREDIT}{Path(dagre.BASE_DIR, 'dagre.min.js').read_text('utf-8')};\n"
 
 
 def _policy_hash(script: str) -> str:

@@ -9,7 +9,6 @@ from torch.utils.flop_counter import FlopCounterMode
 from etscope import Inspector
 from etscope.inspector.attribution.profile import Selection
 from etscope.inspector.opening import open_profile
-from etscope.inspector.time.typical_run import typical_runs
 from etscope.inspector.time.work import measure_work
 from tests import oracle
 
@@ -54,8 +53,8 @@ def torchs_count(model, inputs):
 def our_counts(folder, **selection):
     """For each phase, of every layer, even one too quick for its clock."""
     profile = open_profile(folder)
-    phases = typical_runs(profile, profile.select(Selection(**selection)))
-    return [sum(work.flops for work in measure_work(profile, typical).work.values()) for typical in phases]
+    phases = profile.layer_times(profile.select(Selection(**selection)))
+    return [sum(work.flops for work in measure_work(profile, layer_times).work.values()) for layer_times in phases]
 
 
 def our_count(folder, **selection):

@@ -5,7 +5,6 @@ import pytest
 
 from etscope import Inspector
 from etscope.inspector.opening import open_profile
-from etscope.inspector.time.typical_run import typical_runs
 from etscope.inspector.time.work import Work, measure_work
 from tests.stored import RELEASE, stored
 
@@ -18,10 +17,10 @@ def test_a_convolutions_work_comes_from_its_shapes():
 
 def test_a_users_op_is_not_taken_for_atens():
     profile = open_profile(stored("chain"))
-    (typical,) = typical_runs(profile, profile.timings.timed)
-    assert measure_work(profile, typical).work
-    renamed = [replace(site, namespace="mylib") for site in typical.sites]
-    assert not measure_work(profile, replace(typical, sites=renamed)).work
+    (layer_times,) = profile.layer_times(profile.timings.timed)
+    assert measure_work(profile, layer_times).work
+    renamed = [replace(site, namespace="mylib") for site in layer_times.sites]
+    assert not measure_work(profile, replace(layer_times, sites=renamed)).work
 
 
 @pytest.mark.parametrize("phase, tokens", [("prefill", 12), ("decode", 1)])
@@ -68,10 +67,10 @@ def test_runs_of_different_sizes_are_told_apart():
 def test_a_layer_in_the_usual_branch_has_the_work_of_a_whole_call(monkeypatch):
     """Three of the four runs take the branch with exp, which stands in for a product."""
 
-    def with_work_for_exp(profile, typical):
-        (exp,) = [site for site in typical.sites if site.op == "exp"]
+    def with_work_for_exp(profile, layer_times):
+        (exp,) = [site for site in layer_times.sites if site.op == "exp"]
         work = Work(flops=1000.0, bytes=40.0, data=exp.inputs[0], weight_bytes=0)
-        return replace(measure_work(profile, typical), work={exp: work})
+        return replace(measure_work(profile, layer_times), work={exp: work})
 
     monkeypatch.setattr("etscope.inspector.time.roofline.measure_work", with_work_for_exp)
     row = Inspector.open(stored("branch")).roofline().iloc[0]

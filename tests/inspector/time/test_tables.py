@@ -1,7 +1,7 @@
 import pytest
 
 from etscope import Inspector, UsageError
-from etscope.inspector.time.tables import match_module
+from etscope.inspector.time.modules import match_module
 from tests.stored import stored
 
 

@@ -11,7 +11,7 @@ def test_the_layers_that_moved_most_have_a_bar_before_and_after(tmp_path):
     table = etscope.diff(base, new).rows
     slower = table.iloc[0]
     ax = drawn.draw(plot_diff, table, top=3)
-    before, after = ax.containers
+    before, after = drawn.bars(ax)
     assert len(before) == len(after) == 3
     assert before[0].get_width() == slower["base_time"]
     assert after[0].get_width() == slower["new_time"]

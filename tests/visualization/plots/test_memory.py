@@ -11,7 +11,7 @@ from tests.visualization import drawn
 
 
 def test_each_tensor_is_a_box_over_its_lifetime_at_its_offset():
-    table = Inspector.open(stored("conv")).memory()
+    table = Inspector.open(stored("conv")).memory().sort_values("at_peak", kind="stable")  # As they are drawn.
     (arena,) = table.attrs["arenas"]
     ax = drawn.draw(plot_memory, table)
     (tensors,) = ax.collections

@@ -63,7 +63,7 @@ def test_errors_and_values_are_those_of_numerics(plotted):
 
 def test_flags_reach_the_baseline(plotted, steady):
     ax, _ = plotted(steady, "--kind", "diff", "--baseline", steady, "--ticks", "us", "--warmup", "20", "--top", "4")
-    before, after = ([bar.get_width() for bar in bars] for bars in ax.containers)
+    before, after = ([bar.get_width() for bar in bars] for bars in drawn.bars(ax))
     assert len(before) == 4
     assert before == after
     with_usual_warmup, _ = plotted(steady, "--kind", "diff", "--baseline", steady, "--ticks", "us", "--top", "4")

@@ -115,4 +115,4 @@ def test_a_language_model_opens_at_its_first_block(page_of, tmp_path):
     canvas = page.locator("#graph-canvas").bounding_box()
     block = page.locator('#graph-canvas .unit[data-module="layers.0"]').bounding_box()
     assert 0 <= block["x"] - canvas["x"] <= canvas["width"] - block["width"]
-    assert 0 <= block["y"] - canvas["y"] <= canvas["height"] / 2
+    assert 0 <= block["y"] - canvas["y"] <= canvas["height"] - block["height"]

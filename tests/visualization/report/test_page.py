@@ -197,8 +197,8 @@ def test_each_phase_has_its_own_page(open_page, tmp_path):
     for phase in inspector.phases:
         page.select_option("#method", label=f"forward ({phase})")
         assert page.locator(".finding").count() == len(inspector.triage(phase=phase))
-        costliest = inspector.table(phase=phase, top=1)["module"][0]
-        assert costliest in page.locator("#layer-table tbody tr").first.inner_text()
+        costliest = inspector.table(phase=phase).nlargest(1, "typical_time").iloc[0]
+        assert f"{costliest['typical_share']:.1%}" in page.locator("#layer-table tbody tr").first.inner_text()
     assert "tokens a second" in page.locator("#summary").inner_text()
 
 

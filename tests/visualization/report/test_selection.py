@@ -60,11 +60,11 @@ def test_a_finding_selects_its_events_and_has_their_figure(page_of, encoder):
     for card in page.locator(".finding.time").all():
         card.click()
         share = float(card.locator("> b").inner_text()[:-1])
-        rows = [float(cells(row)[5][:-1]) for row in page.locator("#layer-table .selected").all()]
+        rows = [float(cells(row)[4][:-1]) for row in page.locator("#layer-table .selected").all()]
         assert sum(rows) == pytest.approx(share, abs=0.05 * len(rows) + 0.05) or "its size" in card.inner_text()
     page.locator(".finding").first.click()
     assert facts(page)["op"] == "native_layer_norm"
-    assert facts(page)["typical"].split()[0] == page.locator(".finding > b").first.inner_text()
+    assert facts(page)["its cost"].split()[0] == page.locator(".finding > b").first.inner_text()
 
 
 def is_seen(page, view):
@@ -155,5 +155,7 @@ def test_the_peak_measured_memory_and_what_compare_found(page_of, tmp_path):
     assert "measured" in page.inner_text("#memory-kinds")
     assert page.locator("#peak-table tbody tr").count() == inspector.memory()["at_peak"].sum() > 0
     etscope.compare(stored("conv_xnnpack"), stored("conv_int8"), time_limit=0.1, folder=tmp_path / "pair")
-    text = page_of(tmp_path / "pair/new", "--baseline", tmp_path / "pair/base").inner_text("#comparison")
+    page = page_of(tmp_path / "pair/new", "--baseline", tmp_path / "pair/base")
+    text = page.inner_text("#comparison")
     assert all(words in text for words in ("They ran in pairs", "paired loads", "Size: ", "Outputs: regression"))
+    assert "Outputs: regression" in page.inner_text("#summary")

@@ -5,11 +5,15 @@
 //   sites    the events that hold its time. A whole module has none listed, and takes all inside it
 //   node     its op in the graph, if it is one
 //   title    and `facts`: what the panel says of the thing itself
+//   hasOwnFigure  whether those facts have its time, so that the panel must not give its events' as a second one
+
+import { inside, shortOp, state } from "./core.js";
+
 const targets = new WeakMap();
 
-const moduleTarget = (module) => ({ module, isModule: true });
-const eventTarget = (event) => ({ module: event.module, sites: [event.site] });
-const nodeTarget = (node) => ({ module: node.module, sites: node.sites, node, title: shortOp(node.op) });
+export const moduleTarget = (module) => ({ module, isModule: true });
+export const eventTarget = (event) => ({ module: event.module, sites: [event.site] });
+export const nodeTarget = (node) => ({ module: node.module, sites: node.sites, node, title: shortOp(node.op) });
 
 // A module whose ops were all fused away, such as a ReLU, stands for the kernels that took them in.
 function sitesIn(module) {
@@ -17,13 +21,19 @@ function sitesIn(module) {
   return own.length ? own : state.nodes.filter((node) => inside(node.module, module)).flatMap((node) => node.sites);
 }
 
-function select(target, origin) {
-  state.selection = target && { ...target, target, sites: new Set(target.isModule ? sitesIn(target.module) : target.sites) };
+export function select(target, origin) {
+  state.selection = target && {
+    ...target,
+    target,
+    sites: new Set(target.isModule ? sitesIn(target.module) : target.sites),
+  };
   for (const listener of state.listeners) listener(origin);
-  for (const node of document.querySelectorAll("[data-selects]")) node.classList.toggle("selected", isSelected(targets.get(node)));
+  for (const node of document.querySelectorAll("[data-selects]"))
+    node.classList.toggle("selected", isSelected(targets.get(node)));
+  for (const view of document.querySelectorAll("[data-roving]")) setTabStop(view);
 }
 
-function isSelected(target) {
+export function isSelected(target) {
   const chosen = state.selection;
   if (!chosen) return false;
   if (target === chosen.target) return true;
@@ -36,15 +46,23 @@ function isSelected(target) {
 }
 
 // For views of modules: the chosen one if it is drawn, or else those that hold its time.
-function markedModules(chosen, drawn) {
+export function markedModules(chosen, drawn) {
   if (chosen.isModule && drawn.has(chosen.module)) return new Set([chosen.module]);
-  const held = [...chosen.sites].map((site) => state.eventBySite.get(site)).filter(Boolean).map((event) => event.call?.row ?? event.module);
+  const held = [...chosen.sites]
+    .map((site) => state.eventBySite.get(site))
+    .filter(Boolean)
+    .map((event) => event.call?.row ?? event.module);
   const found = held.filter((module) => drawn.has(module));
   if (found.length || !chosen.module) return new Set(found);
-  return new Set([...drawn].filter((module) => inside(chosen.module, module)).sort((a, b) => b.length - a.length).slice(0, 1));
+  return new Set(
+    [...drawn]
+      .filter((module) => inside(chosen.module, module))
+      .sort((a, b) => b.length - a.length)
+      .slice(0, 1),
+  );
 }
 
-function selectable(node, target, origin, then = () => {}) {
+export function selectable(node, target, origin, then = () => {}) {
   targets.set(node, target);
   node.setAttribute("data-selects", "");
   if (target.module) node.setAttribute("data-module", target.module);
@@ -54,7 +72,7 @@ function selectable(node, target, origin, then = () => {}) {
     select(target, origin);
     then();
     // In a narrow window the panel lies over the page, and may just have grown.
-    if (node.isConnected && !node.ownerSVGElement) node.scrollIntoView({ block: "nearest", inline: "nearest" });
+    if (node.isConnected && !node.ownerSVGElement) bringIntoView(node);
   };
   node.addEventListener("click", act);
   node.addEventListener("keydown", (event) => {
@@ -66,17 +84,35 @@ function selectable(node, target, origin, then = () => {}) {
   return node;
 }
 
+// A row that is wider than its table's window must not scroll its name away.
+const bringIntoView = (node) => (node.cells?.[0] ?? node).scrollIntoView({ block: "nearest", inline: "nearest" });
+
+// On the selection, if the view has it, so that Tab does not scroll away from that.
+function setTabStop(view) {
+  const items = [...view.querySelectorAll("[data-selects]")];
+  const stop = items.find((item) => item.classList.contains("selected")) ?? items[0];
+  for (const item of items) item.setAttribute("tabindex", item === stop ? 0 : -1);
+}
+
 // One tab stop for a whole view; the arrow keys move within it.
-function roving(container, focused) {
+export function roving(container, focused) {
   const items = [...container.querySelectorAll("[data-selects]")];
-  items.forEach((item, index) => item.setAttribute("tabindex", index ? -1 : 0));
+  container.setAttribute("data-roving", "");
+  setTabStop(container);
   container.onkeydown = (event) => {
     const at = items.indexOf(document.activeElement);
-    const next = { ArrowDown: at + 1, ArrowRight: at + 1, ArrowUp: at - 1, ArrowLeft: at - 1, Home: 0, End: items.length - 1 }[event.key];
+    const next = {
+      ArrowDown: at + 1,
+      ArrowRight: at + 1,
+      ArrowUp: at - 1,
+      ArrowLeft: at - 1,
+      Home: 0,
+      End: items.length - 1,
+    }[event.key];
     if (at >= 0 && items[next]) {
       event.preventDefault();
       items[next].focus({ preventScroll: true });
-      items[next].scrollIntoView({ block: "nearest", inline: "nearest" });
+      bringIntoView(items[next]);
     }
   };
   if (focused) items.find((item) => focused(targets.get(item)))?.focus({ preventScroll: true });

@@ -1,11 +1,14 @@
 """`etscope bench`."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
+import etscope
 from etscope import Inspector
+from tests.stored import stored
 
 pytestmark = pytest.mark.torch
 
@@ -50,3 +53,36 @@ def test_a_load_that_is_part_of_the_first_run_gets_no_time_of_its_own(cli, tmp_p
     result = cli("bench", f"{__name__}:make_two_stateful_methods", *flags, "--format", "json").json
     assert [row["load_time"] is None for row in result["rows"]] == [True, False]
     assert any("first_time has it" in note for note in result["notes"])
+
+
+def test_a_ready_program_on_several_threads_and_sizes(cli, tmp_path):
+    import numpy as np
+
+    inputs = etscope.Inspector.open(stored("dynamic")).memory().query("role == 'input'")
+    _, *rest = map(int, re.findall(r"\d+", inputs["tensor"].item().partition("[")[2]))
+    files = []
+    for length in (2, 3):
+        np.savez(tmp_path / f"{length}.npz", in0=np.ones((length, *rest), np.float32))
+        files += ["--inputs", tmp_path / f"{length}.npz"]
+    flags = ["--threads", "1,2", "--processes", 2, "--runs", 3, "--captures", tmp_path, "--plot", tmp_path / "a.png"]
+    result = cli("bench", stored("dynamic"), *files, *flags, "--format", "json").json
+    rows = result["rows"]
+    assert [(row["threads"], row["input_shapes"][0]) for row in rows] == [(1, "2"), (2, "2"), (1, "3"), (2, "3")]
+    assert [row["matches"] for row in rows] == [None, True, None, True] and (tmp_path / "a.png").exists()
+    assert rows[3]["ratio"] == pytest.approx(rows[3]["steady_time"] / rows[2]["steady_time"])
+    kept = etscope.load_many([row["capture"] for row in rows], by="method")
+    assert kept["threads"].tolist() == [1, 2, 1, 2] and kept["runs"].tolist() == [6] * 4
+
+
+def test_a_module_is_exported_for_each_size(tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    sizes = [(torch.randn(rows, 4),) for rows in (1, 5)]
+    table = etscope.bench(torch.nn.Linear(4, 4), sizes, runtime="reference", processes=1, runs=1)
+    assert table["input_shapes"].tolist() == ["1x4", "5x4"] and table["matches"].all()
+    assert table["steady_low"].isna().all() and list(tmp_path.iterdir()) == []
+
+
+def test_one_setting_with_nothing_to_hold_it_to_is_no_match():
+    assert etscope.bench(stored("chain"), processes=1, runs=1).attrs["verdict"] == "unchecked"

@@ -6,37 +6,42 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from etscope.errors import UsageError
-from etscope.extensions.backend_rules import check_options
+from etscope.extensions.backend_rules import OptionValues, check_options
 from etscope.extensions.extensions import Extensions
 from etscope.support.caller import option
 from etscope.targets.choosing import Place, target_at
 from etscope.workflows.exporting import ExportPlan, plan_export
 
-Sweeps = Mapping[tuple[str, str], Sequence[Any]]  # The values to try, by backend and option.
+OptionSweeps = Mapping[tuple[str, str], Sequence[Any]]  # The values to try, by backend and option.
 
 
 @dataclass(frozen=True)
-class Setting:
+class ExportSetting:
+    """One way to export a model, for one runtime."""
+
     label: str
     plan: ExportPlan
     place: Place
+    options: OptionValues
 
 
-def sweep(places: Sequence[Place], backends: Sequence[str], sweeps: Sweeps, extensions: Extensions) -> list[Setting]:
+def export_settings(
+    places: Sequence[Place], backends: Sequence[str], sweeps: OptionSweeps, extensions: Extensions
+) -> list[ExportSetting]:
     """An option applies only where its backend does."""
     pairs = list(_places_and_backends(places, backends, sweeps))
     if unused := {backend for backend, _ in sweeps} - {name for _, names in pairs for name in names}:
         cause = f"options were given for {min(unused)}, which no setting uses"
         raise UsageError(option("backends"), cause, "Add that backend.")
     return [
-        _setting(place, names, options, extensions)
+        _export_setting(place, names, options, extensions)
         for place, names in pairs
-        for options in _combinations(names, sweeps)
+        for options in combinations(names, sweeps)
     ]
 
 
 def _places_and_backends(
-    places: Sequence[Place], backends: Sequence[str], sweeps: Sweeps
+    places: Sequence[Place], backends: Sequence[str], sweeps: OptionSweeps
 ) -> Iterator[tuple[Place, list[str]]]:
     swept_backends = "+".join(dict.fromkeys(backend for backend, _ in sweeps)) or "none"
     for place in places:
@@ -50,7 +55,7 @@ def _places_and_backends(
                 yield place, names
 
 
-def _combinations(backends: list[str], sweeps: Sweeps) -> Iterator[dict[str, dict[str, Any]]]:
+def combinations(backends: list[str], sweeps: OptionSweeps) -> Iterator[dict[str, dict[str, Any]]]:
     keys = [(backend, name) for backend, name in sweeps if backend in backends]
     for values in itertools.product(*(sweeps[key] for key in keys)):
         options: dict[str, dict[str, Any]] = {}
@@ -59,16 +64,22 @@ def _combinations(backends: list[str], sweeps: Sweeps) -> Iterator[dict[str, dic
         yield options
 
 
-def _setting(place: Place, backends: list[str], options: dict[str, dict[str, Any]], extensions: Extensions) -> Setting:
-    shown = [f"{name}={value}" for each in options.values() for name, value in each.items() if name != "allow_compile"]
+def _export_setting(
+    place: Place, backends: list[str], options: dict[str, dict[str, Any]], extensions: Extensions
+) -> ExportSetting:
     if options.get("fused", {}).get("fuser") == "inductor":  # Asking for inductor implies permission to compile.
         options["fused"].setdefault("allow_compile", True)
     target = target_at(place)
-    target.require_any_job("bench")
     plan = plan_export(target.runtime, backends, options, extensions)
     target.check_options(plan.running_options)
     for lowering in plan.backends if options else ():
         execution = plan.extensions.find("execution", lowering.id)
         declared = {**lowering.options, **getattr(execution, "options", {})}
         check_options(lowering.name, declared, options.get(lowering.name, {}))
-    return Setting(" ".join([target.runtime, "+".join(backends) or "none", *shown]), plan, place)
+    return ExportSetting(
+        " ".join([target.runtime, "+".join(backends) or "none", *option_words(options)]), plan, place, options
+    )
+
+
+def option_words(options: OptionValues) -> list[str]:
+    return [f"{name}={value}" for own in options.values() for name, value in own.items() if name != "allow_compile"]

@@ -1,0 +1,1 @@
+"""`bench`: time one model under several settings, which take turns."""

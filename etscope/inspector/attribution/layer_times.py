@@ -1,0 +1,103 @@
+"""Each layer's time in each run, and the three figures that stand for it: its mean, typical and quiet time."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from etscope.backends.events import HOST_CLOCK
+from etscope.inspector.attribution.phases import Part, part_label
+from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.stalls import (
+    levelled_across_blocks,
+    levelled_across_phases,
+    without_stalls_in_quick_sites,
+)
+from etscope.inspector.attribution.timings import Timings
+
+_MIN_RUNS_FOR_MEDIAN = 3
+_RUNS_TO_HIDE_A_COLD_ONE = 10  # With fewer, the first is left out.
+_STALLED = 1.5  # With too few runs for a median, a site that takes this many times its least has stalled.
+_OTHER_RUNS = 50  # Plenty for a median.
+_QUIET = 0.02  # A quantile, since a minimum would fall with the number of runs.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LayerTimes:
+    """Of one method in one phase and on one clock, in that clock's ticks. The sites add up to the whole."""
+
+    method: str
+    phase: str | None
+    clock: str
+    sites: list[Site]
+    runs: np.ndarray
+    by_run: np.ndarray  # [run, site]
+    typical: dict[Site, float]  # What a site takes when nothing disturbs it. Every view that says "typical" has this.
+
+    @property
+    def label(self) -> str:
+        return part_label(self.method, self.phase)
+
+    @property
+    def unit(self) -> str | None:
+        """None for the trace's own ticks."""
+        return None if self.clock == HOST_CLOCK else self.sites[0].unit
+
+    @cached_property
+    def typical_total(self) -> float:
+        """1 if the clock stood still, so that shares are 0."""
+        return sum(self.typical.values()) or 1.0
+
+    def share(self, sites: list[Site]) -> float:
+        """Of a typical run."""
+        return sum(self.typical[site] for site in sites) / self.typical_total
+
+    def at_its_quickest(self) -> "LayerTimes":
+        """With each site's quiet time as its typical one."""
+        quiet = quiet_times(self.by_run, np.array(list(self.typical.values())))
+        return replace(self, typical=dict(zip(self.sites, quiet.tolist(), strict=True)))
+
+
+def typical_times(by_run: np.ndarray) -> np.ndarray:
+    """Each site's median. A site in a rare branch, or one quicker than the clock's step, has none and gets its mean."""
+    median = np.median(np.ascontiguousarray(by_run.T), axis=1)  # Each site's times side by side, for speed.
+    if (median > 0).all():
+        return median
+    return np.where(median > 0, median, without_stalls_in_quick_sites(by_run).mean(axis=0)).clip(min=0)
+
+
+def quiet_times(by_run: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """Each site's time when other work added least. A site that is 0 in some runs keeps its `typical` one."""
+    least = np.quantile(by_run, _QUIET, axis=0, method="lower")
+    return np.where(least > 0, least, typical)
+
+
+def layer_times(timings: Timings, part: Part, clock: str) -> LayerTimes:
+    sites = [site for site in timings.sites if (site.method, site.clock) == (part.method, clock) and site.is_additive]
+    by_run = timings.per_site(part.runs, sites)
+    warm = by_run[1:] if 1 < len(by_run) < _RUNS_TO_HIDE_A_COLD_ONE else by_run
+    typical = typical_times(warm)
+    if len(warm) < _MIN_RUNS_FOR_MEDIAN:  # One stall would move that median, so a far quicker run counts instead.
+        quiet = quiet_times(by_run, typical)
+        typical = np.where(typical > _STALLED * quiet, quiet, typical)
+        if part.phase:
+            typical = _levelled(timings, part, sites, typical)
+    return LayerTimes(
+        method=part.method,
+        phase=part.phase,
+        clock=clock,
+        sites=sites,
+        runs=part.runs,
+        by_run=by_run,
+        typical=dict(zip(sites, typical.tolist(), strict=True)),
+    )
+
+
+def _levelled(timings: Timings, part: Part, sites: list[Site], typical: np.ndarray) -> np.ndarray:
+    """A lone prefill has no other runs of its own, but the model's other blocks and phases show its stalls."""
+    typical = levelled_across_blocks(sites, typical)
+    of_method = np.flatnonzero(timings.timed & (timings.method_of_run == timings.methods.index(part.method)))
+    others = np.setdiff1d(of_method, part.runs)[:_OTHER_RUNS]
+    if len(others) < _MIN_RUNS_FOR_MEDIAN:
+        return typical
+    return levelled_across_phases(sites, typical, timings.per_site(others, sites))

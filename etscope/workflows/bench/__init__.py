@@ -1,1 +1,0 @@
-"""`etscope bench`: compare settings of runtime, backends and options."""
