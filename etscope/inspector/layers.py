@@ -13,8 +13,10 @@ from etscope.inspector.time.labels import layer_name
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.ops.names import short_op
 from etscope.support.results import WHERE_USED, Result
+from etscope.support.wording import listed
 
 _NO_LAYER = "(no layer)"
+_OPS_NAMED = 2  # The costliest.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +44,7 @@ class JoinedLayer:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JoinedLayers(Result[JoinedLayer]):
     row_type = JoinedLayer
-    minor_columns = ("self_time", "share", "snr_db")
+    minor_columns = ("self_time", "share", "snr_db", "source")
 
 
 def layer_table(profile: Profile, selection: Selection, unit: str) -> JoinedLayers:
@@ -81,7 +83,7 @@ def _timed_layers(times: list[SiteTime]) -> list[JoinedLayer]:
             method=costliest.site.method,
             phase=costliest.phase,
             module=module,
-            ops=", ".join(ops) or None,
+            ops=listed(ops, _OPS_NAMED) or None,
             self_time=total.self_time,
             typical_time=total.typical_time,
             unit=costliest.unit,

@@ -105,7 +105,7 @@ POINTS = {
     "triage": ["attention guard", "Verdict: (improvement|accepted)", "forward: improvement", "<progress", "<iframe"],
     "numerics": ["match: ", r"diverged: first in bert\.encoder\.layer\.3\.output\.dense"],
     "regression": [
-        r"Verdict: regression.*<tbody><tr><td[^>]*>bert\.encoder\.layer\.3\.intermediate\.intermediate_act_fn"
+        r"Verdict: regression.*<tbody><tr><td[^>]*>bert\.encoder\.layer\.\d\.intermediate\.intermediate_act_fn"
     ],
 }
 

@@ -16,7 +16,7 @@ from etscope.visualization.plots.tables import main_part, part_title, require_dr
 
 _THINNEST_SHARE = 1 / 2000  # Less than a pixel.
 _PALE_TO_ORANGE = LinearSegmentedColormap.from_list("", ["#FBE6C5", "#EE7A2B"])
-_GAPS = "What its submodules leave open under a module is its own time"
+_GAPS = "The gap under a module is its own time. Grey is of no module, such as the runtime's own work"
 _ROOM_FOR_COLOUR_BAR = 1.1  # It narrows the axes after the labels have been fitted.
 
 
@@ -42,7 +42,11 @@ def plot_icicle(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     own_shares = np.array([row_of[span.module]["typical_share"] for span in spans])
     shades = ScalarMappable(Normalize(0, own_shares.max(initial=0) or 1), _PALE_TO_ORANGE)
     boxes = [style.Box(x=span.start, y=span.depth - 0.5, width=span.width, height=1) for span in spans]
-    style.draw_boxes(ax, boxes, shades.to_rgba(own_shares))
+    colours = [
+        style.GREY if span.module == module_tree.NO_MODULE else shades.to_rgba(share)
+        for span, share in zip(spans, own_shares, strict=True)
+    ]
+    style.draw_boxes(ax, boxes, colours)
     for span, box in zip(spans, boxes, strict=True):
         name = module_tree.own_name(span.module)
         with_share = f"{name} {span.width / whole:.0%}"

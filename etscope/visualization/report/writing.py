@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import re
+import tempfile
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
@@ -111,7 +112,9 @@ def _title(profile: Profile) -> str:
     inner = common_ancestor(classes.keys() - {""})  # A wrapper for export says less than the model inside it.
     is_wrapped = inner is not None and len(classes) > 2 and classes.get(inner) not in (None, *_CONTAINERS)
     model = classes.get(inner if inner and is_wrapped else "")
-    return " · ".join(filter(None, [model, PurePath(profile.capture.name).name or "capture"]))
+    folder = PurePath(profile.capture.name)
+    is_temporary = folder.parent == PurePath(tempfile.gettempdir()) and folder.name.startswith("etscope-")
+    return " · ".join(filter(None, [model, not is_temporary and folder.name])) or "capture"
 
 
 def _asset(name: str) -> str:
