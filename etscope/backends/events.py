@@ -162,36 +162,26 @@ class EventReader:
 
     Attributes:
         id: The backend's name as programs store it. Needed only by a reader that no entry point names.
-        host_ticks: What the clock counts on devices that have this backend, if not nanoseconds.
     """
 
     part: ClassVar[str] = "events"
     id: ClassVar[str]
-    host_ticks: str | None = None
 
     def recognises(self, names: Sequence[str]) -> bool:
-        """Whether these events can only be this backend's, for a trace that comes alone.
+        """Whether these events look like this backend's, for a trace that comes alone. `explain` may still refuse them.
 
         Args:
             names: The names of one delegate call's events.
         """
         return False
 
-    def recognises_call(self, events: Sequence[LoggedEvent]) -> bool:
-        """Like `recognises`, for a backend whose names alone do not give it away.
-
-        Args:
-            events: What one delegate call logged.
-        """
-        return self.recognises([event.name for event in events])
-
-    def host_ticks_for(self, compile_specs: Mapping[str, bytes]) -> str | None:
-        """Like `host_ticks`, for a backend that is compiled in different ways for different devices.
+    def host_ticks(self, compile_specs: Mapping[str, bytes]) -> str | None:
+        """What the clock counts on devices that have this backend, if not nanoseconds.
 
         Args:
             compile_specs: A delegate's, or none if the program is not at hand.
         """
-        return self.host_ticks
+        return None
 
     def explain(self, site: DelegateSite) -> list[Kernel]:
         """A Kernel for each of `site.events`. Raises Unexplained, or Damage for a bad payload.
@@ -270,24 +260,14 @@ class EventReader:
         """
         return None
 
-    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> Sequence[StoredWeight]:
-        """The weights that the delegate holds; none if its payload is opaque.
-
-        Args:
-            payload: Its compiled blob.
-            named_data: The program's named blobs, which the payload may refer to.
-        """
-        return []
-
-    def weights_at(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> Sequence[StoredWeight] | None:
-        """Like `weights`, for a backend that needs the graph to say which node uses each; None if they are unknown.
+    def weights(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> Sequence[StoredWeight] | None:
+        """The weights that the delegate holds; None if its payload is opaque.
 
         Args:
             site: A delegate instruction with its payload, and no events.
             named_data: The program's named blobs, which the payload may refer to.
         """
-        assert site.payload is not None
-        return self.weights(site.payload, named_data) or None
+        return None
 
     def named_data_sizes(self, payload: memoryview) -> Mapping[str, int]:
         """The size of each named blob that the delegate looks up, by key; none if its payload is opaque.

@@ -16,7 +16,7 @@ from etscope.program.reader import read_program
 from etscope.program.state import methods_sharing_state
 from etscope.runtime.signature import flatten
 from etscope.support.caller import hint
-from etscope.support.notes import Lead
+from etscope.support.notes import Note, NoteCode
 from etscope.support.results import PassOrFail
 from etscope.support.wording import bisect_advice
 from etscope.targets.choosing import Place, target_for
@@ -62,7 +62,7 @@ def run_cases(trial: Trial) -> CheckedCases:
 
     rows = [row for case in cases for row in _check(case, flatten(outcome.calls[case.call].outputs or []), tolerances)]
     where = f"Run on {target.description}."
-    notes = [Lead(where) if target.runtime == "reference" else where]
+    notes = [Note(where, NoteCode.LEAD) if target.runtime == "reference" else where]
     if tolerances is not trial.tolerances:
         notes.append(f"The bundle sets its own tolerance, atol={tolerances.atol:g}.")
     if len(in_turn) > 1:

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from itertools import zip_longest
 from typing import Any, get_args, get_origin
 
 from etscope.capture.device import Device, PeakMemory
@@ -10,10 +11,12 @@ from etscope.capture.origin import Origin, Revision
 from etscope.errors import FormatError
 from etscope.files.blob import Blob
 from etscope.files.text import decode_text, read_versioned_json
+from etscope.support.notes import Note, NoteCode, code_of
 
 FORMAT, VERSION = "etscope-capture", 3
 _MAX_BYTES = 64 << 20  # Room for the methods of millions of runs.
 _HEAD_BYTES = 400  # The format's name is the first entry.
+_MADE_UP_WORDS = "Every input was all ones"
 _REMEDY = "Delete the file; the capture opens without it."
 
 
@@ -83,7 +86,8 @@ class Manifest:
         return not sizes or not self.trace_sizes or not sizes.isdisjoint(self.trace_sizes)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1, default=str) + "\n"
+        document = {"format": FORMAT, "version": VERSION, **asdict(self), "note_codes": [*map(code_of, self.notes)]}
+        return json.dumps(document, indent=1, default=str) + "\n"
 
 
 def is_manifest(blob: Blob) -> bool:
@@ -92,7 +96,14 @@ def is_manifest(blob: Blob) -> bool:
 
 def read_manifest(blob: Blob) -> Manifest:
     document = read_versioned_json(blob, FORMAT, VERSION, _REMEDY)
-    return _record_of(Manifest, document, blob.name)
+    manifest = _record_of(Manifest, document, blob.name)
+    codes = document.get("note_codes")
+    if not isinstance(codes, list):  # Before version 3, only a note's words tell.
+        codes = [note.startswith(_MADE_UP_WORDS) and NoteCode.MADE_UP_INPUTS for note in manifest.notes]
+    pairs = zip_longest(manifest.notes, codes[: len(manifest.notes)])
+    return replace(
+        manifest, notes=[Note(note, NoteCode(code)) if code in [*NoteCode] else note for note, code in pairs]
+    )
 
 
 def _record_of(kind: Any, document: dict[str, Any], subject: str) -> Any:

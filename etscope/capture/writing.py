@@ -18,7 +18,7 @@ from etscope.files.atomic import Content, PathLike
 from etscope.files.blob import Blob
 from etscope.files.destination import Destination, require_folder
 from etscope.files.ownership import fingerprint, is_among
-from etscope.support.notes import has_made_up_inputs
+from etscope.support.notes import NoteCode, with_code
 
 _KIND = "part of a capture"
 # Running a program again cannot bring these back.
@@ -100,7 +100,8 @@ class CaptureWriter:
             self._require_replaceable(path, is_ours=path.name in owned)
         survey = _Survey(staying, leaving, owned)
         old = manifest_in(self._folder)
-        if has_made_up_inputs(notes) and not (old and has_made_up_inputs(old.notes)):
+        had_made_up_inputs = old and with_code(old.notes, NoteCode.MADE_UP_INPUTS)
+        if with_code(notes, NoteCode.MADE_UP_INPUTS) and not had_made_up_inputs:
             self._require_kept(survey, names.CALLS, "it holds real inputs, and this would replace them with ones")
         return survey
 

@@ -3,10 +3,9 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import AutoWarmupOption, CaptureOptions, PhaseOption, SelectOption
-from etscope.cli.output import ForceOption, no_effect_note, say, say_written
+from etscope.cli.options import AutoWarmupOption, PhaseOption, SelectOption, TimeOptions
+from etscope.cli.output import ForceOption, say_written
 from etscope.cli.run_options import CommitOption, DateOption
-from etscope.cli.side_flags import unused_flags
 
 baseline = typer.Typer(
     help="Keep timings in a small file, to diff against later.", no_args_is_help=True, rich_markup_mode=None
@@ -21,7 +20,7 @@ def save(
     ],
     *,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="The baseline to write, or - for standard output.")
+        str, typer.Option("-o", metavar="FILE", help="The baseline to write, or - for standard output.")
     ] = "etscope-baseline.json",
     force: ForceOption = False,
     phase: PhaseOption = None,
@@ -29,7 +28,7 @@ def save(
     warmup: AutoWarmupOption = None,
     commit: CommitOption = None,
     date: DateOption = None,
-    files: CaptureOptions,
+    files: TimeOptions,
 ) -> None:
     """Write a baseline: layer names and times, with no weights."""
     from etscope.inspector.attribution.profile import Selection
@@ -40,5 +39,3 @@ def save(
     sample = open_side(captures, warmup, files.arguments(), among=Selection(phase=phase, select=select))
     write_baseline(destination, sample, commit, date)
     say_written(output)
-    for flag, reason in unused_flags([sample], warmup, select, files).items():
-        say(f"Note: {no_effect_note(flag, reason)}")

@@ -13,7 +13,7 @@ from etscope.cli.run_options import InputsOption, RealPlaceOptions
 def bisect(
     capture: Annotated[str, typer.Argument(metavar="CAPTURE", help="A program, a bundle, or a folder with one.")],
     *,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", help="Where a reproducer goes.")] = "repro",
+    output: Annotated[str, typer.Option("-o", metavar="FOLDER", help="Where a reproducer goes.")] = "repro",
     force: ForceOption = False,
     inputs: InputsOption = None,
     method: MethodOption = None,

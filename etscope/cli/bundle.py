@@ -10,7 +10,7 @@ from etscope.support.wording import counted
 @command
 def bundle(
     program: Annotated[str, typer.Argument(metavar="PROGRAM", help="A .pte file.")],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE.bpte", help="The bundle to write.")],
+    output: Annotated[str, typer.Option("-o", metavar="FILE.bpte", help="The bundle to write.")],
     inputs: Annotated[
         str | None,
         typer.Option(metavar="FILE.npz", help="Cases, as arrays named like 0/forward/in0 and 0/forward/out0."),

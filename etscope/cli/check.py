@@ -25,18 +25,6 @@ def check(
 
     profile = files.open_profile(capture)
     result = check_budgets(profile, budgets, Selection(phase=phase, select=select))
-    for flag, reason in _unused_flags(files, {row.budget for row in result.rows}).items():
-        out.no_effect(flag, reason)
     out.table(result.to_frame(), text=lambda: budget_text(result, out.width), junit=lambda: budget_junit(result))
     if result.verdict is PassOrFail.FAILED:
         raise typer.Exit(1)
-
-
-def _unused_flags(files: CaptureOptions, limits: set[str]) -> dict[str, str]:
-    """Each flag that none of these limits reads, and the reason, which follows "has no effect"."""
-    unused = {}
-    if files.clock_hz is not None and "max_ms" not in limits:  # With one, the timings' notes say if it is in vain.
-        unused["--clock-hz"] = "without a max_ms limit"
-    if files.debug_buffer is not None and "min_output_snr_db" not in limits:
-        unused["--debug-buffer"] = "without a min_output_snr_db limit"
-    return unused

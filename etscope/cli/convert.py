@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import CaptureArgument, CaptureOptions, PhaseOption, SelectOption
+from etscope.cli.options import CaptureArgument, PhaseOption, SelectOption, TimeOptions
 from etscope.cli.output import ForceOption, say, say_clock_notes, say_written
 
 
@@ -12,14 +12,12 @@ def convert(
     capture: CaptureArgument,
     *,
     to: Annotated[str, typer.Option(metavar="perfetto|model-explorer|dot", help="The viewer.")],
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="The file to write, or - for standard output.")
-    ],
+    output: Annotated[str, typer.Option("-o", metavar="FILE", help="The file to write, or - for standard output.")],
     force: ForceOption = False,
     run: Annotated[list[int] | None, typer.Option(metavar="N", help="Perfetto: only these runs.")] = None,
     phase: PhaseOption = None,
     select: SelectOption = None,
-    files: CaptureOptions,
+    files: TimeOptions,
 ) -> None:
     """Write the capture for another viewer."""
     from etscope.inspector.attribution.profile import Selection

@@ -18,9 +18,7 @@ _WARMUP = 1  # The stored trace has its cold first run.
 
 @command
 def demo(
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FOLDER", help="Where to put what it makes.")
-    ] = "etscope-demo",
+    output: Annotated[str, typer.Option("-o", metavar="FOLDER", help="Where to put what it makes.")] = "etscope-demo",
     force: ForceOption = False,
 ) -> None:
     """Inspect a real ExecuTorch capture; then export, run and inspect the same model here, and write reports."""

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import AutoWarmupOption, CaptureOptions, PhaseOption, SelectOption, TopOption
+from etscope.cli.options import AutoWarmupOption, PhaseOption, SelectOption, TimeOptions, TopOption
 from etscope.cli.output import Output, say
-from etscope.cli.side_flags import unused_flags
 from etscope.inspector.regression.limits import Limits
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ def diff(
         float, typer.Option(help="The uniform shift that one process a side cannot rule out.")
     ] = Limits.noise,
     top: TopOption = None,
-    files: CaptureOptions,
+    files: TimeOptions,
     out: Output,
 ) -> None:
     """Did it get slower, and where? Exits 1 on a regression, or an unsettled change beyond the noise."""
@@ -64,12 +63,9 @@ def diff(
     gate = gate_of(remembered_gate(base_sample, new_sample), **stated)
     comparison = compare(base_sample, new_sample, gate)
 
-    for flag, reason in unused_flags([base_sample, new_sample], warmup, select, files).items():
-        out.no_effect(flag, reason)
-    if limits.layer_threshold != Limits.layer_threshold and comparison.is_exact:
-        out.no_effect("--layer-threshold", "on exact cycle counts, where --threshold holds for layers too")
-    if noise != Limits.noise and all(method.is_paired for method in comparison.methods):
-        out.no_effect("--noise", "on paired runs")
+    if base_sample.is_baseline or new_sample.is_baseline:
+        for flag in [flag for flag, value in {"--select": select, "--warmup": warmup}.items() if value is not None]:
+            out.no_effect(flag, "on a baseline, whose times were worked out when it was saved")
     show_comparison(comparison, out, top, strict=strict)
 
 
@@ -77,8 +73,6 @@ def show_comparison(comparison: "Comparison", out: Output, top: int | None, *, s
     """Exits 1 if it fails."""
     from etscope.visualization.comparisons import DEFAULT_TOP, diff_junit, diff_markdown, diff_text
 
-    if top and out.format == "junit":
-        out.no_effect("--top", "on JUnit, which lists every layer that made a method regress")
     rows = comparison.to_frame()
     out.table(
         rows.head(top) if top else rows,

@@ -18,7 +18,7 @@ def fix(
     recipe: RecipeOption = None,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="The most for one comparison's pairs.")] = 30,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FOLDER", help="Where the best program's capture goes.")
+        str, typer.Option("-o", metavar="FOLDER", help="Where the best program's capture goes.")
     ] = "fixed",
     force: ForceOption = False,
     place: RealPlaceOptions,

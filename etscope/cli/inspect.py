@@ -1,6 +1,5 @@
 """`etscope inspect`: the first screen, or one table of times."""
 
-from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,10 +7,10 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import (
     CaptureArgument,
-    CaptureOptions,
     MethodOption,
     PhaseOption,
     SelectOption,
+    TimeOptions,
     TopOption,
     UnitOption,
     WarmupOption,
@@ -21,7 +20,6 @@ from etscope.cli.output import Output
 if TYPE_CHECKING:
     import pandas as pd
 
-    from etscope.inspector.attribution.profile import Profile
 
 _DEFAULT_UNIT = "ms"
 # The columns of the table by event that give way in a narrow terminal, the last one first.
@@ -69,7 +67,7 @@ def inspect(
     group: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="Merge repeated modules, such as 'layers.*'.")
     ] = None,
-    files: CaptureOptions,
+    files: TimeOptions,
     out: Output,
 ) -> None:
     """Where does the time go?"""
@@ -79,11 +77,9 @@ def inspect(
 
     profile = files.open_profile(capture)
     selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
-    _note_unused_files(out, files, profile)
     is_overview = by is None and module is None and not group
     if is_overview and out.format == "table":
         summary = summarise(profile, selection, top=top, unit=unit)
-        _note_unused_unit(out, unit, shown=summary.units)
         out.write(summary_text(summary, out.width))
         return
     from etscope.inspector.time.generation import with_generation
@@ -96,9 +92,6 @@ def inspect(
     if stands_for_the_screen:
         result = with_generation(result, profile, selection, unit)
     table = result.to_frame()
-    _note_unused_unit(out, unit, shown={*table["unit"], *table.get("work_unit", ())} - {None})
-    if files.clock_hz is not None and "work_time" not in table:
-        _note_unused_rate(out, profile, by)
     out.table(table, optional=_optional_columns(table, by))
 
 
@@ -107,28 +100,3 @@ def _optional_columns(table: "pd.DataFrame", by: str) -> list[str]:
     optional = _OPTIONAL_COLUMNS if by == "event" else ("typical_time", "clock", "typical_share", "typical_total_time")
     varying = {name for name in ("method", "phase", "clock") if name in table and table[name].nunique() > 1}
     return [name for name in optional if name not in varying]
-
-
-def _note_unused_files(out: Output, files: CaptureOptions, profile: "Profile") -> None:
-    if files.data is not None:
-        out.no_effect("--data", "on timings, which need no weights")
-    if files.debug_buffer is not None:
-        out.no_effect("--debug-buffer", "on timings, which need no tensors")
-    if files.bundle is not None and files.pte is not None:
-        out.no_effect("--bundle", "on timings when --pte gives the program")
-    reads_events = any(getattr(backend, "part", None) == "events" for backend in profile.extensions.backends)
-    if files.imports and not reads_events:
-        out.no_effect("--import", "on timings unless the module has an EventReader")
-
-
-def _note_unused_unit(out: Output, unit: str, shown: Collection[str]) -> None:
-    if unit != _DEFAULT_UNIT and shown and unit not in shown:
-        out.no_effect("--unit", f"on rows that count {' and '.join(sorted(shown))}")
-
-
-def _note_unused_rate(out: Output, profile: "Profile", by: str) -> None:
-    from etscope.inspector.attribution.notes import only_delegates_count_cycles
-    from etscope.inspector.time.tables import LATENCY_GROUPINGS
-
-    if by in LATENCY_GROUPINGS and only_delegates_count_cycles(profile.timings, profile.units):
-        out.no_effect("--clock-hz", f"with --by {by}, since only a delegate's events count cycles")

@@ -4,9 +4,10 @@ import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from etscope import __version__
 from etscope.cli.command import DebugOption, logging_to_stderr
@@ -16,15 +17,33 @@ from etscope.files.streams import set_encodings, to_stdout
 from etscope.support import progress
 from etscope.support.termination import unwinding_on_sigterm
 
-COMMANDS = (
-    "demo inspect triage memory numerics bisect fix tune compare diff check baseline history report plot convert info "
-    "profile run bench bundle verify"
-).split()
+_GROUPS = {
+    "Make a capture": "profile run demo",
+    "Find what is slow": "inspect triage memory info bench",
+    "Find what is wrong": "numerics bisect bundle verify",
+    "Make it faster": "fix tune",
+    "Keep it so": "compare diff check baseline history",
+    "Show it": "report plot convert",
+}
+COMMANDS = " ".join(_GROUPS.values()).split()
 _TAKE_A_COMMAND = ("profile", "fix")
 ERROR_STATUS = 2  # 1 is a check that failed.
 
 _log = logging.getLogger(__name__)
+
+
+class _GroupedCommands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Each command has the first paragraph of its help, whole."""
+        width = max(map(len, COMMANDS))
+        for heading, names in _GROUPS.items():
+            with formatter.section(heading):
+                summaries = {name: str(self.commands[name].help).partition("\n\n")[0] for name in names.split()}
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in summaries.items()])
+
+
 app = typer.Typer(
+    cls=_GroupedCommands,
     help="Profile and debug ExecuTorch models. Start with `etscope demo`.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import CaptureArgument, CaptureOptions, MethodOption, TopOption
+from etscope.cli.options import CaptureArgument, MethodOption, TensorOptions, TopOption
 from etscope.cli.output import Output
 from etscope.cli.run_options import InputsOption, typed
 from etscope.errors import UsageError
@@ -28,7 +28,7 @@ def numerics(
         list[str] | None,
         typer.Option(
             metavar="[KIND=]DB",
-            help="The local SNR below which an op has diverged; KIND is float, half, bfloat16 or quantized.",
+            help="The least SNR that passes, against the reference. KIND is float, half, bfloat16 or quantized.",
         ),
     ] = None,
     quantization: Annotated[
@@ -38,7 +38,7 @@ def numerics(
         str | None, typer.Option(metavar="FILE", help="The float model's record, for --quantization.")
     ] = None,
     top: TopOption = None,
-    files: CaptureOptions,
+    files: TensorOptions,
     out: Output,
 ) -> None:
     """Which layer goes wrong first?"""
@@ -49,9 +49,6 @@ def numerics(
     from etscope.visualization.numerics import numerics_junit, numerics_text
 
     profile = files.open_profile(capture)
-    for flag, value in {"--ticks": files.ticks, "--clock-hz": files.clock_hz}.items():
-        if value is not None:
-            out.no_effect(flag, "on numerics, which reads no times")
     if quantization:
         for flag, given in {"--run": run, "--outputs": outputs, "--min-snr": min_snr}.items():
             if given is not None:

@@ -40,7 +40,7 @@ ForceOption = Annotated[
 @dataclass
 class Output:
     format: FormatOption = None
-    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None
+    output: Annotated[str | None, typer.Option("-o", metavar="FILE", help="Write to this file.")] = None
     force: ForceOption = False
 
     def __post_init__(self) -> None:

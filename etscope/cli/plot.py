@@ -47,9 +47,7 @@ def plot(
     *,
     output: Annotated[
         str,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="A .png, .svg or .pdf file, or - for PNG on standard output."
-        ),
+        typer.Option("-o", metavar="FILE", help="A .png, .svg or .pdf file, or - for PNG on standard output."),
     ],
     force: ForceOption = False,
     kind: Annotated[str, typer.Option(metavar="NAME", help=f"{_KINDS}.")] = "layers",
@@ -116,7 +114,7 @@ def plot_saver(path: str | None, kind: str, *, force: bool) -> Callable[["pd.Dat
 def _format_of_image(output: str) -> str:
     if output == STANDARD_STREAM:
         if sys.stdout.isatty():
-            raise UsageError("--output", "a PNG cannot be shown in a terminal", "Name a file, or redirect the output.")
+            raise UsageError("-o", "a PNG cannot be shown in a terminal", "Name a file, or redirect the output.")
         return "png"
     suffix = PurePath(output).suffix.lower()
     if suffix not in _IMAGE_SUFFIXES:

@@ -27,9 +27,7 @@ def profile(
     recipe: RecipeOption = None,
     backend: Annotated[
         list[str] | None,
-        typer.Option(
-            "--backend", "--backends", metavar="NAMES", help="Backends to delegate to, first choice first, or none."
-        ),
+        typer.Option("--backend", metavar="NAMES", help="Backends to delegate to, first choice first, or none."),
     ] = None,
     place: PlaceOptions,
     running: RunOptions,

@@ -12,7 +12,7 @@ def report(
     capture: CaptureArgument,
     *,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE.html", help="The page to write, or - for standard output.")
+        str, typer.Option("-o", metavar="FILE.html", help="The page to write, or - for standard output.")
     ] = "report.html",
     force: ForceOption = False,
     baseline: BaselineOption = None,

@@ -40,7 +40,7 @@ CommitOption = Annotated[
     str | None, typer.Option("--commit", metavar="NAME", help="Its place in a history; by default git's HEAD.")
 ]
 DateOption = Annotated[str | None, typer.Option("--date", metavar="DATE", help="By default that commit's.")]
-FolderOption = Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", help="Where to save the capture.")]
+FolderOption = Annotated[str, typer.Option("-o", metavar="FOLDER", help="Where to save the capture.")]
 
 
 @dataclass
@@ -83,7 +83,9 @@ class RealPlaceOptions(DeviceOptions):
 @dataclass
 class RunOptions:
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs.")] = 20
-    warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs before those, which are not kept.")] = 3
+    warmup: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The first runs of each process, which do not count.")
+    ] = 3
     tensors: Annotated[str, typer.Option(metavar="off|outputs|all", help="Capture tensors, in one more run.")] = "off"
     option: Annotated[list[str] | None, typer.Option(metavar="BACKEND.NAME=VALUE", help="A backend's option.")] = None
     commit: CommitOption = None

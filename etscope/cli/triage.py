@@ -6,10 +6,10 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import (
     CaptureArgument,
-    CaptureOptions,
     MethodOption,
     PhaseOption,
     SelectOption,
+    TimeOptions,
     TopOption,
     WarmupOption,
 )
@@ -28,7 +28,7 @@ def triage(
     delegation: Annotated[
         bool, typer.Option("--delegation", help="Only the table of delegated and undelegated ops.")
     ] = False,
-    files: CaptureOptions,
+    files: TimeOptions,
     out: Output,
 ) -> None:
     """What should I fix first?"""
@@ -38,7 +38,6 @@ def triage(
     from etscope.visualization.triage import triage_text
 
     profile = files.open_profile(capture)
-    _note_idle_flags(files, out)
     selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
     if delegation:
         ops = tables.delegation_table(profile, selection)
@@ -49,8 +48,3 @@ def triage(
     findings = tables.triage(profile, selection)
     shown = replace(findings, rows=findings.rows[:top])
     out.table(shown.to_frame(), text=lambda: triage_text(shown, out.width))
-
-
-def _note_idle_flags(files: CaptureOptions, out: Output) -> None:
-    if files.debug_buffer is not None:
-        out.no_effect("--debug-buffer", "on triage, which reads no tensors")

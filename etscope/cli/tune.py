@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import ImportOption, imported
+from etscope.cli.options import ImportOption, MinSnrOption, imported
 from etscope.cli.output import ForceOption, FormatOption, Output, say
 from etscope.cli.run_options import DeviceOptions, FactoryArgument, RecipeOption
 
@@ -14,10 +14,7 @@ def tune(
     factory: FactoryArgument,
     *,
     recipe: RecipeOption = None,
-    min_snr_db: Annotated[
-        float | None,
-        typer.Option("--min-snr", "--min-snr-db", metavar="DB", help="The least SNR of the outputs, against float."),
-    ] = None,
+    min_snr: MinSnrOption = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option(metavar="FILE", help="Many real inputs: .npz, .npy or .pt. Half are held out from calibration."),
@@ -27,9 +24,7 @@ def tune(
         str | None, typer.Option(metavar="MODULE.py:FUNCTION", help="Your own measure of accuracy; higher is better.")
     ] = None,
     min_score: Annotated[float | None, typer.Option(metavar="X", help="The least that --metric may give.")] = None,
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FOLDER", help="Where the program and export.py go.")
-    ] = "tuned",
+    output: Annotated[str, typer.Option("-o", metavar="FOLDER", help="Where the program and export.py go.")] = "tuned",
     force: ForceOption = False,
     place: DeviceOptions,
     imports: ImportOption = None,
@@ -46,7 +41,7 @@ def tune(
     out = Output(format=format)
     extensions = imported(imports)
     measure = load_function(metric, "Name it as in metrics.py:accuracy.")[1] if metric else None
-    floor = Floor(min_snr_db=min_snr_db, metric=measure, min_score=min_score)
+    floor = Floor(min_snr_db=min_snr, metric=measure, min_score=min_score)
     result = run_tuning(
         factory, inputs, floor, minimize, Place(**asdict(place)), output, extensions, recipe=recipe, force=force
     )

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from itertools import repeat
+from typing import Any, Protocol, TypeVar
 
 import torch
 
@@ -16,8 +17,14 @@ from etscope.tensors.dtypes import BY_NAME
 from etscope.tensors.torch_bridge import torch_dtype
 
 _Key = TypeVar("_Key")
+_Node = TypeVar("_Node", bound="_HasOutputs")
 Values = dict[str, Any]
 NodeFunction = Callable[[Values], Sequence[Any]]  # From the values by name to the node's outputs.
+
+
+class _HasOutputs(Protocol):
+    @property
+    def outputs(self) -> Sequence[Any]: ...
 
 
 class Unsupported(ValueError):
@@ -180,9 +187,22 @@ def last_uses(steps: Iterable[tuple[Sequence[_Key], Sequence[_Key]]], kept: Iter
     return dead
 
 
+def evaluate(
+    nodes: Sequence[_Node],
+    values: dict[_Key, Any],
+    run: Callable[[_Node, dict[_Key, Any]], Sequence[Any]],
+    dead: Iterable[Iterable[_Key]] | None = None,
+) -> None:
+    """Add each node's results to `values`, in order. `dead` is from `last_uses`; without it, every value is kept."""
+    for node, finished in zip(nodes, dead or repeat(()), strict=False):
+        values.update(zip(node.outputs, run(node, values), strict=False))
+        for name in finished:
+            values.pop(name, None)
+
+
 def compile_graph(graph: Graph, user: UserOperators | None = None) -> Callable[..., list[Any]]:
     """A function of all the graph's inputs, weights included."""
-    functions = [compile_node(node, user) for node in graph.nodes]
+    functions = {node: compile_node(node, user) for node in graph.nodes}
     dead = last_uses(((node.inputs, node.outputs) for node in graph.nodes), graph.output_names)
 
     def run(*inputs: Any) -> list[Any]:
@@ -191,10 +211,7 @@ def compile_graph(graph: Graph, user: UserOperators | None = None) -> Callable[.
             for port, value in zip(graph.inputs, inputs, strict=True)
             if isinstance(port.value, Ref)
         }
-        for node, function, finished in zip(graph.nodes, functions, dead, strict=True):
-            values.update(zip(node.outputs, function(values), strict=False))
-            for name in finished:
-                values.pop(name, None)
+        evaluate(graph.nodes, values, lambda node, known: functions[node](known), dead)
         return [_resolve(port.value, values) for port in graph.outputs]
 
     return run

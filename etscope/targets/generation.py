@@ -9,16 +9,17 @@ import numpy as np
 
 from etscope.capture.finding import CaptureFiles
 from etscope.errors import UsageError
+from etscope.etrecord.record import Record
 from etscope.program.failures import RunError
 from etscope.program.model import Method, Program, Tensor
-from etscope.program.signature import method_named
+from etscope.program.signature import INDEX_TYPES, decoder_signature, method_inputs, method_named
 from etscope.support.caller import option
+from etscope.targets.arranging import input_names
 from etscope.targets.capturing import CaptureError, RunSettings, Step
 from etscope.targets.job import Call, Instance, Job, Target
 from etscope.targets.values import NextToken, best_token, tensor_of
 from etscope.tensors.data import TensorData
 
-_TOKEN_DTYPES = ("int64", "int32")
 _CONTEXT_METHOD = "get_max_context_len"  # `export_llm` writes it.
 
 
@@ -43,18 +44,14 @@ class Decoder:
     position: int | None  # None if it has no cache.
 
     @classmethod
-    def of(cls, method: Method) -> "Decoder | None":
-        specs = [method.values[index] for index in method.inputs]
-        whole = {
-            place: spec
-            for place, spec in enumerate(specs)
-            if isinstance(spec, Tensor) and spec.dtype.name in _TOKEN_DTYPES
-        }
-        if not 1 <= len(whole) <= 2:
+    def of(cls, method: Method, record: Record | None) -> "Decoder | None":
+        inputs = method_inputs(method, input_names(record, method.name))
+        tensors = [given for given in inputs if isinstance(method.values[method.inputs[given.place]], Tensor)]
+        signature = decoder_signature(tensors)
+        if signature.tokens is None or signature.tokens.type.dtype not in INDEX_TYPES:
             return None
-        # Token ids have a batch dimension, which positions mostly lack.
-        tokens, *others = sorted(whole, key=lambda place: -len(whole[place].shape))
-        return cls(method=method, tokens=tokens, position=others[0] if others else None)
+        position = signature.position.place if signature.position else None
+        return cls(method=method, tokens=signature.tokens.place, position=position)
 
     @property
     def most_tokens(self) -> int:
@@ -79,10 +76,10 @@ class Decoder:
         return inputs
 
 
-def decoders_of(program: Program, names: Sequence[str]) -> list[Decoder]:
+def decoders_of(program: Program, record: Record | None, names: Sequence[str]) -> list[Decoder]:
     """The method that reads the prompt, then the one that takes a token at a time. They may be the same."""
     methods = [method_named(program, name) for name in names or program.methods]
-    found = list(filter(None, map(Decoder.of, methods)))
+    found = [decoder for method in methods if (decoder := Decoder.of(method, record))]
     if not found or len(found) > 2:
         cause = f"{len(found) or 'none'} of its methods could take token ids and a position"
         raise UsageError(program.name, cause, f"Name the one, or the prefill and decode ones, with {option('method')}.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from etscope.files.blob import Blob
 from etscope.program.model import Method, Tensor, Value
-from etscope.program.signature import position_inputs
+from etscope.program.signature import cache_position
 from etscope.tensors.data import TensorData, type_of
 from etscope.tensors.dtypes import DType
 
@@ -63,12 +63,12 @@ def from_saved(method: Method, indices: tuple[int, ...], saved: list[Any]) -> li
 
 def made_up_inputs(method: Method) -> list[Any]:
     """All ones, as `executor_runner` uses; but positions count from 0, where ones could overrun a cache."""
-    positions = position_inputs(method)
+    position = cache_position(method)
     inputs: list[Any] = []
     for place, index in enumerate(method.inputs):
         spec = method.values[index]
         if isinstance(spec, Tensor):
-            numbers = np.arange(spec.type.numel) if place in positions else np.ones(spec.type.numel, np.float32)
+            numbers = np.arange(spec.type.numel) if place == position else np.ones(spec.type.numel, np.float32)
             inputs.append(tensor_of(numbers.reshape(spec.shape), spec.dtype))
         else:
             inputs.append(spec)

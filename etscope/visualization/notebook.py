@@ -7,7 +7,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from etscope.support.frames import records
-from etscope.support.notes import footnotes, leads
+from etscope.support.notes import NoteCode, footnotes, leads, without_code
 from etscope.support.results import ROWS_SHOWN
 from etscope.support.wording import counted
 from etscope.visualization.text import cell, printable, short_path
@@ -45,7 +45,7 @@ def frame_html(frame: pd.DataFrame, display: Display | None, plain: Callable[[],
     more = f" Also has: {', '.join(minor)}." if minor else ""
     headline, *details = display.conclusion or [""]
     parts = [line(headline, "b"), *map(line, details), table(shown)]
-    notes = [note for note in notes if not any(note in said for said in details)]
+    notes = without_code(notes, NoteCode.CONCLUSION)
     return card(parts, [f"{', '.join(caption)}.{more}", *notes])
 
 

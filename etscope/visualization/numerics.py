@@ -2,6 +2,7 @@
 
 from etscope.inspector.numerics.result import Numerics, TensorRow, Verdict
 from etscope.support.caller import hint
+from etscope.support.notes import NoteCode, without_code
 from etscope.support.results import table_of
 from etscope.visualization.junit import Case, junit
 from etscope.visualization.terminal import paragraph, table_text, with_notes
@@ -19,7 +20,7 @@ def numerics_text(result: Numerics, width: int | None, top: int) -> str:
         shown = f"{len(rows)} of {len(result.rows)} rows"
         more = hint(" {top=N} shows more.")
         parts.append(f"({shown}: any that do not match, then those with the most error.{more})\n")
-    return with_notes("".join(parts), [note for note in result.notes if note != result.explanation], width)
+    return with_notes("".join(parts), without_code(result.notes, NoteCode.CONCLUSION), width)
 
 
 def numerics_junit(result: Numerics) -> str:

@@ -19,6 +19,7 @@ from etscope.ops.names import OpName
 from etscope.program.model import KernelCall
 from etscope.program.reader import read_program
 from etscope.support.caller import hint, option
+from etscope.support.notes import Note, NoteCode
 from etscope.support.wording import listed
 from etscope.targets.executorch.imports import import_executorch, quietly
 from etscope.workflows.export_notes import initial_value_notes
@@ -85,10 +86,9 @@ def _notes_or_error(export: Export, lowering: Lowering) -> list[str]:
 
 def _ir_note(reason: str, files: CaptureFiles) -> str:
     layers = _layers_with(files, lambda operator: bool(re.search(rf"\b{re.escape(operator.name)}\b", reason)))
-    return (
-        f"A default export refuses this model{f' for {layers}' if layers else ''}: {reason}. "
-        f"It was lowered with {remedies.IR_CHECK_OFF.code}. Your own export needs that too."
-    )
+    refusal = f"A default export refuses this model{f' for {layers}' if layers else ''}: {reason}."
+    remedy = f"It was lowered with {remedies.IR_CHECK_OFF.code}. Your own export needs that too."
+    return Note(f"{refusal} {remedy}", NoteCode.IR_CHECK_OFF)
 
 
 def _quantized_kernel_notes(files: CaptureFiles) -> list[str]:

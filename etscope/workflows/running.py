@@ -111,7 +111,7 @@ def run_program(
     target = target_for(place, parsed, settings.extensions)
     target.check_options(settings.backend_options)
     target.prepare()
-    decoders = decoders_of(parsed, methods) if prompt else []
+    decoders = decoders_of(parsed, opened.record, methods) if prompt else []
     if prompt:  # All that is left to choose is the encoder, if there is one.
         methods = _encoders(parsed, decoders)
     if prompt and inputs and not methods:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from etscope.capture import names
 from etscope.capture.calls import name_of, read_calls
+from etscope.capture.input_origins import InputOrigin, known_inputs, recorded_inputs
 from etscope.capture.opening import Capture
 from etscope.errors import UsageError
-from etscope.etrecord.record import EXAMPLE_INPUTS, REPRESENTATIVE_INPUTS, Record
+from etscope.etrecord.record import Record
 from etscope.program.model import Method, Program
-from etscope.program.signature import check_values, method_named, position_inputs
+from etscope.program.signature import cache_position, check_values, method_named
 from etscope.support.caller import hint, option
-from etscope.support.notes import MADE_UP_INPUTS, has_made_up_inputs
+from etscope.support.notes import Note, NoteCode, with_code
 from etscope.support.wording import listed
 from etscope.targets.arranging import fitted, input_names
 from etscope.targets.capturing import Step
@@ -40,21 +40,30 @@ def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[l
     program = capture.require_program("running")
     if inputs is not None:
         return saved_steps(program, capture.record, inputs, methods), []
-    suites = capture.bundle.suites if capture.bundle else []
-    cases = [(suite.method_name, case) for suite in suites for case in suite.test_cases]
+    for origin in known_inputs(capture):
+        if steps := _steps_from(origin, capture, methods):
+            break
+    was_made_up = origin is InputOrigin.SAVED and with_code(capture.notes, NoteCode.MADE_UP_INPUTS)
+    calls = f"{listed(map(_in_words, steps))}.{hint(' {inputs} takes others.')}"
+    if origin is not InputOrigin.ONES and not was_made_up:
+        return steps, [f"The inputs are {origin.value}: {calls}"]
+    has_positions = any(cache_position(method_named(program, step.method)) is not None for step in steps)
+    detail = " at its largest size, and positions began at 0" if has_positions else ""
+    return steps, [Note(f"Every input was all ones{detail}: {calls}", NoteCode.MADE_UP_INPUTS)]
+
+
+def _steps_from(origin: InputOrigin, capture: Capture, methods: Sequence[str]) -> list[Step]:
+    """Empty if that place has none for these methods."""
+    program = capture.require_program("running")
     wanted = methods or _working(program)
-    if steps := [Step(name, case.inputs) for name, case in cases if not methods or name in methods]:
-        origin = "The inputs are the bundle's"
-    elif capture.files.calls:
-        steps = saved_steps(program, capture.record, capture.files.calls, methods)
-        origin = MADE_UP_INPUTS if has_made_up_inputs(capture.notes) else f"The inputs are those in {names.CALLS}"
-    elif steps := recorded_steps(program, capture.record, wanted):
-        origin = "The inputs are the record's examples"
-    else:
-        steps, origin = [Step(name, made_up_inputs(method_named(program, name))) for name in wanted], MADE_UP_INPUTS
-        if any(position_inputs(method_named(program, name)) for name in wanted):
-            origin += " at its largest size, and positions began at 0"
-    return steps, [f"{origin}: {listed(map(_in_words, steps))}.{hint(' {inputs} takes others.')}"]
+    if origin is InputOrigin.BUNDLE and capture.bundle:
+        suites = [suite for suite in capture.bundle.suites if not methods or suite.method_name in methods]
+        return [Step(suite.method_name, case.inputs) for suite in suites for case in suite.test_cases]
+    if origin is InputOrigin.SAVED:
+        return saved_steps(program, capture.record, capture.files.calls, methods)
+    if origin is InputOrigin.RECORD:
+        return recorded_steps(program, capture.record, wanted)
+    return [Step(name, made_up_inputs(method_named(program, name))) for name in wanted]
 
 
 def _in_words(step: Step) -> str:
@@ -71,9 +80,7 @@ def recorded_steps(program: Program, record: Record | None, methods: Sequence[st
     """Empty unless the record has inputs that fit each method."""
     steps = []
     for method in (method_named(program, name) for name in methods):
-        graph_name = record.graph_name(method.name) if record else None
-        members = (REPRESENTATIVE_INPUTS, graph_name + EXAMPLE_INPUTS) if graph_name else ()
-        saved = [leaves(values) for member in members if record and (values := record.saved(member)) is not None]
+        saved = [leaves(values) for values in recorded_inputs(record, method.name).values() if values is not None]
         inputs = next((values for values in (*saved, []) if _fits(method, values)), None)
         if inputs is None:
             return []

@@ -134,5 +134,5 @@ def test_a_trace_with_no_run(cli, tmp_path, names, message):
 def test_arguments_in_the_wrong_order(cli):
     trace, record = stored("chain") / "trace.etdp", stored("chain") / "model.etrecord"
     assert "belongs in --etrecord" in cli("inspect", record, "--etrecord", trace, status=2).err
-    assert "not a debug buffer" in cli("inspect", trace, "--debug-buffer", record, status=2).err
+    assert "not a debug buffer" in cli("report", trace, "--debug-buffer", record, status=2).err
     assert "no trace" in cli("inspect", stored("chain") / "model.pte", status=2).err

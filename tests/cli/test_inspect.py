@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import zipfile
 
@@ -7,8 +8,8 @@ import pandas as pd
 import pytest
 
 from etscope import Inspector
-from tests.inspector.attribution import traces
-from tests.stored import RELEASE, stored
+from etscope.cli.main import COMMANDS
+from tests.stored import stored
 
 CHAIN = stored("chain")
 EXTERNAL = stored("external")
@@ -69,32 +70,26 @@ def test_notes_name_the_flag_that_would_help(cli, flag):
 
 
 @pytest.mark.parametrize("view", [[], ["--by", "op"], ["--format", "csv"], ["--format", "json"]], ids=str)
+def test_a_rate_for_a_clock_with_no_cycles_is_noted_once(cli, view):
+    outcome = cli("inspect", CHAIN, "--clock-hz", "400e6", *view)
+    assert (outcome.out + outcome.err).count("--clock-hz has no effect") == 1
+
+
 @pytest.mark.parametrize(
-    "capture, flags",
-    [
-        (CHAIN, ["--clock-hz", "400e6"]),
-        (CHAIN, ["--unit", "us", "--ticks", "cycles"]),
-        (CHAIN, ["--debug-buffer", CHAIN / "debug.bin"]),
-        (CHAIN, ["--bundle", RELEASE / "cases.bpte", "--pte", CHAIN / "model.pte"]),
-        (CHAIN, ["--import", "math"]),
-        (EXTERNAL, ["--data", EXTERNAL / "_default_external_constant.ptd"]),
-    ],
+    "command, flag", [("inspect", "--debug-buffer"), ("memory", "--ticks"), ("numerics", "--clock-hz")]
 )
-def test_a_flag_that_does_nothing_is_noted_once(cli, capture, flags, view):
-    outcome = cli("inspect", capture, *flags, *view)
-    text = outcome.out + outcome.err
-    assert f"{flags[0]} has no effect" in text
-    assert text.count("has no effect") == 1
+def test_a_command_lacks_the_flags_that_it_would_not_read(cli, command, flag):
+    assert flag not in cli(command, "--help").out and flag in cli("report", "--help").out
+
+
+def test_the_help_has_every_command_once_and_whole(cli):
+    shown = cli("--help").out
+    assert (
+        sorted(re.findall(r"^  ([a-z]+)  ", shown, re.MULTILINE)) == sorted(COMMANDS)
+        and "...\n" not in shown.partition("Options")[2]
+    )
 
 
 def test_flags_that_do_something_are_not_noted(cli):
     outcome = cli("inspect", CHAIN, "--ticks", "cycles", "--clock-hz", "400e6", "--unit", "us")
     assert "no effect" not in outcome.out + outcome.err
-
-
-@pytest.mark.parametrize("by, noted", [("span", True), ("run", False), ("event", False)])
-def test_a_rate_for_a_delegates_cycles_does_nothing_to_the_hosts_spans(cli, tmp_path, by, noted):
-    (tmp_path / "trace.etdp").write_bytes(traces.encoded(traces.NPU_RUN))
-    outcome = cli("inspect", tmp_path, "--import", traces.__name__, "--clock-hz", "1e9", "--by", by)
-    assert ("--clock-hz has no effect" in outcome.err) == noted
-    assert "--import" not in outcome.err

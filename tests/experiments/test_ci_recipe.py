@@ -39,6 +39,8 @@ class Net(torch.nn.Module):
         y = self.first(x)
         if KIND == "memory":
             y = torch.cat([y] * 8)[: len(x)]
+        for _ in range(300 if KIND == "slower" else 0):
+            y = -y
         return self.second(y) * self.table[:1]
 
 
@@ -53,7 +55,7 @@ def export():
 if __name__ == "__main__":
     open("model.pte", "wb").write(export().buffer)
 """
-# No verdict here rests on the real clock. Slower commits are in test_compare.py, on a simulated one.
+# These keep the real clock out of a verdict. Small slowdowns are in test_compare.py, on a simulated clock.
 ROOMY = ["--threshold", "1e6", "--min-share", "1e6", "--max-growth", "load=1e6", "--threads", "1"]
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
 
@@ -131,6 +133,13 @@ def test_each_commit_fails_for_its_own_reason(job, exported, cli, kind, failing,
     ]
     assert failed == failing
     cli("diff", "comparison/base", "comparison/new", "--accept", flag)
+
+
+def test_a_commit_with_a_hundred_times_the_ops_fails_on_time(job, exported, cli):
+    flags = ["--method", "forward", "--threads", "1", "--accept", "size,memory,load", "--format", "json"]
+    result = cli("compare", job / "captures/base", exported("slower"), *flags, status=1).json
+    assert [method["verdict"] for method in result["methods"]] == ["regression"]
+    assert result["rows"][0]["verdict"] == "added"
 
 
 def test_a_method_that_the_inputs_leave_out_is_run_or_named(job, exported, tmp_path):

@@ -22,13 +22,17 @@ def short(path):
     return path.relative_to(RELEASE.parent).as_posix()
 
 
+REDEFINED = ("growth_per_run",)  # The changelog says how.
+
+
 @pytest.mark.parametrize("capture", ANSWERS, ids=short)
 def test_a_capture_gives_the_released_tables(capture):
     today = answers.tables(capture)
     for name, released in ANSWERS[capture].items():
         assert len(today[name]) == len(released), name
         for row, wanted in zip(today[name], released, strict=True):
-            assert {column: row[column] for column in wanted} == pytest.approx(wanted), name
+            kept = {column: value for column, value in wanted.items() if column not in REDEFINED}
+            assert {column: row[column] for column in kept} == pytest.approx(kept), name
 
 
 @pytest.mark.parametrize("capture", ANSWERS, ids=short)

@@ -8,11 +8,9 @@ _FOR_LINUX = b"--separate-io-regions"  # The Linux driver needs Vela's flag, and
 
 
 class EthosUEvents(EventReader):
-    host_ticks = "cycles"
-
-    def host_ticks_for(self, compile_specs: Mapping[str, bytes]) -> str | None:
+    def host_ticks(self, compile_specs: Mapping[str, bytes]) -> str | None:
         """The spans are the same on Cortex-M and under Linux, so only the program can tell the two apart."""
-        return "ns" if _FOR_LINUX in compile_specs.get("compile_flags", b"") else self.host_ticks
+        return "ns" if _FOR_LINUX in compile_specs.get("compile_flags", b"") else "cycles"
 
     def recognises(self, names: Sequence[str]) -> bool:
         return any("EthosUBackend" in name for name in names)

@@ -32,7 +32,9 @@ class FusedEvents(EventReader):
             if difference := _difference(node, plan.graph, origin, site.graph.owner[origin]):
                 raise Unexplained(f"its {node.name} {difference} in the record")
 
-    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
+    def weights(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
+        payload = site.payload
+        assert payload is not None
         plan = read_plan(payload)
         first_users = {name: nodes[0].handle for name, nodes in plan.graph.consumers.items()}
         return [

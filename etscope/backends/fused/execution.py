@@ -1,5 +1,6 @@
 """Run a `fused` payload."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,12 +8,12 @@ import torch
 from etscope.backends.fused import BACKEND_ID, steps
 from etscope.backends.fused.compiler import Compiler
 from etscope.backends.fused.events import FALLBACK, GUARD, SPECIALIZE
-from etscope.backends.fused.payload import Plan, read_plan
+from etscope.backends.fused.payload import Plan, Step, read_plan
 from etscope.errors import ExecutionError
 from etscope.extensions.backend_rules import Option
 from etscope.ops import kinds
 from etscope.runtime.delegates import Backend, Context
-from etscope.runtime.graph_runner import NodeFunction, Values, compile_node, last_uses
+from etscope.runtime.graph_runner import NodeFunction, Values, compile_node, evaluate, last_uses
 from etscope.support.caller import for_caller, hint
 from etscope.tensors.torch_bridge import to_torch
 
@@ -81,21 +82,20 @@ class FusedBackend(Backend):
         shapes: dict[str, torch.Size] | None = None,
     ) -> list[Any]:
         """Adds each result's shape to `shapes`, if that is given."""
-        tracing = context.tracing
-        capturing = context.capturing
-        for step, function, dead in zip(self._plan.steps, functions, self._dead, strict=True):
-            start = context.now() if tracing else 0
-            results = function(values)
-            if tracing:
+        remaining = iter(functions)
+
+        def run(step: Step, known: Values) -> Sequence[Any]:
+            start = context.now() if context.tracing else 0
+            results = next(remaining)(known)
+            if context.tracing:
                 context.log_event(step.id, start)
-            for name, result in zip(step.outputs, results, strict=False):
-                values[name] = result
-                if capturing:
-                    context.log_value(step.id, result)
-                if shapes is not None:
-                    shapes[name] = result.shape
-            for name in dead:
-                values.pop(name, None)
+            for result in results[: len(step.outputs)] if context.capturing else ():
+                context.log_value(step.id, result)
+            if shapes is not None:
+                shapes.update((name, result.shape) for name, result in zip(step.outputs, results, strict=False))
+            return results
+
+        evaluate(self._plan.steps, values, run, self._dead)
         return [values[name] for name in self._plan.graph.output_names]
 
 

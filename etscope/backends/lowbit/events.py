@@ -52,7 +52,9 @@ class LowbitEvents(EventReader):
     def precision(self, payload: memoryview) -> str:
         return "quantized"
 
-    def weights(self, payload: memoryview, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
+    def weights(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
+        payload = site.payload
+        assert payload is not None
         return [
             StoredWeight(handle=layer.handle, key=f"{id(payload)}/{layer.id}", nbytes=layer.nbytes)
             for layer in read_plan(payload).layers

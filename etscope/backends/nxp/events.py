@@ -1,22 +1,24 @@
 """Neutron numbers its kernels from 0 and times them on its own timer. A last event is for dumping that profile."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent, mapped_kernel
+from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent, Unexplained, mapped_kernel
 
 _DUMP_CODE = b"\0"  # An event's metadata is one byte, the code of the function that ran.
 
 
 class NeutronEvents(EventReader):
-    host_ticks = "ticks"  # ExecuTorch has no platform layer for these boards, so the application chooses the clock.
+    def host_ticks(self, compile_specs: Mapping[str, bytes]) -> str:
+        return "ticks"  # ExecuTorch has no platform layer for these boards, so the application chooses the clock.
 
-    def recognises_call(self, events: Sequence[LoggedEvent]) -> bool:
-        is_numbered = all(event.name == str(number) for number, event in enumerate(events))
-        has_codes = all(len(event.metadata) == 1 for event in events)
-        dumps = [number for number, event in enumerate(events) if event.metadata == _DUMP_CODE]
-        return len(events) > 1 and is_numbered and has_codes and dumps == [len(events) - 1]
+    def recognises(self, names: Sequence[str]) -> bool:
+        return len(names) > 1 and all(name == str(number) for number, name in enumerate(names))
 
     def explain(self, site: DelegateSite) -> list[Kernel]:
+        codes = [event.metadata for event in site.events]
+        is_neutron = all(len(code) == 1 for code in codes) and codes.count(_DUMP_CODE) == 1 and codes[-1] == _DUMP_CODE
+        if not (is_neutron or site.graph or site.payload is not None):  # Any backend may number its events.
+            raise Unexplained("its events do not end with Neutron's dump")
         kernels = [_kernel(site, event) for event in site.events[:-1]]
         # Its end has the host's wait for the whole NPU run added to it, so it is no part of the kernels' total.
         kernels.append(Kernel("Profiling dump", role="profiling"))

@@ -67,7 +67,7 @@ class VulkanEvents(EventReader):
             return Arithmetic(may_be_half=True)
         return Arithmetic(is_half=any(compile_specs.get("force_fp16", b"")))
 
-    def weights_at(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
+    def weights(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
         return stored_weights(site)
 
     def named_data_sizes(self, payload: memoryview) -> dict[str, int]:

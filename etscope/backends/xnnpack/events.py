@@ -88,7 +88,7 @@ class XnnpackEvents(EventReader):
         values = read_payload(payload).values.values()
         return precision_of((value.type.dtype for value in values), any(value.scheme for value in values))
 
-    def weights_at(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
+    def weights(self, site: DelegateSite, named_data: Mapping[str, memoryview]) -> list[StoredWeight]:
         return stored_weights(site, named_data)
 
     def named_data_sizes(self, payload: memoryview) -> dict[str, int]:

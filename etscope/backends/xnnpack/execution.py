@@ -10,7 +10,7 @@ from etscope.backends.xnnpack.nodes import FUNCTIONS
 from etscope.backends.xnnpack.payload import Payload, PayloadNode, Value, read_payload
 from etscope.backends.xnnpack.vocabulary import node_event
 from etscope.runtime.delegates import Backend, Context
-from etscope.runtime.graph_runner import last_uses
+from etscope.runtime.graph_runner import evaluate, last_uses
 from etscope.support.wording import listed
 
 Interception = Callable[[PayloadNode, Value, torch.Tensor], torch.Tensor]
@@ -59,18 +59,18 @@ class XnnpackBackend(Backend):
         return [_from_memory_order(tensor, order) for tensor, order in zip(outputs, output_orders, strict=True)]
 
     def _run_nodes(self, values: dict[int, torch.Tensor], context: Context) -> None:
-        capturing = context.capturing
-        nodes = zip(self._graph.nodes, self._event_names, self._metadata, self._dead, strict=True)
-        for node, event, metadata, dead in nodes:
+        events = zip(self._event_names, self._metadata, strict=True)
+
+        def run(node: PayloadNode, known: dict[int, torch.Tensor]) -> list[torch.Tensor]:
+            event, metadata = next(events)
             start = context.now()
-            results = self._run(node, [values[index] for index in node.inputs])
+            results = self._run(node, [known[index] for index in node.inputs])
             context.log_event(event, start, metadata)
-            values.update(zip(node.outputs, results, strict=True))
-            if capturing:
-                for result in results:
-                    context.log_value(event, result)
-            for index in dead:
-                del values[index]
+            for result in results if context.capturing else ():
+                context.log_value(event, result)
+            return results
+
+        evaluate(self._graph.nodes, values, run, self._dead)
 
     def _run(self, node: PayloadNode, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         """Only the first result is clamped and rounded; a second holds indices."""

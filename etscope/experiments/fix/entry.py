@@ -19,7 +19,7 @@ from etscope.files.atomic import PathLike, scratch_folder
 from etscope.lowering.recipes import Recipe
 from etscope.support import progress
 from etscope.support.caller import option
-from etscope.support.notes import REFERENCE_TIMES, Lead
+from etscope.support.notes import REFERENCE_TIMES, Note, NoteCode
 from etscope.support.termination import unwinding_on_sigterm
 from etscope.targets.capturing import RunSettings
 from etscope.targets.choosing import Place
@@ -35,7 +35,9 @@ from etscope.workflows.profiling import expectations_of
 from etscope.workflows.size_checks import SizeChecks
 
 DEFAULT_TIME_LIMIT = 30.0
-_TIMED_HERE = Lead("The outputs were checked on the emulator. Its times are no device's, so these are this computer's.")
+_TIMED_HERE = Note(
+    "The outputs were checked on the emulator. Its times are no device's, so these are this computer's.", NoteCode.LEAD
+)
 
 
 def fix(

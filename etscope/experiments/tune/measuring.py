@@ -34,13 +34,12 @@ from etscope.lowering.expectations import Expectations
 from etscope.lowering.export import Export
 from etscope.lowering.failures import describe
 from etscope.lowering.recipes import Recipe
-from etscope.lowering.remedies import IR_CHECK_OFF
 from etscope.ops import kinds
 from etscope.program.failures import RunError, describe_instruction
 from etscope.program.reader import read_program
 from etscope.runtime.signature import flatten
 from etscope.support import progress
-from etscope.support.notes import EMULATED_TIMES
+from etscope.support.notes import EMULATED_TIMES, NoteCode, with_code
 from etscope.targets.capturing import RunSettings, Step, capture_runs
 from etscope.targets.executorch.imports import quietly
 from etscope.targets.job import Call, Instance, Job, Target
@@ -74,7 +73,7 @@ class Measured:
 
     @property
     def checks_ir(self) -> bool:
-        return not any(IR_CHECK_OFF.code in note for note in self.manifest.notes)
+        return not with_code(self.manifest.notes, NoteCode.IR_CHECK_OFF)
 
 
 class Bench:

@@ -1,10 +1,10 @@
 """Ask each delegate's backend what its events stand for."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from etscope.backends.contradictions import without_contradictions
-from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent
+from etscope.backends.events import DelegateSite, EventReader, Kernel, LoggedEvent, Unexplained
 from etscope.errors import Damage, FormatError
 from etscope.extensions.extensions import Extensions
 from etscope.inspector.attribution.model import MethodModel
@@ -23,8 +23,11 @@ def backend_of(model: MethodModel, instruction: int, events: Sequence[LoggedEven
     if instruction in model.maps.delegates:
         return model.maps.delegates[instruction].backend
     for backend in model.extensions.names("events"):
-        if events and event_reader(backend, model.extensions).recognises_call(events):
-            return backend
+        reader = event_reader(backend, model.extensions)
+        if events and reader.recognises([event.name for event in events]):
+            with suppress(Unexplained):
+                reader.explain(DelegateSite(events))
+                return backend
     return None
 
 

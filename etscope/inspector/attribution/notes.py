@@ -73,11 +73,6 @@ def counts_cycles(timings: Timings, units: Units) -> bool:
     return units.ticks == CYCLES or any(site.unit == CYCLES for site in timings.sites)
 
 
-def only_delegates_count_cycles(timings: Timings, units: Units) -> bool:
-    """Then a clock rate does nothing to a method's total. If nothing at all counts cycles, `timing_notes` says so."""
-    return units.ticks != CYCLES and counts_cycles(timings, units)
-
-
 def whose_times(capture: Capture) -> Iterator[str]:
     yield from stand_in_notes(capture)
     if capture.runtime and capture.runtime != "reference":

@@ -10,12 +10,13 @@ import numpy as np
 
 from etscope.capture.input_heads import CallHeads
 from etscope.errors import FormatError
-from etscope.inspector.attribution.decoders import Signature, inputs_of, is_decoder, signature_of
+from etscope.inspector.attribution.decoders import inputs_of, is_decoder, signature_of
 from etscope.inspector.attribution.prefills import infer_prefills
 from etscope.inspector.attribution.run_methods import expand_run_methods
 from etscope.inspector.attribution.saved_inputs import calls_by_run
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.token_counts import UNKNOWN, TokenCounts, count_tokens
+from etscope.program.signature import DecoderSignature
 from etscope.support.caller import hint
 from etscope.support.results import Word
 from etscope.support.wording import shapes_in_words
@@ -73,7 +74,7 @@ class Phases:
         self.tokens = np.full(count, UNKNOWN)
         self.position = np.full(count, UNKNOWN)
         self.basis: dict[str, Basis] = {}
-        self._signatures: dict[str, Signature] = {}
+        self._signatures: dict[str, DecoderSignature] = {}
         self._unclear: list[str] = []
         self._damage: list[str] = []
 
@@ -107,7 +108,7 @@ class Phases:
         shapes = {each.place: each.type.shape for each in inputs_of(model) if not each.type.dynamic} if model else {}
         if run in self._calls:
             shapes |= {place: head.shape for place, head in self._calls[run].inputs.items()}
-        signature = self._signatures.get(method, Signature())
+        signature = self._signatures.get(method, DecoderSignature())
         if signature.tokens and signature.tokens.type.shape and self.tokens[run] != UNKNOWN:
             shape = list(shapes.get(signature.tokens.place, signature.tokens.type.shape))
             shape[signature.token_axis] = int(self.tokens[run])

@@ -70,7 +70,7 @@ def _has_board_operators(timings: Timings) -> bool:
 
 def _board_delegate(timings: Timings, extensions: Extensions) -> Ticks | None:
     for backend, compile_specs in _delegates(timings, extensions):
-        unit = event_reader(backend, extensions).host_ticks_for(compile_specs)
+        unit = event_reader(backend, extensions).host_ticks(compile_specs)
         if unit is None:
             continue
         if unit == "ns":

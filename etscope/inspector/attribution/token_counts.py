@@ -7,9 +7,9 @@ import numpy as np
 
 from etscope.capture.input_heads import CallHeads
 from etscope.etdump.trace import Origin
-from etscope.inspector.attribution.decoders import Signature
 from etscope.inspector.attribution.timings import Timings
 from etscope.ops import kinds
+from etscope.program.signature import DecoderSignature
 
 UNKNOWN = -1
 
@@ -24,7 +24,7 @@ class TokenCounts:
 
 
 def count_tokens(
-    timings: Timings, runs: np.ndarray, signature: Signature, calls: Mapping[int, CallHeads]
+    timings: Timings, runs: np.ndarray, signature: DecoderSignature, calls: Mapping[int, CallHeads]
 ) -> TokenCounts:
     """Saved inputs that disagree with the trace's own shapes are of other runs, and are not used."""
     saved = np.full(len(runs), UNKNOWN)

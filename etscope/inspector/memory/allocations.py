@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from etscope.etdump.trace import Trace
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.memory.sizes import MAX_BYTES, Sizes
+from etscope.inspector.memory.sizes import MAX_BYTES
 from etscope.support.garbage import gc_paused
+from etscope.support.results import Result
 
 _NO_EVENTS = "There are no allocation events; an application logs them through its tracer's track_allocation."
 
@@ -23,9 +24,8 @@ class AllocatorUse:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Allocations(Sizes[AllocatorUse]):
+class Allocations(Result[AllocatorUse]):
     row_type = AllocatorUse
-    size_columns = ("bytes", "largest_bytes")
 
 
 @gc_paused()

@@ -9,7 +9,7 @@ from etscope.etrecord.provenance import any_block
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.memory.measured import measured_bytes, measured_methods, measured_note
-from etscope.inspector.memory.sizes import MAX_BYTES, Sizes, chosen_models, delegate_notes
+from etscope.inspector.memory.sizes import MAX_BYTES, chosen_models, delegate_notes
 from etscope.inspector.memory.state import named_buffers, separate_state_notes, shared_arena_note
 from etscope.inspector.memory.tied import Copy, TiedWeights, tied_weights
 from etscope.inspector.memory.weight_uses import WeightUse, first_uses, weight_uses
@@ -17,7 +17,7 @@ from etscope.program.model import Method
 from etscope.program.state import SHARED_ARENA, Buffer, methods_with_shared_arena, mutable_buffers
 from etscope.support.caller import hint
 from etscope.support.garbage import gc_paused
-from etscope.support.results import Word
+from etscope.support.results import Result, Word
 from etscope.support.wording import listed
 
 # As in kv_cache.k_cache, key_cache_0, cache_v, past_keys, attn.keys, static_cache.layers.0.values, or just cache.
@@ -57,9 +57,8 @@ class StateBuffer:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Kinds(Sizes[KindSize]):
+class Kinds(Result[KindSize]):
     row_type = KindSize
-    size_columns = ("bytes",)
     kv_cache_bytes: int | None  # None if some of the state has no name to tell it by.
     buffers: Sequence[StateBuffer]
     tied_weights: Sequence[TiedWeights]

@@ -12,13 +12,13 @@ from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.memory.makers import layer_that_makes, op_that_makes
 from etscope.inspector.memory.overlaps import overlap_notes
-from etscope.inspector.memory.sizes import MAX_BYTES, Sizes, chosen_models, delegate_notes, record_notes
+from etscope.inspector.memory.sizes import MAX_BYTES, chosen_models, delegate_notes, record_notes
 from etscope.inspector.memory.state import named_buffers, separate_state_notes, shared_arena_note
 from etscope.program.lifetimes import Lifetime, lifetimes
 from etscope.program.model import Method, Tensor
 from etscope.program.state import SHARED_ARENA, methods_with_shared_arena, mutable_buffers
 from etscope.support.garbage import gc_paused
-from etscope.support.results import Word
+from etscope.support.results import Result, Word
 
 
 class TensorRole(Word):
@@ -57,19 +57,17 @@ class Arena:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Plan(Sizes[PlannedTensor]):
+class Plan(Result[PlannedTensor]):
     """The tensors that are alive at their arena's peak come first, and the largest first."""
 
     row_type = PlannedTensor
     minor_columns = ("offset", "source")
-    size_columns = ("offset", "bytes")
     arenas: Sequence[Arena]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Arenas(Sizes[Arena]):
+class Arenas(Result[Arena]):
     row_type = Arena
-    size_columns = ("bytes", "peak_bytes", "gap_bytes")
 
 
 @gc_paused()

@@ -1,28 +1,12 @@
 """What the tables of memory share."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
-import pandas as pd
-
 from etscope.errors import UsageError
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.support.caller import hint
-from etscope.support.frames import WHOLE
-from etscope.support.results import Result, Row
 
 # More than any machine has, so only a damaged file claims it; and little enough for a 64-bit column.
 MAX_BYTES = 1 << 56
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Sizes(Result[Row]):
-    # A size is never missing from a row, but the released tables give sizes pandas' nullable integer type.
-    size_columns: ClassVar[tuple[str, ...]]
-
-    def _columns(self) -> pd.DataFrame:
-        return super()._columns().astype(dict.fromkeys(self.size_columns, WHOLE))
 
 
 def chosen_models(profile: Profile, method: str | None) -> list[MethodModel]:

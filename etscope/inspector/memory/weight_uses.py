@@ -96,7 +96,7 @@ def _uses_in_delegate(
     model: MethodModel, instruction: int, delegate: Delegate, named_data: Mapping[str, memoryview]
 ) -> Iterator[WeightUse]:
     reader = event_reader(delegate.backend, model.extensions)
-    weights = reader.weights_at(delegate_site(model, instruction), named_data)
+    weights = reader.weights(delegate_site(model, instruction), named_data)
     if weights is None:
         yield WeightUse(
             identity=_identity(delegate.payload, ""),

@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.memory.sizes import MAX_BYTES, Sizes, chosen_models, record_notes
+from etscope.inspector.memory.sizes import MAX_BYTES, chosen_models, record_notes
 from etscope.inspector.memory.weight_uses import first_uses, weight_uses
 from etscope.support.garbage import gc_paused
+from etscope.support.results import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,9 +19,8 @@ class ModuleWeights:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Weights(Sizes[ModuleWeights]):
+class Weights(Result[ModuleWeights]):
     row_type = ModuleWeights
-    size_columns = ("bytes",)
 
 
 @gc_paused()

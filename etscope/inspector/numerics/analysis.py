@@ -22,6 +22,7 @@ from etscope.inspector.numerics.sources import read_saved
 from etscope.inspector.numerics.verdict import Findings, JudgedRun, judge_run, rule_on
 from etscope.inspector.numerics.without_record import against_eager
 from etscope.support import progress
+from etscope.support.notes import Note, NoteCode
 
 _ON_REFERENCE_RUNTIME = "The `device` here is etscope's reference runtime, so nothing is known of ExecuTorch's kernels."
 
@@ -118,7 +119,7 @@ def _result(
         rows=rows,
         notes=[
             *say.input_notes(runs),
-            *filter(None, [explanation]),
+            *([Note(explanation, NoteCode.CONCLUSION)] if explanation else []),
             *(note for note in notes if note != ruling.explanation),
             *(note for judged in runs for note in judged.notes),
             *(f"The graph writes the buffer {name}, and no method reads it." for name in unread),

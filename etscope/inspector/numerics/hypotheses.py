@@ -27,7 +27,7 @@ class Layout:
 
 def reproduces(case: Case, changed: Values) -> bool:
     """Whether the span gives the runtime's result when it starts from these values instead."""
-    result = case.reference.run_span(case.span, case.roots() | changed, [case.name]).get(case.name)
+    result = case.reference.try_span(case.span, case.roots() | changed, [case.name]).get(case.name)
     if not isinstance(result, torch.Tensor):
         return False
     difference = compare(case.actual, case.affine.to_real(result) if case.affine else result)
@@ -91,7 +91,7 @@ def overflowing_node(case: Case) -> Node | None:
     values = case.roots()
     for node in case.span.nodes:
         inputs = {name: values.get(name) for name in node.inputs}
-        values |= reference.run_span(Span((node,), frozenset(inputs)), inputs, node.outputs)
+        values |= reference.try_span(Span((node,), frozenset(inputs)), inputs, node.outputs)
         results = [values.get(name) for name in node.outputs]
         halves = [each for each in inputs.values() if isinstance(each, torch.Tensor) and each.dtype == torch.float16]
         if _overflows(node, [each for each in halves if each.numel()], results):

@@ -83,7 +83,7 @@ class InnerChecker:
 
         @cache
         def from_graph() -> torch.Tensor | None:
-            value = reference.run_span(span, roots(), [pair.name]).get(pair.name)
+            value = reference.try_span(span, roots(), [pair.name]).get(pair.name)
             return pair.affine.to_real(value) if pair.affine and value is not None else value
 
         def check(location: Location, case: Case, judgement: Judgement) -> Check:

@@ -1,7 +1,7 @@
 """A method's recorded graph, from before any transform passes, ready to run as the reference."""
 
 import copy
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +15,7 @@ from etscope.etrecord.record import MethodMap, Record
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.inspector.attribution.delegates import event_reader
 from etscope.ops import kinds
-from etscope.runtime.graph_runner import NodeFunction, Unsupported, Values, compile_node, last_uses
+from etscope.runtime.graph_runner import NodeFunction, Unsupported, Values, compile_node, evaluate, last_uses
 from etscope.runtime.quantized import choose_qparams_by_row
 from etscope.runtime.signature import flatten
 from etscope.targets.arranging import Slot
@@ -23,6 +23,7 @@ from etscope.tensors.data import TensorType
 from etscope.tensors.torch_bridge import to_torch, torch_dtype
 
 State = dict[str, Any]  # The contents of buffers, by their names in the model.
+NodeRunner = Callable[[Node, Values], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -117,18 +118,19 @@ class Reference:
             reason = str(error).partition("\n")[0]
             raise Unsupported(f"{node.target} failed: {reason}") from error
 
-    def run_span(self, span: Span, roots: Values, wanted: Collection[str]) -> Values:
-        """Empty if some node of it cannot be run."""
+    def run_span(self, span: Span, roots: Values, wanted: Collection[str], run: NodeRunner | None = None) -> Values:
+        """The wanted values, with `run` in place of `run_node` if it is given. Raises Unsupported."""
         values = {name: value for name, value in roots.items() if value is not None}
         dead = last_uses(((node.inputs, node.outputs) for node in span.nodes), wanted)
+        evaluate(span.nodes, values, run or self.run_node, dead)
+        return {name: values[name] for name in wanted if name in values}
+
+    def try_span(self, span: Span, roots: Values, wanted: Collection[str]) -> Values:
+        """The wanted values, or none if some node cannot be run."""
         try:
-            for node, finished in zip(span.nodes, dead, strict=True):
-                values.update(zip(node.outputs, self.run_node(node, values), strict=False))
-                for name in finished:
-                    values.pop(name, None)
+            return self.run_span(span, roots, wanted)
         except Unsupported:
             return {}
-        return {name: values[name] for name in wanted if name in values}
 
     def span_of(self, name: str, known: Container[str] = ()) -> Span:
         nodes, roots, pending = set(), set(), [name]

@@ -118,7 +118,7 @@ def _judge_exactly(case: Case) -> Judgement:
     wanted = [case.name]
     if choice:
         wanted += [choice.scores, choice.indices]
-        exact = case.reference.run_span(case.span, case.roots(), wanted) | exact
+        exact = case.reference.try_span(case.span, case.roots(), wanted) | exact
     wrong = count_wrong(actual, case.name, exact, choice if exact.keys() >= set(wanted) else None, case.trials(wanted))
     if not wrong:
         return Judgement(status=Status.MATCH, is_tie=True)
@@ -137,7 +137,7 @@ def _only_step(case: Case) -> float | None:
     maker = graph.producers.get(case.name)
     if maker is None or maker.operator not in kinds.DEQUANTIZE:
         return None
-    values = case.reference.run_span(case.span, case.roots(), maker.inputs[1:]) if maker.inputs[1:] else {}
+    values = case.reference.try_span(case.span, case.roots(), maker.inputs[1:]) if maker.inputs[1:] else {}
     if values.keys() != set(maker.inputs[1:]):
         return None
     return float(affine_of(maker, values, case.expected).scale.max())

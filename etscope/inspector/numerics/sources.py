@@ -1,14 +1,15 @@
 """Where a run's inputs and saved outputs come from. A trace does not log a model's inputs."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from etscope.capture.calls import SavedCall, Side, name_of, read_calls
+from etscope.capture.input_origins import InputOrigin, known_inputs, recorded_inputs
 from etscope.capture.opening import STALE_OUTPUTS
 from etscope.errors import EtscopeError, UsageError
-from etscope.etrecord.record import EXAMPLE_INPUTS, REPRESENTATIVE_INPUTS
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.reference import Reference
 from etscope.inspector.numerics.request import Request
@@ -18,6 +19,8 @@ from etscope.runtime.graph_runner import Values
 from etscope.runtime.signature import flatten, placeholder_inputs
 from etscope.support.caller import hint
 from etscope.targets.arranging import Slot, arrange
+
+_ONES = "inputs of all ones, which executor_runner uses by default"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,12 +200,14 @@ def input_sources(
     methods = list(dict.fromkeys(place.method for place in places))
     if saved.inputs:
         return [_FromCalls(references, saved.inputs)]
-    if profile.capture.bundle:
-        return [_FromBundle(references, profile.capture.bundle)]
-    if saved.folder and all(_has_inputs_for(saved.folder, references[method]) for method in methods):
-        return [_FromCalls(references, saved.folder)]
-
-    guesses = list(_guesses(profile, {method: references[method] for method in methods}))
+    guesses: list[InputSource] = []
+    for origin in known_inputs(profile.capture):
+        if origin is InputOrigin.BUNDLE and profile.capture.bundle:
+            return [_FromBundle(references, profile.capture.bundle)]
+        if origin is InputOrigin.SAVED and saved.folder:
+            if all(_has_inputs_for(saved.folder, references[method]) for method in methods):
+                return [_FromCalls(references, saved.folder)]
+        guesses += _guesses(origin, profile, {method: references[method] for method in methods})
     if not guesses:
         remedy = hint("Pass them with {inputs} or {bundle}.", "Save them in the folder as calls.npz.")
         record = profile.capture.require_record("numerics")
@@ -210,17 +215,15 @@ def input_sources(
     return guesses
 
 
-def _guesses(profile: Profile, references: Mapping[str, Reference]) -> Iterator[InputSource]:
-    record = profile.capture.require_record("numerics")
-    examples = {method: record.saved(each.graph_name + EXAMPLE_INPUTS) for method, each in references.items()}
-    likely = {
-        "the record's representative inputs": dict.fromkeys(references, record.saved(REPRESENTATIVE_INPUTS)),
-        "the record's example inputs": examples,
-    }
-    program = profile.capture.program
-    if program and profile.capture.debug_buffer:
-        ones = {method: placeholder_inputs(program.methods[method]) for method in references}
-        likely["inputs of all ones, which executor_runner uses by default"] = ones
+def _guesses(origin: InputOrigin, profile: Profile, references: Mapping[str, Reference]) -> Iterator[InputSource]:
+    capture = profile.capture
+    likely: dict[str, dict[str, Any]] = defaultdict(dict)  # By description and method.
+    for method in references:
+        if origin is InputOrigin.RECORD:
+            for description, inputs in recorded_inputs(capture.record, method).items():
+                likely[description][method] = inputs
+        elif origin is InputOrigin.ONES and capture.program and capture.debug_buffer:
+            likely[_ONES][method] = placeholder_inputs(capture.program.methods[method])
     for description, inputs in likely.items():
         fitting = {method: references[method].bind(() if each is None else each) for method, each in inputs.items()}
         if None not in fitting.values():

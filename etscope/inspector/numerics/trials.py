@@ -1,6 +1,7 @@
 """Trials of the record's graph: runs with every op's result nudged as `accuracy.rounding` says."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -11,7 +12,7 @@ from etscope.etrecord.graph import Node
 from etscope.inspector.numerics.reference import Reference, Span, State
 from etscope.inspector.numerics.scales import affine_of, is_quantizer
 from etscope.ops import kinds
-from etscope.runtime.graph_runner import Unsupported, Values, last_uses
+from etscope.runtime.graph_runner import Unsupported, Values
 
 
 def steps_of(arithmetic: Arithmetic) -> float:
@@ -66,21 +67,12 @@ class _Trial:
         self._steps = steps
 
     def run(self, reference: Reference, span: Span, roots: Values, wanted: Collection[str]) -> Values:
-        values = dict(roots)
-        constants = reference.graph.constants
-        dead = last_uses(((node.inputs, node.outputs) for node in span.nodes), wanted)
-        for node, finished in zip(span.nodes, dead, strict=True):
-            inputs = {name: values[name] for name in node.inputs}
-            if constants.issuperset(node.outputs):
-                results = reference.run_node(node, inputs)
-            else:
-                results = self._run_nudged(reference, node, inputs)
-            values.update(zip(node.outputs, results, strict=False))
-            for name in finished:
-                values.pop(name, None)
-        return {name: values[name] for name in wanted if name in values}
+        return reference.run_span(span, roots, wanted, partial(self._run_nudged, reference))
 
-    def _run_nudged(self, reference: Reference, node: Node, inputs: Values) -> Sequence[object]:
+    def _run_nudged(self, reference: Reference, node: Node, values: Values) -> Sequence[object]:
+        inputs = {name: values[name] for name in node.inputs}
+        if reference.graph.constants.issuperset(node.outputs):
+            return reference.run_node(node, inputs)
         if is_quantizer(node):
             source = inputs[node.inputs[0]]
             step = affine_of(node, inputs, source).scale

@@ -114,7 +114,7 @@ def _constant_inputs(reference: Reference, node: Node) -> Iterator[tuple[str, to
     for name in node.inputs:
         span = reference.span_of(name) if name in reference.graph.constants else None
         if span and not all(_is_literal(reference, root) for root in span.roots):
-            value = reference.run_span(span, reference.weights, [name]).get(name)
+            value = reference.try_span(span, reference.weights, [name]).get(name)
             if isinstance(value, torch.Tensor) and value.is_floating_point():
                 yield name, value
 

@@ -42,7 +42,7 @@ def stored_weight(node: Node, reference: Reference) -> tuple[torch.Tensor, torch
     values = {name: reference.weights.get(name) for name in node.inputs}
     if node.operator not in kinds.QUANTIZED_EMBEDDINGS:
         for name in (name for name, value in values.items() if value is None):
-            values |= reference.run_span(reference.span_of(name), reference.weights, [name])
+            values |= reference.try_span(reference.span_of(name), reference.weights, [name])
         (weight,) = reference.run_node(node, values)
         return weight, affine_of(node, values, weight).scale
     rows = len(reference.weights[node.inputs[0]])
@@ -62,7 +62,7 @@ def _candidates(layer: Node, source: Reference) -> Iterator[torch.Tensor]:
         span = source.span_of(name)
         if any(node.is_quantization for node in span.nodes):
             continue
-        weight = source.run_span(span, source.weights, [name]).get(name)
+        weight = source.try_span(span, source.weights, [name]).get(name)
         if isinstance(weight, torch.Tensor) and weight.is_floating_point():
             yield weight
             yield from _with_batch_norm(name, weight, source)

@@ -11,7 +11,7 @@ from etscope.etrecord.layers import GraphIndex
 from etscope.inspector.numerics.reference import Reference, State
 from etscope.inspector.numerics.scales import is_quantizer
 from etscope.ops import kinds
-from etscope.runtime.graph_runner import Values
+from etscope.runtime.graph_runner import Values, evaluate
 
 
 @dataclass(eq=False)
@@ -129,9 +129,8 @@ class Switchboard:
         return [node for node in graph.nodes if node in reached and node in self.reference.live_nodes]
 
     def _run(self, values: Values, nodes: Sequence[Node], off: Collection[Node]) -> None:
-        for node in nodes:
-            if node in self.reference.live_nodes:
-                values.update(zip(node.outputs, self._run_node(node, values, node in off), strict=False))
+        live = [node for node in nodes if node in self.reference.live_nodes]
+        evaluate(live, values, lambda node, known: self._run_node(node, known, node in off))
 
     def _run_node(self, node: Node, values: Values, is_off: bool) -> Sequence[Any]:
         if is_off and node in self.float_weights:

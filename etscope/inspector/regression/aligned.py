@@ -7,7 +7,6 @@ import numpy as np
 
 from etscope.inspector.regression.pairing import Pair, kernel_name, pair_layers
 from etscope.inspector.regression.sample import LayerKey, Track
-from etscope.inspector.regression.sampling import COARSEST_STEP
 from etscope.inspector.regression.statistics import Times
 
 _ENOUGH_RUNS = 5  # On each side, to call anything unchanged.
@@ -59,13 +58,11 @@ def align_tracks(base: Track, new: Track, *, on_host: bool) -> AlignedTracks:
     pairs = pair_layers(base.layers, new.layers, names_suffice=not on_host)
     base_keys = {layer.key for layer in base.layers}
     for group in filter(base_keys.issuperset, new.ran_as_one):
-        if _with_time(base, group) != _with_time(new, group):  # An older baseline has the times as they were logged.
+        if _with_time(base, group) != _with_time(new, group):  # A side with no record has them as they were logged.
             pairs = _merged(pairs, new, group)
     shown_to_repeat = on_host or max(base.run_count, new.run_count) >= _RUNS_TO_SHOW_REPEATS
     exact = shown_to_repeat and _is_exact(base) and _is_exact(new)
     resolution = np.array([max([*base.resolution[pair.base], *new.resolution[pair.new]]) for pair in pairs])
-    if exact:  # An older baseline gives such a count itself as the step, which would hide a change in it.
-        resolution = np.full(len(pairs), resolution.min() / COARSEST_STEP)
     processes = [base.process_count, new.process_count]
     return AlignedTracks(
         base=base,

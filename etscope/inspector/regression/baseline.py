@@ -18,6 +18,7 @@ from etscope.files.destination import Destination
 from etscope.files.text import decode_text, read_versioned_json
 from etscope.inspector.regression.costs import Costs
 from etscope.inspector.regression.sample import TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track, TrackKey
+from etscope.inspector.regression.sampling import COARSEST_STEP
 
 FORMAT = "etscope-baseline"
 VERSION = 3
@@ -144,6 +145,12 @@ def _read_sample(name: str, document: dict[str, Any]) -> Sample:
     }
     if not tracks:
         raise ValueError("it has no methods")
+    if document["version"] == 1:  # It gives a cycle count that repeats as its own step, which would hide a change.
+        tracks |= {
+            key: replace(track, resolution=np.full_like(track.resolution, track.resolution.min() / COARSEST_STEP))
+            for key, track in tracks.items()
+            if track.counts_cycles
+        }
     return Sample(
         name=name,
         runtime=_text(document["runtime"]),

@@ -52,7 +52,8 @@ def bytes_change(measure: Measure, method: str | None, base: int, new: int, gate
 def load_ratio(base: Sequence[float], new: Sequence[float]) -> tuple[float, bool]:
     """Of paired loads, and whether it surely differs from 1.
 
-    The program that loads second finds warm caches. They take turns at that, so its effect can be taken out.
+    A load that is given memory which another has freed can take a third of the time, and the program that loads second
+    finds warm caches. They take turns at that, so its effect can be taken out.
     """
     logs = np.log(np.maximum(new, NEARLY_ZERO) / np.maximum(base, NEARLY_ZERO))
     if len(logs) > 1:
@@ -65,8 +66,8 @@ def load_ratio(base: Sequence[float], new: Sequence[float]) -> tuple[float, bool
 
 def load_change(method: str, base: Costs, new: Costs, gate: Gate) -> ProgramChange:
     ratio, is_sure = load_ratio(base.loads[method], new.loads[method])
-    before = float(np.median(base.loads[method]))
-    after = before * ratio
+    after = float(np.mean(new.loads[method]))  # As every other view of the new capture has it.
+    before = after / ratio
     is_large = abs(after - before) > max(gate.allowed_growth(Measure.LOAD, min(before, after)), _LEAST_LOAD_MS)
     verdict = Verdict.UNCHANGED
     if is_large and ratio > 1:

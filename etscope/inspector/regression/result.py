@@ -85,7 +85,6 @@ class MethodRow:
     base_processes: int | None = None
     new_processes: int | None = None
     clock: str
-    exact: bool = field(default=False, metadata=INTERNAL)  # Cycle counts that do not vary.
     is_paired: bool = field(default=False, metadata=INTERNAL)  # Its "processes" are then loads.
     needs_more_runs: bool = field(default=False, metadata=INTERNAL)  # More paired loads may settle it.
     # If its layers gave the verdict: what those that changed lost, as a part of the base's total.
@@ -157,11 +156,6 @@ class Comparison(Result[LayerRow]):
     passed: bool
     checks: Sequence[Check] = field(metadata=INTERNAL)  # The worst first.
     base_name: str = field(default="", metadata=INTERNAL)
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether all that both sides ran has cycle counts that do not vary."""
-        return all(method.exact for method in self.methods if method.ratio is not None)
 
     def fails(self, *, strict: bool) -> bool:
         return any(check.fails(strict=strict) for check in self.checks)

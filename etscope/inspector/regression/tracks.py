@@ -89,7 +89,6 @@ def _method_row(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> Method
         drift=total.drift,
         base_processes=aligned.base.process_count,
         new_processes=aligned.new.process_count,
-        exact=aligned.exact,
         is_paired=judged.is_paired,
         needs_more_runs=judged.is_paired and judged.verdict is Verdict.INCONCLUSIVE,
         layers_loss=float(judged.lost_share[changed].sum()) if by_layers else None,

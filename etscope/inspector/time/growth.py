@@ -1,4 +1,4 @@
-"""How much longer a decode step takes at each later position, where the runs show that."""
+"""How much longer a run takes at each later position: the one estimate of growth."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MIN_POINTS = 12  # The fewest among which one stall, wherever it falls, leaves the interval clear of zero.
+_MIN_POINTS_FOR_A_SLOPE = 9
 _MAX_POINTS = 32  # More positions are pooled, since neighbouring runs share their noise.
 _Z_99 = 2.576
 # A machine that slows down once gives a slope too, but half of its pairs of runs are level.
@@ -17,22 +18,30 @@ class Slope:
     per_position: float
     low: float  # These two bound its 99% interval.
     high: float
+    is_steady_rise: bool
 
 
-def steady_growth(positions: np.ndarray, times: np.ndarray) -> Slope | None:
-    """The median of the slopes between all pairs of points (Theil and Sen), if it is surely above zero."""
+def growth(positions: np.ndarray, times: np.ndarray) -> Slope | None:
+    """The median of the slopes between all pairs of points (Theil and Sen). None if there are too few."""
     distinct = np.unique(positions)
-    if len(distinct) < MIN_POINTS:
+    if len(distinct) < _MIN_POINTS_FOR_A_SLOPE:
         return None
     stretches = np.array_split(distinct, min(len(distinct), _MAX_POINTS))
     members = [(positions >= stretch[0]) & (positions <= stretch[-1]) for stretch in stretches]
-    x = np.array([np.median(positions[each]) for each in members])
-    y = np.array([np.median(times[each]) for each in members])
+    x = np.array([np.median(positions[member]) for member in members])
+    y = np.array([np.median(times[member]) for member in members])
 
     count = len(x)
     earlier, later = np.triu_indices(count, 1)
     slopes = np.sort((y[later] - y[earlier]) / (x[later] - x[earlier]))
     spread_of_ranks = math.sqrt(count * (count - 1) * (2 * count + 5) / 18)  # That of Kendall's statistic.
     outside = int((len(slopes) - _Z_99 * spread_of_ranks) / 2)
-    slope = Slope(per_position=float(np.median(slopes)), low=float(slopes[outside]), high=float(slopes[-1 - outside]))
-    return slope if slope.low > max(_MIN_LOWER_BOUND * slope.per_position, 0) else None
+    median, low, high = float(np.median(slopes)), float(slopes[outside]), float(slopes[-1 - outside])
+    is_steady_rise = count >= MIN_POINTS and low > max(_MIN_LOWER_BOUND * median, 0)
+    return Slope(per_position=median, low=low, high=high, is_steady_rise=is_steady_rise)
+
+
+def steady_growth(positions: np.ndarray, times: np.ndarray) -> Slope | None:
+    """The slope, if the times surely rise throughout."""
+    slope = growth(positions, times)
+    return slope if slope and slope.is_steady_rise else None

@@ -14,14 +14,13 @@ from etscope.inspector.attribution.runs import Role
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.attribution.units import NANOSECONDS, Units
+from etscope.inspector.time.growth import growth
 from etscope.inspector.time.statistics import statistics_by_group
 from etscope.support.frames import TEXT, WHOLE, column
 from etscope.support.results import WHERE_USED
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_MIN_RUNS_IN_A_THIRD = 3  # The fewest whose median one disturbed run cannot carry away.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,13 +72,14 @@ class SpanTime:
 def by_method(timings: Timings, parts: list[Part], units: Units) -> list[MethodTime]:
     """A row for each part."""
     divisor, unit = units.of()
+    place_in_process = timings.ordinal()
     rows = []
     for part in parts:
         runs = len(part.runs)
         statistics = statistics_by_group(np.zeros(runs, int), timings.total[part.runs], 1)
         ticks = float(statistics.sums[0])
         load_time = timings.load_time.get(part.method)
-        growth = _growth(timings, part.runs)
+        slope = growth(place_in_process[part.runs], timings.total[part.runs])
         runs_per_second = None
         if ticks and unit in NANOSECONDS:
             ticks_per_second = divisor * NANOSECONDS["s"] / NANOSECONDS[unit]
@@ -92,7 +92,7 @@ def by_method(timings: Timings, parts: list[Part], units: Units) -> list[MethodT
             total_time=ticks / runs / divisor,
             unit=unit,
             runs_per_second=runs_per_second,
-            growth_per_run=None if growth is None else growth / divisor,
+            growth_per_run=slope.per_position / divisor if slope else None,
             untraced_time=_untraced_time(timings, part.runs, unit),
             **statistics.quantiles_of(0, divisor),
         )
@@ -132,19 +132,6 @@ def _untraced_time(timings: Timings, runs: np.ndarray, unit: str) -> float | Non
         return None
     place_among_timed = np.cumsum(timings.timed) - 1
     return float(np.median(np.take(seconds, place_among_timed[runs]))) * NANOSECONDS["s"] / NANOSECONDS[unit]
-
-
-def _growth(timings: Timings, runs: np.ndarray) -> float | None:
-    """The slope of latency against a run's place in its process, from the medians of the first and last thirds."""
-    place = timings.ordinal()[runs]
-    total = timings.total[runs]
-    early, _, late = np.array_split(np.argsort(place, kind="stable"), 3)
-    if len(late) < _MIN_RUNS_IN_A_THIRD:
-        return None
-    distance = np.median(place[late]) - np.median(place[early])
-    if not distance:
-        return None
-    return float((np.median(total[late]) - np.median(total[early])) / distance)
 
 
 def by_run(profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame:

@@ -68,11 +68,6 @@ class Summary:
     layers_per_section: int  # How many to show of each section of its split.
     notes: list[str]
 
-    @property
-    def units(self) -> set[str]:
-        """Those that its figures are in."""
-        return {clock.unit for method in self.methods for clock in method.clocks}
-
 
 @gc_paused()
 def summarise(

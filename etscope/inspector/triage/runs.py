@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from etscope.inspector.attribution.phases import PREFILL
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.token_counts import UNKNOWN
+from etscope.inspector.time.growth import steady_growth
 from etscope.inspector.triage.context import Context
 from etscope.inspector.triage.finding import Finding, FindingKind, Subject
 from etscope.ops.names import short_op
@@ -21,7 +21,6 @@ _SLOW = 2  # A slow run takes over this many times the median. The evidence of `
 _MIN_RUNS_PER_LOAD = 100  # An application runs a method more often than a short trace does.
 _MIN_OUTLIER_SHARE = 0.05
 _MIN_GROWTH = 1.2  # From the first third of the runs to the last.
-_MIN_RANK_CORRELATION = 0.7  # Of a run's time with its position: the rise must be steady, and not a few late spikes.
 _FASTER_GROWTH = 3  # A site is blamed only if it grew at this many times the others' rate.
 _BY_CHANCE = 0.1  # It is blamed for outliers only if so many stalls in one site are less likely than this.
 _BASELINE_RUNS = 200  # Bounds the cost of taking a median for every site.
@@ -64,8 +63,9 @@ def _drift(context: Context, series: np.ndarray) -> Finding | None:
     times = context.run_times
     early, _, late = np.array_split(series, 3)
     early_time = np.median(times[early])
-    growth = np.median(times[late]) / max(early_time, 1)
-    if not (growth > _MIN_GROWTH and _rises_steadily(times[series])):
+    slope = steady_growth(np.arange(len(series)), times[series])
+    growth = 1 + slope.per_position * (len(series) - len(early)) / max(early_time, 1) if slope else 1
+    if growth <= _MIN_GROWTH:
         return None
     return _finding(
         context,
@@ -76,10 +76,6 @@ def _drift(context: Context, series: np.ndarray) -> Finding | None:
         advice="If one layer grows, its work depends on position, as attention over a cache does: limit its window. "
         "If all do, suspect thermal throttling, and let the device cool between runs.",
     )
-
-
-def _rises_steadily(times: np.ndarray) -> bool:
-    return np.corrcoef(pd.Series(times).rank(), np.arange(len(times)))[0, 1] > _MIN_RANK_CORRELATION
 
 
 def _outliers(context: Context, median: float) -> Finding | None:

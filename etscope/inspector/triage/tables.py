@@ -15,6 +15,7 @@ from etscope.inspector.triage.finding import Finding, Subject
 from etscope.inspector.triage.rules import apply_rules
 from etscope.inspector.triage.untraced import NO_TRACE, untraced_triage
 from etscope.support.garbage import gc_paused
+from etscope.support.notes import Note, NoteCode
 from etscope.support.results import INTERNAL, Result
 from etscope.support.wording import counted, listed
 
@@ -69,7 +70,10 @@ def triage(profile: Profile, selection: Selection) -> Triage:
         rows=[finding for _, finding in weighed],
         delegation=delegation_rows(profile, runs),
         in_place_of_findings=_NOTHING_SEEN if unseen else _evenly_spread(profile, runs),
-        notes=[*unseen, *_lone_run_notes(profile, runs), *profile.notes_on(selection)],
+        notes=[
+            *(Note(note, NoteCode.LIMIT_OF_TRIAGE) for note in (*unseen, *_lone_run_notes(profile, runs))),
+            *profile.notes_on(selection),
+        ],
     )
 
 

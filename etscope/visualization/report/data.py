@@ -18,7 +18,7 @@ from etscope.inspector.time.summary import summarise
 from etscope.inspector.time.tables import event_table
 from etscope.inspector.triage.tables import triage
 from etscope.support.frames import records
-from etscope.support.notes import footnotes
+from etscope.support.notes import NoteCode, footnotes, with_code, without_code
 from etscope.support.results import plain
 from etscope.visualization.comparisons import changed_lines, summary_lines
 from etscope.visualization.generation import headline as generation_headline
@@ -101,12 +101,11 @@ def _opaque_call(number: int, site: Site) -> dict[str, Any]:
 
 def _findings(profile: Profile, selection: Selection, number_of: dict[Site, int]) -> dict[str, Any]:
     findings = triage(profile, selection)
-    general_notes = profile.notes_on(selection)
     return {
         "findings": [plain(row) | {"sites": [number_of[site] for site in row.sites]} for row in findings.rows],
         "delegation": plain(findings.delegation),
         "in_place_of_findings": replace(findings, rows=[]).conclusion()[0],
-        "unseen": [note for note in findings.notes if note not in general_notes],
+        "unseen": with_code(findings.notes, NoteCode.LIMIT_OF_TRIAGE),
     }
 
 
@@ -145,7 +144,7 @@ def _numerics(profile: Profile, method: str, values: bool) -> dict[str, Any]:
         "headline": headline,
         "cause": " ".join(cause),
         "verdict": result.verdict.value,
-        "notes": [note for note in result.notes if note != result.explanation],
+        "notes": without_code(result.notes, NoteCode.CONCLUSION),
         "rows": columns_of_rows(result.rows, _NUMERICS_COLUMNS),
     }
     if sample:

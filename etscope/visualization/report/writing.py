@@ -114,7 +114,7 @@ def _title(profile: Profile) -> str:
     model = classes.get(inner if inner and is_wrapped else "")
     folder = PurePath(profile.capture.name)
     is_temporary = folder.parent == PurePath(tempfile.gettempdir()) and folder.name.startswith("etscope-")
-    return " · ".join(filter(None, [model, not is_temporary and folder.name])) or "capture"
+    return " · ".join(filter(None, [model, None if is_temporary else folder.name])) or "capture"
 
 
 def _asset(name: str) -> str:

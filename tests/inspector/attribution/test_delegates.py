@@ -32,7 +32,8 @@ def test_a_users_reader_replaces_the_built_in_one():
 
 def test_a_users_reader_says_what_the_hosts_clock_counts():
     class OnABoard(NpuEvents):
-        host_ticks = "cycles"
+        def host_ticks(self, compile_specs):
+            return "cycles"
 
     inspector = Inspector.open(encoded(NPU_RUN), extensions=Extensions(backends=[OnABoard]))
     assert inspector.table("run")["unit"].tolist() == ["cycles"]

@@ -31,11 +31,6 @@ def test_a_method_can_be_chosen():
     "by, flag, value",
     [
         ("allocation", "--method", "forward"),
-        ("allocation", "--pte", EXTERNAL / "model.pte"),
-        ("arena", "--etrecord", EXTERNAL / "model.etrecord"),
-        ("tensor", "--data", EXTERNAL / "_default_external_constant.ptd"),
-        ("weights", "--ticks", "cycles"),
-        ("weights", "--debug-buffer", EXTERNAL / "debug.bin"),
     ],
 )
 def test_a_flag_that_does_nothing_is_noted(cli, by, flag, value):

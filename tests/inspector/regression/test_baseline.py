@@ -55,8 +55,3 @@ def test_a_name_that_promises_another_format_is_refused(side, tmp_path):
     with pytest.raises(UsageError, match="End the name with .json"):
         etscope.save_baseline(side(), tmp_path / "base.csv")
     assert not (tmp_path / "base.csv").exists()
-
-
-def test_a_flag_that_does_nothing_gets_a_note(cli, side, tmp_path):
-    saved = cli("baseline", "save", side(), "--clock-hz", "1e9", "-o", tmp_path / "base.json")
-    assert "--clock-hz has no effect when no capture counts cycles." in saved.err

@@ -119,16 +119,6 @@ NO_CYCLES = (
     [
         ("max_ms", ["--clock-hz", "1e9", "--ticks", "cycles"], []),
         ("max_ms", ["--clock-hz", "1e9"], [NO_CYCLES]),
-        (
-            "max_cycles",
-            ["--clock-hz", "1e9", "--ticks", "cycles"],
-            ["--clock-hz has no effect without a max_ms limit."],
-        ),
-        (
-            "max_ms",
-            ["--debug-buffer", stored("conv_xnnpack") / "debug.bin"],
-            ["--debug-buffer has no effect without a min_output_snr_db limit."],
-        ),
     ],
 )
 def test_a_flag_that_no_limit_reads_gets_a_note(cli, tmp_path, limit, flags, notes):

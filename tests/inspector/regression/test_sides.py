@@ -76,28 +76,10 @@ def test_a_bad_limit_is_named_as_the_caller_gave_it(cli):
         etscope.diff("a", "b", min_share=-1)
 
 
-@pytest.mark.parametrize(
-    "flags, unused",
-    [
-        (["--clock-hz", "1e9"], ["--clock-hz"]),
-        (["--clock-hz", "1e9", "--ticks", "cycles"], []),
-        (["--top", "3", "--format", "junit"], ["--top"]),
-        (["--top", "3", "--warmup", "1", "--layer-threshold", "0.3"], []),
-        (["--layer-threshold", "0.3", "--ticks", "cycles"], ["--layer-threshold"]),
-        (["--debug-buffer", stored("conv_xnnpack") / "debug.bin"], ["--debug-buffer"]),
-    ],
-)
-def test_flags_that_do_nothing_to_captures_get_a_note(cli, side, flags, unused):
-    capture = side(noise=0)
-    notes = cli("diff", capture, capture, *flags).err.splitlines()
-    assert [note.partition(" has no effect")[0] for note in notes] == [f"Note: {flag}" for flag in unused]
-
-
-def test_flags_for_reading_captures_do_nothing_to_two_baselines(cli, side, tmp_path):
+def test_runs_cannot_be_chosen_from_a_baseline(cli, side, tmp_path):
     capture = side()
     baseline = tmp_path / "base.json"
     etscope.save_baseline(capture, baseline)
-    flags = ["--warmup", "0", "--pte", capture / "model.pte", "--salvage", "--format", "json"]
-    notes = cli("diff", baseline, baseline, *flags).json["notes"]
-    assert [note.partition(" has no effect")[0] for note in notes] == ["--warmup", "--pte", "--salvage"]
-    assert cli("diff", baseline, capture, *flags).json["notes"] == []
+    (note,) = cli("diff", baseline, capture, "--select", "5:", "--format", "json").json["notes"]
+    assert note.startswith("--select has no effect")
+    assert cli("diff", baseline, capture, "--format", "json").json["notes"] == []

@@ -30,13 +30,6 @@ def test_top_limits_the_findings_and_not_their_delegation_table(cli, tmp_path):
     assert cli("triage", folder, "--delegation", "--top", 2, "--format", "json").json["rows"] == first["delegation"][:2]
 
 
-def test_a_flag_that_does_nothing_is_noted(cli):
-    flag, value = "--debug-buffer", stored("external") / "debug.bin"
-    outcome = cli("triage", stored("external"), flag, value)
-    assert f"{flag} has no effect" in outcome.err
-    assert outcome.out == cli("triage", stored("external")).out
-
-
 def test_a_clock_rate_for_nanoseconds_is_noted_once(cli):
     outcome = cli("triage", stored("external"), "--clock-hz", "1e6")
     assert (outcome.out + outcome.err).count("--clock-hz has no effect") == 1

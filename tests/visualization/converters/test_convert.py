@@ -51,11 +51,11 @@ def test_another_format_is_refused_before_the_capture_is_read(cli, tmp_path, vie
 
 
 def test_the_second_file_does_not_replace_an_input(cli, tmp_path):
-    tensors = shutil.copy(FOLDER / "debug.bin", tmp_path / "graph.node_data.json")
-    flags = ["--debug-buffer", tensors, "--to", "model-explorer", "-o", tmp_path / "graph.json"]
+    tensors = shutil.copy(FOLDER / "model.pte", tmp_path / "graph.node_data.json")
+    flags = ["--pte", tensors, "--to", "model-explorer", "-o", tmp_path / "graph.json"]
     assert "graph.node_data.json: this is an input" in cli("convert", FOLDER, *flags, status=2).err
     assert list(tmp_path.iterdir()) == [tensors]
-    assert tensors.read_bytes() == (FOLDER / "debug.bin").read_bytes()
+    assert tensors.read_bytes() == (FOLDER / "model.pte").read_bytes()
 
 
 def test_a_graph_has_no_use_for_runs(cli, tmp_path):

@@ -165,7 +165,7 @@ export function layersView() {
       target: eventTarget,
     }),
     quiet(
-      "Shares are of a typical run, here and in every view. A mean far above the typical time comes of a few slow runs.",
+      "Shares are of a typical run, here and in the views below. A mean far above the typical time comes of a few slow runs.",
     ),
     totals.length > 0 &&
       el(
