@@ -28,16 +28,17 @@ def find_attention_guard(context: Context) -> Iterator[Finding]:
     sites = [site for site in operators if site in in_guards or (site.layer.module, site.layer.source) in places]
     if not context.delegate_calls or not context.claim(sites, _MIN_GUARD_SHARE):
         return
-    scores = max(
-        (guard[0].inputs[0] for guard in guards if guard[0].inputs), key=lambda each: each.nbytes, default=None
-    )
+    guarded = [guard[0].inputs[0] for guard in guards if guard[0].inputs]
+    scores = max(guarded, key=lambda tensor: tensor.nbytes, default=None)
+    ops = context.list_ops(sites)
+    stop = "" if ops.endswith("...") else "."
     size = f" Each goes over all the scores several times: {scores}, {byte_size(scores.nbytes)}." if scores else ""
     is_float = scores is None or scores.dtype == "float32"
     yield context.finding_about(
         FindingKind.ATTENTION_GUARD,
         sites,
         evidence=f"{counted(len(guards), 'attention')} look for wholly masked rows outside the delegate, with "
-        f"{context.list_ops(sites)}.{size}",
+        f"{ops}{stop}{size}",
         advice="Find those rows once, from the mask. Without any guard, a padded input gives NaN."
         + (f" {fix_does_it(context.layer_times.share(sites))}" if is_float else ""),
     )
@@ -57,9 +58,9 @@ def find_repeated_projection(context: Context) -> Iterator[Finding]:
     if model is None or index is None or not is_decoder(context.profile.timings, model.name):
         return
     tokens = signature_of(model).tokens
-    encoded = [each for each in inputs_of(model) if each != tokens and "float" in each.type.dtype]
-    encoded = [each for each in encoded if len(each.type.shape) == _ENCODED_RANK and each.type.shape[1] > 1]
-    derived = _made_only_from({each.name for each in encoded}, index.graph)
+    encoded = [port for port in inputs_of(model) if port != tokens and "float" in port.type.dtype]
+    encoded = [port for port in encoded if len(port.type.shape) == _ENCODED_RANK and port.type.shape[1] > 1]
+    derived = _made_only_from({port.name for port in encoded}, index.graph)
     sites = [site for site in context.unclaimed() if site.nodes and derived.issuperset(site.nodes[0].outputs)]
     products = [site for site in sites if is_heavy(site) or site.operator in kinds.WEIGHTED]
     if products and context.claim(sites, MIN_LAYER_SHARE):
@@ -74,7 +75,7 @@ def find_repeated_projection(context: Context) -> Iterator[Finding]:
 
 
 def _made_only_from(inputs: set[str], graph: Graph) -> set[str]:
-    """The values that come from those inputs and from constants, and not from constants alone."""
+    """Return the values that come from those inputs and from constants, and not from constants alone."""
     derived = set(inputs)
     for node in graph.nodes:
         # A cache that is written at constant places holds there only what is written.
