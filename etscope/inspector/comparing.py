@@ -1,4 +1,4 @@
-"""The ways in to `regression` for a caller whose sides may be Inspectors."""
+"""The entry points of `regression`, which accept an Inspector as either side."""
 
 from typing import Any
 
@@ -96,7 +96,7 @@ def save_baseline(
 def compare_with_baseline(
     new: Profile, baseline: Any, selection: Selection, *, stated: ReadSettings = _NOTHING_STATED
 ) -> Comparison:
-    """For a view of `new`: `baseline` is any side of `diff`, and is read the way that `new` was.
+    """Compare `new` with `baseline`, which is any side of `diff` and is read the way that `new` was.
 
     A `warmup` of 0 leaves the choice to the comparison. `stated` holds for both sides, whatever they remember.
     """

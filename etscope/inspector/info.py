@@ -32,7 +32,7 @@ from etscope.support.wording import counted
 from etscope.tensors.data import TensorData
 
 _TIMESTAMP_BYTES = 16  # An event's start and end, 64 bits each.
-# Of a constant method's value: enough for a list of token ids or a name, but not for a table or a chat template.
+# These limits on a constant method's value fit a list of token ids or a name, but not a table or a chat template.
 _ELEMENTS_SHOWN = 16
 _CHARACTERS_SHOWN = 200
 _SAMPLE_BYTES = 1 << 20  # How much of a trace is searched for a repeated name.
@@ -89,7 +89,7 @@ def file_info(source: Source, data: Sources | None = None) -> FileInfo:
 
 
 def _sizes(blob: Blob, parts: Mapping[str, int], *, rest: str) -> Iterator[FileFact]:
-    """Largest first. The part named `rest` gets the bytes that no other has."""
+    """Yield the parts, largest first. The part named `rest` gets the bytes that no other has."""
     total = len(blob.data)
     sizes = Counter(parts)
     sizes[rest] += total - sum(parts.values())
@@ -156,7 +156,7 @@ def _constant(method: Method, index: int) -> str:
 
 
 def _external_weights(program: Program, data: Sources | None) -> Iterator[FileFact]:
-    """What ships beside the program, so that its own size is not taken for the model's."""
+    """List what ships beside the program, so that its own size is not taken for the model's."""
 
     def fact(name: str, size: int, remark: str) -> FileFact:
         return FileFact(section=Section.EXTERNAL, name=name, detail=f"{size:,} bytes{remark}", bytes=size)
@@ -164,7 +164,7 @@ def _external_weights(program: Program, data: Sources | None) -> Iterator[FileFa
     weights = read_external_weights(data)
     weights.require_fit(program, NO_EXTENSIONS)
     missing = weights.missing(wanted_by_program(program, NO_EXTENSIONS))
-    missing_bytes = sum(each.nbytes for each in missing)
+    missing_bytes = sum(weight.nbytes for weight in missing)
     for blob in weights.files:
         yield fact(blob.name, len(blob.data), "")
     if missing:
@@ -299,7 +299,7 @@ def _trace_contents(trace: Trace) -> Iterator[FileFact]:
 
 
 def _runtime_event_counts(trace: Trace) -> Counter[str]:
-    """By name, without the events that delegates logged."""
+    """Count events by name, without the events that delegates logged."""
     codes, counts = np.unique(trace.profile.name[trace.profile.origin == Origin.RUNTIME], return_counts=True)
     return Counter(dict(zip(map(trace.text, codes.tolist()), counts.tolist(), strict=True)))
 

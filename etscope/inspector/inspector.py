@@ -209,9 +209,8 @@ class Inspector:
             select: Only these runs, by number, such as "1:50" or "0,5:10".
             warmup: Drop the first runs of each method and phase in each process.
         """
-        return delegation_table(
-            self._profile, Selection(method=method, phase=phase, select=select, warmup=warmup)
-        ).to_frame()
+        selection = Selection(method=method, phase=phase, select=select, warmup=warmup)
+        return delegation_table(self._profile, selection).to_frame()
 
     def memory(self, by: str = "tensor", *, method: str | None = None, module: str | None = None) -> pd.DataFrame:
         """Where the memory goes.
@@ -321,12 +320,7 @@ class Inspector:
         return rows_inside(numerics(self._profile, request), module).to_frame()
 
     def compare_values(
-        self,
-        node: str | None = None,
-        *,
-        run: int | None = None,
-        method: str | None = None,
-        inputs: Any = None,
+        self, node: str | None = None, *, run: int | None = None, method: str | None = None, inputs: Any = None
     ) -> pd.DataFrame:
         """A sample of one tensor's `reference` and `runtime` values.
 
@@ -444,5 +438,5 @@ class Inspector:
 
 
 def profile_of(inspector: Inspector) -> Profile:
-    """The one way in, for public functions that take an Inspector."""
+    """Unwrap an Inspector, for public functions that take one."""
     return inspector._profile  # noqa: SLF001

@@ -21,7 +21,7 @@ _OPS_NAMED = 2  # The costliest.
 
 @dataclass(frozen=True, kw_only=True)
 class JoinedLayer:
-    """What is in the modules inside it is not its own, so each column adds up to its method's."""
+    """A layer's figures leave out the modules inside it, so each column adds up to the method's total."""
 
     method: str
     phase: str | None = field(default=None, metadata=WHERE_USED)
@@ -76,9 +76,9 @@ def _timed_layers(times: list[SiteTime]) -> list[JoinedLayer]:
     for time in sorted(times, key=lambda time: -time.typical_time):
         members[layer_name(time.site), time.site.clock].append(time)
     layers = []
-    for (module, clock), own in members.items():
-        total, costliest = total_of(own), own[0]
-        ops = dict.fromkeys(short_op(op) for time in own for op in (time.site.op, *time.site.fused) if op)
+    for (module, clock), group in members.items():
+        total, costliest = total_of(group), group[0]
+        ops = dict.fromkeys(short_op(op) for time in group for op in (time.site.op, *time.site.fused) if op)
         layer = JoinedLayer(
             method=costliest.site.method,
             phase=costliest.phase,
@@ -97,7 +97,7 @@ def _timed_layers(times: list[SiteTime]) -> list[JoinedLayer]:
 
 
 def _with_memory_and_error(layers: list[JoinedLayer], profile: Profile, checked: list[TensorRow]) -> list[JoinedLayer]:
-    """A layer on two clocks has them in its first row. One with no time, such as a folded norm, gets a row."""
+    """Add memory and error to each layer's first row. One with no time, such as a folded norm, gets a new row."""
     first = layers[0]
     has_program = profile.capture.program is not None and first.method in profile.models
     weights, activations = Counter[str](), Counter[str]()
@@ -118,15 +118,15 @@ def _with_memory_and_error(layers: list[JoinedLayer], profile: Profile, checked:
     ]
     joined = []
     for layer in layers:
-        own = tensors.pop(layer.module, [])
-        statuses = {row.status for row in own}
+        compared = tensors.pop(layer.module, [])
+        statuses = {row.status for row in compared}
         joined.append(
             replace(
                 layer,
                 weight_bytes=weights.pop(layer.module, 0) if has_program else None,
                 activation_bytes=activations.pop(layer.module, 0) if has_program else None,
-                snr_db=min((row.snr_db for row in own if row.snr_db is not None), default=None),
-                local_snr_db=min((row.local_snr_db for row in own if row.local_snr_db is not None), default=None),
+                snr_db=min((row.snr_db for row in compared if row.snr_db is not None), default=None),
+                local_snr_db=min((row.local_snr_db for row in compared if row.local_snr_db is not None), default=None),
                 status=min(statuses, key=_severity, default=None),
             )
         )

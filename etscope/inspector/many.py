@@ -92,17 +92,17 @@ def load_many(
         futures = [(label, pool.submit(load, label, source)) for label, source in labelled]
         for label, future in progress.track(futures, "Reading captures"):
             try:
-                rows, own_notes = future.result()
+                rows, capture_notes = future.result()
             except EtscopeError as error:
                 errors.append(Unreadable(capture=label, error=str(error)))
                 continue
             tables.append(rows)
-            for note in own_notes:
+            for note in capture_notes:
                 noted_in[note].append(label)
     if not tables:
         cause = f"no capture could be read. The first of {len(errors)}: {errors[0].error}"
         raise FormatError("load_many", cause, "")
-    notes = [f"Left out: {each.error}" for each in errors]
+    notes = [f"Left out: {unreadable.error}" for unreadable in errors]
     notes += [f"In {listed(labels)}: {note}" for note, labels in noted_in.items()]
     table = StackedTables(rows=pd.concat(tables, ignore_index=True), notes=notes, errors=errors).to_frame()
     if destination:
@@ -121,16 +121,15 @@ def _labelled(captures: PathLike | Iterable[PathLike] | Mapping[str, PathLike]) 
 def _load(
     label: str, source: PathLike, *, by: str, selection: Selection, unit: str, options: Mapping[str, Any]
 ) -> tuple[pd.DataFrame, Sequence[str]]:
-    """Its rows and its notes."""
+    """Return one capture's rows and notes."""
     if is_saved_baseline(source):
         sample = read_baseline(open_blob(source))
         table = _baseline_table(sample, by, unit)
         return _with_facts(table, label, sample, sample.origin, sample.costs, unit), sample.notes
     profile = open_profile(source, **options)
     result = time_table(profile, by, selection, unit=unit)
-    return _with_facts(
-        result.rows, label, profile.capture, profile.capture.origin, costs_of(profile), unit
-    ), result.notes
+    table = _with_facts(result.rows, label, profile.capture, profile.capture.origin, costs_of(profile), unit)
+    return table, result.notes
 
 
 def _baseline_table(sample: Sample, by: str, unit: str) -> pd.DataFrame:
@@ -152,14 +151,14 @@ def _baseline_table(sample: Sample, by: str, unit: str) -> pd.DataFrame:
 
 
 def _with_facts(
-    table: pd.DataFrame, label: str, ran: Sample | Capture, origin: Origin, costs: Costs, unit: str
+    table: pd.DataFrame, label: str, source: Sample | Capture, origin: Origin, costs: Costs, unit: str
 ) -> pd.DataFrame:
     divisor, _ = Units(wanted=unit).of(costs.load_unit)
-    load_times = {method: float(np.mean(each)) / divisor for method, each in costs.loads.items() if len(each)}
+    load_times = {method: float(np.mean(loads)) / divisor for method, loads in costs.loads.items() if len(loads)}
     of_all = {
         "capture": (label, TEXT),
-        "runtime": (ran.runtime, TEXT),
-        "cpu": (ran.cpu, TEXT),
+        "runtime": (source.runtime, TEXT),
+        "cpu": (source.cpu, TEXT),
         "commit": (origin.revision.commit or None, TEXT),
         "date": (origin.revision.date or None, TEXT),
         "device": (origin.device or None, TEXT),
@@ -174,7 +173,8 @@ def _with_facts(
     facts = {name: column([value] * len(table), kind) for name, (value, kind) in of_all.items()}
     methods = table["method"] if "method" in table else [None] * len(table)
     facts |= {
-        name: column([values.get(str(each)) for each in methods], kind) for name, (values, kind) in of_method.items()
+        name: column([values.get(str(method)) for method in methods], kind)
+        for name, (values, kind) in of_method.items()
     }
     table = table.assign(**{name: values for name, values in facts.items() if name not in table})
     return table[[*_IN_FRONT, *table.columns.drop(_IN_FRONT)]]

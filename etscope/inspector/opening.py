@@ -1,4 +1,4 @@
-"""From what a caller names to a Profile."""
+"""Open the files that a caller names as a Profile."""
 
 import logging
 from collections.abc import Sequence

@@ -24,7 +24,7 @@ def save_profile(profile: Profile, folder: PathLike, *, force: bool) -> None:
         salvage=settings.salvage,
         from_console_log=capture.from_console_log,
     )
-    # Saving them with these files would make them look like theirs.
+    # Stale inputs and outputs are left out, since they would pass for this capture's.
     files = replace(capture.files, calls=None, eager=None) if capture.has_stale_outputs else capture.files
     carried = files.blobs()
     for blob in carried:

@@ -18,20 +18,20 @@ _Outputs = Mapping[int, TensorType]  # The last output that each instruction log
 
 
 def candidate_methods(
-    capture: Capture, runs: Runs, models: Mapping[str, MethodModel], run: int, seen: Listing
+    capture: Capture, runs: Runs, models: Mapping[str, MethodModel], run: int, traced: Listing
 ) -> tuple[str, ...]:
-    """The methods that nothing in the run rules out. `seen` is its instructions. Raises MismatchError for none."""
+    """Return the methods that fit the run, whose instructions are `traced`. Raise MismatchError if none does."""
     outputs = _captured_outputs(runs, run)
     timed = runs.times_instructions
-    conflicts = {name: _conflict(model, seen, outputs, timed) for name, model in models.items()}
+    conflicts = {name: _conflict(model, traced, outputs, timed) for name, model in models.items()}
     fitting = [name for name in models if conflicts[name] is None]
     if len(fitting) > 1:
         program = capture.program.name if capture.program else ""
-        conflicts |= {name: _kernel_conflict(models[name], seen, program) for name in fitting}
+        conflicts |= {name: _kernel_conflict(models[name], traced, program) for name in fitting}
         fitting = [name for name in fitting if conflicts[name] is None]
     if fitting:
         return tuple(fitting)
-    if not seen and capture.program is None:
+    if not traced and capture.program is None:
         return ("(constant method)",)  # Methods that only return a constant are in the program, not the record.
     culprit = capture.program or capture.record
     assert culprit is not None
@@ -51,53 +51,53 @@ def _captured_outputs(runs: Runs, run: int) -> _Outputs:
     return {instruction: runs.trace.tensor_type(row) for instruction, row in last_row.items()}
 
 
-def _conflict(model: MethodModel, seen: Listing, outputs: _Outputs, times_instructions: bool) -> str | None:
-    """Why the run cannot be this method, by the program if there is one, and else by the record."""
+def _conflict(model: MethodModel, traced: Listing, outputs: _Outputs, times_instructions: bool) -> str | None:
+    """Say why the run cannot be this method, by the program if there is one, and else by the record."""
     if model.listing is not None:
         return (
-            first_difference(seen, model.listing)
-            or _count_conflict(model.listing, seen, times_instructions)
+            first_difference(traced, model.listing)
+            or _count_conflict(model.listing, traced, times_instructions)
             or _planned_shape_conflict(model.listing, outputs)
         )
-    if times_instructions and not seen:
+    if times_instructions and not traced:
         return "there are instructions, and the run has none"
-    return _record_conflict(model, seen, outputs)
+    return _record_conflict(model, traced, outputs)
 
 
-def _count_conflict(listing: Listing, seen: Listing, times_instructions: bool) -> str | None:
-    should_show_all = times_instructions and not has_jumps(seen)
-    too_few = should_show_all and len(seen) < sum(entry.call != UNKNOWN_CALL for entry in listing.values())
-    if too_few or not seen.keys() <= listing.keys():
-        return f"there are {len(listing)} instructions, and the run has {len(seen)}"
+def _count_conflict(listing: Listing, traced: Listing, times_instructions: bool) -> str | None:
+    should_show_all = times_instructions and not has_jumps(traced)
+    too_few = should_show_all and len(traced) < sum(entry.call != UNKNOWN_CALL for entry in listing.values())
+    if too_few or not traced.keys() <= listing.keys():
+        return f"there are {len(listing)} instructions, and the run has {len(traced)}"
     return None
 
 
 def _planned_shape_conflict(listing: Listing, outputs: _Outputs) -> str | None:
-    for number, found in outputs.items():
+    for number, captured in outputs.items():
         if number not in listing or not listing[number].outputs:
             continue
         planned = listing[number].outputs[-1]
-        if not planned.dynamic and planned.shape != found.shape and planned.numel and found.numel:
-            return f"instruction {number} makes a {planned}, and made a {found} in the trace"
+        if not planned.dynamic and planned.shape != captured.shape and planned.numel and captured.numel:
+            return f"instruction {number} makes a {planned}, and made a {captured} in the trace"
     return None
 
 
-def _record_conflict(model: MethodModel, seen: Listing, outputs: _Outputs) -> str | None:
-    links = model.links(seen)
+def _record_conflict(model: MethodModel, traced: Listing, outputs: _Outputs) -> str | None:
+    links = model.links(traced)
     if links.refusal or model.graph is None:
         return links.refusal
-    for number, found in outputs.items():
+    for number, captured in outputs.items():
         link = links.by_instruction.get(number)
-        if link is None or link.node is None or seen[number].call != OPERATOR_CALL:
+        if link is None or link.node is None or traced[number].call != OPERATOR_CALL:
             continue
         recorded = model.graph.output_types(link.node)
-        if len(recorded) == 1 and not recorded[0].dynamic and recorded[0].numel != found.numel:
-            return f"instruction {number} makes a {recorded[0]}, and made a {found} in the trace"
+        if len(recorded) == 1 and not recorded[0].dynamic and recorded[0].numel != captured.numel:
+            return f"instruction {number} makes a {recorded[0]}, and made a {captured} in the trace"
     return None
 
 
-def _kernel_conflict(model: MethodModel, seen: Listing, program: str) -> str | None:
-    for number, entry in seen.items():
+def _kernel_conflict(model: MethodModel, traced: Listing, program: str) -> str | None:
+    for number, entry in traced.items():
         if entry.call != DELEGATE_CALL or not entry.kernels:
             continue
         events = [LoggedEvent(name=name, metadata=b"", start=0, end=0, inside_call=True) for name in entry.kernels]

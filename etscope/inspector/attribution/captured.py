@@ -64,7 +64,7 @@ class _Call(NamedTuple):
 
 
 def captured_values(timings: Timings, run: int) -> list[Captured]:
-    """In the order that they were logged."""
+    """Return the run's values, in the order in which they were logged."""
     timings.require_run(run)
     runs = timings.runs
     trace = runs.trace
@@ -73,7 +73,7 @@ def captured_values(timings: Timings, run: int) -> list[Captured]:
     site_of_instruction = {site.instruction: site for site in site_of_event.values() if site.kind != "kernel"}
     call_of = partial(_call_of, trace.debug, int(runs.whole[run]), runs.events(run).stop)
 
-    found = []
+    values = []
     for call, group in groupby(runs.values(run), call_of):
         rows = list(group)
         inner_id = None if call.inner_id is None else trace.text(call.inner_id)
@@ -94,12 +94,12 @@ def captured_values(timings: Timings, run: int) -> list[Captured]:
                 type=trace.tensor_type(row) if trace.debug.kind[row] >= ValueKind.TENSOR else None,
                 value=logged_value(trace, row, timings.capture.debug_buffer),
             )
-            found.append(captured)
-    return found
+            values.append(captured)
+    return values
 
 
 def _sites_of_run(timings: Timings, run: int) -> dict[tuple[int, str], Site]:
-    """By each event's instruction and name."""
+    """Map each event's instruction and name to its site."""
     sites = {}
     for number, event in timings.runs.first_events(run).items():
         key = timings.runs.keys[number]
@@ -123,7 +123,7 @@ def _call_of(debug: DebugValues, whole_event: int, end_of_events: int, row: int)
 
 
 def _roles(call: _Call, site: Site | None, model: MethodModel | None, count: int) -> list[ValueRole]:
-    """The role of each of the `count` values that one call logged."""
+    """Return the role of each of the `count` values that one call logged."""
     if call.instruction is None:
         return ["result"] * count
     if call.inner_id is not None:
@@ -144,32 +144,32 @@ def tensor_table(profile: Profile, run: int | None) -> Tensors:
     profile.capture.require_unchanged()
     timings = profile.timings
     if run is None:
-        run = next((each for each in range(len(timings.runs)) if timings.runs.values(each)), 0)
+        run = next(filter(timings.runs.values, range(len(timings.runs))), 0)
     values = captured_values(timings, run)
     method = timings.method_of(run)
     rows = [
         TensorRow(
             run=run,
             method=method,
-            instruction=each.instruction,
-            op=each.site.op if each.site else None,
-            module=each.site.layer.module if each.site else None,
-            role=each.role,
-            index=each.index,
-            dtype=each.type.dtype if each.type else None,
-            shape=each.type.shape if each.type else None,
-            value=each.value,
+            instruction=captured.instruction,
+            op=captured.site.op if captured.site else None,
+            module=captured.site.layer.module if captured.site else None,
+            role=captured.role,
+            index=captured.index,
+            dtype=captured.type.dtype if captured.type else None,
+            shape=captured.type.shape if captured.type else None,
+            value=captured.value,
         )
-        for each in values
+        for captured in values
     ]
     return Tensors(rows=rows, notes=missing_notes(timings, values))
 
 
 def missing_notes(timings: Timings, values: list[Captured]) -> list[str]:
-    """Why there are no values, or why some tensors have none."""
+    """Say why there are no values, or why some tensors have none."""
     if not values:
         return [NOT_CAPTURED]
-    missing = sum(each.type is not None and each.value is None for each in values)
+    missing = sum(captured.type is not None and captured.value is None for captured in values)
     if not missing:
         return []
     buffer = timings.capture.debug_buffer

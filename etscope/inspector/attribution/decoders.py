@@ -35,14 +35,14 @@ def is_decoder(timings: Timings, method: str) -> bool:
     if model is None:
         return False
     inputs = inputs_of(model)
-    if not any(each.type.dtype in INDEX_TYPES for each in inputs):
+    if not any(argument.type.dtype in INDEX_TYPES for argument in inputs):
         return False
     if any(operator in kinds.CACHE_UPDATES for operator in _operators(model)):
         return True
     program = timings.capture.program
     is_exported_as_one = program is not None and "use_kv_cache" in program.methods  # `export_llm` adds it.
     takes_tokens = is_exported_as_one or _embeds(model)
-    return takes_tokens and (_has_state(model) or any(_CACHE_NAME.search(each.name) for each in inputs))
+    return takes_tokens and (_has_state(model) or any(_CACHE_NAME.search(argument.name) for argument in inputs))
 
 
 def _operators(model: MethodModel) -> set[OpName | None]:

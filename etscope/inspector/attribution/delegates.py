@@ -11,13 +11,13 @@ from etscope.inspector.attribution.model import MethodModel
 
 
 def event_reader(backend: str | None, extensions: Extensions) -> EventReader:
-    """The backend's own reader, or else the general one."""
+    """Return the backend's own reader, or else the general one."""
     reader_class = extensions.find("events", backend) if backend else None
     return reader_class() if reader_class else EventReader()
 
 
 def backend_of(model: MethodModel, instruction: int, events: Sequence[LoggedEvent] = ()) -> str | None:
-    """From the program or the record; failing both, from what the events look like."""
+    """Name a delegate's backend from the program or the record, or else from what its events look like."""
     if model.listing and instruction in model.listing:
         return model.listing[instruction].backend
     if instruction in model.maps.delegates:

@@ -26,7 +26,7 @@ class Description:
 
 
 def describe(events: MethodEvents, models: list[MethodModel]) -> Description:
-    """Of several candidate methods, only what they share."""
+    """Describe a method's events. Of several candidate methods, keep only what they agree on."""
     first, *others = [_describe_as(events, model) for model in models]
     sites = first.sites
     for other in others:
@@ -36,16 +36,16 @@ def describe(events: MethodEvents, models: list[MethodModel]) -> Description:
 
 
 def _in_common(site: Site, other: Site) -> Site:
-    names = [each.name for each in fields(Site)]
+    names = [field.name for field in fields(Site)]
     agreed = {name: getattr(site, name) for name in names if getattr(site, name) == getattr(other, name)}
     bare = Site(method=site.method, instruction=site.instruction, name=site.name, kind=site.kind)
     return replace(bare, **agreed)
 
 
 def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
-    seen = list_events(events.keys.values())
-    links = model.links(seen)
-    sites = _runtime_sites(events, model, seen, links.by_instruction)
+    traced = list_events(events.keys.values())
+    links = model.links(traced)
+    sites = _runtime_sites(events, model, traced, links.by_instruction)
 
     kernels_of_instruction: dict[int, list[int]] = defaultdict(list)
     for number, key in events.keys.items():
@@ -57,7 +57,7 @@ def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
         # With a trace alone, only its kernels tell whose it is.
         if call is not None and sites[call].kind == "delegate":
             sites[call] = replace(sites[call], backend=sites[numbers[0]].backend)
-    sites |= _delegate_calls_by_what_they_show(sites, model)
+    sites |= _mark_opaque_and_offloaded(sites, model)
 
     notes = list(dict.fromkeys(site.note for site in sites.values() if site.note))
     if links.conflicts:
@@ -68,9 +68,11 @@ def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
     return Description(sites=sites, notes=notes)
 
 
-def _runtime_sites(events: MethodEvents, model: MethodModel, seen: Listing, links: dict[int, Link]) -> dict[int, Site]:
-    """The sites of the events that the runtime itself logged."""
-    entries = seen | (model.listing or {})  # The program knows more of an instruction than the trace does.
+def _runtime_sites(
+    events: MethodEvents, model: MethodModel, traced: Listing, links: dict[int, Link]
+) -> dict[int, Site]:
+    """Describe the events that the runtime itself logged."""
+    entries = traced | (model.listing or {})  # The program knows more of an instruction than the trace does.
     # What is left of all the operators' calls, once their own work is taken out.
     dispatch = Site(method=events.label, instruction=None, name=OPERATOR_CALL, kind="framework")
     sites = {}
@@ -80,7 +82,7 @@ def _runtime_sites(events: MethodEvents, model: MethodModel, seen: Listing, link
             sites[number] = Site(method=events.label, instruction=None, name=WHOLE_RUN, kind="framework")
         elif key.role is Role.CALL and key.name == DELEGATE_CALL:
             sites[number] = _delegate_site(events.label, model, instruction, entries[instruction])
-        elif key.role is Role.CALL and seen[instruction].op:
+        elif key.role is Role.CALL and traced[instruction].op:
             sites[number] = dispatch
         elif key.role in (Role.CALL, Role.NATIVE):
             sites[number] = _operator_site(events, model, number, entries[instruction], links.get(instruction))
@@ -88,7 +90,7 @@ def _runtime_sites(events: MethodEvents, model: MethodModel, seen: Listing, link
 
 
 def _operator_site(events: MethodEvents, model: MethodModel, number: int, entry: Entry, link: Link | None) -> Site:
-    """Its shapes are the program's, or else the record's, or else those of the tensors that it logged."""
+    """The site's shapes are the program's, or else the record's, or else those of the tensors that it logged."""
     key = events.keys[number]
     node = link.node if link else None
     op = entry.op
@@ -148,25 +150,25 @@ def _delegate_site(label: str, model: MethodModel, instruction: int, entry: Entr
     )
 
 
-def _delegate_calls_by_what_they_show(sites: dict[int, Site], model: MethodModel) -> dict[int, Site]:
-    """New sites for the calls whose kernels are on another clock, and for those that have none."""
+def _mark_opaque_and_offloaded(sites: dict[int, Site], model: MethodModel) -> dict[int, Site]:
+    """Return new sites for the delegate calls that have no kernels, or whose kernels are on another clock."""
     calls: dict[int, dict[int, Site]] = defaultdict(dict)
     for number, site in sites.items():
         if site.kind in ("kernel", "delegate") and site.instruction is not None:
             calls[site.instruction][number] = site
     changed: dict[int, Site] = {}
-    for instruction, own in calls.items():
-        clock = _clock_of_kernels([site for site in own.values() if site.kind == "kernel" and site.is_additive])
+    for instruction, members in calls.items():
+        clock = _clock_of_kernels([site for site in members.values() if site.kind == "kernel" and site.is_additive])
         if clock is None:
             nodes = delegated_nodes(model, instruction)
-            changed |= {number: _opaque(site, nodes) for number, site in own.items() if site.kind == "delegate"}
+            changed |= {number: _opaque(site, nodes) for number, site in members.items() if site.kind == "delegate"}
         elif clock != HOST_CLOCK:
-            changed |= {number: replace(site, inner_clock=clock) for number, site in own.items()}
+            changed |= {number: replace(site, inner_clock=clock) for number, site in members.items()}
     return changed
 
 
 def _clock_of_kernels(kernels: list[Site]) -> str | None:
-    """The one that splits a call into the most ops, or failing that the most events. None if none splits it."""
+    """Return the clock that splits a call into the most ops, or else the most events. None if none splits it."""
     ops = Counter(site.clock for site in kernels if site.op)
     events = Counter(site.clock for site in kernels)
     # One nameless figure on a delegate's own clock is a total, such as QNN logs when it does not profile nodes.
@@ -175,7 +177,7 @@ def _clock_of_kernels(kernels: list[Site]) -> str | None:
 
 
 def delegated_nodes(model: MethodModel, instruction: int) -> list[Node]:
-    """Those that the record says went into a delegate call, without quantization."""
+    """Return the nodes that the record says went into a delegate call, without quantization."""
     if model.graph is None:
         return []
     handles = tuple(sorted(model.maps.handles.get(instruction, ())))  # Handles rise in running order.
@@ -183,7 +185,7 @@ def delegated_nodes(model: MethodModel, instruction: int) -> list[Node]:
 
 
 def _opaque(call: Site, nodes: list[Node]) -> Site:
-    """Its time is still the work of the smallest module that holds all of its nodes."""
+    """Mark a call as opaque, and give its time to the smallest module that holds all of its nodes."""
     holds = tuple(dict.fromkeys(node.module for node in nodes if node.module is not None))
     layer = Layer()
     if holds:

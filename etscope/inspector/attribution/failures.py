@@ -15,7 +15,7 @@ from etscope.support.wording import listed
 
 
 def name_layers(error: RunError, files: CaptureFiles) -> RunError:
-    """The same error, with the layers and source lines that the record in `files` gives for its program."""
+    """Return the same error, with the layers and source lines that the record in `files` gives for its program."""
     failure = error.failure
     has_place = failure.instruction is not None or failure.missing_operators or failure.missing_backends
     if failure.method is None or not has_place:

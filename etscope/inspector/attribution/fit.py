@@ -26,7 +26,7 @@ _UNCHECKED_BACKENDS = ("QnnBackend",)
 
 
 def require_fit(models: Mapping[str, MethodModel]) -> None:
-    """Raises MismatchError."""
+    """Raise MismatchError if the record is not the program's."""
     for model in models.values():
         if model.method is None or model.graph is None:
             continue
@@ -55,16 +55,16 @@ class _Comparison:
     def operator_difference(self) -> str | None:
         assert self._model.listing is not None
         numbers = [number for number, call in enumerate(self._method.instructions) if isinstance(call, KernelCall)]
-        found: dict[tuple[object, ...], str | None] = {}  # An unrolled loop repeats one op under one handle.
+        cache: dict[tuple[object, ...], str | None] = {}  # An unrolled loop repeats one op under one handle.
         differences = []
         for number in numbers:
             entry = self._model.listing[number]
             handles = self._model.maps.handles.get(number, ())
             key = (handles, entry.op, entry.inputs, entry.outputs)
-            if key not in found:
-                found[key] = self._types_difference(entry, self._graph.nodes(handles))
-            if found[key]:
-                differences.append(f"instruction {number} ({entry.op}) {found[key]}")
+            if key not in cache:
+                cache[key] = self._types_difference(entry, self._graph.nodes(handles))
+            if cache[key]:
+                differences.append(f"instruction {number} ({entry.op}) {cache[key]}")
         return differences[0] if len(differences) > TOLERATED_CONFLICTS * len(numbers) else None
 
     def delegate_difference(self) -> str | None:
@@ -93,16 +93,16 @@ class _Comparison:
                 return f"{side} {position} is {self._method.describe(index)}, and {recorded} in the record"
         return None
 
-    def _is_same_port(self, ours: TensorType, recorded: TensorType, *, is_input: bool) -> bool:
-        if not self._is_same_dtype(ours, recorded) or len(ours.shape) != len(recorded.shape):
+    def _is_same_port(self, actual: TensorType, recorded: TensorType, *, is_input: bool) -> bool:
+        if not self._is_same_dtype(actual, recorded) or len(actual.shape) != len(recorded.shape):
             return False
-        if not recorded.dynamic or (is_input and not ours.dynamic):
-            return ours.shape == recorded.shape
+        if not recorded.dynamic or (is_input and not actual.dynamic):
+            return actual.shape == recorded.shape
         # The record has example sizes, and the program their bounds.
-        return not is_input or all(size <= bound for size, bound in zip(recorded.shape, ours.shape, strict=True))
+        return not is_input or all(size <= bound for size, bound in zip(recorded.shape, actual.shape, strict=True))
 
     def _types_difference(self, entry: Entry, nodes: list[Node]) -> str | None:
-        """None if some node with the instruction's handle and op has its types."""
+        """Return None if some node with the instruction's handle and op has its types."""
         first = None
         for node in same_op(entry, nodes):
             difference = self._node_difference(entry, node)
@@ -113,14 +113,14 @@ class _Comparison:
 
     def _node_difference(self, entry: Entry, node: Node) -> str | None:
         # Only the first result: the dtypes of a norm's statistics are the kernel's choice.
-        for made, recorded in zip(entry.outputs[:1], self._graph.output_types(node), strict=False):
-            if not self._could_be(made, recorded):
-                return f"makes a {made}, and a {recorded} in the record"
+        for result, recorded in zip(entry.outputs[:1], self._graph.output_types(node), strict=False):
+            if not self._could_be(result, recorded):
+                return f"makes a {result}, and a {recorded} in the record"
         taken = self._graph.input_types(node)
         if len(taken) == len(entry.inputs):  # Otherwise a scalar became a tensor, or an `out` is among them.
-            for ours in entry.inputs:
-                if not any(self._could_be(ours, recorded) for recorded in taken):
-                    return f"takes a {ours}, and only {', '.join(map(str, taken))} in the record"
+            for actual in entry.inputs:
+                if not any(self._could_be(actual, recorded) for recorded in taken):
+                    return f"takes a {actual}, and only {', '.join(map(str, taken))} in the record"
         return None
 
     def _payload_difference(self, backend: str, site: DelegateSite) -> str | None:
@@ -134,43 +134,43 @@ class _Comparison:
     def _arguments_difference(self, call: DelegateCall, site: DelegateSite) -> str | None:
         if not site.handles or not self._graph.by_handle.keys() >= set(site.handles):
             return None  # Some of its nodes were made after the record was taken.
-        recorded = self._types_of_replaced_nodes.union(*(self._types_by_handle[each] for each in set(site.handles)))
-        for ours in dict.fromkeys(tensor.type for tensor in tensors_among(self._method, call.args)):
-            if ours not in recorded and not any(self._could_be(ours, each) for each in recorded):
-                return f"no node that the record puts there takes or makes its {ours} argument"
+        recorded = self._types_of_replaced_nodes.union(*(self._types_by_handle[handle] for handle in set(site.handles)))
+        for actual in dict.fromkeys(tensor.type for tensor in tensors_among(self._method, call.args)):
+            if actual not in recorded and not any(self._could_be(actual, tensor) for tensor in recorded):
+                return f"no node that the record puts there takes or makes its {actual} argument"
         return None
 
     @cached_property
     def _types_by_handle(self) -> dict[int | None, set[TensorType]]:
-        """Those that its nodes take or make."""
-        found: dict[int | None, set[TensorType]] = defaultdict(set)
+        """The types that each handle's nodes take or make."""
+        types: dict[int | None, set[TensorType]] = defaultdict(set)
         for node, owner in self._graph.owner.items():
-            found[node.handle].update(owner.types_of(node.inputs + node.outputs))
-        return found
+            types[node.handle].update(owner.types_of(node.inputs + node.outputs))
+        return types
 
     @cached_property
     def _types_of_replaced_nodes(self) -> set[TensorType]:
         """A node that no instruction claims may be in any delegate, in a form that a later pass gave it."""
         claimed = {handle for handles in self._model.maps.handles.values() for handle in handles}
-        return {each for handle, types in self._types_by_handle.items() if handle not in claimed for each in types}
+        return set().union(*(types for handle, types in self._types_by_handle.items() if handle not in claimed))
 
-    def _could_be(self, ours: TensorType, recorded: TensorType) -> bool:
+    def _could_be(self, actual: TensorType, recorded: TensorType) -> bool:
         """A later pass may have changed an inner tensor's layout, or narrowed its indices."""
-        is_narrowed = (recorded.dtype, ours.dtype) == ("int64", "int32")
-        if not is_narrowed and not self._is_same_dtype(ours, recorded):
+        is_narrowed = (recorded.dtype, actual.dtype) == ("int64", "int32")
+        if not is_narrowed and not self._is_same_dtype(actual, recorded):
             return False
-        return ours.dynamic or recorded.dynamic or _sizes(ours) == _sizes(recorded)
+        return actual.dynamic or recorded.dynamic or _sizes(actual) == _sizes(recorded)
 
-    def _is_same_dtype(self, ours: TensorType, recorded: TensorType) -> bool:
-        if recorded.dtype == ours.dtype or dtypes.UNKNOWN in (recorded.dtype, ours.dtype):
+    def _is_same_dtype(self, actual: TensorType, recorded: TensorType) -> bool:
+        if recorded.dtype == actual.dtype or dtypes.UNKNOWN in (recorded.dtype, actual.dtype):
             return True
         # Later passes fold quantization into the ops, or leave it to the caller.
-        is_quantized_now = ours.dtype in _QUANTIZED_DTYPES and recorded.dtype.startswith("float")
+        is_quantized_now = actual.dtype in _QUANTIZED_DTYPES and recorded.dtype.startswith("float")
         return is_quantized_now and self._graph.graph.is_quantized
 
 
 def _returned(graph: Graph, count: int) -> list[Port] | None:
-    """The outputs that a program returns. Whether mutated inputs are among them is the exporter's choice."""
+    """List the outputs that a program returns. The exporter chooses whether mutated inputs are among them."""
     kinds = {port.kind for port in graph.outputs}
     if not kinds <= {"user_output", "user_input_mutation", "buffer_mutation"}:
         return None  # A training graph's program returns its weights too.

@@ -13,7 +13,7 @@ from etscope.inspector.attribution.sites import UNKNOWN_BACKEND, Site
 
 
 def kernel_sites(events: MethodEvents, model: MethodModel, instruction: int, numbers: list[int]) -> dict[int, Site]:
-    """A Site for each of the keys `numbers`, which are all that one delegate instruction logged."""
+    """Make a Site for each of the keys `numbers`, which are all that one delegate instruction logged."""
     logged = [_logged_event(events, number) for number in numbers]
     backend = backend_of(model, instruction, logged) or UNKNOWN_BACKEND
     sites = {}
@@ -66,7 +66,7 @@ def _logged_event(events: MethodEvents, number: int) -> LoggedEvent:
 
 
 def _offset_in_call(events: MethodEvents, event: int, call_key: int) -> int | None:
-    """How long after its call's start an event starts; None if it does not lie inside the call."""
+    """Return how long after its call's start an event starts, or None if it lies outside the call."""
     runs = events.runs
     starts = runs.trace.profile.start
     if starts[event] == 0:  # Only a duration was logged.

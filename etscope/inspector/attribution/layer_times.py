@@ -24,7 +24,7 @@ _QUIET = 0.02  # A quantile, since a minimum would fall with the number of runs.
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LayerTimes:
-    """Of one method in one phase and on one clock, in that clock's ticks. The sites add up to the whole."""
+    """The times of one method in one phase and on one clock, in its ticks. The sites add up to the whole."""
 
     method: str
     phase: str | None
@@ -40,26 +40,26 @@ class LayerTimes:
 
     @property
     def unit(self) -> str | None:
-        """None for the trace's own ticks."""
+        """The clock's unit, or None for the trace's own ticks."""
         return None if self.clock == HOST_CLOCK else self.sites[0].unit
 
     @cached_property
     def typical_total(self) -> float:
-        """1 if the clock stood still, so that shares are 0."""
+        """A typical run's time. It is 1 if the clock stood still, so that shares are 0."""
         return sum(self.typical.values()) or 1.0
 
     def share(self, sites: list[Site]) -> float:
-        """Of a typical run."""
+        """Return the sites' share of a typical run."""
         return sum(self.typical[site] for site in sites) / self.typical_total
 
     def at_its_quickest(self) -> "LayerTimes":
-        """With each site's quiet time as its typical one."""
+        """Return a copy with each site's quiet time as its typical one."""
         quiet = quiet_times(self.by_run, np.array(list(self.typical.values())))
         return replace(self, typical=dict(zip(self.sites, quiet.tolist(), strict=True)))
 
 
 def typical_times(by_run: np.ndarray) -> np.ndarray:
-    """Each site's median. A site in a rare branch, or one quicker than the clock's step, has none and gets its mean."""
+    """Return each site's median, or its mean if that is 0, as in a rare branch or below the clock's step."""
     median = np.median(np.ascontiguousarray(by_run.T), axis=1)  # Each site's times side by side, for speed.
     if (median > 0).all():
         return median
@@ -67,7 +67,7 @@ def typical_times(by_run: np.ndarray) -> np.ndarray:
 
 
 def quiet_times(by_run: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """Each site's time when other work added least. A site that is 0 in some runs keeps its `typical` one."""
+    """Return each site's time when other work added least. A site that is 0 in some runs keeps its `typical` one."""
     least = np.quantile(by_run, _QUIET, axis=0, method="lower")
     return np.where(least > 0, least, typical)
 

@@ -71,7 +71,7 @@ def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool
 
 
 def same_op(entry: Entry, nodes: list[Node]) -> list[Node]:
-    """Those of the nodes with an instruction's handle that can be the instruction."""
+    """Of the nodes with an instruction's handle, return those that can be the instruction."""
     if not entry.op:
         return list(nodes) if len(nodes) == 1 else []
     op = recorded_name(entry.op).removesuffix("_")  # The record has the functional form of an in-place op.
@@ -91,7 +91,7 @@ def _link_by_handle(entry: Entry, nodes: list[Node], graph: GraphIndex) -> Link:
 
 
 def _link_to_one_of(nodes: list[Node], graph: GraphIndex) -> Link:
-    """If it may be several, it gets the module and the line that they were all called from."""
+    """An instruction that may be several nodes gets the module and the line that they were all called from."""
     if len(nodes) == 1:
         return Link(layer=graph.layer(nodes[0]).inferred(), nodes=nodes, node=nodes[0])
     module = common_ancestor({node.module for node in nodes if node.module is not None})
@@ -121,8 +121,8 @@ def _link_by_order(unmapped: dict[OpName, list[int]], maps: MethodMap, graph: Gr
 def _link_fused_embeddings(
     unmapped: dict[OpName, list[int]], unclaimed: list[Node], graph: GraphIndex
 ) -> dict[int, Link]:
-    """The fusion drops their handles, and keeps their order."""
-    numbers = sorted(number for op, own in unmapped.items() if op in kinds.QUANTIZED_EMBEDDINGS for number in own)
+    """Link quantized embeddings by order: the fusion drops their handles, and keeps their order."""
+    numbers = sorted(number for op, calls in unmapped.items() if op in kinds.QUANTIZED_EMBEDDINGS for number in calls)
     nodes = [node for node in unclaimed if node.op == "embedding"]
     if len(numbers) < len(nodes):  # The same pass folds a lookup of constants, such as fixed positions.
         nodes = [node for node in nodes if not graph.graph.constants.issuperset(node.outputs)]
@@ -147,13 +147,13 @@ def _may_lack_a_node(op: OpName, graph: GraphIndex, has_bodies: bool) -> bool:
 
 
 def _structure_conflict(listing: Listing, maps: MethodMap, complete: bool) -> str | None:
-    """Where the two disagree on which instructions there are, or on which of them call a delegate."""
+    """Say where the two disagree on which instructions there are, or on which of them call a delegate."""
     for number, entry in listing.items():
         delegate = maps.delegates.get(number)
         if delegate:
             if entry.call != DELEGATE_CALL or entry.backend not in (None, delegate.backend):
-                ours = entry.backend or entry
-                return f"instruction {number} is {ours}, and a call to {delegate.backend} in the record"
+                actual = entry.backend or entry
+                return f"instruction {number} is {actual}, and a call to {delegate.backend} in the record"
         elif entry.call == DELEGATE_CALL:
             may_be_in_a_body = number not in maps.handles and has_jumps(listing)
             if not may_be_in_a_body:
@@ -165,7 +165,7 @@ def _structure_conflict(listing: Listing, maps: MethodMap, complete: bool) -> st
 
 
 def _conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | None:
-    """Why an instruction cannot be any of the nodes with its handle."""
+    """Say why an instruction cannot be any of the nodes with its handle."""
     if entry.op is None or may_differ_from_the_record(entry, nodes):
         return None
     if same := same_op(entry, nodes):
@@ -188,7 +188,7 @@ def _size_conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | 
     recorded = [types[0] for types in map(graph.output_types, nodes) if types]
     if not entry.outputs or not recorded:
         return None
-    made = entry.outputs[0]
-    if made.dynamic or any(each.dynamic or each.numel == made.numel for each in recorded):
+    result = entry.outputs[0]
+    if result.dynamic or any(tensor.dynamic or tensor.numel == result.numel for tensor in recorded):
         return None
-    return f"({entry.op}) makes a {made}, and a {recorded[0]} in the record"
+    return f"({entry.op}) makes a {result}, and a {recorded[0]} in the record"

@@ -68,7 +68,7 @@ def list_program(method: Method) -> Listing:
 
 
 def list_events(keys: Iterable[Key]) -> Listing:
-    """The instructions that these events show."""
+    """List the instructions that these events show."""
     listing: Listing = {}
     for key in keys:
         if key.role is Role.CALL:
@@ -86,7 +86,7 @@ def list_events(keys: Iterable[Key]) -> Listing:
 
 
 def native_op(event_name: str) -> str:
-    """`add`, from `native_call_add.out`."""
+    """Return `add` for `native_call_add.out`."""
     return OpName.parse(event_name.removeprefix(names.NATIVE_PREFIX).removesuffix(names.FOLDED_SUFFIX)).name
 
 
@@ -94,13 +94,13 @@ def has_jumps(listing: Listing) -> bool:
     return any(entry.call == names.JUMP_CALL for entry in listing.values())
 
 
-def first_difference(seen: Listing, other: Listing) -> str | None:
-    """Where an instruction that both have is not the same."""
-    for number, ours in seen.items():
-        theirs = other.get(number)
-        if theirs is None or theirs.call == UNKNOWN_CALL:
+def first_difference(traced: Listing, other: Listing) -> str | None:
+    """Describe the first instruction that both listings have and that differs."""
+    for number, entry in traced.items():
+        counterpart = other.get(number)
+        if counterpart is None or counterpart.call == UNKNOWN_CALL:
             continue
-        ops_differ = ours.op and theirs.op and ours.op != theirs.op
-        if ours.call != theirs.call or ops_differ:
-            return f"instruction {number} is {ours} in the trace and {theirs} there"
+        ops_differ = entry.op and counterpart.op and entry.op != counterpart.op
+        if entry.call != counterpart.call or ops_differ:
+            return f"instruction {number} is {entry} in the trace and {counterpart} there"
     return None

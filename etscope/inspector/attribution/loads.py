@@ -20,7 +20,7 @@ class LoadTimes:
 def load_times(
     capture: Capture, runs: Runs, *, methods: list[str], first_runs: dict[int, str], processes: set[int]
 ) -> LoadTimes:
-    """The loads in `processes`. `first_runs` gives the method of each run that is its method's first in a process."""
+    """Time the loads in `processes`. `first_runs` maps each method's first run in a process to that method."""
     loads = {block: time for block, time in _loads(runs).items() if capture.process_of_block[block] in processes}
     in_order = [loads[block] for block in sorted(loads)]
     if capture.runtime and len(loads) == len(methods) * len(processes):  # etscope loads each as it first runs it.
@@ -32,7 +32,7 @@ def load_times(
 
 
 def _loads(runs: Runs) -> dict[int, int]:
-    """Each load's duration, by its block."""
+    """Return each load's duration, by its block."""
     events = np.flatnonzero(runs.event_role == Role.LOAD).tolist()
     loads = {}
     for name in (INIT_METHOD, LOAD_METHOD):  # The second includes the first, and so replaces it.

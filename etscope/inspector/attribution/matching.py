@@ -63,31 +63,31 @@ def match_runs(
 def _names_of_patterns(capture: Capture, runs: Runs, models: Mapping[str, MethodModel]) -> list[_Names]:
     listings = {run: list_events(runs.keys[key] for key in runs.first_events(run)) for run in runs.examples}
     if models:
-        return [candidate_methods(capture, runs, models, run, seen) for run, seen in listings.items()]
+        return [candidate_methods(capture, runs, models, run, traced) for run, traced in listings.items()]
     groups: list[Listing] = []
-    return [(f"(method {_add_to_a_group(seen, groups) + 1})",) for seen in listings.values()]
+    return [(f"(method {_add_to_a_group(traced, groups) + 1})",) for traced in listings.values()]
 
 
-def _add_to_a_group(seen: Listing, groups: list[Listing]) -> int:
+def _add_to_a_group(traced: Listing, groups: list[Listing]) -> int:
     """Put a run's instructions with those of the same method, or in a new group. Returns the group's number."""
     if len(groups) == _MAX_UNNAMED:
-        groups[-1] |= seen
+        groups[-1] |= traced
         return len(groups) - 1
     for number, known in enumerate(groups):
-        if _same_method(seen, known):
-            known.update(seen)
+        if _same_method(traced, known):
+            known.update(traced)
             return number
-    groups.append(dict(seen))
+    groups.append(dict(traced))
     return len(groups) - 1
 
 
-def _same_method(seen: Listing, known: Listing) -> bool:
+def _same_method(traced: Listing, known: Listing) -> bool:
     """With no names to go by, runs are one method if they differ only by the branches that they took."""
-    if first_difference(seen, known):
+    if first_difference(traced, known):
         return False
-    if seen.keys() != known.keys() and not (has_jumps(seen) and has_jumps(known)):
+    if traced.keys() != known.keys() and not (has_jumps(traced) and has_jumps(known)):
         return False
-    for number, entry in seen.items():
+    for number, entry in traced.items():
         if number in known and entry.kernels != known[number].kernels and _are_fixed_at_load(entry.kernels):
             return False
     return True

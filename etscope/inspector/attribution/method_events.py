@@ -18,11 +18,11 @@ class MethodEvents:
     call_keys: dict[int, int]  # For each instruction, the key of the event that wraps it.
 
 
-def method_events(capture: Capture, runs: Runs, label: str, own_runs: np.ndarray) -> MethodEvents:
+def method_events(capture: Capture, runs: Runs, label: str, method_runs: np.ndarray) -> MethodEvents:
     """Runs with the same pattern have the same events, so only the first of each is read."""
-    _, first_of_pattern = np.unique(runs.pattern[own_runs], return_index=True)
+    _, first_of_pattern = np.unique(runs.pattern[method_runs], return_index=True)
     first: dict[int, int] = {}
-    for run in np.sort(own_runs[first_of_pattern]).tolist():
+    for run in np.sort(method_runs[first_of_pattern]).tolist():
         for number, event in runs.first_events(run).items():
             first.setdefault(number, event)
     keys = {number: runs.keys[number] for number in first}

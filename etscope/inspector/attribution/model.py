@@ -50,14 +50,14 @@ class MethodModel:
     def listing(self) -> Listing | None:
         return list_program(self.method) if self.method else None
 
-    def links(self, seen: Listing) -> Links:
-        """`seen` stands in for the program when there is none."""
+    def links(self, traced: Listing) -> Links:
+        """Link the instructions to the record. `traced` stands in for the program when there is none."""
         if self.listing is not None:
             return self._program_links
         if self.graph is None:
             return Links()
-        complete = any(entry.was_timed for entry in seen.values()) and not has_jumps(seen)
-        return link(seen, self.maps, self.graph, complete=complete)
+        complete = any(entry.was_timed for entry in traced.values()) and not has_jumps(traced)
+        return link(traced, self.maps, self.graph, complete=complete)
 
     def payload(self, instruction: int) -> memoryview | None:
         if self.method is None or not 0 <= instruction < len(self.method.instructions):
@@ -81,7 +81,7 @@ class MethodModel:
 
 
 def method_models(capture: Capture, extensions: Extensions) -> dict[str, MethodModel]:
-    """The program's methods, or else the record's."""
+    """Model the program's methods, or else the record's."""
     program = capture.program
     record = capture.record
     recorded = list(record.methods) if record else []

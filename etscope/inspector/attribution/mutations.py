@@ -1,7 +1,6 @@
 """Which node each call of a mutating custom op is. ExecuTorch drops their debug handles, and may reorder them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from math import inf
 
 from etscope.etrecord.graph import Graph, Node
@@ -10,7 +9,7 @@ from etscope.inspector.attribution.listing import Entry, Listing
 
 
 def possible_nodes(calls: Listing, maps: MethodMap, graph: Graph) -> dict[int, list[Node]]:
-    """For each of the calls that is a wrapped op, the nodes that it can be; mostly one."""
+    """Return the nodes that each call of a wrapped op can be. Most calls have one."""
     wrapped = [node for node in graph.nodes if node.wrapped]
     if not wrapped:
         return {}
@@ -33,7 +32,7 @@ def possible_nodes(calls: Listing, maps: MethodMap, graph: Graph) -> dict[int, l
 
 
 def _latest_producers(graph: Graph, runs_at: dict[Node, list[int]]) -> dict[Node, float]:
-    """For each node, an instruction that it cannot run before."""
+    """Map each node to an instruction that it cannot run before."""
     after: dict[Node, float] = {}
     for node in graph.nodes:
         makers = (graph.producers.get(name) for name in node.inputs)
@@ -43,7 +42,7 @@ def _latest_producers(graph: Graph, runs_at: dict[Node, list[int]]) -> dict[Node
 
 
 def _earliest_consumers(graph: Graph, runs_at: dict[Node, list[int]]) -> dict[Node, float]:
-    """For each node, an instruction that it cannot run after."""
+    """Map each node to an instruction that it cannot run after."""
     before: dict[Node, float] = {}
     for node in reversed(graph.nodes):
         bounds = [before[user] for user in graph.users(node) if user in before]
@@ -52,7 +51,7 @@ def _earliest_consumers(graph: Graph, runs_at: dict[Node, list[int]]) -> dict[No
 
 
 def _buffers_taken(graph: Graph) -> dict[Node, tuple[set[int], int]]:
-    """For each wrapped node, the mutable buffers that it takes as they are, by their order, and how many there are."""
+    """Map each wrapped node to the positions of the mutable buffers that it takes directly, and the buffer count."""
     state = [name for name in graph.weights if name not in graph.constants]
     buffer_in = {name: position for position, name in enumerate(state)}
     taken = {}
@@ -74,15 +73,11 @@ def _on_same_buffers(entry: Entry, nodes: list[Node], buffers: dict[Node, tuple[
 
 
 def _without_taken(possible: dict[int, list[Node]]) -> dict[int, list[Node]]:
-    """A node that one call must be is no other's."""
+    """Remove from each call's choices the nodes that another call must be."""
     settled: set[Node] = set()
-    while newly := set(_certain(possible.values())) - settled:
+    while newly := {nodes[0] for nodes in possible.values() if len(nodes) == 1} - settled:
         settled |= newly
         for number, nodes in possible.items():
             if len(nodes) > 1:
                 possible[number] = [node for node in nodes if node not in settled] or nodes
     return possible
-
-
-def _certain(choices: Iterable[list[Node]]) -> list[Node]:
-    return [nodes[0] for nodes in choices if len(nodes) == 1]

@@ -48,7 +48,7 @@ def doubts_about_the_clock(timings: Timings, units: Units) -> Iterator[str]:
 
 
 def stopped_clock(runs: Runs) -> str:
-    """A clause that says in which runs, and at what."""
+    """Return a clause that says in how many runs the clock stood still, and at what value."""
     times = np.unique(runs.trace.profile.end[runs.whole[runs.stood_still]])
     at = f" at {times[0]}" if len(times) == 1 else ""
     return f"the clock stands still{at} in {runs.stood_still.sum():,} of {len(runs):,} runs"
@@ -69,7 +69,7 @@ def guessed_unit_notes(units: Units) -> Iterator[str]:
 
 
 def counts_cycles(timings: Timings, units: Units) -> bool:
-    """Whether the trace's clock does, or any delegate's."""
+    """Return whether the trace's clock, or any delegate's, counts cycles."""
     return units.ticks == CYCLES or any(site.unit == CYCLES for site in timings.sites)
 
 
@@ -86,7 +86,7 @@ def whose_times(capture: Capture) -> Iterator[str]:
 
 
 def stand_in_notes(capture: Capture) -> list[str]:
-    """One, if the capture's times are no device's."""
+    """Return a note if the capture's times are no device's."""
     return [REFERENCE_TIMES] if capture.runtime == "reference" else emulation_notes(capture)
 
 

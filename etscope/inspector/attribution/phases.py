@@ -40,7 +40,7 @@ class Basis(Word):
 
 
 def part_label(method: str, phase: str | None) -> str:
-    """`forward (decode)`; or the method alone, if the phase adds nothing."""
+    """Return `forward (decode)`, or the method alone if the phase adds nothing."""
     return method if phase in (None, method) else f"{method} ({phase})"
 
 
@@ -63,9 +63,9 @@ class Phases:
     Attributes:
         names: The phases, in order of first appearance; empty for most models.
         of_run: Each run's place in `names`, or -1.
-        tokens: How many each run took in each sequence, or UNKNOWN.
-        position: That of each run's first token, or UNKNOWN.
-        basis: For each method that has phases.
+        tokens: How many tokens each run took in each sequence, or UNKNOWN.
+        position: The position of each run's first token, or UNKNOWN.
+        basis: How the phases are known, for each method that has them.
     """
 
     def __init__(self, timings: Timings, stated: str | Sequence[str] | None) -> None:
@@ -91,21 +91,22 @@ class Phases:
         return self._labels[run]
 
     def parts(self, selected: np.ndarray) -> list[Part]:
-        """Those with a run in the mask `selected`, by method and then by phase. Constant methods come last."""
+        """Return the parts with a run in the mask `selected`, by method and phase. Constant methods come last."""
         timings = self._timings
         parts = []
         for number, method in enumerate(timings.methods):
             runs = np.flatnonzero(selected & (timings.method_of_run == number))
             for phase in np.unique(self.of_run[runs]).tolist():
-                own = runs[self.of_run[runs] == phase]
-                parts.append(Part(method=method, phase=self.of(own[0]), runs=own))
+                in_phase = runs[self.of_run[runs] == phase]
+                parts.append(Part(method=method, phase=self.of(in_phase[0]), runs=in_phase))
         return sorted(parts, key=lambda part: part.method in timings.constant_methods)
 
     def input_shapes(self, run: int) -> dict[int, tuple[int, ...]]:
-        """The real shape of each input for which that is known, by its place among the method's inputs."""
+        """Return each input's real shape where it is known, by its place among the method's inputs."""
         method = self._timings.method_of(run)
         model = self._timings.models.get(method)
-        shapes = {each.place: each.type.shape for each in inputs_of(model) if not each.type.dynamic} if model else {}
+        arguments = inputs_of(model) if model else []
+        shapes = {argument.place: argument.type.shape for argument in arguments if not argument.type.dynamic}
         if run in self._calls:
             shapes |= {place: head.shape for place, head in self._calls[run].inputs.items()}
         signature = self._signatures.get(method, DecoderSignature())
@@ -132,13 +133,11 @@ class Phases:
                     f"The phases of {part.method} are inferred from its operators' times, so a prompt's length is "
                     f"unknown and a very short one may pass for decode.{hint(' {phases} states them.')}"
                 )
-        if DECODE in self.names and PREFILL not in self.names and self._is_known_by_size():
+        is_known_by_size = not {Basis.INPUTS, Basis.SHAPES}.isdisjoint(self.basis.values())
+        if DECODE in self.names and PREFILL not in self.names and is_known_by_size:
             advice = hint("; to count those runs apart, give {phases}, such as prefill*12,decode*")
             notes.append(f"No run takes several tokens, so a prompt fed one by one counts as decode{advice}.")
         return notes
-
-    def _is_known_by_size(self) -> bool:
-        return not {Basis.INPUTS, Basis.SHAPES}.isdisjoint(self.basis.values())
 
     @cached_property
     def _calls(self) -> dict[int, CallHeads]:
@@ -177,10 +176,10 @@ class Phases:
 
     def _may_be_dynamic(self, method: str) -> bool:
         model = self._timings.models.get(method)
-        return model is None or any(each.type.dynamic for each in inputs_of(model))
+        return model is None or any(argument.type.dynamic for argument in inputs_of(model))
 
     def _label_by_shapes(self, method: str, runs: np.ndarray) -> None:
-        """By the inputs whose shapes differ among the runs, if any do."""
+        """Label the runs by the inputs whose shapes differ among them, if any do."""
         known = {run: self._calls[run].inputs for run in runs.tolist() if run in self._calls}
         shapes = {(place, head.shape) for inputs in known.values() for place, head in inputs.items()}
         varying = sorted(place for place, count in Counter(place for place, _ in shapes).items() if count > 1)
@@ -217,7 +216,7 @@ class Phases:
                 return
             is_prefill = np.where(is_known, is_prefill, inferred)
             basis = Basis.INFERRED
-        self._labels[runs] = [PREFILL if each else DECODE for each in is_prefill.tolist()]
+        self._labels[runs] = [PREFILL if prefill else DECODE for prefill in is_prefill.tolist()]
         self.basis[method] = basis
 
 

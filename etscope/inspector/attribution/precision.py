@@ -8,9 +8,9 @@ from etscope.program.model import KernelCall, Method, Tensor
 
 
 def precision_of_method(method: Method, extensions: Extensions) -> Precision:
-    """The coarsest that it computes in, from the program alone."""
+    """Return the coarsest format that the method computes in, from the program alone."""
     dtypes = (value.dtype.name for value in method.values if isinstance(value, Tensor))
     calls = (call for call in method.instructions if isinstance(call, KernelCall))
-    own = precision_of(dtypes, is_quantized=any(call.operator in kinds.QUANTIZATION for call in calls))
+    undelegated = precision_of(dtypes, is_quantized=any(call.operator in kinds.QUANTIZATION for call in calls))
     stated = (event_reader(delegate.backend, extensions).precision(delegate.payload) for delegate in method.delegates)
-    return coarsest([own, *map(Precision, filter(None, stated))])
+    return coarsest([undelegated, *map(Precision, filter(None, stated))])

@@ -21,7 +21,7 @@ _LEAD_OF_FIRST_RUN = 1.2  # It is sure to start a prompt, and a cold start by it
 
 
 def infer_prefills(timings: Timings, runs: np.ndarray) -> np.ndarray | None:
-    """A mask over `runs`, which are all of one method. None unless each process clearly begins with a prompt."""
+    """Mask the prefills among one method's `runs`. Return None unless each process clearly begins with a prompt."""
     method = timings.method_of(int(runs[0]))
     sites = [site for site in timings.sites if site.method == method and site.is_additive]
     times = timings.per_site(runs, sites)

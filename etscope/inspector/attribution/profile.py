@@ -31,7 +31,7 @@ class Profile:
     units: Units
     extensions: Extensions
     timings_if_any: Timings | None  # None for a program that comes with no trace.
-    # For the runs that were last asked for, since a report asks for the same ones several times.
+    # This caches the runs that were last asked for, since a report asks for the same ones several times.
     _layer_times: dict[bytes, list[LayerTimes]] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -59,15 +59,15 @@ class Profile:
         return list(whose_times(self.capture))
 
     def notes_on(self, selection: Selection) -> list[str]:
-        """`notes`, after those on which runs are counted."""
+        """Return the notes on which runs are counted, followed by `notes`."""
         return [*choose_runs(self.timings, self.phases, selection).notes, *self.notes]
 
     def notes_on_runs(self, selection: Selection) -> list[str]:
-        """Only those on which runs are counted, and in which phase."""
+        """Return only the notes on which runs are counted, and in which phase."""
         return [*choose_runs(self.timings, self.phases, selection).notes, *self.phases.notes]
 
     def require_running_clock(self) -> None:
-        """For a check on times, which a clock that stands still would always pass."""
+        """Refuse a clock that stands still, which would pass every check on times."""
         runs = self.timings.runs
         if runs.stood_still.any():
             raise FormatError(
@@ -75,15 +75,15 @@ class Profile:
             )
 
     def select(self, selection: Selection) -> np.ndarray:
-        """A mask of the runs."""
+        """Return a mask of the selected runs."""
         return choose_runs(self.timings, self.phases, selection).runs
 
     def parts(self, selection: Selection) -> list[Part]:
-        """The selected runs, by method and phase."""
+        """Group the selected runs by method and phase."""
         return self.phases.parts(self.select(selection))
 
     def layer_times(self, selected: np.ndarray) -> list[LayerTimes]:
-        """For each part with a run in the mask `selected`, and each of its clocks: first the one with the work."""
+        """Return the times of each part in the mask `selected` on each of its clocks, the one with the work first."""
         key = selected.tobytes()
         if (times := self._layer_times.get(key)) is None:
             parts = self.phases.parts(selected)

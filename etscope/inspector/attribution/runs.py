@@ -93,7 +93,7 @@ class Runs:
         return any(key.role is Role.CALL for key in self.keys)
 
     def without_instructions(self) -> np.ndarray:
-        """A mask of the runs that logged none, although the runtime was timing instructions."""
+        """Mask the runs that logged no instructions, although the runtime was timing them."""
         if not self.times_instructions:
             return np.zeros(len(self), bool)
         is_empty = [
@@ -103,22 +103,22 @@ class Runs:
         return np.array(is_empty)[self.pattern]
 
     def events(self, run: int) -> range:
-        """The run's rows in `trace.profile`."""
+        """Return the run's rows in `trace.profile`."""
         return rows_of(self.trace.profile.block, self.block[run])
 
     def values(self, run: int) -> range:
-        """The run's rows in `trace.debug`."""
+        """Return the run's rows in `trace.debug`."""
         return rows_of(self.trace.debug.block, self.block[run])
 
     def first_events(self, run: int) -> dict[int, int]:
-        """Each key in the run, in order, with the first event that has it."""
+        """Map each key in the run, in order, to the first event that has it."""
         events = self.events(run)
         keys, first = np.unique(self.event_key[events.start : events.stop], return_index=True)
         order = np.argsort(first)
         return dict(zip(keys[order].tolist(), (first[order] + events.start).tolist(), strict=True))
 
     def _completed_runs(self, damaged_blocks: np.ndarray) -> np.ndarray:
-        """The last `Method::execute` of each block whose times make sense."""
+        """Find the last `Method::execute` of each block whose times make sense."""
         wholes = np.flatnonzero(self.event_role == Role.WHOLE)
         blocks = self.trace.profile.block[wholes]
         is_last_in_block = np.diff(blocks, append=-1) != 0
@@ -139,7 +139,7 @@ class Runs:
         return is_instant & (did_work | np.isin(self.trace.profile.end[self.whole], _PLACEHOLDER_TIMES))
 
     def _digests(self) -> np.ndarray:
-        """A hash of each run: the sum of a random number for each event's key and for each result's shape."""
+        """Hash each run as the sum of a random number for each event's key and for each result's shape."""
         trace = self.trace
         random = np.random.default_rng(0)
         hash_of_key = random.integers(0, 1 << 63, len(self.keys), dtype=np.uint64)
@@ -169,7 +169,7 @@ class Runs:
 
 
 def _number_keys(trace: Trace) -> tuple[list[Key], np.ndarray]:
-    """The distinct keys, and each event's place among them."""
+    """Return the distinct keys, and each event's place among them."""
     profile = trace.profile
     # One integer an event: its instruction in the high half, then its name's code plus one, then a bit for delegates.
     packed = np.left_shift(profile.instruction, 32, dtype=np.int64)

@@ -7,7 +7,7 @@ from etscope.inspector.attribution.timings import Timings
 
 
 def calls_by_run(timings: Timings) -> dict[int, CallHeads]:
-    """Empty if the saved calls cannot be those of this trace. Raises FormatError for a damaged file."""
+    """Map runs to saved calls, unless those cannot be this trace's. Raise FormatError for a damaged file."""
     blob = timings.capture.files.calls
     if blob is None:
         return {}

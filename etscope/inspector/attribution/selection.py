@@ -67,7 +67,7 @@ def _of_phase(timings: Timings, phases: Phases, phase: str | None) -> np.ndarray
 
 
 def known_phases(phases: Phases) -> str:
-    """The remedy for a phase that no run is in."""
+    """Return the remedy for a phase that no run is in."""
     if phases.names:
         return f"Its phases: {', '.join(phases.names)}."
     return "It has no phases" + hint("; label its runs with {phases}, such as prefill,decode*") + "."
@@ -112,5 +112,5 @@ def _after_warmup(timings: Timings, phases: Phases, wanted: np.ndarray, warmup: 
         for part in phases.parts(kept)
     ]
     gone = np.setdiff1d(timings.method_of_run[wanted], timings.method_of_run[warm | kept])
-    notes += [f"{option('warmup')} {warmup} leaves no run of {timings.methods[each]}." for each in gone]
+    notes += [f"{option('warmup')} {warmup} leaves no run of {timings.methods[number]}." for number in gone]
     return Chosen(runs=warm | kept, notes=notes)

@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"(?<![^.#])\d+(?![^.])")  # A block's in a module's name, 
 
 
 def calm_runs(by_run: np.ndarray) -> np.ndarray:
-    """A mask of the rows of [run, site] that took about as long as most."""
+    """Mask the rows of [run, site] that took about as long as most."""
     totals = by_run.sum(axis=1)
     return totals <= _STALLED_RUN * np.median(totals)
 
@@ -32,7 +32,7 @@ def without_stalls_in_quick_sites(by_run: np.ndarray) -> np.ndarray:
 
 
 def levelled_across_blocks(sites: Sequence[Site], times: np.ndarray) -> np.ndarray:
-    """For too few runs to have a median: a site far slower than its twins in the repeated blocks gets their time."""
+    """With too few runs for a median, give a site far slower than its twins in the repeated blocks their time."""
     twins: dict[Hashable, list[int]] = defaultdict(list)
     for column, site in enumerate(sites):
         if site.op and site.layer.module is not None:
@@ -46,7 +46,7 @@ def levelled_across_blocks(sites: Sequence[Site], times: np.ndarray) -> np.ndarr
 
 
 def levelled_across_phases(sites: Sequence[Site], times: np.ndarray, in_other_runs: np.ndarray) -> np.ndarray:
-    """Likewise for a site whose work does not depend on the tokens: its twin is itself, in the method's other runs."""
+    """Give a stalled site whose work does not depend on the tokens its median time in the method's other runs."""
     usual = np.median(in_other_runs, axis=0)
     is_fixed = np.array([_does_fixed_work(site) for site in sites], bool)
     return np.where(is_fixed & (usual > 0) & (times > _STALLED_LAYER * usual), usual, times)
@@ -55,5 +55,5 @@ def levelled_across_phases(sites: Sequence[Site], times: np.ndarray, in_other_ru
 def _does_fixed_work(site: Site) -> bool:
     if site.kind == "framework":
         return True
-    is_static = bool(site.outputs) and not any(each.dynamic for each in site.inputs + site.outputs)
+    is_static = bool(site.outputs) and not any(tensor.dynamic for tensor in site.inputs + site.outputs)
     return site.kind == "operator" and is_static and site.operator in kinds.COPIES

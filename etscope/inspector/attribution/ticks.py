@@ -30,7 +30,7 @@ class Ticks:
 
 
 def weigh_evidence(timings: Timings, extensions: Extensions) -> Ticks:
-    """The strongest evidence comes first."""
+    """Decide what the clock counts, trying the strongest evidence first."""
     capture = timings.capture
     runs = timings.runs
     if capture.runtime:  # etscope ran it, under an operating system.
@@ -60,10 +60,8 @@ def _board_operators(timings: Timings) -> Ticks | None:
 def _has_board_operators(timings: Timings) -> bool:
     program = timings.capture.program
     if program is None:
-        ran = [
-            OpName.parse(key.name.removeprefix(NATIVE_PREFIX)) for key in timings.runs.keys if key.role is Role.NATIVE
-        ]
-        return any(op in kinds.ONLY_ON_MICROCONTROLLERS for op in ran)
+        names = [key.name.removeprefix(NATIVE_PREFIX) for key in timings.runs.keys if key.role is Role.NATIVE]
+        return any(OpName.parse(name) in kinds.ONLY_ON_MICROCONTROLLERS for name in names)
     calls = (call for method in program.methods.values() for call in method.instructions)
     return any(isinstance(call, KernelCall) and call.operator in kinds.FOR_MICROCONTROLLERS for call in calls)
 
@@ -82,7 +80,7 @@ def _board_delegate(timings: Timings, extensions: Extensions) -> Ticks | None:
 
 
 def _delegates(timings: Timings, extensions: Extensions) -> Iterator[tuple[str, dict[str, bytes]]]:
-    """Each backend, with its compile specs if the program is at hand."""
+    """Yield each backend, with its compile specs if the program is at hand."""
     program = timings.capture.program
     if program is not None:
         for method in program.methods.values():
@@ -96,7 +94,7 @@ def _delegates(timings: Timings, extensions: Extensions) -> Iterator[tuple[str, 
 
 
 def _has_long_ticks(runs: Runs, *, is_board: bool) -> bool:
-    """Whether an instruction can take less than one tick."""
+    """Return whether an instruction can take less than one tick."""
     instant = np.flatnonzero(runs.event_duration == 0)
     run_of_call = runs.event_run[instant[runs.event_role[instant] == Role.CALL]]
     if runs.stood_still[run_of_call[run_of_call >= 0]].all():

@@ -34,7 +34,7 @@ class Timings:
         possible_methods: For each of those, the methods that its runs may be: one, unless they cannot be told apart.
         constant_methods: Those among them whose runs are all constant.
         program_methods: The names of all that the program or the record has, whether or not they ran.
-        models: For each of those names that is exactly one method of the program or the record.
+        models: The model of each label in `methods` that is exactly one method of the program or the record.
         sites: Every method's, in program order. `event_site` holds places in this list.
         event_self: Each event's time, less that of the events inside it.
         total: Each run's time.
@@ -77,7 +77,7 @@ class Timings:
         self.total = times.total_of_run
         loads = self._load_times()
         self.loads = loads.by_method
-        self.load_time = {method: float(np.mean(each)) for method, each in self.loads.items()}
+        self.load_time = {method: float(np.mean(durations)) for method, durations in self.loads.items()}
 
         site_notes = [note for description in descriptions for note in description.notes]
         self.notes = [*self.runs.notes, *matching.notes, *site_notes, *loads.notes]
@@ -94,16 +94,16 @@ class Timings:
         return method in self.possible_methods[self.method_of(run)]
 
     def ordinal(self) -> np.ndarray:
-        """How many runs of the same method came before each run in its process."""
+        """Count how many runs of the same method came before each run in its process."""
         return ordinals(self.process * len(self.methods) + self.method_of_run)
 
     def counted_events(self, selected: np.ndarray) -> np.ndarray:
-        """A mask of the events that have a site, in the runs of the mask `selected`."""
+        """Mask the events that have a site, in the runs of the mask `selected`."""
         in_selected_run = np.append(selected, False)[self.runs.event_run]
         return in_selected_run & (self.event_site >= 0)
 
     def per_run(self, runs: np.ndarray, group_of_site: np.ndarray, groups: int) -> np.ndarray:
-        """Self time by [run, group] for the run numbers given. A site in group -1 is left out."""
+        """Sum self time by [run, group] for the run numbers given. A site in group -1 is left out."""
         row_of_run = np.full(len(self.runs) + 1, -1)
         row_of_run[runs] = np.arange(len(runs))
         row = row_of_run.take(self.runs.event_run)
@@ -114,7 +114,7 @@ class Timings:
         return sums[:left_out].reshape(len(runs), groups)
 
     def per_site(self, runs: np.ndarray, sites: Sequence[Site]) -> np.ndarray:
-        """Self time by [run, site]."""
+        """Sum self time by [run, site]."""
         columns = {site: column for column, site in enumerate(sites)}
         return self.per_run(runs, np.array([columns.get(site, -1) for site in self.sites], int), len(sites))
 
@@ -130,25 +130,25 @@ class Timings:
     def _stated_methods(
         self, run_methods: str | Sequence[str] | None, models: Mapping[str, MethodModel]
     ) -> list[str | None]:
-        """Each run's method, where the caller or the manifest names it."""
+        """Return each run's method, where the caller or the manifest names it."""
         stated = np.full(len(self.runs), None, object)
         manifest = self.capture.manifest
         for process in np.unique(self.process):
-            own = np.flatnonzero(self.process == process)
-            timed = self.timed[own[0]]
+            runs = np.flatnonzero(self.process == process)
+            timed = self.timed[runs[0]]
             if run_methods is not None and timed:
                 names = names_in(run_methods, known=models)
-                if _name_only_working_methods(names, models) and not self.is_constant[own].all():
-                    own = own[~self.is_constant[own]]
-                stated[own] = expand_run_methods(run_methods, len(own), self.capture.name, known=models)
+                if _name_only_working_methods(names, models) and not self.is_constant[runs].all():
+                    runs = runs[~self.is_constant[runs]]
+                stated[runs] = expand_run_methods(run_methods, len(runs), self.capture.name, known=models)
             elif manifest:
                 listed = manifest.run_methods if timed else manifest.tensor_methods
-                if len(listed) == len(own):
-                    stated[own] = listed
+                if len(listed) == len(runs):
+                    stated[runs] = listed
         return stated.tolist()
 
     def _number_sites(self, descriptions: list[Description]) -> tuple[list[Site], np.ndarray]:
-        """All the methods' sites in one list, and each event's place in it."""
+        """Return all the methods' sites in one list, and each event's place in it."""
         key_count = len(self.runs.keys)
         no_method = len(self.methods)
         numbers: dict[Site, int] = {}
@@ -170,12 +170,12 @@ class Timings:
 
 
 def _name_only_working_methods(names: set[str], models: Mapping[str, MethodModel]) -> bool:
-    """Then the runs of constant methods, which a runner makes unasked, take no name."""
+    """If the names are all of working methods, the constant runs that a runner makes unasked take no name."""
     return all(name in models and models[name].listing != {} for name in names)
 
 
 def ordinals(group: np.ndarray) -> np.ndarray:
-    """For each entry, how many before it are in the same group."""
+    """For each entry, count how many before it are in the same group."""
     order = np.argsort(group, kind="stable")
     start_of_group = np.searchsorted(group[order], group[order])
     ordinal = np.empty(len(group), np.int64)
@@ -184,5 +184,5 @@ def ordinals(group: np.ndarray) -> np.ndarray:
 
 
 def _program_order(site: Site) -> tuple[bool, int, bool]:
-    """By instruction, with a delegate's call after its kernels, and the whole run's sites last."""
+    """Sort by instruction, with a delegate's call after its kernels, and the whole run's sites last."""
     return site.instruction is None, site.instruction or 0, site.kind == "delegate"

@@ -46,7 +46,7 @@ def count_tokens(
 
 
 def _captured_counts(timings: Timings, runs: np.ndarray) -> np.ndarray:
-    """From the first embedding's result, which is [..., token, width]."""
+    """Count tokens from the first embedding's result, which is [..., token, width]."""
     trace = timings.runs.trace
     debug = trace.debug
     method = timings.method_of(int(runs[0]))

@@ -30,7 +30,7 @@ class Units:
             raise UsageError(option("clock_hz"), f"{self.clock_hz} is not a rate", remedy)
 
     def of(self, unit: str | None = None) -> tuple[float, str]:
-        """The divisor and the name for values in `unit`, by default the trace's ticks."""
+        """Return the divisor and the name for values in `unit`, by default the trace's ticks."""
         unit = unit or self.ticks
         if unit in NANOSECONDS:
             return NANOSECONDS[self.wanted] / NANOSECONDS[unit], self.wanted

@@ -23,14 +23,14 @@ class WorkClocks:
         }
 
     def of(self, method: str) -> list[str]:
-        """The one that holds the work comes first."""
+        """Return the method's clocks, first the one that holds the work."""
         return list(self._weights.get(method, [HOST_CLOCK]))
 
     def leading(self, method: str) -> str:
         return self.of(method)[0]
 
     def weight(self, method: str, clock: str) -> float:
-        """The part of the host's run that the clock accounts for."""
+        """Return the part of the host's run that the clock accounts for."""
         return self._weights[method][clock]
 
     def rank(self, method: str, clock: str) -> int:
@@ -39,7 +39,7 @@ class WorkClocks:
         return clocks.index(clock) if clock in clocks else len(clocks)
 
     def label(self, clock: str) -> str | None:
-        """For a table that names its rows' clocks only if the capture has several."""
+        """Return the clock's name for a table, or None if the capture has only one clock."""
         return clock if self.are_several else None
 
 

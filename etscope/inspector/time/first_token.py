@@ -23,11 +23,13 @@ class FirstToken:
 
 
 def first_token(profile: Profile, selected: np.ndarray, divisor: float, unit: str) -> FirstToken | None:
-    """Over the generations whose first runs are all in the mask `selected`."""
+    """Time the first token over the generations whose first runs are all in the mask `selected`."""
     timings, phases = profile.timings, profile.phases
     labelled = timings.timed & (phases.of_run >= 0)
-    processes = (np.flatnonzero(labelled & (timings.process == each)) for each in np.unique(timings.process[labelled]))
-    openings = [runs for own in processes for runs in _openings(phases, own.tolist()) if selected[runs].all()]
+    openings: list[list[int]] = []
+    for process in np.unique(timings.process[labelled]):
+        in_process = np.flatnonzero(labelled & (timings.process == process)).tolist()
+        openings += [runs for runs in _openings(phases, in_process) if selected[runs].all()]
     if not openings:
         return None
     openings.sort(key=lambda runs: timings.total[runs].sum())
@@ -48,20 +50,20 @@ def _prompt_tokens(phases: Phases, runs: list[int]) -> int | None:
 
 
 def _openings(phases: Phases, runs: list[int]) -> Iterator[list[int]]:
-    """For each generation in one process: the encoder's last run, if any, then the prompt's runs or the first step."""
+    """Yield each generation's first runs: the encoder's last, if any, then the prompt's or the first step."""
     encoding: list[int] = []
     for phase, stretch in groupby(runs, phases.of):
-        own = list(stretch)
+        in_phase = list(stretch)
         if phase == PREFILL:
-            for prompt in _prompts(phases, own):
+            for prompt in _prompts(phases, in_phase):
                 yield encoding + prompt
         elif phase == DECODE and encoding:
-            yield [*encoding, own[0]]
-        encoding = own[-1:] if phase == ENCODE else []
+            yield [*encoding, in_phase[0]]
+        encoding = in_phase[-1:] if phase == ENCODE else []
 
 
 def _prompts(phases: Phases, runs: list[int]) -> list[list[int]]:
-    """Prefills in a row are pieces of one prompt, or prompts of their own. Empty if nothing says which."""
+    """Split consecutive prefills into prompts. Return none if nothing says where a prompt ends."""
     positions, tokens = phases.position[runs], phases.tokens[runs]
     if len(runs) == 1:
         return [runs]

@@ -23,7 +23,7 @@ from etscope.support.results import Table
 
 @dataclass(frozen=True, kw_only=True)
 class Growth:
-    """Of a decode step's time."""
+    """How a decode step's time grows with its position."""
 
     per_position: float
     low: float  # These two bound its 99% interval.
@@ -51,7 +51,7 @@ class SectionShare:
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """Of a typical run, on the clock that holds the work."""
+    """A typical run split by section, on the clock that holds the work."""
 
     clock: str
     total_time: float  # Its layers' typical times, added up. No one run need have taken that.
@@ -87,13 +87,13 @@ class GenerationTable(Table):
 
 
 def with_generation(table: Table, profile: Profile, selection: Selection, unit: str) -> Table:
-    """The table with the first screen's facts, if the selected runs have phases."""
+    """Return the table with the first screen's facts, if the selected runs have phases."""
     generation = summarise_generation(profile, selection, unit)
     return GenerationTable(rows=table.rows, notes=table.notes, generation=generation) if generation else table
 
 
 def summarise_generation(profile: Profile, selection: Selection, unit: str) -> Generation | None:
-    """None if no selected run has a phase."""
+    """Return None if no selected run has a phase."""
     selected = profile.select(selection) & (profile.phases.of_run >= 0)
     if not selected.any():
         return None
@@ -102,13 +102,10 @@ def summarise_generation(profile: Profile, selection: Selection, unit: str) -> G
     models = profile.timings.models
     methods = {part.method for part in parts} & models.keys()
     sections = {method: Sections(models[method]) for method in methods if models[method].graph}
-    leading = [each for each in profile.layer_times(selected) if each.clock == profile.clocks.leading(each.method)]
     splits = {
-        (layer_times.method, layer_times.phase): _split(
-            layer_times, sections[layer_times.method], *units.of(layer_times.unit)
-        )
-        for layer_times in leading
-        if layer_times.method in sections
+        (times.method, times.phase): _split(times, sections[times.method], *units.of(times.unit))
+        for times in profile.layer_times(selected)
+        if times.method in sections and times.clock == profile.clocks.leading(times.method)
     }
     phases = [
         PhaseSummary(
@@ -131,20 +128,15 @@ def _positions(profile: Profile, part: Part) -> np.ndarray:
 
 
 def _growth(profile: Profile, part: Part, sections: Sections | None, divisor: float, unit: str) -> Growth | None:
-    """The machine's swings can hide it in the whole step, and less easily in attention, where a cache's growth lies."""
+    """Measure growth on the whole step, or else on attention, where a cache grows and noise hides it less."""
     timings = profile.timings
     positions = _positions(profile, part)
     section = None
     slope = steady_growth(positions, timings.total[part.runs] / divisor)
     if slope is None and sections:
         section = Section.ATTENTION
-        attention = [
-            site
-            for site in timings.sites
-            if (site.method, site.clock) == (part.method, HOST_CLOCK)
-            and site.is_additive
-            and sections.of(site) is section
-        ]
+        on_host = [site for site in timings.sites if (site.method, site.clock) == (part.method, HOST_CLOCK)]
+        attention = [site for site in on_host if site.is_additive and sections.of(site) is section]
         slope = steady_growth(positions, timings.per_site(part.runs, attention).sum(axis=1) / divisor)
     if slope is None:
         return None
@@ -155,7 +147,7 @@ def _growth(profile: Profile, part: Part, sections: Sections | None, divisor: fl
 
 
 def _steps_since_the_prompt(profile: Profile, method: str) -> np.ndarray:
-    """For each decode run of the method. A run of any other phase, or a new process, starts the count again."""
+    """Count the steps before each decode run. A run of another phase, or a new process, restarts the count."""
     timings, phases = profile.timings, profile.phases
     is_decode = phases.of_run == phases.names.index(DECODE)
     is_step = is_decode & (timings.method_of_run == timings.methods.index(method))
@@ -180,7 +172,7 @@ def _split(layer_times: LayerTimes, sections: Sections, divisor: float, unit: st
         shares.append(SectionShare(section=section, time=time, share=share, layers=layers))
     return Split(
         clock=layer_times.clock,
-        total_time=sum(each.time for each in shares),
+        total_time=sum(section_share.time for section_share in shares),
         median_time=float(np.median(layer_times.by_run.sum(axis=1))) / divisor,
         unit=unit,
         sections=shares,

@@ -50,36 +50,33 @@ class TimedGraph(Result[GraphNode]):
 
 @gc_paused()
 def graph_table(profile: Profile, selection: Selection) -> TimedGraph:
-    """From the record, or else from the program's instructions. A method's nodes come once for each of its phases."""
+    """Build the graph from the record, or else from the program. A method's nodes come once for each phase."""
     if profile.capture.program is None:
         profile.capture.require_record("the graph")
     profile.capture.require_unchanged()
     times = site_times(profile, selection).additive() if profile.timings_if_any else []
     rows = []
     for model in profile.models.values():
-        own = [time for time in times if time.site.method == model.name]
-        for phase in dict.fromkeys(time.phase for time in own) or [None]:
-            nodes = _nodes(profile, model, [time for time in own if time.phase == phase])
+        method_times = [time for time in times if time.site.method == model.name]
+        for phase in dict.fromkeys(time.phase for time in method_times) or [None]:
+            in_phase = [time for time in method_times if time.phase == phase]
+            if model.graph:
+                nodes = _from_record(profile, model, model.graph, in_phase)
+            else:
+                nodes = _from_program(profile, model, in_phase)
             rows += [replace(node, phase=phase) for node in nodes] if phase else nodes
     return TimedGraph(rows=rows, notes=profile.origin_notes)
-
-
-def _nodes(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:
-    if model.graph:
-        return _from_record(profile, model, model.graph, times)
-    return _from_program(profile, model, times)
 
 
 def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times: list[SiteTime]) -> list[GraphNode]:
     times_of_node = times_by_node(index, model.maps, times)
     fused_into = {node: time.site for time in times for node in time.site.nodes[1:] if node not in times_of_node}
-    ran_in = fused_into | {node: own[-1].site for node, own in times_of_node.items()}
+    ran_in = fused_into | {node: node_times[-1].site for node, node_times in times_of_node.items()}
     ran_at = {node: site.instruction for node, site in ran_in.items() if site.instruction is not None}
     calls = possible_calls(index, model.maps, ran_at)
 
     rows = []
     for node, graph in index.owner.items():
-        own = times_of_node.get(node, [])
         backends = [model.maps.delegates[call].backend for call in calls[node]]
         layer = index.layer(node)
         feeders = [graph.producers[name].name for name in node.inputs if name in graph.producers]
@@ -97,7 +94,7 @@ def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times:
             values=list(node.outputs),
             fused_into=fused_into.get(node),
         )
-        rows.append(_with_time(profile, row, own))
+        rows.append(_with_time(profile, row, times_of_node.get(node, [])))
     return rows
 
 

@@ -22,7 +22,7 @@ class Slope:
 
 
 def growth(positions: np.ndarray, times: np.ndarray) -> Slope | None:
-    """The median of the slopes between all pairs of points (Theil and Sen). None if there are too few."""
+    """Return the median slope between all pairs of points (Theil and Sen), or None if there are too few."""
     distinct = np.unique(positions)
     if len(distinct) < _MIN_POINTS_FOR_A_SLOPE:
         return None
@@ -42,6 +42,6 @@ def growth(positions: np.ndarray, times: np.ndarray) -> Slope | None:
 
 
 def steady_growth(positions: np.ndarray, times: np.ndarray) -> Slope | None:
-    """The slope, if the times surely rise throughout."""
+    """Return the slope, if the times surely rise throughout."""
     slope = growth(positions, times)
     return slope if slope and slope.is_steady_rise else None

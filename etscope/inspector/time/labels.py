@@ -17,7 +17,7 @@ def call_label(instruction: int | None) -> str:
 
 
 def op_label(site: Site) -> str | None:
-    """Its op; or for a part of a call that is opaque or runs on another clock, what that part is."""
+    """Return the site's op; or, within a call that is opaque or runs on another clock, which part of it this is."""
     if site.op:
         return site.op
     if site.is_opaque:
@@ -34,7 +34,7 @@ def source_label(site: Site) -> str | None:
 
 
 def own_label(site: Site) -> str | None:
-    """For time that lies in `site.layer.module`, or in none, and is not that module's own."""
+    """Label a delegate call's time that is not its module's own. Return None for any other time."""
     return None if len(site.holds) == 1 else _label_of_call(site)
 
 
@@ -45,9 +45,9 @@ def _label_of_call(site: Site) -> str | None:
 
 
 def module_label(site: Site) -> str | None:
-    """Its row in the table by module."""
-    own = own_label(site)
-    return site.layer.module if own is None else inside(site.layer.module, own)
+    """Name the site's row in the table by module."""
+    label = own_label(site)
+    return site.layer.module if label is None else inside(site.layer.module, label)
 
 
 def inside(module: str | None, name: str) -> str:
@@ -55,12 +55,12 @@ def inside(module: str | None, name: str) -> str:
 
 
 def held_layers(site: Site) -> str | None:
-    """The `holds` column."""
+    """Return the site's value in the `holds` column."""
     return _SEPARATOR.join(module or _ROOT for module in site.holds) or None
 
 
 def briefly(holds: str) -> str:
-    """A `holds` column's value in a few words: layers give way to their parents, and then the middle ones go."""
+    """Shorten a `holds` value: layers give way to their parents, and then the middle ones go."""
     lineages = [ancestors(module)[1:] or [module] for module in holds.split(_SEPARATOR)]
     names: list[str] = []
     for depth in range(1, max(map(len, lineages)) + 1):
@@ -74,15 +74,15 @@ def briefly(holds: str) -> str:
 
 
 def _cut_at(lineages: list[list[str]], depth: int) -> list[str]:
-    """A parent has its count, since a call may hold only some of its layers."""
+    """Name the modules at `depth`. A parent shows its count, since a call may hold only some of its layers."""
     members: dict[str, list[str]] = defaultdict(list)
     for lineage in lineages:
         members[lineage[:depth][-1]].append(lineage[-1])
-    return [own[0] if len(own) == 1 else f"{parent} ({len(own)} layers)" for parent, own in members.items()]
+    return [layers[0] if len(layers) == 1 else f"{parent} ({len(layers)} layers)" for parent, layers in members.items()]
 
 
 def layer_name(site: Site) -> str:
-    """Its row in the table by module; or for time of no module, what kind of work it is. It is never null."""
+    """Name the site's row in the table by module, or for time of no module its kind of work."""
     if (module := module_label(site)) is not None:
         return module
     if site.kind == "delegate":

@@ -70,7 +70,6 @@ class SpanTime:
 
 
 def by_method(timings: Timings, parts: list[Part], units: Units) -> list[MethodTime]:
-    """A row for each part."""
     divisor, unit = units.of()
     place_in_process = timings.ordinal()
     rows = []
@@ -101,7 +100,7 @@ def by_method(timings: Timings, parts: list[Part], units: Units) -> list[MethodT
 
 
 def by_phase(profile: Profile, parts: list[Part], units: Units) -> list[PhaseTime]:
-    """A row for each part. Tokens per second are all of its tokens over all of its time, stalls included."""
+    """Tokens per second are all of a part's tokens over all of its time, stalls included."""
     rows = []
     for part, latency in zip(parts, by_method(profile.timings, parts, units), strict=True):
         counts = profile.phases.tokens[part.runs]
@@ -126,7 +125,7 @@ def by_phase(profile: Profile, parts: list[Part], units: Units) -> list[PhaseTim
 
 
 def _untraced_time(timings: Timings, runs: np.ndarray, unit: str) -> float | None:
-    """Of the calls that stand for these runs, if etscope made the same calls without the tracer."""
+    """Return the median time of the same calls without the tracer, if etscope made them."""
     seconds = timings.capture.manifest.untraced_seconds if timings.capture.manifest else []
     if unit not in NANOSECONDS or len(seconds) != timings.timed.sum() or not timings.timed[runs].all():
         return None
@@ -135,7 +134,7 @@ def _untraced_time(timings: Timings, runs: np.ndarray, unit: str) -> float | Non
 
 
 def by_run(profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame:
-    """Built by column, since there can be very many runs."""
+    """Build the table by column, since there can be very many runs."""
     import pandas as pd
 
     divisor, unit = units.of()
@@ -159,7 +158,7 @@ def by_run(profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame
 
 
 def with_work_times(table: pd.DataFrame, profile: Profile, selected: np.ndarray, units: Units) -> pd.DataFrame:
-    """A table by part or by run, with each row's time on a delegate's clock, if one holds a method's work."""
+    """Add to a table by part or by run each row's time on a delegate's clock, if one holds a method's work."""
     if not profile.clocks.are_several:
         return table
     all_times = profile.layer_times(selected)
@@ -189,7 +188,7 @@ def with_work_times(table: pd.DataFrame, profile: Profile, selected: np.ndarray,
 
 
 def by_span(profile: Profile, selected: np.ndarray, units: Units) -> list[SpanTime]:
-    """Spans that the application or a kernel logged, in each phase. They overlap the other tables' rows."""
+    """Time the spans that the application or a kernel logged, in each phase. They overlap the other tables' rows."""
     runs = profile.timings.runs
     divisor, unit = units.of()
     wanted = np.append(selected, True)[runs.event_run]  # Those outside any run always count.

@@ -13,7 +13,7 @@ _Result = TypeVar("_Result", bound=Result[Any])
 
 
 def match_module(module: str | None, pattern: str) -> bool:
-    """Whether `module` is, or lies inside, one that fits `pattern`, where `*` stands for one part of a name."""
+    """Return whether `module` is, or lies inside, one that fits `pattern`, where `*` stands for one part of a name."""
     if module is None or not pattern:  # The root holds every module.
         return module is not None
     parts = module.split(".")
@@ -24,7 +24,7 @@ def match_module(module: str | None, pattern: str) -> bool:
 
 
 def inside_pattern(modules: Iterable[str | None], pattern: str, argument: str = "module") -> list[bool]:
-    """For each of `modules`. A pattern that fits none must not pass for a module that costs nothing."""
+    """Match each module. A pattern that fits none is refused, or it would pass for a module that costs nothing."""
     fits = [match_module(module, pattern) for module in modules]
     if not any(fits):
         module_table = for_caller(command="`inspect --by module`", python='`table("module")`')
@@ -34,7 +34,7 @@ def inside_pattern(modules: Iterable[str | None], pattern: str, argument: str = 
 
 
 def rows_inside(result: _Result, pattern: str | None) -> _Result:
-    """Its verdict and its shares stay those of the whole."""
+    """Keep the rows inside `pattern`. The verdict and the shares stay those of the whole."""
     if pattern is None:
         return result
     fits = inside_pattern((getattr(row, "module", None) for row in result.rows), pattern)

@@ -37,7 +37,7 @@ def times_by_node(index: GraphIndex, maps: MethodMap, times: list[SiteTime]) -> 
 
 
 def _candidates(site: Site, index: GraphIndex, maps: MethodMap) -> tuple[Node, ...]:
-    """The nodes with the site's handle, op and shape, its own first; failing those, its own node."""
+    """Return the nodes with the site's handle, op and shape, its own first; failing those, its own node."""
     handles: tuple[int, ...] = ()
     if site.nodes:
         if site.nodes[0].handle:
@@ -59,16 +59,16 @@ def _has_shape(recorded: tuple[TensorType, ...], site: Site) -> bool:
     """A dynamic tensor has its bounds in the program, and its example's sizes in the record."""
     if not recorded or not site.outputs:
         return True
-    ours, theirs = recorded[0].shape, site.outputs[0].shape
+    in_record, in_site = recorded[0].shape, site.outputs[0].shape
     if recorded[0].dynamic or site.outputs[0].dynamic:
-        return len(ours) == len(theirs)
-    if site.channels_last and len(ours) == 4 and theirs == (ours[0], *ours[2:], ours[1]):
+        return len(in_record) == len(in_site)
+    if site.channels_last and len(in_record) == 4 and in_site == (in_record[0], *in_record[2:], in_record[1]):
         return True
-    return ours == theirs
+    return in_record == in_site
 
 
 def _turns_of_nodes_that_ran(candidates: list[tuple[Node, ...]]) -> dict[Node, list[int]]:
-    """The turns that each may have had. Where there are fewer events than alike nodes, any may have been dropped."""
+    """Return each node's possible turns. With fewer events than alike nodes, any of them may have been dropped."""
     turns_of_group: dict[frozenset[Node], list[int]] = defaultdict(list)
     for turn, nodes in enumerate(candidates):
         turns_of_group[frozenset(nodes)].append(turn)
@@ -81,7 +81,7 @@ def _turns_of_nodes_that_ran(candidates: list[tuple[Node, ...]]) -> dict[Node, l
 
 
 def _deadlines(index: GraphIndex, turns: dict[Node, list[int]]) -> dict[Node, float]:
-    """The last turn that each node can have, if it is to run before all that take its results."""
+    """Return the last turn that each node can have, if it is to run before all that take its results."""
     deadlines: dict[Node, float] = {}
     for node, graph in reversed(index.owner.items()):
         limit = min((deadlines.get(user, math.inf) for user in graph.users(node)), default=math.inf)
@@ -90,7 +90,7 @@ def _deadlines(index: GraphIndex, turns: dict[Node, list[int]]) -> dict[Node, fl
 
 
 def _awaited(index: GraphIndex, ran: Container[Node]) -> dict[Node, set[Node]]:
-    """The nearest nodes that are known to have run, among those that feed each node."""
+    """Return the nearest nodes that are known to have run, among those that feed each node."""
     awaited: dict[Node, set[Node]] = {}
     for node, graph in index.owner.items():
         feeders = [graph.producers[name] for name in node.inputs if name in graph.producers]

@@ -10,7 +10,7 @@ from etscope.etrecord.record import MethodMap
 
 
 def possible_calls(index: GraphIndex, maps: MethodMap, ran_at: Mapping[Node, int]) -> dict[Node, list[int]]:
-    """No call for an undelegated node, and several if it is not known which. `ran_at` is from the trace."""
+    """List each node's calls: none if undelegated, several if it is not known which. `ran_at` is from the trace."""
     listing: dict[int | None, list[int]] = defaultdict(list)
     times_listed: Counter[int | None] = Counter()
     for instruction in maps.delegates:
@@ -40,9 +40,8 @@ def _limits(index: GraphIndex, ran_at: Mapping[Node, int]) -> tuple[dict[Node, f
     latest: dict[Node, float] = {}
     for node, graph in index.owner.items():
         feeders = (graph.producers[name] for name in node.inputs if name in graph.producers)
-        earliest[node] = ran_at.get(node, max((earliest.get(each, 0) for each in feeders), default=0))
+        earliest[node] = ran_at.get(node, max((earliest.get(feeder, 0) for feeder in feeders), default=0))
     for node, graph in reversed(index.owner.items()):
-        latest[node] = ran_at.get(
-            node, min((latest.get(each, math.inf) for each in graph.users(node)), default=math.inf)
-        )
+        deadline = min((latest.get(user, math.inf) for user in graph.users(node)), default=math.inf)
+        latest[node] = ran_at.get(node, deadline)
     return earliest, latest

@@ -51,9 +51,9 @@ def roofline_table(profile: Profile, selection: Selection) -> Roofline:
     notes = profile.origin_notes
     for layer_times in profile.layer_times(profile.select(selection)):
         measured = measure_work(profile, layer_times)
-        own = list(_rows(profile, measured))
-        rows += own
-        notes += _size_notes(measured, own)
+        part_rows = list(_rows(profile, measured))
+        rows += part_rows
+        notes += _size_notes(measured, part_rows)
     if not rows:
         notes.append("No convolution or matrix product has known shapes and a time in seconds.")
     if any(row.flops and row.gflops is None and row.flops_per_cycle is None for row in rows):
@@ -92,7 +92,7 @@ def _rows(profile: Profile, measured: MeasuredWork) -> Iterator[RooflineRow]:
 
 
 def _calls_per_run(timings: Timings, layer_times: LayerTimes) -> dict[Site, float]:
-    """Taken as a typical time is, so that the two fit: the median after the first run, or the mean if that is 0."""
+    """Count calls as a typical time is taken: the median after the first run, or the mean if that is 0."""
     runs = layer_times.runs[1:] if len(layer_times.runs) > 1 else layer_times.runs
     events = timings.counted_events(np.isin(np.arange(len(timings.runs)), runs))
     cell = runs.searchsorted(timings.runs.event_run[events]) * len(timings.sites) + timings.event_site[events]

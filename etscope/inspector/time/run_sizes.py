@@ -32,7 +32,7 @@ class EqualRuns:
 
 
 def commonest_sizes(profile: Profile, layer_times: LayerTimes, graph: Graph) -> EqualRuns | None:
-    """The largest group of runs with the same sizes; of equal groups, the latest. None if no sizes are known."""
+    """Return the largest group of runs with the same sizes, the latest on a tie. None if no sizes are known."""
     dynamic_inputs = [name for name in input_names(graph) if name in graph.symbolic_sizes]
     wanted = {symbol for name in dynamic_inputs for size in sizes_of(graph, name) for symbol in symbols_in(size)}
     if not wanted:
@@ -52,7 +52,7 @@ def commonest_sizes(profile: Profile, layer_times: LayerTimes, graph: Graph) -> 
 
 
 def largest_sizes(profile: Profile, runs: list[LayerTimes], graph: Graph) -> Symbols:
-    """Each symbol's largest value, among the runs whose sizes are known."""
+    """Return each symbol's largest value, among the runs whose sizes are known."""
     largest: dict[str, int] = {}
     for layer_times in runs:
         results = _telling_results(layer_times, graph)
@@ -77,7 +77,7 @@ def _symbols_of_run(profile: Profile, run: int, graph: Graph, results: dict[int,
 
 
 def _telling_results(layer_times: LayerTimes, graph: Graph) -> dict[int, str]:
-    """By instruction, the name of the first operator's result that has each symbolic shape."""
+    """Name, by instruction, the first operator's result that has each symbolic shape."""
     first: dict[tuple[str, ...], tuple[int, str]] = {}
     for site in layer_times.sites:
         if site.kind != "operator" or site.instruction is None or not site.nodes or len(site.outputs) != 1:
@@ -92,7 +92,7 @@ def _telling_results(layer_times: LayerTimes, graph: Graph) -> dict[int, str]:
 
 
 def _captured_shapes(profile: Profile, run: int, graph: Graph, results: dict[int, str]) -> list[tuple[str, _Shape]]:
-    """Of those results, and of the method's outputs."""
+    """Return the shapes that a run captured of `results` and of the method's outputs."""
     runs = profile.timings.runs
     trace = runs.trace
     debug = trace.debug
@@ -102,6 +102,6 @@ def _captured_shapes(profile: Profile, run: int, graph: Graph, results: dict[int
     named = [(results[int(debug.instruction[row])], row) for row in rows[is_telling]]
     outputs = [port.value for port in graph.outputs if port.kind == "user_output"]
     if len(outputs) == is_output.sum():
-        named += [(each.name, row) for each, row in zip(outputs, rows[is_output], strict=True) if isinstance(each, Ref)]
+        named += [(ref.name, row) for ref, row in zip(outputs, rows[is_output], strict=True) if isinstance(ref, Ref)]
     tensors = [(name, row) for name, row in named if name in graph.symbolic_sizes and debug.sizes[row] >= 0]
     return [(name, tuple(trace.shape(debug.sizes[row]))) for name, row in tensors]

@@ -28,7 +28,7 @@ _OTHER_CLASS = re.compile(r"Norm|Block|Layer|Model|Pool|Mask")
 
 
 class Sections:
-    """One method's: by its graph's dataflow first, then by the names and classes of its modules."""
+    """One method's sections, told by its graph's dataflow first, then by the names and classes of its modules."""
 
     def __init__(self, model: MethodModel) -> None:
         assert model.graph is not None
@@ -53,7 +53,7 @@ class Sections:
             return self._of_node[node]
         if module is None:
             return Section.REST
-        named = (self._of_module[each] for each in reversed(ancestors(module)) if each in self._of_module)
+        named = (self._of_module[holder] for holder in reversed(ancestors(module)) if holder in self._of_module)
         return next(named, self._of_place.get((module, source), Section.REST))
 
     def _named_modules(self, classes: dict[str, str]) -> dict[str, Section]:
@@ -68,12 +68,12 @@ class Sections:
         return {module: section for module, section in named.items() if held[module] == {section}}
 
     def _agreeing_places(self, nodes: Iterable[Node]) -> dict[tuple[str | None, str | None], Section]:
-        """For a site that is linked to a line of a module and to no one node, as the parts of a decomposed op are."""
-        found: dict[tuple[str | None, str | None], set[Section]] = defaultdict(set)
+        """Map source lines to sections, for sites with a line and no one node, such as a decomposed op's parts."""
+        by_place: dict[tuple[str | None, str | None], set[Section]] = defaultdict(set)
         for node in nodes:
             if node in self._of_node or _computes(node):
-                found[node.module, node.source].add(self._of_node.get(node, Section.REST))
-        return {place: sections.pop() for place, sections in found.items() if len(sections) == 1}
+                by_place[node.module, node.source].add(self._of_node.get(node, Section.REST))
+        return {place: sections.pop() for place, sections in by_place.items() if len(sections) == 1}
 
 
 def _computes(node: Node) -> bool:
@@ -92,7 +92,7 @@ def _section_by_name(module: str, class_name: str) -> Section | None:
 
 
 def merged_blocks(modules: Iterable[str]) -> dict[str, str]:
-    """Each module's name with `*` for the number of a repeated block, as in `layers.*.attention.wq`.
+    """Return each module's name with `*` for the number of a repeated block, as in `layers.*.attention.wq`.
 
     Numbered modules are repeated blocks if several of them have a part of the same name; the steps of `mlp.0` and
     `mlp.2` have none.
@@ -103,7 +103,7 @@ def merged_blocks(modules: Iterable[str]) -> dict[str, str]:
         for place, part in enumerate(parts[:-1]):
             if part.isdigit():
                 numbers[".".join(parts[:place]), parts[place + 1]].add(part)
-    containers = {container for (container, _), found in numbers.items() if len(found) > 1}
+    containers = {container for (container, _), blocks in numbers.items() if len(blocks) > 1}
 
     def merged(parts: list[str]) -> str:
         is_block = [part.isdigit() and ".".join(parts[:place]) in containers for place, part in enumerate(parts)]

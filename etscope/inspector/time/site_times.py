@@ -45,7 +45,7 @@ class SiteTimes:
     quantiles: dict[str, np.ndarray]  # Per call.
 
     def additive(self) -> list[SiteTime]:
-        """Without totals and counters, so that the times add up."""
+        """Return the rows without totals and counters, so that the times add up."""
         columns = (self.mean, self.share, self.typical, self.typical_share)
         figures = zip(*(np.nan_to_num(column).tolist() for column in columns), strict=True)
         return [
@@ -120,7 +120,7 @@ def site_times(profile: Profile, selection: Selection, unit: str = "ms") -> Site
 
 
 def _statistics(profile: Profile, selection: Selection, parts: list[Part]) -> Statistics:
-    """Of each site's calls, in its own unit: all the sites for the first part, then all for the next."""
+    """Summarise each site's calls in its own unit: all the sites for the first part, then all for the next."""
     last_selection, statistics = _last_statistics.get(profile, (None, None))
     if statistics is None or last_selection != selection:
         timings = profile.timings

@@ -26,7 +26,7 @@ _DELEGATED: tuple[SiteKind, ...] = ("kernel", "delegate")
 
 @dataclass(frozen=True, kw_only=True)
 class Shares:
-    """Of a method's time on the host's clock."""
+    """Shares of a method's time on the host's clock."""
 
     delegated: float
     operators: float
@@ -80,15 +80,18 @@ def summarise(
     methods = []
     notes = profile.notes_on(selection)
     for latency in by_method(profile.timings, profile.parts(selection), replace(profile.units, wanted=unit)):
-        own = [time for time in times if (time.site.method, time.phase) == (latency.method, latency.phase)]
+        part_times = [time for time in times if (time.site.method, time.phase) == (latency.method, latency.phase)]
         shares = Shares(
-            delegated=_share(own, *_DELEGATED), operators=_share(own, "operator"), framework=_share(own, "framework")
+            delegated=_share(part_times, *_DELEGATED),
+            operators=_share(part_times, "operator"),
+            framework=_share(part_times, "framework"),
         )
-        on_each = [[time for time in own if time.site.clock == clock] for clock in profile.clocks.of(latency.method)]
-        clocks = [_on_one_clock(on_one, layers) for on_one in on_each if on_one]
+        clock_names = profile.clocks.of(latency.method)
+        by_clock = [[time for time in part_times if time.site.clock == clock] for clock in clock_names]
+        clocks = [_on_one_clock(clock_times, layers) for clock_times in by_clock if clock_times]
         if not (generation and generation.has_split):  # That is shown without stalls.
-            notes += [note for on_one in on_each for note in _stall_notes(on_one, layers)]
-        methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(own), clocks=clocks))
+            notes += [note for clock_times in by_clock for note in _stall_notes(clock_times, layers)]
+        methods.append(MethodSummary(latency=latency, shares=shares, backends=_backends(part_times), clocks=clocks))
     return Summary(
         name=profile.capture.name,
         methods=methods,
@@ -111,20 +114,20 @@ def _ranked_layers(times: list[SiteTime]) -> list[list[SiteTime]]:
     members: dict[Hashable, list[SiteTime]] = defaultdict(list)
     for time in sorted(times, key=lambda time: -time.self_time):
         members[_layer_key(time.site)].append(time)
-    return sorted(members.values(), key=lambda own: -total_of(own).share)
+    return sorted(members.values(), key=lambda layer: -total_of(layer).share)
 
 
 def _stall_notes(times: list[SiteTime], top: int) -> Iterator[str]:
     """The table has means. This names the first layer that is in its place only because of a few slow calls."""
     ranked = _ranked_layers(times)
-    usual = [total_of(own).typical_time for own in ranked]
-    for place, own in enumerate(ranked[:top]):
-        mean = total_of(own)
-        usual_place = sum(each > usual[place] for each in usual)
+    usual = [total_of(layer).typical_time for layer in ranked]
+    for place, layer in enumerate(ranked[:top]):
+        mean = total_of(layer)
+        usual_place = sum(time > usual[place] for time in usual)
         is_inflated = mean.self_time > _INFLATED * usual[place] > 0 and mean.share > _SHARE_WORTH_A_NOTE
         if is_inflated and usual_place > place:
             yield (
-                f"A few slow runs of {part_label(own[0].site.method, own[0].phase)} put {_label(own[0].site)} at "
+                f"A few slow runs of {part_label(layer[0].site.method, layer[0].phase)} put {_label(layer[0].site)} at "
                 f"rank {place + 1} by its mean. In a typical run, which is what triage uses, it takes "
                 f"{mean.typical_share:.1%} and has rank {usual_place + 1}."
             )
@@ -137,7 +140,7 @@ def _on_one_clock(times: list[SiteTime], top: int) -> ClockSummary:
         clock=times[0].site.clock,
         total_time=total_of(times).self_time,
         unit=times[0].unit,
-        layers=[_layer_time(own) for own in ranked[:top]],
+        layers=[_layer_time(layer) for layer in ranked[:top]],
     )
 
 

@@ -176,7 +176,7 @@ def _costliest_first(table: pd.DataFrame, clocks: WorkClocks, top: int | None) -
 
 
 def event_table(profile: Profile, selection: Selection, unit: str = "ms") -> pd.DataFrame:
-    """In program order, and indexed by site number. A counter has a `value` in place of times."""
+    """List the sites in program order, indexed by site number. A counter has a `value` in place of times."""
     times = site_times(profile, selection, unit)
     sites = times.sites
     is_counter = np.array([site.role == "counter" for site in sites], bool)
@@ -227,20 +227,20 @@ def by_group(times: list[SiteTime], group_of: Callable[[Site], str | None]) -> l
     for time in times:
         members[time.site.method, time.phase, time.site.clock, group_of(time.site)].append(time)
     rows = []
-    for (method, phase, clock, group), own in members.items():
-        total = total_of(own)
+    for (method, phase, clock, group), group_times in members.items():
+        total = total_of(group_times)
         row = GroupTime(
             method=method,
             phase=phase,
             group=group,
-            calls=sum(time.calls for time in own),
+            calls=sum(time.calls for time in group_times),
             self_time=total.self_time,
-            unit=own[0].unit,
+            unit=group_times[0].unit,
             share=total.share,
             typical_time=total.typical_time,
             typical_share=total.typical_share,
             clock=clock,
-            holds=_held_by_lone_call(own),
+            holds=_held_by_lone_call(group_times),
         )
         rows.append(row)
     return rows
@@ -264,8 +264,8 @@ def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[Modul
             times_within[site.method, time.phase, site.clock, module].append(time)
     rows = []
     for (method, phase, clock, module), within in times_within.items():
-        own = own_times[method, phase, clock, module]
-        own_total = total_of(own)
+        direct = own_times[method, phase, clock, module]
+        own_total = total_of(direct)
         total = total_of(within)
         row = ModuleTime(
             method=method,
@@ -279,9 +279,9 @@ def by_module(times: list[SiteTime], patterns: Sequence[str] = ()) -> list[Modul
             typical_time=own_total.typical_time,
             typical_share=own_total.typical_share,
             typical_total_time=total.typical_time,
-            source=_costliest_source(own),
+            source=_costliest_source(direct),
             clock=clock,
-            holds=_held_by_lone_call(own),
+            holds=_held_by_lone_call(direct),
         )
         rows.append(row)
     return rows
@@ -292,7 +292,7 @@ def _held_by_lone_call(times: list[SiteTime]) -> str | None:
 
 
 def _lineage(module: str | None, patterns: Sequence[str]) -> Sequence[str | None]:
-    """The modules from the root down to this one, with the first pattern that fits in place of what it matched."""
+    """List the modules from the root to this one, with the first pattern that fits in place of what it matched."""
     if module is None:
         return [None]
     for pattern in patterns:
@@ -303,10 +303,5 @@ def _lineage(module: str | None, patterns: Sequence[str]) -> Sequence[str | None
 
 
 def _costliest_source(times: list[SiteTime]) -> str | None:
-    source = None
-    largest = 0.0
-    for time in times:
-        if time.site.layer.source and time.self_time >= largest:
-            source = time.site.layer.source
-            largest = time.self_time
-    return source
+    located = [time for time in reversed(times) if time.site.layer.source and time.self_time >= 0]
+    return max(located, key=lambda time: time.self_time).site.layer.source if located else None

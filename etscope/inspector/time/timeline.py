@@ -29,7 +29,7 @@ _DEPTH_OF_LEVEL = {"run": 0, "instruction": 1, "operator": 2, "kernel": 3, "span
 
 
 def timeline_table(profile: Profile, run: int | None, selection: Selection, *, unit: str = "ms") -> Table:
-    """Every event of a run, parents first, indexed by site number (-1 for a span).
+    """List every event of a run, parents first, indexed by site number (-1 for a span).
 
     The clock with the work comes first. `start` counts from the run's start, or on another clock from its first event.
     """
@@ -45,7 +45,7 @@ def timeline_table(profile: Profile, run: int | None, selection: Selection, *, u
 
 
 def median_run(timings: Timings, parts: list[Part]) -> int:
-    """The median run of the part that takes the most time in all."""
+    """Return the median run of the part that takes the most time in all."""
     runs = max(parts, key=lambda part: timings.total[part.runs].clip(min=1).sum()).runs
     fastest_first = runs[np.argsort(timings.total[runs])]
     return int(fastest_first[(len(runs) - 1) // 2])
@@ -90,14 +90,14 @@ def _timeline(timings: Timings, run: int, units: Units, ranking: WorkClocks) -> 
 
 
 def _events_with_a_place(timings: Timings, run: int) -> np.ndarray:
-    """All but a delegate's totals and counters."""
+    """Return all of a run's events but a delegate's totals and counters."""
     events = np.array(timings.runs.events(run))
     has_place = np.array([*(site.is_additive for site in timings.sites), True])  # The last is for spans.
     return events[has_place[timings.event_site[events]]]
 
 
 def _lay_out(timings: Timings, run: int, events: np.ndarray, clocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each event's start and duration, in its own unit."""
+    """Return each event's start and duration, in its own unit."""
     runs = timings.runs
     stamps = runs.trace.profile.start[events]
     start = stamps - runs.trace.profile.start[runs.whole[run]]
@@ -110,17 +110,17 @@ def _lay_out(timings: Timings, run: int, events: np.ndarray, clocks: np.ndarray)
             start[is_whole] = 0
             duration[is_whole] = timings.total[run]
     for clock in set(clocks) - {HOST_CLOCK}:
-        own = np.flatnonzero(clocks == clock)
-        if stamps[own].any():
-            start[own] = stamps[own] - stamps[own].min()
+        on_clock = np.flatnonzero(clocks == clock)
+        if stamps[on_clock].any():
+            start[on_clock] = stamps[on_clock] - stamps[on_clock].min()
         else:  # Only durations were logged, so they are laid end to end.
-            duration[own] = timings.event_self[events[own]]
-            start[own] = np.cumsum(duration[own]) - duration[own]
+            duration[on_clock] = timings.event_self[events[on_clock]]
+            start[on_clock] = np.cumsum(duration[on_clock]) - duration[on_clock]
     return start, duration
 
 
 def _with_lost_turns(start: np.ndarray, duration: np.ndarray, *, is_call: np.ndarray) -> np.ndarray:
-    """The starts in a run that outlasts a 32-bit clock. An event ends within a turn of the call written before it."""
+    """Correct the starts in a run that outlasts a 32-bit clock. An event ends within a turn of the call before it."""
     end = start + duration
     call_ends = np.cumsum(np.diff(end[is_call], prepend=0) % WRAP)
     calls_before = np.cumsum(is_call) - is_call

@@ -29,19 +29,19 @@ class _Reach:
 
 
 def sections_by_dataflow(graph: Graph) -> dict[Node, Section]:
-    """Only the nodes whose section is clear."""
+    """Return the section of each node for which it is clear."""
     flow = _Dataflow(graph)
-    found: dict[Node, Section] = {}
+    sections: dict[Node, Section] = {}
     for node in filter(flow.is_projection, graph.nodes):
-        found |= dict.fromkeys(flow.mlp_ending_in(node), Section.MLP)
+        sections |= dict.fromkeys(flow.mlp_ending_in(node), Section.MLP)
     for node in graph.nodes:
         members = flow.attention_around(node)
-        if all(found.get(member) is not Section.MLP for member in members):
-            found |= dict.fromkeys(members, Section.ATTENTION)
+        if all(sections.get(member) is not Section.MLP for member in members):
+            sections |= dict.fromkeys(members, Section.ATTENTION)
     for node in flow.output_layers():
-        found.setdefault(node, Section.OUTPUT_LAYER)
-    projections = filter(flow.is_projection, found)
-    return {each: found[node] for node in projections for each in flow.weight_preparation(node)} | found
+        sections.setdefault(node, Section.OUTPUT_LAYER)
+    projections = filter(flow.is_projection, sections)
+    return {step: sections[node] for node in projections for step in flow.weight_preparation(node)} | sections
 
 
 class _Dataflow:
@@ -54,7 +54,7 @@ class _Dataflow:
         return node.operator in kinds.MATRIX_PRODUCTS and len(self._varying(node.inputs)) == 1
 
     def mlp_ending_in(self, last: Node) -> set[Node]:
-        """Projections that widen, then an activation, then this one, which narrows back."""
+        """Find an MLP: projections that widen, then an activation, then `last`, which narrows back."""
         wide, narrow = self._widths(last)
         if wide <= narrow:
             return set()
@@ -68,14 +68,14 @@ class _Dataflow:
         return {*first, *before.passed, last}
 
     def attention_around(self, node: Node) -> set[Node]:
-        """From the projections that feed an attention to the one that takes its result; empty for other nodes."""
+        """Find an attention, from the projections that feed it to the one that takes its result. Empty if none."""
         core = self._attention_core(node)
         if not core:
             return set()
-        before = self._walk(core, self._makers, lambda each: not self.is_projection(each))
+        before = self._walk(core, self._makers, lambda other: not self.is_projection(other))
         projections = before.ends
         from_projections = self._walk(projections, self._users, before.passed.__contains__)
-        after = self._walk(core, self._users, lambda each: each.operator in _REARRANGING)
+        after = self._walk(core, self._users, lambda other: other.operator in _REARRANGING)
         members = core | after.passed | set(filter(self.is_projection, after.ends))
         # With more, the walk has left by way of an input that is not projected, and is among other layers.
         if len(projections) <= _MAX_PROJECTIONS:
@@ -83,7 +83,7 @@ class _Dataflow:
         return members
 
     def output_layers(self) -> list[Node]:
-        """The last projections, if they widen, or are as wide as an embedding has rows."""
+        """Find the last projections, if they widen, or are as wide as an embedding has rows."""
         graph = self._graph
         embeddings = (node for node in graph.nodes if node.operator in kinds.EMBEDDINGS)
         vocabularies = {table.shape[:1] for node in embeddings for table in graph.types_of(node.inputs[:1])}
@@ -95,7 +95,7 @@ class _Dataflow:
         return [node for node, (before, after) in widths.items() if after > before or (after,) in vocabularies]
 
     def weight_preparation(self, projection: Node) -> set[Node]:
-        """What transposes or dequantizes its weights in every run."""
+        """Find what transposes or dequantizes a projection's weights in every run."""
 
         def constant_makers(node: Node) -> list[Node]:
             producers = self._graph.producers
@@ -104,14 +104,14 @@ class _Dataflow:
         return self._walk([projection], constant_makers, lambda node: node.operator in _REARRANGING).passed
 
     def _attention_core(self, node: Node) -> set[Node]:
-        """One op; or a softmax between two products of tensors that both vary, with what lies between them."""
+        """Find one attention op, or a softmax between two products of varying tensors with what lies between them."""
         if node.operator in kinds.WHOLE_ATTENTION:
             return {node}
         if node.operator not in kinds.SOFTMAXES:
             return set()
         before = self._walk([node], self._makers, _is_light)
         after = self._walk([node], self._users, _is_light)
-        scores, mixing = (set(filter(self._is_product_of_activations, each.ends)) for each in (before, after))
+        scores, mixing = (set(filter(self._is_product_of_activations, reach.ends)) for reach in (before, after))
         if not scores or not mixing:
             return set()
         from_scores = self._walk(scores, self._users, before.passed.__contains__)
@@ -122,9 +122,9 @@ class _Dataflow:
         return node.operator in kinds.MATRIX_PRODUCTS and len(self._varying(node.inputs)) > 1
 
     def _widths(self, projection: Node) -> tuple[int, int]:
-        """Of what it takes and of what it gives; zeros if they are unknown."""
+        """Return the widths of a projection's input and output, or zeros if they are unknown."""
         tensors = self._graph.types_of((*self._varying(projection.inputs)[:1], *projection.outputs[:1]))
-        if len(tensors) != 2 or not all(each.shape for each in tensors):
+        if len(tensors) != 2 or not all(tensor.shape for tensor in tensors):
             return 0, 0
         return tensors[0].shape[-1], tensors[1].shape[-1]
 

@@ -66,7 +66,7 @@ class _Call:
 
     @property
     def work(self) -> Work:
-        moved = sum(each.nbytes for each in (*self.operands, self.result))
+        moved = sum(tensor.nbytes for tensor in (*self.operands, self.result))
         data, weights, *_ = self.operands
         flops = _FLOPS_PER_MULTIPLY * self.multiplies
         return Work(flops=flops, bytes=float(moved), data=data, weight_bytes=weights.nbytes)
@@ -78,7 +78,7 @@ def measure_work(profile: Profile, layer_times: LayerTimes) -> MeasuredWork:
     sizes = commonest_sizes(profile, layer_times, model.graph.graph) if model and model.graph else None
     if sizes and not sizes.are_all:
         equal = np.isin(np.arange(len(profile.timings.runs)), sizes.runs)
-        layer_times = next(each for each in profile.layer_times(equal) if each.clock == layer_times.clock)
+        layer_times = next(times for times in profile.layer_times(equal) if times.clock == layer_times.clock)
     symbols = sizes.symbols if sizes else {}
     bounds = upper_bounds(model)
     work: dict[Site, Work | None] = {}
@@ -96,7 +96,7 @@ def measure_work(profile: Profile, layer_times: LayerTimes) -> MeasuredWork:
 
 
 def _listed_call(site: Site, model: MethodModel | None) -> _Call | None:
-    """From the site's own shapes, which are bounds or examples if it is dynamic."""
+    """Build the call from the site's own shapes, which are bounds or examples if it is dynamic."""
     if site.operator not in _HEAVY or len(site.inputs) < 2 or not site.outputs:
         return None
     is_transposed = site.name.startswith(_TRANSPOSED_KERNELS) or (site.nodes and site.nodes[0].argument("transposed"))
@@ -119,10 +119,10 @@ def _listed_call(site: Site, model: MethodModel | None) -> _Call | None:
 def _data_first(operator: OpName | None, inputs: Sequence[TensorType]) -> list[TensorType]:
     """`addmm` starts with its bias, which may be a matrix too, unless a delegate has put it last."""
     bias, *matrices = inputs
-    ranks = [len(each.shape) for each in matrices]
+    ranks = [len(tensor.shape) for tensor in matrices]
     if operator in kinds.BIAS_FIRST and ranks == [2, 2] and matrices[0].shape[1] == matrices[1].shape[0]:
         return [*matrices, bias]
-    return sorted(inputs, key=lambda each: len(each.shape) < 2)  # Vectors, such as a bias, go last.
+    return sorted(inputs, key=lambda tensor: len(tensor.shape) < 2)  # Vectors, such as a bias, go last.
 
 
 def _as_delegate_holds(inputs: tuple[TensorType, ...], node: Node, graph: Graph) -> tuple[TensorType, ...]:
@@ -153,7 +153,7 @@ def _may_be_dynamic(site: Site, model: MethodModel | None) -> bool:
         tensors += call.inputs + call.outputs
     if site.nodes and model and model.graph:
         tensors += model.graph.input_types(site.nodes[0]) + model.graph.output_types(site.nodes[0])
-    return any(each.dynamic for each in tensors)
+    return any(tensor.dynamic for tensor in tensors)
 
 
 def upper_bounds(model: MethodModel | None) -> Symbols:
@@ -161,25 +161,26 @@ def upper_bounds(model: MethodModel | None) -> Symbols:
         return {}
     graph = model.graph.graph
     dynamic = set(input_names(graph)) & graph.symbolic_sizes.keys()
-    return solve(graph, [(each.name, each.type.shape) for each in inputs_of(model) if each.name in dynamic]) or {}
+    shapes = [(argument.name, argument.type.shape) for argument in inputs_of(model) if argument.name in dynamic]
+    return solve(graph, shapes) or {}
 
 
 def _real_work(site: Site, listed: _Call, model: MethodModel, bounds: Symbols, symbols: Symbols) -> Work | None:
-    """From the nodes of the site's handle that have its shapes, at their bounds or as examples, if they all agree."""
+    """Take the work from the handle's nodes that have the site's shapes, as bounds or examples, if all agree."""
     index = model.graph
     if index is None or site.instruction is None:
         return None
     handles = tuple(node.handle for node in site.nodes[:1] if node.handle is not None)
-    found = set()
+    amounts = set()
     for node in index.nodes(handles or model.maps.handles.get(site.instruction, ())):
         graph = index.owner[node]
         if node.operator not in _HEAVY:
             continue
-        as_listed = (_recorded_call(node, graph, listed, each) for each in (bounds, None))
+        as_listed = (_recorded_call(node, graph, listed, sizes) for sizes in (bounds, None))
         if any(call and _has_same_sizes(call, listed) for call in as_listed):
             real = _recorded_call(node, graph, listed, symbols)
-            found.add(real.work if real else None)
-    return found.pop() if len(found) == 1 else None
+            amounts.add(real.work if real else None)
+    return amounts.pop() if len(amounts) == 1 else None
 
 
 def _has_same_sizes(first: _Call, second: _Call) -> bool:
@@ -188,7 +189,7 @@ def _has_same_sizes(first: _Call, second: _Call) -> bool:
 
 
 def _recorded_call(node: Node, graph: Graph, listed: _Call, symbols: Symbols | None) -> _Call | None:
-    """The node's shapes, with the dtypes that its kernel has. With no symbols, the shapes are the record's examples."""
+    """Build the call from the node's shapes and its kernel's dtypes. With no symbols, use the record's examples."""
     tensors = []
     for name in (*node.inputs, *node.outputs[:1]):
         if name not in graph.types:

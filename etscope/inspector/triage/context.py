@@ -60,7 +60,7 @@ class Context:
 
     @cached_property
     def undisturbed(self) -> LayerTimes:
-        """For judging a layer itself. Other work that pre-empts an accelerator is timed as part of a kernel."""
+        """The times to judge a layer by. Other work that pre-empts an accelerator is timed as part of a kernel."""
         return self.layer_times if self.layer_times.clock == HOST_CLOCK else self.layer_times.at_its_quickest()
 
     @cached_property
@@ -69,12 +69,12 @@ class Context:
 
     @cached_property
     def run_times(self) -> np.ndarray:
-        """The time of each of `typical.runs`."""
+        """The time of each of `layer_times.runs`."""
         return self.layer_times.by_run.sum(axis=1)
 
     @cached_property
     def is_cold(self) -> np.ndarray:
-        """For each of `typical.runs`, whether it was the method's very first in its process."""
+        """For each of `layer_times.runs`, whether it was the method's very first in its process."""
         if self.profile.capture.is_warm:
             return np.zeros(len(self.layer_times.runs), bool)
         return self.profile.timings.ordinal()[self.layer_times.runs] == 0
@@ -90,7 +90,7 @@ class Context:
         return True
 
     def is_constant(self, site: Site) -> bool:
-        """Whether it computes the same result in every run."""
+        """Return whether the site computes the same result in every run."""
         if site.kind not in ("operator", "kernel") or site.role or site.operator in kinds.RANDOM:
             return False
         if site.kind == "operator" and site.instruction in self._constant_instructions:
@@ -103,7 +103,7 @@ class Context:
         return max(sites, key=lambda site: self.layer_times.typical[site])
 
     def list_ops(self, sites: list[Site]) -> str:
-        """The costliest ops among `sites`, as "3 × mean, permute_copy"."""
+        """List the costliest ops among `sites`, as "3 × mean, permute_copy"."""
         by_op: dict[str, list[Site]] = defaultdict(list)
         for site in sites:
             by_op[op_name(site) or _KERNEL_VARIANT.sub("", site.name)].append(site)
@@ -114,7 +114,7 @@ class Context:
         return ", ".join(named)
 
     def finding_about(self, kind: FindingKind, sites: list[Site], *, evidence: str, advice: str) -> Finding:
-        """A finding that costs all the time of `sites`."""
+        """Make a finding that costs all the time of `sites`."""
         share = self.layer_times.share(sites)
         return self.finding_at(kind, self.costliest(sites), share=share, evidence=evidence, advice=advice, sites=sites)
 
@@ -153,7 +153,7 @@ def operator_name(operator: OpName | None) -> str | None:
 
 
 def is_meant_for_the_cpu(site: Site) -> bool:
-    """Whether it is one of ExecuTorch's own optimized ops, which no rewrite would improve."""
+    """Return whether the site is one of ExecuTorch's own optimized ops, which no rewrite would improve."""
     return site.kind == "operator" and site.operator in kinds.OPTIMIZED_OUTSIDE_DELEGATES
 
 

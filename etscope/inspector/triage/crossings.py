@@ -32,10 +32,10 @@ def find_round_trips(context: Context) -> Iterator[Finding]:
     staying = calls_that_must_stay(context, calls)
     avoidable = [crossing for crossing in _crossings(context) if crossing.call not in staying]
     spared = sorted(avoidable, key=lambda crossing: -crossing.lost_share)[1:]  # One call would remain.
-    own = [site for site in between if site not in context.claimed]
-    sites = [*own, *(site for crossing in spared for site in crossing.sites)]
+    unclaimed = [site for site in between if site not in context.claimed]
+    sites = [*unclaimed, *(site for crossing in spared for site in crossing.sites)]
     context.claimed.update(sites)
-    share = context.layer_times.share(own) + sum(crossing.lost_share for crossing in spared)
+    share = context.layer_times.share(unclaimed) + sum(crossing.lost_share for crossing in spared)
     finding = split_graph(context, calls, between, share=share)
     left_out = "the kernels that move them" if spared else "what that costs"
     round_trip = f"Each break sends tensors to the host and back; this share leaves out {left_out}."
@@ -72,7 +72,7 @@ def find_call_overhead(context: Context) -> Iterator[Finding]:
 
 
 def _crossings(context: Context) -> Iterator[_Crossing]:
-    """Of the calls whose two clocks can both be read in seconds."""
+    """Yield a crossing for each call whose two clocks can both be read in seconds."""
     host = context.layer_times
     host_divisor, host_unit = context.profile.units.of()
     host_sites = _columns_by_call(host)

@@ -40,7 +40,7 @@ class _Tally:
 
 
 def delegation_rows(profile: Profile, all_times: list[LayerTimes]) -> list[DelegationRow]:
-    """Phase by phase. Those on the clock that holds the work come first."""
+    """List the rows phase by phase, first those on the clock that holds the work."""
     phases = [*profile.phases.names, None]
     ranked = [
         ((phases.index(layer_times.phase), profile.clocks.rank(layer_times.method, layer_times.clock)), row)
@@ -51,11 +51,11 @@ def delegation_rows(profile: Profile, all_times: list[LayerTimes]) -> list[Deleg
 
 
 def first_on_each_clock(rows: Sequence[DelegationRow], top: int | None) -> list[DelegationRow]:
-    seen: Counter[tuple[str | None, str | None]] = Counter()
+    counts: Counter[tuple[str | None, str | None]] = Counter()
     kept = []
     for row in rows:
-        seen[row.phase, row.clock] += 1
-        if top is None or seen[row.phase, row.clock] <= top:
+        counts[row.phase, row.clock] += 1
+        if top is None or counts[row.phase, row.clock] <= top:
             kept.append(row)
     return kept
 
@@ -90,7 +90,7 @@ def _reason(profile: Profile, site: Site | None, backend: str | None) -> str | N
 
 
 def _tally_ops(profile: Profile, layer_times: LayerTimes, divisor: float) -> dict[tuple[str, bool], _Tally]:
-    """By op, and whether it is delegated."""
+    """Tally the sites by op, and by whether it is delegated."""
     sites = [site for site in profile.timings.sites if site.method == layer_times.method]
     calls_that_name_ops = {site.instruction for site in sites if site.kind == "kernel" and site.op}
     with_a_site = {site.nodes[0] for site in layer_times.sites if site.nodes}
@@ -123,7 +123,7 @@ def _row_name(site: Site) -> str:
 
 
 def _recorded_ops(profile: Profile, call: Site) -> list[str]:
-    """The ops that the record says went into a delegate call."""
+    """List the ops that the record says went into a delegate call."""
     model = profile.timings.models.get(call.method)
     if model is None or model.graph is None:
         return []

@@ -48,16 +48,15 @@ def find_fallback_layers(context: Context) -> Iterator[Finding]:
     by_op = _by_op(context)
     for sites in by_layer.values():
         main = context.costliest(sites)
-        if context.layer_times.share(sites) < context.layer_times.share(
-            by_op[op_name(main)]
-        ) / 2 and not only_moves_data(main):
+        share_of_op = context.layer_times.share(by_op[op_name(main)])
+        if context.layer_times.share(sites) < share_of_op / 2 and not only_moves_data(main):
             continue  # The same op costs more in other layers, and one finding has them all.
         if context.claim(sites, MIN_LAYER_SHARE):
             yield _fallback(context, sites, "runs outside the delegate")
 
 
 def find_fallback_ops(context: Context) -> Iterator[Finding]:
-    """An op that is cheap in each layer, and adds up."""
+    """Find an op that is cheap in each layer, and adds up."""
     if not context.delegate_calls:
         return
     for sites in _by_op(context).values():
@@ -112,16 +111,16 @@ def _unclaimed_operators(context: Context) -> list[Site]:
 
 
 def calls_that_must_stay(context: Context, calls: list[Site]) -> list[Site]:
-    """Each that follows an op which belongs outside the delegate: no change to the other ops would spare it."""
+    """Return the calls that follow an op which belongs outside the delegate. No other change would spare them."""
     places = [call.instruction or 0 for call in calls]
     gaps = {bisect(places, site.instruction or 0) for site in context.layer_times.sites if is_meant_for_the_cpu(site)}
     return [call for gap, call in enumerate(calls) if gap in gaps and gap > 0]
 
 
 def ops_between(context: Context, calls: list[Site]) -> list[Site]:
-    """What the host computes after the first of the calls and before the last, in another delegate too.
+    """List what the host computes after the first of the calls and before the last, in another delegate too.
 
-    Without the ops in a break that has to be there.
+    The ops in a break that has to be there are left out.
     """
     numbers = [call.instruction or 0 for call in calls]
     between = range(min(numbers) + 1, max(numbers))

@@ -30,7 +30,7 @@ class FindingKind(Word):
 
 
 class Subject(Word):
-    """In the order in which findings are listed."""
+    """What a finding is about. Findings are listed in this order."""
 
     TIME = "time"  # Their shares are parts of one typical run, and add up to at most the whole.
     MEMORY = "memory"

@@ -39,7 +39,7 @@ _SHAPE_ADVICE_ELSEWHERE = (
 
 @dataclass(frozen=True, kw_only=True)
 class _Speed:
-    """Per tick, on `data` as its first operand."""
+    """A layer's work per tick, with `data` as its first operand."""
 
     operations: float
     bytes: float
@@ -49,7 +49,8 @@ class _Speed:
 def find_float_kernels(context: Context) -> Iterator[Finding]:
     weighted = [site for site in context.layer_times.sites if site.operator in kinds.WEIGHTED and site.inputs]
     in_float = [site for site in weighted if _runs_in_float(context, site)]
-    is_quantized = len(in_float) < len(weighted) or _has_quantization_nodes(context)
+    nodes = context.graph.graph.nodes if context.graph else ()
+    is_quantized = len(in_float) < len(weighted) or any(node.is_quantization for node in nodes)
     sites = [site for site in in_float if site not in context.claimed]
     if is_quantized and context.claim(sites, MIN_LAYER_SHARE):
         yield context.finding_about(
@@ -62,8 +63,8 @@ def find_float_kernels(context: Context) -> Iterator[Finding]:
 
 
 def find_memory_bound_layers(context: Context) -> Iterator[Finding]:
-    """A large one alone, and then the rest together."""
-    work = {site: each for site, each in _memory_bound(context).items() if site not in context.claimed}
+    """Report each large layer alone, and then the rest together."""
+    work = {site: amount for site, amount in _memory_bound(context).items() if site not in context.claimed}
     large = [site for site in work if context.layer_times.share([site]) >= _DOMINANT_SHARE / 2]
     for sites in (*([site] for site in large), [site for site in work if site not in large]):
         if not context.claim(sites, MIN_SPREAD_SHARE):
@@ -81,10 +82,10 @@ def find_memory_bound_layers(context: Context) -> Iterator[Finding]:
 
 
 def _memory_bound(context: Context) -> dict[Site, Work]:
-    """Float layers whose time goes to reading their weights. There are none if all the weights fit in a cache."""
+    """Find the float layers whose time goes to reading weights. There are none if the weights all fit in a cache."""
     if context.profile.capture.runtime == "reference" or not context.sees_every_kernel:
         return {}
-    found = {
+    bound = {
         site: work
         for site, work in context.work.work.items()
         if work
@@ -94,7 +95,7 @@ def _memory_bound(context: Context) -> dict[Site, Work]:
         and work.flops <= _RIDGE * work.bytes
         and work.weight_bytes >= _MOSTLY_WEIGHTS * work.bytes
     }
-    return found if sum(work.weight_bytes for work in found.values()) > _CACHE_BYTES else {}
+    return bound if sum(work.weight_bytes for work in bound.values()) > _CACHE_BYTES else {}
 
 
 def _gain(context: Context, sites: list[Site]) -> str:
@@ -109,18 +110,14 @@ def find_slow_layers(context: Context) -> Iterator[Finding]:
     """A layer far below the model's best in both arithmetic and memory traffic is limited by neither."""
     if any(site.name == JUMP_CALL for site in context.layer_times.sites):
         return  # In a branch or a loop, a site's time is not that of one call.
-    if (
-        len(context.layer_times.runs) == 1
-        and context.layer_times.clock == HOST_CLOCK
-        and context.profile.units.ticks != CYCLES
-    ):
+    on_host = context.layer_times.clock == HOST_CLOCK
+    if len(context.layer_times.runs) == 1 and on_host and context.profile.units.ticks != CYCLES:
         return  # A stall would look the same.
     speeds = _speeds(context)
     if len(speeds) < 2:
         return
     best_operations = max(speed.operations for speed in speeds.values())
     best_bytes = max(speed.bytes for speed in speeds.values())
-    on_host = context.layer_times.clock == HOST_CLOCK
     arithmetic, traffic = ("GFLOP/s", "GB/s") if on_host else ("rate of arithmetic", "rate of memory traffic")
     for site, speed in speeds.items():
         compute = speed.operations / best_operations
@@ -170,10 +167,6 @@ def find_dominant_layer(context: Context) -> Iterator[Finding]:
         evidence=f"{subject} is the costliest of {len(by_layer)} layers; the next takes {next_share:.1%}.",
         advice="Start here, with a lower precision. Fewer channels or a smaller input would make it another model.",
     )
-
-
-def _has_quantization_nodes(context: Context) -> bool:
-    return context.graph is not None and any(node.is_quantization for node in context.graph.graph.nodes)
 
 
 def _runs_in_float(context: Context, site: Site) -> bool:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from etscope.etrecord.symbols import Symbols, input_names, shape_of, solve
 from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.model import MethodModel
@@ -55,15 +53,15 @@ def find_blown_up_plans(profile: Profile, runs: list[LayerTimes]) -> Iterator[Fi
     for method in dict.fromkeys(layer_times.method for layer_times in runs):
         model = profile.models.get(method)
         if model and model.method and model.graph and (bounds := upper_bounds(model)):
-            yield from _blown_up(profile, model, bounds, [each for each in runs if each.method == method])
+            yield from _blown_up(profile, model, bounds, [times for times in runs if times.method == method])
 
 
 def _blown_up(profile: Profile, model: MethodModel, bounds: Symbols, runs: list[LayerTimes]) -> Iterator[Finding]:
     assert model.graph is not None and model.method is not None
     graph = model.graph.graph
     inputs = [name for name in input_names(graph) if name in graph.symbolic_sizes]
-    seen = largest_sizes(profile, runs, graph)
-    used = seen or solve(graph, [(name, graph.types[name].shape) for name in inputs]) or {}
+    largest = largest_sizes(profile, runs, graph)
+    used = largest or solve(graph, [(name, graph.types[name].shape) for name in inputs]) or {}
 
     # A planned tensor has only its bounds. It is one of the graph's values with those, and at worst the largest.
     needed: dict[str, int] = {}
@@ -75,17 +73,21 @@ def _blown_up(profile: Profile, model: MethodModel, bounds: Symbols, runs: list[
             needed[key] = max(needed.get(key, 0), TensorType(dtype, as_used).nbytes)
     arenas = tensors_by_arena(profile.capture.name, model).values()
     steps = len(model.method.instructions)
-    peak = sum(bytes_alive(each, steps).max() for each in arenas)
-    least = sum(bytes_alive(each, steps, lambda one: needed.get(one.tensor, one.bytes)).max() for each in arenas)
+    peak = sum(bytes_alive(arena, steps).max() for arena in arenas)
+
+    def bytes_needed(planned: PlannedTensor) -> int:
+        return needed.get(planned.tensor, planned.bytes)
+
+    least = sum(bytes_alive(arena, steps, bytes_needed).max() for arena in arenas)
     if peak < _MIN_BLOW_UP * least or peak - least < _MIN_BYTES:
         return
-    tensors: list[PlannedTensor] = [tensor for each in arenas for tensor in each]
-    worst = tensors[np.argmax([each.bytes - needed.get(each.tensor, each.bytes) for each in tensors])]
+    tensors = [planned for arena in arenas for planned in arena]
+    worst = max(tensors, key=lambda planned: planned.bytes - bytes_needed(planned))
     at_bounds_text, as_used_text = (
-        ", ".join(str(list(shape_of(graph, name, {**bounds, **each}) or ())) for name in inputs)
-        for each in (bounds, used)
+        ", ".join(str(list(shape_of(graph, name, {**bounds, **sizes}) or ())) for name in inputs)
+        for sizes in (bounds, used)
     )
-    whose = "largest that these runs had" if seen else "export's example (the runs' sizes are not known)"
+    whose = "largest that these runs had" if largest else "export's example (the runs' sizes are not known)"
     yield Finding(
         finding=FindingKind.DYNAMIC_BOUND,
         module=worst.module,

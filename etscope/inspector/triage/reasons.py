@@ -67,8 +67,8 @@ def reason_of(
     index = model.graph if model else None
     nodes = [node for node in nodes if operator and node.op == operator.name] or nodes
     node = nodes[0] if len(nodes) == 1 else None
-    said = {each.metadata.get(NOT_DELEGATED_KEY) for each in nodes}
-    recorded = said.pop() if len(said) == 1 else None
+    reasons = {candidate.metadata.get(NOT_DELEGATED_KEY) for candidate in nodes}
+    recorded = reasons.pop() if len(reasons) == 1 else None
 
     reader = event_reader(backend, profile.extensions)
     graph = index.owner[node] if index and node else None
@@ -92,13 +92,13 @@ def fix_does_it(share: float) -> str:
 
 
 def _may_lack_optimized_kernels(profile: Profile) -> bool:
-    """The wheel and etscope's own runner have them. A runner that the user built may not, nor may an application."""
+    """The wheel and etscope's own runner have those kernels. A user's runner or application may not."""
     manifest = profile.capture.manifest
     return not (manifest and manifest.runtime and "executorch" in manifest.versions)
 
 
 def _release_that_exported(profile: Profile, index: GraphIndex | None) -> str | None:
-    """Such as "1.6". A program does not say, so it comes from etscope's own export, or from the record's format."""
+    """Return a release such as "1.6", from etscope's own export or the record's format. A program does not say."""
     manifest = profile.capture.manifest
     if manifest and manifest.has_own_export and "executorch" in manifest.versions:
         return ".".join(str(manifest.versions["executorch"]).split(".")[:2])

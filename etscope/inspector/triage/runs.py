@@ -48,7 +48,7 @@ def find_slow_first_run(context: Context) -> Iterator[Finding]:
 
 
 def find_unsteady_runs(context: Context) -> Iterator[Finding]:
-    """Drift, or failing that outliers: the late runs of a drift could pass for outliers too."""
+    """Find drift, or failing that outliers: the late runs of a drift could pass for outliers too."""
     median = _warm_median(context)
     if median is None:
         return
@@ -122,12 +122,12 @@ def _is_struck_too_often(context: Context, site: Site, slow: np.ndarray) -> bool
 
 
 def _warm_runs(context: Context) -> np.ndarray:
-    """As positions in `context.typical.runs`, like every array of runs in this file."""
+    """Return the warm runs as positions in `context.layer_times.runs`, like every array of runs in this file."""
     return np.flatnonzero(~context.is_cold)
 
 
 def _warm_median(context: Context) -> float | None:
-    """None if there are too few runs, if they may not do the same work, or if the clock did not move."""
+    """Return None if there are too few runs, if they may not do the same work, or if the clock did not move."""
     if context.layer_times.phase == PREFILL:
         tokens = context.profile.phases.tokens[context.layer_times.runs]
         if tokens[0] == UNKNOWN or np.ptp(tokens):
@@ -140,14 +140,14 @@ def _warm_median(context: Context) -> float | None:
 
 
 def _longest_series(context: Context) -> np.ndarray:
-    """The warm runs of the process that has the most."""
+    """Return the warm runs of the process that has the most."""
     warm = _warm_runs(context)
     process = context.profile.timings.process[context.layer_times.runs[warm]]
     return warm[process == np.bincount(process).argmax()]
 
 
 def _site_to_blame(context: Context, runs: np.ndarray, *, baseline: np.ndarray) -> Site | None:
-    """The one that has most of the extra time, if it also grew far more than the others did."""
+    """Return the site that has most of the extra time, if it also grew far more than the others did."""
     by_run = context.layer_times.by_run
     usual = np.median(by_run[baseline], axis=0)
     growth = np.median(by_run[runs], axis=0) - usual

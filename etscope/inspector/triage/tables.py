@@ -54,13 +54,9 @@ def triage(profile: Profile, selection: Selection) -> Triage:
     runs = profile.layer_times(profile.select(selection))
     weighed = []
     for layer_times in runs:
-        _log.debug(
-            "Applying triage's rules to %d runs of %s on %s",
-            len(layer_times.runs),
-            layer_times.label,
-            layer_times.clock,
-        )
-        on_each_clock = {other.clock: other for other in runs if other.label == layer_times.label}
+        label = layer_times.label
+        _log.debug("Applying triage's rules to %d runs of %s on %s", len(layer_times.runs), label, layer_times.clock)
+        on_each_clock = {other.clock: other for other in runs if other.label == label}
         weighed += _weighed_findings(Context(profile=profile, layer_times=layer_times, on_each_clock=on_each_clock))
     for rule in (memory.find_weights_stored_twice, memory.find_blown_up_plans):
         weighed += [(finding.bytes or 0, finding) for finding in rule(profile, runs)]
@@ -85,7 +81,7 @@ def delegation_table(profile: Profile, selection: Selection) -> Delegation:
 
 
 def _weighed_findings(context: Context) -> list[tuple[float, Finding]]:
-    """Each with the part of the host's run that it stands for, by which findings on different clocks are ranked."""
+    """Pair each finding with its part of the host's run, by which findings on different clocks are ranked."""
     layer_times = context.layer_times
     if layer_times.clock == HOST_CLOCK:
         return [(finding.share, finding) for finding in apply_rules(context)]
@@ -109,17 +105,14 @@ def _evenly_spread(profile: Profile, runs: list[LayerTimes]) -> str | None:
 def _lone_run_notes(profile: Profile, runs: list[LayerTimes]) -> Iterator[str]:
     is_first = profile.timings.ordinal() == 0
     for layer_times in runs:
-        if (
-            layer_times.phase
-            and len(layer_times.runs) == 1
-            and is_first[layer_times.runs[0]]
-            and not profile.capture.is_warm
-        ):
+        if len(layer_times.runs) != 1:
+            continue
+        if layer_times.phase and is_first[layer_times.runs[0]] and not profile.capture.is_warm:
             yield (
                 f"The one run of {layer_times.label} is also the first after loading, so its findings may be of costs "
                 "that come only once. Trace a second prompt to tell."
             )
-        elif len(layer_times.runs) == 1 and layer_times.clock == HOST_CLOCK and profile.units.ticks != CYCLES:
+        elif layer_times.clock == HOST_CLOCK and profile.units.ticks != CYCLES:
             doubt = "in which a stall cannot be told from a slow layer"
             yield f"{layer_times.label} has one run, {doubt}. Trace 10 or more."
 

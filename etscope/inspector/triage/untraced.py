@@ -52,19 +52,18 @@ def _undelegated(profile: Profile, model: MethodModel) -> Iterator[_Undelegated]
         inputs = [tensor.type for tensor in tensors_among(model.method, access.sources)]
         link = links.get(number)
         is_refused = backend is not None and call.operator not in kinds.OPTIMIZED_OUTSIDE_DELEGATES
+        nodes = link.nodes if link else []
         yield _Undelegated(
             op=str(operator_name(call.operator)),
             instruction=number,
             layer=link.layer if link else Layer(),
-            bytes=sum(each.nbytes for each in inputs),
-            reason=reason_of(profile, model, call.operator, inputs, link.nodes if link else [], backend)
-            if is_refused
-            else None,
+            bytes=sum(tensor.nbytes for tensor in inputs),
+            reason=reason_of(profile, model, call.operator, inputs, nodes, backend) if is_refused else None,
         )
 
 
 def _findings(model: MethodModel, calls: list[_Undelegated]) -> Iterator[tuple[int, Finding]]:
-    """Each with the bytes that its ops read."""
+    """Yield each finding with the bytes that its ops read."""
     has_delegates = bool(model.method and model.method.delegates)
     groups = defaultdict(list)
     for call in calls:
@@ -95,8 +94,9 @@ def _rows(model: MethodModel, calls: list[_Undelegated]) -> Iterator[DelegationR
     handles = tuple(handle for number in model.maps.delegates for handle in model.maps.handles.get(number, ()))
     outside = {call.op: call for call in sorted(calls, key=lambda call: call.bytes)}
     undelegated = Counter(call.op for call in calls)
+    commonest_first = [op for op, _ in undelegated.most_common()]
     delegated = Counter(node.op for node in (model.graph.nodes(handles) if model.graph else ()))
-    for op, _ in (*undelegated.most_common(), *((op, 0) for op in delegated if op not in undelegated)):
+    for op in dict.fromkeys([*commonest_first, *delegated]):
         reason = outside[op].reason if op in outside else None
         yield DelegationRow(
             method=model.name,
