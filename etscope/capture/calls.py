@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from tokenize import TokenError
 from typing import Any, Literal, NamedTuple
 
@@ -57,7 +58,7 @@ class _Group(NamedTuple):
 
 
 def read_calls(source: Any, *, unnamed: Side = "in") -> dict[int, SavedCall]:
-    """By run. Values that do not say what they are count as inputs, or with `unnamed="out"` as outputs.
+    """Read calls by run. Values that name no side count as inputs, or with `unnamed="out"` as outputs.
 
     `source` is a file (.npz, .npy, .pt or raw bytes), a list of files with one value each, or the values themselves:
     a tensor, a tuple or dict of them, a list of tuples for several runs, or a dict of tuples by method.
@@ -68,7 +69,7 @@ def read_calls(source: Any, *, unnamed: Side = "in") -> dict[int, SavedCall]:
     if len(files) == 1:
         return read_calls(files[0], unnamed=unnamed)
     if files:
-        return {0: _call(None, [_only_value(each, unnamed) for each in files], unnamed)}
+        return {0: _call(None, [_only_value(file, unnamed) for file in files], unnamed)}
     return _from_values(source, unnamed)
 
 
@@ -79,12 +80,12 @@ def name_of(source: Any) -> str:
 
 
 def encode_calls(calls: list[SavedCall]) -> Blob:
-    """bfloat16 is widened to float32. A value that no array can hold, such as None, is left out."""
+    """Write an .npz file, widening bfloat16 to float32. A value that no array can hold, such as None, is left out."""
     arrays: dict[str, Any] = {}
     for run, call in enumerate(calls):
         for side, values in (("in", call.inputs), ("out", call.outputs)):
             assert not isinstance(values, Named)
-            kept = [each for each in values if isinstance(each, TensorData | int | float)]
+            kept = [value for value in values if isinstance(value, TensorData | int | float)]
             for index, value in enumerate(kept):
                 arrays[f"{run}/{call.method}/{side}{index}"] = value.numpy() if isinstance(value, TensorData) else value
     file = io.BytesIO()
@@ -110,16 +111,16 @@ def _call(method: str | None, values: list[Any] | Named, side: Side) -> SavedCal
 
 def _from_values(values: Any, side: Side) -> dict[int, SavedCall]:
     if isinstance(values, Mapping) and _are_calls(list(values.values())):
-        return {run: _call(str(method), list(each), side) for run, (method, each) in enumerate(values.items())}
+        return {run: _call(str(method), list(call), side) for run, (method, call) in enumerate(values.items())}
     if isinstance(values, Mapping):
-        return {0: _call(None, Named({str(name): each for name, each in values.items()}, is_ordered=True), side)}
+        return {0: _call(None, Named({str(name): value for name, value in values.items()}, is_ordered=True), side)}
     if isinstance(values, list) and _are_calls(values):
-        return {run: _call(None, list(each), side) for run, each in enumerate(values)}
+        return {run: _call(None, list(call), side) for run, call in enumerate(values)}
     return {0: _call(None, list(values) if isinstance(values, list | tuple) else [values], side)}
 
 
 def _are_calls(values: list[Any]) -> bool:
-    return bool(values) and all(isinstance(each, tuple) for each in values)
+    return bool(values) and all(isinstance(value, tuple) for value in values)
 
 
 def _only_value(source: Any, side: Side) -> Any:
@@ -147,9 +148,8 @@ def _read_archive(blob: Blob, unnamed: Side) -> dict[int, SavedCall]:
     if any(name.endswith("/data.pkl") for name in archive.members):
         saved = load_saved(blob)
         if saved is None:
-            raise FormatError(
-                blob.name, "it holds an object, not tensors", "Save a tensor, or a tuple or dict of them."
-            )
+            remedy = "Save a tensor, or a tuple or dict of them."
+            raise FormatError(blob.name, "it holds an object, not tensors", remedy)
         return _from_values(saved, unnamed)
     if not archive.members or not all(name.endswith(".npy") for name in archive.members):
         raise FormatError(blob.name, "it is not an archive of arrays", _REMEDY)
@@ -164,10 +164,10 @@ def _read_archive(blob: Blob, unnamed: Side) -> dict[int, SavedCall]:
 def _named_call(arrays: dict[str, TensorData], unnamed: Side) -> SavedCall:
     """A name such as `output` or `input_1` says which side its array is on."""
     if unnamed == "in":
-        outputs = {name: each for name, each in arrays.items() if _OUTPUT_NAME.fullmatch(name)}
+        outputs = {name: array for name, array in arrays.items() if _OUTPUT_NAME.fullmatch(name)}
     else:
-        outputs = {name: each for name, each in arrays.items() if not _INPUT_NAME.fullmatch(name)}
-    inputs = {name: each for name, each in arrays.items() if name not in outputs}
+        outputs = {name: array for name, array in arrays.items() if not _INPUT_NAME.fullmatch(name)}
+    inputs = {name: array for name, array in arrays.items() if name not in outputs}
     return SavedCall(None, Named(inputs, is_ordered=False), Named(outputs, is_ordered=False))
 
 
@@ -178,7 +178,7 @@ def _numbered_calls(arrays: dict[str, TensorData], unnamed: Side, subject: str) 
         group = _Group(int(run or 0), method, unnamed if side == "arr_" else side)
         groups.setdefault(group, {})[int(position)] = arrays[match[0]]
     calls: dict[int, SavedCall] = {}
-    for group in sorted(groups, key=lambda each: each.run):
+    for group in sorted(groups, key=attrgetter("run")):
         positions = sorted(groups[group])
         first = min(positions[0], 1) if group.method is None else 0  # People also count from 1.
         if positions != list(range(first, first + len(positions))):

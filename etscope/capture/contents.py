@@ -48,7 +48,7 @@ def owned_files(folder: Path) -> dict[str, str]:
         owned = {path.name: file_fingerprint(path) for path in present if _version_1_wrote(path.name, manifest)}
     else:
         listed = {path.name: file_fingerprint(path) for path in present if path.name in manifest.files}
-        owned = {name: found for name, found in listed.items() if found == manifest.files[name]}
+        owned = {name: fingerprint for name, fingerprint in listed.items() if fingerprint == manifest.files[name]}
     return owned | {names.MANIFEST: file_fingerprint(folder / names.MANIFEST)}
 
 

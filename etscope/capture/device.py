@@ -9,7 +9,7 @@ class Device:
     is_emulated: bool = False
     system: str = ""  # Such as "Linux 6.1.0 aarch64".
     cores: int | None = None
-    # Of its hottest and its fastest core, where those can be read.
+    # These are of the hottest and the fastest core, where they can be read.
     celsius_before: float | None = None
     celsius_after: float | None = None
     megahertz_before: float | None = None
@@ -21,5 +21,5 @@ class PeakMemory:
     """The resident bytes of the process that ran a program."""
 
     at_start: int = 0
-    after_loading: int = 0  # The most so far, like the next.
+    after_loading: int = 0  # This and the next are peaks up to that point.
     after_running: int = 0

@@ -73,7 +73,7 @@ class CaptureFiles:
     manifest: Blob | None = None
     bundle: Blob | None = None
     from_console_log: bool = False
-    notes: Sequence[str] = ()  # On what was found and could not be used.
+    notes: Sequence[str] = ()  # They tell what was found and could not be used.
 
     def blobs(self) -> list[Blob]:
         return [*self.traces, *self.besides_traces()]
@@ -97,27 +97,27 @@ class FoundFiles:
 
     @property
     def has_traces(self) -> bool:
-        """Readable or not."""
+        """Whether any trace was found, readable or not."""
         return bool(self.candidates[Role.TRACE]) or Role.TRACE in self.unreadable
 
     def only(self, role: Role, named: Source | None = None) -> Blob | None:
         if named is not None:
             return open_blob(named)
-        found = self.candidates[role]
-        if role is Role.PROGRAM and not found:  # A header often lies beside the program that it was made from.
-            found = list(map(from_c_array, self.c_arrays))
-        if len(found) > 1:
+        blobs = self.candidates[role]
+        if role is Role.PROGRAM and not blobs:  # A header often lies beside the program that it was made from.
+            blobs = list(map(from_c_array, self.c_arrays))
+        if len(blobs) > 1:
             remedy = "Move the other away."
             if role in _OPTION_OF_ROLE:
                 remedy = hint(f"Choose one with {{{_OPTION_OF_ROLE[role]}}}, or move the other away.", remedy)
-            rivals = " and ".join(blob.name for blob in found)
+            rivals = " and ".join(blob.name for blob in blobs)
             raise UsageError(self.name, f"{rivals} could each be the {role.value}", remedy)
-        if not found and role in self.unreadable:
+        if not blobs and role in self.unreadable:
             raise self.unreadable[role]
-        return found[0] if found else None
+        return blobs[0] if blobs else None
 
     def weights_files(self, named: Sources | None = None) -> list[Blob]:
-        """Those that are named, or else all that were found."""
+        """Return the named weights files, or else all that were found."""
         if given := open_blobs(named):
             return given
         if Role.DATA in self.unreadable:
@@ -142,7 +142,7 @@ class FoundFiles:
             self._add_by_name(blob, kind)
 
     def _add_by_name(self, blob: Blob, kind: Kind | None) -> None:
-        """For files with no signature, and those that are not what their name says."""
+        """Give a role to a file that has no signature, or that is not what its name says."""
         leaf = re.split(r"[/\\]", blob.name)[-1].lower().removesuffix(".gz")
         wanted = _KIND_OF_SUFFIX.get(os.path.splitext(leaf)[1])
         if kind is Kind.BUNDLE:
@@ -236,7 +236,7 @@ def natural_order(name: str) -> list[str]:
 
 
 def is_worth_opening(path: Path) -> bool:
-    """A folder may also hold large archives and files of other owners, which are none of our business."""
+    """Skip the large archives and other owners' files that a folder may also hold."""
     if not path.is_file() or path.name.endswith((".tar.gz", ".tgz")):
         return False
     return os.access(path, os.R_OK) or path.suffix in _KIND_OF_SUFFIX

@@ -24,7 +24,7 @@ class CallHeads:
 
 
 def read_input_heads(blob: Blob) -> dict[int, CallHeads]:
-    """By run, for the arrays that are named like `0/forward/in0`."""
+    """Read the heads by run, from the arrays that are named like `0/forward/in0`."""
     calls: dict[int, CallHeads] = {}
     if not is_zip(blob.data):
         return calls

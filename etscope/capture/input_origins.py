@@ -9,7 +9,7 @@ from etscope.etrecord.record import EXAMPLE_INPUTS, REPRESENTATIVE_INPUTS, Recor
 
 
 class InputOrigin(Enum):
-    """From the most real to the least, which is the order in which every command looks."""
+    """The members go from the most real to the least, which is the order in which every command looks."""
 
     BUNDLE = "the bundle's"
     SAVED = f"those in {names.CALLS}"
@@ -18,13 +18,13 @@ class InputOrigin(Enum):
 
 
 def known_inputs(capture: Capture) -> list[InputOrigin]:
-    """Those that the capture has a file for."""
+    """List the origins to try, leaving out the bundle and the saved calls if the capture lacks them."""
     files = {InputOrigin.BUNDLE: capture.bundle, InputOrigin.SAVED: capture.files.calls}
     return [origin for origin in InputOrigin if files.get(origin, True)]
 
 
 def recorded_inputs(record: Record | None, method: str) -> dict[str, Any]:
-    """By what a message calls them, the more real ones first. A value is None if the record lacks it."""
+    """Return the record's inputs by description, the more real ones first. Those that it lacks are None."""
     graph_name = record.graph_name(method) if record else None
     if record is None or graph_name is None:
         return {}

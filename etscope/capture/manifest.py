@@ -43,7 +43,7 @@ class Manifest:
     # Version 1 has none of the following.
     device: Device | None = None
     untraced_seconds: list[float] = field(default_factory=list)  # The calls of `run_methods`, made without the tracer.
-    memory: PeakMemory | None = None  # Of the process that made those.
+    memory: PeakMemory | None = None  # Of the process that made the untraced calls.
     pairing: str = ""  # The same in two captures whose runs were made in pairs, trace by trace and run by run.
     notes: list[str] = field(default_factory=list)
     ticks: str = ""
@@ -81,7 +81,7 @@ class Manifest:
         return "backends" in self.options
 
     def describes(self, traces: Sequence[Blob]) -> bool:
-        """False if all the traces that it was written for have been replaced."""
+        """Whether it applies to these traces. It does not if all those that it was written for have been replaced."""
         sizes = {len(trace.data) for trace in traces}
         return not sizes or not self.trace_sizes or not sizes.isdisjoint(self.trace_sizes)
 
@@ -101,21 +101,22 @@ def read_manifest(blob: Blob) -> Manifest:
     if not isinstance(codes, list):  # Before version 3, only a note's words tell.
         codes = [note.startswith(_MADE_UP_WORDS) and NoteCode.MADE_UP_INPUTS for note in manifest.notes]
     pairs = zip_longest(manifest.notes, codes[: len(manifest.notes)])
-    return replace(
-        manifest, notes=[Note(note, NoteCode(code)) if code in [*NoteCode] else note for note, code in pairs]
-    )
+    notes = [Note(note, NoteCode(code)) if code in [*NoteCode] else note for note, code in pairs]
+    return replace(manifest, notes=notes)
 
 
 def _record_of(kind: Any, document: dict[str, Any], subject: str) -> Any:
     values = {}
-    for each in (each for each in fields(kind) if each.name in document):
-        value = document[each.name]
-        inner = next(filter(is_dataclass, get_args(each.type)), None)
+    for spec in fields(kind):
+        if spec.name not in document:
+            continue
+        value = document[spec.name]
+        inner = next(filter(is_dataclass, get_args(spec.type)), None)
         if inner and isinstance(value, dict):
             value = _record_of(inner, value, subject)
-        if not _is_of_type(value, each.type):
-            raise FormatError(subject, f"`{each.name}` has the wrong type", _REMEDY)
-        values[each.name] = value
+        if not _is_of_type(value, spec.type):
+            raise FormatError(subject, f"`{spec.name}` has the wrong type", _REMEDY)
+        values[spec.name] = value
     return kind(**values)
 
 
@@ -126,5 +127,5 @@ def _is_of_type(value: Any, annotation: Any) -> bool:
     if origin is dict:
         return isinstance(value, dict)
     if origin is not None:
-        return any(_is_of_type(value, each) for each in arguments)
+        return any(_is_of_type(value, member) for member in arguments)
     return isinstance(value, (int, float) if annotation is float else annotation)

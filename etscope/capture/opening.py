@@ -77,7 +77,7 @@ class Capture:
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """Those that etscope ran it with."""
+        """The options that etscope ran it with."""
         return self.manifest.options if self.manifest else {}
 
     @property
@@ -97,8 +97,8 @@ class Capture:
     def ran_another_program(self) -> bool:
         """Whether etscope ran a program for this folder, and it is not the one that is here now."""
         manifest, program = self._written_manifest, self.files.program
-        ran = manifest and manifest.runtime and (manifest.program or (manifest.files or {}).get(names.PROGRAM))
-        return bool(ran and program and ran != fingerprint(program.data))
+        recorded = manifest and manifest.runtime and (manifest.program or (manifest.files or {}).get(names.PROGRAM))
+        return bool(recorded and program and recorded != fingerprint(program.data))
 
     @cached_property
     def has_stale_outputs(self) -> bool:
@@ -120,7 +120,7 @@ class Capture:
 
     @cached_property
     def _written_manifest(self) -> Manifest | None:
-        """Also one that was written for other traces."""
+        """The manifest, even if it was written for other traces."""
         return self.manifest or (read_manifest(self.files.manifest) if self.files.manifest else None)
 
     def _is_as_written(self, blob: Blob | None) -> bool:
@@ -152,9 +152,8 @@ class Capture:
     def require_record(self, purpose: str) -> Record:
         if self.record is None:
             place = hint("pass the record with {etrecord}, or put it in the folder", "put the record in the folder")
-            raise UsageError(
-                self.name, f"{purpose} needs the ETRecord", f"Export with generate_etrecord=True; {place}."
-            )
+            remedy = f"Export with generate_etrecord=True; {place}."
+            raise UsageError(self.name, f"{purpose} needs the ETRecord", remedy)
         return self.record
 
 
@@ -175,7 +174,7 @@ def read_capture(files: CaptureFiles, settings: ReadSettings) -> Capture:
     notes += files.notes
     debug_buffer = files.debug_buffer
     if debug_buffer and any(trace.was_in_text_mode and trace.is_tensor().any() for trace in traces):
-        # The same runner wrote it, mostly in the same way.
+        # The same runner wrote the buffer, so it is probably in text mode too.
         debug_buffer = replace(debug_buffer, data=text_mode.undo(debug_buffer.data) or debug_buffer.data)
     if debug_buffer and sum(trace.is_tensor().any() for trace in traces) > 1:
         debug_buffer = None
@@ -208,7 +207,7 @@ def _manifest_of(files: CaptureFiles) -> tuple[Manifest | None, list[str]]:
 
 
 def _with_remembered(given: ReadSettings, manifest: Manifest) -> ReadSettings:
-    """What the caller says now wins."""
+    """Fill in the settings that the caller did not give from the manifest."""
     return replace(
         given,
         ticks=given.ticks or manifest.ticks or None,

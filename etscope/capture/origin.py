@@ -17,7 +17,7 @@ class Revision:
     commit_number: int | None = None  # It orders the commits of one second, as a rebase makes them.
 
     def restated(self, commit: str | None, date: str | None) -> "Revision":
-        """With what the caller gives in place of its own. If it names no commit, git's is taken."""
+        """Replace the commit and date with those that the caller gives. With no commit at all, take git's."""
         return revision_of(commit or self.commit, date) if commit or date or not self.commit else self
 
 
@@ -35,13 +35,13 @@ def revision_of(commit: str | None = None, date: str | None = None) -> Revision:
     if date:
         _require_date(date)
     named = "--end-of-options", commit or "HEAD", "--"
-    found, _, committed = _git("log", "-1", "--no-show-signature", "--pretty=%H %cI", *named).partition(" ")
-    number = int(_git("rev-list", "--count", found) or 0) if found else None
-    return Revision(commit=commit or found, date=date or committed, commit_number=number)
+    sha, _, committed = _git("log", "-1", "--no-show-signature", "--pretty=%H %cI", *named).partition(" ")
+    number = int(_git("rev-list", "--count", sha) or 0) if sha else None
+    return Revision(commit=commit or sha, date=date or committed, commit_number=number)
 
 
 def input_shapes(calls: Iterable[SavedCall]) -> dict[str, str]:
-    """Such as "1x16+1" by method, with "; " between calls of different shapes."""
+    """Describe each method's inputs like "1x16+1", with "; " between calls of different shapes."""
     by_method: dict[str, dict[str, None]] = {}
     for call in calls:
         assert isinstance(call.inputs, list)  # They were fitted to the method, to run it.

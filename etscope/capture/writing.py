@@ -61,7 +61,7 @@ def writing_capture(
 
 
 def remove_capture(folder: Path) -> None:
-    """Only a capture that etscope exported, and that is all as it was written."""
+    """Remove a capture, but only if etscope exported it and all its files are as they were written."""
     manifest, owned = manifest_in(folder), owned_files(folder)
     if manifest and manifest.has_own_export and all(path.name in owned for path in capture_files_in(folder)):
         with atomic.writing_to(folder):
@@ -80,11 +80,11 @@ class CaptureWriter:
         self._new = staging / "new"
         self._old = staging / "old"
         with atomic.writing_to(folder):
-            for each in (self.scratch, self._new, self._old):
-                each.mkdir()
+            for subfolder in (self.scratch, self._new, self._old):
+                subfolder.mkdir()
 
     def beside(self, name: str, kind: str) -> Destination:
-        """A further file for `commit` to put in the folder. Later captures leave it alone."""
+        """Name a further file for `commit` to put in the folder. Later captures leave it alone."""
         return Destination(self._folder / name, kind, force=self._force, inputs=self._inputs)
 
     def survey(self, carried: Sequence[Blob], notes: Sequence[str]) -> _Survey:
@@ -149,12 +149,12 @@ class CaptureWriter:
         ownership.require_replaceable(path, _KIND, is_ours=is_ours, force=self._force, inputs=self._inputs)
 
     def _require_kept(self, survey: _Survey, name: str, cause: str) -> None:
-        """A capture that is made from the files of the folder's own must not be the poorer of the two."""
+        """Refuse to lose a file when the new capture is made from files of the same folder."""
         if survey.staying and self._folder / name in survey.leaving and not self._force:
             raise ownership.needs_force(self._folder / name, cause)
 
     def _in_the_way(self, arriving: list[str], survey: _Survey) -> list[Path]:
-        """Other files with the names that the new capture needs, which must be replaceable."""
+        """Find other files with the names that the new capture needs, and check that they may be replaced."""
         paths = [self._folder / name for name in arriving]
         others = [path for path in paths if os.path.lexists(path) and path not in survey.leaving]
         for path in others:
@@ -171,7 +171,7 @@ class CaptureWriter:
             atomic.write(self._new / name, [blob.data])
 
     def _swap(self, leaving: list[Path], arriving: list[str]) -> None:
-        """In an order that keeps every file listed by the manifest beside it, should the process be killed."""
+        """Move the files in an order that keeps each listed by the manifest beside it, should the process be killed."""
         old_manifest_last = sorted(leaving, key=lambda path: path.name == names.MANIFEST)
         moves = [(path, self._old / path.name) for path in old_manifest_last]
         moves += [(self._new / name, self._folder / name) for name in (names.MANIFEST, *arriving)]
@@ -189,7 +189,7 @@ class CaptureWriter:
 
 
 def _undo(moves: list[tuple[Path, Path]]) -> None:
-    """The files say which moves were made, since an interrupt can come between a move and any note of it."""
+    """Move the files back. They show which moves were made: an interrupt can come before any note of a move."""
     for source, target in reversed(moves):
         if os.path.lexists(target) and not os.path.lexists(source):
             os.replace(target, source)

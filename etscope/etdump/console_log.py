@@ -14,8 +14,8 @@ from etscope.files.kinds import log_text, without_white_space
 
 _OPENING = re.compile(rb'e[\r\n]*c[\r\n]*h[\r\n]*o\s*"')  # A terminal may wrap the line anywhere.
 _CLOSING = re.compile(rb'"\|base64-d>(?P<file>etdump|debug_buffer)\.bin')  # With no white space.
-_LONG_BASE64 = re.compile(rb"(?:[A-Za-z0-9+/][\r\n]{0,3}){32}")  # As opposed to what a script echoes.
-_WHOLE_ECHO = re.compile(rb'[A-Za-z0-9+/=]*"[^|]')  # Nor does a script's checksum count.
+_LONG_BASE64 = re.compile(rb"(?:[A-Za-z0-9+/][\r\n]{0,3}){32}")  # A script's own `echo` has no such run.
+_WHOLE_ECHO = re.compile(rb'[A-Za-z0-9+/=]*"[^|]')  # A finished `echo` with no pipe, such as a checksum's.
 _ENDS_IN_BASE64 = re.compile(rb"[\w+/=]\Z")
 _WORD_OR_SIGN = re.compile(rb"(\w+)|(\S)")
 _LONGEST_PREFIX = 200  # More than any logger puts before a line.
@@ -37,7 +37,7 @@ class _Dump:
 
 
 def read_log(log: Blob) -> ConsoleLog:
-    """A board prints once for each time that it is reset. A dump that cannot be read is left out, with a note."""
+    """Read all the dumps: a board prints once per reset. A dump that cannot be read is left out, with a note."""
 
     def blob(dump: _Dump, file: str) -> Blob:
         return Blob(f"{log.name} ({file})", memoryview(dump.data), log.stamp)
@@ -82,7 +82,7 @@ def _headless(joined: bytes) -> Iterator[_Dump]:
 
 
 def _without_prefixes(echoed: bytes, line_prefix: bytes) -> bytes:
-    """A logger repeats its prefix on each piece of a wrapped line, with other numbers in it, such as the time."""
+    """Remove the prefix that a logger repeats on each piece of a wrapped line. Its numbers, such as the time, vary."""
     if not line_prefix.strip() or _ENDS_IN_BASE64.search(line_prefix):
         return echoed
     parts = [rb"\w+\b" if word else re.escape(sign) for word, sign in _WORD_OR_SIGN.findall(line_prefix)]

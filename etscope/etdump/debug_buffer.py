@@ -12,7 +12,7 @@ LoggedValue = TensorData | int | float | bool | None
 
 
 def logged_value(trace: Trace, row: int, buffer: Blob | None) -> LoggedValue:
-    """Row `row` of `trace.debug`; None for a tensor whose bytes are not all in `buffer`."""
+    """Return the value in a row of `trace.debug`, or None for a tensor whose bytes are not all in `buffer`."""
     kind = trace.debug.kind[row]
     if kind == ValueKind.NULL:
         return None
@@ -22,10 +22,6 @@ def logged_value(trace: Trace, row: int, buffer: Blob | None) -> LoggedValue:
         return bool(trace.debug.integer[row])
     if kind in (ValueKind.FLOAT, ValueKind.DOUBLE):
         return float(trace.debug.real[row])
-    return _logged_tensor(trace, row, buffer)
-
-
-def _logged_tensor(trace: Trace, row: int, buffer: Blob | None) -> TensorData | None:
     dtype = dtypes.from_code(int(trace.debug.dtype[row]))
     shape = trace.shape(trace.debug.sizes[row])
     if 0 in shape:

@@ -22,7 +22,7 @@ class EventReader:
     def __init__(self, event_count: int, *, skip_unknown: bool) -> None:
         self._skip_unknown = skip_unknown
         # Timings are most of a trace, so they go straight to their place. Room that stays unused costs no memory.
-        self._profile = {each.name: np.empty(event_count, each.metadata["dtype"]) for each in fields(ProfileEvents)}
+        self._profile = {field.name: np.empty(event_count, field.metadata["dtype"]) for field in fields(ProfileEvents)}
         self._profile_count = 0
         self.unknown_count = 0  # The events and values of a later release's kinds, which are passed over.
         self.strings = Interner()
@@ -32,7 +32,6 @@ class EventReader:
 
     @property
     def profile(self) -> ProfileEvents:
-        """The timings so far."""
         return ProfileEvents(**{name: values[: self._profile_count] for name, values in self._profile.items()})
 
     def add(self, events: Tables, block: np.ndarray) -> None:
@@ -80,7 +79,7 @@ class EventReader:
         numbered = np.flatnonzero((number != slots.NO_DELEGATE_NUMBER) & ~by_name)
         if len(numbered):
             distinct, which = np.unique(number[numbered], return_inverse=True)
-            codes = np.array([self.strings.code(b"%d" % each) for each in distinct.tolist()])
+            codes = np.array([self.strings.code(b"%d" % event_id) for event_id in distinct.tolist()])
             name[numbered] = codes[which]
             origin[numbered] = Origin.DELEGATE_BY_NUMBER
         return name, origin
@@ -128,7 +127,7 @@ class EventReader:
         )
 
     def _shape_codes(self, tensors: Tables, slot: int) -> np.ndarray:
-        """Each tensor's sizes or strides, as a code into `shapes`; -1 for none."""
+        """Return each tensor's sizes or strides as a code into `shapes`, or -1 if it has none."""
         vectors, ranks = tensors.vectors(slot, slots.SHAPE_ITEM_BYTES)
         check_rank(int(ranks.max(initial=0)))
         codes = np.full(len(tensors), -1, np.int32)
@@ -136,7 +135,7 @@ class EventReader:
             group = np.flatnonzero(ranks == rank)
             packed = tensors.buffer.read(f"V{slots.SHAPE_ITEM_BYTES * rank}", vectors[group] + LENGTH_BYTES)
             distinct, which = np.unique(packed, return_inverse=True)
-            shapes = [struct.unpack(f"<{rank}q", each.tobytes()) for each in distinct]
+            shapes = [struct.unpack(f"<{rank}q", raw_shape.tobytes()) for raw_shape in distinct]
             if slot == slots.Tensor.SIZES:
                 for shape in shapes:
                     check_shape(shape)
@@ -162,7 +161,7 @@ def _kinds(values: Tables) -> np.ndarray:
 
 
 class _Scalars(NamedTuple):
-    """By value; 0 for a value of another kind."""
+    """Each column has a row per value, which is 0 for a value of another kind."""
 
     integer: np.ndarray
     real: np.ndarray
@@ -187,7 +186,7 @@ def _output_flags(values: Tables) -> np.ndarray:
 
 
 def _tensors(values: Tables, kind: np.ndarray) -> tuple[np.ndarray, Tables]:
-    """The value that holds each tensor, alone or in a list, and those tensors."""
+    """Return the value that holds each tensor, alone or in a list, and those tensors."""
     lone_owners, lone_positions = values.targets(slots.Value.TENSOR)
     lone_wanted = kind[lone_owners] == ValueKind.TENSOR
     if lone_wanted.sum() != (kind == ValueKind.TENSOR).sum():

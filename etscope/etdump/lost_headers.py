@@ -43,7 +43,7 @@ _BLOCK_NAME_BYTES = 16  # With room for "Execute" or "Default", and its length.
 
 _RUNTIME_NAMES = (*INSTRUCTION_CALLS, NATIVE_PREFIX, "Method::", "Program::")
 _MAX_LOST_HEADERS = 64  # A sound trace has only a few.
-_SAMPLE_TABLES = 50  # Of those that share a header, so many are examined.
+_SAMPLE_TABLES = 50  # This many of the tables that share a header are examined.
 _SAMPLE_TEXT_BYTES = 200
 _MAX_EVENT_TICKS = 1 << 40  # 18 minutes in nanoseconds. Fields that are further apart are not a start and an end.
 _ALTERED = "it is altered as well as cut short"
@@ -63,7 +63,7 @@ def is_cut(data: memoryview) -> bool:
 
 
 def mend(cut: memoryview) -> Remains:
-    """The trace at its full length with its headers put back, and the blocks before the cut. Raises Damage."""
+    """Restore the trace's full length and its headers, and find the blocks before the cut. Raises Damage."""
     return _Mender(cut).mend()
 
 
@@ -124,14 +124,14 @@ class _Mender:
         return {slots.Block.NAME: _FIRST_FIELD}
 
     def _event_fields(self, sample: np.ndarray) -> _Offsets:
-        """Empty unless these events hold timings, which are all that is salvaged."""
+        """Return no fields unless these events hold timings, which are all that is salvaged."""
         header_sizes = self._whole.read("<u2", self._kept.vtables_of(self._contents(sample)))
         if (header_sizes == _TIMING_HEADER_BYTES).all():
             return {slots.Event.PROFILE: _FIRST_FIELD}
         return {}
 
     def _timing_fields(self, sample: np.ndarray) -> _Offsets:
-        """Empty if these are not timings."""
+        """Return no fields if these tables are not timings."""
         for fields in _RUNTIME_TIMINGS:
             names = self._texts(sample + fields[slots.ProfileEvent.NAME])
             if sum(name.startswith(_RUNTIME_NAMES) for name in names) > len(sample) / 2:
@@ -163,7 +163,7 @@ class _Mender:
         return [self._text(reference) for reference in references.tolist()]
 
     def _text(self, reference: int) -> str:
-        """The start of the string that `reference` points at; empty if no whole, printable string is there."""
+        """Return the start of the string that `reference` points at, or "" if no whole, printable one is there."""
         position = reference + int.from_bytes(self._data[reference : reference + REFERENCE_BYTES], "little")
         start = position + LENGTH_BYTES
         length = int.from_bytes(self._data[position:start], "little")

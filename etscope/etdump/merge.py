@@ -13,7 +13,7 @@ _InBlocks = TypeVar("_InBlocks", ProfileEvents, DebugValues, Allocations, Alloca
 
 
 def merge(name: str, traces: Sequence[Trace]) -> Trace:
-    """The blocks of all of `traces`, in order."""
+    """Join the blocks of all the traces, in order."""
     if len(traces) == 1:
         return traces[0]
     joint = _JointNumbering()
@@ -69,13 +69,13 @@ class _JointNumbering:
 
 
 def _recoding(items: list[_Item], codes: dict[_Item, int]) -> np.ndarray:
-    """Old code to new, adding to `codes`. The last entry keeps -1 as -1."""
+    """Map each old code to its new one, adding new items to `codes`. The last entry keeps -1 as -1."""
     new_codes = [codes.setdefault(item, len(codes)) for item in items]
     return np.array([*new_codes, -1], np.int32)
 
 
 def select_blocks(trace: Trace, kept: np.ndarray) -> Trace:
-    """The blocks for which the mask `kept` is true."""
+    """Keep the blocks for which the mask `kept` is true."""
     debug = _rows_in(trace.debug, kept)
     kept_events_before = np.concatenate([[0], np.cumsum(kept[trace.profile.block])])
     return replace(
@@ -89,9 +89,9 @@ def select_blocks(trace: Trace, kept: np.ndarray) -> Trace:
 
 
 def _rows_in(columns: _InBlocks, kept: np.ndarray) -> _InBlocks:
-    """The rows of the kept blocks, with those blocks numbered from 0."""
+    """Return the rows of the kept blocks, with those blocks numbered from 0."""
     rows = kept[columns.block]
-    chosen = {name: column[rows] for name, column in vars(columns).items()}
+    kept_columns = {name: column[rows] for name, column in vars(columns).items()}
     new_block = np.cumsum(kept) - 1
-    chosen["block"] = new_block[chosen["block"]]
-    return replace(columns, **chosen)
+    kept_columns["block"] = new_block[kept_columns["block"]]
+    return replace(columns, **kept_columns)

@@ -38,7 +38,7 @@ def read_trace(source: Source) -> Trace:
 
 
 def _as_it_was_before_text_mode(data: memoryview) -> memoryview | None:
-    """None unless undoing text mode gives exactly the size that the trace promises."""
+    """Undo text mode. Return None unless that gives exactly the size that the trace promises."""
     promised = promised_size(text_mode.head_without_returns(data))
     if not 0 < promised < len(data) or promised_size(data) == len(data):
         return None
@@ -47,7 +47,7 @@ def _as_it_was_before_text_mode(data: memoryview) -> memoryview | None:
 
 
 def promised_size(data: memoryview) -> int:
-    """The size of the whole file according to its prefix; 0 if it has none."""
+    """Return the size of the whole file according to its prefix, or 0 if it has none."""
     if data[slots.SIZE_PREFIX_BYTES :][IDENTIFIER_START:IDENTIFIER_END] != slots.IDENTIFIER:
         return 0
     return slots.SIZE_PREFIX_BYTES + int.from_bytes(data[: slots.SIZE_PREFIX_BYTES], "little")
@@ -99,7 +99,7 @@ def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Tra
 
 
 def _batches(event_counts: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Ranges of whole blocks, with about `_EVENTS_AT_ONCE` events in each.
+    """Split the blocks into ranges with about `_EVENTS_AT_ONCE` events in each.
 
     The first is short, since the rest may only repeat it.
     """

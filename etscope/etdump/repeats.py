@@ -10,7 +10,7 @@ from etscope.etdump.trace import ProfileEvents
 from etscope.flatbuffer.columns import Buffer, Tables
 from etscope.flatbuffer.wire import LENGTH_BYTES
 
-_WORD = 4  # Blocks are compared in words of so many bytes.
+_WORD = 4  # Blocks are compared in words of this many bytes.
 _TIME_BYTES = 8
 _TIMES = {"start": slots.ProfileEvent.START, "end": slots.ProfileEvent.END}
 _TEXTS = slots.ProfileEvent.NAME, slots.ProfileEvent.METADATA, slots.DelegateId.NAME
@@ -49,12 +49,12 @@ class Template:
         self._is_usable = is_aligned and has_only_timings
 
     def repeated(self, event_lists: np.ndarray, counts: np.ndarray, block: np.ndarray) -> ProfileEvents | None:
-        """The timings of these blocks, if all are like this one. `block` is the block of each event."""
+        """Return these blocks' timings if all repeat this one. `block` is the block of each event."""
         if not (self._is_usable and (counts == self._count).all() and self._are_alike(event_lists)):
             return None
         columns = {
-            each.name: np.tile(getattr(self._decoded, each.name)[-self._count :], (len(counts), 1))
-            for each in fields(ProfileEvents)
+            column.name: np.tile(getattr(self._decoded, column.name)[-self._count :], (len(counts), 1))
+            for column in fields(ProfileEvents)
         }
         shifts = event_lists - self._origin
         for name, (owners, places) in self._times.items():
@@ -71,14 +71,14 @@ class Template:
         self._buffer.budget.spend(size * len(event_lists))
         words = np.frombuffer(self._buffer.data, "<u4", self._buffer.size // _WORD)
         windows = sliding_window_view(words, self._word_count)
-        own = windows[self._origin // _WORD]
+        template = windows[self._origin // _WORD]
         others = windows[event_lists // _WORD]
         # A table begins with its distance from a header that all the blocks share.
         table_words = self._tables // _WORD
         distances = others.take(table_words, axis=1)
         distances -= (event_lists - self._origin).astype(np.uint32)[:, None]
-        differs = (others != own).any(axis=0)
-        differs[table_words] = (distances != own[table_words]).any(axis=0)
+        differs = (others != template).any(axis=0)
+        differs[table_words] = (distances != template[table_words]).any(axis=0)
         time_words = self._time_places // _WORD
         differs[time_words] = differs[time_words + 1] = False  # Only the times may differ, and each takes two words.
         return not differs.any()

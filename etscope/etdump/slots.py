@@ -27,7 +27,7 @@ class Allocator:
 
 
 class Event:
-    """It has exactly one of these."""
+    """An event has exactly one of these fields."""
 
     PROFILE = 0
     ALLOCATION = 1
@@ -36,7 +36,7 @@ class Event:
 
 
 class DelegateId:
-    """In a profile event and in a debug event alike."""
+    """Profile events and debug events have these in the same slots."""
 
     NUMBER = 3
     NAME = 4

@@ -127,7 +127,7 @@ class Trace:
         return self.strings[code].decode("utf-8", "replace") if code >= 0 else ""
 
     def is_tensor(self) -> np.ndarray:
-        """For each row of `debug`."""
+        """Return a mask of the rows of `debug` that are tensors."""
         return self.debug.kind >= ValueKind.TENSOR
 
     def tensor_type(self, row: int) -> TensorType:
@@ -152,7 +152,7 @@ def concatenate(kind: type[Columns], parts: Sequence[Columns]) -> Columns:
 
 
 def from_rows(kind: type[Columns], rows: Sequence[tuple[Any, ...]]) -> Columns:
-    """Columns from tuples that follow the order of `kind`'s fields."""
+    """Make columns from tuples that follow the order of `kind`'s fields."""
     table = np.array(rows, dtype=[(column.name, column.metadata["dtype"]) for column in fields(kind)])
     return kind(**{column.name: np.ascontiguousarray(table[column.name]) for column in fields(kind)})
 

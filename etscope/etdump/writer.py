@@ -17,7 +17,7 @@ _CONTENT_SLOTS = {
 
 
 def encode_trace(trace: Trace) -> bytes:
-    """Size-prefixed, as the C++ runtime writes it."""
+    """Encode the trace with a size prefix, as the C++ runtime does."""
     return _TraceWriter(trace).encode()
 
 
@@ -94,7 +94,7 @@ class _TraceWriter:
         return lists.positions
 
     def _named_events(self, origin: Origin, names: np.ndarray, name_slot: int, fields: dict[int, str]) -> TableGroup:
-        """Events of one origin: `fields`, and the runtime's name or the delegate's id in the slot that suits."""
+        """Lay down events of one origin, with `fields` and with the runtime's name or the delegate's id."""
         if origin == Origin.DELEGATE_BY_NUMBER:
             distinct, which = np.unique(names, return_inverse=True)
             numbers = np.array([int(self._trace.text(code)) for code in distinct], int)
@@ -175,7 +175,7 @@ class _TraceWriter:
         return positions
 
     def _contents(self, kind: ValueKind, members: np.ndarray) -> np.ndarray:
-        """What the debug events `members`, which are all those of one kind, have logged."""
+        """Lay down what the debug events `members` logged. They are all the events of one kind."""
         debug = self._trace.debug
         rows = self._debug_rows[members]
         if kind == ValueKind.TENSOR:

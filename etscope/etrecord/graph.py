@@ -127,9 +127,9 @@ class Graph:
     outputs: list[Port]
     nodes: list[Node]
     types: dict[str, TensorType] = field(default_factory=dict)
-    symbolic_sizes: dict[str, list[SymbolicSize]] = field(default_factory=dict)  # Of each dynamic tensor.
+    symbolic_sizes: dict[str, list[SymbolicSize]] = field(default_factory=dict)  # Only dynamic tensors have these.
     scalars: dict[str, SymbolicScalar] = field(default_factory=dict)  # Known only at export.
-    schema_version: str | None = None  # Of the record that it was read from, such as "5.4". A subgraph has none.
+    schema_version: str | None = None  # The record's version, such as "5.4". A subgraph has none.
 
     def walk(self) -> Iterator[tuple["Graph", Node]]:
         """Every node in program order, those inside branches and loops too, with the graph that holds it."""
@@ -146,11 +146,11 @@ class Graph:
     @cached_property
     def consumers(self) -> dict[str, list[Node]]:
         """The nodes that take each value."""
-        found: dict[str, list[Node]] = {}
+        consumers: dict[str, list[Node]] = {}
         for node in self.nodes:
             for name in dict.fromkeys(node.inputs):
-                found.setdefault(name, []).append(node)
-        return found
+                consumers.setdefault(name, []).append(node)
+        return consumers
 
     @cached_property
     def weights(self) -> dict[str, str]:

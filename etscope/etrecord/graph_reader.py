@@ -82,7 +82,8 @@ def read_graph(data: memoryview, name: str) -> Graph:
         signature = module["signature"]
         graph.inputs = _described(graph.inputs, signature["input_specs"])
         graph.outputs = _described(graph.outputs, signature["output_specs"])
-        graph.schema_version = _schema_version(document)
+        version = document.get("schema_version")
+        graph.schema_version = "{major}.{minor}".format_map(version) if isinstance(version, dict) else None
         show_hidden_mutations(graph)
         name_modules(graph, [_expect(entry["fqn"], str) for entry in module.get("module_call_graph") or ()])
     except Damage:
@@ -92,11 +93,6 @@ def read_graph(data: memoryview, name: str) -> Graph:
     return graph
 
 
-def _schema_version(document: _Json) -> str | None:
-    version = document.get("schema_version")
-    return "{major}.{minor}".format_map(version) if isinstance(version, dict) else None
-
-
 def _expect(value: Any, kind: type | tuple[type, ...]) -> Any:
     if not isinstance(value, kind):
         raise TypeError(f"unexpected {type(value).__name__}")
@@ -104,7 +100,7 @@ def _expect(value: Any, kind: type | tuple[type, ...]) -> Any:
 
 
 def _variant(union: _Json) -> tuple[str, Any]:
-    """Its tag and content. Records from 2023 spell out every alternative, with null for those not taken."""
+    """Return a union's tag and content. Records from 2023 list every alternative, with null for the unused ones."""
     if len(union) == 1:
         return next(iter(union.items()))
     return next((tag, content) for tag, content in union.items() if content is not None)
@@ -116,16 +112,16 @@ def _graph(graph: _Json, depth: int) -> Graph:
     metas = {name: meta.get("meta", meta) for name, meta in graph["tensor_values"].items()}
     types = {name: _type(meta) for name, meta in metas.items()}
     return Graph(
-        inputs=[Port("user_input", _argument(each, depth)) for each in graph["inputs"]],
-        outputs=[Port("user_output", _argument(each, depth)) for each in graph["outputs"]],
+        inputs=[Port("user_input", _argument(union, depth)) for union in graph["inputs"]],
+        outputs=[Port("user_output", _argument(union, depth)) for union in graph["outputs"]],
         nodes=[_node(node, depth) for node in graph["nodes"]],
         types=types,
-        symbolic_sizes={name: _symbolic_sizes(metas[name], each) for name, each in types.items() if each.dynamic},
+        symbolic_sizes={name: _symbolic_sizes(metas[name], types[name]) for name in types if types[name].dynamic},
     )
 
 
 def _described(ports: list[Port], specs: list[_Json]) -> list[Port]:
-    """The ports, with the kinds and targets that the signature gives them."""
+    """Give the ports the kinds and targets that the signature has for them."""
     described = []
     for port, union in zip(ports, specs, strict=True):
         kind, spec = _variant(union)
@@ -160,13 +156,12 @@ def _node(node: _Json, depth: int) -> Node:
 
 
 def _output_names(outputs: list[_Json], depth: int) -> tuple[str, ...]:
-    """With lists spelled out, and "" for an output that has no name."""
+    """Name each output, with lists flattened. An output with no name gets ""."""
     names = []
     for output in outputs:
         value = _argument(output, depth)
         items = value if isinstance(value, list) else [value]
-        for item in items:
-            names.append(item.name if isinstance(item, Ref) else "")
+        names += [item.name if isinstance(item, Ref) else "" for item in items]
     return tuple(names)
 
 

@@ -1,4 +1,4 @@
-"""A Graph in the JSON form that ExecuTorch's records use."""
+"""Write a Graph in the JSON form that ExecuTorch's records use."""
 
 import json
 from collections.abc import Mapping

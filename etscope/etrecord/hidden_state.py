@@ -11,7 +11,7 @@ from etscope.ops import kinds
 
 
 def show_hidden_mutations(graph: Graph) -> None:
-    """Make each such buffer one that the graph mutates. Call it before anything else has looked at the graph."""
+    """Mark each cache that an op changes as a mutated buffer. Call this before anything else reads the graph."""
     if not any(node.operator in kinds.HIDDEN_MUTATIONS for _, node in graph.walk()):
         return
     shown = {port.target for port in graph.outputs}

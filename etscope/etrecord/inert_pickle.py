@@ -55,7 +55,7 @@ _FRAMING = ("PROTO", "FRAME", "STOP")
 
 
 def read_pickle(stream: BlobReader) -> Any:
-    """The next pickle in `stream`. Raises Damage."""
+    """Read the next pickle in `stream`. Raises Damage."""
     machine = _Machine()
     try:
         with warnings.catch_warnings():
@@ -93,8 +93,8 @@ class _Machine:
         elif opcode in ("APPEND", "APPENDS", "ADDITEMS", "SETITEM", "SETITEMS", "BUILD"):
             self._fill_in(opcode)
         elif opcode not in _FRAMING:
-            made = self._make(opcode, argument)  # First, since it may replace `self.stack`.
-            self.stack.append(made)
+            value = self._make(opcode, argument)  # This comes first, since it may replace `self.stack`.
+            self.stack.append(value)
 
     def _fill_in(self, opcode: str) -> None:
         """Move items from the stack into the object below them."""
@@ -119,10 +119,7 @@ class _Machine:
             return []
         if opcode == "EMPTY_DICT":
             return Pairs()
-        return self._write_down(opcode, argument)
-
-    def _write_down(self, opcode: str, argument: Any) -> Name | Call | External:
-        """The instructions that would import or call something."""
+        # The rest would import or call something, so they are only written down.
         if opcode == "GLOBAL":
             return Name(argument.replace(" ", "."))
         if opcode == "STACK_GLOBAL":
@@ -135,10 +132,8 @@ class _Machine:
         raise Damage(f"a pickle uses the instruction {opcode}, which saved tensors do not")
 
     def _pop(self, count: int) -> list[Any]:
-        """The top items, in the order that they were pushed."""
-        items = [self.stack.pop() for _ in range(count)]
-        items.reverse()
-        return items
+        """Pop the top items, and return them in the order that they were pushed."""
+        return [self.stack.pop() for _ in range(count)][::-1]
 
     def _pop_to_mark(self) -> list[Any]:
         items = self.stack

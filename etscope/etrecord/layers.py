@@ -13,7 +13,7 @@ _MAX_HOPS = 8  # Longer than any chain of quantization nodes, and an end to a da
 
 @dataclass(frozen=True)
 class Layer:
-    """Whose work something is, and how that is known."""
+    """The module and source line that some work belongs to, and how that is known."""
 
     module: str | None = None
     source: str | None = None
@@ -24,7 +24,7 @@ class Layer:
         return self if self.attribution == "none" else replace(self, attribution="inferred")
 
     def in_words(self) -> str:
-        """`blocks.0 (model.py:12)`, with what is known of it; empty if nothing is."""
+        """Describe it like `blocks.0 (model.py:12)`, leaving out what is unknown. The text may be empty."""
         module = "the root module" if self.module == "" else self.module
         if module and self.source:
             return f"{module} ({self.source})"
@@ -71,14 +71,14 @@ class GraphIndex:
         """
         graph = self.owner[node]
         if node.operator in kinds.QUANTIZE and len(node.inputs) == 1:
-            maker = graph.producers.get(node.inputs[0])
-            if maker and not maker.is_quantization:
-                return maker
-        takers = _past_quantization(graph, node)
-        places = {(taker.module, taker.source) for taker in takers}
-        if len(places) != 1 or takers[0].is_quantization:
+            producer = graph.producers.get(node.inputs[0])
+            if producer and not producer.is_quantization:
+                return producer
+        consumers = _past_quantization(graph, node)
+        places = {(consumer.module, consumer.source) for consumer in consumers}
+        if len(places) != 1 or consumers[0].is_quantization:
             return None
-        return takers[0]
+        return consumers[0]
 
     def input_types(self, node: Node) -> tuple[TensorType, ...]:
         return self.owner[node].types_of(node.inputs)
@@ -91,17 +91,17 @@ def _past_quantization(graph: Graph, node: Node) -> list[Node]:
     """The nodes that a value reaches from `node`, through quantization nodes alone."""
     frontier = [node]
     for _ in range(_MAX_HOPS):
-        if not any(each.is_quantization for each in frontier):
+        if not any(user.is_quantization for user in frontier):
             break
         reached = []
-        for each in frontier:
-            reached += graph.users(each) if each.is_quantization else [each]
+        for user in frontier:
+            reached += graph.users(user) if user.is_quantization else [user]
         frontier = list(dict.fromkeys(reached))
     return frontier
 
 
 def principal(nodes: list[Node]) -> Node | None:
-    """The node that speaks for several with one handle: not one that only borrowed it."""
+    """Choose the node that represents several with one handle. Quantization nodes only borrow their handle."""
     for node in nodes:
         if not node.is_quantization:
             return node

@@ -34,7 +34,7 @@ class _Call:
 
 
 class ModulePaths:
-    """For one exported program. A module that its names do not identify counts as the one that called it."""
+    """The module names of one exported program. A module that cannot be identified counts as its caller."""
 
     def __init__(self, stacks: Iterable[ModuleStack], modules: Iterable[str], weights: Iterable[str]) -> None:
         """`modules` lacks those with no weights once a model is quantized, and some records list none."""
@@ -53,7 +53,7 @@ class ModulePaths:
 
     @classmethod
     def of_exported(cls, exported: Any) -> "ModulePaths":
-        """For the nodes of an ExportedProgram, and of what it is decomposed or quantized into."""
+        """Name the modules of an ExportedProgram, and of any graph that it is decomposed or quantized into."""
         graphs = (module.graph for module in exported.graph_module.modules() if hasattr(module, "graph"))
         stacks = (node.meta.get("nn_module_stack") or {} for graph in graphs for node in graph.nodes)
         modules = (entry.fqn for entry in exported.module_call_graph)
@@ -118,7 +118,7 @@ class ModulePaths:
         return ".".join(filter(None, name))
 
     def _whole_keys(self, container: str, attribute: str, piece: str) -> dict[str, str] | None:
-        """What each key of a slice is in its container; None if that cannot be told.
+        """Map each key of a slice to its key in the container. Return None if that cannot be told.
 
         A Sequential's slice keeps the keys, a ModuleList's counts from 0, and nothing says which a container is.
         """

@@ -34,7 +34,7 @@ class Mutation:
 
 
 def names_its_bases(node: Node) -> bool:
-    """Whether it is `_v2`. The older wrapper does not say which arguments change."""
+    """Whether the wrapper is `_v2`. The older one does not say which arguments change."""
     return node.argument(_BASES) is not None
 
 
@@ -76,12 +76,13 @@ def _names_in(arguments: dict[str, Any], key: re.Pattern[str]) -> list[str]:
 
 
 def _take_view(arguments: dict[str, Any], name: str) -> View | None:
-    """Removes the keys that describe it."""
+    """Read an argument's view, and remove the keys that describe it from `arguments`."""
     base = arguments.pop(f"_{name}_base_index")
     if base is None:
         return None
     arguments.pop(f"_{name}_alias", None)
     for cut, endings in _CUTS.items():
         if f"_{name}_{endings[0]}" in arguments:
-            return View(base=base, cut=cut, cut_arguments=tuple(arguments.pop(f"_{name}_{each}") for each in endings))
+            cut_arguments = tuple(arguments.pop(f"_{name}_{ending}") for ending in endings)
+            return View(base=base, cut=cut, cut_arguments=cut_arguments)
     return View(base=base)

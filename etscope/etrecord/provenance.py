@@ -43,7 +43,7 @@ def source_of(stack_trace: str) -> str | None:
 
 
 def common_frames(stack_traces: list[str]) -> str:
-    """The outer frames that they all share."""
+    """Return the outer frames that all the stack traces share."""
     shared = []
     for frames in zip(*map(_FRAME_START.split, stack_traces), strict=False):
         if len(set(frames)) > 1:
@@ -66,7 +66,7 @@ def stack_entries(text: str) -> ModuleStack:
 
 
 def stack_text(stack: ModuleStack) -> str:
-    """As a record has it, with `_` for the separators, which ExecuTorch's reader cannot take in a name."""
+    """Write a stack as a record has it. Separators in a name become `_`, since ExecuTorch cannot read them."""
     entries = ((key, path, class_name) for key, (path, class_name) in stack.items())
     return ";".join(",".join(text.translate(_WITHOUT_SEPARATORS) for text in entry) for entry in entries)
 
@@ -100,5 +100,5 @@ def common_ancestor(modules: set[str]) -> str | None:
 
 
 def any_block(name: str) -> str:
-    """With `*` for the number of each repeated block: `layers.*.attention.wq`, `key_cache_*`."""
+    """Put `*` for the number of each repeated block: `layers.*.attention.wq`, `key_cache_*`."""
     return _BLOCK_NUMBER.sub("*", name)

@@ -41,7 +41,7 @@ class DelegateMap:
 
 @dataclass
 class MethodMap:
-    """By instruction number."""
+    """A method's maps, each keyed by instruction number."""
 
     handles: dict[int, tuple[int, ...]] = field(default_factory=dict)
     delegates: dict[int, DelegateMap] = field(default_factory=dict)
@@ -99,7 +99,7 @@ class Record:
         name = self.graph_name(method)
         if name and method not in self._source_graphs:
             transformed = self.transformed_graph(method)
-            graph = self._read_graph(name) if transformed else self.graph(name)  # Its own copy, to renumber.
+            graph = self._read_graph(name) if transformed else self.graph(name)  # Renumbering needs a copy.
             self._source_graphs[method] = SourceGraph(graph, transformed)
         return self._source_graphs.get(method)
 
@@ -108,15 +108,15 @@ class Record:
         wanted = set(self.graph(graph_name).weights.values())
         earlier = self.graph_names[: self.graph_names.index(graph_name)]
         members = [name + suffix for name in (graph_name, *reversed(earlier)) for suffix in (STATE_DICT, CONSTANTS)]
-        found: dict[str, TensorData] = {}
+        weights: dict[str, TensorData] = {}
         for member in members:
-            if len(found) == len(wanted):
+            if len(weights) == len(wanted):
                 break
             saved = self.saved(member)
             if isinstance(saved, dict):
                 usable = {key: value for key, value in saved.items() if key in wanted and isinstance(value, TensorData)}
-                found = usable | found
-        return found
+                weights = usable | weights
+        return weights
 
     def saved(self, member: str) -> Any:
         """A member that `torch.save` or `pickle` wrote, with TensorData for tensors; None if it is absent or empty."""
@@ -126,7 +126,7 @@ class Record:
             return load_saved(self._archive.member(self._folder + member))
 
     def json(self, member: str) -> Any:
-        """One of the maps; empty if it is absent."""
+        """Parse one of the maps. An absent one is empty."""
         with self._decoding():
             return parse_json(self._json_member(member), member) if member in self.members else {}
 

@@ -5,6 +5,7 @@ A pass may number the nodes anew, as QNN's last one does. What it leaves alone i
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import attrgetter
 
 from etscope.etrecord.graph import Graph, Node
 from etscope.etrecord.layers import GraphIndex
@@ -45,7 +46,7 @@ class SourceGraph(GraphIndex):
 
 
 def _does_work(node: Node) -> bool:
-    """Whether it computes a value, as against moving or converting one."""
+    """Whether the node computes a value, and does not just move or convert one."""
     return bool(node.outputs) and not node.is_quantization and node.operator not in kinds.COPIES
 
 
@@ -80,16 +81,12 @@ def _counterparts(graph: Graph, transformed: Graph) -> Iterator[tuple[Node, Node
         # However an op was decomposed or replaced, the last node that it left has its result.
         if working_before and working_after and any(_origin(before[0])):
             yield working_before.pop(), working_after.pop()
-        yield from _pairs(_grouped(working_before, _op), _grouped(working_after, _op))
+        yield from _pairs(_grouped(working_before, attrgetter("op")), _grouped(working_after, attrgetter("op")))
         yield from _pairs(_moves(before, graph), _moves(after, transformed))
 
 
-def _op(node: Node) -> str:
-    return node.op
-
-
 def _moves(nodes: list[Node], graph: Graph) -> dict[Hashable, list[Node]]:
-    """A pass that inserts a view gives it a neighbour's origin, so these go by their shapes too."""
+    """Group the nodes that only move data, by op and shape: a view that a pass inserts has a neighbour's origin."""
     moves = (node for node in nodes if not _does_work(node))
     return _grouped(moves, lambda node: (node.op, graph.types_of(node.outputs)))
 
@@ -102,10 +99,10 @@ def _pairs(before: dict[Hashable, list[Node]], after: dict[Hashable, list[Node]]
 
 def _renumber(graph: Graph, counterparts: dict[Node, Node]) -> None:
     for owner, node in graph.walk():
-        maker = owner.producers.get(node.inputs[0]) if node.inputs else None
+        producer = owner.producers.get(node.inputs[0]) if node.inputs else None
         if node in counterparts:
             node.handle = counterparts[node].handle
-        elif node.is_quantization and maker:  # It was folded into the op whose result it rounds.
-            node.handle = maker.handle
+        elif node.is_quantization and producer:  # It was folded into the op whose result it rounds.
+            node.handle = producer.handle
         else:
             node.handle = None

@@ -52,7 +52,7 @@ _FUNCTIONS: Mapping[str, Callable[..., Fraction | int]] = {
 
 
 def evaluate(expression: str, symbols: Symbols) -> int | None:
-    """None if it has a symbol with no value, is not understood, or is not a whole number."""
+    """Return its value, or None if it has a symbol with no value, is not understood, or is not a whole number."""
     tree = _parsed(expression)
     if tree is None:
         return None
@@ -77,7 +77,7 @@ def sizes_of(graph: Graph, name: str) -> list[str]:
 
 
 def input_names(graph: Graph) -> list[str]:
-    """Of the caller's inputs, in order; empty for one that is a literal."""
+    """Name the caller's inputs, in order. A literal's name is empty."""
     values = (port.value for port in graph.inputs if port.kind == "user_input")
     return [value.name if isinstance(value, Ref) else "" for value in values]
 
@@ -109,7 +109,7 @@ def solve(graph: Graph, shapes: Iterable[tuple[str, Sequence[int]]]) -> dict[str
 
 
 def _solved_for(name: str, expression: str, size: int, symbols: Symbols) -> dict[str, int]:
-    """Only if the size grows evenly with it, as in `2*s0 + 1`: several values give the same `s0//2`."""
+    """Solve for one symbol, if the size is linear in it, as in `2*s0 + 1`. Several values give the same `s0//2`."""
 
     def size_at(value: int) -> int | None:
         return evaluate(expression, {**symbols, name: value})
@@ -152,7 +152,7 @@ def _value(node: ast.expr, symbols: Symbols) -> Fraction:
         case ast.BinOp(left=left, op=op, right=right):
             value = _OPERATORS[type(op)](_value(left, symbols), _value(right, symbols))
         case ast.Call(func=ast.Name(id=function), args=arguments):
-            value = _FUNCTIONS[function](*(_value(each, symbols) for each in arguments))
+            value = _FUNCTIONS[function](*(_value(argument, symbols) for argument in arguments))
         case _:
             raise ValueError(node)
     if max(abs(value.numerator), value.denominator) > _MAX_VALUE:

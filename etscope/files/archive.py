@@ -37,7 +37,7 @@ class Archive:
         self._allowance.require_within(sum(entry.file_size for entry in self.members.values()))
 
     def member(self, name: str) -> Blob:
-        """For one that may be an archive itself, and then shares this one's limit."""
+        """Open a member that may be an archive itself, and then shares this one's limit on unpacking."""
         return Blob(f"{self.blob.name}/{name}", self.read(name), unpacked_from=self._allowance)
 
     def read(self, name: str, *, verify: bool = False) -> memoryview:
@@ -78,7 +78,7 @@ class Archive:
 
 
 def _is_clutter(name: str) -> bool:
-    """A folder's own entry, or what macOS adds to a zip."""
+    """Whether it is a folder's own entry, or something that macOS adds to a zip."""
     _, _, leaf = name.rpartition("/")
     return not leaf or name.startswith("__MACOSX/") or leaf.startswith("._") or leaf == ".DS_Store"
 

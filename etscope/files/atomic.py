@@ -55,14 +55,14 @@ def write(path: PathLike, content: Content | Writer, subject: PathLike | None = 
 
 
 def move(source: Path, target: Path) -> None:
-    """It takes over the permissions of the file that it replaces."""
+    """Replace `target` with `source`, keeping `target`'s permissions."""
     if target.exists():
         shutil.copymode(target, source)
     os.replace(source, target)
 
 
 def is_special(path: PathLike) -> bool:
-    """A pipe or a device, which cannot be replaced."""
+    """Whether it is a pipe or a device, which cannot be replaced."""
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
@@ -87,7 +87,7 @@ def staging_in(folder: PathLike, subject: PathLike | None = None) -> Iterator[Pa
     staging = target / _hidden_name()
     with unwinding_on_sigterm(), ExitStack() as cleanup:
         with writing_to(subject or folder):
-            for missing in reversed([each for each in (target, *target.parents) if not each.exists()]):
+            for missing in reversed([path for path in (target, *target.parents) if not path.exists()]):
                 cleanup.callback(_remove_if_empty, missing)
             target.mkdir(parents=True, exist_ok=True)
             _clear_stale_staging(target)
@@ -126,7 +126,7 @@ class WriteError(UsageError):
 
 @contextmanager
 def writing_to(path: PathLike) -> Iterator[None]:
-    """Put an OSError down to `path`. Keep a user's own code, which may raise one too, out of the block."""
+    """Report an OSError as a failure to write `path`. Keep a user's code, which may raise one, out of the block."""
     try:
         yield
     except OSError as error:
@@ -148,7 +148,7 @@ def _clear_stale_staging(folder: Path) -> None:
 
     for staging in folder.glob(_HIDDEN_NAMES):
         if staging.is_dir() and not staging.is_symlink():
-            with suppress(OSError):  # Among them the Timeout of a lock that is held.
+            with suppress(OSError):  # A lock that is held raises Timeout, which is an OSError.
                 if all(path.name == _LOCK for path in staging.iterdir()):
                     continue
                 FileLock(staging / _LOCK, timeout=0).acquire().lock.release()

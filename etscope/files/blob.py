@@ -53,7 +53,7 @@ class Blob:
     name: str
     data: memoryview
     stamp: FileStamp | None = None  # The file that holds it by itself, packed or not.
-    unpacked_from: Allowance | None = None  # That of the outermost archive.
+    unpacked_from: Allowance | None = None  # The outermost archive's allowance.
 
     def allowance(self) -> Allowance:
         return self.unpacked_from or Allowance(self.name, len(self.data))
@@ -62,7 +62,7 @@ class Blob:
         mapping.require_unchanged(self.data)
 
     def path(self) -> str | None:
-        """Of a file that holds just these bytes, if one still does."""
+        """Return the path of a file that holds exactly these bytes, if one still does."""
         return self.stamp.path if self.stamp and self.stamp.is_regular_file_of(len(self.data)) else None
 
     def release_pages(self) -> None:
@@ -83,7 +83,7 @@ Sources = Source | Sequence[Source]
 
 
 def open_blob(source: Source) -> Blob:
-    """As `open_file`, and a program that is written as a C array becomes its bytes."""
+    """Open a source as `open_file` does, and decode a program that is written as a C array."""
     return source if isinstance(source, Blob) else from_c_array(open_file(source))
 
 
@@ -101,7 +101,7 @@ def open_file(source: Source) -> Blob:
 
 
 def open_blobs(sources: Sources | None) -> list[Blob]:
-    """One source, several or none."""
+    """Open one source, several or none."""
     if sources is None:
         return []
     if isinstance(sources, str | os.PathLike | bytes | bytearray | memoryview | Blob):
@@ -110,7 +110,7 @@ def open_blobs(sources: Sources | None) -> list[Blob]:
 
 
 def same_bytes(a: memoryview, b: memoryview) -> bool:
-    """Through copies of a piece at a time, since comparing memoryviews themselves goes a byte at a time."""
+    """Compare copies of a piece at a time, since memoryviews themselves are compared a byte at a time."""
     pieces = (slice(start, start + _CHUNK_BYTES) for start in range(0, len(a), _CHUNK_BYTES))
     return len(a) == len(b) and all(bytes(a[piece]) == bytes(b[piece]) for piece in pieces)
 

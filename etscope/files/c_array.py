@@ -18,12 +18,12 @@ _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\r\n]*", re.DOTALL)
 _FIRST_ELEMENTS = re.compile(r"(?:\A|\{)((?:\s*\w+\s*,){8})")
 _IDENTIFIER = re.compile(rb"(%b|%b)\d\d" % (PROGRAM, BUNDLE))
 _INTEGER = re.compile(r"(?:0x([0-9a-f]{1,16})|(0[0-7]{0,16})|([1-9][0-9]{0,2}))u?", re.IGNORECASE)
-_BASES = (16, 8, 10)  # Of those groups.
+_BASES = (16, 8, 10)  # One for each group of `_INTEGER`.
 _CHARACTERS_SHOWN = 30
 
 
 def identifier_in(data: memoryview) -> bytes | None:
-    """PROGRAM or BUNDLE, if this is C source that holds one."""
+    """Return PROGRAM or BUNDLE, if this is C source that holds one."""
     if "\0" in decode_text(data[:_FIRST_BYTES]):  # A binary file, such as a zip, may have a header inside it.
         return None
     head = _COMMENT.sub(" ", decode_text(data[:_HEAD_BYTES]))
@@ -46,10 +46,10 @@ def decode(data: memoryview) -> memoryview:
 
 def _arrays(source: str) -> Iterator[tuple[int, bytes]]:
     """Where the elements of each program or bundle start, and its identifier."""
-    for found in _FIRST_ELEMENTS.finditer(source):
+    for match in _FIRST_ELEMENTS.finditer(source):
         with suppress(Damage):
-            if identifier := _IDENTIFIER.fullmatch(_elements(source, *found.span(1))[4:]):
-                yield found.start(1), bytes(identifier[1])
+            if identifier := _IDENTIFIER.fullmatch(_elements(source, *match.span(1))[4:]):
+                yield match.start(1), bytes(identifier[1])
 
 
 def _elements(source: str, start: int, end: int) -> bytearray:
@@ -67,9 +67,9 @@ def _elements(source: str, start: int, end: int) -> bytearray:
 
 
 def _byte(element: str) -> int:
-    found = _INTEGER.fullmatch(element.strip())
-    if found and found.lastindex:
-        value = int(found[found.lastindex], _BASES[found.lastindex - 1])
+    match = _INTEGER.fullmatch(element.strip())
+    if match and match.lastindex:
+        value = int(match[match.lastindex], _BASES[match.lastindex - 1])
         if value <= 0xFF:
             return value
     raise Damage(f"its element {element.strip()[:_CHARACTERS_SHOWN]!r} is not a byte")

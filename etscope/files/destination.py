@@ -54,12 +54,12 @@ class Destination:
 
     @property
     def is_stream(self) -> bool:
-        """Standard output, a pipe or a device, none of which is replaced."""
+        """Whether it is standard output, a pipe or a device, none of which is replaced."""
         return self.is_stdout or atomic.is_special(self.path)
 
     @property
     def target(self) -> Path:
-        """Where a link leads."""
+        """The path with links resolved."""
         return Path(os.path.realpath(self.path))
 
     def require_room(self) -> None:
@@ -81,7 +81,7 @@ class Destination:
 
 
 def write_together(contents: Mapping[Destination, Content | Writer]) -> None:
-    """None is replaced until all are whole. A kill between two of them leaves the first one's folder unfinished."""
+    """Replace no file until all are written. A kill between two moves leaves the first one's folder unfinished."""
     with ExitStack() as stack:
         staged = {}
         for destination, content in contents.items():

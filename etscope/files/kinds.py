@@ -63,9 +63,9 @@ def recognise(blob: Blob) -> Kind | None:
 
 
 def require(blob: Blob, wanted: Kind) -> None:
-    found = recognise(blob)
-    if found is not wanted:
-        raise wrong_kind(blob, found, wanted.value)
+    kind = recognise(blob)
+    if kind is not wanted:
+        raise wrong_kind(blob, kind, wanted.value)
 
 
 def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
@@ -86,11 +86,8 @@ def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
     if "program" in wanted and blob.name.endswith(_C_SUFFIXES):
         cause = f"this C source has no array of plain numbers that begins as {wanted} does"
         return FormatError(blob.name, cause, "Name the file that defines the array, or generate that again.")
-    begins = (
-        "it is text"
-        if _is_text(blob.data[:_HEAD_BYTES])
-        else f"it begins with {bytes(blob.data[:_BYTES_SHOWN]).hex(' ')}"
-    )
+    first_bytes = bytes(blob.data[:_BYTES_SHOWN]).hex(" ")
+    begins = "it is text" if _is_text(blob.data[:_HEAD_BYTES]) else f"it begins with {first_bytes}"
     remedy = "Check the path, and that the file was copied in binary mode (`adb pull`, not `adb shell cat`)."
     return FormatError(blob.name, f"this is not {wanted}: {begins}", remedy)
 
@@ -100,7 +97,7 @@ def is_lfs_pointer(blob: Blob) -> bool:
 
 
 def log_text(data: memoryview) -> bytes:
-    """Only a log's ASCII matters, and zero bytes and colours are no part of that."""
+    """Remove zero bytes and colour codes, since only a log's ASCII matters."""
     return _COLOUR.sub(b"", bytes(data).replace(b"\0", b""))
 
 

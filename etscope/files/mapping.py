@@ -26,7 +26,7 @@ class FileStamp:
         return cls(name, os.path.abspath(name), os.fstat(file.fileno()))
 
     def is_regular_file_of(self, size: int) -> bool:
-        """Whether it still lies at its path, with this size; a packed file has another."""
+        """Whether the file still lies at its path and has this size, which a packed file does not."""
         return (
             self.status.st_size == size
             and os.path.isfile(self.path)

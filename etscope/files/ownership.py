@@ -50,12 +50,12 @@ def is_among(path: Path, sources: object) -> bool:
 
 
 def fingerprint(data: memoryview) -> str:
-    """Enough to notice that someone has put another file under the same name."""
+    """Summarise the bytes, well enough to notice that someone has put another file under the same name."""
     return _fingerprint(len(data), zlib.crc32(data))
 
 
 def file_fingerprint(path: Path) -> str:
-    """Empty for a file that cannot be read."""
+    """Return the file's fingerprint, or "" if it cannot be read."""
     checksum = 0
     try:
         with open(path, "rb") as file:
@@ -67,14 +67,13 @@ def file_fingerprint(path: Path) -> str:
 
 
 def ledger_fingerprints(path: Path, kind: str) -> list[str]:
-    """Those of the files that etscope has written at `path` as `kind`."""
+    """Return the fingerprints of the files that etscope has written at `path` as `kind`."""
     ledger = path.with_name(LEDGER)
     if not (os.path.isfile(ledger) and os.access(ledger, os.R_OK)):
         return []
     key = _ledger_key(path, kind)
-    return [
-        line.removeprefix(key) for line in ledger.read_text("ascii", "replace").splitlines() if line.startswith(key)
-    ]
+    lines = ledger.read_text("ascii", "replace").splitlines()
+    return [line.removeprefix(key) for line in lines if line.startswith(key)]
 
 
 def add_to_ledger(path: Path, kind: str, written: Path) -> None:

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 def set_encodings() -> None:
-    """For a command's own process. No character may fail to print."""
+    """Make sure that no character fails to print. Call this only in a command's own process."""
     for stream in (sys.stdout, sys.stderr):
         if not hasattr(stream, "reconfigure"):
             continue
@@ -49,18 +49,18 @@ def captured(descriptor: int) -> Iterator[Callable[[], str]]:
     with tempfile.TemporaryFile() as log:
         os.dup2(log.fileno(), descriptor)
 
-        def said() -> str:
+        def printed() -> str:
             log.seek(0)
             return log.read().decode(errors="replace")
 
         try:
-            yield said
+            yield printed
         finally:
             stream.flush()
             os.dup2(saved, descriptor)
             os.close(saved)
             if _log.isEnabledFor(logging.DEBUG):
-                for line in said().splitlines():
+                for line in printed().splitlines():
                     _log.debug("%s", line)
 
 
@@ -79,5 +79,5 @@ def _write(stream: TextIO, content: str | bytes | memoryview) -> None:
 
 
 def _discard_the_rest(stream: TextIO) -> None:
-    """Or Python would fail again as it flushes at exit, and change the exit status."""
+    """Point the stream at the null device, or Python's flush at exit would fail and change the exit status."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

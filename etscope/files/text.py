@@ -10,13 +10,13 @@ if TYPE_CHECKING:
 
 
 def decode_text(data: memoryview | bytes) -> str:
-    """From UTF-8, UTF-16 (as PowerShell redirects) or UTF-32, with or without a byte-order mark."""
+    """Decode UTF-8, UTF-16 (as PowerShell redirects) or UTF-32, with or without a byte-order mark."""
     raw = bytes(data)
     return raw.decode(json.detect_encoding(raw), "replace")
 
 
 def read_versioned_json(blob: "Blob", name: str, newest: int, remedy: str) -> dict[str, Any]:
-    """One of etscope's own JSON files."""
+    """Read one of etscope's own JSON files, and check its format and version."""
     try:
         document = json.loads(decode_text(blob.data))
     except (ValueError, RecursionError) as error:

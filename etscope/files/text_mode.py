@@ -6,7 +6,7 @@ _TOO_MANY_FOR_CHANCE = 3  # By chance, one line feed in 256 follows a carriage r
 
 
 def undo(data: memoryview) -> memoryview | None:
-    """None if text mode cannot have written this, or changed nothing."""
+    """Remove the added carriage returns. Return None if text mode cannot have written this, or changed nothing."""
     written = bytes(data)
     if not _added_returns(written):
         return None
@@ -18,11 +18,11 @@ def is_evident(data: memoryview) -> bool:
 
 
 def head_without_returns(data: memoryview) -> memoryview:
-    """Enough of the start to read a header from."""
+    """Undo text mode in enough of the start to read a header from."""
     return memoryview(bytes(data[:_HEAD_BYTES]).replace(b"\r\n", b"\n"))
 
 
 def _added_returns(written: bytes) -> int:
-    """0 if any line feed lacks one."""
+    """Count the carriage returns before line feeds, or return 0 if any line feed lacks one."""
     pairs = written.count(b"\r\n")
     return pairs if pairs == written.count(b"\n") else 0

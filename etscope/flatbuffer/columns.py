@@ -118,11 +118,11 @@ class Tables:
 
     def vectors(self, slot: int, itemsize: int = REFERENCE_BYTES) -> tuple[np.ndarray, np.ndarray]:
         """Each table's vector and its length; an absent one is empty."""
-        owners, found = self.targets(slot)
+        owners, targets = self.targets(slot)
         vectors = np.zeros(len(self), np.int64)
-        vectors[owners] = found
+        vectors[owners] = targets
         lengths = np.zeros(len(self), np.int64)
-        lengths[owners] = self.buffer.lengths(found, itemsize)
+        lengths[owners] = self.buffer.lengths(targets, itemsize)
         return vectors, lengths
 
     def children(self, slot: int) -> tuple[np.ndarray, "Tables"]:

@@ -120,7 +120,7 @@ class Decoder:
         return name, self.table(layout, tag_position + tag_to_member)
 
     def _vector(self, reference: int, itemsize: int, cost_per_item: int) -> tuple[int, int]:
-        """The position of its first item, and its length."""
+        """Return the position of a vector's first item, and its length."""
         position = reference + _u32(self._data, reference)[0]
         length = _u32(self._data, position)[0]
         start = position + LENGTH_BYTES

@@ -39,7 +39,7 @@ _SLOT_WRITERS = {
 _INITIAL_BYTES = 1 << 16  # The builder grows as it needs to.
 _CHEAP_TO_COPY_BYTES = 1 << 12
 _LARGEST_SCALAR = 8
-_LARGEST_ALIGNMENT = 16  # That ExecuTorch's schemas ask for.
+_LARGEST_ALIGNMENT = 16  # ExecuTorch's schemas ask for no more.
 
 
 def encode(root: Layout, table: Table, identifier: bytes) -> bytearray:
@@ -47,7 +47,7 @@ def encode(root: Layout, table: Table, identifier: bytes) -> bytearray:
 
 
 def encode_chunks(root: Layout, table: Table, identifier: bytes) -> list[Any]:
-    """Pieces to write in order. Large byte vectors follow the tables as they are, so they are never copied."""
+    """Return pieces to write in order. Large byte vectors follow the tables as they are, so they are never copied."""
     encoder = _Encoder(defer_large=True)
     head = encoder.document(root, table, identifier)
     chunks: list[Any] = [head]
@@ -76,7 +76,7 @@ class _DeferredVector:
 class _Encoder:
     def __init__(self, *, defer_large: bool) -> None:
         self._builder = flatbuffers.Builder(_INITIAL_BYTES)
-        self._builder.ForceDefaults(True)  # Or -0.0 would be taken for the default.
+        self._builder.ForceDefaults(True)  # Otherwise -0.0 would be taken for the default.
         self._defer_large = defer_large
         self.deferred: list[_DeferredVector] = []
         self._surveys: dict[Document, Survey] = {}
@@ -116,7 +116,7 @@ class _Encoder:
         return self._builder.EndObject()
 
     def _unknown_references(self, unknown: UnknownFields) -> dict[int, int]:
-        """They point into a copy of the old document, since nothing says where an unknown object ends."""
+        """Point unknown references into a copy of the old document, since nothing says where their targets end."""
         document = unknown.document
         if document not in self._surveys:
             self._surveys[document] = Survey(document)

@@ -45,7 +45,7 @@ class Interner:
             which, distinct = factorize(positions)
             if len(distinct) < len(positions):
                 return self._read(buffer, distinct).take(which)
-        # Half price, since a shared string is read again in each batch of tables that uses it.
+        # Only half is charged, since a shared string is read again in each batch of tables that uses it.
         buffer.budget.spend(int(lengths.sum()) // 2)
         for group in _groups_of_equal(lengths):
             length = int(lengths[group[0]])

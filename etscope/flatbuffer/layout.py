@@ -52,7 +52,7 @@ class Union:
         return self._by_tag[tag]
 
     def member(self, name: str) -> tuple[int, "Layout"]:
-        """Its number and its layout."""
+        """Return a member's number and layout."""
         return next((tag, layout) for tag, (member_name, layout) in self._by_tag.items() if member_name == name)
 
 
@@ -84,7 +84,7 @@ class UnknownFields:
 
     document: Document
     layout: Layout
-    position: int  # Of the table.
+    position: int  # Where the table starts.
     spans: dict[int, range]  # For each slot, where its bytes lie in the table, with any padding after them.
 
 

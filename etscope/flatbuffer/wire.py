@@ -23,6 +23,6 @@ def vtable_bytes(slots: int) -> int:
 
 def require_identifier(data: memoryview, known: bytes) -> None:
     """Raises Damage for another version of the format."""
-    found = bytes(data[IDENTIFIER_START:IDENTIFIER_END])
-    if found != known:
-        raise Damage(f"its format is {found.decode(errors='replace')}, and only {known.decode()} is known")
+    identifier = bytes(data[IDENTIFIER_START:IDENTIFIER_END])
+    if identifier != known:
+        raise Damage(f"its format is {identifier.decode(errors='replace')}, and only {known.decode()} is known")

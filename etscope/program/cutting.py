@@ -17,7 +17,7 @@ from etscope.program.model import (
 
 
 def cut_points(method: Method) -> list[int]:
-    """The numbers of instructions that can be kept, from 0 to all: no branch or loop may be cut in two."""
+    """List how many leading instructions a cut may keep, from 0 to all. No branch or loop may be cut in two."""
     is_inside = [False] * (len(method.instructions) + 1)
     for number, instruction in enumerate(method.instructions):
         if isinstance(instruction, JumpIfFalse):
@@ -28,23 +28,23 @@ def cut_points(method: Method) -> list[int]:
 
 
 def first_instructions(method: Method, count: int, outputs: Sequence[int] = ()) -> Method:
-    """It returns the values at `outputs`."""
+    """Cut the method after `count` instructions, and make it return the values at `outputs`."""
     return with_instructions(replace(method, outputs=tuple(outputs)), method.instructions[:count])
 
 
 def with_instructions(method: Method, instructions: Sequence[Instruction]) -> Method:
-    """Without the delegates that are no longer called, which a runtime would still load."""
+    """Replace the instructions, and drop the delegates that are no longer called, which a runtime would still load."""
     numbers: dict[int, int] = {}
     kept: list[Instruction] = []
-    for each in instructions:
-        if isinstance(each, DelegateCall):
-            each = replace(each, delegate=numbers.setdefault(each.delegate, len(numbers)))
-        kept.append(each)
+    for instruction in instructions:
+        if isinstance(instruction, DelegateCall):
+            instruction = replace(instruction, delegate=numbers.setdefault(instruction.delegate, len(numbers)))
+        kept.append(instruction)
     return replace(method, instructions=kept, delegates=[method.delegates[number] for number in numbers])
 
 
 def compacted(method: Method) -> Method:
-    """With only the values that it uses, numbered as an exporter would: inputs first, and then as they come."""
+    """Keep only the values that the method uses, numbered as an exporter would: inputs first, then in order of use."""
     numbers: dict[int, int] = {}
 
     def number(index: int) -> int:
@@ -57,7 +57,7 @@ def compacted(method: Method) -> Method:
         return numbers[index]
 
     inputs = tuple(map(number, method.inputs))
-    instructions = [_renumbered(each, number) for each in method.instructions]
+    instructions = [_renumbered(instruction, number) for instruction in method.instructions]
     outputs = tuple(map(number, method.outputs))
     values = [method.values[index] for index in numbers]
     for place, value in enumerate(values):

@@ -27,7 +27,7 @@ _Place = tuple[Placement, int]  # With the size in bytes.
 
 @dataclass(frozen=True)
 class Access:
-    """Value indices, with lists spelled out."""
+    """The indices of the values that an instruction uses, with lists flattened."""
 
     reads: _Indices
     writes: _Indices
@@ -36,7 +36,7 @@ class Access:
 
 
 def accesses(method: Method) -> list[Access]:
-    """One for each instruction."""
+    """Return an Access for each instruction."""
     walk = _Walk(method)
     return [walk.step(number, instruction) for number, instruction in enumerate(method.instructions)]
 
@@ -57,26 +57,26 @@ def constant_instructions(method: Method, mutated: Iterable[int] = ()) -> set[in
     for access in all_accesses:
         write_counts.update(access.writes)
     fixed = {index for index, value in enumerate(method.values) if index not in write_counts and _starts_fixed(value)}
-    found = set()
+    constant = set()
     for number, (instruction, access) in enumerate(zip(method.instructions, all_accesses, strict=True)):
         is_sole_writer = access.writes and all(write_counts[index] == 1 for index in access.writes)
         if is_sole_writer and fixed.issuperset(access.sources) and _is_pure(instruction):
-            found.add(number)
+            constant.add(number)
             fixed.update(access.writes)
-    return found
+    return constant
 
 
 def sharing_memory_with(method: Method, indices: _Indices) -> set[int]:
-    """These values, with lists spelled out, and all that they are views of."""
-    found = set(_spell_out(method, indices))
-    if not found:
-        return found
+    """Return these values, with lists flattened, and all the values that they are views of."""
+    sharing = set(_spell_out(method, indices))
+    if not sharing:
+        return sharing
     for instruction, access in reversed(list(zip(method.instructions, accesses(method), strict=True))):
-        found.update(source for read, source in zip(access.reads, access.sources, strict=True) if read in found)
+        sharing.update(source for read, source in zip(access.reads, access.sources, strict=True) if read in sharing)
         is_view = isinstance(instruction, Move) or (isinstance(instruction, KernelCall) and instruction.name == VIEW)
-        if is_view and not found.isdisjoint(access.writes):
-            found.update(access.reads[:1] + access.sources[:1])
-    return found
+        if is_view and not sharing.isdisjoint(access.writes):
+            sharing.update(access.reads[:1] + access.sources[:1])
+    return sharing
 
 
 def tensors_among(method: Method, indices: _Indices) -> list[Tensor]:
@@ -216,7 +216,7 @@ def _is_planned_bytes(value: Value) -> bool:
 
 
 def _last_uses(method: Method) -> dict[int, int]:
-    """The last call to name each value."""
+    """Map each value to the last call that names it."""
     last_use = {}
     for number, instruction in enumerate(method.instructions):
         if isinstance(instruction, KernelCall | DelegateCall):

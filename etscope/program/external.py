@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 
 from etscope.errors import Damage, EtscopeError, ExecutionError, MismatchError, UsageError
 from etscope.extensions.extensions import Extensions
@@ -45,7 +46,7 @@ class ExternalWeights:
         return sum(len(blob.data) for blob in self.files)
 
     def missing(self, wanted: Sequence[Wanted]) -> list[Wanted]:
-        return [each for each in wanted if each.key not in self.entries]
+        return [weight for weight in wanted if weight.key not in self.entries]
 
     def require_fit(self, program: Program, extensions: Extensions) -> None:
         """Refuse files that are not this program's. Having none is no mismatch.
@@ -55,7 +56,7 @@ class ExternalWeights:
         if not self.files:
             return
         by_method = [wanted_by(method, program, extensions) for method in program.methods.values()]
-        for wanted in (each for of_method in by_method for each in of_method):
+        for wanted in chain.from_iterable(by_method):
             entry = self.entries.get(wanted.key)
             if entry and (difference := _difference(wanted, entry)):
                 raise MismatchError(entry.file, f"these are not the weights of {program.name}: {difference}", _REMEDY)
@@ -82,33 +83,33 @@ NO_WEIGHTS = ExternalWeights()
 
 
 def read_external_weights(sources: Sources | None) -> ExternalWeights:
-    """A file that only repeats the others is left out."""
+    """Read the .ptd files, leaving out any that only repeats the others."""
     files: list[Blob] = []
     entries: dict[str, Entry] = {}
     for blob in open_blobs(sources):
-        own = read_weights_file(blob)
-        for key in own:
-            if key in entries and not same_bytes(own[key].data, entries[key].data):
+        file_entries = read_weights_file(blob)
+        for key in file_entries:
+            if key in entries and not same_bytes(file_entries[key].data, entries[key].data):
                 remedy = hint("Name only one set of files with {data}, or move the other away.", "Move one away.")
                 raise UsageError(blob.name, f"it and {entries[key].file} hold different values of {key}", remedy)
-        if not files or own.keys() - entries.keys():
+        if not files or file_entries.keys() - entries.keys():
             files.append(blob)
-            entries = own | entries
+            entries = file_entries | entries
     return ExternalWeights(files, entries)
 
 
 def wanted_by_program(program: Program, extensions: Extensions) -> list[Wanted]:
-    """Each key once."""
-    wanted = (each for method in program.methods.values() for each in wanted_by(method, program, extensions))
-    return list({each.key: each for each in wanted}.values())
+    """List the external weights that any method needs, each key once."""
+    wanted = (weight for method in program.methods.values() for weight in wanted_by(method, program, extensions))
+    return list({weight.key: weight for weight in wanted}.values())
 
 
 def wanted_by(method: Method, program: Program, extensions: Extensions) -> list[Wanted]:
-    """Each key once. What a delegate with an opaque payload wants is unknown."""
+    """List the external weights that a method needs, each key once. An opaque delegate's needs are unknown."""
     tensors = (value for value in method.values if isinstance(value, Tensor) and value.external)
     wanted = [Wanted(key=tensor.name, nbytes=tensor.type.nbytes, tensor=tensor) for tensor in tensors]
     wanted += _wanted_by_delegates(method, extensions)
-    return list({each.key: each for each in wanted if each.key not in program.named_data}.values())
+    return list({weight.key: weight for weight in wanted if weight.key not in program.named_data}.values())
 
 
 def _wanted_by_delegates(method: Method, extensions: Extensions) -> Iterator[Wanted]:
@@ -122,14 +123,14 @@ def _wanted_by_delegates(method: Method, extensions: Extensions) -> Iterator[Wan
 
 
 def _difference(wanted: Wanted, entry: Entry) -> str | None:
-    ours = wanted.tensor
+    expected = wanted.tensor
     stored = entry.tensor
-    if ours is None or stored is None:
+    if expected is None or stored is None:
         fits = len(entry.data) == wanted.nbytes
-    elif (stored.dtype, stored.shape) != (ours.dtype, ours.shape):
-        return f"{wanted} is a {stored.type} here, and a {ours.type} there"
-    elif stored.dim_order != ours.dim_order:
-        return f"{wanted} has the dimension order {list(stored.dim_order)} here, and {list(ours.dim_order)} there"
+    elif (stored.dtype, stored.shape) != (expected.dtype, expected.shape):
+        return f"{wanted} is a {stored.type} here, and a {expected.type} there"
+    elif stored.dim_order != expected.dim_order:
+        return f"{wanted} has the dimension order {list(stored.dim_order)} here, and {list(expected.dim_order)} there"
     else:
         fits = len(entry.data) >= wanted.nbytes  # A view is stored with all of its base.
     return None if fits else f"{wanted} has {len(entry.data):,} bytes here, and {wanted.nbytes:,} there"

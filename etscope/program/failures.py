@@ -63,7 +63,7 @@ def run_error(program_name: str, method: Method | None, failure: Failure, remedy
 
 
 def describe_instruction(method: Method, number: int) -> str:
-    """Its operator's full name, its backend, or else its kind."""
+    """Name an instruction by its operator's full name, its backend, or else its kind."""
     instruction = method.instructions[number]
     if isinstance(instruction, DelegateCall):
         return method.delegates[instruction.delegate].backend

@@ -33,7 +33,7 @@ def _segment_purposes(root: Table) -> dict[int, str]:
 
 
 def _payload_purposes(root: Table, *, in_segment: bool) -> dict[int, str]:
-    """By index, among the segments or among the inline payloads."""
+    """Label each delegate's payload, by its index among the segments or among the inline payloads."""
     purposes = {}
     for method in root["methods"]:
         for delegate in method["delegates"]:

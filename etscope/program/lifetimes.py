@@ -12,7 +12,7 @@ ALIGNMENT = 16  # As in ExecuTorch's own plans.
 
 @dataclass
 class Lifetime:
-    """From one instruction to another, both included."""
+    """The span of instructions in which a tensor is alive, with both ends included."""
 
     first: int
     last: int
@@ -24,7 +24,7 @@ class Lifetime:
 
 
 def lifetimes(method: Method) -> dict[int, Lifetime]:
-    """By value index, for each tensor that is not a constant. A view keeps the tensor under it alive."""
+    """Map each non-constant tensor's value index to its lifetime. A view keeps the tensor under it alive."""
     tracker = _Tracker(method)
     for number, (instruction, access) in enumerate(zip(method.instructions, accesses(method), strict=True)):
         tracker.step(number, instruction, access)
@@ -50,7 +50,8 @@ class _Tracker:
         for index in sources:
             self.use(index, number)
         for index in access.scratch:
-            if _has_bytes(self._values[index]):  # A kernel that needs none still gets a tensor.
+            value = self._values[index]
+            if isinstance(value, Tensor) and value.type.nbytes > 0:  # A kernel that needs none still gets a tensor.
                 self.lives.setdefault(index, Lifetime(first=number, last=number, writer=number)).extend_to(number)
         is_alias = isinstance(instruction, Move) or _calls(instruction, VIEW)
         for index in access.writes:
@@ -83,19 +84,15 @@ def _needs_memory(value: Value) -> bool:
     return isinstance(value, Tensor) and not value.is_constant
 
 
-def _has_bytes(value: Value) -> bool:
-    return isinstance(value, Tensor) and value.type.nbytes > 0
-
-
 def aligned(size: int) -> int:
     return size + -size % ALIGNMENT
 
 
 def pack(sizes: list[int], lives: list[Lifetime]) -> tuple[list[int], int]:
-    """Offsets and the arena's size. Largest first, each into the lowest gap that is free for its whole life."""
+    """Return offsets and the arena's size. The largest goes first, each into the lowest gap free for its whole life."""
     first = np.array([life.first for life in lives])
     last = np.array([life.last for life in lives])
-    size = np.array([aligned(each) for each in sizes], np.int64)
+    size = np.array([aligned(nbytes) for nbytes in sizes], np.int64)
     offset = np.zeros(len(sizes), np.int64)
     placed = np.zeros(len(sizes), bool)
     for index in np.argsort(-size, kind="stable").tolist():

@@ -34,7 +34,7 @@ class Flow:
         self._bases = _bases_of_static_views(method, written | self.buffers | set(method.inputs))
         self.effects = [self._effect(*pair) for pair in zip(method.instructions, all_accesses, strict=True)]
         self.successors = [self._successors(number, written) for number in range(len(method.instructions))]
-        self.needed_before = self._needed_before()
+        self._find_needed()
 
     def needed_after(self, number: int) -> frozenset[int]:
         return frozenset().union(*(self.needed_before[following] for following in self.successors[number]))
@@ -66,9 +66,10 @@ class Flow:
         is_always_taken = self._method.values[jump.condition] is False and jump.condition not in written
         return (jump.destination,) if is_always_taken else (number + 1, jump.destination)
 
-    def _needed_before(self) -> list[frozenset[int]]:
+    def _find_needed(self) -> None:
         end = len(self.effects)
-        self.needed_before = [frozenset()] * end + [self._tensors(self._method.outputs) | self.buffers]
+        self.needed_before: list[frozenset[int]] = [frozenset()] * end
+        self.needed_before.append(self._tensors(self._method.outputs) | self.buffers)
         started_afresh = self._results_of_loops()
         is_settled = False
         while not is_settled:
@@ -79,7 +80,6 @@ class Flow:
                 if needed != self.needed_before[number]:
                     self.needed_before[number] = needed
                     is_settled = False
-        return self.needed_before
 
     def _results_of_loops(self) -> list[frozenset[int]]:
         """For the instruction before each loop, the tensors that the loop fills in row by row."""

@@ -110,7 +110,7 @@ class KernelCall:
 
     @property
     def is_primitive(self) -> bool:
-        """Bookkeeping on sizes and views, which the runtime does itself."""
+        """Whether it is bookkeeping on sizes and views, which the runtime does itself."""
         return self.operator in kinds.PRIMITIVES
 
 
@@ -191,5 +191,5 @@ class Program:
 
     @property
     def working_methods(self) -> list[str]:
-        """The others only return constants, such as a language model's settings."""
+        """The methods that have instructions. The others only return constants, such as a language model's settings."""
         return [name for name, method in self.methods.items() if method.instructions]

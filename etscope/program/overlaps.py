@@ -17,7 +17,7 @@ class Overlap:
     destroyed: int  # A value index, as is the next.
     written: int
     arena: int
-    offset: int  # Of the bytes that they share.
+    offset: int  # Where the shared bytes start.
     bytes: int
     instruction: int | None  # The first to do it. None if setting the inputs does, or two buffers share bytes.
 
@@ -36,10 +36,10 @@ class _Held(NamedTuple):
 
 
 def overlaps(method: Method) -> list[Overlap]:
-    """Each pair once, in the order of the instructions. Dynamic tensors count at their upper bounds."""
+    """List each overlapping pair once, in instruction order. Dynamic tensors count at their upper bounds."""
     flow = Flow(method)
     extents = _extents(method)
-    found: dict[frozenset[int], Overlap] = {}
+    by_pair: dict[frozenset[int], Overlap] = {}
     for destroyed, written, number in _rivals(method, flow):
         old, new = extents.get(destroyed), extents.get(written)
         if old and new and old.arena == new.arena and old.start < new.end and new.start < old.end:
@@ -52,12 +52,12 @@ def overlaps(method: Method) -> list[Overlap]:
                 bytes=min(old.end, new.end) - start,
                 instruction=number,
             )
-            found.setdefault(frozenset((destroyed, written)), overlap)
-    return list(found.values())
+            by_pair.setdefault(frozenset((destroyed, written)), overlap)
+    return list(by_pair.values())
 
 
 def _extents(method: Method) -> dict[int, _Extent]:
-    """Of the planned tensors that are not empty."""
+    """Locate the planned tensors that are not empty."""
     return {
         index: _Extent(value.placement.arena, value.placement.offset, value.placement.offset + value.type.nbytes)
         for index, value in enumerate(method.values)
@@ -83,7 +83,7 @@ def _rivals(method: Method, flow: Flow) -> Iterator[tuple[int, int, int | None]]
 
 
 def _contents(flow: Flow, at_start: list[int]) -> dict[int, frozenset[_Held]]:
-    """Before each instruction that can be reached: where the values that are still needed may lie."""
+    """For each reachable instruction, find where the values that are still needed may lie before it runs."""
     end = len(flow.effects)
     if not end:
         return {}
@@ -119,7 +119,7 @@ def _written_storage(effect: Effect, before: frozenset[_Held]) -> set[int]:
 
 
 def _chooses_its_own_place(method: Method, number: int) -> bool:
-    """An in-place op; or a vendor's, whose passes may plan a slice or a concatenation so that nothing is copied."""
+    """Whether it is an in-place op, or a vendor's, whose passes may plan a slice or a concatenation with no copy."""
     call = method.instructions[number]
     return isinstance(call, KernelCall) and (call.op.endswith("_") or call.operator not in kinds.SELF_CONTAINED)
 

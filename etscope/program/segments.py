@@ -47,7 +47,7 @@ def lay_out(segments: list[Chunks]) -> tuple[list[Table], Chunks]:
 
 
 def with_header(flatbuffer: bytearray, header: bytes) -> Chunks:
-    """The file up to its segments. The header goes behind the identifier, which moves the root table."""
+    """Return the file up to its segments. The header goes behind the identifier, which moves the root table."""
     size = len(flatbuffer) + len(header)
     root = int.from_bytes(flatbuffer[:REFERENCE_BYTES], "little") + len(header)
     identifier = bytes(flatbuffer[REFERENCE_BYTES : layout.HEADER_START])

@@ -15,7 +15,7 @@ from etscope.tensors.dtypes import plain_name
 INDEX_TYPES = ("int64", "int32")
 _POSITION_NAME = re.compile(r"pos")
 _EMBEDDED_RANK = 3  # [batch, token, width]
-_SHOWN_CHARACTERS = 40  # Of a wrong value, which may be of any length.
+_SHOWN_CHARACTERS = 40  # A wrong value may be of any length.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +68,15 @@ def check_values(method: Method, indices: tuple[int, ...], given: list[Any], sub
             # Export builds a scalar input into the program, so no other value would have any effect.
             fits = type(value) is type(spec) and (what != "input" or value == spec)
         if not fits:
-            wanted = _describe_wanted(method, index, what)
-            cause = f"{what} {position} of {method.name} is {_describe_given(value)}, and must be {wanted}"
+            is_built_in = what == "input" and not isinstance(spec, Tensor)
+            wanted = f"{spec!r}, as it was at export" if is_built_in else method.describe(index)
+            actual = type_of(value) or repr(value)[:_SHOWN_CHARACTERS]
+            cause = f"{what} {position} of {method.name} is {actual}, and must be {wanted}"
             raise UsageError(subject, cause, _signature(method, indices, what))
 
 
 def method_inputs(method: Method, names: Sequence[str | None] = ()) -> list[MethodInput]:
-    """Its tensors, and its whole numbers as tensors with no dimensions. `names` are the record's, if they fit."""
+    """List the tensor and integer inputs, an integer as a tensor with no dimensions. `names` are used if they fit."""
     inputs = []
     for place, index in enumerate(method.inputs):
         value = method.values[index]
@@ -126,14 +128,3 @@ def _signature(method: Method, indices: tuple[int, ...], what: str) -> str:
     types = ", ".join(map(method.describe, indices))
     ending = "; sizes marked * are upper bounds." if "*" in types else "."
     return f"Its {what}s are ({types}){ending}"
-
-
-def _describe_wanted(method: Method, index: int, what: str) -> str:
-    spec = method.values[index]
-    if what == "input" and not isinstance(spec, Tensor):
-        return f"{spec!r}, as it was at export"
-    return method.describe(index)
-
-
-def _describe_given(value: Any) -> str:
-    return str(type_of(value) or repr(value)[:_SHOWN_CHARACTERS])

@@ -18,7 +18,7 @@ class Buffer:
 
 
 def mutable_buffers(method: Method) -> list[Buffer]:
-    """In the order of the graph's inputs. One that this method only reads counts if it lies in planned memory."""
+    """List them in the order of the graph's inputs. One that is only read counts if it lies in planned memory."""
     buffers = []
     taken: set[Placement | None] = set()
     for index, tensor in _leading_tensors(method):
@@ -44,7 +44,7 @@ def methods_sharing_state(program: Program) -> list[str]:
 
 
 def methods_with_shared_arena(program: Program) -> list[str]:
-    """Those that plan for the arena of shared state, with or without a buffer in it; none, or at least two.
+    """The methods that plan for the arena of shared state, with or without a buffer in it; none, or at least two.
 
     No flag says that state is shared. The sign is an arena of one size in every method, which holds all the buffers
     and nothing else, and about whose contents the methods agree.
@@ -56,7 +56,7 @@ def methods_with_shared_arena(program: Program) -> list[str]:
     buffers = {method.name: mutable_buffers(method) for method in methods}
     if not all(_sets_state_apart(method, buffers[method.name]) for method in methods):
         return []
-    return list(buffers) if _agree([buffer for own in buffers.values() for buffer in own]) else []
+    return list(buffers) if _agree([buffer for of_method in buffers.values() for buffer in of_method]) else []
 
 
 def _leading_tensors(method: Method) -> list[tuple[int, Tensor]]:
@@ -81,8 +81,8 @@ def _sets_state_apart(method: Method, buffers: list[Buffer]) -> bool:
 def _agree(buffers: list[Buffer]) -> bool:
     """Whether any two either are the same buffer or lie apart."""
     extents = {
-        (each.tensor.placement.offset, each.tensor.type.nbytes, each.tensor.dtype.name, each.name or "")
-        for each in buffers
-        if each.tensor.placement
+        (buffer.tensor.placement.offset, buffer.tensor.type.nbytes, buffer.tensor.dtype.name, buffer.name or "")
+        for buffer in buffers
+        if buffer.tensor.placement
     }
     return all(start + size <= following for (start, size, *_), (following, *_) in pairwise(sorted(extents)))

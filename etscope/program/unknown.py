@@ -7,7 +7,7 @@ NEWER = "It may come from a newer ExecuTorch; upgrade etscope."
 
 
 def unknown_parts(method: Method) -> list[str]:
-    """In words, the instructions, values and dtypes without which the method cannot be run."""
+    """Describe the unknown instructions, values and dtypes that keep the method from running."""
     parts = [f"an instruction of {call.kind}" for call in method.instructions if isinstance(call, Unknown)]
     for value in method.values:
         if isinstance(value, Unknown):
@@ -18,5 +18,5 @@ def unknown_parts(method: Method) -> list[str]:
 
 
 def has_unknown_fields(program: Program) -> bool:
-    """A runtime may ignore those, so they keep nothing from running."""
+    """Whether any table has newer fields. A runtime may ignore those, so they keep nothing from running."""
     return UNKNOWN_INSIDE in program.table

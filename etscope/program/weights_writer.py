@@ -13,7 +13,7 @@ _PADDED_HEADER_BYTES = 48  # A multiple of 16, which keeps the alignment of the 
 
 
 def encode_weights_file(entries: Mapping[str, Entry]) -> Chunks:
-    """Pieces to write in order."""
+    """Return the file as pieces to write in order."""
     segment_tables, segment_chunks = segments.lay_out([[entry.data] for entry in entries.values()])
     named_data = [
         {"key": key, "segment": number, "tensor": _tensor_table(entry.tensor)}

@@ -40,7 +40,7 @@ _FINGERPRINTED_BYTES = 4096  # Only tensors that start alike are compared in ful
 
 
 def encode_program(program: Program) -> Chunks:
-    """Pieces to write in order."""
+    """Return the file as pieces to write in order."""
     return _ProgramWriter().encode(program)
 
 
@@ -54,7 +54,7 @@ class _TensorSegment:
         self._by_fingerprint: dict[tuple[int, int], list[tuple[memoryview, int]]] = {}
 
     def add(self, data: memoryview) -> int:
-        """Its index in `offsets`."""
+        """Store a tensor's bytes, and return their index in `offsets`."""
         fingerprint = (len(data), zlib.crc32(data[:_FINGERPRINTED_BYTES]))
         alike = self._by_fingerprint.setdefault(fingerprint, [])
         for earlier, index in alike:
@@ -159,7 +159,7 @@ class _ProgramWriter:
 
 
 def _updated(old: Any, new: Any) -> Any:
-    """A table or a union's member, with the fields that only the old one has."""
+    """Merge a new table or union member into the old one, keeping the fields that only the old one has."""
     if isinstance(old, dict) and isinstance(new, dict):
         return old | {name: _updated(old.get(name), value) for name, value in new.items()}
     is_member = isinstance(old, tuple) and len(old) == 2 and isinstance(old[1], dict)
@@ -181,7 +181,7 @@ def _placement(placement: Placement | None) -> Table | None:
 
 
 def _without_trailing_scratch(method: Method) -> list[Value]:
-    """The reader adds those again."""
+    """Drop the scratch tensors at the end of the values, which the reader adds again."""
     scratch = {index for call in method.instructions if isinstance(call, DelegateCall) for index in call.scratch}
     count = len(method.values)
     while count - 1 in scratch:
@@ -190,7 +190,7 @@ def _without_trailing_scratch(method: Method) -> list[Value]:
 
 
 def _instruction(instruction: Instruction, method: Method, operators: dict[tuple[str, str], int]) -> Table:
-    """Numbers a new operator in `operators`."""
+    """Encode an instruction, and add its operator to `operators` if it is new."""
     call: tuple[str, Table]
     match instruction:
         case KernelCall():

@@ -18,7 +18,7 @@ _flags_of_command: ContextVar[Collection[str] | None] = ContextVar("flags_of_com
 
 
 class Default(float):
-    """An option's default, where a stored value takes its place unless the caller gives that very number."""
+    """An option's default. A stored value overrides it, but not the same number given by the caller."""
 
 
 @contextmanager
@@ -31,13 +31,13 @@ def running_command(flags: Collection[str] | None) -> Iterator[None]:
 
 
 def flags_of_command() -> list[str] | None:
-    """To hand to another process, for its `running_command`. None if the caller is Python."""
+    """Return the flags for another process's `running_command`, or None if the caller is Python."""
     flags = _flags_of_command.get()
     return None if flags is None else list(flags)
 
 
 def option(name: str) -> str:
-    """`--clock-hz` or `clock_hz`. For an option that the caller gave, such as the subject of an error."""
+    """Spell an option that the caller gave, such as an error's subject: `--clock-hz` or `clock_hz`."""
     return name if _flags_of_command.get() is None else _flag(name)
 
 
@@ -55,7 +55,7 @@ def hint(template: str, otherwise: str = "") -> str:
 
 
 def for_caller(*, command: str, python: str) -> str:
-    """For advice that differs by more than an option's spelling."""
+    """Choose between two pieces of advice that differ by more than an option's spelling."""
     return python if _flags_of_command.get() is None else command
 
 

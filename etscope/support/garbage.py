@@ -11,7 +11,7 @@ from functools import cache
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """For building very many objects, which Python's cycle collector would scan again and again."""
+    """Pause the cycle collector while very many objects are built, which it would scan again and again."""
     was_on = gc.isenabled()
     gc.disable()
     try:

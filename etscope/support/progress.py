@@ -105,7 +105,7 @@ def _in_notebook() -> bool:
 
 @contextmanager
 def _notebook_task(description: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """Plain HTML, since rich's live display needs widgets there."""
+    """Draw plain HTML, since rich's live display needs widgets in a notebook."""
     from IPython.display import display
 
     task, done, drawn_at = object(), 0, time.monotonic()

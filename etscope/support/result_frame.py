@@ -10,7 +10,7 @@ from pandas.plotting import PlotAccessor
 
 @dataclass(frozen=True, kw_only=True)
 class Display:
-    columns: Sequence[str]  # As it was returned.
+    columns: Sequence[str]  # The columns that the analysis returned.
     row_count: int
     conclusion: Sequence[str]
     minor_columns: Sequence[str]

@@ -115,7 +115,7 @@ def table_of(row_type: type, rows: Sequence[Any]) -> pd.DataFrame:
 
 
 def plain(value: Any) -> Any:
-    """Dataclasses as dicts, tuples as lists and enums as their text."""
+    """Turn dataclasses into dicts, tuples into lists and enums into their text."""
     if isinstance(value, Enum):
         return value.value
     if hasattr(value, "__dataclass_fields__"):
@@ -123,26 +123,22 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return _plain_items(value)
+        items = [plain(item) for item in value]
+        if value and hasattr(value[0], "__dataclass_fields__"):
+            for name in _unused_fields(type(value[0]), value):
+                for row in items:
+                    del row[name]
+        return items
     return value
 
 
-def _plain_items(items: Sequence[Any]) -> list[Any]:
-    made = [plain(item) for item in items]
-    if items and hasattr(items[0], "__dataclass_fields__"):
-        for name in _unused_fields(type(items[0]), items):
-            for row in made:
-                del row[name]
-    return made
-
-
 def _unused_fields(row_type: Any, rows: Sequence[Any]) -> list[str]:
-    optional = [each.name for each in fields(row_type) if each.metadata == WHERE_USED]
+    optional = [field.name for field in fields(row_type) if field.metadata == WHERE_USED]
     return [name for name in optional if all(getattr(row, name) is None for row in rows)]
 
 
 def _shown_fields(dataclass_type: Any) -> list[str]:
-    return [each.name for each in fields(dataclass_type) if each.metadata != INTERNAL]
+    return [field.name for field in fields(dataclass_type) if field.metadata != INTERNAL]
 
 
 @cache

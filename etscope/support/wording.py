@@ -13,7 +13,7 @@ _BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
 
 
 def number(value: float) -> str:
-    """Three significant digits, without exponents in the range that people read."""
+    """Write three significant digits, with an exponent only for very large or small numbers."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
     if not _SMALLEST_PLAIN <= abs(value) < _LARGEST_PLAIN:
@@ -32,12 +32,12 @@ def byte_size(count: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 run`, or `1,200 runs`."""
+    """Write a count like `1 run` or `1,200 runs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(items: Iterable[str], most: int = _NAMED) -> str:
-    """`a, b and c`, or `a, b and 7 more`. An item that repeats counts once."""
+    """Write a list like `a, b and c` or `a, b and 7 more`. An item that repeats counts once."""
     names = list(dict.fromkeys(items))
     if len(names) > most:
         names[most:] = [f"{len(names) - most} more"]
@@ -54,5 +54,5 @@ def bisect_advice(capture: str, arguments: Iterable[tuple[str, str]]) -> str:
 
 
 def shapes_in_words(shapes: Iterable[Iterable[int]]) -> str:
-    """`1x128+128`: one word, with no comma, so that it can name a phase."""
+    """Write shapes like `1x128+128`. That is one word with no comma, so it can name a phase."""
     return "+".join("x".join(map(str, shape)) or "scalar" for shape in shapes)

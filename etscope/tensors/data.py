@@ -68,7 +68,7 @@ class TensorData:
 
     @classmethod
     def from_numpy(cls, array: np.ndarray, dtype: DType | None = None) -> "TensorData":
-        """Shares a contiguous array's memory. `dtype` says what its bits are, if numpy lacks that type."""
+        """Wrap an array, without a copy if it is contiguous. `dtype` names its type, if numpy lacks that."""
         flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         dtype = dtype or BY_NAME[array.dtype.name]
         return cls(dtype=dtype, shape=array.shape, strides=dense_strides(array.shape), data=flat.data)
@@ -112,7 +112,7 @@ class TensorData:
 
 
 def type_of(value: Any) -> TensorType | None:
-    """Of TensorData or a torch tensor; None for anything else."""
+    """Return the type of a TensorData or a torch tensor, and None for anything else."""
     if isinstance(value, TensorData):
         return value.type
     torch = sys.modules.get("torch")  # There are no torch tensors until someone imports it.

@@ -72,5 +72,5 @@ def from_code(code: int) -> DType:
 
 
 def from_code_or_unknown(code: int) -> DType:
-    """For a tensor whose elements need not be read. Raises Damage for a number that no release could give."""
+    """Allow a newer type, for a tensor whose elements need not be read. Raises Damage for a negative code."""
     return DType(UNKNOWN, code=code, itemsize=1, storage="u1") if code >= 0 and code not in BY_CODE else from_code(code)

@@ -14,7 +14,7 @@ class StoredMatrix:
     """A weight's stored numbers, without any scales.
 
     Args:
-        stored: Two-dimensional. If the numbers are packed, its elements are bytes.
+        stored: A two-dimensional tensor. If the numbers are packed, its elements are bytes.
         shifts: For packed numbers, the bit of its byte at which each starts, in the order of their columns.
         is_transposed: Whether its rows are the stored columns.
     """
@@ -31,13 +31,13 @@ class StoredMatrix:
 
     @property
     def is_quantized(self) -> bool:
-        return "float" not in self.stored.dtype.name
+        return not self.stored.dtype.is_float
 
     def transposed(self) -> "StoredMatrix":
         return replace(self, is_transposed=not self.is_transposed)
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
-        """Those rows, in float64.
+        """Read some rows, as float64.
 
         Args:
             numbers: Their places in the matrix.
@@ -45,8 +45,8 @@ class StoredMatrix:
         if not self.is_transposed:
             return self._unpacked(self.stored.bits()[numbers])
         per_element = len(self.shifts) or 1
-        holding = self._unpacked(self.stored.bits()[:, numbers // per_element])
-        return holding[:, np.arange(len(numbers)) * per_element + numbers % per_element].T
+        columns = self._unpacked(self.stored.bits()[:, numbers // per_element])
+        return columns[:, np.arange(len(numbers)) * per_element + numbers % per_element].T
 
     def _unpacked(self, bits: np.ndarray) -> np.ndarray:
         if not self.shifts:

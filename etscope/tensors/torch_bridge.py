@@ -1,4 +1,4 @@
-"""TensorData to torch and back."""
+"""Convert TensorData to torch tensors and back."""
 
 import warnings
 
@@ -39,7 +39,7 @@ def over_bytes(data: memoryview, dtype: torch.dtype) -> torch.Tensor:
 
 
 def to_torch(tensor: TensorData) -> torch.Tensor:
-    """A view for reading only."""
+    """Return a view, which must not be written to."""
     require_unchanged(tensor.data)
     dtype = torch_dtype(tensor.dtype)
     if 0 in tensor.shape:
@@ -53,7 +53,7 @@ def to_torch(tensor: TensorData) -> torch.Tensor:
 
 
 def from_torch(tensor: torch.Tensor) -> TensorData:
-    """Shares a contiguous tensor's memory."""
+    """Wrap a tensor, without a copy if it is contiguous."""
     shape = tuple(tensor.shape)
     return TensorData(dtype=dtype_of(tensor.dtype), shape=shape, strides=dense_strides(shape), data=_bytes_of(tensor))
 
