@@ -15,7 +15,7 @@ Choices = frozenset[int | None]  # The steps that an event may stand for; None m
 
 
 def best_choices(*, match: Sequence[np.ndarray], add: Sequence[int], drop: np.ndarray) -> tuple[Choices, ...]:
-    """For each event, what it stands for in the cheapest alignments; nothing if the problem is too large.
+    """Return each event's steps in the cheapest alignments. All are empty if the problem is too large.
 
     Args:
         match: For each event, the cost of taking it for each step, as int32.

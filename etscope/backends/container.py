@@ -29,7 +29,7 @@ def pack(magic: bytes, description: Any, blobs: Sequence[bytes | memoryview]) ->
 
 
 def unpack(magic: bytes, payload: memoryview) -> tuple[Any, list[memoryview]]:
-    """The description and the blobs. Raises Damage."""
+    """Return the description and the blobs. Raises Damage."""
     if len(payload) < _HEADER.size or payload[: len(magic)] != magic:
         raise Damage("it does not begin with this backend's mark")
     _, version, text_length, blob_count = _HEADER.unpack_from(payload)

@@ -11,11 +11,9 @@ from etscope.ops.names import OpName, op_of_node_name
 
 
 def without_contradictions(kernels: Sequence[Kernel], site: DelegateSite) -> list[Kernel]:
-    """A name that is no known op's contradicts nothing. If most of the links that can be checked fail, none is exact.
+    """Unlink each kernel whose event names another op. `kernels` has one for each of the site's events.
 
-    Args:
-        kernels: One for each of the site's events.
-        site: The delegate instruction that logged them.
+    An unknown name contradicts nothing. If most of the links that can be checked fail, the rest count as inferred.
     """
     stated = {
         position: op
@@ -40,21 +38,21 @@ def without_contradictions(kernels: Sequence[Kernel], site: DelegateSite) -> lis
 
 
 def _nodes_of(kernel: Kernel, site: DelegateSite) -> list[Node]:
-    """With all that their ops were decomposed into."""
+    """Return the kernel's nodes, and all that their ops were decomposed into."""
     handles = tuple(node.handle for node in kernel.nodes if node.handle is not None)
     return [*kernel.nodes, *(site.graph.nodes(handles) if site.graph else ())]
 
 
 def _may_run(op: str, nodes: list[Node], delegated: set[str | None]) -> bool:
-    """`delegated` is the families of all the call's nodes."""
+    """`delegated` holds the families of all the call's nodes."""
     family = _family(op)
-    working = [node for node in nodes if not node.is_quantization] or nodes  # The others borrow their handle.
+    working = [node for node in nodes if not node.is_quantization] or nodes  # Quantization borrows its handle.
     linked = {_family(node.operator) for node in working}
     if None in linked or family in linked or family in kinds.ADDED_ANYWHERE:
         return True
     if "arithmetic" in linked and family in kinds.SPELLED_OUT and family not in delegated:
         return True
-    return any(family in kinds.PARTS_OF_FAMILY.get(own or "", ()) for own in linked)
+    return any(family in kinds.PARTS_OF_FAMILY.get(whole or "", ()) for whole in linked)
 
 
 def _family(op: OpName | str) -> str | None:

@@ -238,11 +238,11 @@ class EventReader:
             site: The delegate instruction that logged them.
             ids: The ids that they were logged under.
         """
-        found = {}
+        values = {}
         for debug_id in ids:
             if nodes := mapped_kernel(site, debug_id, debug_id).nodes:
-                found[debug_id] = InnerValue(candidates=[(nodes[0], nodes[-1])])
-        return found
+                values[debug_id] = InnerValue(candidates=[(nodes[0], nodes[-1])])
+        return values
 
     def arithmetic(self, compile_specs: Mapping[str, bytes] | None) -> Arithmetic:
         """How it computes, for numerics; by default as the graph does.
@@ -294,9 +294,9 @@ def mapped_kernel(site: DelegateSite, name: str, debug_id: str) -> Kernel:
     if main is None:
         return Kernel(name)
     by_name = {node.name: node for node in nodes}
-    named = debug_id.split("+")
-    if all(part in by_name for part in named):
-        main, *fused = (by_name[part] for part in named)
+    node_names = debug_id.split("+")
+    if all(part in by_name for part in node_names):
+        main, *fused = (by_name[part] for part in node_names)
     else:
         fused = [node for node in nodes if node.handle != main.handle]
     return Kernel(
@@ -310,7 +310,7 @@ def mapped_kernel(site: DelegateSite, name: str, debug_id: str) -> Kernel:
 
 
 def require_same_ids(ids: Sequence[str], site: DelegateSite) -> None:
-    """For a backend whose delegate map has an entry for each of the payload's steps, which are `ids`."""
+    """Raise Unexplained unless the delegate map's ids are exactly `ids`, those of the payload's steps."""
     if extra := set(ids) - site.handles_by_id.keys():
         raise Unexplained(f"it has a step {min(extra)}, which the record does not put there")
     if lacking := site.handles_by_id.keys() - set(ids):

@@ -6,5 +6,5 @@ _STANDARD_NAMESPACES = ("aten", "dim_order_ops")
 
 
 def op_key(node: Node) -> str:
-    """`relu` for ATen's, and `mylib::relu` for a user's, so that a table of standard ops never matches the latter."""
+    """Return `relu` for ATen's op and `mylib::relu` for a user's, which no table of standard ops then matches."""
     return node.op if node.operator.namespace in _STANDARD_NAMESPACES else str(node.operator)

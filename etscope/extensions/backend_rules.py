@@ -57,7 +57,7 @@ class Option:
 
 
 def check_options(backend: str, declared: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` over the defaults, as a new dict. Raises UsageError for what was not declared."""
+    """Return the defaults updated with `given`. Raises UsageError for what was not declared."""
     subject = f"backend {backend}"
     valid = ", ".join(f"{name} ({option})" for name, option in declared.items())
     remedy = f"Its options: {valid}." if valid else "It has no options."

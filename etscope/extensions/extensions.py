@@ -1,6 +1,6 @@
 """A user's own operators and backends, as one value for all that lowers, runs or replays a program."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -29,11 +29,8 @@ class Extensions:
         object.__setattr__(self, "backends", tuple(dict.fromkeys(self.backends)))
         for backend in self.backends:
             if not _is_backend_part(backend):
-                raise UsageError(
-                    "backends",
-                    f"{backend!r} is not a Lowering, Backend or EventReader class with an `id`",
-                    "Pass the class itself, not an instance.",
-                )
+                cause = f"{backend!r} is not a Lowering, Backend or EventReader class with an `id`"
+                raise UsageError("backends", cause, "Pass the class itself, not an instance.")
             if getattr(backend, "part", None) != "events" and not hasattr(backend, "name"):
                 remedy = 'Give the class the short one that users type, as in name = "mine".'
                 raise UsageError("backends", f"{backend.__name__} has no `name`", remedy)
@@ -42,28 +39,27 @@ class Extensions:
     def of_module(cls, module: ModuleType) -> "Extensions":
         """The backend classes and Extensions that a module holds."""
         members = list(vars(module).values())
-        found = cls(backends=[each for each in members if _is_backend_part(each)])
-        for each in members:
-            if isinstance(each, Extensions):
-                found += each
-        return found
+        extensions = cls(backends=[member for member in members if _is_backend_part(member)])
+        for member in members:
+            if isinstance(member, Extensions):
+                extensions += member
+        return extensions
 
     def __add__(self, other: "Extensions") -> "Extensions":
         return Extensions({**self.operators, **other.operators}, (*self.backends, *other.backends))
 
     def find(self, part: Part, name: str) -> Any | None:
         """The class for one part of a backend: the user's, or else a built-in or installed one."""
-        return dict(self._own(part)).get(name) or registry.find(part, name)
+        return self._by_name(part).get(name) or registry.find(part, name)
 
     def names(self, part: Part) -> list[str]:
-        return list(dict.fromkeys([*registry.names(part), *dict(self._own(part))]))
+        return list(dict.fromkeys([*registry.names(part), *self._by_name(part)]))
 
-    def _own(self, part: Part) -> Iterator[tuple[str, type]]:
+    def _by_name(self, part: Part) -> dict[str, type]:
         """Lowerings go by the name that users type, and the rest by the id that programs store."""
-        backend: Any
-        for backend in self.backends:
-            if backend.part == part:
-                yield (backend.name if part == "lowering" else backend.id), backend
+        backends: Iterable[Any] = self.backends
+        key = "name" if part == "lowering" else "id"
+        return {getattr(backend, key): backend for backend in backends if backend.part == part}
 
 
 NO_EXTENSIONS = Extensions()

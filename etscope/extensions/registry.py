@@ -31,7 +31,7 @@ _BUILT_IN: dict[Part, dict[str, str]] = {
 
 
 def find(part: Part, name: str) -> Any | None:
-    """The class that implements one part of a backend, or None. `name` may come from an untrusted file."""
+    """Return the class that implements one part of a backend, or None. `name` may come from an untrusted file."""
     target = _BUILT_IN[part].get(name) or _installed(part).get(name)
     if target is None:
         return None
@@ -40,13 +40,13 @@ def find(part: Part, name: str) -> Any | None:
 
 
 def names(part: Part) -> list[str]:
-    """The built-in backends that have this part, then the installed ones."""
+    """List the built-in backends that have this part, then the installed ones."""
     return list(_BUILT_IN[part] | _installed(part))
 
 
 @cache
 def _installed(part: Part) -> dict[str, str]:
-    """`module:class` by name, from the entry points of installed packages."""
+    """Return each `module:class` by name, from the entry points of installed packages."""
     from importlib.metadata import entry_points  # Slow to import, and built-in backends do without it.
 
     return {entry.name: entry.value for entry in entry_points(group=f"etscope.backends.{part}")}

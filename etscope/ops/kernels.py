@@ -27,7 +27,7 @@ WITH_KERNEL = frozenset(
 
 
 def is_familiar(op: OpName | None) -> bool:
-    """Whether it is known what an export may turn it into, or make it of. A later release's op may be anything."""
+    """Whether it is known what an export may turn the op into, or make it of. A later release's may be anything."""
     if op is None or op.namespace in (None, "aten"):
         return op is None or op.name in WITH_KERNEL
     return op in kinds.BUILT_IN

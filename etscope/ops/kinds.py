@@ -8,10 +8,10 @@ from etscope.ops.names import CACHED_NAMES, OpName
 
 
 class Kind:
-    """`op in kind`. An op whose namespace is unknown, or a bare name, is looked for in all of the kind's."""
+    """A set of ops, tested with `op in kind`. An op with no namespace is looked for in all the kind's namespaces."""
 
     def __init__(self, **names: str) -> None:
-        """For each namespace, its names with spaces between them; `*` stands for any text."""
+        """Each keyword is a namespace, and lists its names with spaces between them; `*` stands for any text."""
         self._listed = names
         self._names: dict[str | None, re.Pattern[str]] = {key: _any_of(text) for key, text in names.items()}
         self._names[None] = _any_of(" ".join(names.values()))
@@ -165,10 +165,8 @@ SPELLED_OUT = ("norm", "mean", "softmax", "gelu", "sigmoid")
 # Their first input is the bias, and not the data.
 BIAS_FIRST = Kind(aten="addmm")
 # The operators that come with torch or ExecuTorch, as opposed to a user's own.
-BUILT_IN = Kind(
-    **dict.fromkeys(("aten", "dim_order_ops", "executorch_prim", "higher_order", "_operator"), "*"),
-    **dict.fromkeys(("llama", "executorch"), "*"),
-    **dict.fromkeys(("quantized_decomposed", "torchao", "quant", "cortex_m", "cadence"), "*"),
+BUILT_IN = _in_quantization_libraries("*") | Kind(
+    aten="*", dim_order_ops="*", executorch_prim="*", higher_order="*", _operator="*", llama="*", executorch="*"
 )
 
 # The kernel libraries for microcontrollers and DSPs.

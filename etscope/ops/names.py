@@ -22,14 +22,14 @@ class OpName(NamedTuple):
     @staticmethod
     @lru_cache(CACHED_NAMES)
     def parse(text: str) -> "OpName":
-        """From a program's or a trace's spelling: `aten::add`, `aten::add.out` or `add.out`."""
+        """Read a program's or a trace's spelling: `aten::add`, `aten::add.out` or `add.out`."""
         namespace, _, rest = text.rpartition("::")
         return OpName(namespace or None, rest.partition(".")[0])
 
     @staticmethod
     @lru_cache(CACHED_NAMES)
     def of_target(target: str) -> "OpName":
-        """From a graph's spelling: `aten.add.Tensor`."""
+        """Read a graph's spelling: `aten.add.Tensor`."""
         namespace, dot, rest = target.partition(".")
         return OpName(namespace, rest.partition(".")[0]) if dot else OpName(None, target)
 
@@ -38,11 +38,11 @@ class OpName(NamedTuple):
 
 
 def op_of_node_name(name: str) -> str:
-    """`linear` from `aten_linear_default_2`, `aten::linear` or `Linear #2`, as backends name their events."""
+    """Return `linear` for `aten_linear_default_2`, `aten::linear` or `Linear #2`, as backends name their events."""
     match = _NODE_NAME.fullmatch(_SEPARATOR.sub("_", name).lower())
     return match[1] if match else name
 
 
 def short_op(text: str) -> str:
-    """With ATen's long name for a batch norm shortened to `batch_norm`."""
+    """Shorten ATen's long name for a batch norm to `batch_norm`."""
     return text.replace("_native_batch_norm_legit_no_training", "batch_norm")

@@ -38,7 +38,7 @@ class CoreMlEvents(EventReader):
 
 
 def _link_to_products(kernels: list[Kernel], index: GraphIndex) -> None:
-    """A product has the handle of the last op that was folded into it, and so has a cast that was added beside it."""
+    """Relink products and the casts added beside them, which carry the handle of the last op that was folded in."""
     for kernel in filter(lambda kernel: kernel.nodes, kernels):
         mapped = kernel.nodes[0]
         fused = _product_and_folded(mapped, index.owner[mapped])
@@ -53,7 +53,7 @@ def _link_to_products(kernels: list[Kernel], index: GraphIndex) -> None:
 
 
 def _product_and_folded(last: Node, graph: Graph) -> tuple[Node, ...]:
-    """The product and the ops up to `last` that can be folded into it, in running order; none if there is none."""
+    """Return the product, if there is one, and the ops up to `last` that fold into it, in running order."""
     chain = [last]
     while len(chain) < _MAX_HOPS and chain[0].operator in _FOLDED:
         varying = [name for name in chain[0].inputs if name not in graph.constants]

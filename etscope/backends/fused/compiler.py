@@ -20,7 +20,7 @@ _USUAL_COMPILERS = ("g++", "clang++", "cl")
 
 
 class Compiler:
-    """Chains that are alike share their code."""
+    """Compiles each distinct chain once."""
 
     def __init__(self, types: Mapping[str, TensorType]) -> None:
         _require_cpp_compiler()
@@ -28,16 +28,16 @@ class Compiler:
         self._compiled: dict[str, Callable[..., Any]] = {}
 
     def compile(self, step: Step) -> NodeFunction:
-        made = [node.outputs[0] for node in step.nodes]
-        inputs = [name for name in dict.fromkeys(step.reads) if name not in made]
+        results = [node.outputs[0] for node in step.nodes]
+        inputs = [name for name in dict.fromkeys(step.reads) if name not in results]
         if any(name not in self._types for name in inputs):  # A size would be compiled in as a constant.
             return steps.general(step)
         types = [self._types[name] for name in inputs]
         # With its values renamed by position, a chain reads the same as every other like it.
-        names = {name: f"v{number}" for number, name in enumerate([*inputs, *made])}
+        names = {name: f"v{number}" for number, name in enumerate([*inputs, *results])}
         nodes = [_renamed(node, names) for node in step.nodes]
         calls = [(node.target, node.arguments) for node in nodes]
-        key = repr((calls, [(each.shape, each.dtype) for each in types]))
+        key = repr((calls, [(tensor.shape, tensor.dtype) for tensor in types]))
         if key not in self._compiled:
             self._compiled[key] = _compiled(replace(step, nodes=nodes), [names[name] for name in inputs], types)
         function = self._compiled[key]
@@ -62,11 +62,11 @@ def _compiled(step: Step, inputs: list[str], types: list[TensorType]) -> Callabl
 
     run_step = steps.general(step)
 
-    def eager(*given: torch.Tensor) -> torch.Tensor:
-        return run_step(dict(zip(inputs, given, strict=True)))[0]
+    def eager(*tensors: torch.Tensor) -> torch.Tensor:
+        return run_step(dict(zip(inputs, tensors, strict=True)))[0]
 
-    examples = [torch.ones(each.shape, dtype=torch_dtype(each.dtype)) for each in types]
+    examples = [torch.ones(tensor.shape, dtype=torch_dtype(tensor.dtype)) for tensor in types]
     traced = make_fx(eager, tracing_mode="symbolic")(*examples)
-    function = torch.compile(traced, dynamic=any(each.dynamic for each in types))
+    function = torch.compile(traced, dynamic=any(tensor.dynamic for tensor in types))
     function(*examples)  # The first call compiles, which must not count towards the first run.
     return function

@@ -47,18 +47,18 @@ def _difference(node: Node, graph: Graph, origin: Node, record: Graph) -> str | 
     if node.target != origin.target:
         return f"is {node.target}, and {origin.target}"
     for name, recorded in origin.arguments:
-        ours = node.argument(name)
-        if recorded is None and isinstance(ours, Ref) and ours.name in graph.weights:
+        stored = node.argument(name)
+        if recorded is None and isinstance(stored, Ref) and stored.name in graph.weights:
             continue  # A bias, from a batch norm that was folded in.
-        ours_text = _argument_text(ours, graph, record)
+        stored_text = _argument_text(stored, graph, record)
         recorded_text = _argument_text(recorded, record, record)
-        if ours_text != recorded_text:
-            return f"has {name} {ours_text}, and {recorded_text}"
+        if stored_text != recorded_text:
+            return f"has {name} {stored_text}, and {recorded_text}"
     return None
 
 
 def _argument_text(value: Any, graph: Graph, record: Graph) -> str:
-    """A weight goes by its type alone, since folding gives it another name."""
+    """Describe a weight by its type alone, since folding gives it another name."""
     if isinstance(value, list):
         return f"[{', '.join(_argument_text(item, graph, record) for item in value)}]"
     if not isinstance(value, Ref):

@@ -18,6 +18,7 @@ from etscope.support.caller import for_caller, hint
 from etscope.tensors.torch_bridge import to_torch
 
 _IMAGE_RANK = 4
+_Shapes = dict[str, torch.Size]
 
 
 class FusedBackend(Backend):
@@ -44,14 +45,14 @@ class FusedBackend(Backend):
         self._repeats = 0  # How many runs in a row have had that signature.
 
     def weights(self) -> list[tuple[int | None, torch.Tensor]]:
-        return [(None, to_torch(each)) for each in self._plan.weights.values()]
+        return [(None, to_torch(weight)) for weight in self._plan.weights.values()]
 
     def execute(self, inputs: list[Any], context: Context) -> list[Any]:
         values = self._constants | dict(zip(self._inputs, inputs, strict=True))
         if context.options["executor"] == "simple":
             return self._run(self._general, values, context)
         start = context.now()
-        signature = [getattr(each, "shape", each) for each in inputs]  # A scalar stands for itself.
+        signature = [getattr(value, "shape", value) for value in inputs]  # A scalar stands for itself.
         if not self._specialized:
             return self._run_profiling(signature, values, context)
         if signature == self._signature:
@@ -61,10 +62,10 @@ class FusedBackend(Backend):
         return self._run(self._general, values, context)
 
     def _run_profiling(self, signature: list[Any], values: Values, context: Context) -> list[Any]:
-        """Run while noting every shape, and specialise once the inputs' have repeated often enough."""
+        """Run while noting every shape, and specialise once the input shapes have repeated often enough."""
         self._repeats = self._repeats + 1 if signature == self._signature else 1
         self._signature = signature
-        shapes = {name: each.shape for name, each in values.items() if isinstance(each, torch.Tensor)}
+        shapes = {name: value.shape for name, value in values.items() if isinstance(value, torch.Tensor)}
         outputs = self._run(self._general, values, context, shapes)
         if self._repeats >= context.options["profile_runs"]:
             with context.event(SPECIALIZE):
@@ -75,13 +76,9 @@ class FusedBackend(Backend):
         return outputs
 
     def _run(
-        self,
-        functions: list[NodeFunction],
-        values: Values,
-        context: Context,
-        shapes: dict[str, torch.Size] | None = None,
+        self, functions: list[NodeFunction], values: Values, context: Context, shapes: _Shapes | None = None
     ) -> list[Any]:
-        """Adds each result's shape to `shapes`, if that is given."""
+        """Run the steps, and add each result's shape to `shapes`, if that is given."""
         remaining = iter(functions)
 
         def run(step: Step, known: Values) -> Sequence[Any]:
@@ -100,7 +97,7 @@ class FusedBackend(Backend):
 
 
 def _constants(plan: Plan) -> Values:
-    """The weights, and the results of the nodes that are in no step because they depend on weights alone."""
+    """Return the weights, and the results of the nodes that are in no step because they depend on weights alone."""
     constants: Values = {name: to_torch(weight) for name, weight in plan.weights.items()}
     in_steps = {node for step in plan.steps for node in step.nodes}
     for node in plan.graph.nodes:
@@ -120,15 +117,12 @@ def _general_functions(plan: Plan, allow_compile: bool) -> list[NodeFunction]:
         return [steps.general(step) for step in plan.steps]
     if not allow_compile:
         cause = "this program was lowered for inductor, which compiles C++ at load, and that is not allowed"
-        raise ExecutionError("backend fused", cause, _how_to_allow_compiling())
+        remedy = for_caller(
+            command=hint(
+                "Pass {backend_options=fused.allow_compile=true}, or lower with fuser=fold.", "Lower with fuser=fold."
+            ),
+            python='Pass backend_options={"fused": {"allow_compile": True}}, or lower with fuser=fold.',
+        )
+        raise ExecutionError("backend fused", cause, remedy)
     compiler = Compiler(plan.graph.types)
     return [compiler.compile(step) if step.compiled else steps.general(step) for step in plan.steps]
-
-
-def _how_to_allow_compiling() -> str:
-    return for_caller(
-        command=hint(
-            "Pass {backend_options=fused.allow_compile=true}, or lower with fuser=fold.", "Lower with fuser=fold."
-        ),
-        python='Pass backend_options={"fused": {"allow_compile": True}}, or lower with fuser=fold.',
-    )

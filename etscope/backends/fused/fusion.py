@@ -17,7 +17,7 @@ _INFERENCE_BATCH_NORM = "_native_batch_norm_legit_no_training"
 
 
 def fold_batch_norms(region: Region) -> tuple[Region, dict[str, Node]]:
-    """The new region, and each batch norm that it lacks, by the name of the convolution that took it in."""
+    """Return the new region, and each folded batch norm by the name of its convolution."""
     graph = region.graph
     weights = dict(region.weights)
     types = dict(graph.types)
@@ -43,7 +43,7 @@ def fold_batch_norms(region: Region) -> tuple[Region, dict[str, Node]]:
 
 
 def group_into_chains(graph: Graph, fuser: str) -> list[list[Node]]:
-    """Nodes that run as one step, which stands where its last node did."""
+    """Group the nodes that run as one step. Each step takes the place of its last node."""
     chains = {node: [node] for node in graph.nodes if _needs_a_step(graph, node)}  # By their last node.
     if fuser == "none":
         return list(chains.values())
@@ -74,7 +74,7 @@ def _activates_in_place(graph: Graph, node: Node, user: Node) -> bool:
 
 
 def _sole_user(graph: Graph, node: Node) -> Node | None:
-    """The one node that needs anything of this one, if all that it needs is the first output."""
+    """Return the node's only user, provided that only the first output is used."""
     users = graph.users(node)
     used = [name for name in node.outputs if name in graph.consumers]
     if len(users) != 1 or used != [node.outputs[0]] or _makes_an_output(graph, node):
@@ -93,7 +93,7 @@ def _foldable_norm(region: Region, node: Node) -> Node | None:
 
 
 def _folded_parameters(convolution: Node, norm: Node, weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """The convolution's new arguments, worked out in float64."""
+    """Return the convolution's new arguments, worked out in float64."""
 
     def given(node: Node, name: str, default: float) -> Any:
         value = node.argument(name)
@@ -108,7 +108,7 @@ def _folded_parameters(convolution: Node, norm: Node, weights: Mapping[str, torc
 
 
 def _input_ports(graph: Graph, nodes: list[Node], weights: Mapping[str, torch.Tensor]) -> list[Port]:
-    """The caller's inputs, then the weights that `nodes` still use."""
+    """Return the caller's inputs, then the weights that `nodes` still use."""
     from_caller = [port for port in graph.inputs if not port.target]
     used = dict.fromkeys(name for node in nodes for name in node.inputs if name in weights)
     return from_caller + [Port("parameter", Ref(name), name) for name in used]

@@ -52,7 +52,7 @@ class FusedLowering(Lowering):
 
 
 def _as_recorded(chain: list[Node], folded_norms: Mapping[str, Node]) -> list[Node]:
-    """The chain with its batch norms put back, since its step does their work too."""
+    """Return the chain with its batch norms put back, since its step does their work too."""
     recorded = []
     for node in chain:
         recorded.append(node)
@@ -81,7 +81,7 @@ def _refusal(node: Node, graph: Graph, skipped: set[str]) -> str | None:
 
 def _unstorable_dtypes(node: Node, graph: Graph) -> set[str]:
     """The payload holds its graph in the record's format, which lacks some dtypes."""
-    of_tensors = {each.dtype for each in graph.types_of(node.inputs + node.outputs)}
+    of_tensors = {tensor.dtype for tensor in graph.types_of(node.inputs + node.outputs)}
     of_arguments = {value.name for _, value in node.arguments if isinstance(value, Constant) and value.kind == "dtype"}
     return (of_tensors | of_arguments) - set(DTYPES.values())
 

@@ -22,7 +22,7 @@ class Step:
 
     @property
     def reads(self) -> list[str]:
-        """All its nodes' inputs, those that it makes itself included."""
+        """The inputs of all its nodes, including the values that the step itself makes."""
         return [name for node in self.nodes for name in node.inputs]
 
     @cached_property
@@ -58,8 +58,8 @@ def read_plan(payload: memoryview) -> Plan:
         ]
         weights = {}
         for name, data in zip(description["weights"], blobs[1:], strict=True):
-            kind = graph.types[name]
-            weights[name] = TensorData(BY_NAME[kind.dtype], kind.shape, dense_strides(kind.shape), data)
+            tensor = graph.types[name]
+            weights[name] = TensorData(BY_NAME[tensor.dtype], tensor.shape, dense_strides(tensor.shape), data)
     except (LookupError, TypeError, ValueError) as error:
         raise Damage(f"its plan is not valid ({error})") from None
     return Plan(graph, steps, weights)

@@ -23,7 +23,7 @@ def _clamp(self: torch.Tensor, min: float | None = None, max: float | None = Non
 
 
 # These three tables hold ops by `op_key`.
-# In place, since the producer's result is new and has no other user. Arguments have ATen's names.
+# Activations run in place, since the producer's result is new and has no other user. Arguments have ATen's names.
 ACTIVATIONS: dict[str, Callable[..., torch.Tensor]] = {
     "relu": torch.relu_,
     "sigmoid": torch.sigmoid_,
@@ -74,7 +74,7 @@ def general(step: Step) -> NodeFunction:
 
 
 def specialized(step: Step, constants: Values, shapes: Mapping[str, torch.Size]) -> NodeFunction | None:
-    """A convolution or linear layer with its weights packed by oneDNN for these shapes; None for any other step."""
+    """Pack a convolution's or linear layer's weights with oneDNN for these shapes. Return None for any other step."""
     node = step.nodes[0]
     operands = _operands(node, constants)
     if operands is None or operands.weight.dtype != torch.float32 or operands.input_name not in shapes:
@@ -92,7 +92,7 @@ def specialized(step: Step, constants: Values, shapes: Mapping[str, torch.Size])
 
 
 def _operands(node: Node, constants: Values) -> _Operands | None:
-    """None unless the node is a plain layer whose weight and bias are constants."""
+    """Return None unless the node is a plain layer whose weight and bias are constants."""
     arguments = _LAYER_ARGUMENTS.get(op_key(node))
     if arguments is None or node.argument("alpha", 1) != 1 or node.argument("beta", 1) != 1:
         return None
@@ -114,7 +114,7 @@ def _value_name(node: Node, argument: str | None) -> str | None:
 
 def _packed_convolution(node: Node, operands: _Operands, shape: torch.Size) -> NodeFunction | None:
     window = [node.argument(name) for name in ("padding", "stride", "dilation")]
-    is_2d = all(len(each) == 2 for each in window)
+    is_2d = all(len(sizes) == 2 for sizes in window)
     if node.argument("transposed") or not is_2d:
         return None
     geometry = [*window, node.argument("groups")]

@@ -38,7 +38,7 @@ class LowbitEvents(EventReader):
                 continue
             origin = recorded[layer.id]
             shape = (layer.weights.inputs, layer.weights.outputs)
-            types = site.graph.input_types(origin)  # The weight's is the last.
+            types = site.graph.input_types(origin)  # The weight comes last.
             if types and types[-1].shape != shape:
                 sizes = f"{list(shape)}, and of shape {list(types[-1].shape)}"
                 raise Unexplained(f"its {layer.id} has a weight of shape {sizes} in the record")

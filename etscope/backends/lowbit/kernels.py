@@ -25,12 +25,12 @@ class KernelEntry:
     name: str
     formats: frozenset[str]
     prepare: Callable[[PackedWeights], Multiply]
-    features: frozenset[str] = frozenset()  # The CPU needs one of these; none if empty.
+    features: frozenset[str] = frozenset()  # The CPU needs one of these, if any are listed.
     objection: Callable[[PackedWeights], str | None] = lambda _: None  # Why it cannot run weights of this shape.
 
 
 def _portable(weights: PackedWeights) -> Multiply:
-    """Unpacks a block of rows at a time, so the weights stay packed in memory."""
+    """Unpack a block of rows at a time, so the weights stay packed in memory."""
     rows = max(1, _BLOCK_ELEMENTS // weights.inputs)
     blocks = [slice(start, start + rows) for start in range(0, weights.outputs, rows)]
     return lambda x: torch.cat([x @ unpack(weights, block).T for block in blocks], 1)

@@ -55,7 +55,7 @@ def _refusal(model: Region, node: Node) -> str | None:
 
 
 def _settle_transposition(model: Region, transposition: Node, refusals: dict[Node, str | None]) -> None:
-    """The transposition of a weight goes along if only our layers use it. Otherwise they stay out with it."""
+    """Delegate a weight's transposition if only delegated layers use it. Otherwise leave it and them out."""
     transposed = transposition.outputs[0]
     users = model.graph.users(transposition)
     taken = [user for user in users if user in refusals and refusals[user] is None]
@@ -74,10 +74,7 @@ def _settle_transposition(model: Region, transposition: Node, refusals: dict[Nod
 def _packed_layer(region: Region, node: Node, options: Mapping[str, Any]) -> Linear:
     weight = _weight(region, node)
     assert weight is not None
-    if op_key(node) == "addmm":
-        bias = region.weights[node.inputs[0]].float().expand(len(weight))
-    else:
-        bias = torch.empty(0)
+    bias = region.weights[node.inputs[0]].float().expand(len(weight)) if op_key(node) == "addmm" else torch.empty(0)
     return Linear(
         id=node.name,
         handle=node.handle,
@@ -94,7 +91,7 @@ def _input_name(layer: Node) -> str:
 
 
 def _weight(model: Region, layer: Node) -> torch.Tensor | None:
-    """As [outputs, inputs]."""
+    """Return the layer's weight as [outputs, inputs]."""
     name = layer.inputs[-1]
     if name in model.weights:
         return model.weights[name].T
@@ -103,7 +100,7 @@ def _weight(model: Region, layer: Node) -> torch.Tensor | None:
 
 
 def _transposed_weight(model: Region, node: Node) -> torch.Tensor | None:
-    """The weight that `node` transposes, if that is what it does."""
+    """Return the weight that `node` transposes, if that is what it does."""
     if op_key(node) != "permute_copy" or node.argument("dims") != [1, 0]:
         return None
     return model.weights.get(node.inputs[0])

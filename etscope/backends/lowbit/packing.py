@@ -1,4 +1,4 @@
-"""Float matrices to packed weights and back."""
+"""Pack float matrices into low-bit weights, and unpack them."""
 
 import math
 
@@ -52,7 +52,7 @@ def _asymmetric_int4(groups: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _clustered(groups: torch.Tensor, levels: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """One-dimensional k-means in every group, starting from evenly spaced levels."""
+    """Run one-dimensional k-means in every group, starting from evenly spaced levels."""
     low = groups.amin(1, keepdim=True)
     high = groups.amax(1, keepdim=True)
     table = low + (high - low) * (torch.arange(levels) + 0.5) / levels
@@ -66,12 +66,12 @@ def _clustered(groups: torch.Tensor, levels: int) -> tuple[torch.Tensor, torch.T
 
 
 def table_of(weights: PackedWeights) -> torch.Tensor:
-    """[outputs, groups, entries]"""
+    """Return the table as [outputs, groups, entries]."""
     return over_bytes(weights.table, torch.float32).reshape(weights.outputs, weights.inputs // weights.group_size, -1)
 
 
 def codes_of(weights: PackedWeights, rows: slice = slice(None)) -> torch.Tensor:
-    """[rows, inputs]"""
+    """Return the codes as [rows, inputs]."""
     packed = over_bytes(weights.codes, torch.uint8).reshape(weights.outputs, -1)[rows]
     bits = BITS[weights.format]
     if bits == 8:
@@ -83,14 +83,14 @@ def codes_of(weights: PackedWeights, rows: slice = slice(None)) -> torch.Tensor:
 
 
 def _split_bytes(packed: torch.Tensor, bits: int) -> torch.Tensor:
-    """Each row's bytes cut into numbers of this many bits, lowest first."""
+    """Cut each row's bytes into numbers of this many bits, lowest first."""
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8)
     mask = (1 << bits) - 1
     return ((packed[..., None] >> shifts) & mask).flatten(1)
 
 
 def unpack(weights: PackedWeights, rows: slice = slice(None)) -> torch.Tensor:
-    """[rows, inputs] as float32."""
+    """Return the float32 weights as [rows, inputs]."""
     table = table_of(weights)[rows]
     codes = codes_of(weights, rows).unflatten(1, (-1, weights.group_size))
     if weights.format == "int8":

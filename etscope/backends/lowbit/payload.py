@@ -71,7 +71,8 @@ def read_weights(data: memoryview) -> PackedWeights:
     if not outputs or not inputs or not group_size or inputs % group_size:
         raise Damage(f"groups of {group_size} do not divide a {outputs} by {inputs} matrix")
     groups = outputs * (inputs // group_size)
-    table_end = _WEIGHTS_HEADER.size + groups * _entries_per_group(name) * _FLOAT32_BYTES
+    entries_per_group = {"int8": 1, "int4": 2}.get(name, 1 << BITS[name])
+    table_end = _WEIGHTS_HEADER.size + groups * entries_per_group * _FLOAT32_BYTES
     bytes_per_row = (inputs * BITS[name] + 7) // 8
     if len(data) != table_end + outputs * bytes_per_row:
         raise Damage("its packed weights are not the size that their header gives")
@@ -83,14 +84,6 @@ def read_weights(data: memoryview) -> PackedWeights:
         table=data[_WEIGHTS_HEADER.size : table_end],
         codes=data[table_end:],
     )
-
-
-def _entries_per_group(format: str) -> int:
-    if format == "int8":
-        return 1
-    if format == "int4":
-        return 2
-    return 1 << BITS[format]
 
 
 def write_plan(plan: Plan) -> bytes:

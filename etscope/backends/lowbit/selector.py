@@ -81,10 +81,10 @@ class Selector:
 
     def _candidates(self, weights: PackedWeights, forced: str) -> list[KernelEntry]:
         objections = {kernel: self._objection(kernel, weights) for kernel in self._kernels}
-        wanted = [kernel for kernel in self._kernels if forced in (AUTO, kernel.name)]
-        candidates = [kernel for kernel in wanted if objections[kernel] is None]
+        allowed = [kernel for kernel in self._kernels if forced in (AUTO, kernel.name)]
+        candidates = [kernel for kernel in allowed if objections[kernel] is None]
         if not candidates:
-            why = "; ".join(f"{kernel.name}: {objections[kernel]}" for kernel in wanted)
+            why = "; ".join(f"{kernel.name}: {objections[kernel]}" for kernel in allowed)
             able = ", ".join(kernel.name for kernel in self._kernels if objections[kernel] is None)
             raise ValueError(f"cannot run {weights.format} weights ({why}); kernels that can: {able or 'none'}")
         return candidates
@@ -106,7 +106,7 @@ class Selector:
         return Choice(ranked[0], reason)
 
     def _race(self, functions: dict[KernelEntry, Multiply], x: torch.Tensor) -> dict[KernelEntry, float]:
-        """Each kernel's median time. They take turns, so that a busy moment costs them all alike."""
+        """Return each kernel's median time. They take turns, so that a busy moment costs them all alike."""
         samples: dict[KernelEntry, list[float]] = {kernel: [] for kernel in functions}
         running = list(functions)
         for rounds_done in range(1, _ROUNDS + 1):

@@ -26,7 +26,7 @@ class QnnEvents(EventReader):
         kernels = [Kernel(event.name) for event in site.events]
         nodes: list[int] = []
         children: dict[int, list[int]] = defaultdict(list)
-        total = None  # The position of the latest one.
+        total = None  # The position of the latest total.
         for index, kernel in enumerate(kernels):
             is_node = _is_named_like_a_node(kernel.name)
             unit_of_total = kernels[total].unit if is_node and total is not None else None

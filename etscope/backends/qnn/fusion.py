@@ -49,7 +49,7 @@ def charge_fused_cycles(
     fusion.take_activations(always_folds=not dumps_tensors)
     fusion.join_parallel_layers()
     fusion.take_other_elementwise_ops()
-    fusion.join_parallel_layers()  # With those that the last step found cycles for.
+    fusion.join_parallel_layers()  # The step before may have found cycles for more layers.
     fusion.charge()
 
 
@@ -66,10 +66,10 @@ class _Fusion:
         for group in self._groups:
             for position in self._after(group):
                 op = self._kernels[position].op
-                own = self._cycles[position]
+                cycles = self._cycles[position]
                 so_far = self._total(group)
-                is_one_idle = op in _FOLDED and 0 in (own, so_far)
-                is_too_slow = op in kinds.CLAMPS and always_folds and own > _TOO_SLOW * so_far
+                is_one_idle = op in _FOLDED and 0 in (cycles, so_far)
+                is_too_slow = op in kinds.CLAMPS and always_folds and cycles > _TOO_SLOW * so_far
                 if not (is_one_idle or is_too_slow):
                     break
                 group.followers.append(position)
@@ -86,7 +86,7 @@ class _Fusion:
                     self._join(busy[0], group)
 
     def take_other_elementwise_ops(self) -> None:
-        """For the layers that still have no cycles, such as one before a residual addition."""
+        """Find cycles for the layers that still have none, such as one before a residual addition."""
         taken_by: dict[int, _Group] = {}
         for group in [group for group in self._groups if not self._total(group)]:
             for position in self._after(group):
@@ -119,9 +119,9 @@ class _Fusion:
     def _describe_layer(self, position: int, group: _Group, shares: tuple[tuple[int, float], ...]) -> None:
         kernel = self._kernels[position]
         if kernel.nodes:
-            fused = takewhile(lambda each: each in group.followers, self._chain(position))
-            kernel.nodes += tuple(self._kernels[each].nodes[0] for each in fused)
-        if others := [each for each in group.layers if each != position]:
+            fused = takewhile(lambda follower: follower in group.followers, self._chain(position))
+            kernel.nodes += tuple(self._kernels[follower].nodes[0] for follower in fused)
+        if others := [layer for layer in group.layers if layer != position]:
             kernel.charges = shares
             kernel.details["shared_with"] = self._names(others)
             kernel.note = _SHARED
@@ -139,21 +139,23 @@ class _Fusion:
         return self._chain((group.followers or group.layers)[-1])
 
     def _chain(self, position: int) -> Iterator[int]:
-        """The kernels that each alone take the result of the one before."""
+        """Yield the following kernels, as long as each is the only taker of the one before."""
         while self._next.get(position, position) > position:
             position = self._next[position]
             yield position
 
     def _names(self, positions: list[int]) -> str:
-        return ", ".join(self._kernels[each].layer.module or self._kernels[each].name for each in sorted(positions))
+        return ", ".join(
+            self._kernels[position].layer.module or self._kernels[position].name for position in sorted(positions)
+        )
 
     def _size(self, position: int) -> int:
-        """Of its weights. Layers that read one tensor work in proportion to that."""
+        """Return the number of a layer's weights. Layers that read one tensor work in proportion to that."""
         inputs = self._kernels[position].inputs
         return max(inputs[1].numel, 1) if len(inputs) > 1 else 1
 
     def _source(self, position: int) -> str | None:
-        """The tensor that a layer with weights reads, before any reshaping."""
+        """Return the tensor that a layer with weights reads, before any reshaping."""
         kernel = self._kernels[position]
         if self._graph is None or kernel.op not in kinds.WEIGHTED or not kernel.nodes or not kernel.nodes[0].inputs:
             return None
@@ -167,7 +169,9 @@ class _Fusion:
         return name
 
     def _next_in_graph(self, graph: GraphIndex) -> dict[int, int]:
-        positions = {self._kernels[each].nodes[0]: each for each in self._cycles if self._kernels[each].nodes}
+        positions = {
+            self._kernels[position].nodes[0]: position for position in self._cycles if self._kernels[position].nodes
+        }
         takers = {position: _only_taker(graph, node) for node, position in positions.items()}
         return {position: positions[taker] for position, taker in takers.items() if taker in positions}
 
@@ -181,7 +185,7 @@ def _only_moves(node: Node) -> bool:
 
 
 def _only_taker(graph: GraphIndex, node: Node) -> Node | None:
-    """The one op that takes a node's result, past any reshaping."""
+    """Return the one op that takes a node's result, past any reshaping."""
     for _ in range(_MAX_MOVES):
         users = graph.owner[node].users(node)
         if len(users) != 1:

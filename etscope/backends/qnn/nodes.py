@@ -1,4 +1,4 @@
-"""Which of the graph's nodes each of QNN's is. It names them as the graph does after its transform passes."""
+"""Link QNN's nodes to the graph's. QNN names them as the graph does after its transform passes."""
 
 import re
 from collections import defaultdict
@@ -27,32 +27,28 @@ _NO_LATER_GRAPH = (
 
 
 def describe_nodes(site: DelegateSite, kernels: Sequence[Kernel], names: Sequence[str]) -> None:
-    """Give each kernel its op, and its layer or its role. `names` are their nodes'. Raises Unexplained."""
+    """Give each kernel its op, and its layer or its role. `names` holds their node names. Raises Unexplained."""
     for kernel, name in zip(kernels, names, strict=True):
-        _describe_by_name(kernel, name)
-    own = {name: kernel for kernel, name in zip(kernels, names, strict=True) if kernel.role is None}
-    if site.graph is None or not own:
+        if name.startswith(NODE_PREFIXES):
+            kernel.op = kernel.stated_op = op_of_node_name(name)
+        if kernel.op in kinds.QUANTIZATION:  # QNN folds the graph's own into their ops, and adds these.
+            kernel.role = "conversion"
+        elif name in _PORTS:
+            kernel.role = "layout"
+    logged = {name: kernel for kernel, name in zip(kernels, names, strict=True) if kernel.role is None}
+    if site.graph is None or not logged:
         return
     delegated = [node for node in site.graph.nodes(site.handles) if not node.is_quantization]
     doubt: str | None
     if isinstance(site.graph, SourceGraph):
-        found, doubt = _by_order(own, delegated, site.graph), _NO_LATER_GRAPH
+        links, doubt = _by_order(logged, delegated, site.graph), _NO_LATER_GRAPH
     else:
-        found, doubt = _by_name(own, delegated)
-    for name, kernel in own.items():
-        if name in found:
-            _link(kernel, found[name], site.graph, doubt)
+        links, doubt = _by_name(logged, delegated)
+    for name, kernel in logged.items():
+        if name in links:
+            _link(kernel, links[name], site.graph, doubt)
         elif kernel.op in kinds.COPIES:
             kernel.role = "layout"
-
-
-def _describe_by_name(kernel: Kernel, name: str) -> None:
-    if name.startswith(NODE_PREFIXES):
-        kernel.op = kernel.stated_op = op_of_node_name(name)
-    if kernel.op in kinds.QUANTIZATION:  # QNN folds the graph's own into their ops, and adds these.
-        kernel.role = "conversion"
-    elif name in _PORTS:
-        kernel.role = "layout"
 
 
 def _link(kernel: Kernel, node: Node, graph: GraphIndex, doubt: str | None) -> None:
@@ -67,9 +63,9 @@ def _link(kernel: Kernel, node: Node, graph: GraphIndex, doubt: str | None) -> N
 
 
 def _by_name(logged: dict[str, Kernel], delegated: list[Node]) -> tuple[dict[str, Node], str | None]:
-    """With the reason to doubt the links, if there is one."""
+    """Return the node for each name, and the reason to doubt these links, if there is one."""
     nodes = {node.name: node for node in delegated}
-    found = {name: node for name in logged if (node := _node_or_whole(name, nodes))}
+    links = {name: node for name in logged if (node := _node_or_whole(name, nodes))}
     ran = {name: kernel.op for name, kernel in logged.items() if kernel.op and kernel.op in kinds.WEIGHTED}
     recorded = {node.name: node.op for node in delegated if node.operator in kinds.WEIGHTED}
     # Compiling may split a layer into more of its kind, but neither makes nor removes a kind.
@@ -77,32 +73,32 @@ def _by_name(logged: dict[str, Kernel], delegated: list[Node]) -> tuple[dict[str
         raise Unexplained(f"QNN ran a {min(extra)}, and the record puts no {min(extra)} there")
     if ran and (lacking := set(recorded.values()) - set(ran.values())):
         raise Unexplained(f"the record puts a {min(lacking)} there, and QNN ran none")
-    return found, None if ran == recorded else _OTHER_LAYERS
+    return links, None if ran == recorded else _OTHER_LAYERS
 
 
 def _node_or_whole(name: str, nodes: dict[str, Node]) -> Node | None:
-    """The node of that name, or else the one that a builder made it a part of."""
+    """Return the node of that name, or else the one that a builder made it a part of."""
     beginnings = [name[: part.start()] for part in _PART.finditer(name, 0, _LONGEST_NAME)]
-    return next((nodes[each] for each in (name, *reversed(beginnings)) if each in nodes), None)
+    return next((nodes[candidate] for candidate in (name, *reversed(beginnings)) if candidate in nodes), None)
 
 
 def _by_order(logged: dict[str, Kernel], delegated: list[Node], graph: GraphIndex) -> dict[str, Node]:
-    """In the graph from before the passes, which may number an op's nodes anew, add moves and change the handles."""
+    """Link to the graph from before the passes, which may renumber an op's nodes, add moves and change the handles."""
     in_method = {node.name: node for node in graph.owner}
     everywhere = _by_stem(in_method)
     in_call = _by_stem(node.name for node in delegated)
-    found: dict[str, Node] = {}
+    links: dict[str, Node] = {}
     for stem, names in _by_stem(name for name, kernel in logged.items() if kernel.op not in kinds.COPIES).items():
         if len(names) == len(everywhere[stem]):
-            found |= {name: in_method[theirs] for name, theirs in zip(names, everywhere[stem], strict=True)}
+            links |= {name: in_method[recorded] for name, recorded in zip(names, everywhere[stem], strict=True)}
         elif names == in_call[stem]:
-            found |= {name: in_method[name] for name in names}
-    return found
+            links |= {name: in_method[name] for name in names}
+    return links
 
 
 def _by_stem(names: Iterable[str]) -> dict[str, list[str]]:
-    """The names that differ only in their number, in its order."""
+    """Group the names that differ only in their number, and sort each group by that number."""
     groups = defaultdict(list)
-    for name in sorted(names, key=lambda each: (len(each), each)):
+    for name in sorted(names, key=lambda text: (len(text), text)):
         groups[_COUNTER.sub("", name)].append(name)
     return groups

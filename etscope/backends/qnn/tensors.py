@@ -1,6 +1,6 @@
-"""Which of the graph's values each tensor that QNN dumped is.
+"""Match the tensors that QNN dumped to the graph's values.
 
-They are as the accelerator holds them: a quantized op's integers, with channels last wherever its layout pass chose so.
+They are as the accelerator holds them: integers for a quantized op, and channels last wherever its layout pass chose.
 """
 
 from collections.abc import Sequence
@@ -19,33 +19,33 @@ def inner_values(site: DelegateSite, ids: Sequence[str]) -> dict[str, InnerValue
     graph = site.graph
     if graph is None:
         return {}
-    found = {}
-    converted = [each for each in ids if op_of_node_name(each.partition("@")[0]) in kinds.QUANTIZE]
+    values = {}
+    converted = [debug_id for debug_id in ids if op_of_node_name(debug_id.partition("@")[0]) in kinds.QUANTIZE]
     quantizers = _input_quantizers(graph, site)
     if len(converted) == len(quantizers):
-        found = dict.fromkeys(converted, InnerValue(candidates=[(each, each) for each in quantizers]))
+        values = dict.fromkeys(converted, InnerValue(candidates=[(node, node) for node in quantizers]))
     for debug_id in ids:
         if node := principal(graph.nodes(site.handles_by_id.get(debug_id, ()))):
             quantizer = _quantizer_after(graph, node)
             # QNN moves integers as they are, and the graph has a scale only for those that it rounds there.
             if quantizer or not (graph.graph.is_quantized and node.operator in kinds.COPIES):
-                found[debug_id] = InnerValue(candidates=[(node, quantizer or node)], orders=_FROM_CHANNELS_LAST)
-    return found
+                values[debug_id] = InnerValue(candidates=[(node, quantizer or node)], orders=_FROM_CHANNELS_LAST)
+    return values
 
 
 def _quantizer_after(graph: GraphIndex, node: Node) -> Node | None:
-    """QNN folds it into the node, whose first result is then its integers."""
+    """QNN folds this quantizer into the node, whose first result is then the quantizer's integers."""
     users = graph.owner[node].consumers.get(node.outputs[0], ()) if node.outputs else ()
     return next((user for user in users if user.operator in kinds.QUANTIZE), None)
 
 
 def _input_quantizers(graph: GraphIndex, site: DelegateSite) -> list[Node]:
-    """Those that round the call's inputs, which QNN makes anew with no handle.
+    """Return the quantizers of the call's inputs, which QNN makes anew with no handle.
 
     One that follows a node of this call or an earlier one is left to that node's own tensor.
     """
     dumped = {*site.handles, *(handle for handles in site.handles_by_id.values() for handle in handles)}
-    found = []
+    quantizers = []
     for name in (name for node in graph.nodes(site.handles) for name in node.inputs):
         dequantizer = _maker(graph, name, kinds.DEQUANTIZE)
         quantizer = dequantizer and _maker(graph, dequantizer.inputs[0], kinds.QUANTIZE)
@@ -53,8 +53,8 @@ def _input_quantizers(graph: GraphIndex, site: DelegateSite) -> list[Node]:
             continue
         maker = graph.graph.producers.get(quantizer.inputs[0])
         if maker is None or not (maker.is_quantization or maker.handle in dumped):
-            found.append(quantizer)
-    return list(dict.fromkeys(found))
+            quantizers.append(quantizer)
+    return list(dict.fromkeys(quantizers))
 
 
 def _maker(graph: GraphIndex, name: str, kind: kinds.Kind) -> Node | None:

@@ -15,11 +15,11 @@ _COPIES = frozenset([*RESHAPES, *CASTS, *_CLONES, "expand_copy"])
 _REQUANTIZING = kinds.QUANTIZE | kinds.DEQUANTIZE
 
 
-def is_copy(each: Operator | Node) -> bool:
+def is_copy(operation: Operator | Node) -> bool:
     """Whether its result is its input's values, perhaps in another shape or number format."""
-    if isinstance(each, Node):
-        return op_key(each) in _COPIES or each.operator in _REQUANTIZING
-    return each.op in _COPIES or each.op in _REQUANTIZING
+    if isinstance(operation, Node):
+        return op_key(operation) in _COPIES or operation.operator in _REQUANTIZING
+    return operation.op in _COPIES or operation.op in _REQUANTIZING
 
 
 def copied_position(op: str) -> int:
@@ -37,15 +37,15 @@ class Route:
 
 
 def routes_of(operators: Sequence[Operator]) -> dict[Operator, dict[Slot, Route]]:
-    """For each input of each operator."""
-    made: dict[int, Route] = {}
+    """Return the route of each input of each operator."""
+    by_ref: dict[int, Route] = {}
     routes = {}
     for operator in operators:
-        routes[operator] = {slot: made.get(tensor.ref, Route()) for slot, tensor in operator.inputs.items()}
+        routes[operator] = {slot: by_ref.get(tensor.ref, Route()) for slot, tensor in operator.inputs.items()}
         for output, tensor in enumerate(operator.outputs):
             if is_copy(operator):
                 before = routes[operator].get((copied_position(operator.op), 0), Route())
-                made[tensor.ref] = Route(maker=before.maker, output=before.output, copies=(*before.copies, operator))
+                by_ref[tensor.ref] = Route(maker=before.maker, output=before.output, copies=(*before.copies, operator))
             else:
-                made[tensor.ref] = Route(maker=operator, output=output)
+                by_ref[tensor.ref] = Route(maker=operator, output=output)
     return routes

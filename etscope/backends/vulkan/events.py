@@ -75,7 +75,7 @@ class VulkanEvents(EventReader):
 
 
 def _with_operators(shaders: list[Shader], site: DelegateSite) -> tuple[list[Shader], list[Operator]]:
-    """The payload's operators if the events can be tied to them, since it also has those that dispatch nothing."""
+    """Use the payload's operators if the events can be tied to them, since it also has those that dispatch nothing."""
     dispatched = [shader for shader in shaders if shader.target is not None]
     node_ids = [shader.node_id for shader in dispatched if shader.node_id is not None]
     if site.payload is not None and node_ids and len(node_ids) == len(dispatched):
@@ -101,7 +101,7 @@ def _tied_to(payload: Payload, shader: Shader) -> Shader:
 
 
 def _shapes(operator: Operator) -> Counter[tuple[int, ...]]:
-    return Counter(squeezed(each.type) for each in (*operator.inputs.values(), *operator.outputs) if each.type)
+    return Counter(squeezed(tensor.type) for tensor in (*operator.inputs.values(), *operator.outputs) if tensor.type)
 
 
 def _kernel(shader: Shader, links: Mapping[Operator, Link], *, resized: bool) -> Kernel:
@@ -118,10 +118,10 @@ def _kernel(shader: Shader, links: Mapping[Operator, Link], *, resized: bool) ->
     operator = shader.operator
     if operator is None:
         return kernel
-    linked = links.get(operator, Link())
-    kernel.layer = linked.layer
-    kernel.nodes = linked.nodes
-    kernel.fused = _fused(operator, linked.nodes)
+    operator_link = links.get(operator, Link())
+    kernel.layer = operator_link.layer
+    kernel.nodes = operator_link.nodes
+    kernel.fused = _fused(operator, operator_link.nodes)
     if not _PREPARING.match(shader.name):
         kernel.inputs, kernel.outputs = _types(operator, resized=resized)
     return kernel
@@ -144,11 +144,11 @@ def _role(shader: Shader, op: str | None) -> str | None:
 
 
 def _types(operator: Operator, *, resized: bool) -> tuple[tuple[TensorType, ...], tuple[TensorType, ...]]:
-    """Of its inputs and of its outputs."""
+    """Return the types of its inputs and of its outputs."""
     outputs = tuple(tensor.type for tensor in operator.outputs if tensor.type)
     inputs = operator.input_types
     if not resized:
         return inputs, outputs
     is_stored = [tensor.is_stored for tensor in operator.inputs.values() if tensor.type]
-    inputs = tuple(replace(each, dynamic=not stored) for each, stored in zip(inputs, is_stored, strict=True))
-    return inputs, tuple(replace(each, dynamic=True) for each in outputs)
+    inputs = tuple(replace(tensor, dynamic=not stored) for tensor, stored in zip(inputs, is_stored, strict=True))
+    return inputs, tuple(replace(tensor, dynamic=True) for tensor in outputs)

@@ -45,8 +45,8 @@ class _Linker:
         self._partition = partition
         self._routes = routes
         self._origins = origins
-        self._decided = {operator: each[0] for operator, each in origins.items() if len(each) == 1}
-        self._claimed = {node for each in origins.values() for origin in each for node in origin.nodes}
+        self._decided = {operator: candidates[0] for operator, candidates in origins.items() if len(candidates) == 1}
+        self._claimed = {node for candidates in origins.values() for origin in candidates for node in origin.nodes}
 
     def matched(self) -> Iterator[tuple[Operator, Link]]:
         for operator, origins in self._origins.items():
@@ -59,7 +59,7 @@ class _Linker:
 
     def other_fusions(self) -> Iterator[tuple[Operator, Link]]:
         """A pattern that is not spelled out here, such as a rotary embedding, is what lies between its neighbours."""
-        spoken_for = self._claimed | {node for each in self._decided.values() for node in each.tail}
+        spoken_for = self._claimed | {node for origin in self._decided.values() for node in origin.tail}
         taken_from: dict[Operator | None, list[str]] = {}
         for taker, origin in self._decided.items():
             for slot, route in self._routes[taker].items():
@@ -81,16 +81,15 @@ class _Linker:
                 yield operator, Link(layer=layer, nodes=nodes, handle=nodes[0].handle)
 
     def copies(self) -> Iterator[tuple[Operator, Link]]:
-        """A copy is one of the record's on the way to each of its takers. A clone is always the compiler's."""
+        """Link each copy to a recorded one that lies on the way to all its takers. A clone is always the compiler's."""
         on_the_way: dict[Operator, set[Node]] = {}
         accounted_for: set[Node] = set()
         for taker, origin in self._decided.items():
             for slot, route in self._routes[taker].items():
                 if slot not in origin.operands:
                     continue
-                path = {
-                    node for node in self._partition.copies_before(origin.operands[slot]) if node in self._partition
-                }
+                copies = self._partition.copies_before(origin.operands[slot])
+                path = {node for node in copies if node in self._partition}
                 accounted_for |= path
                 for copy in route.copies:
                     on_the_way[copy] = on_the_way.get(copy, path) & path
@@ -109,9 +108,9 @@ class _Linker:
         """Reshapes in a row are merged into one, which is the work of the module that holds them all."""
         alike = self._in_order(node for node in nearby if self._could_become(node, copy))
         nodes = tuple(node for node in alike if self._has_shapes_of(node, copy)) or alike
-        if len(nodes) == 1:
-            return Link(layer=self._agreed_layer(nodes), nodes=nodes)
         layer = self._agreed_layer(nodes)
+        if len(nodes) == 1:
+            return Link(layer=layer, nodes=nodes)
         modules = [node.module for node in nodes if node.module is not None]
         if layer.module is None and copy.op in RESHAPES and modules:
             layer = Layer(module=common_ancestor(set(modules)), attribution="inferred")
@@ -121,17 +120,17 @@ class _Linker:
         if copy.op in RESHAPES:
             return node.op in RESHAPES
         if copy.op in CASTS:
-            dtypes = {each.dtype for each in self._graph.input_types(node) + self._graph.output_types(node)}
+            dtypes = {tensor.dtype for tensor in self._graph.input_types(node) + self._graph.output_types(node)}
             return node.op in CASTS and len(dtypes) > 1
         return node.op == copy.op and copy.op != "clone"
 
     def _has_shapes_of(self, node: Node, copy: Operator) -> bool:
         recorded = self._graph.input_types(node)[:1] + self._graph.output_types(node)
-        ours = copy.input_type(copied_position(copy.op)), copy.output_type
-        return [each.shape for each in recorded] == [each.shape for each in ours if each]
+        compiled = copy.input_type(copied_position(copy.op)), copy.output_type
+        return [tensor.shape for tensor in recorded] == [tensor.shape for tensor in compiled if tensor]
 
     def _values_taken_by(self, operator: Operator) -> list[str]:
-        """As far as their makers are decided."""
+        """Return the record's values that an operator takes, for the makers whose origin is decided."""
         return [
             value
             for route in self._routes[operator].values()
@@ -143,7 +142,7 @@ class _Linker:
         return tuple(sorted(nodes, key=lambda node: (self._partition.places[node][0], node.name)))
 
     def _agreed_layer(self, nodes: Iterable[Node]) -> Layer:
-        """Only what they all share: a wrong layer is worse than none."""
+        """Keep only what the nodes' layers share, since a wrong layer is worse than none."""
         layers = list(dict.fromkeys(self._graph.layer(node).inferred() for node in nodes))
         if len({layer.module for layer in layers}) != 1:
             return Layer()

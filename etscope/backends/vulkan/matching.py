@@ -35,7 +35,7 @@ class _Edge:
 
 
 def match(routes: Routes, partition: Partition) -> dict[Operator, list[Origin]]:
-    """Leaves out copies, and operators of the backend's own whose pattern is not known. Raises Unexplained."""
+    """Return the origins of all operators but copies and Vulkan's own unknown patterns. Raises Unexplained."""
     matcher = _Matcher(routes, partition)
     remaining = None
     while remaining != matcher.remaining():
@@ -64,23 +64,23 @@ class _Matcher:
         return sum(map(len, self.origins.values()))
 
     def follow_dataflow(self) -> None:
-        """What an operator takes must be what the operator before it makes: once forwards, and once backwards."""
+        """An operator must take what the one before it makes. Apply that once forwards, and once backwards."""
         for edge in self._edges:
-            made = {value for origin in self.origins[edge.maker] for value in origin.results(edge.output)}
-            made_or_unknown = made | {None}
-            kept = [each for each in self.origins[edge.taker] if self._taken(each, edge) in made_or_unknown]
+            results = {value for origin in self.origins[edge.maker] for value in origin.results(edge.output)}
+            allowed = results | {None}  # An operand that is unknown rules nothing out.
+            kept = [origin for origin in self.origins[edge.taker] if self._taken(origin, edge) in allowed]
             self._keep(edge.taker, kept, f"takes the result of {_in_words(edge.maker)}, and none in the record does")
         for edge in reversed(self._edges):
             taken = {self._taken(origin, edge) for origin in self.origins[edge.taker]}
             if None not in taken:
-                kept = [each for each in self.origins[edge.maker] if not taken.isdisjoint(each.results(edge.output))]
+                kept = [origin for origin in self.origins[edge.maker] if taken & set(origin.results(edge.output))]
                 self._keep(edge.maker, kept, f"feeds {_in_words(edge.taker)}, and none in the record does")
 
     def give_each_node_once(self) -> None:
         decided = {operator: origins[0] for operator, origins in self.origins.items() if len(origins) == 1}
         owners = {node: operator for operator, origin in decided.items() for node in self._used_up(origin)}
         for operator, origins in self.origins.items():
-            kept = [each for each in origins if each.is_bias or owners.get(each.place, operator) is operator]
+            kept = [origin for origin in origins if origin.is_bias or owners.get(origin.place, operator) is operator]
             self._keep(operator, kept, "runs more often than in the record")
 
     def follow_order(self) -> None:
@@ -88,10 +88,10 @@ class _Matcher:
         sequences = defaultdict(list)
         for operator, origins in self.origins.items():
             # A quantized linear layer takes the place of its product or of the reshape after it, and its bias follows.
-            may_move = (operator.op == "linear" and operator.is_quantized) or any(each.is_bias for each in origins)
+            may_move = (operator.op == "linear" and operator.is_quantized) or any(origin.is_bias for origin in origins)
             sequences[operator.signature if may_move else None].append(operator)
         for operators in sequences.values():
-            if any(len(self.origins[each]) > 1 for each in operators):
+            if any(len(self.origins[operator]) > 1 for operator in operators):
                 self._align(operators)
 
     def require_heavy_nodes_ran(self) -> None:
@@ -101,7 +101,7 @@ class _Matcher:
                 raise Unexplained(f"Vulkan has no operator for the record's {node.op} in {node.module or 'the model'}")
 
     def _align(self, operators: list[Operator]) -> None:
-        steps = self._steps({origin.place for each in operators for origin in self.origins[each]})
+        steps = self._steps({origin.place for operator in operators for origin in self.origins[operator]})
         steps_of = defaultdict(list)
         for step, nodes in enumerate(steps):
             for node in nodes:
@@ -114,11 +114,11 @@ class _Matcher:
         all_choices = best_choices(match=list(costs), add=[1] * len(operators), drop=np.zeros(len(steps), np.int32))
         for operator, choices in zip(operators, all_choices, strict=True):
             nodes = {node for choice in choices if choice is not None for node in steps[choice]}
-            kept = [each for each in self.origins[operator] if each.place in nodes and None not in choices]
+            kept = [origin for origin in self.origins[operator] if origin.place in nodes and None not in choices]
             self._keep(operator, kept, "runs more often than in the record, or in another order")
 
     def _steps(self, nodes: set[Node]) -> list[set[Node]]:
-        """The nodes that may be at each place. Places in a row that only one node may be at are one step."""
+        """Return the nodes that may be at each place. Places in a row that only one node may be at are one step."""
         at_place = defaultdict(set)
         for node in nodes:
             for place in self._partition.places[node]:
@@ -134,7 +134,7 @@ class _Matcher:
         return None if value is None else self._original(value)
 
     def _used_up(self, origin: Origin) -> list[Node]:
-        """Those of its nodes that no other operator can run. One whose result is needed elsewhere runs twice."""
+        """Return the origin's nodes that no other operator can run. One whose result is needed elsewhere runs twice."""
         if origin.is_bias:
             return []
         graph = self._partition.graph
@@ -142,7 +142,7 @@ class _Matcher:
         used = list(origin.nodes[position:])
         for node in reversed(origin.nodes[:position]):
             copies = self._partition.after(node.outputs, is_copy)
-            users = {user for each in (node, *copies) for user in graph.users(each)} - copies
+            users = {user for maker in (node, *copies) for user in graph.users(maker)} - copies
             if users.issubset(used) and set(node.outputs).isdisjoint(graph.output_names):
                 used.append(node)
         return used

@@ -16,7 +16,6 @@ _FORMS = {
     "embedding": re.compile(r"embedding_q4gsw"),
 }
 _QUANTIZED_FORM = re.compile(r"q8|q4|qcs4|int8pack")
-_BACKENDS_OWN = ("et_vk", None)  # A custom op, such as llama's, is named with no namespace.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +53,8 @@ class Operator:
     @property
     def is_backends_own(self) -> bool:
         """Whether a pass may have made it out of other ops."""
-        return _namespace_of(self.target) in _BACKENDS_OWN
+        parts = self.target.split(".")
+        return parts[0] == "et_vk" or len(parts) < 3  # A custom op, such as llama's, is named with no namespace.
 
     @property
     def is_quantized(self) -> bool:
@@ -70,8 +70,8 @@ class Operator:
 
     @cached_property
     def signature(self) -> tuple[object, ...]:
-        """Equal for operators that differ only in which tensors they read and write."""
-        literals = [each for each in self.arguments if not isinstance(each, Tensor | list)]
+        """A key that is equal for operators that differ only in which tensors they read and write."""
+        literals = [argument for argument in self.arguments if not isinstance(argument, Tensor | list)]
         inputs = [(slot, tensor.type, tensor.is_stored) for slot, tensor in self.inputs.items()]
         return self.target, *literals, *inputs, *(tensor.type for tensor in self.outputs)
 
@@ -93,13 +93,13 @@ class Operator:
 
     def _unpacked(self, weight: TensorType) -> TensorType:
         """A quantized convolution's weight is flattened and padded. Its first list is the kernel's size."""
-        kernel = next((each for each in self.arguments if isinstance(each, tuple)), ())
-        groups = next((each for each in reversed(self.arguments) if isinstance(each, int)), 0)
-        images = [each.shape for each in (self.input_type(0), self.output_type) if each and len(each.shape) > 2]
+        kernel = next((argument for argument in self.arguments if isinstance(argument, tuple)), ())
+        groups = next((argument for argument in reversed(self.arguments) if isinstance(argument, int)), 0)
+        images = [image.shape for image in (self.input_type(0), self.output_type) if image and len(image.shape) > 2]
         if len(images) < 2 or groups < 1:
             return weight
-        taken, made = (shape[-3] for shape in images)
-        channels = (taken, made // groups) if self.name.endswith("transposed") else (made, taken // groups)
+        inputs, outputs = (shape[-3] for shape in images)
+        channels = (inputs, outputs // groups) if self.name.endswith("transposed") else (outputs, inputs // groups)
         return replace(weight, shape=(*channels, *kernel))
 
 
@@ -110,17 +110,12 @@ def tensors_in(argument: Argument) -> list[Tensor]:
 
 
 def name_of(target: str) -> str:
-    """Without its namespace and overload."""
+    """Return the target without its namespace and overload."""
     parts = target.split(".")
     return parts[-2] if len(parts) > 1 else target
 
 
 def op_of(target: str) -> str:
-    """What an operator computes: `convolution` for `et_vk.conv_with_clamp.default`."""
+    """Return the op that an operator computes: `convolution` for `et_vk.conv_with_clamp.default`."""
     name = name_of(target)
     return next((op for op, forms in _FORMS.items() if forms.fullmatch(name)), name)
-
-
-def _namespace_of(target: str) -> str | None:
-    parts = target.split(".")
-    return parts[0] if len(parts) > 2 else None

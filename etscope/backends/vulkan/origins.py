@@ -33,11 +33,11 @@ class Origin:
     is_bias: bool = False  # It only adds the bias of `nodes[0]`, which has another operator.
 
     def results(self, output: int) -> list[str]:
-        """The values that one of the operator's outputs may be."""
-        own = list(self.place.outputs[output : output + 1])
+        """Return the values that one of the operator's outputs may be."""
+        values = list(self.place.outputs[output : output + 1])
         if output > 0:
-            return own
-        return own + [node.outputs[0] for node in (*self.nodes[1:], *self.tail) if node.outputs]
+            return values
+        return values + [node.outputs[0] for node in (*self.nodes[1:], *self.tail) if node.outputs]
 
 
 def origins_of(operator: Operator, partition: Partition) -> list[Origin]:
@@ -72,8 +72,8 @@ def _same_ops(operator: Operator, partition: Partition) -> Iterator[Origin]:
     for node in partition.by_op.get(operator.op, ()):
         operands = _operands(operator, node)
         pairs = [(operator.inputs[slot].type, value) for slot, value in operands.items()]
-        pairs += zip([each.type for each in operator.outputs[:1]], node.outputs, strict=False)
-        if not all(fits(ours, partition.type_of(value)) for ours, value in pairs):
+        pairs += zip([tensor.type for tensor in operator.outputs[:1]], node.outputs, strict=False)
+        if not all(fits(compiled, partition.type_of(value)) for compiled, value in pairs):
             continue
         if operator.is_quantized:  # Its other arguments are scales and zero points.
             tail = _tail(node, partition, kinds.CLAMPS) if operator.op == "add" else ()
@@ -85,8 +85,8 @@ def _same_ops(operator: Operator, partition: Partition) -> Iterator[Origin]:
 def _convolutions(operator: Operator, partition: Partition) -> Iterator[Origin]:
     for node in partition.by_op.get("convolution", ()):
         recorded = [*partition.graph.types_of(node.inputs[:2]), *partition.graph.types_of(node.outputs)]
-        ours = [*operator.input_types[:2], operator.output_type]
-        if len(node.inputs) < 2 or len(ours) != len(recorded) or not all(map(_same_shape, ours, recorded)):
+        compiled = [*operator.input_types[:2], operator.output_type]
+        if len(node.inputs) < 2 or len(compiled) != len(recorded) or not all(map(_same_shape, compiled, recorded)):
             continue
         if not _same_number_format(operator, node.inputs[1], partition):
             continue
@@ -103,7 +103,7 @@ def _float_convolution(operator: Operator, node: Node, partition: Partition) -> 
         yield Origin(nodes=(node,), tail=_tail(node, partition, kinds.BATCH_NORMS), operands=operands, place=node)
         return
     tail = _tail(node, partition, kinds.BATCH_NORMS | kinds.CLAMPS)
-    clamps = [position for position, each in enumerate(tail) if each.operator in kinds.CLAMPS]
+    clamps = [position for position, follower in enumerate(tail) if follower.operator in kinds.CLAMPS]
     if clamps:
         yield Origin(nodes=(node, *tail[: clamps[0] + 1]), operands=operands, place=node)
 
@@ -126,18 +126,18 @@ def _linear_layers(operator: Operator, partition: Partition) -> Iterator[Origin]
 
 
 def _rms_norms(operator: Operator, partition: Partition) -> Iterator[Origin]:
-    """x * rsqrt(mean(x ** 2) + epsilon) * weight"""
+    """Find the pattern `x * rsqrt(mean(x ** 2) + epsilon) * weight`."""
 
     def makers(node: Node, *ops: str) -> list[Node]:
-        found = dict.fromkeys(map(partition.maker, node.inputs))
-        return [each for each in found if each and each in partition and op_key(each) in ops and each.inputs]
+        sources = dict.fromkeys(map(partition.maker, node.inputs))
+        return [maker for maker in sources if maker and maker in partition and op_key(maker) in ops and maker.inputs]
 
     for last in partition.by_op.get("mul", ()):
         chains: list[tuple[Node, ...]] = [(last,)]
         for ops in (["mul"], ["rsqrt"], ["add"], ["mean"], ["pow", "mul"]):
             chains = [(maker, *chain) for chain in chains for maker in makers(chain[0], *ops)]
-        for chain, made in product(chains, last.outputs):
-            if _same_shape(operator.output_type, partition.type_of(made)):
+        for chain, result in product(chains, last.outputs):
+            if _same_shape(operator.output_type, partition.type_of(result)):
                 yield Origin(nodes=chain, operands={_DATA: chain[0].inputs[0]}, place=last)
 
 
@@ -152,41 +152,41 @@ def _attentions(operator: Operator, partition: Partition) -> Iterator[Origin]:
             if update and update in partition and update.wrapped and update.inputs:
                 operands[slot] = update.inputs[0]
                 updates.append(update)
-        own = {slot: operands[slot] for slot in (_DATA, *_CACHES) if slot in operands}
-        yield Origin(nodes=(node,), tail=tuple(updates), operands=own, place=node)
+        shared = {slot: operands[slot] for slot in (_DATA, *_CACHES) if slot in operands}
+        yield Origin(nodes=(node,), tail=tuple(updates), operands=shared, place=node)
 
 
 def _quantized_embeddings(operator: Operator, partition: Partition) -> Iterator[Origin]:
     for node in partition.by_op.get("embedding", []) + partition.by_op.get("embedding_4bit", []):
         indices = node.argument("indices")
-        made = partition.graph.types_of(node.outputs)
-        if isinstance(indices, Ref) and made and _same_shape(operator.output_type, made[0]):
+        results = partition.graph.types_of(node.outputs)
+        if isinstance(indices, Ref) and results and _same_shape(operator.output_type, results[0]):
             yield Origin(nodes=(node,), operands={_QUANTIZED_EMBEDDING_INDICES: indices.name}, place=node)
 
 
 def _operands(operator: Operator, node: Node) -> dict[Slot, str]:
-    """For an operator whose arguments begin as the node's do."""
-    found = {}
+    """Return the node's value for each input of an operator whose arguments begin as the node's do."""
+    operands = {}
     for position, (_, argument) in enumerate(node.arguments):
         for item, value in enumerate(argument if isinstance(argument, list) else [argument]):
             if isinstance(value, Ref) and (position, item) in operator.inputs:
-                found[position, item] = value.name
-    return found
+                operands[position, item] = value.name
+    return operands
 
 
 def _tail(node: Node, partition: Partition, fusable: kinds.Kind) -> tuple[Node, ...]:
-    """The nodes of this kind that follow a node, each the only user of the one before it."""
-    found = []
+    """Return the nodes of this kind that follow a node, each the only user of the one before it."""
+    tail = []
     for _ in range(_MAX_TAIL):
         users = partition.graph.users(node)
         if len(users) != 1 or users[0] not in partition:
             break
         node = users[0]
         if node.operator in fusable:
-            found.append(node)
+            tail.append(node)
         elif not is_copy(node):
             break
-    return tuple(found)
+    return tuple(tail)
 
 
 def _untransposed(weight: str, partition: Partition) -> str:
@@ -195,12 +195,12 @@ def _untransposed(weight: str, partition: Partition) -> str:
 
 
 def _same_settings(operator: Operator, node: Node) -> bool:
-    for ours, (name, recorded) in zip(operator.arguments, node.arguments, strict=False):
+    for compiled, (name, recorded) in zip(operator.arguments, node.arguments, strict=False):
         if name not in _SETTINGS:
             continue
-        if isinstance(ours, int) and isinstance(recorded, int) and ours != recorded:
+        if isinstance(compiled, int) and isinstance(recorded, int) and compiled != recorded:
             return False
-        if isinstance(ours, tuple) and isinstance(recorded, list) and list(ours) != recorded:
+        if isinstance(compiled, tuple) and isinstance(recorded, list) and list(compiled) != recorded:
             return False
     return True
 
@@ -210,36 +210,36 @@ def _same_number_format(operator: Operator, weight: str, partition: Partition) -
     stored = partition.type_of(partition.original(weight))
     is_float = stored is not None and "float" in stored.dtype
     if operator.is_quantized:
-        return any(each.is_quantization for each in partition.copies_before(weight))
-    ours = operator.inputs.get(_WEIGHT)
-    return is_float or ours is None or not ours.is_stored
+        return any(copy.is_quantization for copy in partition.copies_before(weight))
+    compiled = operator.inputs.get(_WEIGHT)
+    return is_float or compiled is None or not compiled.is_stored
 
 
 def _same_product(operator: Operator, data: str, result: str, partition: Partition) -> bool:
     """The operator may take and make its rows in another shape than the node."""
     types = operator.input_type(0), operator.output_type, partition.type_of(data), partition.type_of(result)
-    shaped = [each for each in types if each and each.shape]
+    shaped = [tensor for tensor in types if tensor and tensor.shape]
     if len(shaped) < len(types):
         return False
-    taken, made, recorded_taken, recorded_made = shaped
-    if not recorded_taken.dynamic and not recorded_made.dynamic:
-        return _same_size(taken, recorded_taken) and _same_size(made, recorded_made)
+    rows_in, rows_out, recorded_in, recorded_out = shaped
+    if not recorded_in.dynamic and not recorded_out.dynamic:
+        return _same_size(rows_in, recorded_in) and _same_size(rows_out, recorded_out)
     weight = operator.inputs.get(_WEIGHT)
     if not operator.is_quantized and not (weight and weight.is_stored):
         return True  # Any of its sizes may be dynamic.
-    features = recorded_taken.shape[-1], recorded_made.shape[-1]
-    return taken.shape[-1] == features[0] and made.numel * features[0] == taken.numel * features[1]
+    features = recorded_in.shape[-1], recorded_out.shape[-1]
+    return rows_in.shape[-1] == features[0] and rows_out.numel * features[0] == rows_in.numel * features[1]
 
 
-def _same_size(ours: TensorType | None, recorded: TensorType | None) -> bool:
-    """Of a dynamic tensor, the record has an example's sizes and the delegate their bounds."""
-    return ours is None or recorded is None or recorded.dynamic or ours.numel == recorded.numel
+def _same_size(compiled: TensorType | None, recorded: TensorType | None) -> bool:
+    """A dynamic tensor always fits, since the record has an example's sizes and the delegate their bounds."""
+    return compiled is None or recorded is None or recorded.dynamic or compiled.numel == recorded.numel
 
 
-def _same_shape(ours: TensorType | None, recorded: TensorType | None) -> bool:
-    if ours is None or recorded is None or recorded.dynamic:
+def _same_shape(compiled: TensorType | None, recorded: TensorType | None) -> bool:
+    if compiled is None or recorded is None or recorded.dynamic:
         return True
-    return squeezed(ours) == squeezed(recorded)
+    return squeezed(compiled) == squeezed(recorded)
 
 
 def squeezed(tensor: TensorType) -> tuple[int, ...]:

@@ -45,52 +45,52 @@ class Partition:
 
     @cached_property
     def by_op(self) -> dict[str, list[Node]]:
-        found: dict[str, list[Node]] = {}
+        nodes: dict[str, list[Node]] = {}
         for node in self.places:
-            found.setdefault(node.op, []).append(node)
-        return found
+            nodes.setdefault(node.op, []).append(node)
+        return nodes
 
     def copies_before(self, value: str) -> list[Node]:
-        """The copies that lead to a value, last first."""
-        found: list[Node] = []
+        """Return the copies that lead to a value, last first."""
+        copies: list[Node] = []
         node = self.graph.producers.get(value)
-        while node and is_copy(node) and _copied(node) and node not in found:  # A damaged graph may loop.
-            found.append(node)
+        while node and is_copy(node) and _copied(node) and node not in copies:  # A damaged graph may loop.
+            copies.append(node)
             node = self.graph.producers.get(_copied(node))
-        return found
+        return copies
 
     def original(self, value: str) -> str:
-        """The value that this one is a copy of, or else itself."""
+        """Return the value that this one is a copy of, or else itself."""
         copies = self.copies_before(value)
         return _copied(copies[-1]) if copies else value
 
     def maker(self, value: str) -> Node | None:
-        """The node that computes a value, past any copies."""
+        """Return the node that computes a value, past any copies."""
         return self.graph.producers.get(self.original(value))
 
     def type_of(self, value: str) -> TensorType | None:
         return self.graph.types.get(value)
 
     def after(self, values: Iterable[str], passes: Callable[[Node], bool]) -> set[Node]:
-        """The call's nodes that these values reach through nodes that `passes` accepts, and only those."""
+        """Return the call's nodes that these values reach, visiting only those that `passes` accepts."""
         takers = [node for value in values for node in self.graph.consumers.get(value, ())]
         return self._reached(takers, self.graph.users, passes)
 
     def before(self, values: Iterable[str], passes: Callable[[Node], bool]) -> set[Node]:
-        """Like `after`, against the dataflow."""
+        """Do as `after` does, against the dataflow."""
         producers = self.graph.producers
         return self._reached([producers[value] for value in values if value in producers], self._makers, passes)
 
     def _reached(
         self, pending: list[Node], neighbours: Callable[[Node], list[Node]], passes: Callable[[Node], bool]
     ) -> set[Node]:
-        found: set[Node] = set()
+        reached: set[Node] = set()
         while pending:
             node = pending.pop()
-            if node not in found and node in self and passes(node):
-                found.add(node)
+            if node not in reached and node in self and passes(node):
+                reached.add(node)
                 pending += neighbours(node)
-        return found
+        return reached
 
     def _makers(self, node: Node) -> list[Node]:
         return [self.graph.producers[value] for value in node.inputs if value in self.graph.producers]
@@ -112,11 +112,11 @@ class Partition:
             if node not in self:
                 continue
             of_handle[node.handle] |= bits[node]
-            neighbours = [each for each in earlier(node) if each in self.certain]
-            for each in neighbours:
-                leading_to[node] |= bits[each] | leading_to[each]
+            neighbours = [neighbour for neighbour in earlier(node) if neighbour in self.certain]
+            for neighbour in neighbours:
+                leading_to[node] |= bits[neighbour] | leading_to[neighbour]
             taken = self._listed[node.handle][::direction][: (leading_to[node] & of_handle[node.handle]).bit_count()]
-            firsts = [self.places[each][::direction][0] for each in neighbours]
+            firsts = [self.places[neighbour][::direction][0] for neighbour in neighbours]
             bound = max((direction * place for place in (*taken[-1:], *firsts)), default=-math.inf)
             if beyond := [place for place in self.places[node] if direction * place > bound]:
                 self.places[node] = beyond
@@ -125,6 +125,6 @@ class Partition:
 
 
 def _copied(node: Node) -> str:
-    """Empty in a damaged graph."""
+    """Return the value that a node copies, or an empty name in a damaged graph."""
     position = copied_position(node.op)
     return node.inputs[position] if position < len(node.inputs) else ""

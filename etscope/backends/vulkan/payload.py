@@ -66,14 +66,13 @@ def read_payload(data: memoryview) -> Payload:
         called_with = [_item(arguments, ref, "value") for ref in call["arguments"]]
         operators[call["node_id"]] = Operator.of_call(call["target"], called_with)
     stored = [Constant(key=entry["key"], nbytes=entry["size"]) for entry in root["constants"]]
-    constants = {
-        ref: _item(stored, values[ref][1]["constant"], "constant") for ref, each in tensors.items() if each.is_stored
-    }
+    indices = {ref: values[ref][1]["constant"] for ref, tensor in tensors.items() if tensor.is_stored}
+    constants = {ref: _item(stored, index, "constant") for ref, index in indices.items()}
     return Payload(operators=operators, constants=constants)
 
 
 def read_named_sizes(data: memoryview) -> dict[str, int]:
-    """The size of each constant that lies in the named data, by key. Raises Damage."""
+    """Return the size of each constant that lies in the named data, by key. Raises Damage."""
     constants = decode(_flatbuffer(data), _GRAPH_CONSTANTS)["constants"]
     return {entry["key"]: entry["size"] for entry in constants if entry["key"]}
 

@@ -34,7 +34,7 @@ class Shader:
 
     name: str
     dispatch_id: int | None = None
-    target: str | None = None  # Of its operator, like the fields below.
+    target: str | None = None  # This and the fields below describe its operator.
     operator_id: int | None = None  # A count that runs on through all the delegates of a process.
     node_id: int | None = None  # A position in the payload.
     operator: Operator | None = None
@@ -51,15 +51,17 @@ class Shader:
 def read_shaders(texts: Sequence[str]) -> list[Shader]:
     """Shaders that one operator dispatched share its Operator."""
     shaders = [_read(text) for text in texts]
-    distinct = {_identity(each.operator): each.operator for each in shaders if each.operator}
-    tensors = (tensor for each in distinct.values() for tensor in (*each.inputs.values(), *each.outputs))
+    distinct = {_identity(shader.operator): shader.operator for shader in shaders if shader.operator}
+    tensors = (tensor for operator in distinct.values() for tensor in (*operator.inputs.values(), *operator.outputs))
     described = {tensor.ref: tensor for tensor in tensors if tensor.type}
     whole = {identity: _with_items(operator, described) for identity, operator in distinct.items()}
-    return [replace(each, operator=whole[_identity(each.operator)]) if each.operator else each for each in shaders]
+    return [
+        replace(shader, operator=whole[_identity(shader.operator)]) if shader.operator else shader for shader in shaders
+    ]
 
 
 def operators_of(shaders: Sequence[Shader]) -> list[Operator]:
-    """In running order. The events are in another if a later run chose other shaders for its sizes."""
+    """Return the operators in running order. Events are out of order if a later run's sizes chose other shaders."""
     ordered = sorted(shaders, key=lambda shader: shader.dispatch_id or 0)
     return list(dict.fromkeys(shader.operator for shader in ordered if shader.operator))
 
@@ -69,12 +71,12 @@ def _identity(operator: Operator) -> tuple[object, ...]:
 
 
 def _with_items(operator: Operator, described: dict[int, Tensor]) -> Operator:
-    """The items of its lists get the types that other events give them."""
+    """Give the items of the operator's lists the types that other events give them."""
 
     def completed(tensors: list[Tensor]) -> list[Tensor]:
         return [described.get(tensor.ref, tensor) for tensor in tensors]
 
-    arguments = [completed(each) if isinstance(each, list) else each for each in operator.arguments]
+    arguments = [completed(argument) if isinstance(argument, list) else argument for argument in operator.arguments]
     return replace(operator, arguments=arguments, outputs=completed(operator.outputs))
 
 
@@ -106,7 +108,7 @@ def _number_field(text: str, key: str) -> int | None:
 
 
 def _operator(target: str, text: str) -> Operator | None:
-    """None if its arguments are not as the runtime writes them."""
+    """Return None if the arguments are not as the runtime writes them."""
     try:
         entries = json.loads(_NOT_A_NUMBER.sub("null", text))["operator"]["args"]
         return Operator.of_call(target, [_argument(entry) for entry in entries])

@@ -1,6 +1,5 @@
 """Align the kernels that ran with the steps that were expected, at costs that follow XNNPACK's habits."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -35,8 +34,8 @@ class Step:
 
 @lru_cache(maxsize=_CACHED_ALIGNMENTS)
 def align(steps: tuple[Step, ...], kernels: tuple[str, ...]) -> tuple[Choices, ...]:
-    """For each kernel family, what it stands for in the best alignments; nothing if the problem is too large."""
-    if _ran_as_expected(steps, kernels):
+    """Return each kernel family's steps in the best alignments. All are empty if the problem is too large."""
+    if len(steps) == len(kernels) and all(kernel in step.families for step, kernel in zip(steps, kernels, strict=True)):
         return tuple(frozenset([index]) for index in range(len(steps)))
     if len(steps) * len(kernels) > MAX_CELLS:
         return tuple(frozenset() for _ in kernels)
@@ -44,12 +43,6 @@ def align(steps: tuple[Step, ...], kernels: tuple[str, ...]) -> tuple[Choices, .
     match = {kernel: np.array([_match_cost(step, kernel) for step in steps], np.int32) for kernel in set(kernels)}
     add = [_add_cost(kernel) for kernel in kernels]
     return best_choices(match=[match[kernel] for kernel in kernels], add=add, drop=drop)
-
-
-def _ran_as_expected(steps: Sequence[Step], kernels: Sequence[str]) -> bool:
-    if len(steps) != len(kernels):
-        return False
-    return all(kernel in step.families for step, kernel in zip(steps, kernels, strict=True))
 
 
 def _drop_cost(step: Step) -> int:

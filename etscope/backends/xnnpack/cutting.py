@@ -35,33 +35,33 @@ def can_cut(payload: Payload) -> bool:
 
 
 def separable_nodes(payload: Payload) -> list[int]:
-    """All but dynamic quantization, whose result cannot leave a payload, and so goes with each node that takes it."""
+    """Return all nodes but dynamic quantization, whose result cannot leave a payload and so stays with its takers."""
     return [position for position, node in enumerate(payload.nodes) if not payload.quantizes_dynamically(node)]
 
 
 def cut(data: memoryview, payload: Payload, positions: Collection[int]) -> Cut:
-    """Its outputs are whatever the other nodes, or the program, take from the separable nodes at `positions`."""
+    """Cut out the separable nodes at `positions`. The outputs are what other nodes or the program take from them."""
     taken = {value for position in positions for value in payload.nodes[position].inputs}
     kept = [
         position
         for position, node in enumerate(payload.nodes)
         if position in positions or (payload.quantizes_dynamically(node) and node.outputs[0] in taken)
     ]
-    made = [value for position in kept for value in payload.nodes[position].outputs]
+    results = [value for position in kept for value in payload.nodes[position].outputs]
     used = dict.fromkeys(value for position in kept for value in payload.nodes[position].inputs)
     others = [position for position in separable_nodes(payload) if position not in positions]
-    wanted = {*payload.outputs, *_taken_by(payload, others)}
-    inputs = [value for value in used if value not in made and not payload.values[value].constant]
-    outputs = [value for value in made if value in wanted and payload.values[value].scheme != "dynamic"]
+    needed = {*payload.outputs, *_taken_by(payload, others)}
+    inputs = [value for value in used if value not in results and not payload.values[value].constant]
+    outputs = [value for value in results if value in needed and payload.values[value].scheme != "dynamic"]
 
     root = decode(sections(data)[0], layout.GRAPH)
     constants = _Constants(payload, root["constants"])
     entries = {_tensor_of(entry)["id"]: entry for entry in root["values"]}
     arguments = [*inputs, *outputs]
-    values = [_rewritten(entries[value], arguments, len(inputs), constants) for value in dict.fromkeys([*used, *made])]
+    ids = dict.fromkeys([*used, *results])
     graph = root | {
         "nodes": [root["nodes"][position] for position in kept],
-        "values": values,
+        "values": [_rewritten(entries[value], arguments, len(inputs), constants) for value in ids],
         "external_count": len(arguments),
         "input_ids": inputs,
         "output_ids": outputs,
@@ -79,7 +79,7 @@ def _taken_by(payload: Payload, positions: Sequence[int]) -> set[int]:
 
 
 class _Constants:
-    """Those that are kept, numbered anew from 1."""
+    """The constants that a cut keeps, numbered anew from 1."""
 
     def __init__(self, payload: Payload, tables: Sequence[Table]) -> None:
         self._payload = payload

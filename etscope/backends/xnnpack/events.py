@@ -16,7 +16,7 @@ from etscope.backends.events import (
     StoredWeight,
     Unexplained,
 )
-from etscope.backends.xnnpack.alignment import align
+from etscope.backends.xnnpack.alignment import Step, align
 from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, node_kernels, optional_if_taken_in
 from etscope.backends.xnnpack.fit import payload_difference
 from etscope.backends.xnnpack.inner_values import inner_values
@@ -96,17 +96,17 @@ class XnnpackEvents(EventReader):
 
 
 def kernels_by_node(payload: Payload, names: Sequence[str]) -> dict[int | None, list[str]]:
-    """Which of one call's events each node ran as, where that is certain."""
-    positions: list[set[int | None]] = [{named.position} for named in map(parse_node_event, names) if named]
+    """Group one call's events by the payload's node that they ran for, where that is certain."""
+    positions: list[set[int | None]] = [{event.position} for event in map(parse_node_event, names) if event]
     if len(positions) < len(names):
         expected = from_payload(payload, DelegateSite(events=()))
-        all_choices = align(tuple(each.step for each in expected), tuple(map(family, names)))
-        positions = [{None if index is None else expected[index].node for index in each} for each in all_choices]
-    found: dict[int | None, list[str]] = {}
+        all_choices = align(tuple(expectation.step for expectation in expected), tuple(map(family, names)))
+        positions = [{None if index is None else expected[index].node for index in choices} for choices in all_choices]
+    by_node: dict[int | None, list[str]] = {}
     for name, candidates in zip(names, positions, strict=True):
         if len(candidates) == 1:
-            found.setdefault(candidates.pop(), []).append(name)
-    return found
+            by_node.setdefault(candidates.pop(), []).append(name)
+    return by_node
 
 
 def _linked(site: DelegateSite) -> list[Kernel]:
@@ -140,12 +140,12 @@ def _list_ops_taken_in(kernels: list[Kernel], site: DelegateSite) -> None:
         ops = TAKES_IN.get(family(kernel.name), ())
         if not ops or not kernel.nodes or not kernel.nodes[0].inputs:
             continue
-        own, *fused = kernel.nodes
-        source = site.graph.owner[own].producers.get(own.inputs[0])
+        main, *fused = kernel.nodes
+        source = site.graph.owner[main].producers.get(main.inputs[0])
         if source is None or source.op not in ops or source in ran or source.handle not in site.handles:
             continue
         if in_doubt.isdisjoint(families_of(source)):
-            kernel.nodes = (own, source, *fused)
+            kernel.nodes = (main, source, *fused)
 
 
 def _from_reference_runtime(site: DelegateSite) -> list[Kernel]:
@@ -164,18 +164,18 @@ def _from_reference_runtime(site: DelegateSite) -> list[Kernel]:
 
 
 def _position_in(payload: Payload, event: LoggedEvent) -> int:
-    named = parse_node_event(event.name)
-    if named is None or named.position >= len(payload.nodes) or payload.nodes[named.position].kind != named.kind:
+    parsed = parse_node_event(event.name)
+    if parsed is None or parsed.position >= len(payload.nodes) or payload.nodes[parsed.position].kind != parsed.kind:
         raise Unexplained(f"the payload has no {event.name}")
-    return named.position
+    return parsed.position
 
 
 def _by_handle(event: LoggedEvent, graph: GraphIndex | None) -> Kernel:
-    named = parse_node_event(event.name)
+    parsed = parse_node_event(event.name)
     digits = event.metadata[:_HANDLE_DIGITS]
-    if graph is None or named is None or named.kind == "Convert" or not digits.isdigit():
+    if graph is None or parsed is None or parsed.kind == "Convert" or not digits.isdigit():
         return Kernel(event.name)
-    origin = graph_node(graph, named.kind, int(digits))
+    origin = graph_node(graph, parsed.kind, int(digits))
     if origin is None:
         return Kernel(event.name)
     return Kernel(name=event.name, op=origin.op, layer=graph.layer(origin), nodes=(origin,))
@@ -184,11 +184,12 @@ def _by_handle(event: LoggedEvent, graph: GraphIndex | None) -> Kernel:
 def _aligned(site: DelegateSite, expected: list[Expected]) -> list[Kernel]:
     families = tuple(family(event.name) for event in site.events)
     if site.graph:
-        expected = [optional_if_taken_in(each, site.graph) for each in expected]
-    all_choices = align(tuple(each.step for each in expected), families)
-    has_unknown_steps = any(not each.step.families and not each.step.optional for each in expected)
+        expected = [optional_if_taken_in(expectation, site.graph) for expectation in expected]
+    steps = tuple(expectation.step for expectation in expected)
+    all_choices = align(steps, families)
+    has_unknown_steps = any(not step.families and not step.optional for step in steps)
     if families and all(all_choices) and not has_unknown_steps:  # Such a step may run as any kernels.
-        _require_heavy_count(expected, families)
+        _require_heavy_count(steps, families)
         _require_few_surprises(families, all_choices)
     certainly_ran = {index for choices in all_choices if len(choices) == 1 for index in choices}
     kernels = []
@@ -216,7 +217,7 @@ def _added(kind: str) -> Kernel:
 
 
 def _as_run(expected: list[Expected], index: int, certainly_ran: set[int | None]) -> Kernel:
-    """The step's kernel, less an activation that ran as a kernel of its own."""
+    """Return the step's kernel, less an activation that ran as a kernel of its own."""
     kernel = expected[index].kernel
     following = index + 1
     if following not in certainly_ran or not expected[following].splits_off:
@@ -226,12 +227,12 @@ def _as_run(expected: list[Expected], index: int, certainly_ran: set[int | None]
 
 
 def _agreed(candidates: list[Kernel]) -> Kernel:
-    """Only what all the candidates share: a wrong layer is worse than none."""
+    """Keep only what all the candidates share, since a wrong layer is worse than none."""
     if len(candidates) == 1:
         return candidates[0]
     kernel = Kernel(name="")
     for field in _SHARED_FIELDS:
-        values = {getattr(each, field) for each in candidates}
+        values = {getattr(candidate, field) for candidate in candidates}
         if len(values) == 1:
             setattr(kernel, field, values.pop())
     return kernel
@@ -246,9 +247,8 @@ def _require_same_number_format(kernel_name: str, expected: list[Expected], choi
         raise Unexplained(f"{kernel_name} ran where the weights are {'float' if ran_quantized else 'quantized'}")
 
 
-def _require_heavy_count(expected: list[Expected], families: tuple[str, ...]) -> None:
+def _require_heavy_count(steps: Sequence[Step], families: tuple[str, ...]) -> None:
     """A kernel of an unknown kind may be a heavy one."""
-    steps = [each.step for each in expected]
     ran = sum(kind in HEAVY for kind in families)
     unknown_kernels = sum(kind not in KNOWN_FAMILIES for kind in families)
     needed = sum(step.is_heavy for step in steps)

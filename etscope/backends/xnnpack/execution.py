@@ -85,7 +85,7 @@ class XnnpackBackend(Backend):
 
 
 def intercepting(before_rounding: Interception) -> type[Backend]:
-    """The same backend, with each node's result passed through a function that may watch it or change it."""
+    """Return a backend that passes each node's result through a function that may watch it or change it."""
 
     class Intercepting(Backend):
         id = XnnpackBackend.id

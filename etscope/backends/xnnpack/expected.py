@@ -46,17 +46,17 @@ def from_payload(payload: Payload, site: DelegateSite) -> list[Expected]:
         families = FAMILIES_OF_NODE.get(node.kind, frozenset())
         weight = payload.weight_of(node)
         step = Step(families, optional=payload.quantizes_dynamically(node))  # That usually moves into its GEMM.
-        own = [Expected(step=step, kernel=kernel, quantized=bool(weight.scheme) if weight else None)]
+        of_node = [Expected(step=step, kernel=kernel, quantized=bool(weight.scheme) if weight else None)]
         if node.kind.startswith("Concatenate"):  # It is logged once, or once per input.
-            own += [Expected(step=Step(families, optional=True), kernel=kernel) for _ in node.inputs[1:]]
+            of_node += [Expected(step=Step(families, optional=True), kernel=kernel) for _ in node.inputs[1:]]
         if node.clamp and node.kind != "Clamp":
-            own.append(_split_activation(kernel, site.graph))
-        expected += [replace(each, node=position) for each in own]
+            of_node.append(_split_activation(kernel, site.graph))
+        expected += [replace(expectation, node=position) for expectation in of_node]
     return expected
 
 
 def optional_if_taken_in(expected: Expected, graph: GraphIndex) -> Expected:
-    """Of two squares side by side, the one that is missing is the one that only a mean uses. Likewise for pads."""
+    """Make a square or a pad optional if its only user can take it in, so that alignment drops it and not its twin."""
     if not expected.kernel.nodes:
         return expected
     node = expected.kernel.nodes[0]
@@ -69,7 +69,7 @@ def optional_if_taken_in(expected: Expected, graph: GraphIndex) -> Expected:
 
 
 def node_kernels(payload: Payload, site: DelegateSite) -> list[Kernel]:
-    """What each of the payload's nodes stands for."""
+    """Return a kernel for each of the payload's nodes."""
     payload = with_lost_handles(payload, site)
     absorbed = absorbed_handles(payload, site)
     return [_node_kernel(node, payload, site, absorbed) for node in payload.nodes]
@@ -101,7 +101,7 @@ def _node_kernel(node: PayloadNode, payload: Payload, site: DelegateSite, absorb
 
 
 def _added_role(node: PayloadNode) -> str | None:
-    """The role of a node that is none of the model's own work."""
+    """Return the role of a node that is not the model's own work."""
     if node.kind == "Convert":
         return ADDED_ROLES["convert"]
     # The compiler inserts transposes to reach NHWC, and reshapes around a 1-D convolution.
@@ -131,7 +131,7 @@ def from_graph(graph: GraphIndex, site: DelegateSite) -> list[Expected]:
 
 
 def _delegated_nodes(graph: GraphIndex, handles: tuple[int, ...]) -> Iterator[tuple[list[Node], bool]]:
-    """For each listed handle, the nodes that it may stand for, less quantization, and whether that is in doubt.
+    """Yield the nodes that each listed handle may stand for, less quantization, and whether that is in doubt.
 
     A handle is listed once per delegated node, but which of its nodes those are is not recorded.
     """
@@ -167,7 +167,7 @@ def _link(kernel: Kernel, origin: Node, graph: GraphIndex, absorbed: set[int]) -
 
 
 def _has_quantized_weight(node: Node, graph: GraphIndex) -> bool | None:
-    """None if the graph does not show."""
+    """Return None if the graph does not show."""
     weight = node.argument("weight")
     if not isinstance(weight, Ref):
         return None

@@ -28,7 +28,7 @@ _MAX_HOPS = 16  # Longer than any chain of fused or inserted nodes, and an end t
 
 
 def payload_difference(payload: Payload, graph: GraphIndex, handles: tuple[int, ...]) -> str | None:
-    """The first difference, in words. `handles` has one for each node that the record says was delegated."""
+    """Describe the first difference. `handles` has one for each node that the record says was delegated."""
     return next(_Comparison(payload, graph, handles).differences(), None)
 
 
@@ -75,7 +75,7 @@ class _Comparison:
         """`nodes` are all that have one handle and one kind."""
         kind = nodes[0].kind
         recorded = self._recorded[handle]
-        origins = [each for each in recorded if each.op in OPS_OF_NODE[kind]]
+        origins = [origin for origin in recorded if origin.op in OPS_OF_NODE[kind]]
         if not origins:
             if recorded and not self._may_lack_an_origin(handle, kind):
                 yield f"the payload has {kind} where the record has {self._named(recorded[0])}"
@@ -86,11 +86,11 @@ class _Comparison:
             if difference is None and len(recorded) == 1 and not self._has_unknown_kinds:
                 difference = self._wiring_difference(node, origins[0])
             if difference:
-                theirs = f"the record's {self._named(origins[0])} {difference.record}"
-                yield f"the payload's {kind} {difference.payload}, but {theirs}"
+                in_record = f"the record's {self._named(origins[0])} {difference.record}"
+                yield f"the payload's {kind} {difference.payload}, but {in_record}"
 
     def _difference_from_all(self, node: PayloadNode, origins: list[Node]) -> Difference | None:
-        """None if one of the origins can be the node, and that one moves to the front. Otherwise from the first."""
+        """Return the difference from the first origin, or None if any fits. The one that fits moves to the front."""
         differences = []
         for position, origin in enumerate(origins):
             graph = self._graph.owner[origin]
@@ -125,31 +125,31 @@ class _Comparison:
         rebuilt = [node for node in self._made_by_passes if node.kind == "FullyConnected"]
         for weight in filter(None, map(self._payload.weight_of, rebuilt)):
             shapes = (weight.shape, weight.shape[::-1])
-            if weight.constant and not any(each.shape in shapes for each in self._graph.graph.types.values()):
+            if weight.constant and not any(tensor.shape in shapes for tensor in self._graph.graph.types.values()):
                 yield f"the payload has a weight of shape {list(weight.shape)}, and the record has none"
 
     def _clamp_difference(self, node: PayloadNode, origin: Node) -> Difference | None:
         """A ReLU is another op than a clamp with two bounds. Of several in a row the compiler keeps one."""
         recorded = [origin] if node.kind == "Clamp" else self._activations.get(origin.handle, [])
         is_relu = node.clamp == _RELU
-        if node.clamp is None or any(each.op == "clamp" or (each.op == "relu") == is_relu for each in recorded):
+        if node.clamp is None or any(clamp.op == "clamp" or (clamp.op == "relu") == is_relu for clamp in recorded):
             return None
-        if is_relu and any(math.inf in dict(each.arguments).values() for each in recorded):
+        if is_relu and any(math.inf in dict(clamp.arguments).values() for clamp in recorded):
             return None
         stored = "is clamped to [{:g}, {:g}]".format(*node.clamp)
         return Difference(stored, f"has {recorded[0].op}" if recorded else "is not")
 
     @cached_property
     def _activations(self) -> dict[int | None, list[Node]]:
-        """The delegated ones, by the handle of the op that each would be fused into."""
-        found = defaultdict(list)
+        """The delegated activations, by the handle of the op that each would be fused into."""
+        by_handle = defaultdict(list)
         for node in chain.from_iterable(self._recorded.values()):
             if node.operator in kinds.CLAMPS and (source := self._activated(node)):
-                found[source.handle].append(node)
-        return found
+                by_handle[source.handle].append(node)
+        return by_handle
 
     def _wiring_difference(self, node: PayloadNode, origin: Node) -> Difference | None:
-        """Between nodes that each have a handle to themselves."""
+        """Compare where the inputs come from, among nodes that each have a handle to themselves."""
         taken = {maker.handle for maker in map(self._maker, node.inputs) if maker}
         if None in taken:
             return None
@@ -169,7 +169,7 @@ class _Comparison:
         return nodes[0] if len(nodes) == 1 else None
 
     def _maker(self, value: int) -> PayloadNode | None:
-        """The node that computed a value, before any change of layout or format."""
+        """Return the node that computed a value, before any change of layout or format."""
         for _ in range(_MAX_HOPS):
             maker = self._makers.get(value)
             if maker is None or maker.kind not in _ADDED_KINDS or not maker.inputs:
@@ -178,7 +178,7 @@ class _Comparison:
         return None
 
     def _handles_feeding(self, origin: Node) -> set[int | None] | None:
-        """Those of the nodes before it, as far back as nodes may vanish. None if a later pass may have been there."""
+        """Return the handles before a node, as far back as nodes may vanish; None if a later pass may be involved."""
         producers = self._graph.owner[origin].producers
         reached: set[Node] = set()
         frontier = [origin]
@@ -200,7 +200,7 @@ class _Comparison:
         return node.handle not in self._compiled
 
     def _activated(self, activation: Node) -> Node | None:
-        """The op that an activation would be fused into."""
+        """Return the op that an activation would be fused into."""
         producers = self._graph.owner[activation].producers
         node: Node | None = activation
         for _ in range(_MAX_HOPS):
@@ -210,7 +210,7 @@ class _Comparison:
         return None
 
     def _needs_a_node(self, node: Node) -> bool:
-        """For a delegated node that has none of its own in the payload."""
+        """Whether a delegated node that has none of its own in the payload should have one."""
         if op_key(node) not in FAMILIES_OF_OP or self._graph.owner[node].constants.issuperset(node.outputs):
             return False
         if node.operator in kinds.COPIES or node.operator in kinds.BATCH_NORMS:
@@ -227,10 +227,10 @@ class _Comparison:
 
 
 def _has_a_bound(activation: Node) -> bool:
-    """One with none needs no node."""
-    given = [value for name, value in activation.arguments if name.startswith(("min", "max"))]
-    is_finite = any(isinstance(value, int | float) and math.isfinite(value) for value in given)
-    return is_finite or (not given and activation.op != "clamp")
+    """An activation with no bound needs no node."""
+    bounds = [value for name, value in activation.arguments if name.startswith(("min", "max"))]
+    is_finite = any(isinstance(value, int | float) and math.isfinite(value) for value in bounds)
+    return is_finite or (not bounds and activation.op != "clamp")
 
 
 def _is_fused_across(node: Node) -> bool:

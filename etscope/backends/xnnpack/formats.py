@@ -29,7 +29,7 @@ def stored_weight_format(weight: Value) -> WeightFormat:
 
 
 def recorded_weight_format(name: str, graph: Graph) -> WeightFormat | None:
-    """None if the record does not settle it."""
+    """Return None if the record does not settle it."""
     dequantizer = _dequantizer(name, graph)
     if dequantizer is None:
         return WeightFormat()
@@ -49,14 +49,14 @@ def recorded_weight_format(name: str, graph: Graph) -> WeightFormat | None:
 
 
 def stored_input_format(value: Value) -> str | None:
-    """None for floats, which prove nothing: the compiler dequantizes for an op that it has no int8 kernel for."""
+    """Return None for floats, which prove nothing: the compiler dequantizes for an op with no int8 kernel."""
     if value.scheme is None or value.constant:
         return None
     return "dynamic int8" if value.scheme == "dynamic" else "static int8"
 
 
 def recorded_input_format(name: str, graph: Graph) -> str | None:
-    """None for floats, which the compiler may still quantize, as it does after a padding."""
+    """Return None for floats, which the compiler may still quantize, as it does after a padding."""
     dequantizer = _dequantizer(name, graph)
     scale = dequantizer.argument("scale") if dequantizer else None
     if scale is None:
@@ -73,7 +73,7 @@ def _scales(group_size: int | None, shape: tuple[int, ...]) -> str:
 
 
 def _dequantizer(name: str, graph: Graph) -> Node | None:
-    """The node that dequantized a value, which may since have been copied into another shape."""
+    """Return the node that dequantized a value, which may since have been copied into another shape."""
     for _ in range(_MAX_HOPS):
         maker = graph.producers.get(name)
         if maker is None or maker.operator in kinds.DEQUANTIZE:

@@ -12,30 +12,30 @@ _FROM_NHWC = (0, 3, 1, 2)
 
 
 def inner_values(payload: Payload, site: DelegateSite) -> dict[str, InnerValue]:
-    """By the name of the node's event on the reference runtime."""
+    """Return each node's value, by the name of its event on the reference runtime."""
     if site.graph is None:
         return {}
     absorbed = absorbed_handles(payload, site)
-    found = {}
+    values = {}
     for index, node in enumerate(payload.nodes):
         candidates = _candidates(node, payload, site.graph, absorbed)
         if not candidates:
             continue
-        has_bfloat16_scales = any(payload.values[each].scheme == "group" for each in node.inputs)
-        found[node_event(node.kind, index)] = InnerValue(
+        has_bfloat16_scales = any(payload.values[value].scheme == "group" for value in node.inputs)
+        values[node_event(node.kind, index)] = InnerValue(
             candidates=candidates, orders=(_FROM_NHWC,), precision="bfloat16" if has_bfloat16_scales else None
         )
-    return found
+    return values
 
 
 def _candidates(node: PayloadNode, payload: Payload, graph: GraphIndex, absorbed: set[int]) -> list[tuple[Node, Node]]:
     siblings = nodes_with(graph, node.handle)
     is_quantized = bool(node.outputs) and payload.values[node.outputs[0]].scheme is not None
     if node.kind == "Convert" and is_quantized:
-        quantizers = [each for each in siblings if each.operator in kinds.QUANTIZE]
+        quantizers = [sibling for sibling in siblings if sibling.operator in kinds.QUANTIZE]
         if payload.quantizes_dynamically(node):  # Each row has its own scale, so only the floats can be compared.
-            return [(each, _user_or_itself(graph, each, kinds.DEQUANTIZE)) for each in quantizers]
-        return [(each, each) for each in quantizers]
+            return [(quantizer, _user_or_itself(graph, quantizer, kinds.DEQUANTIZE)) for quantizer in quantizers]
+        return [(quantizer, quantizer) for quantizer in quantizers]
     candidates = []
     for origin in siblings:
         if not is_origin_of(origin, node.kind):

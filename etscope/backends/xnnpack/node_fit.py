@@ -74,7 +74,7 @@ def _input_difference(value: Value, name: str, graph: Graph) -> Difference | Non
 
 
 def _result_difference(value: Value, origin: Node, graph: Graph) -> Difference | None:
-    """By the number of elements, since the compiler changes layouts and ranks."""
+    """Compare the number of elements, since the compiler changes layouts and ranks."""
     if origin.op == "cat" and len(origin.inputs) > _MAX_CONCATENATED:
         return None
     stored = value.type

@@ -29,7 +29,7 @@ def _pair(fields: _Fields, name: str) -> tuple[int, int]:
 
 
 def _padded(fields: _Fields, image: Tensor, fill: float) -> Tensor:
-    """As NCHW."""
+    """Return the padded image as NCHW."""
     sides = [fields[f"pad_{side}"] for side in ("left", "right", "top", "bottom")]
     return functional.pad(_nchw(image), sides, value=fill) if any(sides) else _nchw(image)
 

@@ -24,7 +24,7 @@ _INT8 = torch.iinfo(torch.int8)
 
 
 def read_constant(payload: Payload, value: Value, named_data: Mapping[str, memoryview]) -> torch.Tensor:
-    """Dequantized, if it is quantized."""
+    """Return a constant as floats, dequantized if need be."""
     data = _constant_data(payload, value.constant, named_data)
     if value.dtype in _PACKED:
         numbers = _unpacked(value, data)
@@ -55,7 +55,7 @@ def _elements(value: Value, data: memoryview, dtype: torch.dtype, count: int) ->
 
 
 def _unpacked(value: Value, data: memoryview) -> torch.Tensor:
-    """Two numbers to a byte, the first in the low half. Each row starts on a new byte."""
+    """A byte holds two numbers, the first in the low half. Each row starts on a new byte."""
     rows = value.shape[0]
     columns = prod(value.shape[1:])
     bytes_per_row = (columns + 1) // 2
@@ -65,7 +65,7 @@ def _unpacked(value: Value, data: memoryview) -> torch.Tensor:
 
 
 def _scales(payload: Payload, value: Value, named_data: Mapping[str, memoryview], dtype: torch.dtype) -> torch.Tensor:
-    """They are a constant of their own, or else listed in the value's table."""
+    """The scales are a constant of their own, or else listed in the value's table."""
     parameters = value.quantization
     if not parameters["scale_constant"]:
         return torch.tensor(parameters["scales"]).to(dtype).float()
@@ -74,14 +74,14 @@ def _scales(payload: Payload, value: Value, named_data: Mapping[str, memoryview]
 
 
 def from_stored(value: Value, tensor: torch.Tensor) -> torch.Tensor:
-    """A constant or an input as the floats that it stands for."""
+    """Return a constant or an input as the floats that it stands for."""
     if value.scheme == "tensor" and (value.constant or not tensor.is_floating_point()):
         return (tensor.float() - value.quantization["zero_point"]) * value.quantization["scale"]
     return tensor.float()
 
 
 def to_stored(value: Value, tensor: torch.Tensor) -> torch.Tensor:
-    """An output in its own format."""
+    """Return an output in its own format."""
     if value.scheme == "tensor":
         return (_steps(value, tensor) + value.quantization["zero_point"]).to(_INTEGERS[value.dtype])
     return tensor.to(_FLOATS.get(value.dtype, tensor.dtype)) if tensor.is_floating_point() else tensor
@@ -96,7 +96,7 @@ def rounded(value: Value, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _steps(value: Value, tensor: torch.Tensor) -> torch.Tensor:
-    """Each element as a whole number of steps from the zero point."""
+    """Return each element as a whole number of steps from the zero point."""
     limits = torch.iinfo(_INTEGERS[value.dtype])
     zero = value.quantization["zero_point"]
     steps_per_unit = 1 / torch.tensor(value.quantization["scale"])  # In float32.

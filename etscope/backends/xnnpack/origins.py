@@ -19,7 +19,7 @@ _MAX_FUSED = 4  # Ends the walk in a damaged graph that has a cycle.
 def graph_node(
     graph: GraphIndex, kind: str, handle: int | None, weight: TensorType | None = None, output: TensorType | None = None
 ) -> Node | None:
-    """Of the nodes with this handle, the one that became a payload node of this kind, with this weight and output."""
+    """Return the node with this handle that became a payload node of this kind, with this weight and output."""
     nodes = nodes_with(graph, handle)
     if kind == "Convert":
         return next((node for node in nodes if node.is_quantization), principal(nodes))
@@ -27,7 +27,8 @@ def graph_node(
     if len(alike) > 1 and weight is not None:  # One handle covers all of an LSTM's weights.
         alike = [node for node in alike if could_take(node, weight, graph)] or alike
     if len(alike) > 1 and output is not None:  # One handle covers all of attention's reshapes.
-        alike = [node for node in alike if output.shape in (made.shape for made in graph.output_types(node))] or alike
+        shaped = [node for node in alike if any(result.shape == output.shape for result in graph.output_types(node))]
+        alike = shaped or alike
     return alike[0] if alike else principal(nodes)
 
 
@@ -36,17 +37,17 @@ def nodes_with(graph: GraphIndex, handle: int | None) -> list[Node]:
 
 
 def could_take(node: Node, weight: TensorType, graph: GraphIndex) -> bool:
-    """By size alone, since the payload lays weights out in its own way."""
-    return any(each.numel == weight.numel for each in graph.input_types(node))
+    """Judge by size alone, since the payload lays weights out in its own way."""
+    return any(tensor.numel == weight.numel for tensor in graph.input_types(node))
 
 
 def absorbed_handles(payload: Payload, site: DelegateSite) -> set[int]:
-    """Those that were delegated and have no node of their own. A Convert only borrows its handle."""
+    """Return the delegated handles that have no node of their own. A Convert only borrows its handle."""
     return set(site.handles) - {node.handle for node in payload.nodes if node.kind != "Convert"}
 
 
 def fused_after(origin: Node, graph: GraphIndex, absorbed: set[int]) -> list[Node]:
-    """The batch norm and activation that follow `origin` and have no node of their own."""
+    """Return the batch norm and activation that follow `origin` and have no node of their own."""
     fused: list[Node] = []
     if op_key(origin) not in _TAKES_ACTIVATION and origin.operator not in kinds.BATCH_NORMS:
         return fused
@@ -78,19 +79,23 @@ def is_lone_batch_norm(node: PayloadNode, payload: Payload) -> bool:
 
 
 def with_lost_handles(payload: Payload, site: DelegateSite) -> Payload:
-    """The compiler drops handles: of lone batch norms, of a SiLU's two nodes, and of rebuilt linear layers."""
+    """Restore the handles that the compiler drops from lone batch norms, a SiLU's nodes and rebuilt linear layers."""
     nameless = [node for node in payload.nodes if node.handle is None]
     if site.graph is None or not nameless:
         return payload
     graph = site.graph
-    silus = [node for handle in dict.fromkeys(site.handles) for node in nodes_with(graph, handle) if node.op == "silu"]
+    delegated = [node for handle in dict.fromkeys(site.handles) for node in nodes_with(graph, handle)]
     handles: dict[PayloadNode, int | None] = {}
     if norms := [node for node in nameless if is_lone_batch_norm(node, payload)]:
-        handles |= _in_order(norms, _unfolded_batch_norms(graph, site.handles), payload, graph)
+        listed = set(site.handles)
+        folded = {node for origin in delegated for node in fused_after(origin, graph, listed)}
+        unfolded = [node for node in delegated if node.operator in kinds.BATCH_NORMS and node not in folded]
+        handles |= _in_order(norms, unfolded, payload, graph)
+    silus = [node for node in delegated if node.op == "silu"]
     for kind in ("Sigmoid", "Multiply"):
         handles |= _in_order([node for node in nameless if node.kind == kind], silus, payload, graph)
-    own = {node.handle for node in payload.nodes}
-    lost = (node for handle in dict.fromkeys(site.handles) if handle not in own for node in nodes_with(graph, handle))
+    kept = {node.handle for node in payload.nodes}
+    lost = (node for handle in dict.fromkeys(site.handles) if handle not in kept for node in nodes_with(graph, handle))
     products = [node for node in lost if node.op in ("addmm", "mm", "bmm")]  # `to_edge` takes a linear layer apart.
     handles |= _in_order([node for node in nameless if node.kind == "FullyConnected"], products, payload, graph)
     return replace(payload, nodes=[replace(node, handle=handles.get(node, node.handle)) for node in payload.nodes])
@@ -99,16 +104,8 @@ def with_lost_handles(payload: Payload, site: DelegateSite) -> Payload:
 def _in_order(
     compiled: list[PayloadNode], recorded: list[Node], payload: Payload, graph: GraphIndex
 ) -> dict[PayloadNode, int | None]:
-    """Each node's handle, if the record has just as many nodes, and they take tensors of the same sizes."""
+    """Return each node's handle, if the record has just as many nodes, and they take tensors of the same sizes."""
     pairs = list(zip(compiled, recorded, strict=False))
     taken = (payload.weight_of(node) or payload.values[node.inputs[0]] for node, _ in pairs)
     fits = all(could_take(origin, value.type, graph) for (_, origin), value in zip(pairs, taken, strict=True))
     return {node: origin.handle for node, origin in pairs} if fits and len(compiled) == len(recorded) else {}
-
-
-def _unfolded_batch_norms(graph: GraphIndex, handles: tuple[int, ...]) -> list[Node]:
-    """In the order in which they were delegated."""
-    delegated = [node for handle in dict.fromkeys(handles) for node in nodes_with(graph, handle)]
-    listed = set(handles)
-    folded = {node for origin in delegated for node in fused_after(origin, graph, listed)}
-    return [node for node in delegated if node.operator in kinds.BATCH_NORMS and node not in folded]

@@ -80,7 +80,7 @@ class Payload:
     constants: list[memoryview | str]  # A string is a key into the program's named data.
 
     def constant(self, index: int, named_data: Mapping[str, memoryview]) -> memoryview | None:
-        """None if it lies in a weights file that is not at hand."""
+        """Return None if the constant lies in a weights file that is not at hand."""
         if not 0 < index < len(self.constants):
             raise Damage(f"it refers to constant {index}, and has {len(self.constants)}")
         stored = self.constants[index]
@@ -88,7 +88,7 @@ class Payload:
 
     @cached_property
     def unknown_parts(self) -> list[str]:
-        """In words, what is newer than etscope. Such a payload can be neither replayed nor cut."""
+        """Descriptions of the parts that are newer than etscope. Such a payload can be neither replayed nor cut."""
         nodes = [node.kind for node in self.nodes if not node.is_known]
         parts = [f"a node of {kind}" if kind.startswith("type") else f"a {kind} with new fields" for kind in nodes]
         if not all(value.is_known for value in self.values.values()):
@@ -138,14 +138,14 @@ def read_payload(data: memoryview) -> Payload:
 
 
 def read_named_sizes(data: memoryview) -> dict[str, int]:
-    """The size of each constant that lies in the named data, by key. Raises Damage."""
+    """Return the size of each constant that lies in the named data, by key. Raises Damage."""
     flatbuffer, _ = sections(data)
     constants = decode(flatbuffer, layout.GRAPH_CONSTANTS)["constants"]
     return {entry["key"]: entry["size"] for entry in constants if entry["key"]}
 
 
 def sections(data: memoryview) -> tuple[memoryview, memoryview]:
-    """The FlatBuffer and the constants' data. An old payload has no header, and is all FlatBuffer."""
+    """Return the FlatBuffer and the constants' data. An old payload has no header, and is all FlatBuffer."""
     flatbuffer = data
     constant_data = data[:0]
     if data[_MARK] == HEADER_MARK and len(data) >= layout.HEADER.size:

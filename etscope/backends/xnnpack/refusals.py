@@ -60,7 +60,7 @@ class Partitioner:
     def refusal(
         self, op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None
     ) -> Refusal | None:
-        """None if nothing that is known of it would be refused."""
+        """Return None if nothing that is known of the op would be refused."""
         if node is None or graph is None:
             return self._of_types(op, inputs) if op.name in self.taken and op in kinds.BUILT_IN else _no_rule(op.name)
         if node.op not in self.taken or node.operator not in kinds.BUILT_IN:
@@ -70,9 +70,8 @@ class Partitioner:
             reason = f"it takes {node.op}.{self.taken[node.op]} only, and this is {node.op}.{overload}"
             return Refusal(reason, "Write it in the form that it takes, such as with a tensor in place of a number.")
         if not graph.scalars.keys().isdisjoint(node.inputs):
-            return Refusal(
-                "one of its arguments is a dynamic size", "Write that size as -1, or export with fixed sizes."
-            )
+            reason = "one of its arguments is a dynamic size"
+            return Refusal(reason, "Write that size as -1, or export with fixed sizes.")
         results = () if node.op == "max" else node.outputs[:1]
         tensors = graph.types_of(node.inputs + results)
         by_types, by_checks = self._of_types(node.operator, tensors), self._of_checks(node, graph)
@@ -105,7 +104,7 @@ class Partitioner:
 def refusal(
     op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None, release: str | None
 ) -> Refusal | None:
-    """With no `release`, only what all that are known here agree on. One that is not known gets no reason."""
+    """With no `release`, give only a reason that all known releases agree on. An unknown release gets none."""
     partitioners = [rules for known, rules in PARTITIONERS.items() if release in (None, known)]
     answers = {rules.refusal(op, inputs, node, graph) for rules in partitioners}
     return answers.pop() if len(answers) == 1 else None
@@ -151,10 +150,8 @@ def _max_pool(node: Node, graph: Graph) -> Iterator[Refusal]:
         yield Refusal("it has ceil_mode=True on dynamic sizes", "Export with fixed sizes.")
     kernel = _pair(node.argument("kernel_size"))
     if any(step > size for step, size in zip(_pair(node.argument("stride") or kernel), kernel, strict=False)):
-        yield Refusal(
-            "its stride is larger than its kernel",
-            "Pool with a stride of 1, and keep the elements that it would have given.",
-        )
+        fix = "Pool with a stride of 1, and keep the elements that it would have given."
+        yield Refusal("its stride is larger than its kernel", fix)
 
 
 def _cat(node: Node, graph: Graph) -> Iterator[Refusal]:
@@ -199,7 +196,7 @@ def _fixed_sizes(node: Node, graph: Graph) -> Iterator[Refusal]:
 
 
 def _pad(node: Node, graph: Graph) -> Iterator[Refusal]:
-    if any(each < 0 for each in node.argument("pad")):
+    if any(amount < 0 for amount in node.argument("pad")):
         yield Refusal("its padding is negative", "Slice instead.")
 
 
@@ -229,7 +226,7 @@ def _stored_weights(node: Node, graph: Graph) -> Iterator[Refusal]:
 
 
 def _is_stored(name: str, user: Node, graph: Graph) -> bool:
-    """It sees through a dequantization, and through the transpose of a linear layer that was taken apart."""
+    """The partitioner sees through a dequantization, and through a decomposed linear layer's transpose."""
     for _ in range(_MAX_HOPS):
         maker = graph.producers.get(name)
         if maker is None or not (maker.is_quantization or (maker.handle == user.handle and maker.op == "permute_copy")):

@@ -64,24 +64,16 @@ _ELEMENTWISE = (
 ).split()
 
 
-def _families_of_node(kind: str) -> frozenset[str]:
-    families, _ = _NODES[kind]
-    if kind in _ELEMENTWISE:
-        return frozenset([*families.split(), LOOKUP_TABLE])
-    return frozenset(families.split())
-
-
-def _families_by_op() -> dict[str, frozenset[str]]:
-    families: dict[str, frozenset[str]] = {}
-    for kind, ops in OPS_OF_NODE.items():
-        for op in ops:
-            families[op] = families.get(op, frozenset()) | FAMILIES_OF_NODE[kind]
-    return families
-
-
-FAMILIES_OF_NODE = {kind: _families_of_node(kind) for kind in _NODES}
+FAMILIES_OF_NODE = {
+    kind: frozenset(families.split() + ([LOOKUP_TABLE] if kind in _ELEMENTWISE else []))
+    for kind, (families, _) in _NODES.items()
+}
 OPS_OF_NODE = {kind: tuple(ops.split()) for kind, (_, ops) in _NODES.items()}
-FAMILIES_OF_OP = _families_by_op()
+FAMILIES_OF_OP = {
+    op: frozenset(family for kind in _NODES if op in OPS_OF_NODE[kind] for family in FAMILIES_OF_NODE[kind])
+    for ops in OPS_OF_NODE.values()
+    for op in ops
+}
 
 # Kernels with weights, which XNNPACK neither adds nor drops.
 HEAVY = frozenset(["fullyconnected", "dynamicfullyconnected", "batchmatrixmultiply", "convolution", "deconvolution"])
@@ -103,7 +95,7 @@ class NodeEvent:
 
 
 def families_of(node: Node) -> frozenset[str]:
-    """The kernel families that a node of the graph can run as; none if XNNPACK lacks its op."""
+    """Return the kernel families that a node of the graph can run as; none if XNNPACK lacks its op."""
     return FAMILIES_OF_OP.get(op_key(node), frozenset())
 
 
@@ -136,7 +128,7 @@ def family(kernel_name: str) -> str:
 
 
 def family_title(kernel_name: str) -> str:
-    """`Fully Connected`: all that the name says of the op, which may be a linear layer or a 1x1 convolution."""
+    """Return all that the name says of the op: `Fully Connected` may be a linear layer or a 1x1 convolution."""
     return "Lookup Table" if family(kernel_name) == LOOKUP_TABLE else _before_types(kernel_name)
 
 

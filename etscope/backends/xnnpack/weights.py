@@ -18,19 +18,19 @@ def stored_weights(site: DelegateSite, named_data: Mapping[str, memoryview]) -> 
     graph = site.decoded(read_payload)
     is_at_hand = all(stored in named_data for stored in graph.constants if isinstance(stored, str))
     stated_sizes = {} if is_at_hand else read_named_sizes(payload)
-    found = []
+    weights = []
     for node in graph.nodes:
-        for value in (graph.values[each] for each in node.inputs):
+        for value in (graph.values[value_id] for value_id in node.inputs):
             for index in value.constants:
                 data = graph.constant(index, named_data)
                 stored = graph.constants[index]
                 key = stored if isinstance(stored, str) else f"{id(payload)}/{index}"
                 if data is None:
-                    found.append(StoredWeight(handle=node.handle, key=key, nbytes=stated_sizes[key]))
+                    weights.append(StoredWeight(handle=node.handle, key=key, nbytes=stated_sizes[key]))
                     continue
                 matrix = _matrix(value, data) if index == value.constant else None
-                found.append(StoredWeight(handle=node.handle, key=key, nbytes=len(data), matrix=matrix))
-    return found
+                weights.append(StoredWeight(handle=node.handle, key=key, nbytes=len(data), matrix=matrix))
+    return weights
 
 
 def _matrix(value: Value, data: memoryview) -> StoredMatrix | None:
