@@ -118,7 +118,7 @@ def etscope_profile(request: pytest.FixtureRequest) -> Callable[..., Profiled]:
         import etscope
         from etscope.targets.choosing import Place
 
-        place = Place(**{each.name: options.get(each.name) for each in fields(Place)})
+        place = Place(**{field.name: options.get(field.name) for field in fields(Place)})
         if place.runtime is None and not place.has_runner:
             raise TypeError("etscope_profile needs `runtime=` or `device=`, since its times mean nothing without one")
         return Profiled(etscope.profile(model, inputs, **options), place, request)

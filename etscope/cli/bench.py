@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from etscope.cli.command import command
-from etscope.cli.options import ImportOption, MinSnrOption, imported
+from etscope.cli.options import ImportOption, MinSnrOption, WarmupOption, imported
 from etscope.cli.output import Output
 from etscope.cli.plot import PlotOption, plot_saver
 from etscope.cli.run_options import ConnectionOptions, listed, split_option, typed
@@ -29,17 +29,14 @@ def bench(
     ] = None,
     runtime: Annotated[list[str] | None, typer.Option(metavar="LIST", help="reference, executorch.")] = None,
     backend: Annotated[
-        list[str] | None,
-        typer.Option("--backend", metavar="LIST", help="Such as none,fused,lowbit+fused,xnnpack."),
+        list[str] | None, typer.Option("--backend", metavar="LIST", help="Such as none,fused,lowbit+fused,xnnpack.")
     ] = None,
     executor: Annotated[list[str] | None, typer.Option(metavar="LIST", help="For fused: simple, profiling.")] = None,
     fuser: Annotated[list[str] | None, typer.Option(metavar="LIST", help="For fused: none, fold, inductor.")] = None,
     option: Annotated[list[str] | None, typer.Option(metavar="BACKEND.NAME=LIST", help="Any backend option.")] = None,
     processes: Annotated[int, typer.Option(min=1, metavar="N", help="Fresh loads of each setting.")] = 6,
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs after each load.")] = 20,
-    warmup: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The first runs of each process, which do not count.")
-    ] = 3,
+    warmup: WarmupOption = 3,
     min_snr: MinSnrOption = None,
     captures: Annotated[str, typer.Option(metavar="FOLDER", help="Where to save a capture per setting.")] = "bench",
     plot: PlotOption = None,

@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -28,10 +27,9 @@ def bisect(
     from etscope.experiments.bisect.showing import bisection_junit, bisection_text
     from etscope.experiments.programs import open_program
     from etscope.inspector.numerics.result import Verdict
-    from etscope.targets.choosing import Place
 
     out = Output(format=format)
     profile = open_program(capture, etrecord=etrecord, data=data, extensions=imported(imports))
-    result = run_bisection(profile, Place(**asdict(place)), inputs=inputs, method=method, folder=output, force=force)
+    result = run_bisection(profile, place.place(), inputs=inputs, method=method, folder=output, force=force)
     out.table(result.to_frame(), text=lambda: bisection_text(result, out.width), junit=lambda: bisection_junit(result))
     raise typer.Exit(0 if result.verdict is Verdict.MATCH else 1)

@@ -57,23 +57,24 @@ def logging_to_stderr() -> Iterator[None]:
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Present each dataclass parameter to typer as its fields, so that commands can share a set of options."""
     declared = inspect.signature(function).parameters.values()
-    groups: dict[str, Any] = {each.name: each.annotation for each in declared if is_dataclass(each.annotation)}
-    takes_a_command = any(each.name == _EXPORT_COMMAND for each in declared)
-    own = [each for each in declared if each.name not in (*groups, _EXPORT_COMMAND)]
-    parameters = [_keyword(each.name, each.annotation, each.default) for each in own]
-    parameters += [_keyword(each.name, each.type, each.default) for group in groups.values() for each in fields(group)]
+    groups: dict[str, Any] = {arg.name: arg.annotation for arg in declared if is_dataclass(arg.annotation)}
+    takes_a_command = any(arg.name == _EXPORT_COMMAND for arg in declared)
+    plain = [arg for arg in declared if arg.name not in (*groups, _EXPORT_COMMAND)]
+    parameters = [_keyword(arg.name, arg.annotation, arg.default) for arg in plain]
+    for group in groups.values():
+        parameters += [_keyword(field.name, field.type, field.default) for field in fields(group)]
     parameters += [_keyword("debug", DebugOption, False), _keyword("context", typer.Context)]
 
     @functools.wraps(function)
     def wrapper(*, debug: bool, context: typer.Context, **values: Any) -> None:
         with running_command({flag for parameter in context.command.params for flag in parameter.opts}):
             _refuse_to_replace_an_input(values)
-            for each in parameters:  # The parser makes a plain number of a default.
-                source = context.get_parameter_source(each.name)
-                if isinstance(each.default, Default) and source and source.name == "DEFAULT":
-                    values[each.name] = each.default
+            for parameter in parameters:  # The parser makes a plain number of a default.
+                source = context.get_parameter_source(parameter.name)
+                if isinstance(parameter.default, Default) and source and source.name == "DEFAULT":
+                    values[parameter.name] = parameter.default
             for name, group in groups.items():
-                values[name] = group(**{each.name: values.pop(each.name) for each in fields(group)})
+                values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
             function(**values, **({_EXPORT_COMMAND: context.obj} if takes_a_command else {}))
 
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -39,7 +39,6 @@ def compare(
     from etscope.experiments.compare.session import Plan, run_comparison
     from etscope.experiments.programs import open_program, real_target
     from etscope.inspector.regression.gate import gate_of
-    from etscope.targets.choosing import Place
 
     plan = Plan(
         inputs=inputs,
@@ -52,7 +51,7 @@ def compare(
         folder=captures,
         force=out.force,
     )
-    target = real_target(Place(**asdict(place)))
+    target = real_target(place.place())
     target.prepare()
     extensions = imported(imports)
     programs = [open_program(side, extensions=extensions) for side in (base, new)]

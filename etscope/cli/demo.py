@@ -41,7 +41,7 @@ def demo(
 
 
 def _show_real_capture(report: Path, out: Output, *, force: bool) -> None:
-    """This half needs no torch, so it is on the screen while torch loads."""
+    """Show the stored capture. This needs no torch, so it is on the screen while torch loads."""
     import etscope
     from etscope.inspector.attribution.profile import ALL_RUNS, Selection
     from etscope.inspector.inspector import profile_of

@@ -70,7 +70,7 @@ def diff(
 
 
 def show_comparison(comparison: "Comparison", out: Output, top: int | None, *, strict: bool) -> None:
-    """Exits 1 if it fails."""
+    """Show a comparison, and exit with status 1 if it fails."""
     from etscope.visualization.comparisons import DEFAULT_TOP, diff_junit, diff_markdown, diff_text
 
     rows = comparison.to_frame()

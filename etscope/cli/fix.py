@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -30,12 +29,9 @@ def fix(
     from etscope.experiments.fix.entry import FixJob, fix_command, fix_model
     from etscope.experiments.fix.result import FixVerdict
     from etscope.experiments.fix.showing import fixing_junit, fixing_text
-    from etscope.targets.choosing import Place
 
     out = Output(format=format)
-    job = FixJob(
-        place=Place(**asdict(place)), time_limit=time_limit, folder=output, force=force, extensions=imported(imports)
-    )
+    job = FixJob(place=place.place(), time_limit=time_limit, folder=output, force=force, extensions=imported(imports))
     if export_command:  # A table for other programs must be alone on standard output.
         result = fix_command(export_command, job, stdout=None if out.format == "table" else STDERR)
     else:

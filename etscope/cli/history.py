@@ -32,10 +32,10 @@ def history(
         for path, render in ((bencher, bencher_json), (github_benchmark, github_benchmark_json))
         if path
     ]
-    found = read_history(folder, layers=layers)
-    table = found.to_frame()
-    out.table(table, text=lambda: history_text(found, out.width), markdown=lambda: history_markdown(found))
+    result = read_history(folder, layers=layers)
+    table = result.to_frame()
+    out.table(table, text=lambda: history_text(result, out.width), markdown=lambda: history_markdown(result))
     for path, destination, render in trackers:
-        destination.write(render(found))
+        destination.write(render(result))
         say_written(path)
     save_plot(table)

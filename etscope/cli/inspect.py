@@ -24,27 +24,9 @@ if TYPE_CHECKING:
 _DEFAULT_UNIT = "ms"
 # The columns of the table by event that give way in a narrow terminal, the last one first.
 _OPTIONAL_COLUMNS = (
-    "instruction",
-    "name",
-    "fused",
-    "calls",
-    "method",
-    "phase",
-    "kind",
-    "typical_time",
-    "p50",
-    "p90",
-    "role",
-    "outputs",
-    "backend",
-    "attribution",
-    "p10",
-    "min",
-    "max",
-    "inputs",
-    "typical_share",
-    "clock",
-)
+    "instruction name fused calls method phase kind typical_time p50 p90 role outputs backend attribution "
+    "p10 min max inputs typical_share clock"
+).split()
 
 
 @command
@@ -96,7 +78,7 @@ def inspect(
 
 
 def _optional_columns(table: "pd.DataFrame", by: str) -> list[str]:
-    """A method, a phase or a clock stays if the rows have several."""
+    """List the columns that may give way. A method, a phase or a clock stays if the rows have several."""
     optional = _OPTIONAL_COLUMNS if by == "event" else ("typical_time", "clock", "typical_share", "typical_total_time")
     varying = {name for name in ("method", "phase", "clock") if name in table and table[name].nunique() > 1}
     return [name for name in optional if name not in varying]

@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 class _GroupedCommands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        """Each command has the first paragraph of its help, whole."""
+        """List the commands by group, each with the whole first paragraph of its help."""
         width = max(map(len, COMMANDS))
         for heading, names in _GROUPS.items():
             with formatter.section(heading):
@@ -79,8 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with unwinding_on_sigterm(), logging_to_stderr():
         try:
             with progress.working("Working"):
-                own, export_command = _split(list(sys.argv[1:] if arguments is None else arguments))
-                app(own, prog_name="etscope", obj=export_command)
+                words, export_command = _split(list(sys.argv[1:] if arguments is None else arguments))
+                app(words, prog_name="etscope", obj=export_command)
         except Exception as error:
             _log.debug("The command failed", exc_info=True)
             first, *details = _message(error)
@@ -98,7 +98,7 @@ def _message(error: Exception) -> list[str]:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str] | None]:
-    """Our own arguments, and the user's export command that follows `--`. The parser would not say where that was."""
+    """Split etscope's arguments from the export command after `--`, since the parser does not say where that was."""
     name = next((word for word in arguments if not word.startswith("-")), None)
     if name not in _TAKE_A_COMMAND or "--" not in arguments:
         return arguments, None

@@ -58,7 +58,7 @@ def numerics(
         return
     if float_etrecord:
         raise UsageError("--float-etrecord", "it is used only with --quantization", "Add that flag.")
-    thresholds = {kind: typed(value) for kind, _, value in (each.rpartition("=") for each in min_snr or ())}
+    thresholds = {kind: typed(value) for kind, _, value in (text.rpartition("=") for text in min_snr or ())}
     min_snr_db = thresholds[""] if list(thresholds) == [""] else thresholds
     result = check(profile, Request(run=run, method=method, inputs=inputs, outputs=outputs, min_snr_db=min_snr_db))
     if top and out.format != "table":

@@ -66,7 +66,7 @@ class FileOptions:
         return open_profile(capture, **self.arguments())
 
     def arguments(self) -> dict[str, Any]:
-        """As `Inspector.open` takes them."""
+        """Return the flags as `Inspector.open` takes them."""
         values = {name: value for name, value in vars(self).items() if name != "imports"}
         return values | {"extensions": imported(self.imports)}
 
@@ -83,14 +83,14 @@ class _RunLabelOptions(FileOptions):
 
 @dataclass
 class TensorOptions(_RunLabelOptions):
-    """For a command that reads a trace's tensors."""
+    """The flags of a command that reads a trace's tensors."""
 
     debug_buffer: Annotated[str | None, _file("--debug-buffer", "The captured tensors.")] = None
 
 
 @dataclass
 class TimeOptions(_RunLabelOptions):
-    """For a command that reads a trace's times."""
+    """The flags of a command that reads a trace's times."""
 
     ticks: Annotated[
         str | None, typer.Option(metavar="UNIT", help="What the trace's clock counts: ns, us, ms, s or cycles.")
@@ -100,7 +100,7 @@ class TimeOptions(_RunLabelOptions):
 
 @dataclass
 class CaptureOptions(TimeOptions, TensorOptions):
-    """For a command that reads both."""
+    """The flags of a command that reads both times and tensors."""
 
     def compare(self, profile: "Profile", baseline: str, selection: "Selection") -> "Comparison":
         """As in `etscope diff`, a flag that says how to read a trace wins over what either side remembers."""

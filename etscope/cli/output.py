@@ -133,7 +133,7 @@ def show_new_capture(profile: "Profile", folder: str) -> None:
 
 
 def say_clock_notes(profile: "Profile") -> None:
-    """For a command whose file has no place for the timings' notes."""
+    """Print the timings' notes, for a command whose file has no place for them."""
     from etscope.inspector.attribution.notes import doubts_about_the_clock, idle_rate_notes
 
     if profile.timings_if_any is not None:
@@ -148,7 +148,7 @@ def say_written(path: str) -> None:
 
 
 def say(text: str) -> None:
-    """A line for the person at the terminal, beside the results."""
+    """Print a line on standard error, for the person at the terminal."""
     from etscope.visualization.text import printable
 
     to_stderr(printable(text) + "\n")

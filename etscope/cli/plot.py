@@ -46,8 +46,7 @@ def plot(
     capture: CaptureArgument,
     *,
     output: Annotated[
-        str,
-        typer.Option("-o", metavar="FILE", help="A .png, .svg or .pdf file, or - for PNG on standard output."),
+        str, typer.Option("-o", metavar="FILE", help="A .png, .svg or .pdf file, or - for PNG on standard output.")
     ],
     force: ForceOption = False,
     kind: Annotated[str, typer.Option(metavar="NAME", help=f"{_KINDS}.")] = "layers",
@@ -94,7 +93,7 @@ def plot(
 
 
 def plot_saver(path: str | None, kind: str, *, force: bool) -> Callable[["pd.DataFrame"], None]:
-    """For a command's `--plot`. A bad path is refused now, before the long work."""
+    """Return a function that saves a command's `--plot`. A bad path is refused now, before the long work."""
     from etscope.files.destination import Destination
 
     if path is None:

@@ -38,8 +38,10 @@ def profile(
     from etscope.workflows import command_profiling, profiling
 
     if export_command:
-        made = command_profiling.capture_command(export_command, output, place.place(), running.settings(), force=force)
-        for folder, capture in made.items():
+        captures = command_profiling.capture_command(
+            export_command, output, place.place(), running.settings(), force=force
+        )
+        for folder, capture in captures.items():
             show_new_capture(capture, str(folder))
         return
     inspector = profiling.profile(

@@ -30,9 +30,7 @@ def report(
     destination = report_destination(output, force=force)
     profile = files.open_profile(capture)
     selection = Selection(phase=phase, select=select, warmup=warmup)
-    comparison = None
-    if baseline is not None:
-        comparison = files.compare(profile, baseline, selection)
+    comparison = None if baseline is None else files.compare(profile, baseline, selection)
     data = report_data(profile, selection, comparison=comparison, values=values)
     destination.write(report_page(profile, data))
     if values and "numerics" not in data:

@@ -40,8 +40,8 @@ def run(
     settings = running.settings()
     if prompt is None and steps is not None:
         raise UsageError("--steps", "there is no prompt to go on from", "Add --prompt.")
-    wanted = None if prompt is None else Prompt(tokens=_token_ids(prompt), steps=_STEPS if steps is None else steps)
-    made = run_program(
+    request = None if prompt is None else Prompt(tokens=_token_ids(prompt), steps=_STEPS if steps is None else steps)
+    profile = run_program(
         program,
         output,
         place.place(),
@@ -50,14 +50,14 @@ def run(
         data=data,
         inputs=inputs or None,
         methods=listed(method),
-        prompt=wanted,
+        prompt=request,
         force=force,
     )
-    show_new_capture(made, output)
+    show_new_capture(profile, output)
 
 
 def _token_ids(text: str) -> list[int]:
-    """As typed, or pasted from a Python list."""
+    """Parse token ids as typed, or as pasted from a Python list."""
     words = text.strip("[]() ").replace(",", " ").split()
     if not words or not all(re.fullmatch(r"[0-9]{1,9}", word) for word in words):
         raise UsageError("--prompt", f"{text} is not a list of token ids", "Tokenize it, and write them like 504,3575.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from etscope.cli.options import ImportOption, imported
+from etscope.cli.options import ImportOption, WarmupOption, imported
 from etscope.errors import UsageError
 
 if TYPE_CHECKING:
@@ -59,6 +59,11 @@ class ConnectionOptions:
 class DeviceOptions(ConnectionOptions):
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default, the runtime's own choice.")] = None
 
+    def place(self) -> "Place":
+        from etscope.targets.choosing import Place
+
+        return Place(**asdict(self))
+
 
 @dataclass
 class PlaceOptions(DeviceOptions):
@@ -66,11 +71,6 @@ class PlaceOptions(DeviceOptions):
         str | None,
         typer.Option(metavar="executorch|reference", help="The C++ runtime (the default, if installed), or etscope's."),
     ] = None
-
-    def place(self) -> "Place":
-        from etscope.targets.choosing import Place
-
-        return Place(**asdict(self))
 
 
 @dataclass
@@ -83,9 +83,7 @@ class RealPlaceOptions(DeviceOptions):
 @dataclass
 class RunOptions:
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs.")] = 20
-    warmup: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The first runs of each process, which do not count.")
-    ] = 3
+    warmup: WarmupOption = 3
     tensors: Annotated[str, typer.Option(metavar="off|outputs|all", help="Capture tensors, in one more run.")] = "off"
     option: Annotated[list[str] | None, typer.Option(metavar="BACKEND.NAME=VALUE", help="A backend's option.")] = None
     commit: CommitOption = None

@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -35,16 +34,13 @@ def tune(
     from etscope.experiments.tune.entry import run_tuning
     from etscope.experiments.tune.showing import tuning_junit, tuning_text
     from etscope.support.results import PassOrFail
-    from etscope.targets.choosing import Place
     from etscope.workflows.factory import load_function
 
     out = Output(format=format)
     extensions = imported(imports)
     measure = load_function(metric, "Name it as in metrics.py:accuracy.")[1] if metric else None
     floor = Floor(min_snr_db=min_snr, metric=measure, min_score=min_score)
-    result = run_tuning(
-        factory, inputs, floor, minimize, Place(**asdict(place)), output, extensions, recipe=recipe, force=force
-    )
+    result = run_tuning(factory, inputs, floor, minimize, place.place(), output, extensions, recipe=recipe, force=force)
     out.table(result.to_frame(), text=lambda: tuning_text(result, out.width), junit=lambda: tuning_junit(result))
     if result.verdict is PassOrFail.FAILED:
         raise typer.Exit(1)

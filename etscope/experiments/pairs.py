@@ -1,4 +1,4 @@
-"""Run programs in turns. All are loaded afresh again and again, since a place in memory is luck too."""
+"""Run programs in turns. All are reloaded many times, since where a program lands in memory affects its speed."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from etscope.targets.job import Call, Instance, Job, Outcome, Target, Tracing
 from etscope.targets.machine import Machine
 from etscope.targets.values import as_data
 
-_SECONDS_PER_LOAD = 0.25  # Of timed runs, at least; and as long as loading takes, or most of the time would go on that.
+_SECONDS_PER_LOAD = 0.25  # The least timed work per load. It grows to the load time, so that loading never dominates.
 _FEWEST_PAIRS, _MOST_PAIRS = 4, 40
 _TRIAL_RUNS = 3
 
@@ -34,7 +34,7 @@ class Load:
     first_seconds: float
     run_seconds: list[float]  # After warm-up.
     trace: Blob | None
-    last_calls: list[SavedCall]  # One more run's, if the contender asks for that.
+    last_calls: list[SavedCall]  # From one more run, if the contender keeps its last outputs.
     backend_options: OptionValues  # Those in force.
 
 
@@ -48,7 +48,7 @@ class Contender:
     backend_options: OptionValues = field(default_factory=dict)
     keeps_last_outputs: bool = False
     loads: list[Load] = field(default_factory=list)
-    saved_calls: list[SavedCall] = field(default_factory=list)  # Of a first run.
+    saved_calls: list[SavedCall] = field(default_factory=list)  # From its first run.
 
 
 class PairedRuns:
@@ -62,7 +62,7 @@ class PairedRuns:
         warmup: int = 1,
         pairs_per_load: int | None = None,
     ) -> None:
-        """It first runs each traced one alone, for its outputs and to see how long it takes. `warmup` is at least 1."""
+        """Run each traced contender alone first, for its outputs and its rough time. `warmup` is at least 1."""
         self._contenders = contenders
         self._target = target
         self._extensions = extensions
@@ -74,12 +74,12 @@ class PairedRuns:
         trials = [self._try(contender) for contender in contenders if contender.tracing is not Tracing.OFF]
         load_seconds = sum(trial.load_seconds for trial in trials)
         run_seconds = sum(min(trial.run_seconds) for trial in trials)
-        wanted = max(_SECONDS_PER_LOAD, load_seconds) / max(run_seconds, 1e-9)
-        self.pairs_per_load = pairs_per_load or 2 * round(min(max(wanted, _FEWEST_PAIRS), _MOST_PAIRS) / 2)
+        pairs = max(_SECONDS_PER_LOAD, load_seconds) / max(run_seconds, 1e-9)
+        self.pairs_per_load = pairs_per_load or 2 * round(min(max(pairs, _FEWEST_PAIRS), _MOST_PAIRS) / 2)
         self.seconds_per_load = load_seconds + run_seconds * (warmup + self.pairs_per_load)
 
     def add(self, loads: int) -> None:
-        """In one job."""
+        """Load and time every contender this many more times, in one job."""
         calls: list[Call] = []
         planned: list[tuple[Contender, list[_Run]]] = []
         for number in range(self.loads, self.loads + loads):
@@ -87,14 +87,14 @@ class PairedRuns:
             planned += runs.items()
             calls += self._in_turns(runs, starts_backwards=number % 2 == 1)
         outcome = self._run(calls, self._contenders[-1])
-        for contender, own in planned:
-            contender.loads.append(_load(outcome, own))
+        for contender, timed_runs in planned:
+            contender.loads.append(_load(outcome, timed_runs))
         self.loads += loads
 
     def capture_of(
         self, contender: Contender, revision: Revision, options: Mapping[str, Any], **facts: Any
     ) -> tuple[CaptureFiles, Manifest]:
-        """`facts` are more fields of the manifest."""
+        """Return the contender's capture. `facts` are more fields of the manifest."""
         traces = [load.trace for load in contender.loads if load.trace]
         manifest = manifest_of(
             self._target,
@@ -116,15 +116,15 @@ class PairedRuns:
         return runs
 
     def _in_turns(self, runs: Mapping[Contender, list[_Run]], *, starts_backwards: bool) -> list[Call]:
-        """Half of the timed turns go backwards, in random order. With as many steps, they take turns at each."""
+        """Order the calls. A random half of the timed turns go backwards; runs of equal length alternate by step."""
         timed = [turn % 2 == 1 for turn in range(self.pairs_per_load)]
         self._chance.shuffle(timed)
         calls = []
         for turn, is_backwards in enumerate([starts_backwards] * self._warmup + timed + [False]):
             order = self._contenders[::-1] if is_backwards else self._contenders
-            own = [runs[contender][turn] for contender in order if turn < len(runs[contender])]
-            by_step = turn >= self._warmup and len(set(map(len, own))) == 1
-            calls += [call for group in (zip(*own, strict=True) if by_step else own) for call in group]
+            due = [runs[contender][turn] for contender in order if turn < len(runs[contender])]
+            by_step = turn >= self._warmup and len(set(map(len, due))) == 1
+            calls += [call for group in (zip(*due, strict=True) if by_step else due) for call in group]
         return calls
 
     def _try(self, contender: Contender) -> Load:
@@ -140,10 +140,9 @@ class PairedRuns:
                 Job(calls=calls, extensions=self._extensions, description="Timing"), self._scratch
             )
         except RunError as error:
-            named = (
-                each for each in self._contenders if each.files.program and each.files.program.name == error.subject
-            )
-            raise CaptureError.of(error, next(named, blamed).files) from error
+            candidates = (contender.files for contender in self._contenders)
+            named = (files for files in candidates if files.program and files.program.name == error.subject)
+            raise CaptureError.of(error, next(named, blamed.files)) from error
         self.machine = outcome.machine
         return outcome
 

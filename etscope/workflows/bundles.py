@@ -33,19 +33,19 @@ class ExplainedCases(CheckedCases):
 
 def bundle_from_files(program: str, path: str, cases_file: str | None, factory: str | None, *, force: bool) -> Bundle:
     """Cases come from an .npz file, or else from the factory's inputs; missing outputs from the factory's model."""
-    made = load_model(factory) if factory else None
+    loaded = load_model(factory) if factory else None
     cases: dict[str, list[MethodTestCase]] = {}
     if cases_file is not None:
         for name, case in _saved_cases(program, cases_file):
             cases.setdefault(name, []).append(case)
-    elif made and made.inputs is not None:
-        by_method = made.inputs if isinstance(made.model, Mapping) else {"forward": made.inputs}
+    elif loaded and loaded.inputs is not None:
+        by_method = loaded.inputs if isinstance(loaded.model, Mapping) else {"forward": loaded.inputs}
         cases = {name: [MethodTestCase(inputs)] for name, inputs in by_method.items()}
     else:
         remedy = hint("Pass {inputs=FILE.npz}, {model=module.py:factory}, or both.")
         raise UsageError(program, "there are no test cases to bundle with it", remedy)
-    suites = [MethodTestSuite(name, each) for name, each in cases.items()]
-    return build(program, suites, path, model=made.model if made else None, force=force)
+    suites = [MethodTestSuite(name, test_cases) for name, test_cases in cases.items()]
+    return build(program, suites, path, model=loaded.model if loaded else None, force=force)
 
 
 def _saved_cases(program: str, file: str) -> Iterator[tuple[str, MethodTestCase]]:
@@ -68,7 +68,7 @@ def verify_capture(
     tolerances: Mapping[str | int, tuple[float, float]] | None = None,
     reset_state: bool = False,
 ) -> CheckedCases:
-    """A bundle's cases on this capture's program, not on the bundle's own."""
+    """Run a bundle's cases on this capture's program, not on the bundle's own."""
     profile = profile_of(inspector)
     files = profile.capture.files
     trial = Trial(
@@ -90,7 +90,7 @@ def verify_capture(
 
 
 def explain_failure(cases: CheckedCases, trial: Trial, bundle_file: Source, etrecord: Source) -> ExplainedCases:
-    """With the first divergent layer of the first failed case."""
+    """Add the first divergent layer of the first failed case."""
     profile = open_profile(
         bundle_file, pte=trial.program, etrecord=etrecord, data=trial.data, extensions=trial.extensions
     )
@@ -104,12 +104,8 @@ def explain_failure(cases: CheckedCases, trial: Trial, bundle_file: Source, etre
         place = ", ".join(filter(None, [first.op, first.source]))
         module = "the root module" if first.module == "" else first.module
         layer = f"{module} ({place})" if module else place
-        sentences = [
-            f"In {case}, the first layer to depart from the record is {layer}.",
-            first.problem,
-            result.explanation,
-        ]
-        note = " ".join(filter(None, sentences))
+        opening = f"In {case}, the first layer to depart from the record is {layer}."
+        note = " ".join(filter(None, [opening, first.problem, result.explanation]))
     elif result.verdict is Verdict.INCOMPLETE:
         note = f"In {case}, the program could not be fully checked against the record's graph. {result.explanation}"
     else:

@@ -82,10 +82,9 @@ class Check:
 
     @property
     def score_db(self) -> float:
-        """Of the worst output that holds real numbers."""
-        return min(
-            (each.score_db for each in chain(*self.differences) if each.wrong_share is None), default=float("inf")
-        )
+        """Return the score of the worst output that holds real numbers."""
+        scores = (difference.score_db for difference in chain(*self.differences) if difference.wrong_share is None)
+        return min(scores, default=float("inf"))
 
 
 @dataclass(frozen=True)
@@ -111,8 +110,8 @@ class Checker:
             if refusal := _refused_size(methods[call.method], call.inputs):
                 return Check(fault=Fault(stage=Stage.SIZE, reason=refusal))
         instance = Instance(program=files.program, data=files.data)
-        made = [Call(instance=instance, method=call.method, inputs=call.inputs, keeps_outputs=True) for call in calls]
-        job = Job(calls=made, extensions=self.extensions, description="Checking", finds_crashes=False)
+        runs = [Call(instance=instance, method=call.method, inputs=call.inputs, keeps_outputs=True) for call in calls]
+        job = Job(calls=runs, extensions=self.extensions, description="Checking", finds_crashes=False)
         try:
             outcome = self.target.run(job, self.scratch)
         except RunError as error:
@@ -120,20 +119,20 @@ class Checker:
             return Check(fault=Fault(stage=Stage.SIZE, reason=_FIXED_INSIDE) if is_fixed else Fault.of_run(error))
         if not any(call.outputs for call in calls):
             return Check()
-        outputs = [outcome.calls[own].outputs or [] for own in made]
-        differences = [_differences(own, call.outputs) for own, call in zip(outputs, calls, strict=True)]
+        outputs = [outcome.calls[run].outputs or [] for run in runs]
+        differences = [_differences(actual, call.outputs) for actual, call in zip(outputs, calls, strict=True)]
         precisions = [precision_of_method(methods[call.method], self.extensions) for call in calls]
         is_coarse = any(precision is not Precision.FLOAT for precision in precisions)
         check = _judged(differences, precisions, rounding, is_strict)
         return replace(check, outputs=outputs, is_coarse=is_coarse)
 
     def check_fully(self, files: CaptureFiles, calls: Sequence[EagerCall]) -> Check:
-        """Sound int8 can be far from eager PyTorch, which rounds in another way. The record's graph tells how far."""
+        """Check the calls, and ask `numerics` if rounding leaves a doubt: sound int8 can be far from eager PyTorch."""
         check = self.check(files, calls)
         if check.is_right or not check.is_coarse or files.record is None:
             return check
         pairs = zip(calls, check.outputs, strict=True)
-        saved = encode_calls([SavedCall(call.method, as_data(call.inputs), own) for call, own in pairs])
+        saved = encode_calls([SavedCall(call.method, as_data(call.inputs), actual) for call, actual in pairs])
         eager = encode_calls([SavedCall(call.method, outputs=as_data(call.outputs)) for call in calls])
         first, *others = {call.method for call in calls}
         try:
@@ -142,19 +141,16 @@ class Checker:
         except EtscopeError:
             return check
         if verdict is Verdict.DIVERGED:
-            return replace(
-                check, fault=check.fault or Fault(stage=Stage.OUTPUTS, reason="numerics finds a wrong layer")
-            )
+            fault = check.fault or Fault(stage=Stage.OUTPUTS, reason="numerics finds a wrong layer")
+            return replace(check, fault=fault)
         return replace(check, fault=None, is_settled=verdict is Verdict.MATCH)
 
 
 def are_alike(expected: Sequence[EagerCall], actual: Sequence[EagerCall]) -> bool:
-    """For two graphs that both ran in eager PyTorch."""
-    differences = [
-        _differences(list(ours.outputs), theirs.outputs) for ours, theirs in zip(actual, expected, strict=True)
-    ]
+    """Whether two graphs that both ran in eager PyTorch gave the same outputs, within rounding."""
+    differences = [_differences(list(new.outputs), old.outputs) for new, old in zip(actual, expected, strict=True)]
     dtypes = [[kind.dtype for kind in map(type_of, call.outputs) if kind] for call in expected]
-    return _judged(differences, [precision_of(each, is_quantized=False) for each in dtypes], (), False).is_right
+    return _judged(differences, [precision_of(types, is_quantized=False) for types in dtypes], (), False).is_right
 
 
 def _is_dynamic(method: Method) -> bool:
@@ -173,11 +169,11 @@ def _refused_size(method: Method, inputs: Sequence[Any]) -> str | None:
 
 
 def _differences(actual: list[Any], expected: Sequence[Any]) -> list[Difference]:
-    """A program also returns the inputs that it changed, before the model's own outputs."""
+    """Compare the model's own outputs. A program also returns the inputs that it changed, before those."""
     if len(actual) < len(expected):
         return [INCOMPARABLE]
     pairs = zip(actual[len(actual) - len(expected) :], expected, strict=True)
-    return [compare(ours, theirs) for ours, theirs in pairs if theirs is not None and not isinstance(theirs, str)]
+    return [compare(output, eager) for output, eager in pairs if eager is not None and not isinstance(eager, str)]
 
 
 def _judged(differences: Differences, precisions: list[Precision], rounding: Differences, is_strict: bool) -> Check:
@@ -190,9 +186,9 @@ def _judged(differences: Differences, precisions: list[Precision], rounding: Dif
                 is_settled &= any(difference.wrong_share <= (trial.wrong_share or 0) for trial in trials)
                 continue
             level = levels.stretch if is_strict else levels.one_op
-            found = grade(difference, level=level, floor=levels.floor, trials=trials)
-            if found.standing is Standing.DIVERGED:
-                reason = f"output {place} is not eager PyTorch's. {shortfall(difference, found.threshold_db)}"
+            graded = grade(difference, level=level, floor=levels.floor, trials=trials)
+            if graded.standing is Standing.DIVERGED:
+                reason = f"output {place} is not eager PyTorch's. {shortfall(difference, graded.threshold_db)}"
                 return Check(fault=Fault(stage=Stage.OUTPUTS, reason=reason.rstrip(".")), differences=differences)
-            is_settled &= found.standing is Standing.MATCH
+            is_settled &= graded.standing is Standing.MATCH
     return Check(differences=differences, is_settled=is_settled)

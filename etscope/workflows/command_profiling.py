@@ -81,15 +81,15 @@ def profile_command(
         revision=revision_of(commit, date),
     )
     with capture_folder(folder) as outer:
-        made = capture_command(command, outer.path, place, settings, force=force, is_named=bool(folder))
-    return [outer.inspector(settings.extensions, inner) for inner in made]
+        captures = capture_command(command, outer.path, place, settings, force=force, is_named=bool(folder))
+    return [outer.inspector(settings.extensions, inner) for inner in captures]
 
 
 @unwinding_on_sigterm()
 def capture_command(
     command: Sequence[str], folder: PathLike, place: Place, settings: RunSettings, *, force: bool, is_named: bool = True
 ) -> dict[Path, Profile]:
-    """By folder. `is_named` is False for a temporary one, in which a failure's files would be lost."""
+    """Return each capture by its folder. `is_named` is False for a temporary folder, which would lose a failure."""
     with writing_capture(folder, force=force):
         pass  # A folder that cannot take the capture is refused before the command runs.
     usual = target_at(place.settled(suits_executorch=True))
@@ -105,36 +105,35 @@ def capture_command(
         )
         folders = numbered_folders(folder, len(examined))
         errors = []
-        for each, own in zip(examined, folders, strict=True):
+        for program, inner in zip(examined, folders, strict=True):
             try:
-                _capture(each, own, folder, settings, force=force, is_named=is_named)
+                _capture(program, inner, folder, settings, force=force, is_named=is_named)
             except RunError as error:  # The other programs still get their captures.
                 errors.append(error)
     if errors:
         raise errors[0]
     run.require_success()
-    return {own: open_profile(own, extensions=settings.extensions) for own in folders}
+    return {inner: open_profile(inner, extensions=settings.extensions) for inner in folders}
 
 
 def numbered_folders(folder: PathLike, count: int) -> list[Path]:
-    """For a command's programs. An earlier command's other captures go, or they would be taken for this one's."""
+    """Return the folders for a command's programs. Remove an earlier command's, which would pass for this one's."""
     folders = [Path(folder, str(number)) for number in range(count)] if count != 1 else [Path(folder)]
     # A user may number their own captures too.
-    numbered = (
-        inner for inner in Path(folder).glob("[0-9]*") if (own := manifest_in(inner)) and _NUMBERED in own.options
-    )
+    manifests = ((inner, manifest_in(inner)) for inner in Path(folder).glob("[0-9]*"))
+    numbered = (inner for inner, manifest in manifests if manifest and _NUMBERED in manifest.options)
     for stale in {Path(folder), *numbered}.difference(folders) if count else ():
         remove_capture(stale)
     return folders
 
 
 def command_options(folder: Path, outer: PathLike | None) -> dict[str, Any]:
-    """For the manifest of a capture in one of the `numbered_folders` of `outer`."""
+    """Return the manifest's options for a capture in one of the `numbered_folders` of `outer`."""
     return {"backends": []} | ({} if folder == Path(outer or "") else {_NUMBERED: True})
 
 
 def with_inputs(exported: Exported, extensions: Extensions) -> tuple[Exported, Program]:
-    """Without a record that does not fit, and with inputs even if the command had none."""
+    """Drop a record that does not fit, and supply inputs if the command had none."""
     try:
         capture = join(read_capture(exported.files, ReadSettings()), extensions).capture
     except EtscopeError as error:
@@ -176,12 +175,5 @@ def _capture(
             if not (lacking := what_is_lacking(error)):
                 raise explain_and_keep(error, error.files, kept_in, examined.diagnosis) from error
             files, manifest = untraced(exported, lacking)
-        keep_export(
-            writer,
-            files,
-            manifest,
-            sizes=examined.sizes,
-            options=command_options(folder, outer),
-            settings=settings,
-            folder=folder,
-        )
+        options = command_options(folder, outer)
+        keep_export(writer, files, manifest, sizes=examined.sizes, options=options, settings=settings, folder=folder)

@@ -34,8 +34,8 @@ class CommandRun:
     name: str
     status: int = 0
     programs: int = 0
-    failures: list[EtscopeError] = field(default_factory=list)  # Its own, which it may have got past.
-    errors: list[Exception] = field(default_factory=list)  # etscope's, which wait until it has ended.
+    failures: list[EtscopeError] = field(default_factory=list)  # The command's own, which it may have got past.
+    errors: list[Exception] = field(default_factory=list)  # etscope's, which are raised once the command has ended.
 
     def require_success(self) -> None:
         if self.errors:
@@ -63,9 +63,8 @@ def run_command(
     run = CommandRun(name=shlex.join(command))
     key = secrets.token_hex(16)
     with Listener(authkey=key.encode()) as listener, progress.paused():
-        process = _start(
-            command, stdout, {channel.ADDRESS: str(listener.address), channel.KEY: key, channel.FOLDER: str(scratch)}
-        )
+        variables = {channel.ADDRESS: str(listener.address), channel.KEY: key, channel.FOLDER: str(scratch)}
+        process = _start(command, stdout, variables)
         connections: queue.Queue[Connection | None] = queue.Queue()
         threading.Thread(target=_accept, args=(listener, process, connections), daemon=True).start()
         threading.Thread(target=_await_end, args=(process, connections), daemon=True).start()
@@ -89,9 +88,8 @@ def _start(command: Sequence[str], stdout: int | None, variables: dict[str, str]
     try:
         return subprocess.Popen(command, stdout=stdout, env={**os.environ, **variables, "PYTHONPATH": path})
     except OSError as error:
-        raise UsageError(
-            command[0], f"it cannot be started ({error.strerror})", "Check the command after --."
-        ) from None
+        cause = f"it cannot be started ({error.strerror})"
+        raise UsageError(command[0], cause, "Check the command after --.") from None
 
 
 def _accept(

@@ -25,7 +25,7 @@ from etscope.workflows.checking import Checker, Fault, Stage
 from etscope.workflows.lowered_files import files_in
 
 _MOST_XNNPACK_DIMENSIONS = 6
-_FEW_NODES = 8  # So few are worth leaving out one by one, and worth naming.
+_FEW_NODES = 8  # At most this many are left out one by one, and named.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +56,8 @@ class Diagnosis:
     @property
     def _reason(self) -> str:
         rank = max(node.rank for node in self.guilty)
-        if (
-            rank > _MOST_XNNPACK_DIMENSIONS and "XnnpackBackend" in self.fault.reason
-        ):  # Its own message has only a code.
+        # XNNPACK's own message has only a code.
+        if rank > _MOST_XNNPACK_DIMENSIONS and "XnnpackBackend" in self.fault.reason:
             return f"XNNPACK takes at most {_MOST_XNNPACK_DIMENSIONS} dimensions, and this has {rank}"
         return self.fault.reason
 
@@ -66,16 +65,10 @@ class Diagnosis:
         if not self.guilty:
             return [self.finding] if self.finding else []
         subject = "This fails" if len(self.guilty) == 1 else "These fail together,"
-        lines = [
-            f"{subject} with no other layer:",
-            *(f"  {node}" for node in self.guilty),
-            f"Why: {self._reason}.",
-        ]
+        lines = [f"{subject} with no other layer:", *(f"  {node}" for node in self.guilty), f"Why: {self._reason}."]
         for remedy in self.remedies:
-            lines += [
-                f"Tried, with right outputs: {remedy.advice}:",
-                *(f"    {line}".rstrip() for line in remedy.code.split("\n")),
-            ]
+            lines.append(f"Tried, with right outputs: {remedy.advice}:")
+            lines += [f"    {line}".rstrip() for line in remedy.code.split("\n")]
         if not self.remedies:
             why = f"could be checked, since {self.obstacle}" if self.obstacle else "that was tried gave a right program"
             lines.append(f"No remedy {why}. Write that layer with other ops.")
@@ -92,7 +85,7 @@ def diagnose(export: Export, checker: Checker, fault: Fault, call: EagerCall | N
 
 
 def narrowed(nodes: Sequence[int], fails: Callable[[Sequence[int]], bool]) -> Sequence[int]:
-    """Halving costs about two lowerings in all, since a part's lowering takes as long as the part is large."""
+    """Shrink the nodes to a few that still fail. That costs about two whole lowerings, as small parts lower quickly."""
     while smaller := next(filter(fails, _smaller_parts(tuple(nodes))), None):
         nodes = smaller
     return nodes
@@ -123,9 +116,8 @@ class _Search:
         failed = self._call.method if self._call else self._fault.error.failure.method if self._fault.error else None
         methods = [method for method in counts if failed in (None, method)]
         if methods and self._fails(methods[0], ()):
-            return Diagnosis(
-                fault=self._fault, finding="A trivial model fails in the same way, so no layer is at fault."
-            )
+            finding = "A trivial model fails in the same way, so no layer is at fault."
+            return Diagnosis(fault=self._fault, finding=finding)
         for method in methods:
             nodes = narrowed(range(counts[method]), partial(self._fails, method))
             if 0 < len(nodes) <= _FEW_NODES and self._fails(method, nodes):
@@ -167,7 +159,7 @@ class _Search:
         return self._checker.check(files_in(folder), lowering.calls).fault
 
     def _works(self, remedy: Remedy, cut: Cut) -> bool:
-        """The guilty nodes go first, since that is quick."""
+        """Whether the remedy gives a right program. It is tried on the guilty nodes first, since that is quick."""
         with self._folder() as folder:
             lowering = self._export.lower_cut(cut, folder, remedy)
             if lowering.failure or self._checker.check(files_in(folder), lowering.calls).fault:
@@ -179,7 +171,7 @@ class _Search:
             return all(self._checker.check_fully(files_in(folder), calls).is_right for calls in sessions)
 
     def _reproducer(self, cut: Cut, fault: Fault) -> tuple[Reproducer | None, bool]:
-        """With whether it was seen to fail in the same way."""
+        """Return a reproducer, and whether it was seen to fail in the same way."""
         tried = []
         for settings in PLAIN_SETTINGS:
             with self._folder() as folder:
@@ -192,10 +184,9 @@ class _Search:
     def _named(self, cut: Cut) -> list[GuiltyNode]:
         names = self._export.module_names(cut.method)
         paths = ModulePaths(names.stacks, names.modules, names.weights)
-        origins = (replace(each, modules=paths.true_stack(each.modules)) for each in self._export.origins(cut))
+        nodes = (replace(node, modules=paths.true_stack(node.modules)) for node in self._export.origins(cut))
         return [
-            GuiltyNode(layer=layer_of(each), operator=each.operator, types=each.types, rank=each.rank)
-            for each in origins
+            GuiltyNode(layer=layer_of(node), operator=node.operator, types=node.types, rank=node.rank) for node in nodes
         ]
 
     @contextmanager

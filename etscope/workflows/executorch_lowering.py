@@ -32,17 +32,15 @@ _FUSED = (
 
 
 class LoweringError(ExportError):
-    """It keeps what a diagnosis needs."""
+    """A failed lowering, with what a diagnosis needs."""
 
     failure: Raised
     export: Export | None
 
     @classmethod
     def of(cls, failure: Raised, export: Export | None) -> "LoweringError":
-        remedy = (
-            "ExecuTorch lowers through temporary files: free some space, or set TMPDIR." if failure.is_os_error else ""
-        )
-        error = cls("executorch", f"lowering failed: {failure.reason}", remedy)
+        remedy = "ExecuTorch lowers through temporary files: free some space, or set TMPDIR."
+        error = cls("executorch", f"lowering failed: {failure.reason}", remedy if failure.is_os_error else "")
         error.failure, error.export = failure, export
         return error
 
@@ -50,8 +48,8 @@ class LoweringError(ExportError):
 def lower_with_executorch(
     folder: Path, export: Export, backends: Sequence[Any], recipe: Recipe | None
 ) -> tuple[Export, list[str]]:
-    """Write the program and its record. Returns the export with the recipe that made them, and notes."""
-    if unknown := [each for each in backends if each != "xnnpack"]:
+    """Write the program and its record. Return the export with the recipe that made them, and notes."""
+    if unknown := [backend for backend in backends if backend != "xnnpack"]:
         remedy = "Use xnnpack or none there" + hint(", or give a {recipe}.", ".")
         name = getattr(unknown[0], "name", unknown[0])
         raise UsageError(option("backends"), f"ExecuTorch's runtime has no backend {name}", remedy)
@@ -101,7 +99,7 @@ def _quantized_kernel_notes(files: CaptureFiles) -> list[str]:
 
 
 def _layers_with(files: CaptureFiles, is_wanted: Callable[[OpName], bool]) -> str:
-    """Empty if the program calls no such kernel."""
+    """Name the layers that call a wanted kernel. The text is empty if the program calls none."""
     assert files.program is not None
     calls = [
         (method.name, number)

@@ -39,7 +39,7 @@ def example_steps(expectations: Expectations) -> list[Step]:
 def traced(
     exported: Exported, target: Target, settings: RunSettings, writer: CaptureWriter
 ) -> tuple[CaptureFiles, Manifest]:
-    """With its runs and eager PyTorch's outputs. Raises CaptureError."""
+    """Run the program, and return its capture's files with eager PyTorch's outputs. Raises CaptureError."""
     steps, program = example_steps(exported.expectations), _program_of(exported)
     files, manifest = capture_runs(target, exported.files, steps, settings, writer.scratch)
     eager, notes = _eager_file(exported.expectations, len(steps) * saved_runs(program, steps, settings), program)
@@ -48,7 +48,7 @@ def traced(
 
 
 def untraced(exported: Exported, why: str) -> tuple[CaptureFiles, Manifest]:
-    """For a program that cannot run here."""
+    """Return the capture's files for a program that cannot run here."""
     steps = example_steps(exported.expectations)
     eager, notes = _eager_file(exported.expectations, len(steps), _program_of(exported))
     advice = (
@@ -61,15 +61,15 @@ def untraced(exported: Exported, why: str) -> tuple[CaptureFiles, Manifest]:
 
 
 def what_is_lacking(error: RunError) -> str | None:
-    """A backend or a user's own kernel, whose absence here is no fault of the program's."""
+    """Name a missing backend or custom kernel, whose absence here is no fault of the program's."""
     failure = error.failure
-    own = [name for name in failure.missing_operators if OpName.parse(name) not in kinds.BUILT_IN]
-    lacking = [*failure.missing_backends, *own]
+    custom = [name for name in failure.missing_operators if OpName.parse(name) not in kinds.BUILT_IN]
+    lacking = [*failure.missing_backends, *custom]
     return f"{failure.runtime} here lacks {listed(lacking)}" if lacking else None
 
 
 def diagnose_run(exported: Exported, checker: Checker, error: RunError) -> Diagnosis | None:
-    """Not if eager PyTorch fails too, since the inputs are then at fault."""
+    """Find the layer that fails, unless eager PyTorch fails too, since the inputs are then at fault."""
     if exported.export is None or exported.expectations.has_failed:
         return None
     return diagnose(exported.export, checker, Fault.of_run(error))
@@ -103,7 +103,7 @@ def _program_of(exported: Exported) -> Program:
 
 
 def _eager_file(expectations: Expectations, count: int, program: Program) -> tuple[Blob | None, list[str]]:
-    """The outputs of the first calls, laid out as the program's; or no file, and a note that says why."""
+    """Encode the first calls' outputs, laid out as the program's; or return no file, and a note that says why."""
     saved, problem = [], expectations.problem
     for call in expectations.calls[:count]:
         method = program.methods[call.method]

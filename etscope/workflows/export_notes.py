@@ -25,13 +25,14 @@ def initial_value_notes(names: Iterable[str]) -> list[str]:
 
 
 def buffers_that_start_nonzero(program: Program) -> list[str]:
-    """For a program that names its buffers."""
+    """List the mutable buffers that do not start as zeros, in a program that names its buffers."""
     buffers = (buffer for method in program.methods.values() for buffer in mutable_buffers(method))
-    return [each.name for each in buffers if each.name and each.tensor.data is not None and any(each.tensor.data)]
+    stored = ((buffer.name, buffer.tensor.data) for buffer in buffers)
+    return [name for name, data in stored if name and data is not None and any(data)]
 
 
 def layout_notes(steps: Sequence[Step], program: Program) -> list[str]:
-    """For the inputs that the program does not take as they were given."""
+    """Note each input that the program does not take in the layout that it was given in."""
     notes = []
     for step in steps:
         method = program.methods[step.method]

@@ -47,7 +47,7 @@ class ExportPlan:
 
     @property
     def backend_names(self) -> list[str]:
-        return [getattr(each, "name", each) for each in self.backends]
+        return [getattr(backend, "name", backend) for backend in self.backends]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ def executorch_has(backends: str | Sequence[Any] | None) -> bool:
 
 
 def has_custom_operators(exported: Mapping[str, Any]) -> bool:
-    """Such an operator may have a kernel in Python alone."""
+    """Whether any operator is not built in, and so may have a kernel in Python alone."""
     modules = (module for program in exported.values() for module in program.graph_module.modules())
     targets = {node.target for module in modules if hasattr(module, "graph") for node in module.graph.nodes}
     operators = (OpName.parse(target.name()) for target in targets if hasattr(target, "overloadpacket"))
@@ -87,9 +87,9 @@ def plan_export(
     if backends is None:
         backends = ["xnnpack"] if runtime == "executorch" and not recipe else []
     listed = _listed(backends)
-    classes = [each for each in listed if not isinstance(each, str)]
+    classes = [backend for backend in listed if not isinstance(backend, str)]
     extensions += Extensions(backends=classes)
-    wanted = [each for each in listed if isinstance(each, str) or issubclass(each, Lowering)]
+    wanted = [backend for backend in listed if isinstance(backend, str) or issubclass(backend, Lowering)]
     if runtime == "executorch" or recipe:
         return ExportPlan(
             runtime=runtime,
@@ -99,8 +99,8 @@ def plan_export(
             extensions=extensions,
             recipe=recipe,
         )
-    lowerings = [_lowering(each, extensions) for each in wanted]
-    extensions += Extensions(backends=[_execution_of(each, extensions) for each in lowerings])
+    lowerings = [_lowering(backend, extensions) for backend in wanted]
+    extensions += Extensions(backends=[_execution_of(lowering, extensions) for lowering in lowerings])
     lowering_options, running_options = _split_options(lowerings, options)
     return ExportPlan(
         runtime=runtime,
@@ -124,16 +124,16 @@ def export_into(folder: Path, programs: Programs, expectations: Expectations, pl
 
 
 def _lowering(backend: str | type[Lowering], extensions: Extensions) -> type[Lowering]:
-    own = extensions.find("lowering", backend) if isinstance(backend, str) else None
-    return own or find_lowering(backend)
+    registered = extensions.find("lowering", backend) if isinstance(backend, str) else None
+    return registered or find_lowering(backend)
 
 
 def _execution_of(lowering: type[Lowering], extensions: Extensions) -> type[Backend]:
-    """The Backend that was given or installed; failing that, the one that the caller has defined for it."""
-    if found := extensions.find("execution", lowering.id):
-        return found
-    defined = [each for each in _concrete_subclasses(Backend) if getattr(each, "id", None) == lowering.id]
-    beside = [each for each in defined if each.__module__ == lowering.__module__]
+    """Return the Backend that was given or installed; failing that, the one that the caller has defined for it."""
+    if registered := extensions.find("execution", lowering.id):
+        return registered
+    defined = [backend for backend in _concrete_subclasses(Backend) if getattr(backend, "id", None) == lowering.id]
+    beside = [backend for backend in defined if backend.__module__ == lowering.__module__]
     if not defined:
         cause = f"{lowering.__name__} lowers to {lowering.id}, and no Backend has that id to run the result"
         raise UsageError(option("backends"), cause, "Define one, or install the package that does.")
@@ -141,15 +141,15 @@ def _execution_of(lowering: type[Lowering], extensions: Extensions) -> type[Back
 
 
 def _concrete_subclasses(base: Any) -> Iterator[type[Backend]]:
-    for each in base.__subclasses__():
-        if inspect.isabstract(each):
-            yield from _concrete_subclasses(each)
+    for subclass in base.__subclasses__():
+        if inspect.isabstract(subclass):
+            yield from _concrete_subclasses(subclass)
         else:
-            yield each
+            yield subclass
 
 
 def _split_options(lowerings: Sequence[type[Lowering]], options: OptionValues) -> tuple[OptionValues, OptionValues]:
-    """Into those that lowering declares, and the rest."""
+    """Split the options into those that a lowering declares, and the rest."""
     declared = {lowering.name: lowering.options for lowering in lowerings}
     for_lowering: dict[str, dict[str, Any]] = {}
     for_running: dict[str, dict[str, Any]] = {}

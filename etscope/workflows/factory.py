@@ -46,21 +46,21 @@ def load_model(reference: str) -> Made:
 
     module, factory = load_function(reference, _REMEDY)
     with tracking_edits(_folder_of(reference.rpartition(":")[0])), _running_users_code(reference), explaining_exports():
-        made = factory()
+        result = factory()
     extensions = Extensions.of_module(module)
-    if isinstance(made, tuple | list) and len(made) == 2:
-        return Made(model=made[0], inputs=made[1], extensions=extensions)
-    if hasattr(made, "graph_signature") or isinstance(made, Mapping):
-        return Made(model=made, inputs=None, extensions=extensions)
-    raise UsageError(reference, f"it returned a {type(made).__name__}", _REMEDY)
+    if isinstance(result, tuple | list) and len(result) == 2:
+        return Made(model=result[0], inputs=result[1], extensions=extensions)
+    if hasattr(result, "graph_signature") or isinstance(result, Mapping):
+        return Made(model=result, inputs=None, extensions=extensions)
+    raise UsageError(reference, f"it returned a {type(result).__name__}", _REMEDY)
 
 
 def made_from(model: Any, inputs: Any) -> Made:
-    """`model` is one, or names a factory. Inputs that are given replace the factory's."""
+    """Take a model, or load it from the factory that `model` names. Inputs that are given replace the factory's."""
     if not isinstance(model, str):
         return Made(model=model, inputs=inputs, extensions=NO_EXTENSIONS)
-    made = load_model(model)
-    return made if inputs is None else replace(made, inputs=inputs)
+    loaded = load_model(model)
+    return loaded if inputs is None else replace(loaded, inputs=inputs)
 
 
 def load_recipe(recipe: "Recipe | str | None") -> "Recipe | None":
@@ -74,7 +74,7 @@ def import_extensions(modules: Iterable[str]) -> Extensions:
 
 
 def import_module(where: str, subject: str) -> ModuleType:
-    """From a file's path or a dotted name."""
+    """Import a module by its file's path or its dotted name."""
     is_file = where.endswith(".py")
     if is_file and not Path(where).is_file():
         raise UsageError(where, "no such file", "Check the path.")
@@ -90,13 +90,13 @@ def _folder_of(where: str) -> Path:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under its own name where that is free, so that a module which imports it too does not run it twice."""
+    """Import under the file's own name if that is free, so that a module which imports it too does not rerun it."""
     known = sys.modules.get(path.stem)
     if getattr(known, "__file__", None) == str(path):
         return sys.modules[path.stem]
     is_free = known is None and path.stem.isidentifier()
-    found = importlib.util.find_spec(path.stem) if is_free else None
-    if found and found.origin == str(path):
+    importable = importlib.util.find_spec(path.stem) if is_free else None
+    if importable and importable.origin == str(path):
         return importlib.import_module(path.stem)
     spec = importlib.util.spec_from_file_location(f"etscope_model_{path.stem}", path)
     assert spec is not None and spec.loader is not None
@@ -118,7 +118,7 @@ def _running_users_code(subject: str) -> Iterator[None]:
         if (failure := describe(error)).node:
             raise early_failure(subject, "running the graph", failure) from error
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if frame.filename != __file__ and "importlib" not in frame.filename]
-        place = f" at {theirs[0].filename}:{theirs[0].lineno}" if theirs else ""
+        user_frames = [frame for frame in frames if frame.filename != __file__ and "importlib" not in frame.filename]
+        place = f" at {user_frames[0].filename}:{user_frames[0].lineno}" if user_frames else ""
         cause = f"it raised {type(error).__name__}{place}: {error}"
         raise UsageError(subject, cause, "Fix that, and check that it runs by itself.") from error

@@ -33,7 +33,7 @@ def explaining_lowering(checker: Checker, folder: PathLike | None) -> Iterator[N
 
 
 def explain_lowering(error: LoweringError, checker: Checker, folder: PathLike | None) -> ExportError:
-    """The error to raise, with the guilty layer, the remedies that worked, and where the reproducer is."""
+    """Return the error to raise, with the guilty layer, the remedies that worked, and where the reproducer is."""
     failure = error.failure
     if failure.is_os_error or error.export is None:
         return ExportError(error.subject, error.cause, error.remedy)
@@ -50,7 +50,7 @@ def explain_lowering(error: LoweringError, checker: Checker, folder: PathLike | 
 def explain_and_keep(
     error: RunError, files: CaptureFiles, folder: PathLike | None, diagnosis: Diagnosis | None = None
 ) -> RunError:
-    """The error to raise, once `files` are in `folder`, or inside it if it has a capture, or else in a new one."""
+    """Keep the files in `folder`, in a subfolder if it has a capture, or in a new one. Return the error to raise."""
     error = name_layers(error, files)
     manifest = Manifest(options={_FAILED: True}, notes=[f"This program did not run: {error.cause}."])
     try:
@@ -67,7 +67,7 @@ def explain_and_keep(
 
 
 def keep_diagnosis(diagnosis: Diagnosis, folder: PathLike | None) -> list[str]:
-    """Write it and its reproducer, by default into a new folder. Returns a line that says where, if there is any."""
+    """Write a diagnosis and its reproducer, by default into a new folder. Return a line that says where, if any."""
     if diagnosis.reproducer is None:
         return []
     place = Path(folder or tempfile.mkdtemp(prefix="etscope-failed-"))
@@ -98,6 +98,6 @@ def _keep(files: CaptureFiles, folder: PathLike | None, manifest: Manifest) -> P
 
 
 def _has_capture(folder: PathLike) -> bool:
-    """The files of an earlier failure do not count."""
+    """Whether the folder has a capture, other than the files of an earlier failure."""
     manifest = manifest_in(Path(folder))
     return bool(capture_files_in(Path(folder))) and not (manifest and manifest.options.get(_FAILED))

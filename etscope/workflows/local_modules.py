@@ -28,7 +28,7 @@ _sources: dict[str, _Source] = {}  # By module name.
 
 @contextmanager
 def tracking_edits(folder: Path) -> Iterator[None]:
-    """Import inside this. It watches the modules in `folder`, and any other of the user's that the block imports."""
+    """Forget edited modules. Watch those in `folder`, and any other of the user's that the block imports."""
     _watch({name: path for name, path in _local_modules().items() if path.is_relative_to(folder)})
     _forget_edited(folder)
     before = set(sys.modules)
@@ -40,7 +40,7 @@ def tracking_edits(folder: Path) -> Iterator[None]:
 
 
 def _local_modules() -> dict[str, Path]:
-    """In the order in which their imports ended, which puts a module after those that it imports."""
+    """Return the user's modules in the order in which their imports ended, so each follows those that it imports."""
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     return {
         name: Path(file)
@@ -51,7 +51,7 @@ def _local_modules() -> dict[str, Path]:
 
 
 def _watch(modules: dict[str, Path]) -> None:
-    """Of a module that the user imported, only its bytecode's age can say whether it was edited since."""
+    """Fingerprint the modules. If the user imported one, only its bytecode's age says whether it was edited since."""
     for name, path in modules.items():
         if path.exists() and (name not in _sources or _sources[name].path != path):
             bytecode = _bytecode(path)
@@ -60,7 +60,7 @@ def _watch(modules: dict[str, Path]) -> None:
 
 
 def _forget_edited(folder: Path) -> None:
-    """Those that were imported earlier stay, since one that registers operators may refuse to run twice."""
+    """Forget modules from the first outdated one on. Earlier ones stay, since operators may not register twice."""
     watched = [name for name, path in _local_modules().items() if name in _sources and _sources[name].path == path]
     first = next((place for place, name in enumerate(watched) if _is_outdated(name, folder)), len(watched))
     packages = tuple(f"{name}." for name in watched[first:])
@@ -74,7 +74,7 @@ def _forget_edited(folder: Path) -> None:
 
 
 def _is_outdated(name: str, folder: Path) -> bool:
-    """Edited, or imported from another folder when this one has a module of the same name."""
+    """Whether it was edited, or was imported from another folder when this one has a module of the same name."""
     source = _sources[name]
     stem = folder.joinpath(*name.split("."))
     namesakes = [path.resolve() for path in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py") if path.is_file()]

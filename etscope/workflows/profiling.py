@@ -102,8 +102,8 @@ def profile(
     """
     place = Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout)
     settings = RunSettings(runs=runs, warmup=warmup, tensors=tensors, revision=revision_of(commit, date))
-    made = made_from(model, inputs)
-    model, inputs, extensions = made.model, made.inputs, (extensions or NO_EXTENSIONS) + made.extensions
+    given = made_from(model, inputs)
+    model, inputs, extensions = given.model, given.inputs, (extensions or NO_EXTENSIONS) + given.extensions
     own_recipe = load_recipe(recipe)
 
     def set_up(*, suits_executorch: bool) -> tuple[Target, ExportPlan]:
@@ -113,7 +113,7 @@ def profile(
         return target, plan
 
     target, plan = set_up(suits_executorch=executorch_has(backends) and not backend_options)
-    with capture_folder(folder) as place_of_capture, writing_capture(place_of_capture.path, force=force) as writer:
+    with capture_folder(folder) as kept, writing_capture(kept.path, force=force) as writer:
         target.prepare()
         with progress.working("Exporting"):
             export = partial(export_methods, model, inputs, kwargs, dynamic_shapes)
@@ -128,16 +128,9 @@ def profile(
                 exported = export_into(writer.scratch, programs, expectations, plan)
         settings = replace(settings, backend_options=plan.running_options, extensions=plan.extensions)
         files, manifest, sizes = _run(exported, checker, settings, writer, folder, is_users=own_recipe is not None)
-        keep_export(
-            writer,
-            files,
-            manifest,
-            sizes=sizes,
-            options={"backends": plan.backend_names},
-            settings=settings,
-            folder=place_of_capture.path,
-        )
-    return place_of_capture.inspector(plan.extensions)
+        options = {"backends": plan.backend_names}
+        keep_export(writer, files, manifest, sizes=sizes, options=options, settings=settings, folder=kept.path)
+    return kept.inspector(plan.extensions)
 
 
 def _run(
@@ -149,7 +142,7 @@ def _run(
     *,
     is_users: bool,
 ) -> tuple[CaptureFiles, Manifest, SizeChecks]:
-    """A user's recipe may well be for a backend that only their device has."""
+    """Trace the program, unless a user's recipe made it for a backend that only their device has."""
     try:
         files, manifest = traced(exported, checker.target, settings, writer)
     except CaptureError as error:
@@ -160,7 +153,7 @@ def _run(
 
 
 def expectations_of(model: Any, programs: Programs, inputs: Any, kwargs: Any) -> Expectations:
-    """On the inputs that were given, which an ExportedProgram need not have been traced with; or else on its own."""
+    """Make the expectations for the given inputs, which need not be the traced ones, or else for the examples."""
     examples = []
     for name, program in programs.items():
         given, keywords = by_method(model, inputs).get(name), dict(by_method(model, kwargs).get(name) or {})

@@ -75,10 +75,10 @@ def run(
         revision=revision_of(commit, date),
     )
     methods = [method] if isinstance(method, str) else list(method or ())
-    with unwinding_on_sigterm(), capture_folder(folder) as own:
+    with unwinding_on_sigterm(), capture_folder(folder) as kept:
         run_program(
             program,
-            own.path,
+            kept.path,
             place,
             settings,
             etrecord=etrecord,
@@ -87,7 +87,7 @@ def run(
             methods=methods,
             force=force,
         )
-    return own.inspector(settings.extensions)
+    return kept.inspector(settings.extensions)
 
 
 def run_program(
@@ -123,12 +123,12 @@ def run_program(
     with writing_capture(folder, carried=model.besides_traces(), inputs=inputs, notes=notes, force=force) as writer:
         try:
             if prompt:
-                made = generate(
+                generation = generate(
                     target, model, parsed, decoders, prompt, before=steps, settings=settings, scratch=writer.scratch
                 )
-                phases = _unclear_phases(len(steps), len(made.steps), prompt, decoders) * settings.runs
-                steps = made.steps
-                notes.append(f"Greedy decoding gave the tokens {', '.join(map(str, made.tokens))}.")
+                phases = _unclear_phases(len(steps), len(generation.steps), prompt, decoders) * settings.runs
+                steps = generation.steps
+                notes.append(f"Greedy decoding gave the tokens {', '.join(map(str, generation.tokens))}.")
             files, manifest = capture_runs(target, model, steps, settings, writer.scratch)
         except CaptureError as error:
             raise name_layers(error, error.files) from error
@@ -138,7 +138,7 @@ def run_program(
 
 
 def _unclear_phases(encodings: int, calls: int, prompt: Prompt, decoders: Sequence[Decoder]) -> list[str]:
-    """Each call's phase, if a part of the prompt goes a token at a time, which the inputs would show as decode."""
+    """Return each call's phase, if a part of the prompt goes a token at a time, which would look like decode."""
     reader = decoders[0]
     left_over = len(prompt.tokens) % reader.most_tokens
     # A dynamic method takes what is left over in one call; after a fixed one, it goes a token at a time.
@@ -149,27 +149,27 @@ def _unclear_phases(encodings: int, calls: int, prompt: Prompt, decoders: Sequen
 
 
 def _given_files(program: Source, folder: PathLike, etrecord: Source | None, data: Sources | None) -> CaptureFiles:
-    found = find_files(program)
-    bundle = found.only(Role.BUNDLE)
-    blob = program_in(bundle) if bundle else found.only(Role.PROGRAM)
+    files = find_files(program)
+    bundle = files.only(Role.BUNDLE)
+    blob = program_in(bundle) if bundle else files.only(Role.PROGRAM)
     if blob is None:
-        raise UsageError(found.name, "there is no program here", "Name a .pte file, or the folder that holds one.")
+        raise UsageError(files.name, "there is no program here", "Name a .pte file, or the folder that holds one.")
     is_file = isinstance(program, str | os.PathLike) and os.path.isfile(program)
     if is_file and os.path.isdir(folder) and Path(str(program)).parent.samefile(folder):
-        found = find_files(folder)  # The program stays where it is, and so do its record and weights.
+        files = find_files(folder)  # The program stays where it is, and so do its record and weights.
     return CaptureFiles(
-        name=found.name,
+        name=files.name,
         program=blob,
-        record=found.only(Role.RECORD, etrecord),
-        data=found.weights_files(data),
-        calls=found.only(Role.CALLS),
-        eager=found.only(Role.EAGER),
-        manifest=found.only(Role.MANIFEST),
+        record=files.only(Role.RECORD, etrecord),
+        data=files.weights_files(data),
+        calls=files.only(Role.CALLS),
+        eager=files.only(Role.EAGER),
+        manifest=files.only(Role.MANIFEST),
     )
 
 
 def _encoders(program: Program, decoders: Sequence[Decoder]) -> list[str]:
-    """The method whose outputs the decoder takes, besides tokens and positions."""
+    """Find the method whose outputs the decoder takes, besides tokens and positions."""
     decoder = decoders[0]
     places = [place for place in range(len(decoder.method.inputs)) if place not in (decoder.tokens, decoder.position)]
     wanted = [spec.type for spec in map(decoder.spec, places) if isinstance(spec, Tensor)]

@@ -25,13 +25,15 @@ def check_sizes(exported: Exported, checker: Checker) -> SizeChecks:
         f"No inputs could be made for {_at([sized])}: {sized.problem}." for sized in expectations.sized if sized.problem
     ]
     for example in expectations.calls[: len(expectations.examples)]:
-        own = [(sized, sized.call) for sized in expectations.sized if sized.method == example.method and sized.call]
-        usual = checker.check(exported.files, [example]) if own else Check()
+        other_sizes = [
+            (sized, sized.call) for sized in expectations.sized if sized.method == example.method and sized.call
+        ]
+        usual = checker.check(exported.files, [example]) if other_sizes else Check()
         if usual.fault and not usual.is_coarse:
             notes.append(f"No other size of {example.method} is checked, since at the example's {usual.fault.reason}.")
             continue
         # At the example's size numerics can tell rounding from a fault, so the others are held to that error.
-        checks |= {sized: checker.check(exported.files, [call], usual.differences) for sized, call in own}
+        checks |= {sized: checker.check(exported.files, [call], usual.differences) for sized, call in other_sizes}
     if right := [sized for sized, check in checks.items() if check.is_right]:
         notes.append(f"The outputs are eager PyTorch's for {_at(right)}, on inputs made from the example.")
     if unsettled := [sized for sized, check in checks.items() if not check.fault and not check.is_settled]:
@@ -58,7 +60,7 @@ def _with_fault(exported: Exported, checker: Checker, sized: SizedCall, check: C
 
 
 def _at(calls: Iterable[SizedCall]) -> str:
-    """Such as `forward at 1x8 and 63x8`."""
+    """Return text such as `forward at 1x8 and 63x8`."""
     by_method: dict[str, list[str]] = {}
     for call in calls:
         by_method.setdefault(call.method, []).append(shapes_in_words(call.shapes))

@@ -27,16 +27,15 @@ def saved_steps(program: Program, record: Record | None, inputs: Any, methods: S
         name = call.method or unnamed
         if not methods or name in methods:
             method = method_named(program, name)
-            steps.append(
-                Step(name, fitted(method, method.inputs, call.inputs, name_of(inputs), input_names(record, name)))
-            )
+            values = fitted(method, method.inputs, call.inputs, name_of(inputs), input_names(record, name))
+            steps.append(Step(name, values))
     if not steps:
         raise UsageError(name_of(inputs), f"it has no call of {' or '.join(methods)}", f"Check {option('method')}.")
     return steps
 
 
 def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[list[Step], list[str]]:
-    """On the given inputs; or else on the most real ones that the capture has, with a note that says which."""
+    """Return calls on the given inputs; or else on the most real ones in the capture, with a note that says which."""
     program = capture.require_program("running")
     if inputs is not None:
         return saved_steps(program, capture.record, inputs, methods), []
@@ -53,9 +52,9 @@ def best_steps(capture: Capture, inputs: Any, methods: Sequence[str]) -> tuple[l
 
 
 def _steps_from(origin: InputOrigin, capture: Capture, methods: Sequence[str]) -> list[Step]:
-    """Empty if that place has none for these methods."""
+    """Return the calls from one origin, or none if it has no inputs for these methods."""
     program = capture.require_program("running")
-    wanted = methods or _working(program)
+    wanted = methods or program.working_methods or [_default_method(program)]
     if origin is InputOrigin.BUNDLE and capture.bundle:
         suites = [suite for suite in capture.bundle.suites if not methods or suite.method_name in methods]
         return [Step(suite.method_name, case.inputs) for suite in suites for case in suite.test_cases]
@@ -71,13 +70,13 @@ def _in_words(step: Step) -> str:
 
 
 def uncalled_methods(program: Program, steps: Sequence[Step]) -> list[str]:
-    """Those that do some work, and that no step calls."""
+    """List the methods that do some work, and that no step calls."""
     called = {step.method for step in steps}
     return [name for name in program.working_methods if name not in called]
 
 
 def recorded_steps(program: Program, record: Record | None, methods: Sequence[str]) -> list[Step]:
-    """Empty unless the record has inputs that fit each method."""
+    """Return a call of each method on the record's inputs, or none unless it has inputs that fit them all."""
     steps = []
     for method in (method_named(program, name) for name in methods):
         saved = [leaves(values) for values in recorded_inputs(record, method.name).values() if values is not None]
@@ -94,10 +93,6 @@ def _fits(method: Method, inputs: list[Any]) -> bool:
     except UsageError:
         return False
     return True
-
-
-def _working(program: Program) -> list[str]:
-    return program.working_methods or [_default_method(program)]
 
 
 def _default_method(program: Program) -> str:

@@ -94,16 +94,17 @@ def sweep_settings(
 ) -> Bench:
     for threads in options.threads:
         Limits(threads=threads)  # A bad number is refused before the exports.
-    values = {(backend, name): listed(each) for backend, own in sweeps.items() for name, each in own.items()}
+    values = {(backend, name): listed(swept) for backend in sweeps for name, swept in sweeps[backend].items()}
     if _is_ready(program):
         if backends:
             raise UsageError(option("backends"), "a ready program has its backends", "Leave this out, or name a model.")
         return run_bench(_ready(program, inputs, places, values, extensions), options)
-    made = made_from(program, inputs)
-    extensions += made.extensions
-    sizes = example_inputs(made.inputs)
+    given = made_from(program, inputs)
+    extensions += given.extensions
+    sizes = example_inputs(given.inputs)
     settings = export_settings(places, backends, values, extensions)
-    return run_bench([sized for each in settings for sized in exports(made.model, sizes, each, extensions)], options)
+    programs = [sized for setting in settings for sized in exports(given.model, sizes, setting, extensions)]
+    return run_bench(programs, options)
 
 
 def listed(values: Any) -> list[Any]:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from etscope.capture.calls import Named, SavedCall, read_calls
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.origin import Revision, input_shapes
 from etscope.experiments.bench.settings import ExportSetting
+from etscope.experiments.programs import model_files
 from etscope.extensions.backend_rules import OptionValues
 from etscope.extensions.extensions import Extensions
 from etscope.inspector.attribution.profile import Profile
@@ -41,8 +42,7 @@ class SizedProgram:
     @property
     def files(self) -> CaptureFiles:
         files = self.profile.capture.files
-        eager = files.eager if self.eager else None
-        return CaptureFiles(name=files.name, program=files.program, record=files.record, data=files.data, eager=eager)
+        return replace(model_files(files), eager=files.eager if self.eager else None)
 
     @property
     def revision(self) -> Revision:
@@ -55,10 +55,10 @@ def ready_programs(
     for source in _sources(inputs):
         steps, notes = best_steps(profile.capture, source, [])
         sizes = [steps] if source is None else _by_size(steps)
-        for own in sizes:
-            eager = _eager(profile) if source is None else []
+        eager = _eager(profile) if source is None else []
+        for size in sizes:
             yield SizedProgram(
-                label=label, profile=profile, place=place, steps=own, eager=eager, running_options=options, notes=notes
+                label=label, profile=profile, place=place, steps=size, eager=eager, running_options=options, notes=notes
             )
 
 
@@ -99,8 +99,8 @@ def exports(model: Any, sizes: Sequence[Any], setting: ExportSetting, extensions
 
 
 def example_inputs(inputs: Any) -> list[Any]:
-    """Of each size, as a model's export takes them."""
-    if isinstance(inputs, list) and inputs and all(isinstance(each, tuple | Mapping) for each in inputs):
+    """Return the inputs of each size, as a model's export takes them."""
+    if isinstance(inputs, list) and inputs and all(isinstance(call, tuple | Mapping) for call in inputs):
         return inputs
     if not _paths(inputs):
         return [inputs]
@@ -125,13 +125,13 @@ def _sources(inputs: Any) -> list[Any]:
 
 
 def _paths(inputs: Any) -> list[str]:
-    """Empty unless the inputs are files."""
+    """Return the inputs' paths, or none if they are not files."""
     members = inputs if isinstance(inputs, list | tuple) else [inputs]
-    return list(map(os.fspath, members)) if all(isinstance(each, str | os.PathLike) for each in members) else []
+    return list(map(os.fspath, members)) if all(isinstance(member, str | os.PathLike) for member in members) else []
 
 
 def _by_size(steps: Sequence[Step]) -> list[Sequence[Step]]:
-    """Calls of several methods stay together, since one may need what another left."""
+    """Keep the first call of each size. Calls of several methods stay together, since they may share state."""
     if len({step.method for step in steps}) > 1:
         return [steps]
     first_of_size: dict[str, Sequence[Step]] = {}

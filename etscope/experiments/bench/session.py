@@ -83,13 +83,12 @@ def run_bench(programs: Sequence[SizedProgram], options: BenchOptions) -> Bench:
             raise name_layers(error, error.files) from error
         for setting, writer in writers.items():
             program, running = setting.program, setting.traced.loads[0].backend_options
-            in_force = {name: {**running.get(name, {}), **own} for name, own in program.lowering_options.items()}
+            in_force = {name: {**running.get(name, {}), **values} for name, values in program.lowering_options.items()}
             facts = (
                 {"backends": list(in_force), "backend_options": in_force} if in_force else {"backend_options": running}
             )
-            files, manifest = runs[setting.place].capture_of(
-                setting.traced, program.revision, facts, notes=program.notes
-            )
+            paired = runs[setting.place]
+            files, manifest = paired.capture_of(setting.traced, program.revision, facts, notes=program.notes)
             writer.commit(files, manifest, check=partial(join, extensions=program.profile.extensions))
 
     rows = []
@@ -102,7 +101,7 @@ def run_bench(programs: Sequence[SizedProgram], options: BenchOptions) -> Bench:
 
 
 def _settings(programs: Sequence[SizedProgram], options: BenchOptions) -> list[_Setting]:
-    """By size, so that those which can be compared are side by side."""
+    """List the settings by input size, so that those which can be compared are side by side."""
     sizes = list(dict.fromkeys(program.shapes for program in programs))
     settings = {}
     for program in sorted(programs, key=lambda program: sizes.index(program.shapes)):
@@ -132,13 +131,13 @@ def _settings(programs: Sequence[SizedProgram], options: BenchOptions) -> list[_
 def _time(settings: Sequence[_Setting], options: BenchOptions, scratch: Path) -> dict[Place, PairedRuns]:
     runs = {}
     for place in dict.fromkeys(setting.place for setting in settings):
-        own = [setting for setting in settings if setting.place == place]
+        sharing = [setting for setting in settings if setting.place == place]
         target = target_at(place)
         target.require_any_job("bench")
         runs[place] = PairedRuns(
-            [contender for setting in own for contender in (setting.untraced, setting.traced)],
+            [contender for setting in sharing for contender in (setting.untraced, setting.traced)],
             target,
-            sum((setting.program.profile.extensions for setting in own), NO_EXTENSIONS),
+            sum((setting.program.profile.extensions for setting in sharing), NO_EXTENSIONS),
             scratch,
             warmup=1 + options.warmup,  # The first run is timed apart.
             pairs_per_load=options.runs,
@@ -151,12 +150,13 @@ def _time(settings: Sequence[_Setting], options: BenchOptions, scratch: Path) ->
 def _row(setting: _Setting, base: _Setting, threads: int | None, min_snr_db: float | None) -> BenchRow:
     loads = setting.untraced.loads
     first = _interval([load.first_seconds * _MILLISECONDS for load in loads])
+    load_time = _interval([load.load_seconds * _MILLISECONDS for load in loads]).value
     steady, traced = (_interval(_medians(contender)) for contender in (setting.untraced, setting.traced))
     ratio = _interval(_medians(setting.untraced) / np.maximum(_medians(base.untraced), NEARLY_ZERO))
 
     expected = setting.program.eager or (base.traced.saved_calls if base is not setting else [])
-    made = [setting.traced.saved_calls, *(load.last_calls for load in loads)]
-    snr_db = min((level for calls in made for level in agreement(calls, expected)), default=None)
+    actual = [setting.traced.saved_calls, *(load.last_calls for load in loads)]
+    snr_db = min((level for calls in actual for level in agreement(calls, expected)), default=None)
     profile = setting.program.profile
     methods = profile.capture.require_program("bench").methods.values()
     precision = coarsest(precision_of_method(method, profile.extensions) for method in methods)
@@ -164,9 +164,7 @@ def _row(setting: _Setting, base: _Setting, threads: int | None, min_snr_db: flo
         setting=setting.label,
         threads=threads,
         input_shapes=setting.program.shapes,
-        load_time=_interval([load.load_seconds * _MILLISECONDS for load in loads]).value
-        if loads[0].load_seconds
-        else None,
+        load_time=load_time if loads[0].load_seconds else None,
         first_time=first.value,
         first_low=first.low,
         first_high=first.high,
@@ -185,11 +183,11 @@ def _row(setting: _Setting, base: _Setting, threads: int | None, min_snr_db: flo
     )
 
 
-def agreement(made: Sequence[SavedCall], expected: Sequence[SavedCall]) -> list[float]:
-    """Each output's score, in dB."""
+def agreement(actual: Sequence[SavedCall], expected: Sequence[SavedCall]) -> list[float]:
+    """Return each output's score, in dB."""
     return [
         compare(output, right).score_db
-        for call, reference in zip(made, expected, strict=False)
+        for call, reference in zip(actual, expected, strict=False)
         for output, right in zip(call.outputs, reference.outputs, strict=False)  # type: ignore[arg-type]
         if output is not None
     ]
@@ -200,7 +198,7 @@ def _medians(contender: Contender) -> np.ndarray:
 
 
 def _interval(by_load: Sequence[float] | np.ndarray) -> _Interval:
-    """As `compare` takes it: each load is one observation."""
+    """Estimate a time as `compare` does, with each load as one observation."""
     estimate = trimmed_mean(np.log(np.maximum(by_load, NEARLY_ZERO))[:, None])
     (low,), (high,) = estimate.ratios() if len(by_load) > 1 else ((None,), (None,))
     return _Interval(float(np.exp(estimate.value[0])), low, high)
@@ -210,7 +208,8 @@ def _notes(
     settings: Sequence[_Setting], rows: Sequence[BenchRow], runs: dict[Place, PairedRuns], options: BenchOptions
 ) -> list[str]:
     machine = runs[settings[0].place].machine
-    against = "eager PyTorch" if all(each.program.eager for each in settings) else "the first setting with those inputs"
+    has_eager = all(setting.program.eager for setting in settings)
+    against = "eager PyTorch" if has_eager else "the first setting with those inputs"
     notes = [
         f"Times are from {counted(options.processes, 'load')} of each setting, on "
         f"{machine.device.name or 'this computer'} ({machine.cpu}), and include copying inputs and outputs. "

@@ -76,10 +76,9 @@ def _export_setting(
         execution = plan.extensions.find("execution", lowering.id)
         declared = {**lowering.options, **getattr(execution, "options", {})}
         check_options(lowering.name, declared, options.get(lowering.name, {}))
-    return ExportSetting(
-        " ".join([target.runtime, "+".join(backends) or "none", *option_words(options)]), plan, place, options
-    )
+    label = " ".join([target.runtime, "+".join(backends) or "none", *option_words(options)])
+    return ExportSetting(label, plan, place, options)
 
 
 def option_words(options: OptionValues) -> list[str]:
-    return [f"{name}={value}" for own in options.values() for name, value in own.items() if name != "allow_compile"]
+    return [f"{name}={value}" for group in options.values() for name, value in group.items() if name != "allow_compile"]

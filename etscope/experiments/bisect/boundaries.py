@@ -1,14 +1,11 @@
-"""For a delegate that the reference cannot run: capture the program's tensors once, and hold them to the record."""
+"""Check a program whose delegate the reference cannot run, by comparing its captured tensors with the record."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from etscope.capture import names
-from etscope.capture.finding import CaptureFiles
 from etscope.capture.opening import ReadSettings, read_capture
 from etscope.experiments.bisect.result import Bisection, Fault, ProbeRow, ProbeStatus
-from etscope.files.blob import Blob
+from etscope.experiments.programs import model_files, with_manifest
 from etscope.inspector.attribution.failures import layers_of
 from etscope.inspector.attribution.profile import Profile, join
 from etscope.inspector.numerics.analysis import numerics
@@ -29,12 +26,9 @@ _STATUS = {
 def check_at_boundaries(
     profile: Profile, calls: Sequence[Step], target: Target, backends: Sequence[str], scratch: Path
 ) -> Bisection:
-    own = profile.capture.files
     profile.capture.require_record(f"checking {listed(backends)}, which the reference runtime lacks,")
-    model = CaptureFiles(name=own.name, program=own.program, record=own.record, data=own.data)
     settings = RunSettings(runs=1, warmup=0, tensors="all", extensions=profile.extensions)
-    files, manifest = capture_runs(target, model, calls, settings, scratch)
-    files = replace(files, manifest=Blob(names.MANIFEST, memoryview(manifest.to_json().encode())))
+    files = with_manifest(*capture_runs(target, model_files(profile.capture.files), calls, settings, scratch))
     result = numerics(join(read_capture(files, ReadSettings()), profile.extensions), Request())
     row = ProbeRow(
         probe=1,

@@ -17,7 +17,7 @@ from etscope.support.wording import listed
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     fault: Fault
-    probe: Probe | None = None  # The smallest that still fails, and its run.
+    probe: Probe | None = None  # The smallest probe that still fails.
     ran: Ran | None = None
 
 
@@ -33,7 +33,7 @@ class CallSearch:
         self._search = Search(self._probe)
 
     def findings(self, whole: Judgement | None) -> list[Finding]:
-        """`whole` is the real program's result, if that depended on this call alone."""
+        """Search the call. `whole` judges the real program's result, if that depended on this call alone."""
         everything = range(len(self._cutter.steps.all))
         if everything:
             self._search.run(everything, whole or self._probe([everything])[0])
@@ -57,7 +57,7 @@ class CallSearch:
 
     def _probe(self, windows: Sequence[range]) -> list[Judgement]:
         probes = {window: self._cutter.probe(window, self._seen) for window in windows}
-        # One that gives nothing to later steps cannot be wrong, though it can crash.
+        # A probe that gives nothing to later steps cannot be wrong, though it can crash.
         telling = {window: probe for window, probe in probes.items() if probe.method.outputs or self._whole_failed}
         results = self._prober.parts(list(telling.values())) if telling else []
         for window, ran in zip(telling, results, strict=True):
@@ -82,7 +82,7 @@ class CallSearch:
         return self._namer.work(self._cutter.steps.all[step]).label
 
     def _finding(self, window: range) -> Finding | None:
-        """None if it is all of the method, and fails only as the real program."""
+        """Describe a fault. Return None if the window is the whole method, and only the real program fails."""
         if window not in self._ran and not self._probe([window])[0].is_bad:
             return None
         ran = self._ran[window]
@@ -110,7 +110,7 @@ class CallSearch:
         return Finding(fault=fault, probe=self._cutter.probe(window, self._seen), ran=ran)
 
     def _kernel(self, window: range, works: Sequence[Work], ran: Ran) -> str:
-        """What the probe ran, less the conversions that went with it if the real program shows which those are."""
+        """Name the kernels that the probe ran, less its extra conversions if the real program shows which those are."""
         names = (ran.kernel_names & self._namer.kernels(window)) or ran.kernel_names
         is_node = self._cutter.steps.all[window.start].node is not None
         return listed(names if is_node and names else (work.name for work in works))
@@ -121,8 +121,8 @@ class CallSearch:
         caveats = []
         if len(window) > 1:
             caveats.append(f"It takes {len(window)} steps, and the fault vanishes when they are cut further.")
-            inside = (each for part, each in self._ran.items() if window.start <= part.start < part.stop <= window.stop)
-            passing = [each.kernel_names for each in inside if not each.judgement.is_bad]
+            inside = (run for part, run in self._ran.items() if window.start <= part.start < part.stop <= window.stop)
+            passing = [run.kernel_names for run in inside if not run.judgement.is_bad]
             if fused := [name for name in ran.kernel_names if not any(name in names for names in passing)]:
                 caveats.append(f"Only together do they run {listed(fused)}.")
         elif step.node is None and (len(step.instructions) > 1 or self._cutter.steps.is_delegate_call(step)):
@@ -146,7 +146,7 @@ def _shared(values: Sequence[str | None]) -> str | None:
 
 
 def _format(work: Work) -> str | None:
-    """Such as "int8 × int8 per channel → int8", or "float32" if all are that."""
+    """Return text such as "int8 × int8 per channel → int8", or "float32" if all formats are that."""
     if not work.formats:
         return None
     *inputs, output = work.formats

@@ -110,17 +110,17 @@ def _search(
     if lacking := sorted(name for name in backends if profile.extensions.find("execution", name) is None):
         return check_at_boundaries(profile, calls, target, lacking, scratch)
     prober = Prober(target, profile.extensions, scratch)
-    found = search_program(profile, calls, prober)
-    faults = [each.fault for each in found.findings]
-    notes = list(found.notes)
+    search = search_program(profile, calls, prober)
+    faults = [finding.fault for finding in search.findings]
+    notes = list(search.notes)
     if faults:
         verdict = Verdict.DIVERGED
     else:
-        verdict = Verdict.MATCH if found.is_settled else Verdict.INCOMPLETE
+        verdict = Verdict.MATCH if search.is_settled else Verdict.INCOMPLETE
         notes.append(_ONLY_KERNELS)
     reproducer = None
-    if files and found.findings and found.findings[0].probe:
-        reproducer = str(write_reproducer(files, found.findings[0], place, prober.machine))
+    if files and search.findings and search.findings[0].probe:
+        reproducer = str(write_reproducer(files, search.findings[0], place, prober.machine))
         notes.append(f"{reproducer} repeats the first fault, and holds that layer's weights; {PAGE} describes it.")
     return Bisection(
         rows=prober.rows,

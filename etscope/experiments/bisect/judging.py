@@ -1,4 +1,4 @@
-"""Is a target's result the reference's, as far as rounding allows?"""
+"""Judge whether a target's result is the reference's, as far as rounding allows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ _QUANTIZED = (torch.int8, torch.uint8)  # Between two steps of a program, these 
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
-    """Of the output that is furthest beyond its limit."""
+    """The verdict on the output that is furthest beyond its limit."""
 
     status: ProbeStatus
     difference: Difference = Difference()
@@ -37,7 +37,7 @@ def judge(
     precision: Precision,
     zero_points: Sequence[int] = (),
 ) -> Judgement:
-    """`trials` gives the outputs of the reference, run again and again with rounding errors."""
+    """Judge the worst output. `trials` gives the reference's outputs in several runs with rounding errors."""
     judgements = [Judgement(status=ProbeStatus.MATCH)]
     for place, zero in enumerate(zero_points or [0] * len(expected)):
         if isinstance(expected[place], torch.Tensor | int | float):
@@ -57,24 +57,24 @@ def _judge_output(actual: Any, expected: Any, nudged: Iterable[Any], precision: 
             yield difference
 
     difference = compare(_real(actual, zero), _real(expected, zero))
-    # A part that is right has the float level or a trial to show for it, so that no fault hides in a coarse level.
-    found = grade(
+    # A part must reach the float level or match a trial, so that no fault hides under a coarse format's level.
+    graded = grade(
         difference, level=LEVELS[Precision.FLOAT].same_program, floor=LEVELS[precision].floor, trials=differences()
     )
-    # What is only just explained may be a fault, which has less room to hide in a smaller part.
-    is_borderline = found.rounding_db is not None and difference.score_db < found.rounding_db
-    status = ProbeStatus(found.standing.value)
+    # An error that rounding only just explains may be a fault, which a smaller part would show.
+    is_borderline = graded.rounding_db is not None and difference.score_db < graded.rounding_db
+    status = ProbeStatus(graded.standing.value)
     return Judgement(
         status=ProbeStatus.UNCERTAIN if status is ProbeStatus.MATCH and is_borderline else status,
         difference=difference,
-        threshold_db=found.threshold_db,
-        rounding_db=found.rounding_db,
+        threshold_db=graded.threshold_db,
+        rounding_db=graded.rounding_db,
         rounding_error=max(errors),
     )
 
 
 def worst_of(judgements: Sequence[Judgement]) -> Judgement:
-    return max(judgements, key=lambda each: (list(ProbeStatus).index(each.status), -each.difference.score_db))
+    return max(judgements, key=lambda judged: (list(ProbeStatus).index(judged.status), -judged.difference.score_db))
 
 
 def _real(value: Any, zero_point: int) -> Any:

@@ -51,13 +51,13 @@ class Work:
 def kernels_in(trace: Blob | None, run: int = 0) -> Kernels:
     if trace is None:
         return {}
-    read = read_trace(trace)
-    blocks = np.flatnonzero(read.blocks.name == read.strings.index(RUN_BLOCK.encode()))
-    events = read.profile
-    found = defaultdict(list)
+    parsed = read_trace(trace)
+    blocks = np.flatnonzero(parsed.blocks.name == parsed.strings.index(RUN_BLOCK.encode()))
+    events = parsed.profile
+    kernels = defaultdict(list)
     for row in np.flatnonzero((events.block == blocks[run]) & (events.origin != Origin.RUNTIME)):
-        found[int(events.instruction[row])].append(read.text(events.name[row]))
-    return found
+        kernels[int(events.instruction[row])].append(parsed.text(events.name[row]))
+    return kernels
 
 
 def plain_names(kernels: Iterable[str]) -> Counter[str]:
@@ -74,7 +74,7 @@ class Namer:
         self._by_node = cache(lambda number: kernels_by_node(steps.payloads[number], whole.get(number, ())))
 
     def kernels(self, window: range) -> Counter[str]:
-        """Those that the real program is known to have run for these steps."""
+        """Count the kernels that the real program is known to have run for these steps."""
         nodes = [step for step in self._steps.all[window.start : window.stop] if step.node is not None]
         return plain_names(name for step in nodes for name in self._by_node(step.instruction).get(step.node, ()))
 
@@ -95,7 +95,7 @@ class Namer:
             name=describe_instruction(method, step.instruction),
             inputs=inputs,
             outputs=outputs,
-            formats=[each.dtype for each in (*inputs[:2], *outputs[:1])],
+            formats=[tensor.dtype for tensor in (*inputs[:2], *outputs[:1])],
         )
 
     def _link(self, instruction: int) -> list[Kernel]:

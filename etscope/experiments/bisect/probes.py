@@ -50,7 +50,7 @@ class Cutter:
         return _Making(self, self.steps.all[window.start : window.stop], seen).probe()
 
     def needed_from(self, number: int) -> set[int]:
-        """The values that instructions from this one on take, or that the method returns."""
+        """Return the values that instructions from this one on take, or that the method returns."""
         method = self.steps.method
         last_at = {_place(method, index): index for access in self.accesses for index in access.writes}
         # An output may be a view that only the plan ties to what was written.
@@ -116,7 +116,7 @@ class _Making:
         return instruction
 
     def _read(self, number: int, index: int) -> None:
-        """What was made before the probe's first step comes from the reference."""
+        """Take a value from the reference if it was made before the probe's first step."""
         access = self.cutter.accesses[number]
         spec = self.method.values[index]
         is_known = access.sources[access.reads.index(index)] in self.written or index in self.written
@@ -155,7 +155,7 @@ class _Making:
         return replace(call, delegate=len(self.method.delegates) - 1, args=tuple(arguments))
 
     def _new_tensor(self, number: int, value: int) -> int:
-        """For a value that was inside the payload. It goes after all that the plan has."""
+        """Add a tensor for a value that was inside the payload, at the end of the memory plan."""
         example = self.seen.inside(number, value)
         reserved, size, *others = self.method.arena_sizes
         offset = size + -size % _ALIGNMENT
@@ -167,7 +167,7 @@ class _Making:
         return len(self.method.values) - 1
 
     def _outputs(self) -> list[int]:
-        """A view has no memory of its own to return, so the tensor under it stands in."""
+        """List the probe's outputs. A view has no memory of its own to return, so the tensor under it stands in."""
         views: set[int] = set()
         for number in reversed(self.numbers):
             instruction, access = self.method.instructions[number], self.cutter.accesses[number]

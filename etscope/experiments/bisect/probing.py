@@ -32,7 +32,7 @@ class Ran:
     kernels: Kernels
     job: int  # The trip to the target that ran it, from 1.
     expected: Sequence[Any] = ()
-    judge: Callable[[Sequence[Any]], Judgement] | None = None  # For other outputs of the same call.
+    judge: Callable[[Sequence[Any]], Judgement] | None = None  # Judges other outputs of the same call.
 
     @property
     def kernel_names(self) -> Counter[str]:
@@ -49,7 +49,7 @@ class Prober:
         self._jobs = 0
 
     def whole(self, capture: Capture, program: Program, steps: Sequence[Step]) -> list[Ran]:
-        """For each call, the real file's outputs. Raises RunError if the reference cannot run it."""
+        """Run and judge each call of the real file. Raise RunError if the reference cannot run it."""
         assert capture.files.program is not None
         expected = Reference(program, self._extensions).run(steps)
         instance = Instance(program=capture.files.program, data=capture.files.data, tracing=Tracing.TIMES)
@@ -65,19 +65,18 @@ class Prober:
         for number, call in enumerate(calls):
             actual = flatten(outcome.calls[call].outputs)
             precision = precision_of_method(program.methods[call.method], self._extensions)
-            judged = partial(
+            judge_call = partial(
                 judge, expected=expected[number], trials=partial(trials.of_call, number), precision=precision
             )
-            judgement = judged(actual)
             kernels = kernels_in(outcome.instances[instance].trace, number)
-            judgement = _unless_random(judgement, program, call.method)
+            judgement = _unless_random(judge_call(actual), program, call.method)
             results.append(
-                Ran(judgement=judgement, kernels=kernels, job=self._jobs, expected=expected[number], judge=judged)
+                Ran(judgement=judgement, kernels=kernels, job=self._jobs, expected=expected[number], judge=judge_call)
             )
         return results
 
     def parts(self, probes: Sequence[Probe]) -> list[Ran]:
-        """In one job, unless one of them fails and takes the others with it."""
+        """Run and judge the probes in one job. If that job fails, run each alone."""
         calls = []
         for probe in probes:
             instance = Instance(program=probe.blob, tracing=Tracing.TIMES)
@@ -118,9 +117,8 @@ class Prober:
         expected = self._expected(probe)
         trials = partial(_Trials(probe.program, self._extensions, steps).of_call, 0)
         actual = flatten(outcome.calls[call].outputs)
-        judgement = judge(
-            actual, expected, trials, precision_of_method(probe.method, self._extensions), probe.zero_points
-        )
+        precision = precision_of_method(probe.method, self._extensions)
+        judgement = judge(actual, expected, trials, precision, probe.zero_points)
         return Ran(
             judgement=_unless_random(judgement, probe.program, call.method),
             kernels=kernels_in(outcome.instances[call.instance].trace),
@@ -144,7 +142,7 @@ class _Trials:
 
 
 def _unless_random(judgement: Judgement, program: Program, method: str) -> Judgement:
-    calls = (each for each in program.methods[method].instructions if isinstance(each, KernelCall))
+    calls = (call for call in program.methods[method].instructions if isinstance(call, KernelCall))
     if judgement.status is ProbeStatus.MATCH or not any(call.operator in kinds.RANDOM for call in calls):
         return judgement
     return replace(judgement, status=ProbeStatus.UNCERTAIN, rounding_db=None)

@@ -39,7 +39,7 @@ class Reference:
         self._methods: dict[str, Method] = {}
 
     def run(self, calls: Sequence[capturing.Step]) -> list[list[Any]]:
-        """Each call's outputs."""
+        """Return each call's outputs."""
         for name in dict.fromkeys(call.method for call in calls):
             if name not in self._methods:
                 self._methods[name] = self._program.load_method(name, fold_constants=False)
@@ -59,7 +59,7 @@ class Seen:
     def of(
         cls, program: model.Program, steps: Steps, calls: Sequence[capturing.Step], extensions: Extensions, spool: Spool
     ) -> "Seen":
-        """Of the last of `calls`."""
+        """Run the calls, and keep the values of the last one."""
         seen = cls(spool)
         is_watched = False
 
@@ -84,16 +84,16 @@ class Seen:
         return seen
 
     def before(self, instruction: int, index: int) -> Any:
-        """One of the values that the instruction reads."""
+        """Return one of the values that the instruction reads."""
         return self._before[instruction, index]()
 
     def inside(self, instruction: int, value: int) -> torch.Tensor:
-        """One of its payload's values, in the type that XNNPACK stores."""
+        """Return one of the values in the instruction's payload, in the type that XNNPACK stores."""
         return self._inside[instruction, value]()
 
     def keep_before(self, prepared: Prepared, span: range, number: int) -> None:
         self._instruction = number
-        for index in (index for each in span for index in prepared.accesses[each].reads):
+        for index in (index for instruction in span for index in prepared.accesses[instruction].reads):
             spec, value = prepared.method.values[index], prepared.memory.values[index]
             if (span.start, index) not in self._before and not (isinstance(spec, model.Tensor) and spec.is_constant):
                 is_tensor = isinstance(value, torch.Tensor) and value.numel()

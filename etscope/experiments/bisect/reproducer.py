@@ -56,8 +56,8 @@ def write_reproducer(files: ReproducerFiles, finding: Finding, place: Place, mac
 
 
 def _tolerance(ran: Ran) -> float:
-    """Wide enough for a sound kernel's rounding, and too narrow for this fault."""
-    floats = [each for each in ran.expected if isinstance(each, torch.Tensor) and each.is_floating_point()]
+    """Return a tolerance that is wide enough for a sound kernel's rounding, and too narrow for this fault."""
+    floats = [output for output in ran.expected if isinstance(output, torch.Tensor) and output.is_floating_point()]
     least = _LEAST_TOLERANCE * max(map(root_mean_square, floats), default=0.0)
     rounding = _ROUNDINGS_ALLOWED * ran.judgement.rounding_error
     wide_enough = max(least, rounding) if math.isfinite(rounding) else least

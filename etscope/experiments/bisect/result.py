@@ -9,7 +9,7 @@ from etscope.support.wording import counted
 
 
 class ProbeStatus(Word):
-    """From the best to the worst."""
+    """The statuses, from the best to the worst."""
 
     MATCH = "match"
     UNCERTAIN = "uncertain"  # Rounding could explain its error, or hide a fault.
@@ -22,7 +22,7 @@ class ProbeRow:
     probe: int
     job: int
     method: str | None  # None for the whole program, if that calls several.
-    first_step: int | None  # None for the whole program, like the next.
+    first_step: int | None  # The steps are None for the whole program.
     last_step: int | None
     layers: str
     status: ProbeStatus
@@ -50,7 +50,7 @@ class Fault:
 
     @property
     def place(self) -> str:
-        """Such as "blocks.0.mlp (linear) at model.py:12"."""
+        """Return text such as "blocks.0.mlp (linear) at model.py:12"."""
         layer = "the root module" if self.module == "" else self.module
         if layer is None:
             layer = self.method if self.instruction is None else f"instruction {self.instruction} of {self.method}"

@@ -7,28 +7,28 @@ from etscope.experiments.bisect.judging import Judgement
 from etscope.experiments.bisect.result import ProbeStatus
 
 MAX_FAULTS = 5
-_ALL_AT_ONCE = 3  # So few steps are each run alone, in one job.
+_ALL_AT_ONCE = 3  # With this many suspects or fewer, each is run alone, in one job.
 _NO_SIGNAL_DB = 6.0  # Rounding alone changes half of such a result.
 
-Probing = Callable[[Sequence[range]], list[Judgement]]  # One job.
+Probing = Callable[[Sequence[range]], list[Judgement]]  # Judges windows in one job.
 
 
 class Search:
-    """A window is a range of steps."""
+    """A search over windows, which are ranges of steps."""
 
     def __init__(self, probe: Probing) -> None:
         self._probing = probe
         self.judged: dict[range, Judgement] = {}
         self.faults: list[range] = []  # The smallest windows that fail, in order.
         self.unsettled: list[int] = []
-        self.unsearched: int | None = None  # The first step that was left, after the most faults.
+        self.unsearched: int | None = None  # The first step that was left out on reaching MAX_FAULTS.
 
     def run(self, window: range, judgement: Judgement) -> None:
         self.judged[window] = judgement
         self._examine(window)
 
     def _probe(self, *windows: range) -> Judgement:
-        """The first one's."""
+        """Probe the windows that are new, in one job, and return the first window's judgement."""
         new = [window for window in dict.fromkeys(windows) if window and window not in self.judged]
         if new:
             self.judged |= zip(new, self._probing(new), strict=True)
@@ -48,7 +48,7 @@ class Search:
             return
 
     def _split(self, window: range, judgement: Judgement) -> None:
-        """Rounding may explain it, and has less room in each half."""
+        """Examine each half of an uncertain window, since rounding can explain less there."""
         if len(window) == 1:
             if judgement.rounding_db is None or judgement.rounding_db < _NO_SIGNAL_DB:
                 self.unsettled.append(window.start)
@@ -59,32 +59,32 @@ class Search:
             self._examine(half)
 
     def _narrow(self, window: range) -> int:
-        """Find the first fault of a window that fails. Returns the step to go on from."""
+        """Find the first fault of a window that fails, and return the step to go on from."""
         failing = suspects = window
-        found = len(self.faults)
+        earlier_faults = len(self.faults)
         while len(suspects) > _ALL_AT_ONCE:
             first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
             if self._probe(first).is_bad:
                 failing = suspects = first
                 continue
             self._examine(first)
-            if len(self.faults) > found:
+            if len(self.faults) > earlier_faults:
                 return first.stop
             suspects = second
         alone = [range(step, step + 1) for step in suspects]
         self._probe(*alone, range(suspects.stop, window.stop))
-        if bad := [each for each in alone if self.judged[each].is_bad]:
+        if bad := [single for single in alone if self.judged[single].is_bad]:
             self.faults += bad
             return suspects.stop
         self.faults.append(self._shrunk(failing))
         return self.faults[-1].stop
 
     def _shrunk(self, window: range) -> range:
-        """For a fault that no suspect shows alone, such as one of a fused kernel: cut from each end while it stays."""
+        """Cut from each end while the fault stays. This finds one that no step shows alone, as in a fused kernel."""
         stops = range(window.start + 1, window.stop)
-        stop = stops.start + bisect_left(stops, True, key=lambda each: self._probe(range(window.start, each)).is_bad)
+        stop = stops.start + bisect_left(stops, True, key=lambda end: self._fails(window.start, end))
         starts = range(window.start + 1, stop)
-        return range(window.start + bisect_left(starts, True, key=lambda each: not self._fails(each, stop)), stop)
+        return range(window.start + bisect_left(starts, True, key=lambda start: not self._fails(start, stop)), stop)
 
     def _fails(self, start: int, stop: int) -> bool:
         return self._probe(range(start, stop)).is_bad

@@ -26,7 +26,7 @@ from etscope.support.caller import hint
 from etscope.targets.arranging import fitted
 from etscope.targets.capturing import Step
 
-_EARLIER_CALLS = 4  # Of those before the one that goes wrong, so many of the first and of the last are searched.
+_EARLIER_CALLS = 4  # This many of the first and of the last calls before a wrong one are searched.
 _DRIFT = (
     "The outputs are further from the reference's than is usual, but each part is right: that is rounding adding up."
 )
@@ -48,18 +48,18 @@ class Found:
 def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> Found:
     program = with_weights_inside(profile.capture)
     whole = prober.whole(profile.capture, program, calls)
-    worst = worst_of([each.judgement for each in whole])
+    worst = worst_of([ran.judgement for ran in whole])
     methods = {call.method for call in calls}
     method = calls[0].method if len(methods) == 1 else None
     prober.note(worst, whole[0].job, method=method, first_step=None, last_step=None, layers="(the whole program)")
 
-    found = Found()
+    result = Found()
     has_failed = worst.status is ProbeStatus.FAILED
     is_independent = len(calls) == 1 or not (is_stateful(program) or has_failed)
     searched = _calls_to_search(whole, has_state=is_stateful(program))
     for number in searched:
         name = calls[number].method
-        if any(each.fault.method == name for each in found.findings):
+        if any(finding.fault.method == name for finding in result.findings):
             continue
         steps = Steps(program.methods[name])
         namer = Namer(steps, profile.models[name], whole[number].kernels)
@@ -67,17 +67,17 @@ def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> F
         with closing(Spool()) as spool:
             seen = Seen.of(program, steps, history, profile.extensions, spool)
             search = CallSearch(prober, Cutter(program, steps), namer, seen, whole_failed=has_failed)
-            found.findings += search.findings(whole[number].judgement if is_independent else None)
-        found.notes += search.notes()
-        found.is_settled &= search.is_settled
-    if not found.findings:
-        _conclude_without_a_layer(found, whole, calls)
-        if not found.findings and _saved_outputs_are_wrong(profile.capture, calls, whole):
-            found.is_settled = False
-            found.notes.append(_WRONG_ELSEWHERE + hint(" Name the device that made them with {device}."))
+            result.findings += search.findings(whole[number].judgement if is_independent else None)
+        result.notes += search.notes()
+        result.is_settled &= search.is_settled
+    if not result.findings:
+        _conclude_without_a_layer(result, whole, calls)
+        if not result.findings and _saved_outputs_are_wrong(profile.capture, calls, whole):
+            result.is_settled = False
+            result.notes.append(_WRONG_ELSEWHERE + hint(" Name the device that made them with {device}."))
         if left := len(set(_doubtful(whole)).difference(searched)):
-            found.notes.append(f"Of the calls whose outputs are uncertain, {left} in the middle had no search.")
-    return found
+            result.notes.append(f"Of the calls whose outputs are uncertain, {left} in the middle had no search.")
+    return result
 
 
 def _saved_outputs_are_wrong(capture: Capture, calls: Sequence[Step], whole: Sequence[Ran]) -> bool:
@@ -96,8 +96,8 @@ def _saved_outputs_are_wrong(capture: Capture, calls: Sequence[Step], whole: Seq
 
 
 def _calls_to_search(whole: Sequence[Ran], *, has_state: bool) -> list[int]:
-    """With state, an earlier call may have stored what goes wrong later."""
-    bad = [number for number, each in enumerate(whole) if each.judgement.is_bad]
+    """Choose the calls to search. With state, an earlier call may have stored what goes wrong later."""
+    bad = [number for number, ran in enumerate(whole) if ran.judgement.is_bad]
     doubtful = _doubtful(whole)
     if not has_state or not bad + doubtful:
         return bad + doubtful
@@ -111,21 +111,21 @@ def _calls_to_search(whole: Sequence[Ran], *, has_state: bool) -> list[int]:
 
 
 def _doubtful(whole: Sequence[Ran]) -> list[int]:
-    return [number for number, each in enumerate(whole) if each.judgement.status is ProbeStatus.UNCERTAIN]
+    return [number for number, ran in enumerate(whole) if ran.judgement.status is ProbeStatus.UNCERTAIN]
 
 
-def _conclude_without_a_layer(found: Found, whole: Sequence[Ran], calls: Sequence[Step]) -> None:
+def _conclude_without_a_layer(result: Found, whole: Sequence[Ran], calls: Sequence[Step]) -> None:
     for call, ran in zip(calls, whole, strict=True):
         if ran.judgement.is_bad:
             problem = f"{problem_of(ran.judgement, 'The whole program')} {_VANISHES}"
             fault = Fault(
                 method=call.method, instruction=None, module=None, op=None, source=None, kernel=None, problem=problem
             )
-            found.findings.append(Finding(fault=fault))
+            result.findings.append(Finding(fault=fault))
             return
-    outputs = [each for ran in whole for each in ran.expected if isinstance(each, torch.Tensor)]
-    if any(each.isnan().any() for each in outputs):
-        found.is_settled = False
-        found.notes.append(_NAN)
-    elif found.is_settled and any(ran.judgement.status is ProbeStatus.UNCERTAIN for ran in whole):
-        found.notes.append(_DRIFT)
+    outputs = [output for ran in whole for output in ran.expected if isinstance(output, torch.Tensor)]
+    if any(output.isnan().any() for output in outputs):
+        result.is_settled = False
+        result.notes.append(_NAN)
+    elif result.is_settled and any(ran.judgement.status is ProbeStatus.UNCERTAIN for ran in whole):
+        result.notes.append(_DRIFT)

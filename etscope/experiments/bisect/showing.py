@@ -1,4 +1,4 @@
-"""A bisection, for people: the verdict and the faults first, then the probes."""
+"""Render a bisection as text or JUnit."""
 
 from etscope.experiments.bisect.result import Bisection, Fault
 from etscope.inspector.numerics.result import Verdict

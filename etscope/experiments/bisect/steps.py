@@ -50,7 +50,7 @@ class Steps:
 
 
 def with_weights_inside(capture: Capture) -> Program:
-    """So that any part of it is a whole program, which needs no other file."""
+    """Embed the external weights, so that any part of the program runs with no other file."""
     program = capture.require_program("bisect")
     named_data = capture.named_data
 
@@ -59,5 +59,7 @@ def with_weights_inside(capture: Capture) -> Program:
             return replace(value, data=named_data[value.name], external=False)
         return value
 
-    methods = {name: replace(each, values=list(map(inside, each.values))) for name, each in program.methods.items()}
+    methods = {
+        name: replace(method, values=list(map(inside, method.values))) for name, method in program.methods.items()
+    }
     return replace(program, methods=methods, named_data=named_data)

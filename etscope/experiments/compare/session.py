@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from etscope.capture import names
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.manifest import Manifest
 from etscope.capture.opening import ReadSettings, read_capture
@@ -17,8 +16,8 @@ from etscope.capture.writing import writing_capture
 from etscope.errors import UsageError
 from etscope.experiments.compare.steps import steps_of_both
 from etscope.experiments.pairs import Contender, PairedRuns
+from etscope.experiments.programs import model_files, with_manifest
 from etscope.files.atomic import PathLike, scratch_folder
-from etscope.files.blob import Blob
 from etscope.files.ownership import fingerprint
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import Profile, Selection
@@ -58,7 +57,10 @@ def run_comparison(programs: Sequence[Profile], target: Target, plan: Plan) -> C
     target.require_any_job("compare")
     base, new = (program.capture for program in programs)
     steps, notes = steps_of_both(base, new, plan.inputs, plan.methods)
-    contenders = [Contender(files=_model_files(each), steps=own) for each, own in zip(programs, steps, strict=True)]
+    contenders = [
+        Contender(files=model_files(capture.files), steps=calls)
+        for capture, calls in zip((base, new), steps, strict=True)
+    ]
     are_identical = _contents(base.files) == _contents(new.files)
     if are_identical:
         notes.append("The programs are identical, byte for byte, so one of them ran for both.")
@@ -102,7 +104,7 @@ class _Session:
         self._revisions = [base, new.restated(plan.commit, plan.date)]
 
     def once_for_both(self) -> Comparison:
-        """There is nothing to settle, but the captures are still wanted."""
+        """Run one of two identical programs. There is nothing to settle, but the captures are still wanted."""
         self._runs.add(1)
         base, new = self._contenders
         new.loads, new.saved_calls = base.loads, base.saved_calls
@@ -136,21 +138,20 @@ class _Session:
 
     def _look(self) -> Comparison:
         sample = partial(sample_of, warmup=None, among=Selection(phase=self._plan.phase))
-        base, new = (sample(self._profile(*each)) for each in zip(self._programs, self._contenders, strict=True))
+        base, new = (sample(self._profile(*side)) for side in zip(self._programs, self._contenders, strict=True))
         return compare(base, new, self._plan.gate)
 
     def _profile(self, program: Profile, contender: Contender) -> Profile:
-        """It keeps the links between the program and its record, which take longer to make than the runs."""
-        files, manifest = self.capture_of(contender)
-        manifest_file = Blob(names.MANIFEST, memoryview(manifest.to_json().encode()))
-        capture = read_capture(replace(files, manifest=manifest_file, record=None), ReadSettings())
+        """Open the runs so far, reusing the links to the record, which take longer to make than the runs."""
+        files = with_manifest(*self.capture_of(contender))
+        capture = read_capture(replace(files, record=None), ReadSettings())
         capture = replace(capture, record=program.capture.record, program=program.capture.program)
         timings = Timings(capture, program.models, None, program.extensions)
         return replace(program, capture=capture, timings_if_any=timings, units=replace(program.units, ticks="ns"))
 
 
 def _is_settled(comparison: Comparison, gate: Gate) -> bool:
-    """True if there is a regression, or nothing that counts and that more runs could decide."""
+    """Whether there is a regression, or else no check that counts and that more runs could decide."""
     undecided = any(
         check.verdict is Verdict.INCONCLUSIVE and check.row.needs_more_runs and check.measure not in gate.accept
         for check in comparison.checks
@@ -159,17 +160,12 @@ def _is_settled(comparison: Comparison, gate: Gate) -> bool:
 
 
 def _one_runs_phases(stated: str | Sequence[str] | None, steps: Sequence[Step]) -> list[str]:
-    """Those that `run` gave each call of a generation, if the calls are still the same."""
+    """Return the phases that `run` gave each call of a generation, if the calls are still the same."""
     labels = [] if stated is None or isinstance(stated, str) else list(stated)
     turns, spare = divmod(len(labels), len(steps))
     first = labels[: len(steps)]
-    return first if not spare and first * turns == labels and not any("*" in each for each in first) else []
+    return first if not spare and first * turns == labels and not any("*" in label for label in first) else []
 
 
 def _contents(files: CaptureFiles) -> list[str]:
     return sorted(fingerprint(blob.data) for blob in (files.program, *files.data) if blob)
-
-
-def _model_files(program: Profile) -> CaptureFiles:
-    files = program.capture.files
-    return CaptureFiles(name=files.name, program=files.program, record=files.record, data=files.data)

@@ -14,7 +14,7 @@ from etscope.workflows.steps import best_steps, recorded_steps, uncalled_methods
 def steps_of_both(
     base: Capture, new: Capture, inputs: Any, methods: Sequence[str]
 ) -> tuple[list[list[Step]], list[str]]:
-    """The same inputs for both, if one side's fit the other. A method that only one has is not called."""
+    """Give both the same inputs, if one side's fit the other. A method that only one has is not called."""
     # Saved inputs are more real than a record's examples.
     first, second = (new, base) if new.files.calls and not base.files.calls else (base, new)
     other = second.require_program("compare")
@@ -30,9 +30,10 @@ def steps_of_both(
             raise
     else:
         return [steps, steps], notes
-    own, own_notes = _steps(second, first, inputs, methods or list(dict.fromkeys(step.method for step in steps)))
-    notes = [*notes, *own_notes, "The two programs do not take the same calls, so each ran on inputs of its own."]
-    return [steps, own] if first is base else [own, steps], notes
+    methods = methods or list(dict.fromkeys(step.method for step in steps))
+    second_steps, second_notes = _steps(second, first, inputs, methods)
+    notes = [*notes, *second_notes, "The two programs do not take the same calls, so each ran on inputs of its own."]
+    return [steps, second_steps] if first is base else [second_steps, steps], notes
 
 
 def _steps(capture: Capture, other: Capture, inputs: Any, methods: Sequence[str]) -> tuple[list[Step], list[str]]:

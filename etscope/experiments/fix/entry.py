@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -72,7 +71,7 @@ def fix(
     job = FixJob(place=place, time_limit=time_limit, folder=folder, force=force, extensions=extensions or NO_EXTENSIONS)
     if not isinstance(model, list):
         return fix_model(model, inputs, kwargs, dynamic_shapes, recipe, job).to_frame()
-    if recipe or any(each is not None for each in (inputs, kwargs, dynamic_shapes)):
+    if recipe or any(argument is not None for argument in (inputs, kwargs, dynamic_shapes)):
         raise UsageError("fix", "a command has its own inputs and its own recipe", "Leave those out.")
     return fix_command(model, job).to_frame()
 
@@ -86,7 +85,7 @@ class FixJob:
     extensions: Extensions
 
     def start(self) -> Target:
-        """Whatever cannot work is refused before the long work."""
+        """Return the target. Whatever cannot work is refused now, before the long work."""
         if not self.time_limit > 0:
             raise UsageError(option("time_limit"), f"{self.time_limit} seconds are too few", "Give more than 0.")
         if self.folder is not None:
@@ -103,13 +102,14 @@ class FixJob:
 def fix_model(
     model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any, recipe: Recipe | str | None, job: FixJob
 ) -> Fixing:
-    target, made = job.start(), made_from(model, inputs)
-    plan = plan_export("executorch", None, {}, job.extensions + made.extensions, load_recipe(recipe))
+    target, given = job.start(), made_from(model, inputs)
+    plan = plan_export("executorch", None, {}, job.extensions + given.extensions, load_recipe(recipe))
     with scratch_folder() as scratch:
         checker = Checker(target, plan.extensions, scratch)
         with progress.working("Exporting"), explaining_lowering(checker, job.folder):
-            programs = export_methods(made.model, made.inputs, kwargs, dynamic_shapes, keep_layouts=True)
-            original = export_into(scratch, programs, expectations_of(made.model, programs, made.inputs, kwargs), plan)
+            programs = export_methods(given.model, given.inputs, kwargs, dynamic_shapes, keep_layouts=True)
+            expectations = expectations_of(given.model, programs, given.inputs, kwargs)
+            original = export_into(scratch, programs, expectations, plan)
         return _kept([_fixed(original, checker, job)], checker, job)
 
 
@@ -138,9 +138,8 @@ def _fixed(original: Exported, checker: Checker, job: FixJob) -> tuple[Fixing, E
         diagnosis = None if what_is_lacking(error) else diagnose_run(original, checker, error)
         raise explain_and_keep(error, original.files, job.folder, diagnosis)
     is_emulated = (job.place.device or "").partition(":")[0] == "qemu"
-    timed_on = (
-        real_target(Place(threads=job.place.threads, timeout=job.place.timeout)) if is_emulated else checker.target
-    )
+    here = Place(threads=job.place.threads, timeout=job.place.timeout)
+    timed_on = real_target(here) if is_emulated else checker.target
     result, best = Fixer(original, checker, timed_on, job.time_limit).run()
     leads = [_TIMED_HERE] if is_emulated else [REFERENCE_TIMES] if timed_on.runtime == "reference" else []
     return replace(result, notes=[*leads, *result.notes, *original.notes]), best
@@ -150,32 +149,23 @@ def _kept(fixed: list[tuple[Fixing, Exported | None]], checker: Checker, job: Fi
     settings = RunSettings(runs=10, warmup=1, extensions=checker.extensions)
     folders = [] if job.folder is None else numbered_folders(job.folder, len(fixed))
     for (result, best), folder in zip(fixed, folders, strict=False):
-        if best is not None:
-            notes = [*best.notes, *([f"`etscope fix` made this program with `{result.code}`."] if result.code else [])]
-            _capture(replace(best, notes=notes), folder, checker.target, settings, job)
+        if best is None:
+            continue
+        notes = [*best.notes, *([f"`etscope fix` made this program with `{result.code}`."] if result.code else [])]
+        options = command_options(folder, job.folder)
+        with writing_capture(folder, force=job.force) as writer:
+            files, manifest = traced(replace(best, notes=notes), checker.target, settings, writer)
+            keep_export(writer, files, manifest, sizes=SizeChecks(), options=options, settings=settings, folder=folder)
     return _together([result for result, _ in fixed])
 
 
-def _capture(exported: Exported, folder: Path, target: Target, settings: RunSettings, job: FixJob) -> None:
-    with writing_capture(folder, force=job.force) as writer:
-        files, manifest = traced(exported, target, settings, writer)
-        keep_export(
-            writer,
-            files,
-            manifest,
-            sizes=SizeChecks(),
-            options=command_options(folder, job.folder),
-            settings=settings,
-            folder=folder,
-        )
-
-
 def _together(results: list[Fixing]) -> Fixing:
-    """Of a command's programs, as if each ran once."""
+    """Sum up the results for a command's programs, as if each ran once."""
     if len(results) == 1:
         return results[0]
     timed = [result for result in results if result.base_time and result.new_time]
-    before, after = sum(each.base_time or 0 for each in timed), sum(each.new_time or 0 for each in timed)
+    before, after = sum(result.base_time or 0 for result in timed), sum(result.new_time or 0 for result in timed)
+    codes = (f"{result.code}  # Program {number}." for number, result in enumerate(results) if result.code)
     return Fixing(
         rows=[replace(row, program=number) for number, result in enumerate(results) for row in result.rows],
         verdict=min((result.verdict for result in results), key=list(FixVerdict).index),
@@ -185,7 +175,7 @@ def _together(results: list[Fixing]) -> Fixing:
         base_bytes=sum(result.base_bytes for result in results),
         new_bytes=sum(result.new_bytes for result in results),
         lowerings=sum(result.lowerings for result in results),
-        code="\n".join(f"{each.code}  # Program {number}." for number, each in enumerate(results) if each.code) or None,
+        code="\n".join(codes) or None,
         headline=" ".join(f"Program {number}: {result.headline}" for number, result in enumerate(results)),
         notes=[note for result in results for note in result.notes],
     )

@@ -6,7 +6,7 @@ from etscope.support.results import INTERNAL, WHERE_USED, Result, Word
 
 
 class FixVerdict(Word):
-    """From the one that matters most."""
+    """The verdicts, from the one that matters most."""
 
     FAILED = "failed"
     FASTER = "faster"
@@ -19,7 +19,7 @@ class RewriteRow:
     rewrite: str
     places: int
     kept: bool
-    # Of the layers that it changed, which other rewrites may have changed too.
+    # The times are of the layers that it changed, which other rewrites may have changed too.
     base_time: float | None = None
     new_time: float | None = None
     unit: str = "ms"

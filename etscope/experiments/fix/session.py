@@ -57,7 +57,7 @@ class _Attempt:
 
     @property
     def totals(self) -> list[MethodRow]:
-        """One for each method and phase, on the clock that holds its work."""
+        """Return a row for each method and phase, on the clock that holds its work."""
         rows = self.comparison.methods if self.comparison else ()
         return list({row.label: row for row in reversed(rows) if row.ratio is not None}.values())
 
@@ -87,7 +87,7 @@ class Fixer:
         self._paths: dict[str, ModulePaths] = {}
 
     def run(self) -> tuple[Fixing, Exported | None]:
-        """With the best program; None if even the original is wrong."""
+        """Return the result and the best program, which is None if even the original is wrong."""
         if fault := self._check_original():
             headline = (
                 f"The program is wrong before any rewrite: {fault}. `etscope profile` and `numerics` find the layer."
@@ -100,16 +100,16 @@ class Fixer:
         skipped = names.difference(_MAIN_REWRITES) if first.problem else set(first.harmful)
         if skipped and skipped != names:
             self._attempt(skipped)
-        if best := max(filter(self._is_faster, self._attempts), key=lambda each: each.speedup, default=None):
+        if best := max(filter(self._is_faster, self._attempts), key=lambda attempt: attempt.speedup, default=None):
             return self._result(FixVerdict.FASTER, self._gain(best), best), best.exported
         return self._result(*self._no_gain(self._attempts[-1])), self._original
 
     def _check_original(self) -> str | None:
-        """A further call that the original itself fails can say nothing of a rewrite."""
+        """Return the original's fault, if any. Further calls that it fails can judge no rewrite, and are dropped."""
         expectations = self._original.expectations
-        sized = ([each.call] for each in expectations.sized if each.call)
+        sized = ([size.call] for size in expectations.sized if size.call)
         self._notes += [
-            f"A size of {each.method} is not checked: {each.problem}." for each in expectations.sized if each.problem
+            f"A size of {size.method} is not checked: {size.problem}." for size in expectations.sized if size.problem
         ]
         for calls in filter(None, (expectations.calls, *sized, self._export.further_calls())):
             check = self._checker.check_fully(self._original.files, calls)
@@ -130,9 +130,8 @@ class Fixer:
         if lowering.failure:
             attempt = replace(attempt, problem=f"it does not lower ({lowering.failure.reason})")
         elif lowering.changes:
-            attempt = self._measured(
-                replace(attempt, exported=replace(self._original, files=files_in(folder), export=None))
-            )
+            exported = replace(self._original, files=files_in(folder), export=None)
+            attempt = self._measured(replace(attempt, exported=exported))
         self._attempts.append(attempt)
         return attempt
 
@@ -148,8 +147,9 @@ class Fixer:
         return replace(attempt, harmful=self._harmful(attempt))
 
     def _problem(self, attempt: _Attempt, files: CaptureFiles, checks: Sequence[Check]) -> str | None:
-        """One flipped step flips many more, so a deep quantized model's outputs may hide an error, or feign one.
+        """Say why the rewritten program is not right, if it is not.
 
+        In a deep quantized model one flipped rounding flips many more, so its outputs may hide an error or feign one.
         Its graph is therefore compared with the original's with no rounding, and its program with that graph.
         """
         if fault := next(filter(None, (check.fault for check in checks)), None):
@@ -182,13 +182,13 @@ class Fixer:
         return _bytes(attempt.exported or self._original) > _MOST_GROWTH * _bytes(self._original) + _ANY_GROWTH
 
     def _is_faster(self, attempt: _Attempt) -> bool:
-        """Some method surely is, and none is slower by more than noise."""
+        """Whether some method is surely faster, none is slower by more than noise, and the size is acceptable."""
         has_gained = any(row.verdict is Verdict.IMPROVEMENT for row in attempt.totals)
         has_lost = any((row.ratio or 1) > 1 + _LIMITS.threshold for row in attempt.totals)
         return has_gained and not has_lost and attempt.speedup > 1 and not self._is_too_large(attempt)
 
     def _layers(self, attempt: _Attempt) -> dict[str, set[tuple[str, str]]]:
-        """Each rewrite's, as pairs of a method and a module."""
+        """Return the layers that each rewrite changed, as pairs of a method and a module."""
         layers = defaultdict(set)
         for change in attempt.changes:
             if change.method not in self._paths:
@@ -213,13 +213,10 @@ class Fixer:
             return FixVerdict.FAILED, f"The rewritten program is not used: {last.problem}. Please report this."
         timed = next(attempt for attempt in reversed(self._attempts) if not attempt.problem)
         ratio = f"the rewritten program takes {1 / timed.speedup:.0%} of the original's time"
-        if any(
-            row.verdict is Verdict.INCONCLUSIVE and (row.ratio or 1) < 1 - 2 * _LIMITS.threshold for row in timed.totals
-        ):
-            return (
-                FixVerdict.FAILED,
-                f"The times are too unsteady to prove a gain, though {ratio}. Try a quieter machine.",
-            )
+        promising = (row for row in timed.totals if (row.ratio or 1) < 1 - 2 * _LIMITS.threshold)
+        if any(row.verdict is Verdict.INCONCLUSIVE for row in promising):
+            headline = f"The times are too unsteady to prove a gain, though {ratio}. Try a quieter machine."
+            return FixVerdict.FAILED, headline
         return FixVerdict.NOTHING_TO_GAIN, f"Nothing to gain: {ratio}."
 
     def _result(self, verdict: FixVerdict, headline: str, best: _Attempt | None = None) -> Fixing:
@@ -249,9 +246,9 @@ class Fixer:
         for rewrite in REWRITES:
             is_kept = best is not None and rewrite.name in layers[id(best)]
             shown = best if best and is_kept else first
-            if not (own := layers[id(shown)].get(rewrite.name)):
+            if not (changed := layers[id(shown)].get(rewrite.name)):
                 continue
-            before, after = _time_of(own, shown) if shown.comparison else (None, None)
+            before, after = _time_of(changed, shown) if shown.comparison else (None, None)
             reason = first.harmful.get(rewrite.name) or first.problem or "the program was no faster"
             row = RewriteRow(
                 rewrite=rewrite.name,
@@ -259,7 +256,7 @@ class Fixer:
                 kept=is_kept,
                 base_time=before,
                 new_time=after,
-                layers=listed(sorted(any_block(module) or "(root)" for _, module in own), most=2),
+                layers=listed(sorted(any_block(module) or "(root)" for _, module in changed), most=2),
                 change=rewrite.summary,
                 reason=None if is_kept else reason,
             )
@@ -268,11 +265,11 @@ class Fixer:
 
 
 def _time_of(layers: Collection[tuple[str, str]], attempt: _Attempt) -> tuple[float, float]:
-    """Before and after."""
+    """Return the layers' time before and after the rewrites."""
     clocks = {(row.label, row.clock) for row in attempt.totals}
     rows = attempt.comparison.rows if attempt.comparison else ()
-    own = [row for row in rows if (row.method, row.module) in layers and (row.label, row.clock) in clocks]
-    return sum(row.base_time or 0 for row in own), sum(row.new_time or 0 for row in own)
+    timed = [row for row in rows if (row.method, row.module) in layers and (row.label, row.clock) in clocks]
+    return sum(row.base_time or 0 for row in timed), sum(row.new_time or 0 for row in timed)
 
 
 def _score(checks: Sequence[Check]) -> float:

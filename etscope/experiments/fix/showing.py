@@ -1,4 +1,4 @@
-"""A fix, for people: the verdict first, then the rewrites, and how to keep the gain."""
+"""Render a fix as text or JUnit."""
 
 from etscope.experiments.fix.result import Fixing, FixVerdict
 from etscope.visualization.junit import Case, junit

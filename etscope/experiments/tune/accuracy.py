@@ -18,7 +18,7 @@ Metric = Callable[[list[Any], list[Any], list[int]], float]
 @dataclass(frozen=True, kw_only=True)
 class Accuracy:
     snr_db: float  # Of the worst part of any output, on the worst input.
-    worst_input: int  # Its place among the user's.
+    worst_input: int  # Its place among the user's inputs.
     score: float | None
 
 
@@ -58,7 +58,7 @@ class Floor:
 
 
 def noise_of(decibels: float) -> float:
-    """Its power, over the signal's."""
+    """Return the noise's power as a part of the signal's."""
     return 10 ** (-max(decibels, -300) / 10)
 
 

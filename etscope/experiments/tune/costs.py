@@ -22,7 +22,7 @@ _TIE_BREAK = 0.01  # The weight of size when time is minimized, and the other wa
 
 @dataclass(frozen=True, kw_only=True)
 class Costs:
-    """Each option's time and bytes are what it adds to the float program's, and so mostly negative."""
+    """A model of any plan's cost. A choice's time and bytes are added to the float program's, so most are negative."""
 
     base_time: float
     base_bytes: int
@@ -33,33 +33,34 @@ class Costs:
 
     def time_of(self, choices: Choices) -> float:
         converting = self.time_per_element * _converted(self.boundaries, choices)
-        return self.base_time + sum(self.time[each] for each in choices) + converting
+        return self.base_time + sum(self.time[choice] for choice in choices) + converting
 
     def bytes_of(self, choices: Choices) -> int:
-        return round(self.base_bytes + sum(self.bytes[each] for each in choices))
+        return round(self.base_bytes + sum(self.bytes[choice] for choice in choices))
 
     def solve(self, harms: Mapping[Choice, float], most_noise: float, minimize: str) -> Choices:
-        """Among the options in `harms`, whose noises are taken to add up."""
-        options = [each for each, harm in harms.items() if harm <= most_noise]
+        """Choose the cheapest options among those in `harms`, whose noises are taken to add up."""
+        options = [choice for choice, harm in harms.items() if harm <= most_noise]
         if not options:
             return frozenset()
         per_time = (1 if minimize == "time" else _TIE_BREAK) / self.base_time
         per_byte = (1 if minimize == "size" else _TIE_BREAK) / self.base_bytes
         # A variable for each option, and then one for each boundary: whether its value is converted.
-        objective = [per_time * self.time[each] + per_byte * self.bytes[each] for each in options]
-        objective += [per_time * self.time_per_element * each.elements for each in self.boundaries]
+        objective = [per_time * self.time[choice] + per_byte * self.bytes[choice] for choice in options]
+        objective += [per_time * self.time_per_element * boundary.elements for boundary in self.boundaries]
         # A row is a constraint: its coefficients by variable, and the most that their sum may be. First, the noise.
-        rows = [({column: harms[each] / most_noise for column, each in enumerate(options)}, 1)]
+        rows = [({column: harms[choice] / most_noise for column, choice in enumerate(options)}, 1)]
         for layer in {layer for layer, _ in options}:  # A layer takes one precision at most.
-            rows.append(({column: 1 for column, (own, _) in enumerate(options) if own == layer}, 1))
-        static: dict[str | None, int] = {each[0]: column for column, each in enumerate(options) if each[1] == STATIC}
+            rows.append(({column: 1 for column, (name, _) in enumerate(options) if name == layer}, 1))
+        static: dict[str | None, int] = {
+            name: column for column, (name, precision) in enumerate(options) if precision == STATIC
+        }
         # A value is converted if one of its layers is static and another is not.
         for column, boundary in enumerate(self.boundaries, len(options)):
             for first, second in permutations(boundary.layers, 2):
                 if first in static:
-                    rows.append(
-                        ({static[first]: 1, column: -1} | ({static[second]: -1} if second in static else {}), 0)
-                    )
+                    second_term = {static[second]: -1} if second in static else {}
+                    rows.append(({static[first]: 1, column: -1} | second_term, 0))
         matrix = lil_array((len(rows), len(objective)))
         for number, (row, _) in enumerate(rows):
             matrix[number, list(row)] = list(row.values())
@@ -70,11 +71,11 @@ class Costs:
                 integrality=np.arange(len(objective)) < len(options),
                 bounds=Bounds(0, 1),
             )
-        return frozenset(each for each, taken in zip(options, solution.x, strict=False) if taken > 0.5)
+        return frozenset(choice for choice, taken in zip(options, solution.x, strict=False) if taken > 0.5)
 
 
 def really_quantized(base: "Measured", uniform: "Measured") -> Choices:
-    """The choices of a uniform export that took effect, as the size of their layers' weights shows.
+    """Return the choices of a uniform export that took effect, as the size of their layers' weights shows.
 
     A table of fixed positions may be gone altogether, since quantizing it folds its lookup.
     """
@@ -97,11 +98,9 @@ def fit_costs(base: "Measured", uniforms: Sequence["Measured"], boundaries: Sequ
             converting = uniform.conversion_share * uniform.time
             time_per_element = converting / elements
         gained = uniform.time - converting - base.time
-        time = _changes(options, base, uniform, lambda each, name: each.layer_share[name] * each.time, gained) | time
-        size = (
-            _changes(options, base, uniform, lambda each, name: each.layer_bytes[name], uniform.bytes - base.bytes)
-            | size
-        )
+        time = _changes(options, base, uniform, lambda run, name: run.layer_share[name] * run.time, gained) | time
+        grown = uniform.bytes - base.bytes
+        size = _changes(options, base, uniform, lambda run, name: run.layer_bytes[name], grown) | size
     return Costs(
         base_time=base.time,
         base_bytes=base.bytes,
@@ -115,12 +114,12 @@ def fit_costs(base: "Measured", uniforms: Sequence["Measured"], boundaries: Sequ
 def _changes(
     options: Collection[Choice], base: "Measured", new: "Measured", of: Callable[["Measured", str], float], whole: float
 ) -> dict[Choice, float]:
-    """Each layer's own. What else changed is shared out by the layers' float cost, so that they add up to `whole`."""
-    own = {each: of(new, each[0]) - of(base, each[0]) for each in options}
-    rest = (whole - sum(own.values())) / (sum(of(base, layer) for layer, _ in options) or 1)
-    return {each: change + rest * of(base, each[0]) for each, change in own.items()}
+    """Return each layer's change in cost. The rest of `whole` is shared out by the layers' float cost."""
+    changes = {choice: of(new, choice[0]) - of(base, choice[0]) for choice in options}
+    rest = (whole - sum(changes.values())) / (sum(of(base, layer) for layer, _ in options) or 1)
+    return {choice: change + rest * of(base, choice[0]) for choice, change in changes.items()}
 
 
 def _converted(boundaries: Sequence["Boundary"], choices: Choices) -> int:
     static = {layer for layer, precision in choices if precision == STATIC}
-    return sum(each.elements for each in boundaries if each.layers & static and each.layers - static)
+    return sum(boundary.elements for boundary in boundaries if boundary.layers & static and boundary.layers - static)

@@ -112,11 +112,11 @@ def run_tuning(
         scratch = writer.scratch if writer else stack.enter_context(scratch_folder())
         target.prepare()
         factory = model if isinstance(model, str) else None
-        made = made_from(model, None)
+        given = made_from(model, None)
         stack.enter_context(torch.no_grad())
-        subject = subject_of(made, inputs, dynamic_shapes, factory or "the model")
+        subject = subject_of(given, inputs, dynamic_shapes, factory or "the model")
         samples = subject.samples
-        bench = Bench(subject, load_recipe(recipe), floor, target, extensions + made.extensions, scratch)
+        bench = Bench(subject, load_recipe(recipe), floor, target, extensions + given.extensions, scratch)
         session = Session(bench, samples, floor, minimize)
         chosen = session.run()
         notes = [*samples.notes(), *subject.notes, *session.notes, *(chosen.manifest.notes if chosen else ())]

@@ -17,13 +17,13 @@ from etscope.capture.manifest import Manifest
 from etscope.capture.opening import ReadSettings, read_capture
 from etscope.errors import EtscopeError, ExportError
 from etscope.experiments.compare import session as comparing
+from etscope.experiments.programs import with_manifest
 from etscope.experiments.tune import recipe
 from etscope.experiments.tune.accuracy import Accuracy, Floor, Outputs
 from etscope.experiments.tune.plans import INT8_TABLE, STATIC, Plan
 from etscope.experiments.tune.simulation import Simulation
 from etscope.experiments.tune.subject import Subject
 from etscope.extensions.extensions import Extensions
-from etscope.files.blob import Blob
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, join
 from etscope.inspector.memory.weights import weight_table
@@ -58,7 +58,7 @@ _NO_TABLES = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Measured:
-    """Times are in ms, and comparable: each is an earlier program's, times a ratio from paired runs."""
+    """An exported and measured plan. Its time, in ms, is an earlier program's times a ratio from paired runs."""
 
     name: str
     plan: Plan
@@ -102,7 +102,7 @@ class Bench:
         self._expected = self._eager(self._samples.held_out)
 
     def measure(self, name: str, plan: Plan, *, gives_ranges: bool = False) -> Measured:
-        """Raises ExportError or ExecutionError if ExecuTorch cannot do this plan."""
+        """Export and measure a plan. Raise ExportError or ExecutionError if ExecuTorch cannot do it."""
         self.exports += 1
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         with progress.working(f"Exporting {name}"), _exporting(name):
@@ -122,7 +122,7 @@ class Bench:
             measured = replace(measured, manifest=replace(measured.manifest, notes=notes))
         except RunError as error:
             raise name_layers(error, files) from error
-        self._fastest = min(self._fastest or measured, measured, key=lambda each: each.time)
+        self._fastest = min(self._fastest or measured, measured, key=lambda candidate: candidate.time)
         return measured
 
     def notes(self) -> list[str]:
@@ -135,7 +135,7 @@ class Bench:
         return lower_with_executorch(folder, export, ["xnnpack"], self._recipe)[1]
 
     def _can_lower_tables(self) -> bool:
-        """Whether the recipe gives a quantized embedding its own kernel, which a tiny one shows."""
+        """Whether the recipe gives a quantized embedding its own kernel. Lowering a tiny one shows that."""
         graph = self._subject.program.graph
         if self._recipe is None or not graph.find_nodes(op="call_function", target=torch.ops.aten.embedding.default):
             return True
@@ -146,10 +146,11 @@ class Bench:
         except ExportError:
             return False
         method = read_program(folder / names.PROGRAM).methods[self._subject.method]
-        return any("embedding_byte" in describe_instruction(method, each) for each in range(len(method.instructions)))
+        instructions = range(len(method.instructions))
+        return any("embedding_byte" in describe_instruction(method, number) for number in instructions)
 
     def ratio(self, base: Profile, new: Profile) -> tuple[float, float]:
-        """The base's time, and the new one's over it."""
+        """Return the base's time, and the ratio of the new one's to it."""
         inputs = self._samples.calls[self._samples.held_out[0]]
         plan = comparing.Plan(
             inputs=inputs, methods=[self._subject.method], gate=only_time(Limits()), time_limit=_PAIRING_SECONDS
@@ -164,15 +165,14 @@ class Bench:
         steps = [Step(self._subject.method, self._samples.calls[self._samples.held_out[0]])]
         settings = RunSettings(runs=_RUNS, extensions=self._extensions)
         traced, manifest = capture_runs(self._target, files, steps, settings, folder)
-        with_manifest = replace(traced, manifest=Blob(names.MANIFEST, memoryview(manifest.to_json().encode())))
-        profile = join(read_capture(with_manifest, ReadSettings()), self._extensions)
-        # A busy machine slows float and int8 unequally, so the partner is the likeliest to be alike: the fastest yet.
+        profile = join(read_capture(with_manifest(traced, manifest), ReadSettings()), self._extensions)
+        # A busy machine slows float and int8 unequally, so the partner is the fastest yet, as the most alike.
         partner = self._fastest
         base_time, ratio = self.ratio(partner.profile if partner else profile, profile)
 
         layer_times = profile.layer_times(profile.select(ALL_RUNS))[0]
         conversions = [
-            each for each in layer_times.sites if each.role == "conversion" or each.operator in kinds.QUANTIZATION
+            site for site in layer_times.sites if site.role == "conversion" or site.operator in kinds.QUANTIZATION
         ]
         if STATIC not in plan.by_layer.values():
             conversions = []
@@ -204,13 +204,13 @@ class Bench:
         ]
         outcome = self._target.run(Job(calls=calls, extensions=self._extensions, description="Measuring"), folder)
         returned = (outcome.calls[call].outputs or [] for call in calls)
-        return [[to_torch(each) for each in outputs if isinstance(each, TensorData)] for outputs in returned]
+        return [[to_torch(output) for output in outputs if isinstance(output, TensorData)] for outputs in returned]
 
     def _eager(self, numbers: Sequence[int]) -> list[Outputs]:
         method = self._subject.method
         calls = [EagerCall(method=method, inputs=self._samples.calls[number]) for number in numbers]
-        made = run_eagerly({method: self._subject.model}, {method: self._subject.original}, calls)
-        return [[each for each in call.outputs if torch.is_tensor(each)] for call in made]
+        results = run_eagerly({method: self._subject.model}, {method: self._subject.original}, calls)
+        return [[output for output in call.outputs if torch.is_tensor(output)] for call in results]
 
 
 @contextmanager

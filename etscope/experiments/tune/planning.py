@@ -40,7 +40,7 @@ class Planner:
         return plan.time if self._minimize == "time" else plan.bytes
 
     def best(self, least_db: float = -math.inf) -> Predicted | None:
-        """The cheapest that meets the floor in simulation, and has at least this SNR there."""
+        """Return the cheapest plan that meets the floor in simulation, and has at least this SNR there."""
         low = max(self._summed_db(self._solve(_LOWEST_DB)), _LOWEST_DB)
         high = _HIGHEST_DB
         with progress.working("Simulating plans"):
@@ -49,11 +49,11 @@ class Planner:
                     level = (low + high) / 2
                     passes = self._passes(self.predict(self._solve(level)), least_db)
                     low, high = (low, level) if passes else (level, high)
-        passing = [each for each in self.predicted.values() if self._passes(each, least_db)]
+        passing = [plan for plan in self.predicted.values() if self._passes(plan, least_db)]
         return min(passing, key=self.cost, default=None)
 
     def rivals(self, best: Predicted) -> Iterator[Predicted]:
-        """Plans as accurate that do without one of its precisions, in case that one's time was misjudged."""
+        """Yield plans as accurate that do without one of its precisions, in case that one's time was misjudged."""
         for unwanted in sorted({precision for _, precision in best.choices if not precision.endswith("table")}):
             rival = self.predict(self._solve(self._summed_db(best.choices), without=unwanted))
             if self._floor.is_met(rival.accuracy):
@@ -71,7 +71,7 @@ class Planner:
         return self.predicted[choices]
 
     def on_held_out(self, plan: Predicted) -> Predicted:
-        """The search favours plans that happen to suit the calibration inputs, so those flatter them."""
+        """Simulate a plan on the held-out inputs, since the search favours plans that suit the calibration inputs."""
         numbers = self._samples.held_out
         outputs, expected = (
             [self._simulation.outputs(self._samples.calls[number], choices) for number in numbers]
@@ -80,11 +80,11 @@ class Planner:
         return replace(plan, accuracy=self._floor.measure(outputs, expected, numbers))
 
     def _solve(self, level_db: float, without: str | None = None) -> Choices:
-        harms = {each: harm for each, harm in self._harms.items() if each[1] != without}
+        harms = {choice: harm for choice, harm in self._harms.items() if choice[1] != without}
         return self._costs.solve(harms, 10 ** (-min(level_db, _HIGHEST_DB) / 10), self._minimize)
 
     def _summed_db(self, choices: Choices) -> float:
-        return decibels(sum(self._harms[each] for each in choices))
+        return decibels(sum(self._harms[choice] for choice in choices))
 
     def _passes(self, plan: Predicted, least_db: float) -> bool:
         return self._floor.is_met(plan.accuracy) and plan.accuracy.snr_db >= least_db

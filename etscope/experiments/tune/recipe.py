@@ -17,7 +17,7 @@ GROUP = 32  # The 4-bit weights that share a scale.
 
 
 def weight_of(node: Any) -> Any:
-    """The stored tensor of a layer that can be quantized. One that a rewrite made up, such as an average's, is none."""
+    """Return the stored weight of a layer that can be quantized. One that a rewrite made up does not count."""
     if node.target not in (*WEIGHTED, aten.embedding.default):
         return None
     weight = node.args[0 if node.target == aten.embedding.default else 1]
@@ -25,7 +25,7 @@ def weight_of(node: Any) -> Any:
 
 
 def layer_of(node: Any) -> str | None:
-    while node.target in FOLLOWERS and (computed := [each for each in node.all_input_nodes if each.op != "get_attr"]):
+    while node.target in FOLLOWERS and (computed := [arg for arg in node.all_input_nodes if arg.op != "get_attr"]):
         node = max(computed)
         if node.target == aten.embedding.default:
             return None
@@ -40,7 +40,7 @@ def layer_of(node: Any) -> str | None:
 
 
 def flat_module(exported: Any) -> Any:
-    """It takes its tensors one after another, however the model's own arguments nest."""
+    """Return a module that takes its tensors one after another, however the model's own arguments nest."""
     module = exported.module(check_guards=False)
     module.graph.set_codegen(torch.fx.graph.CodeGen())
     return torch.fx.GraphModule(module, module.graph)
@@ -48,10 +48,10 @@ def flat_module(exported: Any) -> Any:
 
 def quantized(exported: Any, inputs: list[Any], plan: dict[str, str]) -> Any:
     module = flat_module(exported)
-    if quantizers := [quantizer(plan, each) for each in ("dynamic int8", "static int8") if each in plan.values()]:
+    if quantizers := [quantizer(plan, kind) for kind in ("dynamic int8", "static int8") if kind in plan.values()]:
         observed = prepare_pt2e(module, ComposableQuantizer(quantizers))
-        for each in inputs if "static int8" in plan.values() else inputs[:1]:
-            observed(*each)
+        for call in inputs if "static int8" in plan.values() else inputs[:1]:
+            observed(*call)
         module = convert_pt2e(observed)
     configs = {
         "int8 table": ao.IntxWeightOnlyConfig(torch.int8, ao.PerAxis(0)),
@@ -67,7 +67,7 @@ def quantized(exported: Any, inputs: list[Any], plan: dict[str, str]) -> Any:
 
 
 def quantize_weight(module: Any, node: Any, config: Any) -> None:
-    """torchao quantizes a module's weight, and knows it again only in the function that such a module calls."""
+    """Quantize through a stand-in module, and call that module's function, which is all that torchao recognises."""
     is_table, target = node.target == aten.embedding.default, weight_of(node).target
     path, _, name = target.rpartition(".")
     owner, suffix = module.get_submodule(path), "_table" if is_table else "_4bit"
@@ -86,10 +86,10 @@ def quantize_weight(module: Any, node: Any, config: Any) -> None:
 
 def quantizer(plan: dict[Any, str], precision: str) -> Any:
     config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=precision == "dynamic int8")
-    made = XNNPACKQuantizer().set_global(config)
-    # Its own turns integer scalars, such as positions, into floats.
-    made.transform_for_annotation = lambda graph: graph
-    return made.set_filter_function(lambda node: node.op == "get_attr" or plan.get(layer_of(node)) == precision)
+    xnnpack = XNNPACKQuantizer().set_global(config)
+    # Its own transform turns integer scalars, such as positions, into floats.
+    xnnpack.transform_for_annotation = lambda graph: graph
+    return xnnpack.set_filter_function(lambda node: node.op == "get_attr" or plan.get(layer_of(node)) == precision)
 
 
 def exported_with(module: Any, example: Any, bounds: Any, *, channels_last: bool = False) -> Any:

@@ -9,7 +9,7 @@ from etscope.support.wording import byte_size, number
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """If it was not `measured`, its time, bytes and accuracy are the predictions."""
+    """A row of the table. If it was not `measured`, its time, bytes and accuracy are predictions."""
 
     candidate: str
     time: float
@@ -20,11 +20,11 @@ class Candidate:
     meets_floor: bool
     measured: bool
     chosen: bool = False
-    predicted_time: float | None = None  # Made before it was exported, like the next two.
+    predicted_time: float | None = None  # The predictions were made before it was exported.
     predicted_bytes: int | None = None
     predicted_snr_db: float | None = None
     layers: str
-    worst_input: int  # The place among the given inputs of the one that `snr_db` is of.
+    worst_input: int  # The place of the input that gave `snr_db`.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,22 +41,18 @@ class Tuning(Result[Candidate]):
     target: str = field(metadata=INTERNAL)
 
     def conclusion(self) -> list[str]:
-        return [self._headline()]
-
-    def _headline(self) -> str:
         plain = self.rows[0]
         chosen = next((row for row in self.rows if row.chosen), None)
         if chosen is None:
             score = "" if plain.score is None else f", with a score of {plain.score:g}"
-            return f"No plan keeps {self.floor}. The float program has {_worst(plain)}{score}, on {self.target}."
+            return [f"No plan keeps {self.floor}. The float program has {_worst(plain)}{score}, on {self.target}."]
         facts = f"{number(chosen.time)} ms and {byte_size(chosen.bytes)} on {self.target}, and {_worst(chosen)}"
         if chosen is plain:
-            return (
-                f"Chose float: {facts}. Nothing {'faster' if self.minimize == 'time' else 'smaller'} kept {self.floor}."
-            )
+            better = "faster" if self.minimize == "time" else "smaller"
+            return [f"Chose float: {facts}. Nothing {better} kept {self.floor}."]
         time, size = chosen.time / plain.time, chosen.bytes / plain.bytes
         against = f"{time:.0%} of the float program's time, and {size:.0%} of its size"
-        return f"Chose {chosen.candidate}: {facts}. It keeps {self.floor} in {against}."
+        return [f"Chose {chosen.candidate}: {facts}. It keeps {self.floor} in {against}."]
 
 
 def _worst(row: Candidate) -> str:

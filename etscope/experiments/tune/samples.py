@@ -32,7 +32,7 @@ class Samples:
 
     @property
     def held_out(self) -> list[int]:
-        """Those to measure with. A lone input does both jobs."""
+        """Return the places of the calls to measure with. A lone input also serves for calibration."""
         return list(range(1, len(self.calls), 2)) or [0]
 
     @cached_property
@@ -53,7 +53,7 @@ class Samples:
 
 
 def first_call(inputs: Any) -> Call:
-    """To export with, if the model comes with no example."""
+    """Return the first call, to export with if the model comes with no example."""
     if inputs is None:
         raise UsageError(option("inputs"), "there are no inputs to tune on", "Pass a list of tuples of tensors.")
     given = next(iter(read_calls(inputs).values())).inputs
@@ -70,8 +70,8 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str], bounds: Bounds
     given = [call.inputs for call in read_calls(source).values()]
     first = _tensors(list(plain_tensors(example)), subject)
     slots = [
-        Slot(name=names[place].lower() if place < len(names) else None, type=type_of(each))
-        for place, each in enumerate(first)
+        Slot(name=names[place].lower() if place < len(names) else None, type=type_of(tensor))
+        for place, tensor in enumerate(first)
     ]
     calls: list[Call] = []
     for values in given:
@@ -80,9 +80,10 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str], bounds: Bounds
             cause = f"a call has {counted(len(tensors), 'tensor')}, and the model takes {len(first)}"
             raise UsageError(subject, cause, "Save the model's inputs, in order.")
         for start in range(0, len(tensors), len(first)):
-            own = tensors[start : start + len(first)]
-            like = map(partial(_resized_like, is_one_of_many=len(given) > 1), first, own, chain(bounds, repeat({})))
-            calls += _unstacked(own, list(like), subject)
+            given_call = tensors[start : start + len(first)]
+            resize = partial(_resized_like, is_one_of_many=len(given) > 1)
+            like = map(resize, first, given_call, chain(bounds, repeat({})))
+            calls += _unstacked(given_call, list(like), subject)
     if all(map(_is_placeholder, calls)):
         cause = "the inputs are placeholders, each all of one value, on which any plan could seem accurate"
         raise UsageError(subject, cause, _more_inputs())
@@ -90,7 +91,7 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str], bounds: Bounds
 
 
 def _is_placeholder(call: Call) -> bool:
-    """Zeros or ones, as people give to an exporter. A lone number may well be real."""
+    """Whether each tensor is all of one value, as an exporter's examples are. A lone number may well be real."""
     return any(tensor.numel() > 1 for tensor in call) and all(len(tensor.unique()) <= 1 for tensor in call)
 
 
@@ -108,15 +109,15 @@ def plain_tensors(example: Any) -> Call:
 
 def _tensors(values: list[Any], subject: str) -> list[torch.Tensor]:
     data = as_data(values)
-    if not data or not all(isinstance(each, TensorData) for each in data):
+    if not data or not all(isinstance(value, TensorData) for value in data):
         raise UsageError(subject, "tune needs inputs that are all tensors", "Save them with numpy or torch.")
-    return [to_torch(each).clone() for each in data]
+    return [to_torch(value).clone() for value in data]
 
 
 def _resized_like(
     example: torch.Tensor, given: torch.Tensor, bounds: Mapping[int, tuple[int, int]], *, is_one_of_many: bool
 ) -> torch.Tensor:
-    """The example, with the given sizes where those may vary. A lone array's first axis counts its calls."""
+    """Resize the example to the given sizes where those may vary. A lone array's first axis counts its calls."""
     sizes = list(example.shape)
     for axis, (least, largest) in bounds.items():
         from_end = len(sizes) - axis
@@ -131,12 +132,11 @@ def _unstacked(tensors: Sequence[torch.Tensor], like: Sequence[torch.Tensor], su
         is_stacked = given.shape[1:] in (wanted.shape, wanted.shape[1:]) and given.numel() % max(wanted.numel(), 1) == 0
         if not (is_stacked and given.numel()) or given.is_floating_point() != wanted.is_floating_point():
             cause = f"input {position} is {type_of(given)}, and the model is exported for {type_of(wanted)}"
-            raise UsageError(
-                subject, cause, "Give every call the same shapes and types, or export with dynamic shapes."
-            )
+            remedy = "Give every call the same shapes and types, or export with dynamic shapes."
+            raise UsageError(subject, cause, remedy)
         if given.is_floating_point() and given.isnan().any():
             raise UsageError(subject, f"input {position} holds NaN", "Leave that call out.")
         columns.append(given.to(wanted.dtype).reshape(-1, *wanted.shape).clone())
-    if len({len(each) for each in columns}) > 1:
+    if len({len(column) for column in columns}) > 1:
         raise UsageError(subject, "its tensors hold different numbers of calls", "Stack the same number of each.")
-    return (tuple(each.clone() for each in call) for call in zip(*columns, strict=True))
+    return (tuple(tensor.clone() for tensor in call) for call in zip(*columns, strict=True))

@@ -99,7 +99,7 @@ def _script(subject: Subject, chosen: Measured) -> str:
     settings = (
         f"\n# Any other layer stays in float.\nPLAN = {{\n{layers}}}\n"
         f"METHOD = {subject.method!r}\n"
-        f"SHAPES = {[tuple(each.shape) for each in flatten(subject.original.example_inputs)]}  # Of the example.\n"
+        f"SHAPES = {[tuple(value.shape) for value in flatten(subject.original.example_inputs)]}  # Of the example.\n"
         f"BOUNDS = {list(subject.bounds)}  # For each input, the range of each dynamic dimension.\n"
         f"CHANNELS_LAST = {chosen.plan.channels_last}  # The application passes images as NHWC.\n"
         f"CHECKS_IR = {chosen.checks_ir}\n"
@@ -108,7 +108,7 @@ def _script(subject: Subject, chosen: Measured) -> str:
 
 
 def _lowering() -> bytes:
-    """That package needs no more than torch and ExecuTorch, and Python imports it from a zip."""
+    """Zip the `lowering` package for the script to import. It needs only torch and ExecuTorch."""
     root, file = Path(lowering.__file__).parent, io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         for path in sorted(root.rglob("*.py")):

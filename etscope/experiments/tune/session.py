@@ -36,7 +36,7 @@ class Session:
         self.notes: list[str] = []
 
     def run(self) -> Measured | None:
-        """The chosen program, if any meets the floor."""
+        """Return the chosen program, if any meets the floor."""
         base = self._bench.measure("float", Plan())
         self._measured.append(base)
         if not self._floor.is_met(base.accuracy):
@@ -47,10 +47,10 @@ class Session:
         if uniforms := list(self._uniforms(base)):
             costs = fit_costs(base, uniforms, list(self._bench.simulation.boundaries()))
             planner = Planner(self._bench.simulation, self._samples, costs, self._floor, self._minimize)
-            self._really_quantized = {each.name: really_quantized(base, each) for each in (*uniforms, base)}
-            known = {self._really_quantized[each.name]: each for each in (*uniforms, base)}
+            self._really_quantized = {export.name: really_quantized(base, export) for export in (*uniforms, base)}
+            known = {self._really_quantized[export.name]: export for export in (*uniforms, base)}
             self._try_plans(planner, known)
-            others = [each for choices, each in planner.predicted.items() if choices not in known]
+            others = [plan for choices, plan in planner.predicted.items() if choices not in known]
             shown = map(planner.on_held_out, self._worth_showing(others))
             self._simulated = sorted(shown, key=lambda plan: plan.accuracy.snr_db)
         return self._choose()
@@ -58,17 +58,17 @@ class Session:
     def candidates(self, chosen: Measured | None) -> list[Candidate]:
         layers = len(self._bench.simulation.layers)
         rows = []
-        for each in self._measured:
-            forecast = self._forecasts.get(each.name)
-            row = self._row(each.name, each, self.as_it_came_out(each).in_words(layers), forecast)
-            rows.append(replace(row, measured=True, chosen=each is chosen))
+        for measured in self._measured:
+            forecast = self._forecasts.get(measured.name)
+            row = self._row(measured.name, measured, self.as_it_came_out(measured).in_words(layers), forecast)
+            rows.append(replace(row, measured=True, chosen=measured is chosen))
         for number, plan in enumerate(self._simulated, len(self._forecasts) + 1):
             words = replace(self._base_plan, choices=plan.choices).in_words(layers)
             rows.append(self._row(f"plan {number}", plan, words, plan))
         return rows
 
     def as_it_came_out(self, measured: Measured) -> Plan:
-        """A uniform plan asks for every layer, and the quantizer passes over some."""
+        """Return the plan that took effect. A uniform plan asks for every layer, and the quantizer passes over some."""
         return replace(measured.plan, choices=self._really_quantized.get(measured.name, measured.plan.choices))
 
     def _row(self, name: str, facts: Measured | Predicted, layers: str, forecast: Predicted | None) -> Candidate:
@@ -89,7 +89,7 @@ class Session:
 
     def _with_best_layout(self, base: Measured) -> Measured:
         """Channels-last is tried in float, and kept for all later exports if it helps."""
-        if self._minimize != "time" or not any(each.dim() == 4 for each in self._samples.calls[0]):
+        if self._minimize != "time" or not any(tensor.dim() == 4 for tensor in self._samples.calls[0]):
             return base
         tried = self._try(f"{base.name}, channels-last", replace(base.plan, channels_last=True))
         # It changes what the application must pass, which a gain within the noise is not worth.
@@ -102,7 +102,7 @@ class Session:
             if name == STATIC and not self._samples.can_calibrate:
                 continue
             choices = frozenset(
-                (layer, each) for layer in layers for each in precisions if each in layers[layer].precisions
+                (layer, kind) for layer in layers for kind in precisions if kind in layers[layer].precisions
             )
             of_time = sum(base.layer_share[layer] for layer, _ in choices)
             of_size = sum(base.layer_bytes[layer] for layer, _ in choices) / base.bytes
@@ -112,7 +112,7 @@ class Session:
                 yield tried
 
     def _try_plans(self, planner: Planner, known: dict[Choices, Measured]) -> None:
-        """A plan that misses the floor on the target is followed by one with that much more to spare."""
+        """Export the best plans. One that misses the floor on the target is followed by one with that much to spare."""
         least_db = -math.inf
         while self._bench.exports < MOST_EXPORTS and (best := planner.best(least_db)):
             if planner.cost(best) >= self._cost(self._ranked()[0]):
@@ -145,26 +145,26 @@ class Session:
         return self._measured[-1]
 
     def _choose(self) -> Measured:
-        """The two fastest may not have been paired with each other. If they are close, they are now."""
+        """Choose the cheapest. If the two fastest are close, they are first timed against each other."""
         first, *others = self._ranked()
         if self._minimize != "time" or not others or others[0].time > _CLOSE * first.time:
             return first
         _, ratio = self._bench.ratio(first.profile, others[0].profile)
         middle = math.sqrt(first.time * others[0].time)
         times = {first: middle / math.sqrt(ratio), others[0]: middle * math.sqrt(ratio)}
-        self._measured = [replace(each, time=times.get(each, each.time)) for each in self._measured]
+        self._measured = [replace(export, time=times.get(export, export.time)) for export in self._measured]
         return self._ranked()[0]
 
     def _ranked(self) -> list[Measured]:
-        """Those that meet the floor, the cheapest first."""
-        return sorted((each for each in self._measured if self._floor.is_met(each.accuracy)), key=self._cost)
+        """List the programs that meet the floor, the cheapest first."""
+        return sorted((export for export in self._measured if self._floor.is_met(export.accuracy)), key=self._cost)
 
-    def _cost(self, each: Measured) -> float:
-        return each.time if self._minimize == "time" else each.bytes
+    def _cost(self, measured: Measured) -> float:
+        return measured.time if self._minimize == "time" else measured.bytes
 
     def _worth_showing(self, plans: list[Predicted]) -> list[Predicted]:
-        """Some of those that were only simulated, to show what another floor would give."""
-        levels = [each.accuracy.snr_db for each in self._forecasts.values()]
+        """Pick some of the plans that were only simulated, to show what another floor would give."""
+        levels = [forecast.accuracy.snr_db for forecast in self._forecasts.values()]
         shown = []
         for plan in plans:
             if all(abs(plan.accuracy.snr_db - level) >= _SHOWN_APART_DB for level in levels):

@@ -1,4 +1,4 @@
-"""A tuning, for people: the choice first, then the candidates."""
+"""Render a tuning as text or JUnit."""
 
 from etscope.experiments.tune.result import Tuning
 from etscope.support.results import PassOrFail

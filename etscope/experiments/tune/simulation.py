@@ -61,19 +61,19 @@ class Simulation:
         self._weights: dict[tuple[Node, str], torch.Tensor] = {}
 
     def take_ranges(self, static: Any) -> None:
-        """From the graph of the uniform static export, whose nodes have the same names."""
+        """Take the int8 ranges from the graph of the uniform static export, whose nodes have the same names."""
         for node in static.graph.nodes:
             if node.target == torch.ops.quantized_decomposed.quantize_per_tensor.default:
                 self._ranges.setdefault(node.args[0].name, node.args[1:3])
 
     def boundaries(self) -> Iterator[Boundary]:
         for node in self._nodes:
-            layers = frozenset(self._layer_of.get(each) for each in (node, *node.users))
+            layers = frozenset(self._layer_of.get(end) for end in (node, *node.users))
             if len(layers) > 1 and node.name in self._ranges:
                 yield Boundary(layers=layers, elements=node.meta["val"].numel())
 
     def layer_by_module(self) -> dict[str, str]:
-        """A trace names modules. An activation's module counts for the layer that it follows."""
+        """Map a trace's modules to layers. An activation's module counts for the layer that it follows."""
         owners = defaultdict(set)
         for node in self._nodes:
             if node.op == "call_function" and (module := self._paths.module_of(node)) is not None:
@@ -83,12 +83,12 @@ class Simulation:
 
     def outputs(self, call: Call, choices: Choices) -> Outputs:
         values = self._run(call, choices)
-        return [values[each] for each in self._results]
+        return [values[node] for node in self._results]
 
     def harms(self, calls: Sequence[Call], options: Collection[Choice]) -> dict[Choice, float]:
-        """The noise that each puts into the output by itself, over the output's power, on its worst input."""
+        """Return the noise that each option alone adds, as a part of the output's power, on its worst input."""
         # Ids that stay the same would hide every harm, so they are judged by the last layer's result.
-        probes = [each for each in self._results if each.meta["val"].is_floating_point()] or list(self._layer_of)[-1:]
+        probes = [node for node in self._results if node.meta["val"].is_floating_point()] or list(self._layer_of)[-1:]
         noise = dict.fromkeys(options, 0.0)
         for call in progress.track(calls, "Rounding each layer alone"):
             exact = self._run(call, frozenset())
@@ -101,10 +101,10 @@ class Simulation:
     @property
     def _results(self) -> list[Node]:
         returned: Any = self._nodes[-1].args[0]
-        return [each for each in returned if isinstance(each, Node) and torch.is_tensor(each.meta["val"])]
+        return [node for node in returned if isinstance(node, Node) and torch.is_tensor(node.meta["val"])]
 
     def _run(self, call: Call, choices: Choices, exact: dict[Node, Any] | None = None) -> dict[Node, Any]:
-        """With `exact` values, only what the choices change is computed again."""
+        """Compute every node's value. With `exact` values, only what the choices change is computed again."""
         precision_of = {node: precision for name, precision in choices for node in self.layers[name].nodes}
         values = dict(exact or zip(self._module.graph.find_nodes(op="placeholder"), call, strict=True))
         changed: set[Node] = set()
@@ -147,9 +147,8 @@ def _require_plain(exported: Any) -> None:
     if changed := [*signature.buffers_to_mutate.values(), *signature.user_inputs_to_mutate.values()]:
         cause = f"it changes {listed(changed)} as it runs, and tune needs calls that are independent"
         raise UsageError("the model", cause, "Tune it without its cache or state.")
-    if any(
-        node.target in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop) for node in exported.graph.nodes
-    ):
+    control_flow = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
+    if any(node.target in control_flow for node in exported.graph.nodes):
         raise UsageError("the model", "tune cannot follow torch.cond or a loop", "Tune each branch as a model.")
 
 
@@ -165,7 +164,7 @@ def _precisions(nodes: Sequence[Node], has_tables: bool) -> tuple[str, ...]:
 
 
 def _rounded_weight(weight: torch.Tensor, precision: str) -> torch.Tensor:
-    """Symmetrically, with a scale for each output channel or each group."""
+    """Round symmetrically, with a scale for each output channel or each group."""
     is_4_bit = precision in (FOUR_BIT, FOUR_BIT_TABLE)
     rows = weight.reshape(-1, recipe.GROUP) if is_4_bit else weight.flatten(1)
     largest = rows.abs().amax(1, keepdim=True)

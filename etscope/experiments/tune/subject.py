@@ -32,8 +32,8 @@ class Subject:
     notes: list[str]
 
 
-def subject_of(made: Made, inputs: Any, dynamic_shapes: Any, name: str) -> Subject:
-    methods = made.model if isinstance(made.model, Mapping) else {"forward": made.model}
+def subject_of(given: Made, inputs: Any, dynamic_shapes: Any, name: str) -> Subject:
+    methods = given.model if isinstance(given.model, Mapping) else {"forward": given.model}
     if len(methods) != 1:
         raise UsageError(name, f"tune takes one method, and this has {len(methods)}", "Tune each by itself.")
     ((method, model),) = methods.items()
@@ -44,7 +44,7 @@ def subject_of(made: Made, inputs: Any, dynamic_shapes: Any, name: str) -> Subje
     else:
         model = _in_eval_mode(model, name)
         names = list(inspect.signature(model.forward).parameters)
-        example = by_method(made.model, made.inputs).get(method)
+        example = by_method(given.model, given.inputs).get(method)
         example = first_call(inputs) if example is None else plain_tensors(example)
         original = export_methods(model, example, None, dynamic_shapes, keep_layouts=True)["forward"]
     if any(map(is_quantization, original.graph.nodes)):
@@ -65,5 +65,5 @@ def _in_eval_mode(model: Any, name: str) -> torch.nn.Module:
     if not isinstance(model, torch.nn.Module):
         cause = f"tune needs a float nn.Module or ExportedProgram, and this is a {type(model).__name__}"
         raise UsageError(name, cause, "Give it the model as it is before quantization and lowering.")
-    is_training = not isinstance(model, torch.fx.GraphModule) and any(each.training for each in model.modules())
+    is_training = not isinstance(model, torch.fx.GraphModule) and any(module.training for module in model.modules())
     return copy.deepcopy(model).eval() if is_training else model
