@@ -35,12 +35,12 @@ def encode_bundle(program: Any, suites: Sequence[MethodTestSuite], model: Any = 
     if not sharing:  # Otherwise their order matters.
         suites = sorted(suites, key=lambda suite: suite.method_name)
     in_turn = [suite for suite in suites if suite.method_name in sharing]
-    eager = _copies(model, in_turn)
+    shared_models = _copies(model, in_turn)
     tables = []
     for suite in suites:
         name = suite.method_name
-        own = eager if name in sharing else _copies(model, [suite])
-        tables.append({"method": name, "cases": list(_cases(method_named(parsed, name), suite, own.get(name)))})
+        models = shared_models if name in sharing else _copies(model, [suite])
+        tables.append({"method": name, "cases": list(_cases(method_named(parsed, name), suite, models.get(name)))})
     try:
         return encode_chunks(LAYOUT, {"version": VERSION, "suites": tables, "program": blob.data}, IDENTIFIER)
     except OverflowError:
@@ -49,7 +49,7 @@ def encode_bundle(program: Any, suites: Sequence[MethodTestSuite], model: Any = 
 
 
 def _copies(model: Any, suites: Sequence[MethodTestSuite]) -> dict[str, Any]:
-    """The model of each suite's method, copied together so that they share what they did; none if none is needed."""
+    """Copy the suites' models together, so that they keep what they share. Copy none if no case needs one."""
     if all(case.expected_outputs is not None for suite in suites for case in suite.test_cases):
         return {}
     names = [suite.method_name for suite in suites]
@@ -75,7 +75,7 @@ def _cases(method: Method, suite: MethodTestSuite, eager: Any) -> Iterator[_Tabl
 
 
 def _run_eager(model: Any, inputs: Any, changed: list[bool], subject: str) -> list[Any]:
-    """What the program should return: the inputs that it changes, and then the model's outputs."""
+    """Compute what the program should return: the inputs that it changes, and then the model's outputs."""
     given = copy.deepcopy(inputs)
     if not isinstance(given, Mapping | list | tuple):
         given = [given]

@@ -13,12 +13,11 @@ _DIGITS_SHOWN = 3
 
 
 def compare_output(row: OutputCheck, actual: Any, expected: Any, tolerance: Tolerance) -> OutputCheck:
-    """`row`, which says which output this is, with the outcome."""
+    """Return `row`, which says which output this is, with the outcome filled in."""
     row = replace(row, rtol=tolerance.rtol, atol=tolerance.atol)
     if _kind_of(actual) != _kind_of(expected):
-        return replace(
-            row, passed=False, problem=f"a {_kind_of(expected)} was expected, and it is a {_kind_of(actual)}"
-        )
+        problem = f"a {_kind_of(expected)} was expected, and it is a {_kind_of(actual)}"
+        return replace(row, passed=False, problem=problem)
     actual, expected = _as_real(actual), _as_real(expected)
     same = (actual == expected) | (actual.isnan() & expected.isnan())
     if same.all():
@@ -36,7 +35,7 @@ def compare_output(row: OutputCheck, actual: Any, expected: Any, tolerance: Tole
     if row.passed:
         return row
 
-    worst = tuple(int(each) for each in torch.unravel_index(needed_atol.argmax(), needed_atol.shape))
+    worst = tuple(int(index) for index in torch.unravel_index(needed_atol.argmax(), needed_atol.shape))
     row = replace(row, worst_index=str(list(worst)), expected=float(expected[worst]), actual=float(actual[worst]))
     if needed_atol[worst] == math.inf:
         return replace(row, problem="NaN or infinity on one side only")
@@ -57,6 +56,6 @@ def _as_real(value: Any) -> torch.Tensor:
 
 
 def _rounded_up(value: float) -> float:
-    """So that the figure passes as it is printed."""
+    """Round up, so that the figure passes as it is printed."""
     last_digit = 10.0 ** (math.floor(math.log10(value)) - _DIGITS_SHOWN + 1)
     return float(f"{(math.floor(value / last_digit) + 1) * last_digit:.{_DIGITS_SHOWN}g}")

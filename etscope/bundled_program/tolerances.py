@@ -66,6 +66,6 @@ class Tolerances:
         if unknown := {str(key) for key in self.special} - valid:
             cause = f"{min(unknown)} is no dtype or output of {bundle.name}"
             raise UsageError(option("tolerances"), cause, "Name one like float16, 0 or forward:0.")
-        numbers = [self.rtol or 0, self.atol or 0, *(each for pair in self.special.values() for each in pair)]
+        numbers = [self.rtol or 0, self.atol or 0, *(limit for pair in self.special.values() for limit in pair)]
         if not all(0 <= number < math.inf for number in numbers):
             raise UsageError(option("tolerances"), "a tolerance is negative or not finite", "Give 0 or more.")

@@ -44,7 +44,7 @@ def convert(method: str, exported: ExportedProgram, *, edge: bool) -> Graph:
 
 
 def finite_bound(bound: Any) -> int | None:
-    """One end of a sympy range; None if it is infinite, or too large to be a size."""
+    """Return one end of a sympy range, or None if it is infinite, or too large to be a size."""
     if getattr(bound, "is_Integer", False) and abs(int(bound)) < _SIZE_LIMIT:
         return int(bound)
     return None
@@ -115,7 +115,7 @@ class _Converter:
         return str(target), arguments
 
     def _as_copy(self, node: fx.Node, arguments: _Arguments) -> tuple[str, _Arguments]:
-        """The form of an operator whose result is a new, contiguous tensor."""
+        """Return the form of the operator whose result is a new, contiguous tensor."""
         target = str(node.target)
         op = OpName.of_target(target)
         arguments = [(name, value) for name, value in arguments if name != "memory_format"]
@@ -132,14 +132,14 @@ class _Converter:
         return _RENAMED.get(target, target), arguments
 
     def _handle(self, node: fx.Node) -> int:
-        """One handle for all the nodes that an operator decomposed into."""
+        """All the nodes that an operator decomposed into share one handle."""
         origin = _origin(node) if self._edge else node
         return self._handles.setdefault(origin, len(self._handles) + 1)
 
     def _define_all(self, name: str, example: Any) -> Any:
-        """A node's results, nested as they are."""
+        """Define a node's results, and keep their nesting."""
         if isinstance(example, list | tuple):
-            return [self._define_all(f"{name}_out{index}", each) for index, each in enumerate(example)]
+            return [self._define_all(f"{name}_out{index}", item) for index, item in enumerate(example)]
         return self._define(name, example)
 
     def _define(self, name: str, example: Any) -> Ref | None:
@@ -189,7 +189,7 @@ def _needed_nodes(graph: Graph) -> list[Node]:
 
 
 def _origin(node: fx.Node) -> Any:
-    """A key for the node that this one first came from, before any pass rewrote it."""
+    """Return a key for the node that this one first came from, before any pass rewrote it."""
     if not node.meta.get("from_node"):
         return node
     source = node.meta["from_node"][-1]

@@ -46,7 +46,7 @@ class _Emitter:
     def __init__(self, builder: MethodBuilder, graph: Graph) -> None:
         self._builder = builder
         self._graph = graph
-        self._types = dict(graph.types)  # With those of values that only the program has.
+        self._types = dict(graph.types)  # It gains the types of values that only the program has.
         self._results = set(graph.output_names)
         self._scope: dict[str, int] = {}  # The method's value for each of the graph's.
 
@@ -103,7 +103,7 @@ class _Emitter:
             self._builder.emit_copy(self._argument(port.value, cond), output, cond)
 
     def _mutated_values(self) -> dict[str, int]:
-        """By the output port's target, which for a buffer is its name in the module."""
+        """Return the mutated values by their output ports' targets. A buffer's is its name in the module."""
         buffer_inputs = {target: name for name, target in self._graph.weights.items()}
         mutated = {}
         for port in self._graph.outputs:
@@ -132,7 +132,7 @@ class _Emitter:
         return self._scope[name]
 
     def _add_like(self, name: str) -> int:
-        """A new value with the type of the graph's."""
+        """Add a value of the same type as the graph's value `name`."""
         if name in self._types:
             return self._builder.add_tensor(name, self._types[name])
         if name in self._graph.scalars:
@@ -151,8 +151,7 @@ class _Emitter:
         elif self._is_primitive(node):
             self._primitive(node)
         elif self._is_free_view(node):
-            arguments = self._arguments(node)
-            self._builder.emit_view(arguments, self._define(node.outputs[0]), node)
+            self._builder.emit_view(self._arguments(node), self._define(node.outputs[0]), node)
         else:
             self._kernel(node)
 
@@ -212,7 +211,7 @@ class _Emitter:
 
     def _scalar_as_tensor(self, value: Any, node: Node) -> int:
         """Torch wraps a number that is given for a tensor, without letting it widen the result."""
-        dtypes = [each.dtype for each in self._graph.types_of(node.inputs + node.outputs)]
+        dtypes = [tensor_type.dtype for tensor_type in self._graph.types_of(node.inputs + node.outputs)]
         partner_dtype = next((dtype for dtype in dtypes if dtype != "bool"), "bool")
         partner = torch.empty(1, dtype=torch_dtype(partner_dtype))
         if not isinstance(value, Ref):

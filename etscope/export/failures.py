@@ -36,22 +36,22 @@ def early_failure(subject: str, doing: str, failure: Raised) -> ExportError:
 
 @contextmanager
 def explaining(subject: str, doing: str) -> Iterator[None]:
-    """As it fails, torch prints the graph so far, and again from its log. What it says otherwise is passed on."""
+    """Turn a failure into one line, and hide the graph that torch prints and logs with it. Other output passes on."""
     try:
         with captured(STDERR) as logged, redirect_stderr(StringIO()) as printed:
             yield
-            said = logged() + printed.getvalue()
+            output = logged() + printed.getvalue()
     except ExportError:
         raise
     except Exception as error:
         raise early_failure(subject, doing, describe(error)) from error
-    if said:
-        to_stderr(said)
+    if output:
+        to_stderr(output)
 
 
 @contextmanager
 def explaining_exports() -> Iterator[None]:
-    """For the user's own calls of `torch.export.export`."""
+    """Explain failures of the user's own calls of `torch.export.export`."""
     export = torch.export.export
 
     @functools.wraps(export)
@@ -64,9 +64,9 @@ def explaining_exports() -> Iterator[None]:
 
 
 def place_in_model(stack_trace: str) -> str | None:
-    """`file:line` of the innermost frame of the user's own code, or failing that of an installed model's."""
+    """Return `file:line` of the innermost frame of the user's own code, or failing that of an installed model's."""
     frames = [frame for frame in stack_trace.split('  File "') if frame and not frame.startswith(_OURS)]
-    own = [frame for frame in frames if not frame.startswith(sysconfig.get_path("stdlib")) and "-packages" not in frame]
-    return next(
-        filter(None, (source_of("".join(f'  File "{frame}' for frame in each)) for each in (own, frames))), None
-    )
+    stdlib = sysconfig.get_path("stdlib")
+    user_frames = [frame for frame in frames if not frame.startswith(stdlib) and "-packages" not in frame]
+    traces = ("".join(f'  File "{frame}' for frame in group) for group in (user_frames, frames))
+    return next(filter(None, map(source_of, traces)), None)

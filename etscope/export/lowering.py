@@ -127,7 +127,7 @@ def lower(
     if representative_inputs is not None:
         recording.saved[members.REPRESENTATIVE_INPUTS] = pytree.tree_leaves(representative_inputs)
     if reference_outputs is not None:
-        cases = {name: [pytree.tree_leaves(each)] for name, each in by_method(model, reference_outputs).items()}
+        cases = {name: [pytree.tree_leaves(outputs)] for name, outputs in by_method(model, reference_outputs).items()}
         recording.saved[members.REFERENCE_OUTPUTS] = cases
     return Lowered(program, recording, recording.notes())
 
@@ -140,7 +140,7 @@ def export_methods(
     With `keep_layouts`, an input such as a channels-last one is traced as it is. `lower` makes only contiguous tensors.
     """
     models = by_method(model, model)
-    inputs, kwargs, dynamic_shapes = (by_method(model, each) for each in (inputs, kwargs, dynamic_shapes))
+    inputs, kwargs, dynamic_shapes = (by_method(model, argument) for argument in (inputs, kwargs, dynamic_shapes))
     if not models:
         raise _not_by_method()
     exported = {}
@@ -152,7 +152,7 @@ def export_methods(
 
 
 def by_method(model: Any, argument: Any) -> Mapping[str, Any]:
-    """An argument of `lower` by method name, whether `model` is a dict of methods or a lone `forward`."""
+    """Return an argument of `lower` by method name, whether `model` is a dict of methods or a lone `forward`."""
     if not isinstance(model, Mapping):
         return {"forward": argument}
     if argument is not None and not isinstance(argument, Mapping):
@@ -166,22 +166,19 @@ def _not_by_method() -> UsageError:
 
 
 def find_lowering(backend: str | type[Lowering]) -> type[Lowering]:
-    found = registry.find("lowering", backend) if isinstance(backend, str) else backend
-    if found is None:
+    lowering = registry.find("lowering", backend) if isinstance(backend, str) else backend
+    if lowering is None:
         choices = ", ".join(registry.names("lowering"))
         xnnpack = hint(" Lowering to XNNPACK is ExecuTorch's job: use {runtime=executorch}.")
         cause = f"there is no backend {backend} to lower to"
         raise UsageError(option("backends"), cause, f"Choose from {choices}.{xnnpack}")
-    return found
+    return lowering
 
 
 def _example_for(name: str, module: Any, inputs: Any, kwargs: Any) -> Example:
     if inputs is None and not kwargs and isinstance(module, torch.nn.Module):
         raise UsageError(name, "there are no example inputs", "Pass a tuple of them.")
-    return _example(inputs, dict(kwargs or {}))
-
-
-def _example(inputs: Any, keywords: dict[str, Any]) -> Example:
+    keywords = dict(kwargs or {})
     if inputs is None:
         return (), keywords
     if isinstance(inputs, Mapping):  # As a tokenizer returns them.

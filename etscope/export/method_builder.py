@@ -61,7 +61,7 @@ class MethodBuilder:
         self._tensor(index).name = name
 
     def emit(self, instruction: Instruction, node: Node | None = None) -> int:
-        """Returns the instruction's number. `node` is whose work it does."""
+        """Append an instruction that does `node`'s work, and return its number."""
         number = len(self.method.instructions)
         self.method.instructions.append(instruction)
         if node and node.handle is not None:

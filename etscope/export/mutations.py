@@ -50,15 +50,15 @@ class _Speller:
 
     def spell(self) -> SpelledOut:
         node = self._node
-        own_results = len(node.outputs) - len(self._mutation.bases)
+        result_count = len(node.outputs) - len(self._mutation.bases)
         arguments = [(name, self._argument(value)) for name, value in self._mutation.arguments.items()]
         self._require_apart()
-        call = replace(node, target=self._target, arguments=arguments, outputs=node.outputs[:own_results])
+        call = replace(node, target=self._target, arguments=arguments, outputs=node.outputs[:result_count])
         self._result.nodes.append(call)
         for view, changed in self._views:
             if view.cut:
                 self._put_back(view, changed)
-        for position, name in enumerate(node.outputs[own_results:]):
+        for position, name in enumerate(node.outputs[result_count:]):
             if position in self._current:
                 self._result.aliases[name] = self._current[position]
         return self._result
@@ -82,7 +82,7 @@ class _Speller:
         return Ref(name)
 
     def _free_to_change(self, name: str) -> str:
-        """The value itself if it is state whose old contents nothing else needs, as a cache's is; or else a copy."""
+        """Return a copy of the value, unless it is state whose old contents nothing else needs, such as a cache."""
         is_only_use = self._graph.consumers[name] == [self._node] and self._node.inputs.count(name) == 1
         if name in self._state and is_only_use and name not in self._graph.output_names:
             return name
@@ -95,10 +95,10 @@ class _Speller:
         arguments = [("self", Ref(self._current[view.base])), ("src", Ref(changed)), *cut]
         self._current[view.base] = self._add(put_back, arguments, self._graph.types[self._base(view)])
 
-    def _add(self, target: str, arguments: list[tuple[str, Any]], made: TensorType) -> str:
+    def _add(self, target: str, arguments: list[tuple[str, Any]], result_type: TensorType) -> str:
         name = f"{self._node.name}_step{len(self._result.nodes)}"
         self._result.nodes.append(replace(self._node, name=name, target=target, arguments=arguments, outputs=(name,)))
-        self._result.types[name] = made
+        self._result.types[name] = result_type
         return name
 
     def _base(self, view: View) -> str:

@@ -62,21 +62,21 @@ def _kernel(operator: OpOverload) -> KernelSignature:
         overload=overload,
         inputs=tuple(inputs),
         takes_outputs=out_variant is not None,
-        returns_list=any(str(each.type) == "List[Tensor]" for each in schema.returns),
+        returns_list=any(str(result.type) == "List[Tensor]" for result in schema.returns),
     )
 
 
 def _out_variant(operator: OpOverload) -> tuple[str, list[Any]] | None:
-    """Its name and its inputs, or None if there is none."""
+    """Return the out variant's name and inputs, or None if there is none."""
     schema = schema_of(operator)
     if operator.namespace == "quantized_decomposed" and _overload_name(operator) in _QUANTIZED_OVERLOADS:
         return _QUANTIZED_OVERLOADS[_overload_name(operator)], schema.arguments
     inputs = _inputs(schema)
-    without_factory = [each for each in inputs if not (each.kwarg_only and each.name in _FACTORY_ARGUMENTS)]
+    without_factory = [arg for arg in inputs if not (arg.kwarg_only and arg.name in _FACTORY_ARGUMENTS)]
     for wanted in (inputs, without_factory):
         for name in operator.overloadpacket.overloads():
             candidate = schema_of(getattr(operator.overloadpacket, name))
-            takes_outputs = any(each.is_out for each in candidate.arguments)
+            takes_outputs = any(argument.is_out for argument in candidate.arguments)
             if takes_outputs and _names_and_types(_inputs(candidate)) == _names_and_types(wanted):
                 return name, _inputs(candidate)
     return None

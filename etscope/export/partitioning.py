@@ -36,7 +36,7 @@ _Owners = dict[Node, ConfiguredBackend]  # A node that is not in it runs as a pl
 def schedule(
     method: str, graph: Graph, tensors: Mapping[str, torch.Tensor], backends: Sequence[ConfiguredBackend]
 ) -> list[Node | Partition]:
-    """The graph's work in running order. Each node that no backend took gets the reasons in its metadata."""
+    """Return the graph's work in running order. Each node that no backend took gets the reasons in its metadata."""
     if not backends:
         return list(graph.nodes)
     weights = {name: tensors[target] for name, target in graph.weights.items() if name in graph.constants}
@@ -47,7 +47,7 @@ def schedule(
     work: list[Node | Partition] = []
     for group in _Grouper(graph, owners, floating).groups():
         if group[0] in owners:
-            nodes = sorted(_with_floating_makers(graph, group, floating), key=position.__getitem__)
+            nodes = sorted(_with_floating_producers(graph, group, floating), key=position.__getitem__)
             work.append(_compile(model, nodes, floating, owners[group[0]]))
         else:
             work += group
@@ -69,22 +69,18 @@ def _assign(method: str, model: Region, backends: Sequence[ConfiguredBackend]) -
             owners[node] = backend
         for node in offered:
             refusals[node].append(f"{name}: {answers.get(node) or 'not supported'}")
-    _note_refusals(model.graph, owners, refusals)
-    return owners
-
-
-def _note_refusals(graph: Graph, owners: _Owners, refusals: dict[Node, list[str]]) -> None:
-    for holder, node in graph.walk():
+    for holder, node in model.graph.walk():
         if node in owners:
             continue
-        if node.subgraphs or holder is not graph:
+        if node.subgraphs or holder is not model.graph:
             node.metadata[NOT_DELEGATED_KEY] = "control flow and its bodies are not delegated"
         else:
             node.metadata[NOT_DELEGATED_KEY] = "; ".join(refusals[node])
+    return owners
 
 
 def _floating_nodes(graph: Graph, owners: _Owners) -> set[Node]:
-    """Delegated work on constants alone. It goes with each partition that needs it, and is repeated if several do.
+    """Find delegated work on constants alone. Each partition that needs such a node gets its own copy.
 
     A node whose result goes to the caller, a plain operator or another backend stays in its place.
     """
@@ -98,15 +94,15 @@ def _floating_nodes(graph: Graph, owners: _Owners) -> set[Node]:
     return floating
 
 
-def _with_floating_makers(graph: Graph, group: list[Node], floating: set[Node]) -> set[Node]:
+def _with_floating_producers(graph: Graph, group: list[Node], floating: set[Node]) -> set[Node]:
     members = set(group)
     pending = list(group)
     while pending:
         for name in pending.pop().inputs:
-            maker = graph.producers.get(name)
-            if maker in floating and maker not in members:
-                members.add(maker)
-                pending.append(maker)
+            producer = graph.producers.get(name)
+            if producer in floating and producer not in members:
+                members.add(producer)
+                pending.append(producer)
     return members
 
 
@@ -155,27 +151,30 @@ class _Grouper:
 
 
 def _dependencies(graph: Graph, floating: set[Node]) -> dict[Node, set[Node]]:
-    """The nodes that must run before each. A floating node passes on what it needs itself."""
+    """Return the nodes that must run before each. A floating node passes on what it needs itself."""
     needs: dict[Node, set[Node]] = {}
     for node in graph.nodes:
         needs[node] = set()
         for name in node.inputs:
-            maker = graph.producers.get(name)
-            if maker in floating:
-                needs[node] |= needs[maker]
-            elif maker:
-                needs[node].add(maker)
+            producer = graph.producers.get(name)
+            if producer in floating:
+                needs[node] |= needs[producer]
+            elif producer:
+                needs[node].add(producer)
     return needs
 
 
 def _compile(model: Region, nodes: list[Node], floating: set[Node], backend: ConfiguredBackend) -> Partition:
-    made = {name for node in nodes for name in node.outputs}
-    taken = list(dict.fromkeys(name for node in nodes for name in node.inputs if name not in made))
+    produced = {name for node in nodes for name in node.outputs}
+    consumed = list(dict.fromkeys(name for node in nodes for name in node.inputs if name not in produced))
     outputs = _used_outside(model.graph, nodes, floating)
-    weights = {name: model.weights[name] for name in taken if name in model.weights}
-    names = made.union(taken)
+    weights = {name: model.weights[name] for name in consumed if name in model.weights}
+    names = produced.union(consumed)
     graph = Graph(
-        inputs=[_input_port(name, is_weight=name in weights) for name in taken],
+        inputs=[
+            Port("parameter", Ref(name), target=name) if name in weights else Port("user_input", Ref(name))
+            for name in consumed
+        ],
         outputs=[Port("user_output", Ref(name)) for name in outputs],
         nodes=nodes,
         types=_only(names, model.graph.types),
@@ -185,7 +184,7 @@ def _compile(model: Region, nodes: list[Node], floating: set[Node], backend: Con
     return Partition(
         backend=backend.lowering.id,
         nodes=nodes,
-        inputs=[name for name in taken if name not in weights],
+        inputs=[name for name in consumed if name not in weights],
         outputs=outputs,
         compiled=backend.lowering.preprocess(Region(graph, weights), backend.options),
         options=backend.options,
@@ -193,17 +192,11 @@ def _compile(model: Region, nodes: list[Node], floating: set[Node], backend: Con
 
 
 def _used_outside(graph: Graph, nodes: list[Node], floating: set[Node]) -> list[str]:
-    """What `nodes` make for the caller or for other nodes. Whoever needs a floating node has its own copy."""
+    """Return what `nodes` make for the caller or for other nodes. Whoever needs a floating node has its own copy."""
     inside = set(nodes)
     results = set(graph.output_names)
-    made = [name for node in nodes if node not in floating for name in node.outputs]
-    return [name for name in made if name in results or not inside.issuperset(graph.consumers.get(name, ()))]
-
-
-def _input_port(name: str, *, is_weight: bool) -> Port:
-    if is_weight:
-        return Port("parameter", Ref(name), target=name)
-    return Port("user_input", Ref(name))
+    produced = [name for node in nodes if node not in floating for name in node.outputs]
+    return [name for name in produced if name in results or not inside.issuperset(graph.consumers.get(name, ()))]
 
 
 def _only(names: set[str], by_name: dict[str, Any]) -> dict[str, Any]:

@@ -38,15 +38,13 @@ class Recording:
         self.graphs[name] = _RecordedGraph(traced, encoded)
 
     def notes(self) -> list[str]:
-        """One for each node that could not be written whole."""
-        notes = []
-        for name, recorded in self.graphs.items():
-            for _, node in recorded.traced.graph.walk():
-                if reason := node.metadata.get(UNRECORDED_KEY):
-                    notes.append(
-                        f"{node.name} in {name} is recorded only in part ({reason}), so numerics cannot run it."
-                    )
-        return notes
+        """Return a note for each node that could not be written whole."""
+        return [
+            f"{node.name} in {name} is recorded only in part ({reason}), so numerics cannot run it."
+            for name, recorded in self.graphs.items()
+            for _, node in recorded.traced.graph.walk()
+            if (reason := node.metadata.get(UNRECORDED_KEY))
+        ]
 
     def write(self, file: BinaryIO) -> None:
         stored: _Tensors = {}
@@ -109,7 +107,7 @@ def _save(archive: zipfile.ZipFile, name: str, content: Any) -> None:
 
 
 def _handle_entries(maps: MethodMap) -> dict[int, Any]:
-    """A list for a delegate call, and a lone number for any other instruction."""
+    """A delegate call has a list of handles, and any other instruction a lone number."""
     return {number: handles if number in maps.delegates else handles[0] for number, handles in maps.handles.items()}
 
 

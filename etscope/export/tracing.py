@@ -46,7 +46,7 @@ def export_module(
         raise ExportError(name, f"a {type(model).__name__} cannot be exported", remedy)
     # A program's inputs are dense and separate, so the examples must be too.
     layout = torch.preserve_format if keep_layouts else torch.contiguous_format
-    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda each: each.clone(memory_format=layout), (args, kwargs))
+    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda value: value.clone(memory_format=layout), (args, kwargs))
     with explaining(name, "torch.export"):
         return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
 
@@ -80,16 +80,14 @@ def trace(name: str, exported: ExportedProgram, *, decompose: bool = True, kept:
 
 
 def _is_delegate_call(target: Any) -> bool:
-    """ExecuTorch's is no operator of any namespace, as a user's `mylib::call_delegate` would be."""
+    """ExecuTorch's `call_delegate` is no OpOverload, as a user's `mylib::call_delegate` would be."""
     return not isinstance(target, OpOverload) and "call_delegate" in str(target)
 
 
 def quantization_operators(exported: ExportedProgram) -> set[OpOverload]:
-    """torchao's, which decompose into plain arithmetic."""
+    """Return the torchao quantization operators that it uses, which decompose into plain arithmetic."""
     operators = {node.target for node in exported.graph.nodes if isinstance(node.target, OpOverload)}
-    return {
-        each for each in operators if each.namespace == "torchao" and OpName.parse(each.name()) in kinds.QUANTIZATION
-    }
+    return {op for op in operators if op.namespace == "torchao" and OpName.parse(op.name()) in kinds.QUANTIZATION}
 
 
 def _decomposed(name: str, exported: ExportedProgram, kept: Collection[Any]) -> ExportedProgram:
@@ -103,7 +101,7 @@ def _decomposed(name: str, exported: ExportedProgram, kept: Collection[Any]) -> 
 
 
 def _described(ports: list[Port], specs: list[Any]) -> list[Port]:
-    """The ports, with the kinds and targets that torch's signature gives them."""
+    """Return the ports with the kinds and targets that torch's signature gives them."""
     described = []
     for port, spec in zip(ports, specs, strict=True):
         kind = spec.kind.name.lower()

@@ -10,7 +10,7 @@ from typing import Any
 from .export import Lowering
 from .failures import Raised, describe
 
-ADDRESS = "ETSCOPE_EXPORT_ADDRESS"  # Of etscope's listener, in the command's environment.
+ADDRESS = "ETSCOPE_EXPORT_ADDRESS"  # The command's environment variable that says where etscope listens.
 KEY = "ETSCOPE_EXPORT_KEY"
 FOLDER = "ETSCOPE_EXPORT_FOLDER"
 _OWN_PACKAGE = re.compile(r"^etscope[._]lowering\b")  # In the command, this package has the second name.
@@ -27,7 +27,7 @@ class Lowered:
 
 @dataclass(frozen=True, kw_only=True)
 class FailedEarly:
-    """Before any lowering."""
+    """The command failed before any lowering."""
 
     doing: str
     failure: Raised
@@ -51,7 +51,7 @@ def receive(connection: Connection) -> Any:
 
 
 def serve(connection: Connection, export: Any) -> None:
-    """Until etscope hangs up."""
+    """Answer calls of the Export's methods until etscope hangs up."""
     while True:
         try:
             name, arguments = receive(connection)
@@ -64,7 +64,7 @@ def serve(connection: Connection, export: Any) -> None:
 
 
 class RemoteExport:
-    """It has the methods of an Export, with positional arguments."""
+    """Stands in for a command's Export. Its methods take only positional arguments."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -16,7 +16,7 @@ from .programs import Programs, cloned, operator_name, stored_tensors, writes_in
 
 @dataclass(frozen=True, kw_only=True)
 class EagerCall:
-    """All values are flat."""
+    """One call of a method, with its values as flat lists."""
 
     method: str
     inputs: Sequence[Any]
@@ -33,7 +33,7 @@ def run_eagerly(
     Args:
         models: What the user gave for each method: a module, or an ExportedProgram.
         programs: Each method's ExportedProgram, which knows how its inputs nest.
-        calls: With their inputs.
+        calls: The calls to make, with their inputs.
         rounds: Whether a quantized program rounds its activations, as against only its weights.
     """
     modules = {name: model for name, model in models.items() if isinstance(model, torch.nn.Module)}
@@ -43,12 +43,13 @@ def run_eagerly(
             name: partial(_run_graph, torch.fx.Interpreter if rounds else _Unrounded, program, state)
             for name, program in programs.items()
         }
-        methods |= {name: partial(_run_module, programs[name], own) for name, own in _copied_together(modules).items()}
-        return [_made(call, methods[call.method]) for call in calls]
+        copies = _copied_together(modules)
+        methods |= {name: partial(_run_module, programs[name], module) for name, module in copies.items()}
+        return [_run_call(call, methods[call.method]) for call in calls]
 
 
 def graph_arguments(program: ExportedProgram, inputs: Sequence[Any], state: dict[int, Any]) -> list[Any]:
-    """What its graph takes. `state` gains a copy of each stored tensor that may change, by the original's id."""
+    """Return what its graph takes. `state` gains a copy of each stored tensor that may change, by the original's id."""
     stored, given = stored_tensors(program), iter(inputs)
     mutated = {spec.target for spec in program.graph_signature.output_specs}
     in_place = writes_in_place(program.graph.nodes)
@@ -62,7 +63,7 @@ def graph_arguments(program: ExportedProgram, inputs: Sequence[Any], state: dict
     return arguments
 
 
-def _made(call: EagerCall, method: Callable[[list[Any]], Any]) -> EagerCall:
+def _run_call(call: EagerCall, method: Callable[[list[Any]], Any]) -> EagerCall:
     inputs, random_state = cloned(list(call.inputs)), torch.get_rng_state()
     outputs = cloned(pytree.tree_leaves(method(inputs)))  # One may be a buffer, which the next call changes.
     is_random = not torch.equal(random_state, torch.get_rng_state())
@@ -93,15 +94,14 @@ def _run_graph(interpreter: Any, program: ExportedProgram, state: dict[int, Any]
 
 class _Unrounded(torch.fx.Interpreter):
     def run_node(self, node: torch.fx.Node) -> Any:
-        """A weight is stored as integers, so whatever is real at a quantize or a dequantize is an activation."""
-        first = (
-            self.env[node.all_input_nodes[0]] if "quantize_" in operator_name(node) and node.all_input_nodes else None
-        )
+        """Skip a quantize or dequantize of floats. Weights are stored as integers, so those are activations."""
+        converts = "quantize_" in operator_name(node) and node.all_input_nodes
+        first = self.env[node.all_input_nodes[0]] if converts else None
         return first if torch.is_tensor(first) and first.is_floating_point() else super().run_node(node)
 
 
 def _copied_together(modules: dict[str, torch.nn.Module]) -> dict[str, torch.nn.Module]:
-    """The copies share with each other what the modules do."""
+    """Copy the modules, so that the copies share whatever the originals share."""
     # Torch refuses to copy a tensor that has a history, such as the weight that `weight_norm` keeps as an attribute.
     attributes = (value for module in modules.values() for part in module.modules() for value in vars(part).values())
     derived = (value for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf)

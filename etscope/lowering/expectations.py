@@ -29,7 +29,7 @@ class SizedCall:
 @dataclass(frozen=True, kw_only=True)
 class Expectations:
     examples: Sequence[EagerCall]  # One for each method that has inputs to run on.
-    calls: Sequence[EagerCall] = ()  # Those with their outputs, and again in turn if there may be state.
+    calls: Sequence[EagerCall] = ()  # The examples with their outputs, run twice if there may be state.
     problem: str = ""  # Why there are no outputs.
     sized: Sequence[SizedCall] = ()
 
@@ -39,7 +39,7 @@ class Expectations:
 
 
 def example_calls(programs: Programs) -> list[EagerCall]:
-    """On the inputs that each was traced with."""
+    """Return a call of each method on the inputs that it was traced with."""
     examples = {method: program.example_inputs for method, program in programs.items() if program.example_inputs}
     return [EagerCall(method=method, inputs=cloned(pytree.tree_leaves(inputs))) for method, inputs in examples.items()]
 
@@ -65,10 +65,9 @@ def further_calls(programs: Programs, expectations: Expectations) -> list[EagerC
     """The same inputs again would write the same place of a cache, so positions move on, and other inputs vary."""
     if len(expectations.calls) <= len(expectations.examples):
         return []
-    turns = range(_FURTHER_TURNS)
     calls = [
-        replace(call, inputs=[_moved_on(each, turn) for each in call.inputs])
-        for turn in turns
+        replace(call, inputs=[_moved_on(value, turn) for value in call.inputs])
+        for turn in range(_FURTHER_TURNS)
         for call in expectations.examples
     ]
     try:

@@ -81,21 +81,21 @@ class Export:
         return self._expectations
 
     def further_calls(self) -> list[EagerCall]:
-        """For a model with state: calls that go on from the example. Empty if it has none, or refuses them."""
+        """Return calls that go on from the example. There are none if the model has no state, or refuses them."""
         return further_calls(self._programs, self._expectations)
 
     def lower(self, folder: Path, remedy: Remedy | None = None) -> Lowering:
-        """The whole program, with its record."""
+        """Lower the whole program, and save it with its record."""
 
         def whole(method: str) -> ExportedProgram:
             if remedy in (remedies.CONTIGUOUS_INPUTS, remedies.CLONED_INPUTS) and method in self._examples:
                 return self._exported(method, Part(self._programs[method], self._sizes[method], None), remedy)
             return copied(self._programs[method])
 
-        return _attempt(lambda: self._lower({method: whole(method) for method in self._programs}, folder, remedy, True))
+        return _attempt(lambda: self._lower({method: whole(method) for method in self._programs}, folder, remedy))
 
     def lower_rewritten(self, folder: Path, skip: Sequence[str]) -> Lowering:
-        """With the rewrites but for `skip`. If they change nothing, nothing is lowered."""
+        """Lower with every rewrite that is not in `skip`. If they change nothing, nothing is lowered."""
         changes: list[Change] = []
 
         def lower() -> Lowering:
@@ -105,10 +105,8 @@ class Export:
             is_quantized = any(is_quantization(node) for program in programs.values() for node in program.graph.nodes)
             sides = (self._programs, programs) if is_quantized else ()
             unrounded = [run_eagerly(side, side, self._expectations.calls, rounds=False) for side in sides]
-            lowering = self._lower(
-                {method: copied(program) for method, program in programs.items()}, folder, None, True
-            )
-            return replace(lowering, unrounded=unrounded)
+            copies = {method: copied(program) for method, program in programs.items()}
+            return replace(self._lower(copies, folder), unrounded=unrounded)
 
         return replace(_attempt(lower), changes=changes)
 
@@ -122,12 +120,12 @@ class Export:
                 programs[cut.method] = self._exported(cut.method, part, remedy)
                 inputs = part.inputs(self._examples[cut.method] if cut.inputs is None else cut.inputs)
             calls = run_eagerly(programs, programs, [EagerCall(method=cut.method, inputs=inputs)])
-            return replace(self._lower(programs, folder, remedy, False), calls=calls)
+            return replace(self._lower(programs, folder, remedy, with_record=False), calls=calls)
 
         return _attempt(lower)
 
     def lower_reproducer(self, cut: Cut, folder: Path, settings: Settings, reason: str) -> Lowering:
-        """The cut as a script, lowered by that script."""
+        """Write the cut as a script, and lower it as that script does."""
         part, example = self._part(cut), self._examples[cut.method]
         module, inputs = part.module(example), part.inputs(example if cut.inputs is None else cut.inputs)
         reproducer = make_reproducer(module, part.inputs(example), inputs, part.bounds(), settings, reason)
@@ -141,7 +139,7 @@ class Export:
         return replace(_attempt(lower), reproducer=reproducer)
 
     def node_counts(self) -> dict[str, int]:
-        """Of each method that can be cut."""
+        """Count the working nodes of each method that can be cut."""
         return {method: len(working_nodes(self._programs[method])) for method in self._examples}
 
     def origins(self, cut: Cut) -> list[NodeOrigin]:
@@ -158,7 +156,9 @@ class Export:
             weights=[*program.state_dict, *program.constants],
         )
 
-    def _lower(self, programs: Programs, folder: Path, remedy: Remedy | None, with_record: bool) -> Lowering:
+    def _lower(
+        self, programs: Programs, folder: Path, remedy: Remedy | None = None, with_record: bool = True
+    ) -> Lowering:
         from executorch.exir import EdgeProgramManager
 
         with recording.recording(EdgeProgramManager), remedies.applied(remedy, dict(programs)) as changed:
@@ -218,6 +218,6 @@ def _tensors(nodes: Sequence[Node]) -> list[torch.Tensor]:
 
 
 def _type(tensor: torch.Tensor) -> str:
-    """With the example's sizes, and a star on those that are dynamic."""
+    """Show the example's sizes, with a star on those that are dynamic."""
     sizes = (str(size) if isinstance(size, int) else f"{size.node.hint or ''}*" for size in tensor.shape)
     return f"{str(tensor.dtype).removeprefix('torch.')}[{','.join(sizes)}]"

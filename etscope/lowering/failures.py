@@ -36,7 +36,7 @@ class Raised:
 
 
 def describe(error: BaseException) -> Raised:
-    """By its innermost cause, since a pass manager's own error only lists the passes."""
+    """Describe an error by its innermost cause, since a pass manager's own error only lists the passes."""
     chain = [error]
     while chain[-1].__cause__ and chain[-1].__cause__ not in chain:
         chain.append(chain[-1].__cause__)

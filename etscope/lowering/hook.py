@@ -27,7 +27,7 @@ from .programs import by_method
 
 _ATTRIBUTE = "_etscope_calls"
 _is_busy: ContextVar[bool] = ContextVar("is_busy", default=False)  # In one of the user's calls, or serving etscope.
-_for_good = ExitStack()
+_patches = ExitStack()  # It is never closed, so they last as long as the process.
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class _Calls:
 
 def watch_lowering(module: ModuleType) -> None:
     """`module` is the one that defines the calls. It has just run, and no other has imported them from it yet."""
-    _for_good.enter_context(recording.recording(module.EdgeProgramManager))
+    _patches.enter_context(recording.recording(module.EdgeProgramManager))
     for name in ("to_edge", "to_edge_transform_and_lower"):
         setattr(module, name, _watched(getattr(module, name)))
     for name in ("transform", "to_backend", "to_executorch"):
@@ -116,8 +116,7 @@ def _watched(function: Callable[..., Any], *, is_method: bool = False) -> Callab
 def _entered(programs: Any) -> _Calls:
     """The model is run now, before any pass can change its weights."""
     programs = by_method(programs)
-    export = Export(programs, expect(programs, programs, example_calls(programs)))
-    return _Calls(export=export)
+    return _Calls(export=Export(programs, expect(programs, programs, example_calls(programs))))
 
 
 def _finish(calls: _Calls | None, manager: Any, error: Exception | None) -> None:
@@ -147,15 +146,14 @@ def _adding(what: str) -> Iterator[None]:
 
 
 def _fresh(value: Any) -> Any:
-    """A copy of some settings, since partitioners and passes keep state. Few of them survive a deep copy."""
+    """Copy some settings, since partitioners and passes keep state. Few of them survive a deep copy."""
     if type(value) in (list, tuple, set):
         return type(value)(map(_fresh, value))
     if type(value) is dict:
         return {key: _fresh(item) for key, item in value.items()}
     kinds = {kind.__name__ for kind in type(value).__mro__}
-    if not (dataclasses.is_dataclass(type(value)) or kinds & {"Partitioner", "PassBase"}) or not hasattr(
-        value, "__dict__"
-    ):
+    is_setting = dataclasses.is_dataclass(type(value)) or kinds & {"Partitioner", "PassBase"}
+    if not is_setting or not hasattr(value, "__dict__"):
         return value
     twin = copy.copy(value)
     vars(twin).update(_fresh(vars(value)))

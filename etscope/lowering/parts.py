@@ -16,7 +16,7 @@ _INNER_TENSOR = "export::access_subclass_inner_tensor"  # How a graph reads a qu
 
 
 def working_nodes(program: ExportedProgram) -> list[Node]:
-    """Those that a cut may separate. The others go with the nodes that they serve."""
+    """Return the nodes that a cut may separate. The others go with the nodes that they serve."""
     calls = (node for node in program.graph.nodes if node.op == "call_function")
     return [node for node in calls if not _serves(node) and operator_name(node) != _INNER_TENSOR]
 
@@ -35,7 +35,7 @@ class Part:
     def __init__(self, program: ExportedProgram, sizes: Sizes, working: Sequence[Node] | None) -> None:
         self._program = program
         self._sizes = sizes
-        self._own_inputs = user_inputs(program)
+        self._model_inputs = user_inputs(program)
         everything = [node for node in program.graph.nodes if node.op in ("call_function", "get_attr")]
         inside = _with_servants(program, working) if working else set(everything)
         self._nodes = [node for node in everything if node in inside and operator_name(node) != _INNER_TENSOR]
@@ -43,38 +43,38 @@ class Part:
         read = dict.fromkeys(source for node in self._nodes for source in node.all_input_nodes if source not in inside)
         stored = stored_tensors(program)
         self._weights = [node for node in read if node.name in stored or operator_name(node) == _INNER_TENSOR]
-        self._inputs = [node for node in read if node not in self._weights] if working else self._own_inputs
+        self._inputs = [node for node in read if node not in self._weights] if working else self._model_inputs
         leaving = (node for node in self._nodes if not node.users or not inside.issuperset(node.users))
         tensors = [node for node in leaving if torch.is_tensor(node.meta.get("val"))]
         self._outputs = tensors if working else user_outputs(program)
 
     def inputs(self, model_inputs: Sequence[Any]) -> list[Any]:
-        """What it is given when the whole model is given those."""
+        """Return the values that reach the part when the whole model runs on `model_inputs`."""
         values = self._values(model_inputs, self._inputs)
         return [values[node] for node in self._inputs]
 
     def module(self, model_inputs: Sequence[Any], prepare: Callable[[Any], Any] | None = None) -> GraphModule:
         """`prepare` is an operator to apply to each of the model's own tensor inputs first."""
         root, graph = torch.nn.Module(), Graph()
-        made = {node: graph.placeholder(node.name) for node in self._inputs}  # Lowering trips over some names.
+        copies = {node: graph.placeholder(node.name) for node in self._inputs}  # Lowering trips over some names.
         for node in self._inputs:
             # A write to an inner value must not become a write to an input, which is lowered in another way.
-            first = prepare if node in self._own_inputs else torch.clone if writes_in_place(self._nodes) else None
+            first = prepare if node in self._model_inputs else torch.clone if writes_in_place(self._nodes) else None
             if first and torch.is_tensor(node.meta["val"]):
-                made[node] = graph.call_function(first, (made[node],))
+                copies[node] = graph.call_function(first, (copies[node],))
         for number, (node, tensor) in enumerate(self._values(model_inputs, self._weights).items()):
             _store(root, f"w{number}", tensor)
-            made[node] = graph.get_attr(f"w{number}")
+            copies[node] = graph.get_attr(f"w{number}")
         for node in self._nodes:
             if node.op == "get_attr":
                 root.add_module(str(node.target), self._program.graph_module.get_submodule(str(node.target)))
-            made[node] = graph.node_copy(node, made.__getitem__)
-            made[node].meta = {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
-        graph.output(torch.fx.node.map_arg(tuple(self._outputs), made.__getitem__))
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            copies[node].meta = {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
+        graph.output(torch.fx.node.map_arg(tuple(self._outputs), copies.__getitem__))
         return GraphModule(root, graph)
 
     def dynamic_shapes(self) -> tuple[dict[int, Any] | None, ...]:
-        """For each input, as `torch.export.export` takes them."""
+        """Return each input's dynamic sizes, as `torch.export.export` takes them."""
         return tuple(
             {axis: Dim.AUTO(min=low, max=high) for axis, (low, high) in bounds.items()} or None
             for bounds in self.bounds()
@@ -84,7 +84,7 @@ class Part:
         return [self._sizes.bounds(node) for node in self._inputs]
 
     def _values(self, model_inputs: Sequence[Any], wanted: Sequence[Node]) -> dict[Node, Any]:
-        """Each as it is when the part first reads it."""
+        """Run the model, and return each wanted node's value as it is when the part first reads it."""
         interpreter = torch.fx.Interpreter(self._program.graph_module)
         arguments = graph_arguments(self._program, cloned(list(model_inputs)), {})
         interpreter.env = dict(zip(self._program.graph.find_nodes(op="placeholder"), arguments, strict=True))
@@ -103,7 +103,7 @@ class Part:
 
 
 def _with_servants(program: ExportedProgram, working: Sequence[Node]) -> set[Node]:
-    """A scale that is chosen as the program runs serves the next layer, and a fixed one the layer before it too."""
+    """Add the nodes that serve these. A dynamic scale serves the next layer; a fixed one serves the one before too."""
     inside = set(working)
     pending = list(working)
     while pending:

@@ -18,7 +18,7 @@ def by_method(programs: Any) -> dict[str, ExportedProgram]:
 
 
 def stored_tensors(program: ExportedProgram) -> dict[str, Any]:
-    """Its parameters, buffers and constants, by the names of their placeholders."""
+    """Return its parameters, buffers and constants, by the names of their placeholders."""
     stored = program.state_dict | program.constants
     return {spec.arg.name: stored[spec.target] for spec in program.graph_signature.input_specs if spec.target}
 
@@ -43,7 +43,7 @@ def writes_in_place(nodes: Iterable[Node]) -> bool:
 
 
 def operator_name(node: Node) -> str:
-    """`aten::add`, for one of torch's operators or ExecuTorch's twin of it; otherwise the function's own name."""
+    """Return a name like `aten::add` for an operator of torch or ExecuTorch, and otherwise the function's own name."""
     name = getattr(node.target, "name", None)
     return name().partition(".")[0] if callable(name) else getattr(node.target, "__name__", str(node.target))
 
@@ -58,7 +58,7 @@ def cloned(values: Any) -> Any:
 
 
 def copied(program: ExportedProgram) -> ExportedProgram:
-    """With a graph and tables of its own, which a pass may change, and the same weights."""
+    """Copy the graph and the tables, which a pass may change, and share the weights."""
     shared = {id(tensor): tensor for tensor in (program.state_dict | program.constants).values()}
     # Torch refuses to copy an input that has a history, and a view would drag its whole storage into a record.
     shared[id(program.example_inputs)] = cloned(program.example_inputs)

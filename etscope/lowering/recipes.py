@@ -17,7 +17,7 @@ class DefaultRecipe:
     """ExecuTorch's default export, with a further setting only where the program needs it.
 
     Attributes:
-        nonzero_buffers: Those whose initial values the last program stores, and a default export would drop.
+        nonzero_buffers: The buffers whose initial values the last program stores, and a default export would drop.
         fuses_embeddings: Whether the last program needed `do_quant_fusion_and_const_prop`.
     """
 
@@ -41,12 +41,12 @@ class DefaultRecipe:
         self.nonzero_buffers = [name for graph in graphs for name in _buffers_that_start_nonzero(graph)]
         if any(map(_has_quantizing_kernel, graphs)):
             import_module("executorch.kernels.quantized")  # This registers their out variants.
-        # Only where it is needed, since it also folds constants, which a default export leaves to run.
+        # Fuse only where it is needed, since that also folds constants, which a default export leaves to run.
         self.fuses_embeddings = any(map(_has_quantized_embedding, graphs))
         config = exir.ExecutorchBackendConfig(
             passes=[InitializedMutableBufferPass([""])], do_quant_fusion_and_const_prop=self.fuses_embeddings
         )
-        # Only there too, since the program records which tensors have gradients.
+        # Turn gradients off only where it is needed, since the program records which tensors have them.
         with torch.no_grad() if any(map(_writes_back, graphs)) else nullcontext():
             return edge.to_executorch(config)
 

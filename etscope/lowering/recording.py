@@ -26,7 +26,7 @@ _is_in_a_step: ContextVar[bool] = ContextVar("is_in_a_step", default=False)  # A
 
 @dataclass(frozen=True, kw_only=True)
 class _History:
-    """Of one manager. Several may be made from one, so a step makes a new history."""
+    """How a program manager was made. Several may be made from one, so each step makes a new history."""
 
     edge: Programs = field(default_factory=dict)
     transformed: Programs = field(default_factory=dict)  # As they were when they were first partitioned.
@@ -37,6 +37,9 @@ class _History:
 
     def __deepcopy__(self, memo: Any) -> "_History":
         return self
+
+
+_UNSEEN = _History(problem="its lowering was not seen from the start")
 
 
 @contextmanager
@@ -58,13 +61,13 @@ def save(manager: Any, folder: Path, *, with_record: bool = True) -> list[str]:
     with open(folder / PROGRAM, "wb") as file:
         manager.write_to_file(file)
     manager.write_tensor_data_to_file(str(folder))
-    history = getattr(manager, _ATTRIBUTE, _History(problem="its lowering was not seen from the start"))
+    history = getattr(manager, _ATTRIBUTE, _UNSEEN)
     problem = with_record and (history.problem or _save_record(manager, history, folder / RECORD))
     return [f"There is no record, so no layer can be named: {problem}."] if problem else []
 
 
 def _save_record(manager: Any, history: _History, path: Path) -> str:
-    """Returns what went wrong, if anything did."""
+    """Return what went wrong, if anything did."""
     try:
         from executorch.devtools.etrecord import ETRecord
 
@@ -80,7 +83,7 @@ def _save_record(manager: Any, history: _History, path: Path) -> str:
 
 
 def _watched_start(start: Callable[..., None]) -> Callable[..., None]:
-    latest = _History(problem="its lowering was not seen from the start")
+    latest = _UNSEEN
 
     @functools.wraps(start)
     def wrapper(manager: Any, *args: Any, **kwargs: Any) -> None:

@@ -19,9 +19,9 @@ class _Listener(logging.Handler):
         self._wanted_level = logger.getEffectiveLevel()
 
     def emit(self, record: logging.LogRecord) -> None:
-        said: Any = record.msg
-        if hasattr(said, "reason") and said.node.meta.get("debug_handle") is not None:
-            self.refusals.setdefault(_key(said.node), str(said.reason))
+        message: Any = record.msg
+        if hasattr(message, "reason") and message.node.meta.get("debug_handle") is not None:
+            self.refusals.setdefault(_key(message.node), str(message.reason))
         if record.levelno >= self._wanted_level:
             logging.getLogger(_LOGGER.rpartition(".")[0]).handle(record)
 
@@ -33,7 +33,7 @@ def _key(node: Any) -> tuple[Any, ...]:
 
 @contextmanager
 def listening() -> Iterator[Refusals]:
-    """Partition inside this."""
+    """Collect the reasons that the partitioner logs inside the block."""
     logger = logging.getLogger(_LOGGER)
     listener, level = _Listener(logger), logger.level
     logger.setLevel(logging.DEBUG)
@@ -46,14 +46,14 @@ def listening() -> Iterator[Refusals]:
 
 @contextmanager
 def in_metadata(refusals: Refusals) -> Iterator[None]:
-    """Save the record inside this."""
+    """Add the reasons to the nodes' metadata in any record that is saved inside the block."""
     from executorch.exir.serde.serialize import GraphModuleSerializer
 
-    own_metadata = GraphModuleSerializer.serialize_metadata
+    serialize = GraphModuleSerializer.serialize_metadata
 
     def with_reason(self: Any, node: Any) -> dict[str, str]:
         reason = refusals.get(_key(node))
-        return own_metadata(self, node) | ({NOT_DELEGATED_KEY: reason} if reason else {})
+        return serialize(self, node) | ({NOT_DELEGATED_KEY: reason} if reason else {})
 
     with patch.object(GraphModuleSerializer, "serialize_metadata", with_reason):
         yield

@@ -55,7 +55,7 @@ def is_from_ir_check(reason: str) -> bool:
 
 
 def candidates(program: ExportedProgram, guilty: Sequence[Node], reason: str) -> Iterator[Remedy]:
-    """Those that could bear on the nodes, the least invasive first."""
+    """Yield the remedies that could bear on the nodes, the least invasive first."""
     if is_from_ir_check(reason):
         yield IR_CHECK_OFF
     inputs = [node.meta.get("val") for node in user_inputs(program)]
@@ -68,14 +68,14 @@ def candidates(program: ExportedProgram, guilty: Sequence[Node], reason: str) ->
     if names := [f"torch.ops.{name}" for name in dict.fromkeys(operators) if torch._decomp.get_decompositions([name])]:
         code = _DECOMPOSE.format(operators=", ".join(names))
         yield Remedy(advice="Decompose it before lowering", code=code, is_run=True)
-    # Last, since a process cannot forget them.
+    # This comes last, since a process cannot unload the kernels.
     if "quantized_decomposed" in reason:
         yield QUANTIZED_KERNELS
 
 
 @contextmanager
 def applied(remedy: Remedy | None, programs: dict[str, ExportedProgram]) -> Iterator[dict[str, ExportedProgram]]:
-    """Lower what this yields, inside it."""
+    """Yield the programs with the remedy applied. Lower them inside the block, while its patches hold."""
     from executorch.backends.xnnpack.partition.config.xnnpack_config import XNNPartitionerConfig
     from executorch.exir import EdgeCompileConfig
 
@@ -97,7 +97,7 @@ def _after(code: str, program: ExportedProgram) -> ExportedProgram:
 
 
 def _undelegated(guilty: Sequence[Node]) -> Iterator[Remedy]:
-    """Each layer in turn, from the last. The same layer of every repeated block goes with it."""
+    """Keep each layer out of XNNPACK in turn, from the last, along with the same layer of every repeated block."""
     places: dict[tuple[str, str], None] = {}
     for node in reversed(guilty):
         paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]

@@ -68,7 +68,7 @@ class Reproducer:
     tensors: bytes
 
     def lower(self) -> Any:
-        """As the script does."""
+        """Lower the part by running the script's own `lower`."""
         names: dict[str, Any] = {"__name__": "reproducer"}
         exec(self.script, names)
         return names["lower"](torch.load(io.BytesIO(self.tensors)))

@@ -43,18 +43,18 @@ class Sizes:
                 self._symbols[symbol] = _sizes_within(program.range_constraints.get(symbol), traced)
 
     def shape(self, node: Node, size: str) -> Shape | None:
-        """None if it depends on the data."""
+        """Return its shape at LEAST, MIDDLE or LARGEST, or None if that depends on the data."""
         values = {symbol: sizes[size] for symbol, sizes in self._symbols.items()}
         dims = [dim if isinstance(dim, int) else self._expression(dim).xreplace(values) for dim in _dims(node)]
         return None if any(getattr(dim, "free_symbols", ()) for dim in dims) else tuple(map(int, dims))
 
     def bounds(self, node: Node) -> dict[int, tuple[int, int]]:
-        """The least and the largest size of each dynamic dimension."""
+        """Return the least and the largest size of each dynamic dimension."""
         ends = zip(self.shape(node, LEAST) or (), self.shape(node, LARGEST) or (), strict=True)
         return {axis: (low, high) for axis, (low, high) in enumerate(ends) if low < high}
 
     def resized(self) -> Iterator[Resized]:
-        """At each size that is not the example's."""
+        """Yield inputs of each size that is not the example's."""
         seen = [[tuple(value.shape) for value in self._example if torch.is_tensor(value)]]
         pairs = list(zip(user_inputs(self._program), self._example, strict=True))
         are_known = self._symbols and all(self.shape(node, LEAST) is not None for node, _ in pairs)
@@ -70,7 +70,7 @@ class Sizes:
                 yield Resized(shapes=shapes, inputs=[_resized(value, shape) for value, shape in wanted])
 
     def _expression(self, size: torch.SymInt) -> Any:
-        """As it was exported. `expr` has whatever was learnt since."""
+        """Return the size as it was exported, since `expr` includes whatever was learnt later."""
         return size.node._expr.xreplace(self._aliases).xreplace(self._aliases)
 
     def _most_elements(self, size: str) -> int:
@@ -90,7 +90,7 @@ def _sizes_within(bounds: Any, traced: int) -> dict[str, int]:
 
 
 def _resized(example: Any, shape: Shape) -> Any:
-    """Its own elements, repeated or cut, so that ids and masks stay valid. Positions go on counting."""
+    """Repeat or cut the example's elements, so that ids and masks stay valid. Positions go on counting."""
     if not torch.is_tensor(example):
         return example
     tensor = example.detach()

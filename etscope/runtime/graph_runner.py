@@ -50,7 +50,7 @@ _SIZE_OF_TENSOR = OpName("aten", "sym_size")
 
 
 def node_function(node: Node, user: UserOperators | None = None) -> tuple[Callable[..., Any], bool]:
-    """What a node calls, and whether it passes its arguments by position."""
+    """Return what a node calls, and whether it passes its arguments by position."""
     if UNRECORDED_KEY in node.metadata:
         raise Unsupported(f"{node.target} was not recorded whole: {node.metadata[UNRECORDED_KEY]}")
     namespace, _, rest = node.target.partition(".")
@@ -76,12 +76,13 @@ def _takes_names_of(node: Node, function: Callable[..., Any]) -> bool:
     except (TypeError, ValueError):  # One written in C has no signature.
         return False
     names = [name for name, _ in node.arguments]
-    by_keyword = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    keyword_kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    by_keyword = [parameter.name for parameter in parameters if parameter.kind in keyword_kinds]
     return [name for name in by_keyword if name in names] == names
 
 
 def _tensor_operator(namespace: str, name: str, overload: str, user: UserOperators) -> Callable[..., Any] | None:
-    """None for one that changes its inputs, since other nodes may share them."""
+    """Return None for an operator that changes its inputs, since other nodes may share them."""
     if function := python_operator(namespace, name, overload, user):
         return _on_copies(function)
     if namespace == "dim_order_ops" and name in _DIM_ORDER_OPS:
@@ -91,7 +92,7 @@ def _tensor_operator(namespace: str, name: str, overload: str, user: UserOperato
 
 
 def _on_copies(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For an operator that changes an input although its schema says that it does not, and so has no wrapper."""
+    """Copy the inputs that an operator changes although its schema denies it. Such an operator has no wrapper."""
     mutated = mutated_parameters(function)
     if not mutated:
         return function
@@ -113,13 +114,13 @@ def _compile_wrapper(node: Node, target: str, user: UserOperators) -> NodeFuncti
         raise Unsupported(f"the record's call of {target} is damaged") from None
     if not all(_is_on_a_copy(mutation.arguments.get(name)) for name in mutated):
         raise Unsupported(f"the record's call of {target} leaves out a tensor that it changes")
-    own_results = len(node.outputs) - len(mutation.bases)
+    result_count = len(node.outputs) - len(mutation.bases)
 
     def run(values: Values) -> Sequence[Any]:
         copies = [base and values[base.name].clone(memory_format=torch.contiguous_format) for base in mutation.bases]
         result = function(**{key: _on_bases(value, copies, values) for key, value in mutation.arguments.items()})
         results = result if isinstance(result, (list, tuple)) else (result,)
-        return (*results[:own_results], *copies)
+        return (*results[:result_count], *copies)
 
     return run
 
@@ -142,7 +143,7 @@ def _on_bases(argument: Any, bases: list[Any], values: Values) -> Any:
 
 
 def compile_node(node: Node, user: UserOperators | None = None) -> NodeFunction:
-    """A function that never changes its inputs. Raises Unsupported."""
+    """Return a function that runs the node and never changes its inputs. Raises Unsupported."""
     if node.wrapped and UNRECORDED_KEY not in node.metadata:
         return _compile_wrapper(node, node.wrapped, user or {})
     function, by_position = node_function(node, user)
@@ -176,7 +177,7 @@ def _call_by_keyword(node: Node, function: Callable[..., Any]) -> NodeFunction:
 
 
 def last_uses(steps: Iterable[tuple[Sequence[_Key], Sequence[_Key]]], kept: Iterable[_Key]) -> list[list[_Key]]:
-    """For each (inputs, outputs) step, the values that nothing needs after it."""
+    """For each (inputs, outputs) step, return the values that nothing needs after it."""
     dead: list[list[_Key]] = []
     last_step: dict[_Key, int] = {}
     for number, (inputs, outputs) in enumerate(steps):
@@ -201,7 +202,7 @@ def evaluate(
 
 
 def compile_graph(graph: Graph, user: UserOperators | None = None) -> Callable[..., list[Any]]:
-    """A function of all the graph's inputs, weights included."""
+    """Return a function of all the graph's inputs, weights included."""
     functions = {node: compile_node(node, user) for node in graph.nodes}
     dead = last_uses(((node.inputs, node.outputs) for node in graph.nodes), graph.output_names)
 
@@ -230,7 +231,7 @@ def _resolve(value: Any, values: Values) -> Any:
 
 
 def literal(value: Any) -> Any:
-    """A recorded argument as torch takes it."""
+    """Return a recorded argument as torch takes it."""
     if not isinstance(value, Constant):
         return value
     if value.kind == "dtype" and value.name in BY_NAME:

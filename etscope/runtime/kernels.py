@@ -99,7 +99,7 @@ class _TorchCall:
         return self.operator(*inputs[: self.positional_count], **by_keyword, **outs)
 
     def with_inputs_fixed(self, **outs: Any) -> Step:
-        """The fastest form: no Python runs between the interpreter's loop and torch."""
+        """Return the fastest form of the call, in which no Python runs between the interpreter's loop and torch."""
         inputs = self.inputs()
         by_keyword = dict(zip(self.keywords, inputs[self.positional_count :], strict=True))
         return partial(self.operator.op, *inputs[: self.positional_count], **by_keyword, **outs)
@@ -189,7 +189,7 @@ class KernelBinder:
         )
 
     def _compute_afresh(self, call: _TorchCall) -> Sequence[Any]:
-        """The results in new tensors, which torch sizes, with a list of them spelled out."""
+        """Compute the results into new tensors, which torch sizes. A list of them is flattened."""
         outs = {name: self._empty_result(index) for name, index in call.outs.items()}
         returned = call.invoke(**outs)
         results = list(outs.values()) if outs else _as_results(returned)
@@ -208,7 +208,7 @@ class KernelBinder:
     def _argument_reader(
         self, indices: Sequence[int], decoders: Sequence[_Decoder | None] = ()
     ) -> Callable[[], list[Any]]:
-        """A function that gives these values, reading again only those that can have become another object."""
+        """Return a function that gives these values, reading again only those that can have become another object."""
         read = self._memory.read
         arguments = [read(index) for index in indices]
         for position, decode in enumerate(decoders):

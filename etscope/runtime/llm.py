@@ -41,8 +41,8 @@ def custom_sdpa(
         raise ValueError(f"the mask is {list(attn_mask.shape)}, for {count} queries and {key.shape[1]} keys")
     else:
         mask = attn_mask.float()
-    # By head, and in float32, as the kernel adds up.
-    queries, keys, values = (each.transpose(1, 2).float() for each in (query, key, value))
+    # Work by head and in float32, as the real kernel does.
+    queries, keys, values = (tensor.transpose(1, 2).float() for tensor in (query, key, value))
     result = scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
     if attn_mask is not None:  # For a query that may see no key, torch gives zeros and the kernel NaN.
         result = result.masked_fill(attn_mask.isneginf().all(-1, keepdim=True), torch.nan)
@@ -84,14 +84,14 @@ def custom_quantized_sdpa(
     v_scales: Tensor | None = None,
     is_seq_at_dim_2: bool = False,
 ) -> Tensor:
-    """On int8 codes, with a scale and a zero point for each row of features."""
+    """Attend on int8 codes, with a scale and a zero point for each row of features."""
     operands = [
         _dequantized(query, q_scales, q_zero_points),
         _dequantized(key, k_scales, k_zero_points),
         _dequantized(value, v_scales, v_zero_points),
     ]
     if is_seq_at_dim_2:
-        operands = [each.transpose(1, 2) for each in operands]
+        operands = [operand.transpose(1, 2) for operand in operands]
     query, key, value = operands
     result = custom_sdpa(query, key, value, start_pos, attn_mask, drpout_p, is_causal, scale)
     return result.transpose(1, 2).contiguous() if is_seq_at_dim_2 else result
@@ -201,7 +201,7 @@ def _require_fit(value: Tensor, cache: Tensor, position_axis: int) -> None:
     _require_rank(value, cache)
     differs = any(value.shape[axis] != cache.shape[axis] for axis in range(_RANK) if axis != position_axis)
     if differs or value.dtype != cache.dtype:
-        given, held = (f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in (value, cache))
+        given, held = (f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}" for tensor in (value, cache))
         raise ValueError(f"a {given} does not fit a cache of {held}")
 
 
@@ -211,7 +211,7 @@ def _require_attention_shapes(query: Tensor, key: Tensor, value: Tensor) -> None
     key_batch, _, key_heads, key_features = key.shape
     heads_divide = key_heads > 0 and heads % key_heads == 0
     if key.shape != value.shape or (batch, features) != (key_batch, key_features) or not heads_divide:
-        shapes = ", ".join(str(list(each.shape)) for each in (query, key, value))
+        shapes = ", ".join(str(list(tensor.shape)) for tensor in (query, key, value))
         raise ValueError(f"its query, key and value do not go together: {shapes}")
 
 

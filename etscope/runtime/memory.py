@@ -40,7 +40,7 @@ class Memory:
         self.values: list[Any] = [self._create(index, spec) for index, spec in enumerate(method.values)]
 
     def read(self, index: int) -> Any:
-        """The value, with the items of a list looked up."""
+        """Return the value, with the items of a list looked up."""
         spec = self._specs[index]
         if isinstance(spec, ValueList):
             return [None if item < 0 else self.values[item] for item in spec.items]
@@ -79,7 +79,7 @@ class Memory:
             self.hold(view, self.values[base].reshape(self.values[view].shape))
 
     def resized(self, index: int, shape: tuple[int, ...]) -> torch.Tensor:
-        """A planned tensor's slot, seen in this shape."""
+        """Return a view of a planned tensor's slot, in this shape."""
         spec = self._specs[index]
         slot = self._slots[index]
         assert isinstance(spec, Tensor)
@@ -113,7 +113,7 @@ class Memory:
 
 
 def _unplanned(spec: Tensor, data: memoryview | None) -> torch.Tensor | None:
-    """A constant or an empty tensor; None for one that gets its value during a run."""
+    """Return a constant or an empty tensor, or None for one that gets its value during a run."""
     if data is not None:
         return to_torch(spec.over(data))
     if spec.type.nbytes == 0:
@@ -122,7 +122,7 @@ def _unplanned(spec: Tensor, data: memoryview | None) -> torch.Tensor | None:
 
 
 def _allocate(size: int) -> memoryview:
-    """Zeroed pages that cost nothing until they are touched."""
+    """Map zeroed pages, which cost nothing until they are touched."""
     try:
         return memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size else bytearray())
     except (OSError, OverflowError):

@@ -39,7 +39,7 @@ class Method:
         self.name = method.name
         self._program_name = resources.name
         self._recorder = recorder_of(tracer)
-        self._jumps = {number: each for number, each in enumerate(method.instructions) if isinstance(each, JumpIfFalse)}
+        self._jumps = {number: jump for number, jump in enumerate(method.instructions) if isinstance(jump, JumpIfFalse)}
         self._last_instruction = 0  # Where the latest run stopped, which an error names.
         if self._recorder is None:
             self._prepared = Prepared(method, resources, options, tracer, fold)
@@ -114,7 +114,7 @@ class Method:
                     recorder.log_value(0, self._prepared.memory.read(index), is_output=True)
 
     def _run_stamping(self, recorder: Recorder, block: Block) -> None:
-        """`_run`, with one reading of the clock between instructions. All else is looked up before the first."""
+        """Run with one reading of the clock between instructions. All else is looked up before the first."""
         steps = self._prepared.steps
         path = self._path_noted_in(block)
         capturing = recorder.tensors == "all"
@@ -141,7 +141,7 @@ class Method:
         return _noting(self._follow_jumps(), taken)
 
     def _follow_jumps(self) -> Iterator[int]:
-        """The instructions to run. Each must have run before the next is asked for."""
+        """Yield the instructions to run. Each must have run before the next is asked for."""
         values = self._prepared.memory.values
         end = len(self._prepared.steps)
         number = 0
@@ -159,7 +159,7 @@ class Method:
         )
 
     def _capture(self, recorder: Recorder, number: int) -> None:
-        """As the real runtime does: an operator's results, and all the arguments of a delegate."""
+        """Log an operator's results, or all the arguments of a delegate, as the real runtime does."""
         prepared = self._prepared
         instruction = prepared.method.instructions[number]
         if isinstance(instruction, DelegateCall):

@@ -101,7 +101,7 @@ _REINTERPRETING_OVERLOADS = ("dtype", "dtype_out")  # Of `view_copy`: they take 
 
 
 def python_operator(namespace: str, name: str, overload: str, user: UserOperators) -> Callable[..., Any] | None:
-    """An operator that takes its inputs and returns its outputs: the application's, or one of ExecuTorch's own."""
+    """Find a function from inputs to outputs: the application's, or etscope's for one of ExecuTorch's operators."""
     qualified = f"{namespace}::{name}"
     if function := user.get(f"{qualified}.{overload}") or user.get(qualified):
         return function
@@ -111,10 +111,10 @@ def python_operator(namespace: str, name: str, overload: str, user: UserOperator
 
 
 def mutated_parameters(function: Callable[..., Any]) -> dict[str, int]:
-    """The name and position of each input that it changes. Of an application's Python function nothing is known."""
+    """Return the inputs that it changes, with their positions. None are known for an application's Python function."""
     if isinstance(function, OpOverload):
         arguments = enumerate(schema_of(function).arguments)
-        return {each.name: position for position, each in arguments if each.is_write and not each.is_out}
+        return {argument.name: place for place, argument in arguments if argument.is_write and not argument.is_out}
     if not inspect.isfunction(function) or function not in llm.MUTATED:
         return {}
     names = list(inspect.signature(function).parameters)
@@ -122,7 +122,7 @@ def mutated_parameters(function: Callable[..., Any]) -> dict[str, int]:
 
 
 def torch_operator(namespace: str, name: str, overload: str) -> Any | None:
-    """An ATen operator, or one that the application registered with `torch.library`."""
+    """Find an ATen operator, or one that the application registered with `torch.library`."""
     if is_refused_namespace(namespace):
         return None
     if namespace != "aten":
@@ -134,7 +134,7 @@ def torch_operator(namespace: str, name: str, overload: str) -> Any | None:
 
 
 def runnable_form(namespace: str, name: str, overload: str) -> Any | None:
-    """As `torch_operator`; but for a custom out variant that torch cannot run, the overload with the same inputs."""
+    """Find an operator. If torch cannot run a custom out variant, return the overload with the same inputs."""
     operator = torch_operator(namespace, name, overload)
     if namespace == "aten" or is_refused_namespace(namespace) or (operator is not None and runs_on_cpu(operator)):
         return operator
@@ -142,10 +142,10 @@ def runnable_form(namespace: str, name: str, overload: str) -> Any | None:
         return _registered(namespace, name, "default")
     if operator is None:
         return None
-    inputs = [each.name for each in schema_of(operator).arguments if not each.is_out]
+    inputs = [argument.name for argument in schema_of(operator).arguments if not argument.is_out]
     for other in operator.overloadpacket.overloads():
         twin = _registered(namespace, name, other)
-        if twin and runs_on_cpu(twin) and [each.name for each in schema_of(twin).arguments] == inputs:
+        if twin and runs_on_cpu(twin) and [argument.name for argument in schema_of(twin).arguments] == inputs:
             return twin
     return None
 

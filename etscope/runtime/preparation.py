@@ -44,7 +44,7 @@ class Resources:
 
 
 def dim_orders(method: model.Method, call: DelegateCall) -> list[tuple[int, ...]]:
-    """For each of a delegate's arguments; empty for one that is no tensor."""
+    """Return the dimension order of each of a delegate's arguments. It is empty for one that is no tensor."""
     arguments = [method.values[index] for index in call.args]
     return [value.dim_order if isinstance(value, Tensor) else () for value in arguments]
 
@@ -83,7 +83,7 @@ class Prepared:
         _log.debug("Loaded %s: %d instructions, %d folded", method.name, len(self.steps), len(self._folded))
 
     def set_options(self, given: OptionValues) -> None:
-        """All are checked before any is changed."""
+        """All options are checked before any is changed."""
         backends = {key: backend for backend in self._required.backends.values() for key in (backend.id, backend.name)}
         checked = {}
         for name, values in given.items():
@@ -98,13 +98,13 @@ class Prepared:
             self.options[name].update(values)
 
     def allocations(self) -> dict[str, int]:
-        """The bytes that loading took, by what they are for."""
+        """Return the bytes that loading took, by what they are for."""
         sizes = {f"arena {number}": size for number, size in enumerate(self.method.arena_sizes)}
         sizes["folded constants"] = self._folded_bytes
         return {name: size for name, size in sizes.items() if size}
 
     def failure(self, number: int | None, error: Exception) -> RunError:
-        """`error` as the failure of one instruction, or with no number of the whole method."""
+        """Describe `error` as the failure of one instruction, or of the whole method if `number` is None."""
         lines = str(error).strip().splitlines()
         reason = lines[0] if lines else type(error).__name__
         failure = Failure(runtime=REFERENCE_RUNTIME, method=self.method.name, instruction=number, reason=reason)
@@ -121,7 +121,7 @@ class Prepared:
             raise self.failure(number, error) from error
 
     def _mutated_values(self) -> set[int]:
-        """Those that an operator changes in place, besides its results."""
+        """Return the values that an operator changes in place, besides its results."""
         parameters = {name: mutated_parameters(operator) for name, operator in self._required.operators.items()}
         arguments = []
         for call in self.method.instructions:
@@ -133,9 +133,9 @@ class Prepared:
         return mutated
 
     def _rebound_values(self) -> set[int]:
-        """The values that become another object from run to run, so that a step must look them up each time."""
+        """Return the values that become another object from run to run, which a step must look up each time."""
         unpinned = {index for index in self._write_counts if not self.memory.is_pinned(index)}
-        moved_to = {each.target for each in self.method.instructions if isinstance(each, Move)}
+        moved_to = {move.target for move in self.method.instructions if isinstance(move, Move)}
         return unpinned | moved_to
 
     def _prepare(self, number: int, access: Access) -> Step | None:
@@ -226,13 +226,13 @@ def _copied_if_view(value: Any) -> Any:
 
 def _labels(method: model.Method, folded: set[int]) -> Labels:
     return Labels(
-        calls=[CALL_EVENTS[type(each)] for each in method.instructions],
-        natives=[_kernel_label(each, number in folded) for number, each in enumerate(method.instructions)],
+        calls=[CALL_EVENTS[type(instruction)] for instruction in method.instructions],
+        natives=[_kernel_label(call, number in folded) for number, call in enumerate(method.instructions)],
     )
 
 
 def _kernel_label(instruction: model.Instruction, is_folded: bool) -> str | None:
-    """As the real runtime names it, with no namespace."""
+    """Name the kernel's event as the real runtime does, with no namespace."""
     if not isinstance(instruction, KernelCall) or instruction.is_primitive:
         return None
     label = names.NATIVE_PREFIX + instruction.full_name.rpartition("::")[2]

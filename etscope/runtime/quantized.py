@@ -25,17 +25,17 @@ def _dtype(dtype: _DTypeLike, default: torch.dtype = torch.float32) -> torch.dty
 
 
 def _as_float(value: Any) -> Any:
-    """A scale or a zero point, which may be a tensor, a number or absent."""
+    """Convert a scale or a zero point, which may be a tensor, a number or absent."""
     if value is None:
         return 0
     return value.float() if isinstance(value, Tensor) else value
 
 
 def _along(values: Tensor | None, axis: int, rank: int) -> Tensor | None:
-    """One value per channel, shaped to broadcast along `axis`."""
+    """Shape one value per channel to broadcast along `axis`."""
     if values is None:
         return None
-    return values.reshape([-1 if each == axis % rank else 1 for each in range(rank)])
+    return values.reshape([-1 if dim == axis % rank else 1 for dim in range(rank)])
 
 
 def quantize_per_tensor(
@@ -115,7 +115,7 @@ def dequantize_per_channel_group(
 
 
 def _asymmetric(low: Tensor, high: Tensor, quant_min: int, quant_max: int, eps: float) -> tuple[Tensor, Tensor]:
-    """The scale and zero point that spread a range, widened to include zero, over all the steps."""
+    """Return the scale and zero point that spread a range, widened to include zero, over all the steps."""
     low = low.float().clamp(max=0)
     high = high.float().clamp(min=0)
     scale = ((high - low) / (quant_max - quant_min)).clamp(min=eps)
@@ -130,7 +130,7 @@ def choose_qparams(
 
 
 def choose_qparams_by_row(input: Tensor, row_dimensions: int) -> tuple[Tensor, Tensor]:
-    """As XNNPACK does for dynamic int8. The last `row_dimensions` share a scale, which may be as small as it likes."""
+    """Choose as XNNPACK does for dynamic int8. The last `row_dimensions` share a scale, which may be very small."""
     within_row = list(range(-row_dimensions, 0))
     low, high = input.amin(within_row, keepdim=True), input.amax(within_row, keepdim=True)
     scale, zero_point = _asymmetric(low, high, _INT8.min, _INT8.max, _LEAST_ROW_SCALE)
@@ -145,7 +145,7 @@ def choose_qparams_per_token_asymmetric(input: Tensor, dtype: _DTypeLike) -> tup
 
 
 def _in_blocks(input: Tensor, block_size: Sequence[int]) -> Tensor:
-    """With each dimension split in two: the number of blocks, then the size of a block."""
+    """Split each dimension in two: the number of blocks, then the size of a block."""
     shape = []
     for size, block in zip(input.shape, block_size, strict=True):
         shape += [size // block, block]
@@ -153,7 +153,7 @@ def _in_blocks(input: Tensor, block_size: Sequence[int]) -> Tensor:
 
 
 def _per_block(values: Tensor | None, blocked: Tensor) -> Tensor | None:
-    """One value per block, shaped to broadcast over what `_in_blocks` made."""
+    """Shape one value per block to broadcast over what `_in_blocks` made."""
     if values is None:
         return None
     shape = []

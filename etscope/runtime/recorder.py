@@ -85,7 +85,7 @@ class DebugBuffer:
         self._file: IO[bytes] | None = None
 
     def append(self, data: bytes | memoryview) -> int:
-        """Returns the data's offset."""
+        """Write the data, and return its offset."""
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile()

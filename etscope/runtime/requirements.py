@@ -28,9 +28,10 @@ def find_requirements(
     if unknown := unknown_parts(method):
         failure = Failure(runtime=REFERENCE_RUNTIME, method=method.name, reason=f"it has {listed(unknown)}")
         raise run_error(program_name, method, failure, NEWER)
-    calls = {each.full_name: each for each in method.instructions if isinstance(each, KernelCall)}
+    calls = {call.full_name: call for call in method.instructions if isinstance(call, KernelCall)}
     operators = {name: find_operator(call, extensions.operators) for name, call in calls.items()}
-    backends: dict[str, Any] = {each.backend: extensions.find("execution", each.backend) for each in method.delegates}
+    backend_ids = [delegate.backend for delegate in method.delegates]
+    backends: dict[str, Any] = {name: extensions.find("execution", name) for name in backend_ids}
 
     failure = Failure(
         runtime=REFERENCE_RUNTIME,
@@ -51,8 +52,8 @@ def find_requirements(
     return Requirements(operators, backends)
 
 
-def _not_found(found: Mapping[str, Any]) -> list[str]:
-    return [name for name, implementation in found.items() if implementation is None]
+def _not_found(implementations: Mapping[str, Any]) -> list[str]:
+    return [name for name, implementation in implementations.items() if implementation is None]
 
 
 def _missing_weights(method: Method, named_data: Mapping[str, memoryview]) -> list[str]:
@@ -65,11 +66,11 @@ def _missing_weights(method: Method, named_data: Mapping[str, memoryview]) -> li
 
 def _backend_remedy() -> str:
     elsewhere = "Run it on a runtime that has the backend, or install a package that provides it."
-    own = for_caller(
+    extend = for_caller(
         command=hint("Load a backend of your own with {extensions} MODULE."),
         python="Pass a backend of your own in `extensions=` (to `runtime.load`, in `backends=`).",
     )
-    return f"{elsewhere} {own}".rstrip()
+    return f"{elsewhere} {extend}".rstrip()
 
 
 def _operator_remedy() -> str:

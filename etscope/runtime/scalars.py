@@ -10,7 +10,7 @@ _OPERATORS = "add sub mul truediv floordiv mod neg eq ne lt le gt ge and_ or_ no
 
 
 def _power(base: float, exponent: float) -> float:
-    """An int for ints, since it may be a size."""
+    """Return an int for ints, since it may be a size."""
     as_float = math.pow(base, exponent)  # First, since it refuses a result that would fill the memory as an int.
     if isinstance(base, int) and isinstance(exponent, int) and exponent >= 0:
         return base**exponent

@@ -12,12 +12,12 @@ from etscope.tensors.torch_bridge import to_torch, torch_dtype
 
 
 def flatten(values: Any) -> list[Any]:
-    """Nested tensors and scalars as a flat list of torch's own."""
+    """Flatten nested values into a list of torch tensors and scalars."""
     return [_as_torch(value) for value in pytree.tree_leaves(values)]
 
 
 def placeholder_inputs(method: Method) -> list[Any]:
-    """All ones, as `executor_runner` uses."""
+    """Make inputs of all ones, as `executor_runner` does."""
     specs = [method.values[index] for index in method.inputs]
     return [
         torch.ones(spec.shape, dtype=torch_dtype(spec.dtype)) if isinstance(spec, Tensor) else spec for spec in specs

@@ -31,7 +31,7 @@ def has_kernel(full_name: str) -> bool:
 
 
 def runs_on_cpu(operator: OpOverload) -> bool:
-    """False for one that is only declared, as the out variant that ExecuTorch's exporter asks for often is."""
+    """Return False for one that is only declared, as the out variant that ExecuTorch's exporter asks for often is."""
     keys = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
     return any(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key) for key in keys)
 
@@ -41,10 +41,10 @@ def is_view(tensor: torch.Tensor) -> bool:
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    """The tensor that this is a view of."""
+    """Return the tensor that this is a view of."""
     return tensor._base
 
 
 def private_operator(namespace: str, name: str) -> OpOverloadPacket:
-    """One of torch's own kernels, for a built-in backend. Never pass a name that came from a file."""
+    """Return one of torch's own kernels, for a built-in backend. Never pass a name that came from a file."""
     return getattr(getattr(torch.ops, namespace), name)

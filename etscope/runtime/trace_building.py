@@ -77,7 +77,7 @@ class _Builder:
         return _Events(columns, _integers([_key(event.steps_done, rank) for rank, event in enumerate(events)]))
 
     def _instruction_events(self, number: int, block: Block) -> list[_Events]:
-        """The kernels' events, and the calls' that wrap them. Both come from the same stamps."""
+        """Return the events of the kernels, and of the calls that wrap them. Both come from the same stamps."""
         if block.labels is None:
             return []
         finished = np.array(block.path, np.int32)[: block.steps_done()]
@@ -99,7 +99,7 @@ class _Builder:
         return parts
 
     def _codes_by_rank(self, labels: Labels) -> dict[int, np.ndarray]:
-        """Worked out once for all the runs of a method."""
+        """The codes are worked out once for all the runs of a method."""
         if labels not in self._label_codes:
             self._label_codes[labels] = {
                 _KERNEL_RANK: np.array([self._text(label) for label in labels.natives], np.int32),
@@ -147,7 +147,7 @@ class _Builder:
 
 
 def _key(steps_done: _Count, rank: int) -> _Count:
-    """One number that sorts as the pair would."""
+    """Return one number that sorts as the pair would."""
     return (steps_done << _RANK_BITS) + rank
 
 

@@ -91,7 +91,7 @@ class Tracer:
 
 
 def recorder_of(tracer: Tracer | None) -> Recorder | None:
-    """The one way in, for the runtime itself."""
+    """Give the runtime itself access to a tracer's recorder."""
     return None if tracer is None else tracer._recorder  # noqa: SLF001
 
 

@@ -82,7 +82,7 @@ def rewrite(exported: Any, *, skip: Collection[str] = ()) -> Any:
 
 
 def rewritten(programs: Programs, skip: Collection[str] = ()) -> tuple[dict[str, ExportedProgram], list[Change]]:
-    names = [each.name for each in REWRITES]
+    names = [rule.name for rule in REWRITES]
     if unknown := set(skip).difference(names):
         raise ValueError(f"There is no rewrite {min(unknown)!r}. Choose from {', '.join(names)}.")
     if not all(isinstance(program, ExportedProgram) for program in programs.values()):
@@ -92,14 +92,14 @@ def rewritten(programs: Programs, skip: Collection[str] = ()) -> tuple[dict[str,
     results, changes = dict(programs), []
     for method, program in plain.items():
         editor = Editor(program, state)
-        made = [(each.name, origin) for each in REWRITES if each.name not in skip for origin in editor.apply(each)]
-        if made:
+        replaced = [(rule.name, origin) for rule in REWRITES if rule.name not in skip for origin in editor.apply(rule)]
+        if replaced:
             results[method] = editor.finished()
-            changes += [Change(rewrite=name, method=method, origin=origin) for name, origin in made]
+            changes += [Change(rewrite=name, method=method, origin=origin) for name, origin in replaced]
     return results, changes
 
 
 def prepared(program: ExportedProgram) -> tuple[ExportedProgram, list[Change]]:
-    """For a quantizer: rewritten, and functional even if no rewrite applies."""
+    """Rewrite a program for a quantizer. The result is functional even if no rewrite applies."""
     programs, changes = rewritten({"forward": program})
     return programs["forward"] if changes else functional(program), changes

@@ -11,16 +11,7 @@ import torch
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    argument,
-    aten,
-    is_float,
-    operands,
-    same_shape,
-    same_size,
-    shape,
-    value_of,
-)
+from .nodes import argument, aten, is_float, operands, same_shape, same_size, shape, value_of
 
 _SMALL = 1e30  # Added to the lowest float32, less than this cannot make it infinite.
 
@@ -31,7 +22,7 @@ def _replace(editor: Editor, node: Node) -> Node | None:
     if argument(node, "dropout_p") or not is_float(query, key, value) or not _heads_fit(query, key, value):
         return None
     *batch, rows, width = shape(query)
-    if not isinstance(width, int) or isinstance(scale, Node) or (mask is not None and not _suits(mask)):
+    if not isinstance(width, int) or isinstance(scale, Node) or (mask is not None and not _is_plain_mask(mask)):
         return None
     bias, guard = None, None
     if argument(node, "is_causal"):
@@ -41,14 +32,14 @@ def _replace(editor: Editor, node: Node) -> Node | None:
 
     # Query heads that share a key become more rows of one product, so the keys are not copied for each.
     groups, columns = math.prod(shape(key)[:-2]), shape(key)[-2]
-    tall = rows if same_shape(batch, shape(key)[:-2]) else rows * (batch[-1] // shape(key)[-3])
+    group_rows = rows if same_shape(batch, shape(key)[:-2]) else rows * (batch[-1] // shape(key)[-3])
     scale = width**-0.5 if scale is None else scale
     query = query if scale == 1 else editor.call(aten.mul.Tensor, query, float(scale))
     key = editor.reshape(editor.call(aten.transpose.int, key, -1, -2), [groups, width, columns])
-    scores = editor.call(aten.bmm.default, editor.reshape(query, [groups, tall, width]), key)
+    scores = editor.call(aten.bmm.default, editor.reshape(query, [groups, group_rows, width]), key)
     if bias is not None:
         scores = editor.call(aten.add.Tensor, editor.reshape(scores, [*batch, rows, columns]), bias)
-        scores = editor.reshape(scores, [groups, tall, columns])
+        scores = editor.reshape(scores, [groups, group_rows, columns])
     weights = editor.call(aten.softmax.int, scores, -1)
     result = editor.call(aten.bmm.default, weights, editor.reshape(value, [groups, columns, shape(value)[-1]]))
     result = editor.reshape(result, shape(node))
@@ -56,33 +47,33 @@ def _replace(editor: Editor, node: Node) -> Node | None:
 
 
 def _heads_fit(query: Node, key: Node, value: Node) -> bool:
-    ours, theirs = shape(query)[:-2], shape(key)[:-2]
-    if not ours or len(ours) != len(theirs) or not same_shape(shape(key)[:-1], shape(value)[:-1]):
+    if not 2 < len(shape(query)) == len(shape(key)) or not same_shape(shape(key)[:-1], shape(value)[:-1]):
         return False
-    are_grouped = isinstance(ours[-1], int) and isinstance(theirs[-1], int) and ours[-1] % theirs[-1] == 0
-    return same_shape(ours[:-1], theirs[:-1]) and (same_size(ours[-1], theirs[-1]) or are_grouped)
+    heads, key_heads = shape(query)[-3], shape(key)[-3]
+    are_grouped = isinstance(heads, int) and isinstance(key_heads, int) and heads % key_heads == 0
+    return same_shape(shape(query)[:-3], shape(key)[:-3]) and (same_size(heads, key_heads) or are_grouped)
 
 
-def _suits(mask: Node) -> bool:
+def _is_plain_mask(mask: Node) -> bool:
     return bool(shape(mask)) and (is_float(mask) or value_of(mask).dtype == torch.bool)
 
 
 def _causal_bias(editor: Editor, query: Node, key: Node) -> Node:
     """Every row keeps the first column, so there is no guard."""
-    sizes = (
-        shape(each)[-2]
-        if isinstance(shape(each)[-2], int)
-        else editor.call(aten.sym_size.int, each, len(shape(each)) - 2)
-        for each in (query, key)
-    )
-    rows, columns = (editor.call(aten.arange.default, size) for size in sizes)
-    return _choose(
-        editor, editor.call(aten.ge.Tensor, editor.call(aten.unsqueeze.default, rows, 1), columns), 0, -math.inf
-    )
+
+    def positions(tensor: Node) -> Node:
+        size = shape(tensor)[-2]
+        if not isinstance(size, int):
+            size = editor.call(aten.sym_size.int, tensor, len(shape(tensor)) - 2)
+        return editor.call(aten.arange.default, size)
+
+    rows, columns = positions(query), positions(key)
+    is_visible = editor.call(aten.ge.Tensor, editor.call(aten.unsqueeze.default, rows, 1), columns)
+    return _choose(editor, is_visible, 0, -math.inf)
 
 
 def _bias_and_guard(editor: Editor, mask: Node) -> tuple[Node, Node | None]:
-    """What to add to the scores, and the factor that is 0 for each wholly masked row; None if there is no such row."""
+    """Return what to add to the scores, and a factor that zeroes wholly masked rows (None if there are none)."""
     while mask.target == aten.expand.default and shape(operands(mask)[0]):
         mask = operands(mask)[0]
     is_bool = value_of(mask).dtype == torch.bool
@@ -106,7 +97,7 @@ def _without_finite_terms(editor: Editor, mask: Node) -> Node:
 
 
 def _choose(editor: Editor, condition: Node, if_true: float, if_false: float) -> Node:
-    numbers = (editor.once(each, partial(editor.store, torch.tensor(float(each)))) for each in (if_true, if_false))
+    numbers = (editor.once(value, partial(editor.store, torch.tensor(float(value)))) for value in (if_true, if_false))
     return editor.call(aten.where.self, condition, *numbers)
 
 

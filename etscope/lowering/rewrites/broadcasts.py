@@ -9,13 +9,7 @@ import torch
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    aten,
-    is_float,
-    operands,
-    same_size,
-    shape,
-)
+from .nodes import aten, is_float, operands, same_size, shape
 
 _MOST_ONES = 4096  # They are stored in the program.
 

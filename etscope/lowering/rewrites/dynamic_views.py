@@ -6,12 +6,7 @@ It is float32, and all its other sizes are fixed.
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    aten,
-    is_float,
-    operands,
-    shape,
-)
+from .nodes import aten, is_float, operands, shape
 
 
 def _replace(editor: Editor, node: Node) -> Node | None:

@@ -40,20 +40,20 @@ class Rewrite:
     name: str
     summary: str
     targets: Collection[Any] | None  # None for any operator.
-    # It gives the node's replacement, one for each of its results if it has several, or None to leave it.
+    # Returns the node's replacement (one for each result, if it has several), or None to leave it.
     replace: Callable[["Editor", Node], Node | Sequence[Node] | None]
-    # Otherwise it keeps clear of constant work, and of ops between a dequantize and a quantize, which fuse with them.
+    # If False, it skips constant work, and ops between a dequantize and a quantize, which fuse with them.
     takes_any_node: bool = False
 
 
 def functional(program: ExportedProgram) -> ExportedProgram:
-    """A copy in which no op writes to a tensor, so that a node can be replaced without regard to views."""
+    """Return a copy in which no op writes to a tensor, so that a node can be replaced without regard to views."""
     is_fixed = all(map(is_static, user_inputs(program)))
     opened = _OPENED + _OPENED_IF_STATIC if is_fixed else _OPENED
     table = torch.export.default_decompositions()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        return program.run_decompositions({each: table[each] for each in opened if each in table})
+        return program.run_decompositions({op: table[op] for op in opened if op in table})
 
 
 class Editor:
@@ -63,7 +63,7 @@ class Editor:
         self.graph = program.graph
         self._mode = torch._guards.detect_fake_mode([value_of(node) for node in self.graph.nodes]) or FakeTensorMode()
         self._current = self.graph.output_node()
-        self._made: dict[Hashable, Any] = {}
+        self._shared: dict[Hashable, Any] = {}
         self._constants: set[Node] = set()
         stored = stored_tensors(program)
         specs = {spec.arg.name: spec for spec in program.graph_signature.input_specs}
@@ -76,10 +76,10 @@ class Editor:
             self.graph.erase_node(node)  # Lowering drops these, and until then they count as users.
 
     def apply(self, rewrite: Rewrite) -> list[NodeOrigin]:
-        """Returns the origins of the nodes that it replaced."""
+        """Return the origins of the nodes that the rewrite replaced."""
         if any("as_strided" in operator_name(node) for node in self.graph.nodes):
-            return []  # That op reads memory as it lies, and a replacement may lie otherwise.
-        self._made.clear()
+            return []  # That op depends on strides, which a replacement may change.
+        self._shared.clear()
         self._constants = set(self.graph.find_nodes(op="placeholder")) & self._values.keys()
         for node in self.graph.nodes:
             self._note_if_constant(node)
@@ -104,7 +104,7 @@ class Editor:
         return self.program
 
     def call(self, target: Any, *args: Any, **kwargs: Any) -> Node:
-        """A new node, of the layer and the source line of the one that is being replaced."""
+        """Add a node, with the layer and the source line of the one that is being replaced."""
         fake_args, fake_kwargs = map_arg((args, kwargs), value_of)
         sizes = self._mode.shape_env
         with self._mode, enable_python_dispatcher(), sizes.suppress_guards() if sizes else nullcontext():
@@ -134,34 +134,35 @@ class Editor:
         return self.call(aten.clone.default, node, memory_format=torch.contiguous_format)
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        """What every place shares, such as a mask that all blocks use."""
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
+        """Make a value once for each key and rewrite, such as a mask that all blocks share."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
 
     def is_constant(self, node: Any) -> bool:
         return node in self._constants
 
     def evaluate(self, node: Node) -> Any:
-        """A constant node's value."""
-        for each in (each for each in self.sources(node) if each not in self._values):
-            args, kwargs = map_arg((each.args, each.kwargs), self._values.__getitem__)
-            self._values[each] = each.target(*args, **kwargs)  # type: ignore[operator]
+        """Compute a constant node's value."""
+        for source in self.sources(node):
+            if source not in self._values:
+                args, kwargs = map_arg((source.args, source.kwargs), self._values.__getitem__)
+                self._values[source] = source.target(*args, **kwargs)  # type: ignore[operator]
         return self._values[node]
 
     def sources(self, node: Node) -> list[Node]:
-        """All that a constant node is computed from, and itself, in the graph's order."""
-        found, pending = {node}, [node]
+        """Return a constant node and all that it is computed from, in the graph's order."""
+        ancestors, pending = {node}, [node]
         while pending:
-            pending += (new := set(pending.pop().all_input_nodes) - found)
-            found |= new
-        return sorted(found)
+            pending += (new := set(pending.pop().all_input_nodes) - ancestors)
+            ancestors |= new
+        return sorted(ancestors)
 
     def store(self, tensor: torch.Tensor, like: Node | None = None) -> Node:
-        """A new stored tensor. It belongs to the module of the weight that `like` is computed from."""
+        """Add a stored tensor. It belongs to the module of the weight that `like` is computed from."""
         signature, inputs = self.program.graph_signature, user_inputs(self.program)
         targets = {spec.arg.name: spec.target for spec in signature.input_specs}
-        weights = [targets[each.name] for each in self.sources(like) if each.op == "placeholder"] if like else []
+        weights = [targets[source.name] for source in self.sources(like) if source.op == "placeholder"] if like else []
         first = inputs[0] if inputs else next(node for node in self.graph.nodes if node.op != "placeholder")
         with self.graph.inserting_before(first):
             node = self.graph.placeholder("c_folded")
@@ -183,19 +184,19 @@ class Editor:
             return False
         self._current = node
         try:
-            new = rewrite.replace(self, node)
+            result = rewrite.replace(self, node)
         except Unsuitable:
             return False
-        if new is None:
+        if result is None:
             return False
-        pairs = [(node, new)] if isinstance(new, Node) else [(user, new[user.args[1]]) for user in node.users]  # type: ignore[index]
+        pairs = [(node, result)] if isinstance(result, Node) else [(user, result[user.args[1]]) for user in node.users]  # type: ignore[index]
         # An output must stay a tensor of its own.
-        if any(_is_output(old) and (made.users or made.op == "placeholder") for old, made in pairs):
+        if any(_is_output(old) and (new.users or new.op == "placeholder") for old, new in pairs):
             return False
         with self.program.graph_module._set_replace_hook(self.program.graph_signature.get_replace_hook()):
-            for old, made in pairs:
+            for old, new in pairs:
                 was_dense = torch.is_tensor(value_of(old)) and torch._prims_common.is_contiguous_or_false(value_of(old))
-                old.replace_all_uses_with(self.contiguous(made) if was_dense else made)
+                old.replace_all_uses_with(self.contiguous(new) if was_dense else new)
         return True
 
     def _source_of(self, size: Any) -> tuple[Node, int] | None:
@@ -211,7 +212,7 @@ class Editor:
 
 
 def is_pure(node: Node) -> bool:
-    """Whether it always gives the same for the same. Quantization ops are marks for the partitioner, and must stay."""
+    """Whether its inputs alone decide its result. Quantization ops never count, since the partitioner needs them."""
     target: Any = node.target
     if target is operator.getitem:
         return True

@@ -10,10 +10,7 @@ import torch
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    is_static,
-    value_of,
-)
+from .nodes import is_static, value_of
 
 _GROWTH = 0.05
 _ANY_GROWTH = 64 << 10  # Bytes, for a model with next to no weights.
@@ -26,7 +23,7 @@ def _replace(editor: Editor, node: Node) -> Node | None:
 
 
 def _plan(editor: Editor) -> set[Node]:
-    """The nodes to store. Where a result is too large, the work before it may still be folded."""
+    """Choose the nodes to store. Where a result is too large, the work before it may still be folded."""
     weights = [node for node in editor.graph.find_nodes(op="placeholder") if node.users and is_static(node)]
     allowance = _ANY_GROWTH + _GROWTH * sum(map(_bytes, weights))
     growth = partial(_growth, editor)
@@ -50,9 +47,9 @@ def _is_work(editor: Editor, node: Node) -> bool:
 
 
 def _growth(editor: Editor, node: Node) -> float:
-    """Its bytes, less its part of those of the weights that only constant work reads."""
+    """Return the bytes that storing it adds: its own, less its share of the weights that only constant work reads."""
     weights = (source for source in editor.sources(node) if source.op == "placeholder")
-    freed = (_bytes(each) / len(each.users) for each in weights if all(map(editor.is_constant, each.users)))
+    freed = (_bytes(weight) / len(weight.users) for weight in weights if all(map(editor.is_constant, weight.users)))
     return _bytes(node) - sum(freed)
 
 

@@ -10,20 +10,15 @@ from typing import Any
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    aten,
-    is_float,
-    is_number,
-    operands,
-)
+from .nodes import aten, is_float, is_number, operands
 
 _CUBIC = 0.044715
 
 
 def _replace(editor: Editor, node: Node) -> Node | None:
-    """From the last product of `0.5 * x * (1 + f(...))`, in any order."""
+    """Match at the last product of `0.5 * x * (1 + f(...))`, in any order."""
     factors = _factors(node)
-    tensors = [each for each in factors if isinstance(each, Node)]
+    tensors = [factor for factor in factors if isinstance(factor, Node)]
     if len(tensors) != 2 or not is_float(*tensors) or math.prod(filter(is_number, factors)) != 0.5:
         return None
     for x, gate in (tensors, tensors[::-1]):
@@ -36,12 +31,12 @@ def _replace(editor: Editor, node: Node) -> Node | None:
 
 
 def _factors(node: Node) -> list[Any]:
-    """A product that has other users may be `x` itself."""
-    is_inner = [
-        isinstance(each, Node) and each.target == aten.mul.Tensor and len(each.users) == 1 for each in node.args
-    ]
-    pairs = zip(operands(node), is_inner, strict=True)
-    return [factor for each, inner in pairs for factor in (each.args if inner else [each])]
+    """Open up inner products. One that has other users stays whole, since it may be `x` itself."""
+    factors: list[Any] = []
+    for operand in operands(node):
+        is_inner = isinstance(operand, Node) and operand.target == aten.mul.Tensor and len(operand.users) == 1
+        factors += operand.args if is_inner else [operand]
+    return factors
 
 
 def _is_erf(curve: Node, x: Node) -> bool:
@@ -52,16 +47,16 @@ def _is_erf(curve: Node, x: Node) -> bool:
 
 
 def _is_tanh(curve: Node, x: Node) -> bool:
-    total = (
-        _without(curve.args[0], aten.mul.Tensor, math.sqrt(2 / math.pi)) if curve.target == aten.tanh.default else None
-    )
+    if curve.target != aten.tanh.default:
+        return False
+    total = _without(curve.args[0], aten.mul.Tensor, math.sqrt(2 / math.pi))
     if total is None or total.target != aten.add.Tensor or total.kwargs or total.args[0] is not x:
         return False
     return _without(_without(total.args[1], aten.mul.Tensor, _CUBIC), aten.pow.Tensor_Scalar, 3) is x
 
 
 def _without(node: Any, target: Any, number: float) -> Any:
-    """`x`, if the node is `target(x, number)`."""
+    """Return `x` if the node is `target(x, number)`, and otherwise None."""
     if not isinstance(node, Node) or node.target != target or node.kwargs or not is_number(node.args[1]):
         return None
     return node.args[0] if math.isclose(operands(node)[1], number, rel_tol=1e-7) else None

@@ -10,13 +10,7 @@ from torch.fx import Node
 
 from .editor import Editor, Rewrite
 from .means import mean_of_channels
-from .nodes import (
-    argument,
-    aten,
-    is_float,
-    operands,
-    shape,
-)
+from .nodes import argument, aten, is_float, operands, shape
 
 
 def _replace(editor: Editor, node: Node) -> Node | None:
@@ -29,11 +23,9 @@ def _replace(editor: Editor, node: Node) -> Node | None:
 
     def mean_of_groups(image: Node) -> Node:
         means = mean_of_channels(editor, image)
-        return (
-            means
-            if size == 1
-            else editor.call(aten.conv2d.default, means, averaging, None, [1, 1], [0, 0], [1, 1], groups)
-        )
+        if size == 1:
+            return means
+        return editor.call(aten.conv2d.default, means, averaging, None, [1, 1], [0, 0], [1, 1], groups)
 
     image = x if len(space) == 2 else editor.reshape(x, [batch, channels, math.prod(space), 1])
     centred = editor.call(aten.sub.Tensor, image, mean_of_groups(image))

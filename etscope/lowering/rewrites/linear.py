@@ -8,13 +8,7 @@ from functools import partial
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    argument,
-    aten,
-    is_float,
-    operands,
-    shape,
-)
+from .nodes import argument, aten, is_float, operands, shape
 
 
 def _replace(editor: Editor, node: Node) -> Node | None:
@@ -27,7 +21,7 @@ def _replace(editor: Editor, node: Node) -> Node | None:
         return None
     if bias is not None and not (editor.is_constant(bias) and shape(bias) == shape(node)[-1:]):
         return None
-    is_stored = all(each.op == "placeholder" for each in (matrix, bias) if each is not None)
+    is_stored = matrix.op == "placeholder" and (bias is None or bias.op == "placeholder")
     if (is_linear and is_stored) or (node.kwargs and not is_linear):
         return None
     weight = editor.once((matrix, is_linear), partial(_stored, editor, matrix, transposed=not is_linear))

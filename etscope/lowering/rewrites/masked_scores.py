@@ -10,14 +10,7 @@ import torch
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    aten,
-    is_float,
-    is_number,
-    operands,
-    same_shape,
-    shape,
-)
+from .nodes import aten, is_float, is_number, operands, same_shape, shape
 
 _PRODUCTS = (aten.matmul.default, aten.bmm.default)
 _BETWEEN = (aten.mul.Tensor, aten.div.Tensor, aten.view.default, aten._unsafe_view.default)
@@ -30,18 +23,15 @@ def _replace(editor: Editor, node: Node) -> Node | None:
         fill = editor.evaluate(fill).item() if editor.is_constant(fill) else None
     if not is_number(fill) or not is_float(scores) or not same_shape(shape(scores), shape(node)):
         return None
-    if (
-        same_shape(shape(mask), shape(node))
-        or not _are_scores(scores)
-        or not all(user.target in _SOFTMAXES for user in node.users)
-    ):
+    feeds_softmax = all(user.target in _SOFTMAXES for user in node.users)
+    if same_shape(shape(mask), shape(node)) or not _are_scores(scores) or not feeds_softmax:
         return None
     keep, add = editor.once((mask, fill), partial(_terms, editor, mask, fill))
     return editor.call(aten.add.Tensor, scores if math.isinf(fill) else editor.call(aten.mul.Tensor, scores, keep), add)
 
 
 def _terms(editor: Editor, mask: Node, fill: float) -> tuple[Node, Node]:
-    zero, one, filler = (editor.store(torch.tensor(float(each))) for each in (0, 1, fill))
+    zero, one, filler = (editor.store(torch.tensor(float(number))) for number in (0, 1, fill))
     return editor.call(aten.where.self, mask, zero, one), editor.call(aten.where.self, mask, filler, zero)
 
 

@@ -8,13 +8,7 @@ import math
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    argument,
-    aten,
-    is_float,
-    operands,
-    shape,
-)
+from .nodes import argument, aten, is_float, operands, shape
 
 
 def _replace(editor: Editor, node: Node) -> Node | None:

@@ -8,14 +8,7 @@ import operator
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    aten,
-    operands,
-    same_shape,
-    same_size,
-    shape,
-    value_of,
-)
+from .nodes import aten, operands, same_shape, same_size, shape, value_of
 
 _KEEP_VALUES = (
     aten.expand.default,
@@ -32,11 +25,11 @@ _PADS = (aten.pad.default, aten.constant_pad_nd.default)
 def _replace(editor: Editor, node: Node) -> Node | None:
     source = operands(node)[0]
     if node.target == aten.cat.default:
-        filled = [each for each in source if not any(same_size(size, 0) for size in shape(each))]
+        filled = [piece for piece in source if not any(same_size(size, 0) for size in shape(piece))]
         source = filled[0] if len(filled) == 1 else None
     if source is None or not same_shape(shape(source), shape(node)) or value_of(source).dtype != value_of(node).dtype:
         return None
-    if node.target in _PADS and not all(type(each) is int and each == 0 for each in operands(node)[1]):
+    if node.target in _PADS and not all(type(width) is int and width == 0 for width in operands(node)[1]):
         return None
     if node.target in _COPIES and not same_shape(value_of(source).stride(), value_of(node).stride()):
         return None

@@ -9,11 +9,11 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 aten = torch.ops.aten
-MOST_DIMENSIONS = 6  # Of a tensor in XNNPACK.
+_MOST_DIMENSIONS = 6  # Of a tensor in XNNPACK.
 
 
 def value_of(node: Node) -> Any:
-    """A fake tensor, which has the shape and the type."""
+    """Return the node's fake tensor, which has its shape and type."""
     return node.meta.get("val")
 
 
@@ -37,7 +37,7 @@ def is_float(*nodes: Any) -> bool:
     return all(
         isinstance(value, torch.Tensor)
         and value.dtype == torch.float32
-        and value.dim() <= MOST_DIMENSIONS
+        and value.dim() <= _MOST_DIMENSIONS
         and all(size > 0 if isinstance(size, int) else size.node.hint is not None for size in value.shape)
         for value in values
     )
@@ -49,7 +49,7 @@ def is_static(node: Node) -> bool:
 
 
 def same_size(first: Any, second: Any) -> bool:
-    """At every size that the program takes."""
+    """Whether they are equal at every size that the program takes."""
     return bool(statically_known_true(first == second))
 
 

@@ -16,20 +16,18 @@ def _replace(editor: Editor, node: Node) -> Node | None:
     else:
         old, indices, new = operands(node)[:3]
         axis, index = len(indices) - 1, indices[-1]
-        if argument(node, "accumulate") or any(each is not None for each in indices[:-1]):
+        if argument(node, "accumulate") or any(other is not None for other in indices[:-1]):
             return None
     if not is_float(old, new) or not is_static(old) or not is_static(new) or not editor.is_constant(index):
         return None
-    if len(shape(index)) != 1 or value_of(index).dtype != torch.int64:
+    if len(shape(index)) != 1 or shape(index) == [0] or value_of(index).dtype != torch.int64:
         return None
     places, sizes = editor.evaluate(index).tolist(), shape(old)
     start, end, axis = places[0], places[0] + len(places), axis % len(sizes)
     if start < 0 or places != list(range(start, end)) or shape(new) != [*sizes[:axis], len(places), *sizes[axis + 1 :]]:
         return None
-    before, after = (
-        [editor.call(aten.slice.Tensor, old, axis, *ends)] * (ends[0] < ends[1])
-        for ends in ((0, start), (end, sizes[axis]))
-    )
+    before = [editor.call(aten.slice.Tensor, old, axis, 0, start)] if start > 0 else []
+    after = [editor.call(aten.slice.Tensor, old, axis, end, sizes[axis])] if end < sizes[axis] else []
     if not before and not after:
         return editor.call(aten.clone.default, new, memory_format=torch.contiguous_format)
     return editor.call(aten.cat.default, [*before, new, *after], axis)

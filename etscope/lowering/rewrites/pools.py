@@ -6,13 +6,7 @@ It is float32, on a batch of images, with no `ceil_mode` and no divisor of its o
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    argument,
-    aten,
-    is_float,
-    operands,
-    shape,
-)
+from .nodes import argument, aten, is_float, operands, shape
 
 
 def _replace(editor: Editor, node: Node) -> Node | None:

@@ -8,9 +8,7 @@ from torch.fx import Node
 
 from ..programs import is_quantization
 from .editor import Editor, Rewrite, is_pure
-from .nodes import (
-    value_of,
-)
+from .nodes import value_of
 
 
 def _replace(editor: Editor, node: Node) -> Node | None:

@@ -9,13 +9,7 @@ import torch
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    aten,
-    is_float,
-    is_number,
-    operands,
-    shape,
-)
+from .nodes import aten, is_float, is_number, operands, shape
 
 _WITH_TENSOR: dict[Any, Any] = {
     aten.add.Scalar: aten.add.Tensor,

@@ -9,15 +9,7 @@ from collections.abc import Sequence
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    argument,
-    aten,
-    is_float,
-    is_static,
-    operands,
-    shape,
-    value_of,
-)
+from .nodes import argument, aten, is_float, is_static, operands, shape, value_of
 
 _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default, aten.unbind.int)
 _RESHAPES = (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default)
@@ -36,19 +28,21 @@ def _replace(editor: Editor, node: Node) -> Node | Sequence[Node] | None:
         return _rolled(editor, x, argument(node, "shifts"), argument(node, "dims"))
     axis = argument(node, "dim") % len(shape(x))
     if node.target in _SPLITS:
-        return _pieces(editor, x, axis, [list(each.shape) for each in value_of(node)])
+        return _pieces(editor, x, axis, [list(piece.shape) for piece in value_of(node)])
     start = argument(node, "index") % shape(x)[axis]
     return editor.reshape(_slice(editor, x, axis, start, start + 1), shape(node)) if shape(node) else None
 
 
 def _pieces(editor: Editor, x: Node, axis: int, shapes: list[list[int]]) -> list[Node] | None:
-    if not all(each and math.prod(each) for each in shapes):
+    if not all(sizes and math.prod(sizes) for sizes in shapes):
         return None
     pieces, start = [], 0
-    for each in shapes:
-        keeps_axis = len(each) == len(shape(x))
-        piece = _slice(editor, x, axis, start, start := start + (each[axis] if keeps_axis else 1))
-        pieces.append(piece if keeps_axis else editor.reshape(piece, each))
+    for sizes in shapes:
+        keeps_axis = len(sizes) == len(shape(x))
+        end = start + (sizes[axis] if keeps_axis else 1)
+        piece = _slice(editor, x, axis, start, end)
+        pieces.append(piece if keeps_axis else editor.reshape(piece, sizes))
+        start = end
     return pieces
 
 
@@ -56,11 +50,8 @@ def _rolled(editor: Editor, x: Node, shifts: Sequence[int], axes: Sequence[int])
     for shift, axis in zip(shifts, axes, strict=False):
         size = shape(x)[axis]
         if cut := -shift % size:
-            x = editor.call(
-                aten.cat.default,
-                [_slice(editor, x, axis, cut, size), _slice(editor, x, axis, 0, cut)],
-                axis % len(shape(x)),
-            )
+            swapped = [_slice(editor, x, axis, cut, size), _slice(editor, x, axis, 0, cut)]
+            x = editor.call(aten.cat.default, swapped, axis % len(shape(x)))
     return x if axes else None
 
 

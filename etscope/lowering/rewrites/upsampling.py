@@ -7,13 +7,7 @@ import torch
 from torch.fx import Node
 
 from .editor import Editor, Rewrite
-from .nodes import (
-    argument,
-    aten,
-    is_float,
-    operands,
-    shape,
-)
+from .nodes import argument, aten, is_float, operands, shape
 
 
 def _replace(editor: Editor, node: Node) -> Node | None:

@@ -44,7 +44,7 @@ def _watch(watcher: str, module: object) -> None:
 
 
 def _run_the_environments_own() -> None:
-    """This module hides it."""
+    """Run the environment's own `sitecustomize`, which this module hides."""
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     if importlib.machinery.PathFinder.find_spec("sitecustomize"):
         del sys.modules["sitecustomize"]
