@@ -32,13 +32,13 @@ class Slot:
 
 
 def arrange(given: list[Any] | Named, slots: Sequence[Slot], subject: str) -> list[Any]:
-    """A value for each slot. If their number is wrong they come back as they are, for the caller to refuse."""
+    """Return a value for each slot. If their number is wrong, return them as they are, for the caller to refuse."""
     open_slots = [slot for slot in slots if not slot.is_fixed]
     held = [slot for slot in slots if not slot.is_fixed or isinstance(slot.value, int | float)]
     if isinstance(given, Named):
         given = _in_order(given, held if len(given) == len(held) else open_slots, subject)
     values = leaves(given)
-    filled = next((each for each in (slots, held, open_slots) if len(each) == len(values)), None)
+    filled = next((candidates for candidates in (slots, held, open_slots) if len(candidates) == len(values)), None)
     if filled is None:
         return values
     by_slot = {id(slot): _typed(value, slot) for slot, value in zip(filled, values, strict=True)}
@@ -48,7 +48,7 @@ def arrange(given: list[Any] | Named, slots: Sequence[Slot], subject: str) -> li
 def fitted(
     method: Method, indices: tuple[int, ...], given: list[Any] | Named, subject: str, names: Sequence[str | None] = ()
 ) -> list[Any]:
-    """As the program takes or returns them. `indices` are the method's inputs or its outputs."""
+    """Return `given` as the program takes or returns them. `indices` are the method's inputs or its outputs."""
     slots = []
     for index, name in zip(indices, chain(names, repeat(None)), strict=False):
         spec = method.values[index]
@@ -80,12 +80,12 @@ def _in_order(given: Named, slots: Sequence[Slot], subject: str) -> list[Any]:
 def _by_name(names: list[str], slots: Sequence[Slot]) -> list[str] | None:
     """Export writes an argument's name in lower case."""
     spelled = {name.lower(): name for name in names}
-    found = [spelled[slot.name] for slot in slots if slot.name in spelled]
-    return found if found and len(found) == len(slots) else None
+    order = [spelled[slot.name] for slot in slots if slot.name in spelled]
+    return order if order and len(order) == len(slots) else None
 
 
 def _by_number(names: list[str]) -> list[str] | None:
-    """Such as `input_0` and `input_1`."""
+    """Order names such as `input_0` and `input_1` by their numbers."""
     matches = list(filter(None, map(_COUNTED.fullmatch, names)))
     numbers = {int(match[2]): match[0] for match in matches}
     if len(numbers) != len(names) or len({match[1] for match in matches}) != 1:
@@ -94,7 +94,7 @@ def _by_number(names: list[str]) -> list[str] | None:
 
 
 def _by_type(values: Mapping[str, Any], slots: Sequence[Slot]) -> list[str] | None:
-    """If names and shapes leave each array just one place."""
+    """Order the arrays if their names and shapes leave each just one slot."""
     tensors = dict(zip(values, map(type_of, leaves(list(values.values()))), strict=True))
     rivals = [[name for name in values if name.lower() == slot.name] for slot in slots]
     rivals = [
@@ -102,9 +102,9 @@ def _by_type(values: Mapping[str, Any], slots: Sequence[Slot]) -> list[str] | No
         for named, slot in zip(rivals, slots, strict=True)
     ]
     for _ in slots:
-        settled = {each[0] for each in rivals if len(each) == 1}
-        rivals = [each if len(each) == 1 else [name for name in each if name not in settled] for each in rivals]
-    order = [each[0] for each in rivals if len(each) == 1]
+        settled = {names[0] for names in rivals if len(names) == 1}
+        rivals = [names if len(names) == 1 else [name for name in names if name not in settled] for names in rivals]
+    order = [names[0] for names in rivals if len(names) == 1]
     return order if len(set(order)) == len(slots) else None
 
 

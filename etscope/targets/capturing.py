@@ -53,22 +53,22 @@ class RunSettings:
 
 
 class CaptureError(RunError):
-    """A RunError with the `files` that it came of: the program, its record and weights, and the inputs."""
+    """A RunError with the `files` that caused it: the program, its record and weights, and the inputs."""
 
     files: CaptureFiles
 
     @classmethod
     def of(cls, error: RunError, files: CaptureFiles) -> "CaptureError":
-        made = cls(error.subject, error.cause, error.remedy)
-        made.failure = error.failure
-        made.files = files
-        return made
+        capture_error = cls(error.subject, error.cause, error.remedy)
+        capture_error.failure = error.failure
+        capture_error.files = files
+        return capture_error
 
 
 def capture_runs(
     target: Target, model: CaptureFiles, steps: Sequence[Step], settings: RunSettings, scratch: Path
 ) -> tuple[CaptureFiles, Manifest]:
-    """`model` with the files of its runs added. One run is all of `steps`, in order."""
+    """Return `model` with the files of its runs added, and their manifest. One run is all of `steps`, in order."""
     assert model.program is not None
     timed = Instance(
         program=model.program, data=model.data, tracing=Tracing.TIMES, backend_options=settings.backend_options
@@ -79,13 +79,13 @@ def capture_runs(
         calls += calls_of_run(timed, steps, keeps_outputs=turn < kept, is_warmup=turn < settings.warmup)
     untraced = []
     if target.is_own_process and target.runs_any_job:
-        # First in its process, so that the peak memory is its own.
+        # The untraced instance runs first in its process, so that the peak memory is its own.
         plain = replace(timed, tracing=Tracing.OFF)
         for turn in range(settings.warmup + settings.runs):
             untraced += calls_of_run(plain, steps, is_warmup=turn < settings.warmup)
     instances = [timed]
     if tracing := _TRACING_OF_TENSORS[settings.tensors]:
-        # A new instance, so that a stateful method starts as the reference does.
+        # Tensors get a new instance, so that a stateful method starts as the reference does.
         instances.append(replace(timed, tracing=tracing))
         calls += calls_of_run(instances[-1], steps)
 
@@ -130,7 +130,7 @@ def manifest_of(
     options: Mapping[str, Any],
     **facts: Any,
 ) -> Manifest:
-    """For a capture that `target` made of `calls`. `facts` are the manifest's other fields."""
+    """Describe the capture that `target` made of `calls`. `facts` are the manifest's other fields."""
     return Manifest(
         runtime=target.runtime,
         cpu=machine.cpu,
@@ -144,7 +144,7 @@ def manifest_of(
 
 
 def saved_runs(program: Program, steps: Sequence[Step], settings: RunSettings) -> int:
-    """How many runs, from the first warm-up on, have their inputs and outputs saved.
+    """Return how many runs, from the first warm-up on, have their inputs and outputs saved.
 
     It takes a second call of a method to show that state carries over. No run is added for that, since it might
     overfill a cache.
@@ -154,7 +154,7 @@ def saved_runs(program: Program, steps: Sequence[Step], settings: RunSettings) -
 
 
 def inputs_file(steps: Sequence[Step]) -> Blob | None:
-    """As `etscope run --inputs` takes them; None if there are none."""
+    """Encode the inputs as `etscope run --inputs` takes them. Return None if there are none."""
     calls = [SavedCall(step.method, as_data(step.inputs)) for step in steps]
     return encode_calls(calls) if any(call.inputs for call in calls) else None
 

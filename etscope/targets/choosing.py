@@ -1,4 +1,4 @@
-"""From what the user says of where to run, to a target."""
+"""Choose a target from what the user says of where to run."""
 
 import os
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Place:
         return self.device is not None or self.runner is not None
 
     def settled(self, *, suits_executorch: bool) -> "Place":
-        """With a runtime named: by default the one that ships, if it is installed and can run the program."""
+        """Name a runtime if none is named: ExecuTorch's if it is installed and can run the program."""
         if self.runtime is not None:
             return self
         is_real = self.has_runner or (suits_executorch and can_trace())
@@ -56,7 +56,7 @@ def _needs_python(method: Method, extensions: Extensions) -> bool:
 
 
 def target_at(place: Place) -> Target:
-    """Each kind is imported only now: the reference runtime needs torch, and a device does not."""
+    """Each target is imported only when chosen, since the reference runtime needs torch and a device does not."""
     if place.runtime not in (None, *_RUNTIMES):
         raise UsageError(option("runtime"), f"{place.runtime} is not known", f"Choose one of {', '.join(_RUNTIMES)}.")
     limits = Limits(threads=place.threads, timeout=place.timeout)

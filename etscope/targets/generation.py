@@ -69,7 +69,7 @@ class Decoder:
             spec = self.spec(place)
             if place == self.tokens:
                 inputs.append(tokens if isinstance(tokens, NextToken) else _as_input(tokens, spec))
-            elif place == self.position:  # One for each token, or only the first's.
+            elif place == self.position:  # It takes every token's position, or only the first's.
                 inputs.append(_as_input(range(start, start + min(count, spec.type.numel)), spec))
             else:
                 inputs.append(next(unused, None) if isinstance(spec, Tensor) else spec)
@@ -77,15 +77,15 @@ class Decoder:
 
 
 def decoders_of(program: Program, record: Record | None, names: Sequence[str]) -> list[Decoder]:
-    """The method that reads the prompt, then the one that takes a token at a time. They may be the same."""
+    """Return the method that reads the prompt, then the one that takes a token at a time. They may be the same."""
     methods = [method_named(program, name) for name in names or program.methods]
-    found = [decoder for method in methods if (decoder := Decoder.of(method, record))]
-    if not found or len(found) > 2:
-        cause = f"{len(found) or 'none'} of its methods could take token ids and a position"
+    decoders = [decoder for method in methods if (decoder := Decoder.of(method, record))]
+    if not decoders or len(decoders) > 2:
+        cause = f"{len(decoders) or 'none'} of its methods could take token ids and a position"
         raise UsageError(program.name, cause, f"Name the one, or the prefill and decode ones, with {option('method')}.")
     if not names:
-        found.sort(key=lambda decoder: -decoder.most_tokens)
-    return [found[0], found[-1]]
+        decoders.sort(key=lambda decoder: -decoder.most_tokens)
+    return [decoders[0], decoders[-1]]
 
 
 def generate(
@@ -105,22 +105,22 @@ def generate(
     def run(steps: Sequence[Step]) -> list[list[Any]]:
         assert model.program is not None
         instance = Instance(program=model.program, data=model.data, backend_options=settings.backend_options)
-        calls = [Call(instance=instance, method=each.method, inputs=each.inputs, keeps_outputs=True) for each in steps]
+        calls = [Call(instance=instance, method=step.method, inputs=step.inputs, keeps_outputs=True) for step in steps]
         try:
             outcome = target.run(Job(calls=calls, extensions=settings.extensions, description="Generating"), scratch)
         except RunError as error:
             raise CaptureError.of(error, model) from error
         return [outcome.calls[call].outputs or [] for call in calls]
 
-    context = [each for each in run(before)[-1] if isinstance(each, TensorData)] if before else []
+    context = [output for output in run(before)[-1] if isinstance(output, TensorData)] if before else []
     steps = [*before, *_steps(decoders, prompt, context)]
     outputs = run(steps)
     # Each step's token is the best of the step before.
     for number in range(len(steps) - prompt.steps, len(steps)):
         token = best_token(outputs[number - 1][0])
-        inputs = [each.holding(token) if isinstance(each, NextToken) else each for each in steps[number].inputs]
+        inputs = [value.holding(token) if isinstance(value, NextToken) else value for value in steps[number].inputs]
         steps[number] = Step(steps[number].method, inputs)
-    return Generation(steps, [best_token(each[0]) for each in outputs[-1 - prompt.steps :]])
+    return Generation(steps, [best_token(step_outputs[0]) for step_outputs in outputs[-1 - prompt.steps :]])
 
 
 def _steps(decoders: Sequence[Decoder], prompt: Prompt, context: Sequence[TensorData]) -> Iterator[Step]:

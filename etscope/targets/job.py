@@ -69,7 +69,7 @@ class Job:
 
 
 def loaded_first(calls: Sequence[Call]) -> list[str]:
-    """The methods to load before any of one instance's calls."""
+    """Return the methods to load before any of one instance's calls."""
     methods = list(dict.fromkeys(call.method for call in calls))
     is_shared = len(methods) > 1 and methods_sharing_state(read_program(calls[0].instance.program))
     return methods if is_shared else []
@@ -77,7 +77,7 @@ def loaded_first(calls: Sequence[Call]) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class CallResult:
-    seconds: float  # With copying the inputs and outputs, and without loading.
+    seconds: float  # It includes copying the inputs and outputs, but not loading.
     outputs: list[Any] | None  # TensorData and scalars.
 
 
@@ -124,7 +124,7 @@ class Target(ABC):
         self.limits = limits
 
     def prepare(self) -> None:  # noqa: B027
-        """A job is coming after other slow work: start what can go on meanwhile, and refuse what cannot work."""
+        """Get ready for a job that follows slow work: start what can go on meanwhile, and refuse what cannot work."""
 
     def require_any_job(self, purpose: str) -> None:
         if not self.runs_any_job:
@@ -132,7 +132,7 @@ class Target(ABC):
             raise UsageError(option("runner"), cause, "Use etscope's own runner for this.")
 
     def check_options(self, options: OptionValues) -> None:  # noqa: B027
-        """Refuse early what no program could use here."""
+        """Refuse, early, any backend options that no program could use here."""
 
     @abstractmethod
     def run(self, job: Job, scratch: Path) -> Outcome:

@@ -86,23 +86,23 @@ def this_computer(packages: list[str], threads: int | None = None) -> Machine:
 
 
 def cpu_name() -> str:
-    """Of this computer. Baselines store it, so its form must not change."""
+    """Return the name of this computer's CPU. Baselines store it, so its form must not change."""
     with suppress(OSError, subprocess.CalledProcessError):
         if sys.platform == "darwin":  # There `platform` calls every CPU "arm" or "i386".
             command = [shutil.which("sysctl") or "/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
             return subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout.strip()
-        if found := _CPU_NAME.search(Path("/proc/cpuinfo").read_text("utf-8")):
-            return found[1]
+        if match := _CPU_NAME.search(Path("/proc/cpuinfo").read_text("utf-8")):
+            return match[1]
     return platform.processor() or platform.machine()
 
 
 def cpu_in(cpuinfo: str) -> str:
-    """From a device's /proc/cpuinfo, where an Arm CPU is a list of its cores' part numbers."""
+    """Return the CPU's name from a device's /proc/cpuinfo, where an Arm CPU is a list of its cores' part numbers."""
     cores = Counter(_arm_core(maker, part) for maker, part in _ARM_CORE.findall(cpuinfo))
     if cores:
         return " + ".join(f"{count} × {name}" for name, count in cores.items())
-    found = _CPU_NAME.search(cpuinfo)
-    return found[1] if found else ""
+    match = _CPU_NAME.search(cpuinfo)
+    return match[1] if match else ""
 
 
 def sensors_here() -> Sensors:
@@ -121,7 +121,7 @@ def _celsius(sensors: Sensors) -> float | None:
     zones = [path for path, text in sensors.items() if path.endswith("/type") and _CPU_ZONE.search(text)]
     readings = [sensors.get(path.removesuffix("type") + "temp", "") for path in zones]
     degrees = [int(text) / 1000 for text in readings if text.isdecimal()]
-    return max((each for each in degrees if 1 <= each <= _HOTTEST_CREDIBLE), default=None)
+    return max((celsius for celsius in degrees if 1 <= celsius <= _HOTTEST_CREDIBLE), default=None)
 
 
 def _megahertz(sensors: Sensors) -> float | None:

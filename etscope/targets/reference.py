@@ -81,7 +81,7 @@ class _Session:
         method = self._methods.get(call.method) or self._load(call.method)
         inputs = call.inputs
         if isinstance(inputs, list):
-            inputs = [self._next_token(each) if isinstance(each, NextToken) else each for each in inputs]
+            inputs = [self._next_token(value) if isinstance(value, NextToken) else value for value in inputs]
         start = time.perf_counter()
         outputs = method.execute(inputs)
         seconds = time.perf_counter() - start
@@ -110,13 +110,13 @@ class _Session:
         return self._methods[name]
 
     def _options_for(self, name: str) -> OptionValues:
-        """Of the options for the whole program, all but those for backends that only other methods use."""
+        """Return the program's options, without those for backends that only other methods use."""
         options = self._instance.backend_options
         if not options:
             return options
         program = read_program(self._instance.program)
-        own = {delegate.backend for delegate in method_named(program, name).delegates}
-        others = {delegate.backend for method in program.methods.values() for delegate in method.delegates} - own
-        found = filter(None, (self._extensions.find("execution", backend_id) for backend_id in others))
-        unused = {key for backend in found for key in (backend.id, backend.name)}
+        used = {delegate.backend for delegate in method_named(program, name).delegates}
+        others = {delegate.backend for method in program.methods.values() for delegate in method.delegates} - used
+        backends = filter(None, (self._extensions.find("execution", backend_id) for backend_id in others))
+        unused = {key for backend in backends for key in (backend.id, backend.name)}
         return {key: values for key, values in options.items() if key not in unused}

@@ -34,14 +34,14 @@ class TraceFiles:
         return self.folder / "values"
 
     def finish(self, calls: Sequence[Call]) -> tuple[Blob | None, Blob | None]:
-        """The trace of `calls`, less the warm-up, and the debug buffer. Each is None if it was not written."""
+        """Return the trace of `calls`, less the warm-up, and the debug buffer. Each is None if it was not written."""
         if self.trace.exists():
             _drop_warmup(self.trace, [call.is_warmup for call in calls])
         return _opened(self.trace, "the new trace"), _opened(self.debug_buffer, "the new debug buffer")
 
 
 def _opened(path: Path, name: str) -> Blob | None:
-    """Under a name for messages, since the path will be gone by the time that they are read."""
+    """Open the file under a name for messages, since its path will be gone by the time that they are read."""
     return replace(open_blob(path), name=name) if path.exists() else None
 
 

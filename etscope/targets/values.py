@@ -27,7 +27,7 @@ _PLAIN = TensorData | NextToken | Blob | int | float | str | None
 
 
 def best_token(first_output: Any) -> int:
-    """At the last position of logits; or the token itself, if that is what the method returns."""
+    """Return the best token at the last position of logits, or the token itself if the method returns that."""
     (data,) = as_data(first_output)
     array = data.numpy() if isinstance(data, TensorData) else np.asarray(data)
     if array.dtype.kind != "f":
@@ -36,7 +36,7 @@ def best_token(first_output: Any) -> int:
 
 
 def leaves(values: Any) -> list[Any]:
-    """Nested values as a flat list. A tensor is TensorData, or torch's own."""
+    """Flatten nested values into a list. A tensor is TensorData, or torch's own."""
     if isinstance(values, _PLAIN):
         return [values]
     if type(values) in (list, tuple):
@@ -49,7 +49,7 @@ def leaves(values: Any) -> list[Any]:
 
 
 def as_data(values: Any) -> list[Any]:
-    """As `leaves`, with every tensor as contiguous TensorData."""
+    """Flatten values as `leaves` does, and make every tensor contiguous TensorData."""
     return [_as_data(value) if type_of(value) else value for value in leaves(values)]
 
 
@@ -62,7 +62,7 @@ def from_saved(method: Method, indices: tuple[int, ...], saved: list[Any]) -> li
 
 
 def made_up_inputs(method: Method) -> list[Any]:
-    """All ones, as `executor_runner` uses; but positions count from 0, where ones could overrun a cache."""
+    """Return ones, as `executor_runner` does. Positions count from 0, since ones could overrun a cache."""
     position = cache_position(method)
     inputs: list[Any] = []
     for place, index in enumerate(method.inputs):

@@ -46,5 +46,5 @@ def _unit(row: BudgetRow) -> str:
 
 
 def _figure(value: float) -> str:
-    """Counts and sizes in full, since one byte can decide."""
+    """Show counts and sizes in full, since one byte can decide."""
     return f"{value:,.0f}" if value.is_integer() else number(value)

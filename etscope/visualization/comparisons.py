@@ -20,7 +20,7 @@ from etscope.visualization.text import clock_name, short_path
 DEFAULT_TOP = 15
 _NOTEBOOK_TOP = 10
 _LEADING = 3
-_LEAST_PART = 0.1  # Of what the first layer added. Below it, another is only noise beside that one.
+_LEAST_PART = 0.1  # A layer that added less than this part of what the first added is only noise beside it.
 _COLUMNS = ["module", "op", "base_time", "new_time", "unit", "ratio", "verdict", "change", "source"]
 
 
@@ -58,7 +58,7 @@ def summary_lines(comparison: Comparison, *, strict: bool = False) -> list[str]:
 
 
 def changed_lines(comparison: Comparison) -> list[str]:
-    """A line for each check that is not `unchanged`, the worst first."""
+    """Return a line for each check that is not `unchanged`, the worst first."""
     return [_line(check.row, comparison) for check in comparison.checks if check.verdict is not Verdict.UNCHANGED]
 
 
@@ -74,7 +74,7 @@ def _line(row: MethodRow | ProgramChange, comparison: Comparison) -> str:
 def _name(change: ProgramChange, comparison: Comparison) -> str:
     if change.what == "method":
         return f"method {change.method}"
-    several = len({each.method for each in comparison.programs} - {None}) > 1
+    several = len({program.method for program in comparison.programs} - {None}) > 1
     return f"{change.what} of {change.method}" if several and change.method else change.what
 
 
@@ -131,7 +131,7 @@ def diff_html(comparison: Comparison) -> str:
 
 
 def diff_junit(comparison: Comparison, *, strict: bool) -> str:
-    """A case for each check, and one for each layer that made a method regress."""
+    """Write a case for each check, and one for each layer that made a method regress."""
     cases = [_case(check, comparison, strict) for check in comparison.checks]
     regressed = _slower_methods([check for check in comparison.checks if check.fails(strict=strict)])
     cases += [
@@ -146,7 +146,8 @@ def _case(check: Check, comparison: Comparison, strict: bool) -> Case:
     row, message = check.row, _line(check.row, comparison)
     outcome = "skipped" if check.is_accepted or check.verdict in (Verdict.INCONCLUSIVE, Verdict.REMOVED) else "passed"
     if check.fails(strict=strict):
-        leading = [f"{each.module or ''} {each.op or each.name}".strip() for each in _added_most(comparison, [check])]
+        costliest = _added_most(comparison, [check])
+        leading = [f"{layer.module or ''} {layer.op or layer.name}".strip() for layer in costliest]
         layers = f" These added most: {listed(leading)}." if leading else ""
         outcome, message = "failure", f"{message}.{layers} {_how_to_accept([check])}"
     if isinstance(row, MethodRow):
@@ -175,12 +176,12 @@ def _slower_methods(checks: Sequence[Check]) -> set[tuple[str, str]]:
 
 
 def _added_most(comparison: Comparison, checks: Sequence[Check]) -> list[LayerRow]:
-    """The layers that a slower method lost most time in, whether or not that is proven."""
+    """Return the layers in which a slower method lost most time, whether or not that is proven."""
     leading = []
     for method in _slower_methods(checks):
-        own = [row for row in comparison.rows if (row.label, row.clock) == method and _added(row) > 0]
-        own.sort(key=_added, reverse=True)
-        leading += [row for row in own[:_LEADING] if _added(row) >= _LEAST_PART * _added(own[0])]
+        layers = [row for row in comparison.rows if (row.label, row.clock) == method and _added(row) > 0]
+        layers.sort(key=_added, reverse=True)
+        leading += [row for row in layers[:_LEADING] if _added(row) >= _LEAST_PART * _added(layers[0])]
     return leading
 
 
@@ -198,7 +199,7 @@ def _changed_rows(comparison: Comparison) -> list[LayerRow]:
 
 
 def _largest_changes(comparison: Comparison, top: int) -> pd.DataFrame:
-    """The `top` layers that gained or lost most time, in the comparison's order."""
+    """Return the `top` layers that gained or lost most time, in the comparison's order."""
     changed = table_of(LayerRow, _changed_rows(comparison))
     largest = changed["share_change"].abs().fillna(0).nlargest(top)
     shown = changed.loc[sorted(largest.index)].copy()

@@ -43,9 +43,7 @@ def _spreadsheet_value(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if not isinstance(value, str):
         return value
-    if _FORMULA.match(value):
-        return "'" + printable(value)
-    return printable(value)
+    return "'" + printable(value) if _FORMULA.match(value) else printable(value)
 
 
 def to_markdown(table: pd.DataFrame) -> str:
@@ -63,17 +61,12 @@ def markdown_table(table: pd.DataFrame) -> str:
 
 
 def markdown_with_notes(body: str, notes: Sequence[str]) -> str:
-    """Any lead, then the body, then a list of the other notes."""
+    """Put any lead above the body, and a list of the other notes below it."""
     above = "".join(f"{markdown_text(lead)}\n\n" for lead in leads(notes))
     below = "".join(f"- {markdown_text(note)}\n" for note in footnotes(notes))
     return above + body + ("\n" + below if below else "")
 
 
 def markdown_text(text: str) -> str:
-    """Text that shows as it is: with no emphasis, HTML, link or mention."""
-    return _MARKDOWN_SYNTAX.sub(_escape, printable(text))
-
-
-def _escape(match: re.Match[str]) -> str:
-    character = match[0]
-    return _CHARACTER_REFERENCES.get(character, "\\" + character)
+    """Escape text so that it shows as it is, with no emphasis, HTML, link or mention."""
+    return _MARKDOWN_SYNTAX.sub(lambda match: _CHARACTER_REFERENCES.get(match[0], "\\" + match[0]), printable(text))

@@ -27,7 +27,7 @@ _INDENT = "\N{NO-BREAK SPACE}" * 2  # HTML keeps these.
 
 
 def headline(generation: Generation) -> list[str]:
-    """The time to first token, then each phase's tokens per second and growth, as far as they are known."""
+    """Describe the time to first token, then each phase's tokens per second and growth, as far as they are known."""
     lines = [_first_token_line(generation.first_token)] if generation.first_token else []
     titles = _titles(generation.phases)
     speeds = [
@@ -55,7 +55,7 @@ def split_heading(generation: Generation) -> str:
 
 
 def split_table(generation: Generation, layers_shown: int) -> pd.DataFrame:
-    """A time and a share for each phase, and a row for each section and for its costliest layers."""
+    """Return a time and a share for each phase, with a row for each section and for its costliest layers."""
     import pandas as pd
 
     splits = _splits(generation)
@@ -64,9 +64,8 @@ def split_table(generation: Generation, layers_shown: int) -> pd.DataFrame:
     rows: list[list[SectionShare | LayerShare | None]] = []
     for in_each_phase in zip(*(split.sections for split in splits.values()), strict=True):
         by_name = [{layer.layer: layer for layer in section.layers} for section in in_each_phase]
-        costliest = sorted(
-            (layer for each in by_name for layer in each.values() if layer.time), key=lambda layer: -layer.share
-        )
+        costliest = [layer for phase_layers in by_name for layer in phase_layers.values() if layer.time]
+        costliest.sort(key=lambda layer: -layer.share)
         if not costliest:
             continue
         title = _TITLES[in_each_phase[0].section]
@@ -81,7 +80,7 @@ def split_table(generation: Generation, layers_shown: int) -> pd.DataFrame:
         for name in layers[:layers_shown]:
             names.append(_INDENT + name)
             sources.append(next(layer.source for layer in costliest if layer.layer == name))
-            rows.append([each.get(name) for each in by_name])
+            rows.append([phase_layers.get(name) for phase_layers in by_name])
     columns = {"layer": column(names, TEXT)}
     for (title, split), cells in zip(splits.items(), zip(*rows, strict=True), strict=True):
         columns[f"{title} {split.unit}"] = column([cell and cell.time for cell in cells], REAL)
@@ -95,9 +94,9 @@ def _splits(generation: Generation) -> dict[str, Split]:
 
 
 def _titles(phases: list[PhaseSummary]) -> list[str]:
-    """A phase's name, with its method only if several methods have that phase."""
-    names = [each.phase for each in phases]
-    return [each.phase if names.count(each.phase) == 1 else part_label(each.method, each.phase) for each in phases]
+    """Name each phase, with its method only if several methods have that phase."""
+    names = [part.phase for part in phases]
+    return [part.phase if names.count(part.phase) == 1 else part_label(part.method, part.phase) for part in phases]
 
 
 def _first_token_line(first: FirstToken) -> str:

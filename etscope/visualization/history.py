@@ -36,7 +36,7 @@ def history_markdown(history: History) -> str:
 
 
 def _tables(history: History) -> list[pd.DataFrame]:
-    """The steps, and then a line for each commit and device."""
+    """Return tables of the steps, of the totals by commit and device, and of the layers, if they have rows."""
     steps = pd.DataFrame(
         {
             "commit": short_commit(step.commit),
@@ -69,7 +69,7 @@ def _amount(value: float, unit: str) -> str:
 
 
 def bencher_json(history: History) -> str:
-    """Bencher Metric Format. A measure's name has its unit, since Bencher keeps one unit for each."""
+    """Write Bencher Metric Format. A measure's name has its unit, since Bencher keeps one unit for each."""
     benchmarks: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     for name, row in _newest(history).items():
         benchmarks[name][f"{row.measure}-{row.unit}"] = {"value": row.value}
@@ -77,7 +77,7 @@ def bencher_json(history: History) -> str:
 
 
 def github_benchmark_json(history: History) -> str:
-    """For github-action-benchmark's `customSmallerIsBetter`."""
+    """Write github-action-benchmark's `customSmallerIsBetter` format."""
     entries = [{"name": name, "unit": row.unit, "value": row.value} for name, row in _newest(history).items()]
     return json.dumps(entries, indent=1) + "\n"
 

@@ -20,7 +20,7 @@ class Span:
 
 
 def own_name(module: str) -> str:
-    """The last part of a module's name; the last two if that is only a number."""
+    """Return the last part of a module's name, or the last two if that is only a number."""
     if module == _ROOT:
         return "(root)"
     parts = module.split(".")
@@ -30,7 +30,7 @@ def own_name(module: str) -> str:
 
 
 def icicle(widths: Mapping[str, float]) -> list[Span]:
-    """Each module under its parent, the widest on the left. Those whose parents are not given lie side by side."""
+    """Put each module under its parent, the widest on the left. Those whose parents are not given lie side by side."""
     children: dict[str | None, list[str]] = defaultdict(list)
     for module in sorted(widths, key=lambda module: -widths[module]):
         parent = None if module in (_ROOT, NO_MODULE) else ancestors(module)[-2]
@@ -46,11 +46,11 @@ def icicle(widths: Mapping[str, float]) -> list[Span]:
 
 
 def along_timeline(events: Iterable[Mapping[str, Any]]) -> list[Span]:
-    """From a timeline's rows: a span for each unbroken stretch of events inside a module, parents first."""
+    """Return a span for each unbroken stretch of a timeline's events inside a module, parents first."""
     placed = [event for event in events if event["module"] is not None and event["duration"] > 0]
     spans: list[Span] = []
     open_spans: list[Span] = []  # Those that the latest event is inside, outermost first.
-    for event in sorted(placed, key=lambda each: (each["start"], each["duration"])):
+    for event in sorted(placed, key=lambda row: (row["start"], row["duration"])):
         modules = ancestors(event["module"])[1:]  # The root would span everything.
         open_spans = [span for span, module in zip(open_spans, modules, strict=False) if span.module == module]
         for depth in range(len(open_spans), len(modules)):

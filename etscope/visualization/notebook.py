@@ -54,7 +54,7 @@ def line(text: str, tag: str = "div") -> str:
 
 
 def table(table: pd.DataFrame) -> str:
-    """Without its empty columns; nothing if it has no rows."""
+    """Return a table as HTML without its empty columns, or "" if it has no rows."""
     if len(table) == 0:
         return ""
     shown = table.dropna(axis="columns", how="all")

@@ -28,7 +28,7 @@ class _Block:
 
     lines: list[tuple[str, bool]]  # Each with whether it is a heading.
     table: pd.DataFrame | None = None
-    layers: list[LayerTime] | None = None  # In place of that: a terminal shows these without pandas.
+    layers: list[LayerTime] | None = None  # They replace the table, and a terminal shows them without pandas.
     optional: list[str] = field(default_factory=list)  # The columns that give way in a narrow terminal.
 
 
@@ -58,7 +58,7 @@ def summary_html(summary: Summary) -> str:
 def _blocks(summary: Summary) -> Iterator[_Block]:
     """Phases that have a split share one table. Any other part has its costliest layers."""
     generation = summary.generation
-    split = {(each.method, each.phase) for each in generation.phases if each.split} if generation else set()
+    split = {(phase.method, phase.phase) for phase in generation.phases if phase.split} if generation else set()
     lines = [(line, True) for line in headline(generation)] if generation else []
     for method in summary.methods:
         if (method.latency.method, method.latency.phase) in split:
@@ -73,7 +73,7 @@ def _blocks(summary: Summary) -> Iterator[_Block]:
             continue
         yield _Block(lines=_method_lines(method))
         for clock in method.clocks:
-            heading = [(clock_line(method, clock), True)] if len(method.clocks) > 1 else []
+            heading = [(_clock_line(method, clock), True)] if len(method.clocks) > 1 else []
             yield _Block(lines=heading, layers=clock.layers)
 
 
@@ -81,7 +81,7 @@ def _method_lines(method: MethodSummary) -> list[tuple[str, bool]]:
     return [(_latency_line(method.latency), True), (_shares_line(method), False)]
 
 
-def clock_line(method: MethodSummary, clock: ClockSummary) -> str:
+def _clock_line(method: MethodSummary, clock: ClockSummary) -> str:
     lead = "The work is on" if clock is method.clocks[0] else "On"
     return f"{lead} {clock_name(clock.clock)}: {number(clock.total_time)} {clock.unit} a run"
 

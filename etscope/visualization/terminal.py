@@ -33,7 +33,7 @@ class _Column:
     width: int
 
     def laid_out(self) -> list[str]:
-        """Each text, clipped or padded to the column's width."""
+        """Return each text, clipped or padded to the column's width."""
         keep_end = self.name in _KEEP_END
         return [self._padded(clip(text, self.width, keep_end=keep_end)) for text in self.texts]
 
@@ -50,10 +50,10 @@ def table_text(table: pd.DataFrame, width: int | None = None, optional: Sequence
     return _text(records(table), numeric, width, optional)
 
 
-def rows_text(rows: Sequence[Mapping[str, Any]], width: int | None = None, optional: Sequence[str] = ()) -> str:
-    """The same for plain rows, which spares a short command the import of pandas."""
+def rows_text(rows: Sequence[Mapping[str, Any]], width: int | None = None) -> str:
+    """Lay out plain rows as a table, which spares a short command the import of pandas."""
     numeric = {name for row in rows for name, value in row.items() if isinstance(value, int | float)}
-    return _text(rows, numeric, width, optional)
+    return _text(rows, numeric, width, optional=())
 
 
 def _text(rows: Sequence[Mapping[str, Any]], numeric: set[str], width: int | None, optional: Sequence[str]) -> str:
@@ -61,7 +61,9 @@ def _text(rows: Sequence[Mapping[str, Any]], numeric: set[str], width: int | Non
         return "(no rows)\n"
     columns = _filled_columns(rows, numeric, brief=bool(width))
     if width:
-        columns = _without_optional(columns, optional, width)
+        for name in reversed(optional):
+            if _line_width(columns) > width:
+                columns = [column for column in columns if column.name != name]
         _narrow(columns, width)
     lines = zip(*(column.laid_out() for column in columns), strict=True)
     heading, *body = [_GAP.join(texts).rstrip() for texts in lines]
@@ -70,7 +72,7 @@ def _text(rows: Sequence[Mapping[str, Any]], numeric: set[str], width: int | Non
 
 
 def with_notes(body: str, notes: Sequence[str], width: int | None = None) -> str:
-    """Any lead, then the body, then after a blank line a paragraph for each other note."""
+    """Put any lead above the body, and a paragraph for each other note below it, after a blank line."""
     above = "".join(paragraph(lead, width) for lead in leads(notes))
     below = "".join(paragraph(_NOTE + note, width, indent=" " * len(_NOTE)) for note in footnotes(notes))
     return above + body + ("\n" + below if below else "")
@@ -89,7 +91,7 @@ def paragraph(text: str, width: int | None, indent: str = "", first_indent: str 
 
 
 def _filled_columns(rows: Sequence[Mapping[str, Any]], numeric: set[str], *, brief: bool) -> list[_Column]:
-    """Those with something in them. `brief` shortens paths, the names of ops and lists of layers."""
+    """Return the columns that are not empty. `brief` shortens paths, the names of ops and lists of layers."""
     text_of = _brief_cell if brief else cell
     columns = []
     for name in rows[0]:
@@ -113,13 +115,6 @@ def _brief_cell(column: str, value: object) -> str:
 
 def _line_width(columns: Sequence[_Column]) -> int:
     return sum(column.width for column in columns) + len(_GAP) * (len(columns) - 1)
-
-
-def _without_optional(columns: list[_Column], optional: Sequence[str], width: int) -> list[_Column]:
-    for name in reversed(optional):
-        if _line_width(columns) > width:
-            columns = [column for column in columns if column.name != name]
-    return columns
 
 
 def _narrow(columns: Sequence[_Column], width: int) -> None:

@@ -18,7 +18,7 @@ def printable(text: str) -> str:
 
 
 def cell(column: str, value: Any) -> str:
-    """A table's value for people to read."""
+    """Format a table's value for people to read."""
     if value is None:
         return ""
     if isinstance(value, bool):
@@ -35,12 +35,12 @@ def cell(column: str, value: Any) -> str:
 
 
 def clock_name(clock: str) -> str:
-    """As in "3 ms on the gpu clock"."""
+    """Name a clock for a phrase such as "3 ms on the gpu clock"."""
     return "the host's clock" if clock == HOST_CLOCK else f"the {clock} clock"
 
 
 def short_path(source: str) -> str:
-    """`file:line` without the folders."""
+    """Return `file:line` without the folders."""
     return re.split(r"[/\\]", source)[-1]
 
 

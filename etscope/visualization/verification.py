@@ -13,7 +13,7 @@ _ROWS_IN_A_NOTEBOOK = 20
 def verification_text(cases: CheckedCases, width: int | None = None) -> str:
     sections = [cases.conclusion()[0] + "\n", table_text(_table(cases), width)]
     if failures := _failures(cases):
-        sections.append("".join(paragraph(each, width, "  ") for each in failures))
+        sections.append("".join(paragraph(failure, width, "  ") for failure in failures))
     return with_notes("\n".join(sections), cases.notes, width)
 
 

@@ -37,9 +37,7 @@ class DelegationInfo:
         return "".join(f"{name}: {count}\n" for name, count in counts.items())
 
     def get_operator_delegation_dataframe(self) -> pd.DataFrame:
-        rows = sorted(
-            (each.op_type, each.delegated, each.non_delegated) for each in self.delegation_by_operator.values()
-        )
+        rows = sorted((op.op_type, op.delegated, op.non_delegated) for op in self.delegation_by_operator.values())
         total = "Total", self.num_delegated_nodes, self.num_non_delegated_nodes
         columns = ["op_type", "occurrences_in_delegated_graphs", "occurrences_in_non_delegated_graphs"]
         return pd.DataFrame([*rows, total], columns=columns)
@@ -49,7 +47,7 @@ def get_delegation_info(graph_module: Any) -> DelegationInfo:
     """Count each op inside and outside the delegates.
 
     Args:
-        graph_module: A lowered program's, as in `edge.exported_program().graph_module`.
+        graph_module: A lowered program's graph module, such as `edge.exported_program().graph_module`.
     """
     outside = _count_ops(graph_module.graph)
     del outside[_DELEGATE_CALL]
@@ -81,5 +79,5 @@ def print_delegation_info(graph_module: Any) -> None:
 
 
 def _count_ops(graph: Any) -> Counter[str]:
-    """By a node's name, without the number that makes it unique."""
+    """Count nodes by name, without the number that makes each name unique."""
     return Counter(re.sub(r"_\d+$", "", node.name) for node in graph.nodes if node.op == "call_function")

@@ -31,6 +31,6 @@ class BundledProgram:
         encode_bundle(executorch_program or pte_file_path, self.method_test_suites)  # Raises if a case does not fit.
 
     def serialize_to_schema(self) -> Any:
-        """Plain objects, with the attribute names of the format's tables."""
+        """Return the bundle as plain objects, with the attribute names of the format's tables."""
         flatbuffer = serialize.serialize_from_bundled_program_to_flatbuffer(self)
         return serialize.deserialize_from_flatbuffer_to_bundled_program(flatbuffer)

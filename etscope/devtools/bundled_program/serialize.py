@@ -10,7 +10,7 @@ _SCALAR_FIELDS = {int: "int_val", bool: "bool_val", float: "double_val"}
 
 
 def serialize_from_bundled_program_to_flatbuffer(bundled_program: Any) -> bytes:
-    """The bytes of a .bpte file.
+    """Return the bytes of a .bpte file.
 
     Args:
         bundled_program: A BundledProgram, etscope's or ExecuTorch's.
@@ -24,7 +24,7 @@ def serialize_from_bundled_program_to_flatbuffer(bundled_program: Any) -> bytes:
 
 
 def deserialize_from_flatbuffer_to_bundled_program(flatbuffer: bytes) -> SimpleNamespace:
-    """Plain objects, with the attribute names of the format's tables.
+    """Return the bundle as plain objects, with the attribute names of the format's tables.
 
     Args:
         flatbuffer: The bytes of a .bpte file.

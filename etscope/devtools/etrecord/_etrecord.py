@@ -34,7 +34,7 @@ class ETRecord:
 
     Args:
         exported_program: As for `add_exported_program`.
-        export_graph_id: In place of that program's own.
+        export_graph_id: Replaces that program's own id.
         edge_dialect_program: As for `add_edge_dialect_program`.
         graph_map: Further ExportedPrograms, by names such as "extra/forward".
     """
@@ -98,15 +98,15 @@ class ETRecord:
         return self._saved(members.REFERENCE_OUTPUTS)
 
     def copy(self) -> "ETRecord":
-        """A record with the same graphs and no final program, so that another one can be added."""
-        twin = ETRecord()
-        vars(twin).update(
+        """Return a record with the same graphs and no final program, so that another one can be added."""
+        duplicate = ETRecord()
+        vars(duplicate).update(
             _record=self._record,
             _kept=[name for name in self._kept if name not in _OF_THE_FINAL_PROGRAM],
             _programs=dict(self._programs),
-            _updates={name: each for name, each in self._updates.items() if name not in _OF_THE_FINAL_PROGRAM},
+            _updates={name: member for name, member in self._updates.items() if name not in _OF_THE_FINAL_PROGRAM},
         )
-        return twin
+        return duplicate
 
     def add_exported_program(self, exported_program: Any) -> None:
         """Add the program as `torch.export` gave it.
@@ -116,7 +116,8 @@ class ETRecord:
         """
         program = None if exported_program is None else adding.by_method(exported_program).get("forward")
         if program is not None:
-            _refuse_a_second("exported program", members.ATEN_GRAPH in self._graph_names)
+            if members.ATEN_GRAPH in self._graph_names:
+                raise UsageError("ETRecord", "it already has its exported program", "Start from a new ETRecord.")
             self._add_graph(members.ATEN_GRAPH, program)
             self._updates[_GRAPH_ID] = b"%d" % id(program.graph)
 
@@ -126,7 +127,8 @@ class ETRecord:
         Args:
             edge_dialect_program: What `to_edge` returned, or its ExportedPrograms.
         """
-        _refuse_a_second("edge program", bool(self._edge_names))
+        if self._edge_names:
+            raise UsageError("ETRecord", "it already has its edge program", "Start from a new ETRecord.")
         for method, program in adding.by_method(edge_dialect_program).items():
             self._add_graph(f"{members.EDGE_GRAPH}/{method}", program)
 
@@ -251,7 +253,7 @@ class ParsedETRecord(ETRecord):
         self._kept = list(record.members)
 
     def source(self) -> Source:
-        """Its file, which spares a copy of the weights, unless it was updated since."""
+        """Return the record's file, which spares a copy of the weights, or a new copy if it has updates."""
         return self._record.blob if self._record and not self._updates else _saved_in_memory(self)
 
 
@@ -266,7 +268,7 @@ def parse_etrecord(etrecord_path: Any) -> ETRecord:
 
 
 def record_source(etrecord: Any) -> Source:
-    """From a path, one of our records, or ExecuTorch's own ETRecord in memory."""
+    """Return what to read, given a path, etscope's ETRecord, or ExecuTorch's own in memory."""
     if isinstance(etrecord, ParsedETRecord):
         return etrecord.source()
     if hasattr(etrecord, "save"):
@@ -313,11 +315,6 @@ def generate_etrecord(
         record.update_representative_inputs(executorch_program)
         record.update_reference_outputs(executorch_program)
     record.save(et_record, force=force)
-
-
-def _refuse_a_second(what: str, has_one: bool) -> None:
-    if has_one:
-        raise UsageError("ETRecord", f"it already has its {what}", "Start from a new ETRecord.")
 
 
 def _saved_in_memory(etrecord: Any) -> memoryview:

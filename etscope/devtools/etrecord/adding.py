@@ -9,7 +9,7 @@ from etscope.etrecord import record as members
 
 
 def by_method(program: Any) -> dict[str, Any]:
-    """The ExportedPrograms in one, a dict of them, an EdgeProgramManager or an ExirExportedProgram."""
+    """Return the ExportedPrograms of a program, a dict of them, an EdgeProgramManager or an ExirExportedProgram."""
     if isinstance(program, Mapping):
         return dict(program)
     if hasattr(program, "graph_signature"):
@@ -34,7 +34,7 @@ def graph_members(name: str, program: Any) -> dict[str, bytes]:
 
 
 def map_members(program: Any) -> dict[str, bytes]:
-    """What links a final program's instructions to the graph."""
+    """Return the members that link a final program's instructions to the graph."""
     if not hasattr(program, "debug_handle_map"):
         remedy = "Pass what to_executorch() returned, or a BundledProgram of it."
         raise UsageError("ETRecord", f"a {type(program).__name__} is no final program", remedy)
@@ -43,4 +43,4 @@ def map_members(program: Any) -> dict[str, bytes]:
         members.DELEGATE_MAP: program.delegate_map,
         members.OUTPUT_COUNTS: program.instruction_id_to_num_outs_map,
     }
-    return {name: json.dumps(each).encode() for name, each in maps.items()}
+    return {name: json.dumps(mapping).encode() for name, mapping in maps.items()}

@@ -89,11 +89,14 @@ class _Builder:
             self._submodules[name] = _Builder(value, self._edge_ops, self._fake_mode).build()
             return self._graph.create_node("get_attr", name)
         if isinstance(value, Constant) and value.kind == "operator":
-            return _wrapped_operator(value.name)
+            overload = _overload(value.name)
+            if overload is None:
+                raise Unsupported(f"there is no operator {value.name}")
+            return overload
         return literal(value)
 
     def _target(self, node: Node) -> tuple[Any, int]:
-        """The function, and how many of the node's arguments it takes by position."""
+        """Return the node's function, and how many of its arguments that takes by position."""
         if node.wrapped:
             return getattr(torch.ops.higher_order, OpName.of_target(node.target).name), 1
         overload = _overload(node.target)
@@ -109,16 +112,9 @@ class _Builder:
 
 
 def _overload(target: str) -> Any:
-    """None unless `target` is the namespace, name and overload of an operator that torch has."""
+    """Return torch's operator for a `namespace.name.overload`, or None if it has none."""
     parts = target.split(".")
     return torch_operator(*parts) if len(parts) == 3 else None
-
-
-def _wrapped_operator(target: str) -> Any:
-    overload = _overload(target)
-    if overload is None:
-        raise Unsupported(f"there is no operator {target}")
-    return overload
 
 
 def _positional_count(node: Node, overload: Any) -> int:

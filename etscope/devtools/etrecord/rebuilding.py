@@ -65,7 +65,7 @@ def _argument_count(graph: Graph) -> int:
 
 
 def _example_inputs(graph: Graph, saved: Any) -> Any:
-    """The record's (args, kwargs), if they fit the graph."""
+    """Return the record's (args, kwargs), if they fit the graph."""
     fits = isinstance(saved, tuple) and len(pytree.tree_leaves(saved)) == _argument_count(graph)
     return saved if fits else None
 

@@ -82,11 +82,11 @@ class Inspector:
 
     @cached_property
     def event_blocks(self) -> list[EventBlock]:
-        """One for each set of runs, or of loads, that logged the same events."""
+        """A block for each set of runs, or of loads, that logged the same events."""
         return [group.block for group in self._groups]
 
     def to_dataframe(self, include_units: bool = True, include_delegate_debug_data: bool = False) -> pd.DataFrame:
-        """A row for each event of each block.
+        """Return a table with a row for each event of each block.
 
         Args:
             include_units: Put the unit in the names of the columns of times.
@@ -108,12 +108,7 @@ class Inspector:
         (file or sys.stdout).write(table_text(table.drop(columns="start_time")))
 
     def save_data_to_tsv(
-        self,
-        file: Any,
-        include_units: bool = True,
-        include_delegate_debug_data: bool = False,
-        *,
-        force: bool = False,
+        self, file: Any, include_units: bool = True, include_delegate_debug_data: bool = False, *, force: bool = False
     ) -> None:
         """Write the main columns of `to_dataframe`.
 
@@ -131,7 +126,7 @@ class Inspector:
             Destination(file, "a table", force=force).write(text)
 
     def find_total_for_module(self, module_name: str) -> float:
-        """The mean time per run in a module, summed over the methods.
+        """Return the mean time per run in a module, summed over the methods.
 
         Args:
             module_name: Whole parts of the module's path, or its `nn_module_stack` key.
@@ -146,7 +141,7 @@ class Inspector:
         return float(sum(time / runs[method] for method, time in times.items()))
 
     def get_op_list(self, event_block: str, show_delegated_ops: bool | None = True) -> dict[str, list[Event]]:
-        """The events of each op type. It needs the record.
+        """Return the events of each op type. This needs the record.
 
         Args:
             event_block: The blocks' name, such as "Execute".
@@ -156,15 +151,15 @@ class Inspector:
         if not blocks:
             names = listed(block.name for block in self.event_blocks)
             raise UsageError("event_block", f"the trace has no block {event_block}", f"It has {names}.")
-        found: dict[str, list[Event]] = defaultdict(list)
+        events_by_op: dict[str, list[Event]] = defaultdict(list)
         for event in (event for block in blocks for event in block.events if event.name != OPERATOR_CALL):
             if show_delegated_ops or not (event.is_delegated_op or event.delegate_backend_name):
                 for op in dict.fromkeys(event.op_types):
-                    found[op].append(event)
-        return dict(found)
+                    events_by_op[op].append(event)
+        return dict(events_by_op)
 
     def get_exported_program(self, graph: str | None = None) -> Any:
-        """One of the record's programs, or None.
+        """Return one of the record's programs, or None.
 
         Args:
             graph: A name in the record's `graph_map`; by default the edge program.
@@ -178,7 +173,7 @@ class Inspector:
     def calculate_numeric_gap(
         self, distance: Any, disable_debug_handle_valdiation: bool = False, reference_graph: str | None = None
     ) -> pd.DataFrame:
-        """How far each captured tensor is from the one that the record's graph computes.
+        """Measure how far each captured tensor is from the one that the record's graph computes.
 
         Args:
             distance: "MSE", "L1" or "SNR", or a comparator.
@@ -202,9 +197,9 @@ class Inspector:
 
 
 def _time_scale(scale: Any) -> TimeScale:
-    """From our enum, ExecuTorch's, or the text of either."""
+    """Accept etscope's enum, ExecuTorch's, or the text of either."""
     try:
         return TimeScale(getattr(scale, "value", scale))
     except ValueError:
-        remedy = f"Choose one of {', '.join(each.value for each in TimeScale)}."
+        remedy = f"Choose one of {', '.join(choice.value for choice in TimeScale)}."
         raise UsageError("Inspector", f"{scale} is not a time scale", remedy) from None

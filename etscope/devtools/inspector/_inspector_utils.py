@@ -29,11 +29,8 @@ def compare_results(
         plot: Show a bar chart of each metric, and print nothing.
     """
     if reference_output is None or run_output is None:
-        raise UsageError(
-            "compare_results",
-            "one side has no outputs",
-            "It needs a debug buffer, and a record that was made with a bundled program.",
-        )
+        remedy = "It needs a debug buffer, and a record that was made with a bundled program."
+        raise UsageError("compare_results", "one side has no outputs", remedy)
     errors = [_compare(actual, reference) for actual, reference in zip(run_output, reference_output, strict=False)]
     show = _plot_metric if plot else _print_metric
     results = {}

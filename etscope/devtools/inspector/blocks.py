@@ -27,7 +27,7 @@ from etscope.inspector.attribution.units import NANOSECONDS
 
 @dataclass(frozen=True, kw_only=True)
 class RunGroup:
-    """An EventBlock, with what etscope knows about it besides."""
+    """An EventBlock, with its events' sites, its method and its number of runs."""
 
     block: EventBlock
     sites: list[Site | None]  # One for each of the block's events.
@@ -42,16 +42,16 @@ class BlockMaker:
     target: TimeScale
     parse_metadata: Callable[..., Any] | None
     convert_time: Callable[..., Any] | None
-    named_graph: GraphIndex | None  # In place of each method's edge graph.
+    named_graph: GraphIndex | None  # If set, events link to it and not to their method's edge graph.
 
     def groups(self) -> list[RunGroup]:
         trace = self._trace
-        alike: dict[Hashable, list[int]] = defaultdict(list)
+        blocks_by_pattern: dict[Hashable, list[int]] = defaultdict(list)
         for block, (name, case) in enumerate(zip(trace.blocks.name, trace.blocks.bundled_input, strict=True)):
             if rows := rows_of(trace.profile.block, block):
                 events = self.timings.runs.event_key[rows.start : rows.stop].tobytes()
-                alike[name, case, self._method_of_block.get(block), events].append(block)
-        return [self._group(blocks) for blocks in alike.values()]
+                blocks_by_pattern[name, case, self._method_of_block.get(block), events].append(block)
+        return [self._group(blocks) for blocks in blocks_by_pattern.values()]
 
     @property
     def _trace(self) -> Trace:
@@ -64,7 +64,7 @@ class BlockMaker:
 
     @cached_property
     def _reference_outputs(self) -> dict[str, Any]:
-        """By method, a list with each test case's outputs."""
+        """Each test case's outputs, by method."""
         record = self.timings.capture.record
         saved = as_torch(record.saved(REFERENCE_OUTPUTS)) if record else None
         return saved if isinstance(saved, dict) else {}
@@ -95,7 +95,7 @@ class BlockMaker:
         return RunGroup(block=block, sites=sites, method=method, run_count=len(blocks))
 
     def _offsets_by_event(self, block: int) -> list[list[int]]:
-        """For each Event to be made, where its calls lie among the block's rows. A loop makes several calls.
+        """Return the offsets of each Event's calls among the block's rows. A loop makes several calls.
 
         An instruction's own events stay together, at the place of the first of them.
         """
@@ -115,7 +115,7 @@ class BlockMaker:
         return cases[case] if 0 <= case < len(cases) else None
 
     def _event(self, rows: np.ndarray, site: Site | None, method: str | None) -> Event:
-        """`rows` are its calls, in all the blocks of its group."""
+        """`rows` are the event's calls, in all the blocks of its group."""
         profile = self._trace.profile
         key = self.timings.runs.keys[self.timings.runs.event_key[rows[0]]]
         is_instruction = key.role in (Role.CALL, Role.NATIVE, Role.KERNEL)
@@ -149,7 +149,7 @@ class BlockMaker:
         return (ticks / divisor).tolist()
 
     def _metadata(self, rows: np.ndarray) -> list[Any]:
-        """One for each call, or empty if no call has any."""
+        """Return each call's metadata, or an empty list if no call has any."""
         codes = self._trace.profile.metadata[rows]
         if (codes < 0).all():
             return []
@@ -166,7 +166,7 @@ class BlockMaker:
         return self._values(rows[of_instruction], delegate_id=_delegate_id(key))
 
     def _values(self, rows: np.ndarray, *, delegate_id: str | None) -> list[Any]:
-        """Those of `rows` that a delegate logged under this id; with None, those that the runtime logged."""
+        """Return the values in `rows` that a delegate logged under this id. None stands for the runtime."""
         trace = self._trace
         values: list[Any] = []
         for row in rows.tolist():

@@ -68,12 +68,12 @@ class Event:
 
     @cached_property
     def debug_data(self) -> list[Any]:
-        """From the block's first run."""
+        """The values that it logged in the block's first run."""
         return self._load_values()
 
     @cached_property
     def delegate_debug_metadatas(self) -> Any:
-        """As the Inspector's `delegate_metadata_parser` returns them."""
+        """The delegate's metadata, as the Inspector's `delegate_metadata_parser` returns it."""
         if self.is_delegated_op and self._parse_metadata:
             return self._parse_metadata(self.raw_delegate_debug_metadatas)
         return self.raw_delegate_debug_metadatas
@@ -88,7 +88,7 @@ class Event:
         return row | {name: [row[name]] for name in _COLLECTION_COLUMNS}
 
     def to_dataframe(self, _units: str = "") -> pd.DataFrame:
-        """One row. `_units` is as for `asdict`."""
+        """Return the event as a table of one row. `_units` is as for `asdict`."""
         return pd.DataFrame(self.asdict(_units))
 
 
@@ -106,11 +106,11 @@ class EventBlock:
 
     @cached_property
     def run_output(self) -> list[Any]:
-        """From the block's first run."""
+        """The outputs of the block's first run."""
         return self._load_outputs()
 
     def to_dataframe(self, include_units: bool = False, include_delegate_debug_data: bool = False) -> pd.DataFrame:
-        """A row for each event.
+        """Return a table with a row for each event.
 
         Args:
             include_units: Put the unit in the names of the columns of times.

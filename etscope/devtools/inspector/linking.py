@@ -3,7 +3,6 @@
 from etscope.devtools.inspector.events import Event
 from etscope.errors import UsageError
 from etscope.etdump.trace import DELEGATE_CALL
-from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.provenance import stack_entries
 from etscope.etrecord.record import ATEN_GRAPH, EDGE_GRAPH, Record
@@ -12,12 +11,12 @@ from etscope.inspector.attribution.sites import Site
 
 
 def named_graph(record: Record | None, name: str) -> GraphIndex | None:
-    """The graph that `reference_graph_name` asks for; None for each method's own edge graph."""
+    """Return the graph that `reference_graph_name` asks for, or None for each method's own edge graph."""
     if record is None or name == EDGE_GRAPH:
         return None
-    others = [each for each in record.graph_names if each != ATEN_GRAPH]  # That one has no debug handles.
-    if name not in others:
-        remedy = f"Choose one of {', '.join(dict.fromkeys([EDGE_GRAPH, *others]))}."
+    linkable = [graph for graph in record.graph_names if graph != ATEN_GRAPH]  # ATen's has no debug handles.
+    if name not in linkable:
+        remedy = f"Choose one of {', '.join(dict.fromkeys([EDGE_GRAPH, *linkable]))}."
         raise UsageError("reference_graph_name", f"{record.name} has no graph {name} to link events to", remedy)
     return None if name.startswith(EDGE_GRAPH) else GraphIndex(record.graph(name))
 
@@ -39,8 +38,9 @@ def link_to_graph(
     for handle in handles:
         for node in graph.nodes((handle,)):
             event.op_types.append(node.target)
-            event.stack_traces[_node_key(node)] = node.stack_trace or None
-            event.module_hierarchy[_node_key(node)] = stack_entries(node.metadata.get("nn_module_stack", "")) or None
+            key = f"{node.name}_"  # This is how `executorch.devtools` names a node.
+            event.stack_traces[key] = node.stack_trace or None
+            event.module_hierarchy[key] = stack_entries(node.metadata.get("nn_module_stack", "")) or None
 
 
 def is_in_module(event: Event, site: Site, module: str) -> bool:
@@ -56,7 +56,7 @@ def is_in_module(event: Event, site: Site, module: str) -> bool:
 
 
 def _handles(event: Event, site: Site | None, model: MethodModel, instruction: int) -> tuple[int, ...]:
-    """From the record's maps, or else from the nodes that etscope linked the site to."""
+    """Take the handles from the record's maps, or else from the nodes that etscope linked the site to."""
     of_instruction = model.maps.handles.get(instruction)
     if of_instruction and not event.is_delegated_op:
         return of_instruction
@@ -66,11 +66,6 @@ def _handles(event: Event, site: Site | None, model: MethodModel, instruction: i
     if site is None:
         return ()
     return tuple(node.handle for node in site.nodes if node.handle is not None)
-
-
-def _node_key(node: Node) -> str:
-    """As `executorch.devtools` names a node in an event."""
-    return f"{node.name}_"
 
 
 def _stack_names(stack: dict[str, tuple[str, str]], module: str) -> bool:

@@ -60,7 +60,8 @@ def numeric_gap(profile: Profile, comparator: Any, reference_graph: str | None) 
 
 
 def _method_gaps(profile: Profile, comparator: Any, pairs: list[_Pair], renames: dict[str, str]) -> pd.DataFrame:
-    events = _event_names(profile)
+    sites = [site for site in profile.timings.sites if site.kind in ("operator", "delegate")]
+    event_names = {(site.method, site.instruction): site.name for site in sites}
     graph_ops: dict[Handles, list[str]] = {}
     runtime_ops: dict[Handles, list[str]] = {}
     stack_traces: dict[str, str | None] = {}
@@ -68,7 +69,7 @@ def _method_gaps(profile: Profile, comparator: Any, pairs: list[_Pair], renames:
     for pair in pairs:
         handles, nodes = _nodes_of(profile, pair)
         named = {renames.get(node.name, node.name): node for node in nodes}
-        event = events.get((pair.method, pair.instruction), DELEGATE_CALL)
+        event = event_names.get((pair.method, pair.instruction), DELEGATE_CALL)
         graph_ops[handles] = list(named)
         runtime_ops[handles] = [event]
         stack_traces |= {name: node.stack_trace or None for name, node in named.items()}
@@ -84,7 +85,7 @@ def _method_gaps(profile: Profile, comparator: Any, pairs: list[_Pair], renames:
 
 
 def _tensor_pairs(profile: Profile) -> list[_Pair]:
-    """Numerics shows both tensors only to a metric, so this one keeps them and reports where it put them."""
+    """Numerics passes both tensors only to a metric, so a metric stores them and returns their index."""
     kept: list[tuple[Any, Any]] = []
 
     def keep(actual: Any, reference: Any) -> int:
@@ -112,12 +113,6 @@ def _tensor_pairs(profile: Profile) -> list[_Pair]:
     return pairs
 
 
-def _event_names(profile: Profile) -> dict[tuple[str, int | None], str]:
-    """By method and instruction."""
-    sites = profile.timings.sites
-    return {(site.method, site.instruction): site.name for site in sites if site.kind in ("operator", "delegate")}
-
-
 def _nodes_of(profile: Profile, pair: _Pair) -> tuple[Handles, list[Node]]:
     model = profile.models[pair.method]
     assert model.source_graph is not None  # Numerics ran it.
@@ -126,7 +121,7 @@ def _nodes_of(profile: Profile, pair: _Pair) -> tuple[Handles, list[Node]]:
 
 
 def _aten_names(record: Record, method: str) -> dict[str, str]:
-    """Each edge node's name in the graph that torch.export gave, if the record has that graph."""
+    """Map each edge node's name to its name in torch.export's graph, if the record has that graph."""
     if ATEN_GRAPH not in record.graph_names:
         return {}
     edge_graph = record.json(record.graph_name(method) or "")["graph_module"]["graph"]

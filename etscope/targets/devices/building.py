@@ -85,7 +85,7 @@ def _checksums(folder: Path, names: Sequence[str]) -> bytes:
 
 @contextmanager
 def _workspace_in(cache: Path) -> Iterator[Path]:
-    """A temporary folder on the cache's disk, for one process at a time."""
+    """Yield a temporary folder on the cache's disk, to one process at a time."""
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / "building.lock"), tempfile.TemporaryDirectory(dir=cache) as work:
@@ -96,16 +96,16 @@ def _workspace_in(cache: Path) -> Iterator[Path]:
 
 
 def _wheel() -> tuple[str, Path | None]:
-    """The installed version, which has probably exported the program, and its folder if that has the libraries."""
+    """Return the installed version, which probably exported the program, and its folder if that has the libraries."""
     oldest = ".".join(map(str, _OLDEST))
     try:
-        found = distribution("executorch")
+        installed = distribution("executorch")
     except PackageNotFoundError:
         return oldest, None
-    version = found.version.partition("+")[0]
+    version = installed.version.partition("+")[0]
     if tuple(int(part) for part in version.split(".")[:3] if part.isdecimal()) < _OLDEST:
         return oldest, None
-    package = Path(str(found.locate_file("executorch")))
+    package = Path(str(installed.locate_file("executorch")))
     return version, package if (package / "lib/libexecutorch.so").exists() else None
 
 
@@ -123,7 +123,7 @@ def _downloaded(architecture: str, version: str, folder: Path) -> Path:
 
 
 def _download_command(architecture: str, folder: Path) -> tuple[str, list[str]]:
-    """The tool's name, and its words. The one that made this environment comes first, since it knows the index."""
+    """Return an installer's name and command. The one that made this environment knows the index, so it is first."""
     download = ["download", "--platform", f"manylinux_2_28_{architecture}", "--dest", str(folder)]
     if find_spec("pip"):
         return "pip", [sys.executable, "-m", "pip", *download]
@@ -156,10 +156,10 @@ def _build(compiler: str, package: Path, loader: str, folder: Path) -> None:
 
 def _run(command: Sequence[str], subject: str, remedy: str) -> str:
     _log.debug("%s", " ".join(command))
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        _log.debug("%s", done.stderr)
-        lines = done.stderr.strip().splitlines() or [f"status {done.returncode}"]
+    process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if process.returncode:
+        _log.debug("%s", process.stderr)
+        lines = process.stderr.strip().splitlines() or [f"status {process.returncode}"]
         reason = next((line for line in lines if "error" in line.lower()), lines[-1])
         raise ExecutionError(subject, f"the runner could not be built: {reason}", remedy)
-    return done.stdout
+    return process.stdout

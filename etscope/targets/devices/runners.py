@@ -24,7 +24,7 @@ class Runner:
 
 
 def users_runner(path: str) -> Runner:
-    """With the shared libraries that lie beside it."""
+    """Open the user's runner, with the shared libraries that lie beside it."""
     program = open_blob(path)
     greeting = re.search(re.escape(GREETING) + rb"(\d+)", program.data)
     if greeting and int(greeting[1]) != VERSION:
@@ -33,6 +33,6 @@ def users_runner(path: str) -> Runner:
     if not greeting and not re.search(_STOCK_FLAG, program.data):
         cause = "this is neither a build of etscope's runner nor ExecuTorch's executor_runner"
         raise UsageError(path, cause, "Name the executable of one of those.")
-    beside = sorted(each for each in Path(path).parent.iterdir() if _LIBRARY.fullmatch(each.name) and each.is_file())
-    files = {RUNNER: program} | {each.name: open_blob(each) for each in beside}
+    libraries = sorted(file for file in Path(path).parent.iterdir() if _LIBRARY.fullmatch(file.name) and file.is_file())
+    files = {RUNNER: program} | {file.name: open_blob(file) for file in libraries}
     return Runner(files=files, words=[f"./{RUNNER}"], is_stock=not greeting)

@@ -49,12 +49,12 @@ class Shell:
         self._watcher.start()
 
     def run(self, line: str) -> str:
-        """What it prints. Add `OR_FAIL` to a command that must not fail."""
+        """Run a command and return what it prints. Add `OR_FAIL` to one that must not fail."""
         self.send([f"{line}; echo; echo {self._mark}\n".encode()])
         return self.read_until(self._mark.encode()).removesuffix("\n")
 
     def start(self, line: str) -> None:
-        """For commands that take over the streams. The braces make the shell read all of them before it runs one."""
+        """Start commands that take over the streams. The braces make the shell read them all before it runs one."""
         self.send([f"{{ echo {self._mark}; {line}; }}\n".encode()])
         self.read_until(self._mark.encode())
 
@@ -83,7 +83,7 @@ class Shell:
         return line
 
     def read_until(self, mark: bytes) -> str:
-        """The text before a line that ends with `mark`."""
+        """Return the text before a line that ends with `mark`."""
         lines = []
         while not (line := self.read_line()).rstrip().endswith(mark):
             lines.append(line)
@@ -94,7 +94,7 @@ class Shell:
 
     @contextmanager
     def waiting(self, timeout: float | None = None, *, hears_beats: bool = False) -> Iterator[None]:
-        """For long work. With `hears_beats`, each side writes every second, and gives up when the other does not."""
+        """Allow for long work. With `hears_beats`, each side writes every second, and gives up if the other stops."""
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._sends_beats = hears_beats
         self._last_heard = time.monotonic() if hears_beats else None
@@ -104,7 +104,7 @@ class Shell:
             self._deadline, self._sends_beats, self._last_heard = None, False, time.monotonic()
 
     def close(self) -> tuple[int, str]:
-        """Its exit status, and what it wrote to standard error. The end of its input stops all that it runs."""
+        """End the shell's input, which stops all that it runs. Return its exit status and its standard error."""
         self._closing.set()
         self._hang_up()
         with suppress(OSError):
@@ -126,7 +126,7 @@ class Shell:
             self._last_heard = time.monotonic()
 
     def _hang_up(self) -> None:
-        # Below its buffer, whose lock a blocked write may hold, and whose last bytes are not wanted.
+        # Bypass the buffer: a blocked write may hold its lock, and its last bytes are not wanted.
         with suppress(OSError):
             self._input.raw.close()  # type: ignore[attr-defined]
 

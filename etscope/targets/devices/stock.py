@@ -26,7 +26,7 @@ _Flags = dict[str, str | int]
 _LOAD_TIME = re.compile(r"Model loaded in ([\d.]+) ms")
 _RUN_TIME = re.compile(r"Iteration \d+ of \d+: ([\d.]+) ms")
 _SCALAR_FORMATS = {bool: "<?", int: "<q", float: "<d"}
-# It does not watch its input, so another process ends it when the connection goes.
+# The runner does not watch its input, so another process ends it when the connection goes.
 _GUARDED = (
     "exec 3<&0; {start} </dev/null >log 2>&1 & runner=$!; "
     "{{ while read -r beat; do :; done; kill -9 $runner; }} <&3 >/dev/null 2>&1 & guard=$!; "
@@ -75,19 +75,19 @@ class StockJob:
             raise _cannot("captures no tensors")
         if len(paths) > 2:
             raise _cannot("takes only one file of weights")
-        alike: dict[tuple[Any, ...], list[Command]] = {}
+        repeats: dict[tuple[Any, ...], list[Command]] = {}
         for command in self._script.commands:
             if command.call and command.instance is instance:
-                alike.setdefault((command.method, *command.frame.numbers[2:]), []).append(command)
+                repeats.setdefault((command.method, *command.frame.numbers[2:]), []).append(command)
         is_one_process = instance in self._script.trace_files or self._has_state(instance)
-        if (len(alike) > 1 and is_one_process) or any(NEXT_TOKEN in key for key in alike):
+        if (len(repeats) > 1 and is_one_process) or any(NEXT_TOKEN in key for key in repeats):
             raise _cannot("repeats one method on one set of inputs")
         flags: _Flags = {"model_path": paths[0]}
         if paths[1:]:
             flags["data_path"] = paths[1]
         if self._limits.threads:
             flags["cpu_threads"] = self._limits.threads
-        return [self._series_of(commands, flags) for commands in alike.values()]
+        return [self._series_of(commands, flags) for commands in repeats.values()]
 
     def _series_of(self, commands: list[Command], flags: _Flags) -> _Series:
         method = commands[0].method
@@ -107,7 +107,7 @@ class StockJob:
         return is_stateful(self._script.program_of(instance.program))
 
     def _execute(self, shell: Shell, start: str, series: _Series, count: int) -> str:
-        """Its log."""
+        """Run the series' call `count` times, and return the runner's log."""
         flags = shlex.join(f"--{name}={value}" for name, value in (series.flags | {"num_executions": count}).items())
         status = int(shell.run("rm -f model.etdump output-*.bin; " + _GUARDED.format(start=f"{start} {flags}")))
         log = _fetch(shell, "log").decode(errors="replace")
@@ -118,9 +118,9 @@ class StockJob:
         return log
 
     def _results(self, shell: Shell, start: str, series: _Series, log: str) -> dict[Call, CallResult]:
-        """Call it straight after the series has run."""
+        """Call this straight after the series has run."""
         count = len(series.commands)
-        times = [float(each) / 1e3 for each in _RUN_TIME.findall(log)]
+        times = [float(milliseconds) / 1e3 for milliseconds in _RUN_TIME.findall(log)]
         times = times if len(times) == count else [float("nan")] * count  # A build may log nothing.
         calls = [command.call for command in series.commands if command.call]
         last = _outputs(shell, series.method) if any(call.keeps_outputs for call in calls) else None
@@ -128,7 +128,7 @@ class StockJob:
         for number, (call, seconds) in enumerate(zip(calls, times, strict=True), 1):
             outputs = last if call.keeps_outputs else None
             if call.keeps_outputs and number < count and self._has_state(call.instance):
-                self._execute(shell, start, series, number)  # It writes only its last call's.
+                self._execute(shell, start, series, number)  # It writes only its last call's outputs.
                 outputs = _outputs(shell, series.method)
             results[call] = CallResult(seconds=seconds, outputs=outputs)
         return results
@@ -151,7 +151,7 @@ def _outputs(shell: Shell, method: Method) -> list[Any]:
 
 
 def _fetch(shell: Shell, name: str) -> bytes:
-    """Empty if there is no such file."""
+    """Return a file's bytes, which are empty if there is no such file."""
     size = int(shell.run(f"if [ -f {name} ]; then wc -c <{name}; else echo 0; fi"))
     if not size:
         return b""

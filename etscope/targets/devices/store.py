@@ -10,7 +10,7 @@ from etscope.errors import ExecutionError
 from etscope.files.blob import Blob
 from etscope.targets.devices.shell import OR_FAIL, Shell
 
-_KEPT_BYTES = 1 << 30  # Of files that this job does not use.
+_KEPT_BYTES = 1 << 30  # The most to keep of files that this job does not use.
 _SPARE_BYTES = 4 << 20  # A disk is never filled to its last block.
 # Only names of these two forms are ever removed. MD5 is the one checksum that every device can compute.
 _STORED = re.compile(r"^(\d+) (\d+) ([0-9a-f]{32})\.stored$", re.MULTILINE)
@@ -63,22 +63,22 @@ class Store:
             return
         listing = self._shell.run("stat -c '%Y %s %n' *.stored 2>/dev/null")
         stored = [_Stored(int(time), int(size), checksum) for time, size, checksum in _STORED.findall(listing)]
-        others = sorted((each for each in stored if each.checksum not in wanted), reverse=True)
+        others = sorted((file for file in stored if file.checksum not in wanted), reverse=True)
         room = _KEPT_BYTES
         if (free := self._free_bytes()) is not None:
-            available = free + sum(each.bytes for each in others) - _SPARE_BYTES
+            available = free + sum(file.bytes for file in others) - _SPARE_BYTES
             if needed > available:
                 cause = f"it is full: this job needs {needed:,} bytes, and {self._home} has {max(available, 0):,}"
                 raise ExecutionError(self._device, cause, "Free some space there.")
             room = min(room, available - needed)
-        for each in others:
-            room -= each.bytes
+        for file in others:
+            room -= file.bytes
             if room < 0:
-                self._shell.run(f"rm -f {each.checksum}.stored")
+                self._shell.run(f"rm -f {file.checksum}.stored")
 
     def _free_bytes(self) -> int | None:
-        found = re.search(r"\s(\d+)\s+\d+%\s", self._shell.run("df -Pk . 2>/dev/null"))
-        return int(found[1]) * 1024 if found else None
+        match = re.search(r"\s(\d+)\s+\d+%\s", self._shell.run("df -Pk . 2>/dev/null"))
+        return int(match[1]) * 1024 if match else None
 
 
 def _names(files: Mapping[str, Blob]) -> str:

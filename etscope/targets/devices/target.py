@@ -124,23 +124,23 @@ class DeviceTarget(ProcessTarget):
         status, log = shell.close()
         if shell.timed_out:
             return self.limits.timed_out(job.calls[0].instance.program.name)
-        said = last_words(log.replace(_RUNNER_ENDED, "").replace(COMMAND_FAILED, ""))
+        message = last_words(log.replace(_RUNNER_ENDED, "").replace(COMMAND_FAILED, ""))
         if _runner_failed(status, log):
-            return self._did_not_start(status, said)
+            return self._did_not_start(status, message)
         if COMMAND_FAILED in log:
-            return self._command_failed(said)
+            return self._command_failed(message)
         what = "the connection ended" if shell.has_answered else "it cannot be reached"
-        reason = "it stopped answering" if shell.fell_silent else said or f"status {status}"
+        reason = "it stopped answering" if shell.fell_silent else message or f"status {status}"
         return ExecutionError(self._transport.name, f"{what}: {reason}", self._transport.remedy)
 
-    def _command_failed(self, said: str) -> ExecutionError:
+    def _command_failed(self, message: str) -> ExecutionError:
         name = self._transport.name
-        if _NO_ROOM.search(said):
-            return ExecutionError(name, f"it is full ({said})", "Free some space there.")
-        if _READ_ONLY.search(said):
+        if _NO_ROOM.search(message):
+            return ExecutionError(name, f"it is full ({message})", "Free some space there.")
+        if _READ_ONLY.search(message):
             remedy = "Make that folder writable, or make it a link to one that is."
-            return ExecutionError(name, f"etscope's folder there is read-only ({said})", remedy)
-        return ExecutionError(name, f"etscope cannot put its files there: {said}", "Put that right, and try again.")
+            return ExecutionError(name, f"etscope's folder there is read-only ({message})", remedy)
+        return ExecutionError(name, f"etscope cannot put its files there: {message}", "Put that right, and try again.")
 
     def _did_not_start(self, status: int, log: str) -> ExecutionError:
         cause = f"the runner did not start: {last_words(log) or f'status {status}'}"

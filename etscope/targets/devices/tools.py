@@ -59,7 +59,7 @@ def find_compiler(architecture: str) -> str:
 
 
 def find_tool(name: str) -> str:
-    """Its path."""
+    """Return the tool's path, or raise UsageError with the command that installs it."""
     tool = _TOOLS[name]
     if path := next(filter(None, map(shutil.which, tool.programs)), None):
         return path

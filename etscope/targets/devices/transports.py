@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -59,7 +58,7 @@ class Transport(ABC):
 
     @abstractmethod
     def shell(self, folder: Path) -> Shell:
-        """`folder` is this job's, on this computer."""
+        """Start a shell on the device. `folder` is this job's folder on this computer."""
 
     @abstractmethod
     def describe(self, shell: Shell) -> Machine: ...
@@ -69,18 +68,18 @@ class Transport(ABC):
         """Put files under these names, which are etscope's own, into the shell's working folder."""
 
     def require_tools(self) -> None:  # noqa: B027
-        """Raise UsageError if this computer lacks one."""
+        """Raise UsageError if this computer lacks a tool that the transport needs."""
 
     def launcher(self) -> list[str]:
-        """The words before a runner's own."""
+        """Return the words that go before a runner's own."""
         return []
 
     def architecture(self) -> str | None:
-        """If it is known without connecting."""
+        """Return the device's architecture, if it is known without connecting."""
         return None
 
     def threads_in_apps(self, device: Device) -> int | None:
-        """The default of the device's own applications, where it is not the runner's."""
+        """Return the default thread count of the device's own applications, if it differs from the runner's."""
         return None
 
 
@@ -124,10 +123,10 @@ class Qemu(ThisComputer):
         find_tool("qemu")
 
     def describe(self, shell: Shell) -> Machine:
-        found = re.search(r"version (\S+)", shell.run(shlex.join([find_tool("qemu"), "--version"])))
+        match = re.search(r"version (\S+)", shell.run(shlex.join([find_tool("qemu"), "--version"])))
         here = this_computer([])
         device = replace(here.device, name=self.name, is_emulated=True, system=f"{platform.system()} aarch64")
-        versions = here.versions | {"qemu": found[1] if found else ""}
+        versions = here.versions | {"qemu": match[1] if match else ""}
         return Machine(cpu=f"{self._cpu}, emulated by QEMU", versions=versions, device=device)
 
     def launcher(self) -> list[str]:
@@ -148,7 +147,7 @@ class Remote(Transport):
             shell.run(":")  # A login script may print a greeting.
         system = shell.run("uname -srm").strip()
         cpuinfo = shell.run("cat /proc/cpuinfo")
-        # A phone, or a board.
+        # A phone has the property, and a board has the device tree.
         board = shell.run("{ getprop ro.product.model || cat /proc/device-tree/model; } 2>/dev/null").strip("\0\n ")
         cpu = cpu_in(cpuinfo)
         return Machine(
@@ -173,7 +172,7 @@ class Ssh(Remote):
         find_tool("ssh")
 
     def shell(self, folder: Path) -> Shell:
-        # No terminal, even if the configuration asks for one: it would alter the bytes.
+        # Refuse a terminal, even if the configuration asks for one: it would alter the bytes.
         return Shell([find_tool("ssh"), "-T", "-o", "RemoteCommand=none", *self._words, "sh"])
 
     def upload(self, shell: Shell, blob: Blob, path: str) -> None:
@@ -208,9 +207,9 @@ class Adb(Remote):
     def upload(self, shell: Shell, blob: Blob, path: str) -> None:
         with _as_a_file(blob) as local, shell.waiting(), progress.working(f"Sending {Path(blob.name).name}"):
             command = [find_tool("adb"), *self._words, "push", local, path]
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            reason = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+            push = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        if push.returncode:
+            reason = (push.stderr.strip() or push.stdout.strip()).rpartition("\n")[2]
             raise ExecutionError(self.name, f"{blob.name} could not be sent: {reason}", self.remedy)
 
 
@@ -219,22 +218,19 @@ def _as_a_file(blob: Blob) -> Iterator[str]:
     if path := blob.path():
         yield os.path.realpath(path)  # adb would push a link as a link.
         return
-    folder = tempfile.mkdtemp()
-    try:
+    with tempfile.TemporaryDirectory() as folder:
         atomic.write(Path(folder, "file"), [blob.data], subject=tempfile.gettempdir())
         yield os.path.join(folder, "file")
-    finally:
-        shutil.rmtree(folder)
 
 
 def transport_to(device: str | None) -> Transport:
     if device is None:
         return ThisComputer()
-    if found := _QEMU.fullmatch(device):
-        return Qemu(found[1] or _DEFAULT_CPU)
-    if found := _SSH.fullmatch(device):
-        return Ssh(found[1], found[2] or found[3], found[4])
-    if found := _ADB.fullmatch(device):
-        return Adb(found[1])
+    if match := _QEMU.fullmatch(device):
+        return Qemu(match[1] or _DEFAULT_CPU)
+    if match := _SSH.fullmatch(device):
+        return Ssh(match[1], match[2] or match[3], match[4])
+    if match := _ADB.fullmatch(device):
+        return Adb(match[1])
     remedy = "Write qemu[:CPU], ssh://[USER@]HOST[:PORT] or adb[:SERIAL]."
     raise UsageError(option("device"), f"{device!r} is not understood", remedy)

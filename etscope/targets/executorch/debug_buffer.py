@@ -14,7 +14,7 @@ _DEEPEST_NESTING = 2  # More loops than this are taken to follow each other.
 
 
 def debug_buffer_bytes(program: Program, calls: Iterable[Method]) -> int:
-    """Room for every tensor that one call of each of these methods logs."""
+    """Return the size that holds every tensor logged by one call of each of these methods."""
     total = _SPARE_BYTES
     for method in calls:
         logged = _logged_tensors(method)
@@ -33,9 +33,9 @@ def _logged_tensors(method: Method) -> list[Tensor]:
 
 
 def _most_turns(method: Method) -> int:
-    """How often an instruction may run: a loop turns once for each row of a tensor."""
+    """Return how often an instruction may run. A loop turns once for each row of a tensor."""
     numbered = enumerate(method.instructions)
-    loops = sum(isinstance(each, JumpIfFalse) and each.destination <= number for number, each in numbered)
+    loops = sum(isinstance(jump, JumpIfFalse) and jump.destination <= number for number, jump in numbered)
     varying = (value for value in method.values if isinstance(value, Tensor) and not value.is_constant)
     rows = max((tensor.shape[0] for tensor in varying if tensor.shape), default=1)
     return rows ** min(loops, _DEEPEST_NESTING)

@@ -11,7 +11,7 @@ from etscope.tensors.dtypes import from_code
 
 VERSION = 1
 GREETING = b"etscope runner, protocol "  # Then the version, and a line's end.
-# Among a call's inputs, in place of a tensor's number.
+# These stand among a call's inputs in place of a tensor's number.
 AS_EXPORTED, NEXT_TOKEN = -1, -2
 LOST_TOUCH = 74  # A runner's exit status when etscope can no longer be heard or answered.
 
@@ -49,7 +49,7 @@ class Sharing(IntEnum):
 
 class Stream(Protocol):
     def read(self, size: int, /) -> bytes:
-        """Fewer than `size` only at its end."""
+        """Return `size` bytes, or fewer only at the stream's end."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Frame:
 
 
 def read_frames(stream: Stream) -> Iterator[Frame]:
-    """Until the stream ends, breaks off, or holds something else."""
+    """Yield frames until the stream ends, breaks off, or holds something else."""
     tags = set(Tag)
     while len(header := stream.read(_HEADER.size)) == _HEADER.size:
         tag, count, size = _HEADER.unpack(header)

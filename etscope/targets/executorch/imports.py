@@ -36,7 +36,7 @@ def can_trace() -> bool:
 
 
 def quietly() -> AbstractContextManager[Callable[[], str]]:
-    """ExecuTorch logs to the process's standard error."""
+    """Capture the process's standard error, where ExecuTorch logs."""
     return captured(STDERR)
 
 
@@ -55,7 +55,7 @@ def cannot_import(reason: str) -> UsageError:
 
 
 def callers_threads() -> int | None:
-    """The size of ExecuTorch's thread pool, if the caller has loaded it and so may have set it."""
+    """Return the size of ExecuTorch's thread pool, if the caller has loaded it and so may have set it."""
     bindings = sys.modules.get("executorch.extension.pybindings.portable_lib")
     if bindings is None:
         return None

@@ -17,26 +17,26 @@ _IN_THE_WHEEL = {
     "llama": "extension/llm/custom_ops/*custom_ops_aot_lib.*",
     "preprocess": "extension/llm/custom_ops/*custom_ops_aot_lib.*",
 }
-# As they stand in the symbols of a library that calls `executorch::runtime::register_kernels` or the like.
+# These occur in the symbols of a library that calls `executorch::runtime::register_kernels` or the like.
 _REGISTERING = (b"7runtime16register_kernels", b"7runtime16register_backend", b"register_kernels@runtime@executorch")
 _SYMBOLS_WITHIN = 16 << 20  # A library's dynamic symbols come before its code.
 
 
 def load_callers_libraries(paths: Sequence[str]) -> None:
-    """Those that register something with ExecuTorch."""
-    own = set(map(os.path.realpath, dllist()))
+    """Load those of the caller's libraries that register something with ExecuTorch."""
+    loaded = set(map(os.path.realpath, dllist()))
     for path in paths:
-        if os.path.realpath(path) not in own and _registers(path):
+        if os.path.realpath(path) not in loaded and _registers(path):
             _load(path)
 
 
 def load_wheels_libraries(methods: Iterable[Method]) -> None:
-    """Those that have a kernel which the runtime lacks for these methods.
+    """Load the wheel's libraries that have a kernel which the runtime lacks for these methods.
 
-    One that the user's own library has registered is not lacking; the runtime aborts if it gets a kernel twice.
+    A kernel that the user's own library has registered is not lacking; the runtime aborts if it gets a kernel twice.
     """
     registered = set(executorch.runtime.Runtime.get().operator_registry.operator_names)
-    calls = [each for method in methods for each in method.instructions if isinstance(each, KernelCall)]
+    calls = [call for method in methods for call in method.instructions if isinstance(call, KernelCall)]
     lacking = {call.operator.namespace for call in calls if call.full_name not in registered}
     package = Path(executorch.runtime.__file__).parent.parent
     for pattern in {_IN_THE_WHEEL[namespace] for namespace in _IN_THE_WHEEL if namespace in lacking}:
@@ -56,5 +56,5 @@ def _load(path: str) -> None:
     try:
         ctypes.CDLL(path)
     except OSError as error:  # The runtime will name the kernels that it misses.
-        # In the form of the runtime's own chatter, so that it is not taken for a failure's reason.
+        # Imitate the runtime's own chatter, so that it is not taken for a failure's reason.
         print(f"I 00:00 {path} did not load: {error}", flush=True)

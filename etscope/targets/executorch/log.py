@@ -39,7 +39,7 @@ _REASON_LINES = 3  # A check logs its condition, and then so does each of its ca
 
 
 def failure_in_log(log: str, program_name: str, method: Method | None, status: str) -> RunError:
-    """The error for a load or a call that failed.
+    """Return the error for a load or a call that failed.
 
     Args:
         log: What the runtime wrote during it.
@@ -55,8 +55,8 @@ def read_failure(log: str, method: Method | None, status: str) -> Failure:
     failure = Failure(runtime=RUNTIME, method=method.name if method else None)
     lines = _messages(log)
     for position, line in enumerate(lines):
-        if found := _FAILED_INSTRUCTION.search(line):
-            return replace(failure, instruction=int(found[1]), reason=_reason(lines[:position], line))
+        if match := _FAILED_INSTRUCTION.search(line):
+            return replace(failure, instruction=int(match[1]), reason=_reason(lines[:position], line))
     return replace(
         failure,
         instruction=_call_that_did_not_load(log, method),
@@ -84,7 +84,7 @@ def _reason(lines: list[str], status: str) -> str:
 
 
 def _call_that_did_not_load(log: str, method: Method | None) -> int | None:
-    """The log names only the backend, which settles it if the method calls that once."""
+    """The log names only the backend, so the call is known only if the method has just one to that backend."""
     backend = _FAILED_BACKEND.search(log)
     calls = instructions_that_call(method, backend[1]) if method and backend else []
     return calls[0] if len(calls) == 1 else None
@@ -95,8 +95,8 @@ def _remedy(failure: Failure, method: Method | None) -> str:
         return "Run it on a build of ExecuTorch that has the backend, or export it without."
     if failure.missing_operators:
         advice = " Load kernels of your own with {extensions} MODULE; for a device, link them into a {runner}."
-        own = for_caller(command=hint(advice), python="")
-        return f"Rewrite those layers with other ops, delegate them, or use a build that has the kernels.{own}"
+        own_kernels = for_caller(command=hint(advice), python="")
+        return f"Rewrite those layers with other ops, delegate them, or use a build that has the kernels.{own_kernels}"
     if method is None or failure.instruction is None:
         return "Check that this ExecuTorch is no older than the one that exported the program, or export it again."
     if _FAILED_BACKEND.search(failure.reason):

@@ -154,7 +154,7 @@ class _Performer:
             token = NextToken(dtype=spec.dtype, rank=len(spec.shape))
             return to_torch(token.holding(best_token(instance.last_outputs[0]))).clone()
         value = to_torch(self._tensors[number].tensor())
-        # A copy, since a method may change its inputs.
+        # Copy it, since a method may change its inputs.
         laid_out = torch.empty_permuted(value.shape, spec.dim_order, dtype=value.dtype).copy_(value)
         if spec.dim_order == _CHANNELS_LAST or not _TAKES_BYTES_AS_THEY_LIE:
             return laid_out
@@ -163,12 +163,12 @@ class _Performer:
 
 @cache
 def _default_threads() -> int:
-    """The pool's size before any job has set it. Where the worker cannot fork, its jobs share one pool."""
+    """Return the pool's size before any job has set it. Where the worker cannot fork, its jobs share one pool."""
     return int(portable_lib._threadpool_get_thread_count())
 
 
 def _peak_bytes() -> int:
-    """0 where a job has no process of its own to measure."""
+    """Return the peak resident memory, or 0 where a job has no process of its own to measure."""
     status = Path("/proc/self/status").read_bytes() if sys.platform == "linux" else b""
-    found = re.search(rb"VmHWM:\s*(\d+) kB", status)
-    return int(found[1]) * 1024 if found else 0
+    match = re.search(rb"VmHWM:\s*(\d+) kB", status)
+    return int(match[1]) * 1024 if match else 0

@@ -14,7 +14,6 @@ from etscope.files import atomic
 from etscope.files.blob import open_blob
 from etscope.program.cutting import cut_points, first_instructions
 from etscope.program.failures import Failure, RunError, run_error
-from etscope.program.model import Method
 from etscope.program.reader import read_program
 from etscope.program.state import is_stateful
 from etscope.program.writer import encode_program
@@ -35,7 +34,7 @@ class ProcessTarget(Target):
 
     @abstractmethod
     def carry_out(self, job: Job, scratch: Path) -> Outcome:
-        """As `run`, but raises Stop."""
+        """Do as `run` does, but raise Stop if the process does not finish."""
 
     def check_options(self, options: OptionValues) -> None:
         if options:
@@ -80,14 +79,15 @@ class _Search:
         self._scratch = scratch
         self._program = read_program(call.instance.program)
         self._method = self._program.methods[call.method]
-        own = job.by_instance()[call.instance]
-        self._calls: Sequence[Call] = own[: own.index(call) + 1]
-        self._feeds_back = any(isinstance(leaf, NextToken) for each in self._calls for leaf in leaves(each.inputs))
+        calls = job.by_instance()[call.instance]
+        self._calls: Sequence[Call] = calls[: calls.index(call) + 1]
+        inputs = (leaf for earlier in self._calls for leaf in leaves(earlier.inputs))
+        self._feeds_back = any(isinstance(leaf, NextToken) for leaf in inputs)
         if not self._feeds_back and not is_stateful(self._program):
             self._calls = [call]
 
     def instruction(self) -> int | None:
-        """One past the last, if it crashes only as it returns its outputs."""
+        """Return the instruction, or one past the last if the call crashes only as it returns its outputs."""
         try:
             if self._target.traces_crashes:
                 stop = self._stop_of(replace(self._instance, tracing=Tracing.TIMES))
@@ -113,7 +113,7 @@ class _Search:
         return self._stop_of(replace(self._instance, program=open_blob(path))) is not None
 
     def _stop_of(self, instance: Instance) -> Stop | None:
-        """None unless it crashes."""
+        """Repeat the calls on `instance`, and return how they crashed, or None if they did not."""
         calls = [replace(call, instance=instance) for call in self._calls]
         try:
             self._target.carry_out(replace(self._job, calls=calls), self._scratch)
@@ -127,14 +127,14 @@ def _ending(stop: Stop) -> str:
         return f"its process ended with status {stop.status}"
     if stop.signal == KILL:
         return "its process was killed"
-    names = {each.value: each.name for each in signal.Signals}
+    names = {member.value: member.name for member in signal.Signals}
     return f"the runtime crashed ({names.get(stop.signal, f'signal {stop.signal}')})"
 
 
 def _remedy(stop: Stop) -> str:
     if stop.signal == KILL:
         return "The system does that when it runs out of memory: free some, capture no tensors, or shrink the model."
-    method: Method | None = stop.command.method
+    method = stop.command.method
     if method and stop.command.instance.tracing.captures_values:
         empty = [place for place, index in enumerate(method.outputs) if method.values[index] is None]
         if empty:

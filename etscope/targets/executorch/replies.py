@@ -51,7 +51,7 @@ class Replies:
         return Outcome(calls=self._calls, instances=instances, machine=replace(machine, threads=self._threads))
 
     def _answer(self, command: Command, frames: Iterator[Frame]) -> tuple[Frame, list[Any]]:
-        """The frame that ends it, and the outputs before that."""
+        """Return the frame that ends the command's answer, and the outputs before it."""
         outputs: list[Any] = []
         for frame in frames:
             match frame.tag:

@@ -38,7 +38,7 @@ class Script:
         self.calls_of = job.by_instance()
         self.program_of: Callable[[Blob], Program] = cache(read_program)
         self.trace_files = {
-            each: TraceFiles.new_in(scratch) for each in self.calls_of if each.tracing is not Tracing.OFF
+            instance: TraceFiles.new_in(scratch) for instance in self.calls_of if instance.tracing is not Tracing.OFF
         }
         self._paths_of = paths_of
         self._numbers = {instance: number for number, instance in enumerate(self.calls_of)}
@@ -52,7 +52,7 @@ class Script:
         return [chunk for frame in frames for chunk in frame.chunks()]
 
     def tensors_of(self, command: Command) -> list[Frame | None]:
-        """A call's inputs. None stands for any that is not a given tensor."""
+        """Return a call's inputs, with None for any that is not a given tensor."""
         return [self._tensors[number] if number >= 0 else None for number in command.frame.numbers[2:]]
 
     def _commands(self) -> Iterator[Command]:
@@ -93,7 +93,7 @@ class Script:
         key = id(call.inputs), method  # The job keeps the inputs alive, and most calls repeat them.
         if key not in self._inputs:
             given = as_data(call.inputs)
-            examples = [each.holding(0) if isinstance(each, NextToken) else each for each in given]
+            examples = [value.holding(0) if isinstance(value, NextToken) else value for value in given]
             check_values(method, method.inputs, examples, program.name)
             specs = [method.values[index] for index in method.inputs]
             self._inputs[key] = list(map(self._input_number, given, specs))

@@ -15,7 +15,7 @@ _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
 def serve() -> NoReturn:
-    """Say "" or why ExecuTorch cannot be imported; then answer each order with its exit status."""
+    """Print why ExecuTorch cannot be imported, or "" if it can. Then answer each order with its exit status."""
     answers = os.fdopen(os.dup(_STDOUT), "w")
     os.dup2(_STDERR, _STDOUT)  # Whatever a library prints is no answer.
     try:

@@ -74,7 +74,7 @@ class Running:
         return self._ended.is_set()
 
     def wait(self) -> int:
-        """Its exit status; negative for a signal."""
+        """Return the job's exit status, which is negative for a signal."""
         self._ended.wait()
         return self._status
 
@@ -92,7 +92,7 @@ class Worker:
         self._lock = threading.RLock()
 
     def start(self) -> subprocess.Popen[bytes]:
-        """Returns at once, while it imports."""
+        """Start the worker if need be, without waiting for its imports."""
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._is_ready = False
@@ -106,7 +106,7 @@ class Worker:
             return self._process
 
     def stop(self) -> None:
-        """At the end of its input it kills the job that it has."""
+        """Close the worker's input, which makes it kill any job that it has."""
         process, self._process = self._process, None
         if process is None or process.stdin is None:
             return
@@ -152,7 +152,7 @@ def the_worker() -> Worker:
 
 @cache
 def _worker_of(process_id: int) -> Worker:
-    """A forked copy of the caller gets its own."""
+    """A forked copy of the caller gets its own worker."""
     worker = Worker()
     atexit.register(lambda: worker.stop() if os.getpid() == process_id else None)
     return worker

@@ -52,7 +52,7 @@ def viewer_destination(viewer: str, path: PathLike, *, force: bool) -> Destinati
 def write_for_viewer(
     profile: Profile, viewer: str, destination: Destination, runs: Sequence[int] | None, selection: Selection
 ) -> list[str]:
-    """Returns notes."""
+    """Write the capture, and return notes on what was written."""
     _log.debug("Converting %s for %s", profile.capture.name, viewer)
     destination = replace(destination, inputs=profile.capture.files.blobs())
     if viewer == "perfetto":
@@ -81,7 +81,7 @@ def _write_perfetto(
 
 
 def _write_model_explorer(profile: Profile, destination: Destination, selection: Selection) -> str:
-    """Returns a note on the second file, which has each node's time."""
+    """Return a note on the second file, which has each node's time."""
     if destination.is_stdout:
         destination.write(model_explorer.graph_json(nodes_by_method(profile, selection)))
         return "The second file, which colours each node by its time, is left out; write to a file to get it."

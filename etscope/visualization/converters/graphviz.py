@@ -29,7 +29,7 @@ def _boxes(method: str, method_number: int, nodes: Sequence[GraphNode]) -> Itera
     largest_share = max(map(_share, nodes)) or 1
     modules_of = [ancestors(node.module or "") for node in nodes]
     open_modules: list[str] = []
-    for position in sorted(range(len(nodes)), key=lambda each: modules_of[each]):
+    for position in sorted(range(len(nodes)), key=lambda index: modules_of[index]):
         modules = modules_of[position]
         while open_modules != modules[: len(open_modules)]:
             open_modules.pop()
@@ -56,9 +56,7 @@ def _node_id(method_number: int, position: int) -> str:
 
 
 def _attributes(node: GraphNode, largest_share: float) -> str:
-    label = [node.op, node.outputs]
-    if node.time_text:
-        label.append(node.time_text)
+    label = [node.op, node.outputs, node.time_text] if node.time_text else [node.op, node.outputs]
     style = "filled" if node.delegate is None else "filled,rounded"
     shade = _PALEST + round((_DARKEST - _PALEST) * _share(node) / largest_share)
     return f'label={_quoted(*label)}, tooltip={_quoted(node.source or "")}, style="{style}", fillcolor={shade}'
@@ -69,8 +67,5 @@ def _share(node: GraphNode) -> float:
 
 
 def _quoted(*lines: str) -> str:
-    return '"' + "\\n".join(map(_escaped, lines)) + '"'
-
-
-def _escaped(line: str) -> str:
-    return printable(line).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+    escaped = [printable(line).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines]
+    return '"' + "\\n".join(escaped) + '"'

@@ -38,12 +38,8 @@ def _node(node: GraphNode) -> dict[str, Any]:
     return {
         "id": node.node,
         "label": node.op,
-        "namespace": _namespace(node.module or ""),
+        # Model Explorer nests at each slash, so one in a module's own name has to go.
+        "namespace": (node.module or "").replace("/", "_").replace(".", "/"),
         "attrs": [{"key": key, "value": str(value)} for key, value in facts.items() if value is not None],
         "incomingEdges": edges,
     }
-
-
-def _namespace(module: str) -> str:
-    """Model Explorer nests at each slash, so one in a module's own name has to go."""
-    return module.replace("/", "_").replace(".", "/")

@@ -29,7 +29,7 @@ class ChromeTrace:
 
 
 def chrome_trace(profile: Profile, runs: Sequence[int] | None, selection: Selection) -> ChromeTrace:
-    """Runs that are named are all written. Otherwise it stops after the run that passes the limit on events."""
+    """Write all the runs that are named. If none are, stop after the run that passes the limit on events."""
     wanted = list(runs or time_table(profile, "run", selection).to_frame()["run"])
     tracks = _Tracks()
     written = 0
@@ -68,7 +68,7 @@ class _Tracks:
             {"ph": "M", "pid": _PROCESS, "tid": thread, "name": "thread_name", "args": {"name": track}}
             for track, thread in self._threads.items()
         ]
-        parents_first = sorted(self.slices, key=lambda each: (each["tid"], each["ts"], -each["dur"]))
+        parents_first = sorted(self.slices, key=lambda event: (event["tid"], event["ts"], -event["dur"]))
         return json.dumps(strict({"traceEvents": names + parents_first, "displayTimeUnit": "ms"}))
 
     def _add(self, track: str, name: str, start: float, duration: float) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def plot_diff(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> 
 
 
 def _largest_changes(table: pd.DataFrame, top: int) -> pd.DataFrame:
-    """In the table's order."""
+    """Return the `top` rows that moved most, in the table's order."""
     rows = on_first_clock(table)
     if "phase" in rows:
         phases = rows["phase"].fillna("")

@@ -31,9 +31,10 @@ def plot_history(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         height = 1 / len(panels)
         panel = style.axes(ax.inset_axes((0, 1 - (number + 1) * height, 1, height * (1 - _GAP))))
         scale, shown_unit = (_MEGABYTE, "MB") if unit == "bytes" else (1, unit)
-        for turn, (_, own) in enumerate(rows.groupby("series", sort=False)):
+        for turn, (_, series) in enumerate(rows.groupby("series", sort=False)):
             colour = style.SERIES[turn % len(style.SERIES)]
-            panel.plot(own["commit"].map(place), own["value"] / scale, ".-", color=colour, label=_name(own.iloc[0]))
+            x = series["commit"].map(place)
+            panel.plot(x, series["value"] / scale, ".-", color=colour, label=_name(series.iloc[0]))
         steps = [step for step in table.attrs.get("steps", ()) if step["series"] in set(rows["series"])]
         _mark(panel, steps, place)
         panel.set(ylabel=f"{measure} ({shown_unit})", xlim=(-0.5, len(commits) - 0.5))
@@ -56,18 +57,13 @@ def _name(row: pd.Series) -> str:
 
 
 def _mark(panel: Axes, steps: list[dict], place: dict[str, int]) -> None:
-    """One mark for a commit: the whole's step, or else its first layer's."""
+    """Draw one mark for each commit: the step of the whole, or else that of its first layer."""
     for commit, step in {step["commit"]: step for step in reversed(steps)}.items():
         layer = f" {step['module'] or step['name']}" if step["name"] else ""
         text = style.label(f"{short_commit(commit)}{layer} {step['ratio'] - 1:+.0%}")
         colour = style.RED if step["ratio"] > 1 else style.GREEN
-        panel.axvline(place[commit] - 0.5, color=colour, linewidth=0.8, linestyle="--")
-        corner = place[commit] - 0.5, 1
+        x = place[commit] - 0.5
+        panel.axvline(x, color=colour, linewidth=0.8, linestyle="--")
         panel.text(
-            *corner,
-            f" {text}",
-            transform=panel.get_xaxis_transform(),
-            va="top",
-            fontsize=style.SMALL_FONT,
-            color=colour,
+            x, 1, f" {text}", transform=panel.get_xaxis_transform(), va="top", fontsize=style.SMALL_FONT, color=colour
         )

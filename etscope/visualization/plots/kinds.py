@@ -17,7 +17,7 @@ from etscope.inspector.time.timeline import timeline_table
 from etscope.support.caller import option
 from etscope.support.results import Facts
 
-# A column that only its table has. Of several kinds that fit a table, the first is its default.
+# Each kind has a column that only its table has. Of several kinds that fit a table, the first is its default.
 KINDS = {
     "diff": "share_change",
     "bench": "steady_time",
@@ -57,7 +57,7 @@ def draw(kind: str, table: pd.DataFrame, ax: Axes | None = None, *, top: int | N
 def result_to_plot(
     profile: Profile, kind: str, selection: Selection, run: int | None, module: str | None = None
 ) -> Facts:
-    """For the kinds that are of one capture."""
+    """Return the result to draw, for the kinds of plot that are of one capture."""
     if module is not None and kind not in ("layers", "icicle"):
         raise UsageError(option("module"), f"a plot of {kind} is of the whole", "Leave it out.")
     if kind in _GROUPING_OF_KIND:

@@ -69,6 +69,6 @@ def _box(tensor: Mapping[str, Any], unit: str) -> style.Box:
 
 
 def _names(tensor: Mapping[str, Any]) -> list[str]:
-    """Longest first."""
+    """Return the labels to try, longest first."""
     name = tensor["module"] or tensor["op"] or tensor["role"]
     return [f"{name} {tensor['tensor']}", name, own_name(name)]

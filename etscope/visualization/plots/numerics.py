@@ -53,7 +53,7 @@ def _on_axis(snr_db: pd.Series) -> np.ndarray:
 
 
 def _mark_divergences(ax: Axes, table: pd.DataFrame) -> None:
-    """A cross on each, and a name on the first."""
+    """Put a cross on each divergence, and a name on the first."""
     diverged = np.flatnonzero(table["status"] == "diverged")
     if len(diverged) == 0:
         return
@@ -94,7 +94,7 @@ def plot_values(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         label=f"{len(finite):,} elements",
     )
     if len(finite) < len(table):
-        # Draws nothing: it is a line for the legend.
+        # This draws nothing, and only adds a line to the legend.
         ax.plot([], [], " ", label=f"{len(table) - len(finite):,} not finite")
     ax.set(xlabel="reference value", ylabel="runtime value")
     ax.grid(alpha=style.GRID_ALPHA)

@@ -88,7 +88,7 @@ def _draw_roof(ax: Axes, table: pd.DataFrame, speed_unit: str, bandwidth_unit: s
 
 
 def _name_the_most_wasteful(ax: Axes, table: pd.DataFrame) -> None:
-    """The layer that would save the most time by reaching the roof."""
+    """Label the layer that would save the most time by reaching the roof."""
     intensities = table["flops_per_byte"]
     wasted_share = table["share"] * (1 - table["gflops"] / _roof_at(intensities, table))
     row = records(table.loc[[wasted_share.idxmax()]])[0]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import cycle
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -55,17 +56,17 @@ def plot_latency(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     styles = zip(cycle(style.SERIES), cycle(_MARKERS))
     axes: list[Axes] = []
     for scale in _scales(table):
-        own = ax.twinx() if axes else ax
-        axes.append(own)
+        twin = ax.twinx() if axes else ax
+        axes.append(twin)
         for (name, runs), (colour, marker) in zip(scale.series.items(), styles, strict=False):
-            _draw_runs(own, runs, name=name, colour=colour, marker=marker)
-        own.set(ylabel=scale.label)
+            _draw_runs(twin, runs, name=name, colour=colour, marker=marker)
+        twin.set(ylabel=scale.label)
         times = scale.times
         if times.min() > 0 and times.max() > _OUTLIER_RATIO * times.median():
-            own.set_yscale("log")
-            style.plain_log_ticks(own.yaxis)
+            twin.set_yscale("log")
+            style.plain_log_ticks(twin.yaxis)
         else:
-            own.set_ylim(0, _HEADROOM * times.max() if scale.names_clocks else None)
+            twin.set_ylim(0, _HEADROOM * times.max() if scale.names_clocks else None)
     ax.set(xlabel="run")
     ax.locator_params(axis="x", integer=True)
     ax.grid(axis="y", alpha=style.GRID_ALPHA)
@@ -97,9 +98,9 @@ def plot_distribution(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     colours = cycle(style.SERIES)
     axes: list[Axes] = []
     for scale in _scales(table):
-        own = ax.twiny() if axes else ax
-        axes.append(own)
-        _draw_histograms(own, scale, colours)
+        twin = ax.twiny() if axes else ax
+        axes.append(twin)
+        _draw_histograms(twin, scale, colours)
     ax.set(ylabel="runs")
     ax.locator_params(axis="y", integer=True)
     style.shared_legend(axes)
@@ -112,14 +113,8 @@ def _draw_histograms(ax: Axes, scale: _Scale, colours: Iterator[str]) -> None:
     logarithmic = times.min() > 0 and times.max() > _WIDE_RATIO * times.min()
     edges = _bin_edges(times, logarithmic)
     for (name, runs), colour in zip(scale.series.items(), colours, strict=False):
-        ax.hist(
-            runs["total_time"],
-            edges,
-            color=colour,
-            alpha=0.75,
-            label=name,
-            histtype="step" if name in scale.outlined else "bar",
-        )
+        histtype: Literal["step", "bar"] = "step" if name in scale.outlined else "bar"
+        ax.hist(runs["total_time"], edges, color=colour, alpha=0.75, label=name, histtype=histtype)
         line_colour = colour if scale.names_clocks else "black"
         for percentile, dashes in _PERCENTILE_LINES.items():
             time = np.percentile(runs["total_time"], percentile)
@@ -132,7 +127,7 @@ def _draw_histograms(ax: Axes, scale: _Scale, colours: Iterator[str]) -> None:
 
 def _bin_edges(times: pd.Series, logarithmic: bool) -> list[float]:
     count = int(np.clip(3 * np.sqrt(len(times)), _FEWEST_BIN_EDGES, _MOST_BIN_EDGES))
-    # A little wider than the times, so that the bins have a width even if the times are all equal.
+    # The bins reach a little beyond the times, so that they have a width even if the times are all equal.
     low = times.min() * 0.99
     high = times.max() * 1.01 or 1
     spaced = np.geomspace if logarithmic else np.linspace

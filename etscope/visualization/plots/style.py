@@ -55,7 +55,7 @@ class Box:
 
 
 def axes(ax: Axes | None, height: float = _HEIGHT_INCHES) -> Axes:
-    """The caller's Axes, or those of a new figure, in the plots' style."""
+    """Style and return the caller's Axes, or those of a new figure."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -70,7 +70,7 @@ def height_for(rows: int, row_inches: float) -> float:
 
 
 def label(text: Any, width: int = _LABEL_CHARACTERS) -> str:
-    """Text from a file, which matplotlib must not read as a formula."""
+    """Clip and escape text from a file, which matplotlib must not read as a formula."""
     if text is None:
         return "(no module)"
     shown = printable(str(text)) or "(root)"
@@ -78,7 +78,7 @@ def label(text: Any, width: int = _LABEL_CHARACTERS) -> str:
 
 
 def layer_label(row: Mapping[str, Any]) -> str:
-    """`module [op]`, from a row of events or of a diff."""
+    """Return `module [op]` for a row of events or of a diff."""
     if row.get("holds"):
         return call_with_layers(call_label(row["instruction"]), row["holds"])
     op = f"[{row['op'] or row['name']}]"
@@ -87,14 +87,14 @@ def layer_label(row: Mapping[str, Any]) -> str:
 
 
 def call_with_layers(name: str, holds: str) -> str:
-    """An opaque delegate call, above the layers that it holds."""
+    """Label an opaque delegate call, above the layers that it holds."""
     return f"{label(name)}\n{label(briefly(holds), _LAYER_CHARACTERS)}"
 
 
 def bars_with_intervals(
     ax: Axes, positions: Any, lengths: Any, ends: Any, height: float, colours: Sequence[str], texts: Sequence[str]
 ) -> None:
-    """Horizontal bars. `ends` holds the intervals' low ends, and then their high ends."""
+    """Draw horizontal bars. `ends` holds the intervals' low ends, and then their high ends."""
     low, high = np.asarray(ends, float)
     reach = np.nan_to_num([lengths - low, high - lengths]).clip(min=0)
     bars = ax.barh(positions, lengths, height, color=colours, xerr=reach, error_kw={"elinewidth": 0.9, "capsize": 2})
@@ -108,13 +108,13 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
 
 
 def title(ax: Axes, text: str, table: pd.DataFrame | None = None) -> None:
-    """Under any lead of the table, which says whose times are drawn."""
+    """Set the title, under any lead note of the table, which says whose times are drawn."""
     above = [] if table is None else leads(table.attrs.get("notes", ()))
     ax.set_title("\n".join([*above, text]), loc="left", fontsize=11, fontweight="bold")
 
 
 def legend(ax: Axes, colours: Mapping[str, str] | None = None) -> None:
-    """To the right of the axes: of `colours` by name, or else of whatever was drawn with a label."""
+    """Draw a legend to the right: of `colours` by name, or else of whatever was drawn with a label."""
     handles, _ = ax.get_legend_handles_labels()
     if colours:
         handles = [Patch(color=colour, label=name) for name, colour in colours.items()]
@@ -122,7 +122,7 @@ def legend(ax: Axes, colours: Mapping[str, str] | None = None) -> None:
 
 
 def shared_legend(twins: Sequence[Axes]) -> None:
-    """One legend for an Axes and its twins, clear of a second y axis."""
+    """Draw one legend for an Axes and its twins, clear of a second y axis."""
     handles = [handle for twin in twins for handle in twin.get_legend_handles_labels()[0]]
     has_right_axis = any(twin.yaxis.get_label_position() == "right" for twin in twins)
     corner = (_BEYOND_RIGHT_AXIS if has_right_axis else 1, 1)
@@ -134,7 +134,7 @@ def legend_of_kinds(ax: Axes, drawn: Collection[str]) -> None:
 
 
 def plain_log_ticks(axis: Axis) -> None:
-    """Such as 0.2 and 50, in place of powers."""
+    """Label a log axis with numbers such as 0.2 and 50, in place of powers."""
     low, high = axis.get_view_interval()
     multiples = (1, 2, 5) if high < _WIDE_LOG_RANGE * low else (1,)
     axis.set_major_locator(LogLocator(subs=multiples))
@@ -143,7 +143,7 @@ def plain_log_ticks(axis: Axis) -> None:
 
 
 def draw_boxes(ax: Axes, boxes: Sequence[Box], colours: Any, *, edges: bool = True) -> None:
-    """As one collection, so that thousands are quick."""
+    """Draw the boxes as one collection, so that thousands are quick."""
     corners = [box.corners for box in boxes]
     edge_colours = "white" if edges else colours
     ax.add_collection(PolyCollection(corners, facecolors=colours, edgecolors=edge_colours, linewidths=0.4))

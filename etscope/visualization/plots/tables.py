@@ -24,7 +24,7 @@ def require_drawable(table: pd.DataFrame, columns: Collection[str], source: str)
 
 
 def main_part(table: pd.DataFrame, weight: str) -> pd.DataFrame:
-    """The rows of the part with the most in the column `weight`, on its first clock: the one that holds its work."""
+    """Return the rows of the part with the most in the column `weight`, on its first clock, which holds its work."""
     clocks = table.get("clock", pd.Series(HOST_CLOCK, table.index))
     # Only the host's clock times every method.
     comparable = table[clocks == (HOST_CLOCK if (clocks == HOST_CLOCK).any() else clocks.iloc[0])]
@@ -33,7 +33,7 @@ def main_part(table: pd.DataFrame, weight: str) -> pd.DataFrame:
 
 
 def part_names(table: pd.DataFrame) -> np.ndarray:
-    """Each row's method, with its phase if it has one."""
+    """Return each row's method, with its phase if it has one."""
     if "phase" not in table:
         return table["method"].to_numpy()
     phases = table["phase"].fillna("")
@@ -49,7 +49,7 @@ def on_first_clock(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def unit_label(row: Mapping[str, Any], table: pd.DataFrame) -> str:
-    """The row's unit, and its clock unless the host's is the table's only one."""
+    """Return the row's unit, with its clock unless the host's is the table's only one."""
     if "clock" not in table or (table["clock"] == HOST_CLOCK).all():
         return str(row["unit"])
     return label(f"{row['unit']} on {clock_name(row['clock'])}")

@@ -61,12 +61,9 @@ def _is_drawn(event: _Event) -> bool:
     return event["level"] == "instruction" and event["name"] != "OPERATOR_CALL"
 
 
-def _is_framework_instruction(event: _Event) -> bool:
-    return event["level"] == "instruction" and event["kind"] == "framework"
-
-
 def _module_spans(events: Sequence[_Event], run_length: float) -> list[module_tree.Span]:
-    spans = module_tree.along_timeline(event for event in events if not _is_framework_instruction(event))
+    work = [event for event in events if event["level"] != "instruction" or event["kind"] != "framework"]
+    spans = module_tree.along_timeline(work)
     thinnest = run_length * _THINNEST_MODULE_SHARE
     return [span for span in spans if span.depth < _MAX_MODULE_LANES and span.width > thinnest]
 
@@ -84,7 +81,7 @@ def _draw_events(ax: Axes, events: Sequence[_Event], run_length: float) -> None:
 
 
 def _names(event: _Event) -> list[str]:
-    """The longest first."""
+    """Return the labels to try, longest first."""
     if event.get("holds"):
         call = call_label(event["instruction"])
         return [f"{call}: {briefly(event['holds'])}", call, f"@{event['instruction']}"]

@@ -19,7 +19,7 @@ def columns(table: pd.DataFrame, names: Sequence[str]) -> Columns:
 
 
 def columns_of_rows(rows: Sequence[Any], names: Sequence[str]) -> Columns:
-    """For rows that are dataclasses."""
+    """Do as `columns` does, for rows that are dataclasses."""
     return {name: [shortened(plain(getattr(row, name))) for row in rows] for name in names}
 
 

@@ -45,7 +45,7 @@ def report_data(
 ) -> dict[str, Any]:
     """A section that the capture has no files for is left out. `values` adds a sample of one tensor."""
     summary = summarise(profile, selection)
-    methods = list(dict.fromkeys(each.latency.method for each in summary.methods))
+    methods = list(dict.fromkeys(part.latency.method for part in summary.methods))
     number_of = {site: number for number, site in enumerate(profile.timings.sites)}
     data: dict[str, Any] = {
         "methods": methods_data(profile, selection, summary),
@@ -75,11 +75,7 @@ def _events(profile: Profile, selection: Selection) -> dict[str, Any]:
     stack_traces = [site.layer.stack_trace for site in sites]
     number_of = {stack_trace: number for number, stack_trace in enumerate(dict.fromkeys(stack_traces))}
     phases = [row.get("phase") for row in records(events.filter(["method", "phase"]))]
-    events = events.assign(
-        phase=phases,
-        site=events.index,
-        stack=[number_of[each] for each in stack_traces],
-    )
+    events = events.assign(phase=phases, site=events.index, stack=[number_of[stack] for stack in stack_traces])
     calls = [
         _opaque_call(number, site)
         for number, site in dict(zip(events.index, sites, strict=True)).items()
@@ -159,7 +155,7 @@ def _diff(comparison: Comparison, profile: Profile) -> dict[str, Any]:
     }
     sites = [[number_of[(row.method, row.clock, *event)] for event in row.events] for row in comparison.rows]
     base, new = _told_apart(comparison.base_name, profile.capture.name)
-    if any(each.is_paired for each in comparison.methods):
+    if any(method.is_paired for method in comparison.methods):
         how = "They ran in pairs. A total is the sum of its layers' medians, so it can be below the summary's median."
     else:
         how = "They ran at different times. The times are medians."
@@ -174,8 +170,8 @@ def _diff(comparison: Comparison, profile: Profile) -> dict[str, Any]:
 
 
 def _told_apart(first: str, second: str) -> list[str]:
-    """The shortest ends of two paths that differ."""
+    """Return the shortest ends of two paths that differ."""
     paths = PurePath(first).parts, PurePath(second).parts
     lengths = range(1, max(map(len, paths)) + 1)
-    length = next((each for each in lengths if paths[0][-each:] != paths[1][-each:]), 1)
+    length = next((count for count in lengths if paths[0][-count:] != paths[1][-count:]), 1)
     return [str(PurePath(*parts[-length:])) for parts in paths]

@@ -76,7 +76,7 @@ def _on_clock(summary: ClockSummary, modules: pd.DataFrame, timeline: pd.DataFra
 
 
 def _latency_points(times: np.ndarray) -> list[list[float]]:
-    """The least, median and greatest time of each stretch of runs."""
+    """Return the least, median and greatest time of each stretch of runs."""
     points = []
     for stretch in np.array_split(times, min(len(times), _LATENCY_POINTS)):
         spread = [stretch.min(), np.median(stretch), stretch.max()]

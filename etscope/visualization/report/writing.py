@@ -27,7 +27,7 @@ from etscope.support.wording import byte_size
 from etscope.visualization.report.data import report_data
 from etscope.visualization.text import printable
 
-# In the order in which they run.
+# The scripts run in this order.
 _SCRIPTS = "core selection summary table spans graph_layout graph memory numerics comparison details page".split()
 _MODULE_SYNTAX = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)  # They become one script, with one scope.
 _LAYOUT_CREDIT = "// The layout is by dagre (MIT, (c) Chris Pettitt), with Lo-Dash (MIT, (c) The Dojo Foundation).\n"
@@ -44,7 +44,7 @@ class Report:
         return f"<Report of {byte_size(len(self.html))}: a notebook shows it, and its `html` is the page>"
 
     def _repr_html_(self) -> str:
-        """In a frame of its own, where it can reach neither the notebook nor its server."""
+        """Show the page in a frame of its own, where it can reach neither the notebook nor its server."""
         style = f"width:100%;height:{_INLINE_PIXELS}px;border:0"
         return f'<iframe title="Report" sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
 
@@ -105,7 +105,7 @@ def report_page(profile: Profile, data: dict[str, Any]) -> str:
 
 
 def _title(profile: Profile) -> str:
-    """The model's class, where the record has it, and the capture's name."""
+    """Return the model's class, if the record has it, and the capture's name."""
     graphs = (model.graph for model in profile.models.values() if model.graph)
     stacks = {node.metadata.get("nn_module_stack", "") for graph in graphs for node in graph.owner}
     classes = {module: name for stack in stacks for module, name in module_classes(stack).items()}

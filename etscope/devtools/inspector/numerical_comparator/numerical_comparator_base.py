@@ -47,7 +47,7 @@ class NumericalComparatorBase(ABC):
         aot_debug_handle_to_op_names: dict[Handles, list[str]],
         runtime_debug_handle_to_op_names: dict[Handles, list[str]],
     ) -> pd.DataFrame:
-        """A row for each pair of tensors, after `preprocessing`.
+        """Return a table with a row for each pair of tensors, after `preprocessing`.
 
         Args:
             mapping: From the graph's (debug handles, tensor) to the run's.

@@ -73,7 +73,7 @@ export function failure(error) {
   );
 }
 
-// For what a section does after it is drawn. `element` is any part of it.
+// Guard what a section does after it is drawn. `element` is any part of the section.
 export function guarded(element, action) {
   return (...values) => {
     try {
@@ -102,7 +102,7 @@ export const isOnClock = (row) => (row.clock ?? state.clock.clock) === state.clo
 export const totalShare = (module) => module.typical_total_time / (state.clock.typical_total || 1);
 export const hasSeveralClocks = () => state.method.clocks.length > 1;
 export const onClock = (clock) =>
-  hasSeveralClocks() ? ` on ${state.method.clocks.find((each) => each.clock === clock)?.name ?? clock}` : "";
+  hasSeveralClocks() ? ` on ${state.method.clocks.find((candidate) => candidate.clock === clock)?.name ?? clock}` : "";
 
 export function showMethod(method, clock) {
   Object.assign(state, { method, clock, selection: null });

@@ -136,11 +136,11 @@ export function neighbourhood(chosen) {
       : chosen.isModule
         ? inside(node.module, chosen.module)
         : node.sites.some((site) => chosen.sites.has(site));
-  const own = new Set(state.nodes.filter(isChosen));
+  const members = new Set(state.nodes.filter(isChosen));
   const feeders = (node) => node.inputs.map((name) => state.nodeByName.get(name)).filter(Boolean);
-  const inputs = [...new Set([...own].flatMap(feeders))].filter((node) => !own.has(node) && isDrawn(node));
-  const users = state.nodes.filter((node) => !own.has(node) && feeders(node).some((each) => own.has(each)));
-  return { own, inputs, users };
+  const inputs = [...new Set([...members].flatMap(feeders))].filter((node) => !members.has(node) && isDrawn(node));
+  const users = state.nodes.filter((node) => !members.has(node) && feeders(node).some((feeder) => members.has(feeder)));
+  return { members, inputs, users };
 }
 
 export function showDetails() {
@@ -159,7 +159,7 @@ export function showDetails() {
   const title = chosen.title ?? lone?.call?.label ?? (lone && shortOp(lone.op ?? lone.name));
   const { inputs, users } = neighbourhood(chosen);
   const label = (node) => `${shortOp(node.op)} ${tail(moduleName(node.module), 30)}`;
-  const own = chosen.facts ?? (chosen.node && { result: chosen.node.outputs, runs: placeOf([chosen.node]) });
+  const facts = chosen.facts ?? (chosen.node && { result: chosen.node.outputs, runs: placeOf([chosen.node]) });
   panel.replaceChildren(
     ...el(
       "div",
@@ -169,7 +169,7 @@ export function showDetails() {
         {},
         ([title, place].filter(Boolean).join(" in ") || "No layer").split(/(?<=\.)/).map((part) => [part, el("wbr")]),
       ),
-      own && factList(own),
+      facts && factList(facts),
       timeDetails(chosen, events),
       linkList("Inputs", "selected-inputs", inputs, label, nodeTarget),
       linkList("Users", "selected-users", users, label, nodeTarget),

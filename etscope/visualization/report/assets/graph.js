@@ -31,7 +31,7 @@ const BACKEND_COLOURS = ["#56b4e9", "#5fd0ae", "#e2a5c7", "#f0e442"];
 const [NEUTRAL, DIVERGED] = ["#d9dde3", "#ff8a65"];
 const MARGIN = 12;
 const CLICK_PIXELS = 4; // A hand moves this much in a click.
-const FIRST_UNITS = 40; // The graph opens modules at first for as long as it stays about this small.
+const FIRST_UNITS = 40; // At first, modules open for as long as the graph stays about this small.
 
 export function placeOf(nodes) {
   const delegated = nodes.filter((node) => node.backend !== "undelegated");
@@ -73,7 +73,7 @@ function colourings(nodes) {
       of: (item, hottest) => (shareOf(item) === null ? NEUTRAL : heat(shareOf(item) / hottest)),
     },
     backend: {
-      keys: [...[...backends, "undelegated"].map((each) => [each, backendColour(each)]), ["mixed", NEUTRAL]],
+      keys: [...[...backends, "undelegated"].map((name) => [name, backendColour(name)]), ["mixed", NEUTRAL]],
       of: (item) =>
         new Set(item.nodes.map((node) => node.backend)).size > 1 ? NEUTRAL : backendColour(item.nodes[0].backend),
     },
@@ -93,25 +93,25 @@ function colourings(nodes) {
   return modes;
 }
 
-// Null if its time is another op's, on another clock or inside an opaque call, where 0% would be untrue.
+// The share is null if the item's time is another op's, on another clock or inside an opaque call, where 0% would be untrue.
 function shareOf(item) {
   if (item.children && !item.part) {
-    const own = state.clock.moduleShares.get(item.module);
-    if (own !== undefined) return own;
+    const share = state.clock.moduleShares.get(item.module);
+    if (share !== undefined) return share;
   }
   const sites = item.nodes.flatMap((node) => (node.is_fused ? [] : node.sites));
   const timed = sites.map((site) => state.eventBySite.get(site)).filter(isOnClock);
   return timed.length ? sum(timed, (event) => event.typical_share) : null;
 }
 
-// Where the work begins. A language model's graph starts with checks of its sizes, off to one side.
+// Find where the work begins. A language model's graph starts with checks of its sizes, off to one side.
 function firstNotable(boxes) {
   const units = boxes.filter((box) => !box.isFrame);
   const least = largest(units, (box) => shareOf(box.item)) / 10;
   return units.filter((box) => (shareOf(box.item) ?? 0) >= least).reduce((a, b) => (b.top < a.top ? b : a));
 }
 
-// Without the name of the frame that it is in, unless only a number would be left.
+// Drop the name of the frame that the module is in, unless only a number would be left.
 function nameWithin(module, within) {
   const name = (module ?? "").slice(within ? within.length + 1 : 0);
   return /^\d+$/.test(name) ? ownName(module) : name;
@@ -216,8 +216,8 @@ export function graphView() {
   }
 
   function isInView(box) {
-    const [view, own] = [canvas, box.element].map((element) => element.getBoundingClientRect());
-    return own.left >= view.left && own.right <= view.right && own.top >= view.top && own.bottom <= view.bottom;
+    const [view, rect] = [canvas, box.element].map((element) => element.getBoundingClientRect());
+    return rect.left >= view.left && rect.right <= view.right && rect.top >= view.top && rect.bottom <= view.bottom;
   }
 
   function draw(focused) {
@@ -271,11 +271,11 @@ export function graphView() {
   }
 
   function markNeighbours() {
-    const { own } = state.selection ? neighbourhood(state.selection) : { own: new Set() };
+    const { members } = state.selection ? neighbourhood(state.selection) : { members: new Set() };
     for (const box of placed.boxes) box.element.classList.remove("neighbour");
     for (const edge of placed.edges) {
       const [leaves, enters] = [0, 1].map((end) =>
-        edge.links.some((link) => own.has(link[end]) && !own.has(link[1 - end])),
+        edge.links.some((link) => members.has(link[end]) && !members.has(link[1 - end])),
       );
       edge.element.classList.toggle("linked", leaves || enters);
       if (leaves) edge.to.element.classList.add("neighbour");
@@ -309,13 +309,12 @@ export function graphView() {
   }
 
   function reveal(chosen) {
-    const [first] = neighbourhood(chosen).own;
+    const [first] = neighbourhood(chosen).members;
     const node =
       chosen.isModule || chosen.node
         ? first
         : (nodes.find(
-            (each) =>
-              !each.is_fused && each.module === chosen.module && each.sites.some((site) => chosen.sites.has(site)),
+            (op) => !op.is_fused && op.module === chosen.module && op.sites.some((site) => chosen.sites.has(site)),
           ) ?? first);
     if (!node || !isDrawn(node)) return;
     const around = groupsAround(root, node).filter(

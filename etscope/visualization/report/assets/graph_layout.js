@@ -155,7 +155,7 @@ function flatLayout(sizes, links) {
 
 const pointsOf = ({ frame, points }) => points.map(({ x, y }) => ({ x: frame.left + x, y: frame.top + y }));
 
-// Rounded at each bend, and ending in an arrowhead.
+// The path is rounded at each bend, and ends in an arrowhead.
 export function edgePath(points) {
   const [last, before] = [points.at(-1), points.at(-2)];
   const bends = points.slice(1, -1).map((point, index) => {

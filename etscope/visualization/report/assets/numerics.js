@@ -11,7 +11,7 @@ export function numericsRows() {
   return rowsOf(section.rows).map((row) => {
     const chain = [state.nodeByValue.get(row.node)];
     while (chain.length < 5) chain.push(state.nodeByName.get(chain.at(-1)?.inputs[0]));
-    const node = chain.find((each) => each?.op === row.op && each.module === row.module) ?? chain[0];
+    const node = chain.find((link) => link?.op === row.op && link.module === row.module) ?? chain[0];
     const facts = {
       status: row.status,
       "own SNR": row.local_snr_db === null ? null : `${number(row.local_snr_db)} dB`,

@@ -46,7 +46,7 @@ function section(id, title, view) {
 export function showPart(method, clock) {
   showMethod(data.methods[method], data.methods[method].clocks[clock]);
   methodPicker.selectedIndex = method;
-  clockPicker.replaceChildren(...state.method.clocks.map((each) => el("option", {}, `On ${each.name}`)));
+  clockPicker.replaceChildren(...state.method.clocks.map(({ name }) => el("option", {}, `On ${name}`)));
   clockPicker.selectedIndex = clock;
   clockPicker.hidden = !hasSeveralClocks();
   remember();

@@ -17,8 +17,8 @@ export const nodeTarget = (node) => ({ module: node.module, sites: node.sites, n
 
 // A module whose ops were all fused away, such as a ReLU, stands for the kernels that took them in.
 function sitesIn(module) {
-  const own = state.events.filter((event) => inside(event.module, module)).map((event) => event.site);
-  return own.length ? own : state.nodes.filter((node) => inside(node.module, module)).flatMap((node) => node.sites);
+  const sites = state.events.filter((event) => inside(event.module, module)).map((event) => event.site);
+  return sites.length ? sites : state.nodes.filter((node) => inside(node.module, module)).flatMap((node) => node.sites);
 }
 
 export function select(target, origin) {
@@ -45,15 +45,15 @@ export function isSelected(target) {
   return target.sites.some((site) => chosen.sites.has(site));
 }
 
-// For views of modules: the chosen one if it is drawn, or else those that hold its time.
+// A view of modules marks the chosen one if it is drawn, or else those that hold its time.
 export function markedModules(chosen, drawn) {
   if (chosen.isModule && drawn.has(chosen.module)) return new Set([chosen.module]);
   const held = [...chosen.sites]
     .map((site) => state.eventBySite.get(site))
     .filter(Boolean)
     .map((event) => event.call?.row ?? event.module);
-  const found = held.filter((module) => drawn.has(module));
-  if (found.length || !chosen.module) return new Set(found);
+  const marked = held.filter((module) => drawn.has(module));
+  if (marked.length || !chosen.module) return new Set(marked);
   return new Set(
     [...drawn]
       .filter((module) => inside(chosen.module, module))
@@ -87,14 +87,14 @@ export function selectable(node, target, origin, then = () => {}) {
 // A row that is wider than its table's window must not scroll its name away.
 const bringIntoView = (node) => (node.cells?.[0] ?? node).scrollIntoView({ block: "nearest", inline: "nearest" });
 
-// On the selection, if the view has it, so that Tab does not scroll away from that.
+// Put the tab stop on the selection, if the view has it, so that Tab does not scroll away from that.
 function setTabStop(view) {
   const items = [...view.querySelectorAll("[data-selects]")];
   const stop = items.find((item) => item.classList.contains("selected")) ?? items[0];
   for (const item of items) item.setAttribute("tabindex", item === stop ? 0 : -1);
 }
 
-// One tab stop for a whole view; the arrow keys move within it.
+// Give a whole view one tab stop. The arrow keys move within it.
 export function roving(container, focused) {
   const items = [...container.querySelectorAll("[data-selects]")];
   container.setAttribute("data-roving", "");

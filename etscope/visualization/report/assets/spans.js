@@ -25,7 +25,7 @@ const LANE = 24;
 const LETTER_PIXELS = 6.9;
 const FINEST = 4000; // A box under this part of the view is left out, unless it is selected.
 
-// The longest of a box's labels that fits, else its shortest, cut.
+// Return the longest of a box's labels that fits, or else cut its shortest.
 function fitting(labels, pixels) {
   const room = Math.floor(pixels / LETTER_PIXELS) - 1;
   return labels.find((label) => label.length <= room) ?? (room >= 4 ? `${labels.at(-1).slice(0, room - 1)}…` : "");
@@ -114,7 +114,7 @@ export function icicleView() {
     if (origin === canvas.id) return;
     const marked = boxes.filter((box) => isSelected(box.target));
     const holdsAll = (span) => marked.every((box) => inside(box.module, span.module));
-    // Out to the innermost module that holds both what was shown and the selection.
+    // Zoom out to the innermost module that holds both what was shown and the selection.
     zoom(holdsAll(shown) ? shown : spans.findLast((span) => inside(shown.module, span.module) && holdsAll(span)));
   });
   zoom(spans[0]);

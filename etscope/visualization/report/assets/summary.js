@@ -36,7 +36,7 @@ function partsTable() {
     ["total_time", number, "mean"],
     ["unit"],
   ];
-  if (data.methods.some((each) => each.tokens_per_second !== null))
+  if (data.methods.some((part) => part.tokens_per_second !== null))
     columns.push(["tokens_per_second", number, "tokens a second"]);
   return table(data.methods, columns, { id: "part-table" });
 }
@@ -58,7 +58,7 @@ function verdictLinks() {
   const open = (method) => () =>
     method !== state.method.method &&
     showPart(
-      data.methods.findIndex((each) => each.method === method),
+      data.methods.findIndex((part) => part.method === method),
       0,
     );
   return [

@@ -56,8 +56,8 @@ export function table(rows, columns, { id, sort, search, target } = {}) {
       [...columns.map((column) => shown(row, column)), ...search.map((field) => row[field] ?? "")]
         .join(" ")
         .toLowerCase();
-    const found = rows.filter((row) => words.every((word) => text(row).includes(word)));
-    if (!order) return found;
+    const matches = rows.filter((row) => words.every((word) => text(row).includes(word)));
+    if (!order) return matches;
     const index = columns.findIndex(([field]) => field === order.field);
     const key = (row) =>
       (numeric[index]
@@ -65,7 +65,7 @@ export function table(rows, columns, { id, sort, search, target } = {}) {
         : order.field === "module"
           ? moduleName(row.module) || null
           : shown(row, columns[index]) || null) ?? null;
-    return found
+    return matches
       .map((row) => [key(row), row])
       .sort(([a], [b]) =>
         a === null || b === null
@@ -98,13 +98,13 @@ export function table(rows, columns, { id, sort, search, target } = {}) {
 
   function draw(rowsShown = PAGE_ROWS) {
     limit = rowsShown;
-    const found = matching();
-    body.replaceChildren(...found.slice(0, limit).map(line));
+    const matches = matching();
+    body.replaceChildren(...matches.slice(0, limit).map(line));
     const all = words.length
-      ? `${whole(found.length)} of ${counted(rows.length, "row")} match`
+      ? `${whole(matches.length)} of ${counted(rows.length, "row")} match`
       : counted(rows.length, "row");
-    count.textContent = found.length > limit ? `${all}; the first ${whole(limit)} are shown` : all;
-    more.hidden = found.length <= limit;
+    count.textContent = matches.length > limit ? `${all}; the first ${whole(limit)} are shown` : all;
+    more.hidden = matches.length <= limit;
     for (const heading of headings)
       heading.setAttribute(
         "aria-sort",
@@ -155,7 +155,7 @@ export function layersView() {
   ];
   const rows = state.events.map((event) => ({ ...event, holds: event.call?.holds }));
   const totals = rows.filter(
-    (row) => row.self_time !== null && !state.method.clocks.some((each) => each.clock === row.clock),
+    (row) => row.self_time !== null && !state.method.clocks.some((clock) => clock.clock === row.clock),
   );
   return [
     table(rows.filter(isOnClock), columns, {
