@@ -12,7 +12,7 @@ _FEW_ELEMENTS_DB = 3.0  # A score this far under the SNR is the work of a few el
 
 
 class Standing(Word):
-    """From the best to the worst."""
+    """The members go from the best to the worst."""
 
     MATCH = "match"
     UNCERTAIN = "uncertain"
@@ -27,13 +27,13 @@ class Grade:
 
 
 def against(difference: Difference, threshold_db: float) -> Grade:
-    """With no allowance for rounding, as for a threshold that the user sets."""
+    """Grade with no allowance for rounding, as for a threshold that the user sets."""
     standing = Standing.MATCH if difference.score_db >= threshold_db else Standing.DIVERGED
     return Grade(standing=standing, threshold_db=threshold_db)
 
 
 def grade(difference: Difference, *, level: float, floor: float, trials: Iterable[Difference] = ()) -> Grade:
-    """It passes at `level`. Below that, it must be within reach of some trial: the reference, run with rounding errors.
+    """Pass at `level`, or else within reach of some trial, which is the reference run with rounding errors.
 
     Nothing passes below `floor`, where a fault could hide in what rounding explains.
     """
@@ -51,7 +51,7 @@ def grade(difference: Difference, *, level: float, floor: float, trials: Iterabl
 
 
 def worst_trial(difference: Difference, trials: Iterable[Difference]) -> float | None:
-    """Its score; None if none ran. Trials are costly, so they stop once one explains the difference."""
+    """Return the worst trial's score, or None if none ran. Trials are costly, so stop once one explains the error."""
     worst = None
     for trial in trials:
         score = trial.score_db if math.isfinite(trial.max_abs_error) else math.inf
@@ -66,7 +66,7 @@ def explains(trial_db: float, difference: Difference) -> bool:
 
 
 def shortfall(difference: Difference, threshold_db: float) -> str:
-    """A sentence on how a tensor misses a threshold."""
+    """Say in a sentence how a tensor misses a threshold."""
     if not math.isfinite(difference.max_abs_error):
         return "It has another shape than the reference, or NaN or infinity in other places."
     if difference.wrong_share:

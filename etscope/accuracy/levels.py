@@ -10,7 +10,7 @@ from etscope.support.results import Word
 
 
 class Precision(Word):
-    """From the finest to the coarsest."""
+    """The members go from the finest to the coarsest."""
 
     FLOAT = "float"
     HALF = "half"
@@ -20,11 +20,11 @@ class Precision(Word):
 
 @dataclass(frozen=True, kw_only=True)
 class Levels:
-    """In decibels."""
+    """The scores that a number format must reach, in decibels."""
 
     one_op: float  # An op at this level or above passes. Sound kernels reach about 100, 55, 35 and 25.
     stretch: float  # The same for an output or a whole delegate. Lower ones pass only if rounding explains them.
-    same_program: float  # The same again, between the device and the same program on the reference runtime.
+    same_program: float  # The same for the device against the same program on the reference runtime.
     floor: float  # Below this nothing passes: an error that rounding explains is then uncertain.
     suspect: float  # An op that passes below this, for no reason that rounding gives, gets a note.
 
@@ -38,12 +38,12 @@ LEVELS = {
 
 
 class Thresholds:
-    """The caller's own, which replace the levels and all allowance for rounding, and not the worst-element rule."""
+    """The caller's thresholds. They replace the levels and the allowance for rounding, not the worst-element rule."""
 
     def __init__(self, given: float | Mapping[str, float] | None = None) -> None:
         if given is None:
             given = {}
-        self._given = dict(given) if isinstance(given, Mapping) else {str(each): given for each in Precision}
+        self._given = dict(given) if isinstance(given, Mapping) else {str(precision): given for precision in Precision}
         for name, value in self._given.items():
             if name not in list(Precision) or not isinstance(value, int | float) or math.isnan(value):
                 remedy = f"Give decibels, alone or for one of {', '.join(Precision)}."

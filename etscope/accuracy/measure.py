@@ -45,7 +45,7 @@ INCOMPARABLE = Difference(
 
 
 def as_array(value: Any) -> np.ndarray:
-    """A torch tensor, TensorData, an array or a number. A complex element becomes two along a new last axis."""
+    """Convert a torch tensor, TensorData, array or number. A complex element becomes two along a new last axis."""
     if isinstance(value, TensorData):
         value = value.numpy()
     elif hasattr(value, "detach"):
@@ -76,19 +76,18 @@ def snr_db(actual: Any, reference: Any) -> float:
 
 
 def whole_snr_db(actual: Any, reference: Any) -> float:
-    """Of all parts together. It describes an inner tensor, whose small parts may matter to nothing, and judges none."""
+    """Measure all parts together. Use it only to describe an inner tensor, whose small parts may not matter."""
     signal, noise = root_mean_square(reference), math.sqrt(compare(actual, reference).mse)
     return _ratio_db(signal, noise)
 
 
 def worst_score(outputs: Iterable[Any], references: Iterable[Any]) -> float:
-    """Of one call's outputs."""
     pairs = zip(outputs, references, strict=True)
     return min((compare(actual, reference).score_db for actual, reference in pairs), default=math.inf)
 
 
 def root_mean_square(value: Any) -> float:
-    """Of the finite elements that are no mask."""
+    """Leave out masks and elements that are not finite."""
     values = as_array(value).astype(np.float64).reshape(-1)
     values = unmasked(values[np.isfinite(values)])
     return math.sqrt(_power(values) / len(values)) if len(values) else 0.0
@@ -137,7 +136,7 @@ def _compare_finite(actual: np.ndarray, reference: np.ndarray) -> Difference:
 
 
 def _decibels(error: np.ndarray, reference: np.ndarray) -> tuple[float, float]:
-    """The SNR and the score."""
+    """Return the SNR and the score."""
     worst = float(error.max())
     if worst == 0:
         return math.inf, math.inf
@@ -162,7 +161,7 @@ def _ratio_db(amplitude: float, error: float) -> float:
 
 
 def _typical_size(reference: np.ndarray, rms: float) -> float:
-    """The median size, so that a few large features do not set the scale."""
+    """Return the median size, so that a few large features do not set the scale."""
     step = len(reference) // _ELEMENTS_SAMPLED | 1  # Odd, so that it does not fall in with a row's length.
     sizes = np.sort(np.abs(reference[::step]))
     sizes = sizes[sizes > 0]

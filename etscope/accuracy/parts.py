@@ -17,7 +17,7 @@ _ROWS_SAMPLED = 15
 
 
 def parts_of(reference: np.ndarray) -> list[Part]:
-    """Of a finite tensor, the smallest in scale first."""
+    """Split a finite tensor into its parts, the smallest in scale first."""
     masked = _masked(reference.reshape(-1))
     labels = _block_labels(reference if masked is None else np.where(masked.reshape(reference.shape), 0, reference))
     if masked is not None:
@@ -34,7 +34,7 @@ def unmasked(values: np.ndarray) -> np.ndarray:
 
 
 def _masked(values: np.ndarray) -> np.ndarray | None:
-    """Which elements are a mask's, if some are and some are not."""
+    """Mark the elements that are a mask's; return None unless some are and some are not."""
     if not len(values) or max(values.max(), -values.min()) < _SMALLEST_MASK:
         return None
     sizes = np.abs(values)
@@ -45,7 +45,7 @@ def _masked(values: np.ndarray) -> np.ndarray | None:
 
 
 def _block_labels(reference: np.ndarray) -> np.ndarray | None:
-    """For each element, the rank of its block's scale; None if no axis has such blocks."""
+    """Give each element the rank of its block's scale; return None if no axis has such blocks."""
     for axis in reversed(range(reference.ndim)):
         labels = _labels_along(np.moveaxis(reference, axis, -1)[None])
         if labels.any():
@@ -55,13 +55,13 @@ def _block_labels(reference: np.ndarray) -> np.ndarray | None:
 
 
 def _labels_along(rows: np.ndarray) -> np.ndarray:
-    """For each place along the last axis, from the median size of a sample of its elements."""
+    """Rank each position along the last axis by the median size of a sample of its elements."""
     labels = np.zeros(rows.shape[-1], np.int8)
     count = math.prod(rows.shape[:-1])
     if rows.shape[-1] < 2:
         return labels
-    chosen = np.arange(min(count, _ROWS_SAMPLED)) * max(count // _ROWS_SAMPLED, 1)
-    sizes = np.sort(np.abs(rows[np.unravel_index(chosen, rows.shape[:-1])]), axis=0)[len(chosen) // 2]
+    sampled = np.arange(min(count, _ROWS_SAMPLED)) * max(count // _ROWS_SAMPLED, 1)
+    sizes = np.sort(np.abs(rows[np.unravel_index(sampled, rows.shape[:-1])]), axis=0)[len(sampled) // 2]
     ranked = np.sort(sizes[sizes > 0])  # What is mostly zero has no scale, and goes with the largest.
     for below in ranked[:-1][ranked[1:] > ranked[:-1] * 2**_BLOCK_GAP_BITS][-(_MOST_BLOCKS - 1) :]:
         is_large = sizes[sizes > 0] > below

@@ -34,7 +34,7 @@ class Nudger:
         self._sign = -1 if trial % 2 else 1
 
     def result(self, value: _Value, terms: float = 1, stored_as: torch.dtype | None = None) -> _Value:
-        """An op's result, each element of which is a sum of so many terms. What is not a float stays as it is."""
+        """Nudge an op's result, each element of which is a sum of `terms` terms. Only floats are changed."""
         if not isinstance(value, torch.Tensor) or value.dtype not in _RELATIVE_ERROR:
             return value
         error = _RELATIVE_ERROR[stored_as or value.dtype] * math.sqrt(max(terms / _TERMS_PER_ERROR, 1))
@@ -44,7 +44,7 @@ class Nudger:
         return value.where(stays, nudged.to(value.dtype))  # type: ignore[return-value]
 
     def before_quantizing(self, value: torch.Tensor, step: torch.Tensor | float, steps: float) -> torch.Tensor:
-        """Zero stays, since it is a whole step, and the commonest value after a ReLU or padding."""
+        """Nudge a quantizer's input. Zero stays: it is a whole step, and the commonest value after ReLU or padding."""
         return value + (self.noise(value) * step * steps).where(value != 0, 0).to(value.dtype)
 
     def noise(self, like: torch.Tensor) -> torch.Tensor:

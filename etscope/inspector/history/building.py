@@ -41,13 +41,15 @@ def history_of(points: Sequence[Point], *, with_layers: bool, notes: Sequence[st
     by_series: dict[Series, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
     for point in points:
         by_series[point.series][point.revision.commit].append(point)
-    trends = [_trend(series, number, own, revisions) for number, (series, own) in enumerate(by_series.items())]
-    place = {revision.commit: number for number, revision in enumerate(revisions)}
+    trends = [
+        _trend(series, number, by_commit, revisions) for number, (series, by_commit) in enumerate(by_series.items())
+    ]
+    position = {revision.commit: number for number, revision in enumerate(revisions)}
     rows = [row for trend in trends for row in _rows(trend, with_layers)]
     steps = [step for trend in trends for step in _steps(trend)]
     return History(
-        rows=sorted(rows, key=lambda row: place[row.commit]),
-        steps=sorted(steps, key=lambda step: place[step.commit]),
+        rows=sorted(rows, key=lambda row: position[row.commit]),
+        steps=sorted(steps, key=lambda step: position[step.commit]),
         notes=notes,
     )
 
@@ -57,8 +59,8 @@ def _when(revision: Revision) -> tuple[pd.Timestamp, int]:
 
 
 def _trend(series: Series, number: int, by_commit: dict[str, list[Point]], revisions: list[Revision]) -> _Trend:
-    own = [revision for revision in revisions if revision.commit in by_commit]
-    groups = [by_commit[revision.commit] for revision in own]
+    covered = [revision for revision in revisions if revision.commit in by_commit]
+    groups = [by_commit[revision.commit] for revision in covered]
     names = dict.fromkeys(name for group in groups for point in group for name in point.layers or ())
     layers = _by_commit([[point.layers or {} for point in group] for group in groups], names)
     fixed = _by_commit([[point.fixed_layers or {} for point in group] for group in groups], names)
@@ -66,14 +68,14 @@ def _trend(series: Series, number: int, by_commit: dict[str, list[Point]], revis
     layers *= np.divide(np.median(fixed, axis=1, keepdims=True), fixed, out=np.ones_like(fixed), where=fixed > 0)
     values = np.array([np.median([point.value for point in group]) for group in groups])
     return _Trend(
-        series=series, number=number, revisions=own, values=values, layers=dict(zip(names, layers, strict=True))
+        series=series, number=number, revisions=covered, values=values, layers=dict(zip(names, layers, strict=True))
     )
 
 
 def _by_commit(groups: list[list[dict[LayerName, float]]], names: Collection[LayerName]) -> np.ndarray:
-    """[layer, commit], with the median of each commit's results."""
+    """Return the median of each commit's results, as [layer, commit]."""
     return np.array(
-        [np.median([[each.get(name, 0.0) for name in names] for each in group], axis=0) for group in groups]
+        [np.median([[times.get(name, 0.0) for name in names] for times in group], axis=0) for group in groups]
     ).T
 
 
@@ -137,12 +139,12 @@ def _step_row(trend: _Trend, step: Step) -> StepRow:
 
 
 def _layers_behind(trend: _Trend, step: Step) -> str | None:
-    """Each with its part of the step."""
+    """Name the layers that moved most, each with its part of the step."""
     before, after = slice(max(step.index - _NEARBY, 0), step.index), slice(step.index, step.index + _NEARBY)
     parts = {
         layer: float(np.median(values[after]) - np.median(values[before])) / (step.after - step.before)
         for layer, values in trend.layers.items()
     }
     leading = sorted(parts, key=parts.__getitem__, reverse=True)[:_LAYERS_NAMED]
-    named = (f"{layer.module or layer.name} ({parts[layer]:.0%})" for layer in leading if parts[layer] > 0.05)
-    return ", ".join(named) or None
+    labels = (f"{layer.module or layer.name} ({parts[layer]:.0%})" for layer in leading if parts[layer] > 0.05)
+    return ", ".join(labels) or None

@@ -1,4 +1,4 @@
-"""`etscope.history`."""
+"""The entry point of `etscope.history`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -42,7 +42,7 @@ def read_history(folder: PathLike, *, layers: bool) -> History:
 
 
 def _in_pairs(paths: Iterable[Path]) -> Iterator[list[Path]]:
-    """Each alone, but for the two captures of one `compare`, of which the base comes first."""
+    """Yield each path alone, but the two captures of one `compare` together, with the base first."""
     groups: dict[object, list[Path]] = defaultdict(list)
     for path in paths:
         manifest = manifest_in(path) if path.is_dir() else None

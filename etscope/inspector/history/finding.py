@@ -12,12 +12,12 @@ from etscope.inspector.regression.baseline import names_the_format
 
 
 def results_in(place: PathLike) -> list[Path]:
-    """`place` is one of them, a folder with them at any depth, or a pattern for either."""
+    """`place` is a capture or a baseline, a folder with them at any depth, or a pattern for either."""
     is_pattern = not os.path.exists(place)
     matches = glob.glob(os.fspath(place), recursive=True) if is_pattern else [os.fspath(place)]
-    found = [each for match in sorted(matches, key=natural_order) for each in _within(Path(match), set())]
-    # Whoever opens a place with nothing in it says what is wrong with it.
-    return list(dict.fromkeys(found)) or [Path(place)]
+    paths = [path for match in sorted(matches, key=natural_order) for path in _within(Path(match), set())]
+    # A place with no results is returned as it is, so that opening it gives the error.
+    return list(dict.fromkeys(paths)) or [Path(place)]
 
 
 def is_saved_baseline(path: PathLike) -> bool:

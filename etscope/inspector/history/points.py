@@ -35,7 +35,7 @@ class Series:
 
 @dataclass(frozen=True)
 class LayerName:
-    """It outlasts a rebuild, which the number of an instruction or of a kernel does not."""
+    """A layer's name across builds, in which the numbers of instructions and kernels change."""
 
     module: str | None
     name: str
@@ -51,7 +51,7 @@ class Point:
 
 
 def points_of(sample: Sample, fixed: Sample | None) -> Iterator[Point]:
-    """`fixed` is the side that it ran in pairs with, if any."""
+    """`fixed` is the side that the sample ran in pairs with, if any."""
     origin = sample.origin
     # A ratio leaves out the CPU, which a pool of shared machines changes from job to job.
     device = origin.device or ("host" if fixed else sample.cpu) or "unknown"
@@ -67,10 +67,10 @@ def points_of(sample: Sample, fixed: Sample | None) -> Iterator[Point]:
 
     for key, total, unit, layers, fixed_layers in _paired_times(fixed, sample) if fixed else _own_times(sample):
         if not origin.is_emulated or sample.tracks[key].counts_cycles:
-            made = point(Measure.TIME, key.method, total, unit)
+            timed = point(Measure.TIME, key.method, total, unit)
             has_modules = any(layer.module is not None for layer in layers)
-            series = replace(made.series, phase=key.phase, clock=key.clock, has_modules=has_modules)
-            yield replace(made, series=series, layers=layers, fixed_layers=fixed_layers)
+            series = replace(timed.series, phase=key.phase, clock=key.clock, has_modules=has_modules)
+            yield replace(timed, series=series, layers=layers, fixed_layers=fixed_layers)
     if sample.costs.file_bytes is not None:
         yield point(Measure.SIZE, None, sample.costs.file_bytes, "bytes")
     for method, size in sample.costs.planned_bytes.items():

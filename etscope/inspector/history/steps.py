@@ -19,7 +19,7 @@ class Step:
 
 
 def exact_steps(values: np.ndarray, threshold: float) -> list[Step]:
-    """For values with no noise."""
+    """Find the steps in values that have no noise."""
     lower, higher = np.minimum(values[:-1], values[1:]), np.maximum(values[:-1], values[1:])
     places = np.flatnonzero(higher > lower * (1 + threshold)).tolist()
     return [Step(index=place + 1, before=float(values[place]), after=float(values[place + 1])) for place in places]

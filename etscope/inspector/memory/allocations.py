@@ -47,7 +47,7 @@ def allocation_table(profile: Profile) -> Allocations:
 
 
 def _sizes_by_allocator(trace: Trace) -> dict[tuple[str, str], list[int]]:
-    """By the names of the block and of the allocator."""
+    """Group the sizes by the names of their block and allocator."""
     names = _allocator_names(trace)
     events = trace.allocations
     sizes: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -58,7 +58,7 @@ def _sizes_by_allocator(trace: Trace) -> dict[tuple[str, str], list[int]]:
 
 
 def _allocator_names(trace: Trace) -> dict[int, dict[int, str]]:
-    """By block, then by the number that events use: each block counts its allocators from 1."""
+    """Return the names by block, then by the number that events use. Each block counts its allocators from 1."""
     names: dict[int, dict[int, str]] = defaultdict(dict)
     for block, code in zip(trace.allocators.block.tolist(), trace.allocators.name.tolist(), strict=True):
         number = len(names[block]) + 1

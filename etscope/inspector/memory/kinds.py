@@ -14,7 +14,7 @@ from etscope.inspector.memory.state import named_buffers, separate_state_notes, 
 from etscope.inspector.memory.tied import Copy, TiedWeights, tied_weights
 from etscope.inspector.memory.weight_uses import WeightUse, first_uses, weight_uses
 from etscope.program.model import Method
-from etscope.program.state import SHARED_ARENA, Buffer, methods_with_shared_arena, mutable_buffers
+from etscope.program.state import SHARED_ARENA, methods_with_shared_arena, mutable_buffers
 from etscope.support.caller import hint
 from etscope.support.garbage import gc_paused
 from etscope.support.results import Result, Word
@@ -101,7 +101,7 @@ def kind_table(profile: Profile, method: str | None) -> Kinds:
 
 
 def _measured_row(profile: Profile, shown: list[str]) -> KindSize | None:
-    """Under the first method that ran. It is left out if one that ran is not shown, since it is theirs together."""
+    """The size covers all methods that ran, so it goes under the first, and only if all of them are shown."""
     size = measured_bytes(profile.capture)
     methods = profile.capture.require_program("memory").methods
     ran = [name for name in measured_methods(profile.capture) if name in methods and methods[name].instructions]
@@ -111,30 +111,26 @@ def _measured_row(profile: Profile, shown: list[str]) -> KindSize | None:
 
 
 def _state_buffers(models: list[MethodModel], sharing: list[str]) -> list[StateBuffer]:
-    """Those in a shared arena count under the first of its methods, and take their name from any."""
+    """Buffers in a shared arena count under the first of its methods, and take their name from any."""
     first_sharing = next((model.name for model in models if model.name in sharing), "")
-    found: dict[Hashable, StateBuffer] = {}
+    by_place: dict[Hashable, StateBuffer] = {}
     for model in models:
         owner = first_sharing if model.name in sharing else model.name
         for buffer in named_buffers(model):
             place = owner, buffer.tensor.placement or buffer.name
-            if place not in found or buffer.name:
-                found[place] = _state_buffer(owner, buffer)
-    return list(found.values())
-
-
-def _state_buffer(method: str, buffer: Buffer) -> StateBuffer:
-    return StateBuffer(
-        method=method,
-        name=buffer.name,
-        tensor=str(buffer.tensor.type),
-        bytes=min(buffer.tensor.type.nbytes, MAX_BYTES),
-        is_kv_cache=_KV_CACHE.search((buffer.name or "").lower()) is not None,
-    )
+            if place not in by_place or buffer.name:
+                by_place[place] = StateBuffer(
+                    method=owner,
+                    name=buffer.name,
+                    tensor=str(buffer.tensor.type),
+                    bytes=min(buffer.tensor.type.nbytes, MAX_BYTES),
+                    is_kv_cache=_KV_CACHE.search((buffer.name or "").lower()) is not None,
+                )
+    return list(by_place.values())
 
 
 def _activation_bytes(method: Method, *, shares: bool) -> int:
-    """Its arenas, less the state that lies in them."""
+    """Return the size of the method's arenas, less the state that lies in them."""
     if shares:
         return sum(method.arena_sizes[:SHARED_ARENA])
     state = sum(buffer.tensor.type.nbytes for buffer in mutable_buffers(method) if buffer.tensor.placement)
@@ -176,7 +172,7 @@ def _copy_in_words(copy: Copy, otherwise: str) -> str:
 
 
 def _weight_notes(uses: list[WeightUse]) -> list[str]:
-    """On weights that methods share, and on payloads that count whole."""
+    """Note the weights that methods share, and the payloads that count whole."""
     users: dict[Hashable, dict[str, None]] = defaultdict(dict)
     for use in uses:
         users[use.identity][use.model.name] = None

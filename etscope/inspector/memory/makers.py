@@ -9,7 +9,7 @@ from etscope.program.model import Tensor
 
 
 def op_that_makes(model: MethodModel, life: Lifetime) -> str | None:
-    """For a delegate's output, the backend."""
+    """For a delegate's output, return the backend."""
     if life.writer is None or model.listing is None:
         return None
     entry = model.listing[life.writer]

@@ -5,13 +5,12 @@ from etscope.support.wording import byte_size
 
 
 def measured_bytes(capture: Capture) -> int | None:
-    """How much the process that ran it grew, at its peak."""
+    """Return how much the process that ran the program had grown at its peak."""
     memory = capture.manifest.memory if capture.manifest else None
     return max(memory.after_running - memory.at_start, 0) if memory else None
 
 
 def measured_methods(capture: Capture) -> list[str]:
-    """Those that the process ran."""
     return list(dict.fromkeys(capture.manifest.run_methods)) if capture.manifest else []
 
 

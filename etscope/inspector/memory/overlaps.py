@@ -16,18 +16,18 @@ _OTHERWISE = "Export it again with ExecuTorch's default memory planning, and che
 
 
 def overlap_notes(model: MethodModel) -> list[str]:
-    """One note if the method's plan has overlaps, naming the first few."""
+    """Return one note that names the first few overlaps, if the method's plan has any."""
     method = model.method
     assert method is not None
-    found = overlaps(method)
-    if not found:
+    clashes = overlaps(method)
+    if not clashes:
         return []
     lives = lifetimes(method)
-    pairs = [_describe(model, overlap, lives) for overlap in found[:_SPELLED_OUT]]
-    if len(found) > len(pairs):
-        pairs.append(f"and {len(found) - len(pairs)} more")
-    moved = {each.source for each in method.instructions if isinstance(each, Move)}
-    remedy = _AFTER_A_BRANCH if any(overlap.destroyed in moved for overlap in found) else _OTHERWISE
+    pairs = [_describe(model, overlap, lives) for overlap in clashes[:_SPELLED_OUT]]
+    if len(clashes) > len(pairs):
+        pairs.append(f"and {len(clashes) - len(pairs)} more")
+    moved = {instruction.source for instruction in method.instructions if isinstance(instruction, Move)}
+    remedy = _AFTER_A_BRANCH if any(overlap.destroyed in moved for overlap in clashes) else _OTHERWISE
     return [
         f"Live tensors overlap in the plan of {method.name}, so its results may be wrong: {'; '.join(pairs)}. {remedy}"
     ]

@@ -85,15 +85,17 @@ def memory_plan(profile: Profile, method: str | None) -> Plan:
             by_arena[SHARED_ARENA] = _shared_state(program.name, sharing)
         elif model.name in with_shared_arena:
             del by_arena[SHARED_ARENA]
-        for number, own in by_arena.items():
-            arena = _measure_arena(model.method, number, own)
+        for number, in_arena in by_arena.items():
+            arena = _measure_arena(model.method, number, in_arena)
             arenas.append(arena)
-            tensors += _with_peak_marked(own, arena)
+            tensors += _with_peak_marked(in_arena, arena)
     tensors.sort(key=lambda tensor: (not tensor.at_peak, -tensor.bytes))
     notes = [note for model in models for note in overlap_notes(model)]
     if sharing:
         notes.append(shared_arena_note(with_shared_arena, counted_under=sharing[0].name))
-    notes += separate_state_notes(profile) + record_notes(profile) + _plan_notes(models, tensors)
+    notes += separate_state_notes(profile) + record_notes(profile) + delegate_notes(models)
+    if any(row.tensor.endswith("*") for row in tensors):
+        notes.append("Dynamic tensors (*) are planned at their upper bounds.")
     return Plan(rows=tensors, arenas=arenas, notes=notes)
 
 
@@ -102,18 +104,11 @@ def arena_table(profile: Profile, method: str | None) -> Arenas:
     return Arenas(rows=plan.arenas, notes=plan.notes)
 
 
-def _plan_notes(models: list[MethodModel], tensors: list[PlannedTensor]) -> list[str]:
-    notes = delegate_notes(models)
-    if any(row.tensor.endswith("*") for row in tensors):
-        notes.append("Dynamic tensors (*) are planned at their upper bounds.")
-    return notes
-
-
 def tensors_by_arena(program_name: str, model: MethodModel) -> dict[int, list[PlannedTensor]]:
-    """Every arena that has a size or a tensor, in order."""
+    """Return the tensors of every arena that has a size or a tensor, in the arenas' order."""
     method = model.method
     assert method is not None
-    found: dict[int, list[PlannedTensor]] = defaultdict(list)
+    by_arena: dict[int, list[PlannedTensor]] = defaultdict(list)
     buffer_names = {buffer.index: buffer.name for buffer in named_buffers(model)}
     for index, life in lifetimes(method).items():
         tensor = method.values[index]
@@ -122,13 +117,13 @@ def tensors_by_arena(program_name: str, model: MethodModel) -> dict[int, list[Pl
         if name := buffer_names.get(index):
             tensor = replace(tensor, name=name)
         row = _planned(program_name, model, tensor, life, _role(method, index, life))
-        found[row.arena].append(row)
+        by_arena[row.arena].append(row)
     sized = {number for number, size in enumerate(method.arena_sizes) if size}
-    return {number: found[number] for number in sorted(found.keys() | sized)}
+    return {number: by_arena[number] for number in sorted(by_arena.keys() | sized)}
 
 
 def _shared_state(program_name: str, sharing: list[MethodModel]) -> list[PlannedTensor]:
-    """Each buffer once, under the first method, and alive throughout it even if only the others use the buffer."""
+    """List each buffer once, under the first method, as alive throughout it even if only the others use it."""
     first = sharing[0]
     assert first.method is not None
     always = Lifetime(first=0, last=max(len(first.method.instructions) - 1, 0), is_state=True)
@@ -175,7 +170,7 @@ def _measure_arena(method: Method, number: int, tensors: list[PlannedTensor]) ->
 def bytes_alive(
     tensors: list[PlannedTensor], instruction_count: int, size: Callable[[PlannedTensor], int] = attrgetter("bytes")
 ) -> np.ndarray:
-    """During each instruction."""
+    """Return the bytes that are alive during each instruction."""
     # Room for the moment after the last instruction, even in a method that has inputs and no instructions.
     change = np.zeros(instruction_count + 2)
     taken_until: dict[tuple[int, int], int] = {}
@@ -190,7 +185,7 @@ def bytes_alive(
 
 
 def _with_peak_marked(tensors: list[PlannedTensor], arena: Arena) -> list[PlannedTensor]:
-    """A view lies on the tensor that it is of, so only the first in each place is marked, and their bytes add up."""
+    """A view shares its base's bytes, so only the first tensor in each place is marked, and the marked bytes add up."""
     first_in_place: dict[tuple[int, int], PlannedTensor] = {}
     for tensor in sorted(tensors, key=attrgetter("first_instruction")):
         if tensor.first_instruction <= arena.peak_instruction <= tensor.last_instruction:

@@ -10,7 +10,7 @@ MAX_BYTES = 1 << 56
 
 
 def chosen_models(profile: Profile, method: str | None) -> list[MethodModel]:
-    """The program's methods, or the one that is named."""
+    """Return the program's methods, or only the one that is named."""
     profile.capture.require_unchanged()
     program = profile.capture.require_program("memory")
     if method is None:

@@ -20,7 +20,7 @@ class _Named(NamedTuple):
 
 
 def named_buffers(model: MethodModel) -> list[Buffer]:
-    """The method's mutable buffers. Where the program names none, the record does, if it has just those in order."""
+    """Return the method's mutable buffers. If none has a name, take the record's, provided that their types match."""
     assert model.method is not None
     buffers = mutable_buffers(model.method)
     if not buffers or any(buffer.name for buffer in buffers) or model.graph is None:
@@ -38,7 +38,7 @@ def shared_arena_note(methods: list[str], *, counted_under: str) -> str:
 
 
 def separate_state_notes(profile: Profile) -> list[str]:
-    """A note if methods each hold their own copy of a buffer that one of them changes.
+    """Return a note if methods each hold their own copy of a buffer that one of them changes.
 
     Buffers are known by the program's names for them, or the record's. With neither, or no program, there is no note.
     """
@@ -55,7 +55,7 @@ def separate_state_notes(profile: Profile) -> list[str]:
     copied = {buffer.name: methods for buffer, methods in holders.items() if len(methods) > 1}
     if not copied:
         return []
-    methods = [name for name in program.methods if any(name in each for each in copied.values())]
+    methods = [name for name in program.methods if any(name in owners for owners in copied.values())]
     return [
         f"Methods {listed(methods)} hold separate copies of {listed(sorted(copied))}, so none sees what another writes "
         "there. If they should, export with ExecuTorch's MemoryPlanningPass(share_mutable_buffers=True)."
@@ -69,7 +69,7 @@ def _changed(model: MethodModel) -> set[_Named]:
     if not planned:
         return set()
     if model.graph is None or any(buffer.name for buffer in planned):
-        return {_named(buffer.tensor) for buffer in planned if buffer.name}
+        return {_identity_of(buffer.tensor) for buffer in planned if buffer.name}
     mutated = {port.target for port in model.graph.graph.outputs if port.kind == "buffer_mutation"}
     return {buffer for buffer in _used_in_record(model) if buffer.name in mutated}
 
@@ -79,7 +79,7 @@ def _held(model: MethodModel) -> set[_Named]:
     assert model.method is not None
     tensors = (value for value in model.method.values if isinstance(value, Tensor))
     stored = (tensor for tensor in tensors if tensor.placement or tensor.is_constant)
-    return {_named(tensor) for tensor in stored if tensor.name} | _used_in_record(model)
+    return {_identity_of(tensor) for tensor in stored if tensor.name} | _used_in_record(model)
 
 
 def _used_in_record(model: MethodModel) -> set[_Named]:
@@ -94,5 +94,5 @@ def _used_in_record(model: MethodModel) -> set[_Named]:
     }
 
 
-def _named(tensor: Tensor) -> _Named:
+def _identity_of(tensor: Tensor) -> _Named:
     return _Named(tensor.name, tensor.dtype.name, tensor.shape)

@@ -55,15 +55,13 @@ class _Holder:
 
     @cached_property
     def recorded(self) -> tuple[str, tuple[int, ...]] | None:
-        """The name and shape of the record's matrix that it was made from."""
+        """The name and shape of the record's matrix that the main weight was made from."""
         index, node = self.main.model.graph, self.main.node
         if index is None or node is None:
             return None
         graph = index.owner[node]
-        shapes = {
-            graph.weights[name]: graph.types[name] for name in _weights_behind(graph, node) if name in graph.types
-        }
-        matrices = [(target, each) for target, each in shapes.items() if len(each.shape) == 2]
+        types = {graph.weights[name]: graph.types[name] for name in _weights_behind(graph, node) if name in graph.types}
+        matrices = [(target, tensor) for target, tensor in types.items() if len(tensor.shape) == 2]
         if not matrices:
             return None
         target, largest = max(matrices, key=lambda pair: pair[1].numel)
@@ -76,7 +74,7 @@ class _Holder:
         return self.recorded[1] if self.recorded else ()
 
     def numbers(self) -> StoredMatrix | None:
-        """The program's, or else the record's."""
+        """Return the program's matrix, or else the record's."""
         model = self.main.model
         if self.main.matrix or self.recorded is None or model.record is None:
             return self.main.matrix
@@ -86,20 +84,20 @@ class _Holder:
 
 
 def tied_weights(uses: list[WeightUse]) -> list[TiedWeights]:
-    """Each second copy once."""
+    """Report each second copy once."""
     holders = list(_holders(uses))
     tables = [holder for holder in holders if holder.main.operator in kinds.EMBEDDINGS and not holder.main.is_opaque]
     stored_tables = {table.main.identity for table in tables}
-    others = [each for each in holders if each.main.operator not in kinds.EMBEDDINGS]
-    found: dict[Hashable, TiedWeights] = {}
+    others = [holder for holder in holders if holder.main.operator not in kinds.EMBEDDINGS]
+    tied: dict[Hashable, TiedWeights] = {}
     for table in tables:
         for other in others:
-            is_known = other.main.identity in stored_tables or other.main.identity in found
+            is_known = other.main.identity in stored_tables or other.main.identity in tied
             if not is_known and (evidence := _evidence(table, other)):
-                found[other.main.identity] = TiedWeights(
+                tied[other.main.identity] = TiedWeights(
                     embedding=table.copy, output_layer=other.copy, evidence=evidence
                 )
-    return list(found.values())
+    return list(tied.values())
 
 
 def _holders(uses: list[WeightUse]) -> Iterator[_Holder]:
@@ -125,15 +123,15 @@ def _holders_in_payload(payload: WeightUse, uses: list[WeightUse]) -> Iterator[_
 
 
 def _weights_behind(graph: Graph, node: Node) -> list[str]:
-    """The graph's stored inputs that reach the node as they are, or only dequantized and rearranged."""
-    found = []
+    """Return the graph's stored inputs that reach the node as they are, or only dequantized and rearranged."""
+    weights = []
     names = list(node.inputs)
     for _ in range(_MAX_HOPS):
-        found += [name for name in names if name in graph.weights]
+        weights += [name for name in names if name in graph.weights]
         makers = dict.fromkeys(graph.producers[name] for name in names if name in graph.producers)
         passing = [maker for maker in makers if maker.is_quantization or maker.operator in kinds.COPIES]
         names = [name for maker in passing for name in maker.inputs]
-    return found
+    return weights
 
 
 def _evidence(table: _Holder, other: _Holder) -> str | None:
@@ -144,8 +142,8 @@ def _evidence(table: _Holder, other: _Holder) -> str | None:
     first, second = table.numbers(), other.numbers()
     if first is None or second is None:
         return None
-    fitting = [each for each in (second, second.transposed()) if each.shape == first.shape]
-    correlation = max((_correlation(first, each) for each in fitting), default=0.0)
+    fitting = [layout for layout in (second, second.transposed()) if layout.shape == first.shape]
+    correlation = max((_correlation(first, layout) for layout in fitting), default=0.0)
     is_quantized = first.is_quantized or second.is_quantized
     if correlation < (_MIN_CORRELATION_IF_QUANTIZED if is_quantized else _MIN_CORRELATION_IN_FLOAT):
         return None
@@ -153,7 +151,7 @@ def _evidence(table: _Holder, other: _Holder) -> str | None:
 
 
 def _correlation(first: StoredMatrix, second: StoredMatrix) -> float:
-    """The lower quartile over groups of numbers in evenly spread rows; 0 if too few groups vary."""
+    """Return the lower quartile over groups of numbers in evenly spread rows, or 0 if too few groups vary."""
     rows, columns = first.shape
     if not rows or columns < _MIN_COLUMNS:
         return 0.0
@@ -161,9 +159,9 @@ def _correlation(first: StoredMatrix, second: StoredMatrix) -> float:
     group = min(_GROUP, columns)
     whole_groups = columns - columns % group
     with np.errstate(all="ignore"):  # A group that is constant or not finite gives NaN, and is left out.
-        ours, theirs = (each.rows(sampled)[:, :whole_groups].reshape(-1, group) for each in (first, second))
-        ours, theirs = (each - each.mean(axis=1, keepdims=True) for each in (ours, theirs))
-        by_group = (ours * theirs).sum(axis=1) / np.sqrt((ours**2).sum(axis=1) * (theirs**2).sum(axis=1))
+        left, right = (matrix.rows(sampled)[:, :whole_groups].reshape(-1, group) for matrix in (first, second))
+        left, right = (groups - groups.mean(axis=1, keepdims=True) for groups in (left, right))
+        by_group = (left * right).sum(axis=1) / np.sqrt((left**2).sum(axis=1) * (right**2).sum(axis=1))
     by_group = np.abs(by_group[np.isfinite(by_group)])  # Some formats have negative scales.
     if len(by_group) < _MIN_GROUPS:
         return 0.0

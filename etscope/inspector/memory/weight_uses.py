@@ -36,14 +36,14 @@ class WeightUse:
 
 
 def weight_uses(capture: Capture, models: Iterable[MethodModel]) -> list[WeightUse]:
-    """In the order of the methods, and of their instructions."""
+    """List the uses in the order of the methods and of their instructions."""
     named_data = capture.named_data
     program_name = capture.require_program("memory").name
     return [use for model in models for use in _uses(program_name, model, named_data)]
 
 
 def first_uses(uses: Iterable[WeightUse]) -> list[WeightUse]:
-    """One for each stored copy: a weight that layers or methods share counts for the first."""
+    """Keep one use of each stored copy, so a weight that layers or methods share counts for the first."""
     first: dict[Hashable, WeightUse] = {}
     for use in uses:
         first.setdefault(use.identity, use)
@@ -78,7 +78,7 @@ def _uses(program_name: str, model: MethodModel, named_data: Mapping[str, memory
 
 
 def _identity(data: memoryview | None, key: str) -> Hashable:
-    """The address of its bytes, since several keys may name the same; or its key, if the bytes are not at hand."""
+    """Identify a weight by its address, since several keys may name the same bytes; with no bytes, by its key."""
     if data is None:
         return key
     return np.frombuffer(data, np.uint8).ctypes.data, len(data)

@@ -53,7 +53,7 @@ def numerics(profile: Profile, request: Request) -> Numerics:
 
 
 def sampled_values(profile: Profile, request: Request) -> SampledValues:
-    """Of `request.sampled`; by default of the first divergence, or else of the last output."""
+    """Sample the value `request.sampled`; by default the first divergence, or else the last output."""
     rows = [row for row in numerics(profile, request).rows if row.sample]
     if request.sampled:
         wanted = [row for row in rows if row.node == request.sampled]
@@ -67,7 +67,7 @@ def sampled_values(profile: Profile, request: Request) -> SampledValues:
 
 
 def references_of(profile: Profile, method: str | None) -> dict[str, Reference]:
-    """Of every recorded method, since one that is not asked for may still change the state."""
+    """Load every recorded method, since one that is not asked for may still change the state."""
     record = profile.capture.require_record("numerics")
     recorded = [name for name, model in profile.models.items() if model.graph]
     if not recorded or method not in (None, *recorded):
@@ -77,7 +77,7 @@ def references_of(profile: Profile, method: str | None) -> dict[str, Reference]:
 
 
 def _judge(profile: Profile, request: Request, groups: Iterable[list[Session]]) -> tuple[list[JudgedRun], list[str]]:
-    """Each group on the first guess at its inputs that the device's tensors follow from, or else on the first."""
+    """Judge each group on the first guess at its inputs that the device's tensors follow from, or else on the first."""
     runs: list[JudgedRun] = []
     notes: list[str] = []
     for guesses in groups:
@@ -113,7 +113,7 @@ def _result(
         rows.append(_row_of(fault))
     first = next((row for row in rows if row.status is Status.DIVERGED), None)
     not_finite = [row for kind in ("nan", "inf") for row in rows if row.non_finite == kind]
-    next_step = say.next_step(first, ruling.cause, profile.capture, request) if first and first.run is not None else ""
+    next_step = say.next_step(first, ruling.cause, profile.capture, request)
     explanation = f"{ruling.explanation} {next_step}".strip()
     return Numerics(
         rows=rows,
@@ -141,7 +141,7 @@ def _result(
 
 
 def _size_fault(profile: Profile, request: Request) -> SizeFault | None:
-    """Unless one run, or inputs of the caller's own, were asked about."""
+    """Return the manifest's size fault, unless the caller asked about one run or gave inputs."""
     capture = profile.capture
     fault = capture.manifest.size_fault if capture.manifest and not capture.ran_another_program else None
     is_asked = request.run is None and request.inputs is None

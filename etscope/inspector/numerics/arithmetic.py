@@ -9,15 +9,15 @@ from etscope.program.model import DelegateCall
 
 
 def arithmetic_of(model: MethodModel, instructions: Iterable[int]) -> Arithmetic:
-    """The loosest of these delegate calls'."""
-    found = [
+    """Return the loosest arithmetic among these delegate calls."""
+    calls = [
         event_reader(model.maps.delegates[number].backend, model.extensions).arithmetic(_compile_specs(model, number))
         for number in instructions
     ]
     return Arithmetic(
-        is_half=any(each.is_half for each in found),
-        may_be_half=any(each.may_be_half for each in found),
-        rounds_anew=any(each.rounds_anew for each in found),
+        is_half=any(call.is_half for call in calls),
+        may_be_half=any(call.may_be_half for call in calls),
+        rounds_anew=any(call.rounds_anew for call in calls),
     )
 
 

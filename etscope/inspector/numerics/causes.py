@@ -1,4 +1,4 @@
-"""Why a run's first tensor to fail did. Each rule names its cause only on evidence; the first that has some wins."""
+"""Find why a run's first wrong tensor is wrong. The first rule that has evidence for its cause wins."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -77,11 +77,9 @@ def _other_inputs_than_guessed(facts: RunFacts, check: Check) -> Diagnosis | Non
     run, row = facts.run, check.row
     is_unrelated = row.local_snr_db is not None and row.local_snr_db < UNRELATED_DB and not row.non_finite
     is_traced_output = row.origin is Origin.DEVICE and facts.evidence is Evidence.OUTPUTS and not run.saved_outputs
-    return (
-        Diagnosis(excused=_failed(facts.checks))
-        if run.inputs_are_guessed and is_traced_output and is_unrelated
-        else None
-    )
+    if run.inputs_are_guessed and is_traced_output and is_unrelated:
+        return Diagnosis(excused=_failed(facts.checks))
+    return None
 
 
 def _initial_state(facts: RunFacts, check: Check) -> Diagnosis | None:
@@ -90,7 +88,7 @@ def _initial_state(facts: RunFacts, check: Check) -> Diagnosis | None:
     if check.case is None or check.row.origin is Origin.EAGER or not facts.is_first_run or not buffers:
         return None
     if method is not None:
-        unset = {each.tensor.type for each in mutable_buffers(method) if not each.has_initial_value}
+        unset = {buffer.tensor.type for buffer in mutable_buffers(method) if not buffer.has_initial_value}
         buffers = [name for name in buffers if reference.graph.types.get(name) in unset]
     zeroed = {name: torch.zeros_like(reference.weights[name]) for name in buffers}
     is_next_to_it = method is not None and not check.case.is_stretch  # Memory that nothing has set may hold anything.
@@ -110,7 +108,7 @@ def _output_layout(facts: RunFacts, check: Check) -> Diagnosis | None:
     if words is None:
         return None
     return Diagnosis(
-        Cause.EXPORT if not check.is_departure else Cause.KERNEL,
+        Cause.KERNEL if check.is_departure else Cause.EXPORT,
         f"The delegate call at instruction {check.row.instruction} computes the right numbers, and hands them over "
         f"{words}, where the program expects the plain order. Let the delegate take the op that reads them, or keep "
         "this layer out of it.",
@@ -138,12 +136,14 @@ def _overlap(facts: RunFacts, check: Check) -> Diagnosis | None:
     method, instruction = facts.model.method, check.row.instruction
     if method is None or check.row.origin is Origin.EAGER:
         return None
-    found = [each for each in overlaps(method) if instruction is None or (each.instruction or 0) <= instruction]
-    if not found:
+    earlier = [
+        overlap for overlap in overlaps(method) if instruction is None or (overlap.instruction or 0) <= instruction
+    ]
+    if not earlier:
         return None
     return Diagnosis(
         Cause.MEMORY_PLAN,
-        f"Two live tensors overlap in the memory plan: instruction {found[0].instruction or 0} writes over a value "
+        f"Two live tensors overlap in the memory plan: instruction {earlier[0].instruction or 0} writes over a value "
         "that is still needed. `etscope memory` lists them, with the remedy.",
     )
 
@@ -193,7 +193,7 @@ def _export(facts: RunFacts, check: Check) -> Diagnosis | None:
 
 
 def _folded_norm(model: MethodModel, check: Check) -> str | None:
-    """A batch norm after a linear layer, which scales another dimension than the layer's if its input has three."""
+    """Name a batch norm after a linear layer. On a 3-D input it scales another dimension than the layer's features."""
     index = model.source_graph
     assert index is not None
     nodes = working_nodes(index, check.nodes)
@@ -205,11 +205,11 @@ def _folded_norm(model: MethodModel, check: Check) -> str | None:
 
 
 def _changed_by_passes(model: MethodModel, check: Check) -> str | None:
-    """The first of the check's nodes whose op is no longer under its handle."""
+    """Name the first of the check's nodes whose op is no longer under its handle."""
     before, after = model.source_graph, model.graph
     assert before is not None and after is not None
     for node in working_nodes(before, check.nodes):
-        ops = {each.op for each in after.by_handle.get(node.handle or 0, ())}
+        ops = {successor.op for successor in after.by_handle.get(node.handle or 0, ())}
         if node.op not in ops and node.operator not in kinds.COPIES:
             return f"the {node.op} in {before.layer(node).in_words() or 'the model'}"
     return None
@@ -255,9 +255,8 @@ def _kernel(facts: RunFacts, check: Check) -> Diagnosis | None:
 def _unknown(facts: RunFacts, check: Check) -> Diagnosis:
     if facts.evidence is not Evidence.TENSORS and check.row.origin is Origin.DEVICE:
         also = "" if facts.device.testimony.inputs_are_certain else "; they also differ if its inputs did"
-        return Diagnosis(
-            None, f"Only the device's outputs are known, so no layer can be blamed{also}. {_CAPTURE_TENSORS}"
-        )
+        only_outputs = f"Only the device's outputs are known, so no layer can be blamed{also}."
+        return Diagnosis(None, f"{only_outputs} {_CAPTURE_TENSORS}")
     if facts.profile.capture.program is None:
         also = "" if facts.has_right_inputs(check) else ", which may also be slightly different inputs"
         return Diagnosis(None, f"With the program{hint(' ({pte})')}, etscope can look for the cause{also}.")

@@ -37,7 +37,7 @@ class Check:
     row: TensorRow
     nodes: tuple[Node, ...] = ()  # Those that it vouches for.
     roots: frozenset[str] = frozenset()  # The inputs, buffers and weights that reach it with no tensor in between.
-    case: Case | None = None  # Of one that diverged, to find the cause with.
+    case: Case | None = None  # Kept if it diverged, to find the cause with.
     is_departure: bool = False  # A delegate on the device did not do what its payload says.
 
     @property
@@ -55,7 +55,7 @@ class Comparisons:
 
     @property
     def deciding(self) -> Check:
-        """The replay rounds as the device does, so it settles whatever the graph does not find wrong."""
+        """The check that decides. The replay rounds as the device does, so it wins unless the graph finds a fault."""
         if self.graph is None or self.replay is None:
             return cast(Check, self.graph or self.replay)
         by_graph, by_replay = self.graph.row.status, self.replay.row.status
@@ -79,16 +79,16 @@ def bare_row(run: Run, location: Location, status: Status, problem: str | None =
     )
 
 
-def make_check(run: Run, request: Request, location: Location, case: Case, verdict: Judgement, pure: Any) -> Check:
+def make_check(run: Run, request: Request, location: Location, case: Case, judgement: Judgement, pure: Any) -> Check:
     """`pure` is the value from the reference alone, or None if there is none."""
     graph = run.reference.graph
     row = replace(
-        bare_row(run, location, verdict.status, verdict.problem),
+        bare_row(run, location, judgement.status, judgement.problem),
         node=case.name,
         local_snr_db=case.difference.snr_db,
-        threshold_db=verdict.threshold_db,
-        is_suspect=verdict.is_suspect,
-        is_near_zero=verdict.is_near_zero,
+        threshold_db=judgement.threshold_db,
+        is_suspect=judgement.is_suspect,
+        is_near_zero=judgement.is_near_zero,
         non_finite=_non_finite(case),
         reference_is_finite=not case.difference.reference_non_finite,
         is_output=case.name in run.reference.returned_names,
@@ -100,9 +100,7 @@ def make_check(run: Run, request: Request, location: Location, case: Case, verdi
             row,
             **{name: getattr(accumulated, name) for name in ACCUMULATED},
             reference_is_finite=not accumulated.reference_non_finite,
-            metrics={
-                name: float(metric(case.actual.clone(), pure.clone())) for name, metric in request.metrics.items()
-            },
+            metrics=request.metrics_of(case.actual, pure),
             sample=Sample(reference=_sample(pure), runtime=_sample(case.actual)) if is_sampled else None,
         )
     if row.is_output and row.snr_db is not None and case.actual.numel() and is_logits(graph, case.name):
@@ -116,13 +114,13 @@ def make_check(run: Run, request: Request, location: Location, case: Case, verdi
 
 
 def working_nodes(index: GraphIndex, nodes: tuple[Node, ...]) -> list[Node]:
-    """Without those that quantize, or that only prepare weights."""
+    """Drop the nodes that quantize, or that only prepare weights."""
     constants = index.graph.constants
     return [node for node in nodes if not node.is_quantization and not constants.issuperset(node.outputs)]
 
 
 def shared_layer(index: GraphIndex, nodes: list[Node]) -> Layer:
-    """The innermost module that holds them all."""
+    """Return the innermost module that holds all the nodes."""
     layers = [index.layer(node) for node in nodes]
     sources = {layer.source for layer in layers}
     module = common_ancestor({layer.module for layer in layers if layer.module is not None})

@@ -1,4 +1,4 @@
-"""Step 1: gather the inner tensors of one run, each with the graph's values that it could be."""
+"""Gather the inner tensors of one run, each with the graph's values that it could be."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ from etscope.tensors.torch_bridge import to_torch, torch_dtype
 
 
 class Kind(Enum):
-    """In the order in which tensors of one value are matched."""
+    """Tensors of one value are matched in this order."""
 
     OPERATOR = auto()
     INNER = auto()  # Inside a delegate.
@@ -79,12 +79,12 @@ class _Collector:
         self._links = links
         self._origin = origin
         self._spool = spool
-        self._found = Collected()
+        self._collected = Collected()
         self._opaque_calls = Counter[str]()  # By the reason.
         self._instructions_of = Counter(handle for handles in model.maps.handles.values() for handle in set(handles))
 
     def collect(self, values: Sequence[Captured]) -> Collected:
-        calls = [(number, list(group)) for number, group in groupby(values, lambda each: each.instruction)]
+        calls = [(number, list(group)) for number, group in groupby(values, lambda captured: captured.instruction)]
         calls_of_instructions = [(number, group) for number, group in calls if number is not None]
         stand_ins = self._stand_ins(calls_of_instructions)
         for number, group in calls_of_instructions:
@@ -93,22 +93,22 @@ class _Collector:
             else:
                 self._operator(number, group, is_stand_in=number in stand_ins)
         for reason, count in self._opaque_calls.items():
-            self._found.notes.append(f"{count} delegate calls are compared only at their boundary, since {reason}.")
-        return self._found
+            self._collected.notes.append(f"{count} delegate calls are compared only at their boundary, since {reason}.")
+        return self._collected
 
     def _stand_ins(self, calls: list[tuple[int, list[Captured]]]) -> set[int]:
-        """Of an op that was decomposed or fused after the record was taken, the last instruction gives its result."""
+        """Find the last instruction of each op that was decomposed or fused after recording. It gives the result."""
         handles = self._model.maps.handles
         last = {handles.get(number): number for number, _ in calls}
         recognised = {handles.get(number) for number, group in calls if self._nodes_of_same_op(number, group[0])}
-        return {number for own, number in last.items() if own not in recognised}
+        return {number for linked, number in last.items() if linked not in recognised}
 
     def _nodes_of_same_op(self, number: int, captured: Captured) -> list[Node]:
         nodes = self._linked_nodes(number)
         return same_op(Entry(call=OPERATOR_CALL, op=captured.site.op), nodes) if captured.site else []
 
     def _linked_nodes(self, number: int) -> list[Node]:
-        """An instruction's nodes in the reference's graph, which is not the links' if transform passes ran."""
+        """Return an instruction's nodes in the reference's graph, which is not the links' if transform passes ran."""
         link = self._links.by_instruction.get(number)
         if link is None:
             return []
@@ -120,23 +120,24 @@ class _Collector:
         nodes = self._nodes_of_same_op(number, group[0])
         if is_stand_in:
             nodes = self._linked_nodes(number)[-1:]
-        for each in group:
-            if isinstance(each.value, TensorData):
-                made = {node.outputs[each.index]: node for node in nodes if each.index < len(node.outputs)}
-                self._add(Kind.OPERATOR, partial(to_torch, each.value), made, number, each.index, origin=self._origin)
-            elif each.type is not None:
-                self._found.lost.update(nodes)
+        for captured in group:
+            if isinstance(captured.value, TensorData):
+                index, load = captured.index, partial(to_torch, captured.value)
+                candidates = {node.outputs[index]: node for node in nodes if index < len(node.outputs)}
+                self._add(Kind.OPERATOR, load, candidates, number, index, origin=self._origin)
+            elif captured.type is not None:
+                self._collected.lost.update(nodes)
 
     def _delegate(self, number: int, group: list[Captured]) -> None:
         nodes = self._index.nodes(self._model.maps.handles.get(number, ()))
-        inputs = [as_torch(each.value) for each in group if each.role == "input"]
-        outputs = [as_torch(each.value) for each in group if each.role == "output"]
-        self._found.delegate_inputs[number] = inputs
+        inputs = [as_torch(captured.value) for captured in group if captured.role == "input"]
+        outputs = [as_torch(captured.value) for captured in group if captured.role == "output"]
+        self._collected.delegate_inputs[number] = inputs
         if any(value is None for value in outputs):
-            self._found.lost.update(nodes)
+            self._collected.lost.update(nodes)
 
-        logged = [each for each in group if each.role == "inner" and isinstance(each.value, TensorData)]
-        inner = [InnerTensor(str(each.inner_id), partial(as_torch, each.value)) for each in logged]
+        logged = [captured for captured in group if captured.role == "inner" and isinstance(captured.value, TensorData)]
+        inner = [InnerTensor(str(captured.inner_id), partial(as_torch, captured.value)) for captured in logged]
         inner_origin = self._origin
         twins: list[Any] = []  # The same outputs from a replay.
         if not inner:
@@ -149,45 +150,27 @@ class _Collector:
         arithmetic = arithmetic_of(self._model, [number])
         precision = self._add_inner(number, inner, inner_origin, arithmetic)
 
+        facts = {"origin": self._origin, "precision": precision, "arithmetic": arithmetic}
         for index, value in enumerate(outputs):
             if isinstance(value, torch.Tensor):
                 leaving = {name: node for node, name in self._leaving(number, nodes) if self._could_be(name, value)}
                 twin = self._spool.park(twins[index]) if twins and inner_origin is not self._origin else None
-                self._add(
-                    Kind.BOUNDARY,
-                    partial(torch.as_tensor, value),
-                    leaving,
-                    number,
-                    index,
-                    origin=self._origin,
-                    twin=twin,
-                    precision=precision,
-                    arithmetic=arithmetic,
-                )
+                self._add(Kind.BOUNDARY, partial(torch.as_tensor, value), leaving, number, index, twin=twin, **facts)
 
     def _add_inner(
         self, number: int, inner: list[InnerTensor], origin: Origin, arithmetic: Arithmetic
     ) -> Precision | None:
-        """Returns the coarsest precision that the backend says it used."""
+        """Add a delegate's inner tensors, and return the coarsest precision that the backend says it used."""
         placed = self._place(number, inner)
-        for debug_id, tensors in groupby(inner, lambda each: each.debug_id):
+        for debug_id, tensors in groupby(inner, lambda tensor: tensor.debug_id):
             if debug_id not in placed:
                 continue
             value = placed[debug_id]
             precision = Precision(value.precision) if value.precision else None
+            facts = {"origin": origin, "orders": value.orders, "arithmetic": arithmetic, "precision": precision}
             for index, tensor in enumerate(tensors):
-                made = {last.outputs[index]: first for first, last in value.candidates if index < len(last.outputs)}
-                self._add(
-                    Kind.INNER,
-                    tensor.load,
-                    made,
-                    number,
-                    index,
-                    origin=origin,
-                    orders=value.orders,
-                    arithmetic=arithmetic,
-                    precision=precision,
-                )
+                nodes = {last.outputs[index]: first for first, last in value.candidates if index < len(last.outputs)}
+                self._add(Kind.INNER, tensor.load, nodes, number, index, **facts)
         stated = [Precision(value.precision) for value in placed.values() if value.precision]
         return coarsest(stated) if stated else None
 
@@ -197,7 +180,7 @@ class _Collector:
         reader = event_reader(self._model.maps.delegates[number].backend, self._model.extensions)
         with reading_payload(self._capture.program.name if self._capture.program else "", self._model, number):
             site = replace(delegate_site(self._model, number), graph=self._index)
-            return reader.inner_values(site, [each.debug_id for each in inner])
+            return reader.inner_values(site, [tensor.debug_id for tensor in inner])
 
     def _add(
         self, kind: Kind, load: Lazy, candidates: dict[str, Node], instruction: int, output: int, **facts: Any
@@ -211,18 +194,18 @@ class _Collector:
             if name in graph.producers and (name in graph.consumers or name in graph.output_names)
         }
         if used or facts.get("twin"):
-            self._found.observations.append(
+            self._collected.observations.append(
                 Observation(kind=kind, load=load, candidates=used, instruction=instruction, output=output, **facts)
             )
 
     def _leaving(self, number: int, nodes: Iterable[Node]) -> Iterator[tuple[Node, str]]:
-        """The values that may leave a delegate. A handle shared with other instructions may be on both sides."""
-        own = set(self._model.maps.handles.get(number, ()))
+        """Yield the values that may leave a delegate. A handle shared with other instructions may be on both sides."""
+        handles = set(self._model.maps.handles.get(number, ()))
         for node in nodes:
-            yield from ((node, name) for name in node.outputs if self._is_used_outside(name, own))
+            yield from ((node, name) for name in node.outputs if self._is_used_outside(name, handles))
 
-    def _is_used_outside(self, name: str, own: set[int]) -> bool:
-        """By a node that has none of the handles `own`, looking through the nodes that a pass removed."""
+    def _is_used_outside(self, name: str, handles: set[int]) -> bool:
+        """Whether a node with none of the `handles` uses the value, looking through the nodes that a pass removed."""
         graph = self._index.graph
         reached = [name]
         for value in reached:
@@ -230,8 +213,8 @@ class _Collector:
                 return True
             for user in graph.consumers.get(value, ()):
                 if user in self._index.removed:
-                    reached += [each for each in user.outputs if each not in reached]
-                elif user.handle not in own or self._instructions_of[user.handle] > 1:
+                    reached += [output for output in user.outputs if output not in reached]
+                elif user.handle not in handles or self._instructions_of[user.handle] > 1:
                     return True
         return False
 

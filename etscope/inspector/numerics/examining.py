@@ -28,7 +28,7 @@ from etscope.runtime.graph_runner import Values
 
 
 def facts_of_runs(profile: Profile, request: Request, session: Session) -> Iterator[RunFacts]:
-    """Of each run that is to be checked. Its tensors can be read until the next is asked for."""
+    """Yield the facts of each run that is to be checked. Its tensors can be read until the next is asked for."""
     trials = _trials_of(session)
     replays = _Replays(profile, request, session, trials)
     device = _Examiner(profile, request, session, trials, replayed=replays.outputs)
@@ -110,10 +110,10 @@ class _Examiner:
             self._pure_state |= reference.state_after(walk.pure)
             self._local_state |= reference.state_after(walk.local)
 
-        own = shown.own or _last_tensors(walk, shown)
+        own_outputs = shown.own or _last_tensors(walk, shown)
         if shown.inner:
             is_sound = not any(tensor.deciding.has_diverged for tensor in tensors)
-            twin = (lambda: own) if is_sound else _no_twin
+            twin = (lambda: own_outputs) if is_sound else _no_twin
 
         def from_end_to_end(sources: Sequence[Outputs]) -> list[Check]:
             return [output.deciding for source in sources for output in checker.from_end_to_end(source, twin)]
@@ -122,7 +122,7 @@ class _Examiner:
             testimony=shown,
             tensors=tensors,
             outputs=from_end_to_end(shown.others if run.is_checked else ()),
-            own_outputs=cache(partial(from_end_to_end, [own] if own else [])),
+            own_outputs=cache(partial(from_end_to_end, [own_outputs] if own_outputs else [])),
             failures={node: reason for node, reason in walk.failures.items() if node in reference.live_nodes},
         )
 
@@ -147,7 +147,7 @@ class _Examiner:
 
 
 def _last_tensors(walk: Walk, shown: Testimony) -> Outputs | None:
-    """The outputs of a run that logged inner tensors, and no outputs as such."""
+    """Return the outputs of a run that logged inner tensors, and no outputs as such."""
     if shown.inner is None or shown.others:
         return None
     names = [getattr(port.value, "name", "") for port in walk.reference.returned]
@@ -163,7 +163,7 @@ class _Replays:
         self._new_examiner = partial(_Examiner, profile, request, session, trials)
 
     def examine(self, position: int, spool: Spool) -> Examination | EtscopeError:
-        """One run with all its tensors, after those that built up its state; or why it cannot be made."""
+        """Replay one run with all its tensors, after the runs that built up its state; or return why that fails."""
         first = 0 if self._session.is_stateful else position
         runs = self._session.runs[first : position + 1]
         try:
@@ -179,7 +179,7 @@ class _Replays:
         return examination
 
     def twin(self, position: int, examined: Callable[[], Examination | EtscopeError] | None) -> Outputs | None:
-        """The run's outputs, unless it was examined and a layer is wrong."""
+        """Return the replay's outputs, unless it was examined and a layer is wrong."""
         if examined is None:
             return self.outputs(position)
         replay = examined()

@@ -29,7 +29,7 @@ class Examination:
     testimony: Testimony
     tensors: Sequence[Comparisons]  # The inner ones, in running order.
     outputs: Sequence[Check]  # The testimony's other outputs, from end to end.
-    own_outputs: Callable[[], Sequence[Check]]  # Likewise those of the run that gave the inner tensors.
+    own_outputs: Callable[[], Sequence[Check]]  # The same for the outputs of the run that gave the inner tensors.
     failures: Mapping[Node, str]  # The nodes that the reference could not run, and why.
 
     @property
@@ -52,7 +52,7 @@ class RunFacts:
     run: Run
     device: Examination
     replay: Callable[[], Examination | EtscopeError]  # It is made only if it is needed.
-    eager: Sequence[Check]  # Those of eager PyTorch's outputs that the graph does not give.
+    eager: Sequence[Check]  # Eager PyTorch's outputs that the graph does not give.
     is_first_run: bool  # Its state is the initial one.
     state_is_known: bool  # Every earlier run showed its tensors, and they followed from its inputs.
     follows_divergence: bool
@@ -75,7 +75,7 @@ class RunFacts:
 
     @cached_property
     def witness(self) -> Examination:
-        """The one whose inner tensors are shown. Raises the replay's error if there is nothing at all to compare."""
+        """The examination whose inner tensors are shown. It raises the replay's error if nothing can be compared."""
         replay = self.replay() if self.needs_replay else self.device
         if isinstance(replay, EtscopeError) and self.evidence is Evidence.EXPORT:
             raise replay
@@ -87,28 +87,28 @@ class RunFacts:
 
     @cached_property
     def checks(self) -> list[Check]:
-        """In running order: the inner tensors, and then the outputs from end to end."""
+        """The checks in running order: the inner tensors, and then the outputs from end to end."""
         witness, set_aside = self.witness, set(self._contradicted if self.dispute else ())
         inner = [check for check in witness.inner if check not in set_aside]
         stands_alone = not self.is_replayed or not self.device.outputs
         is_sound = not self.follows_divergence and not any(check.has_diverged for check in inner)
-        own = witness.own_outputs() if stands_alone and is_sound else ()
+        own_outputs = witness.own_outputs() if stands_alone and is_sound else ()
         return [
             *inner,
-            *(check for check in own if check.row.status is not Status.MATCH),
+            *(check for check in own_outputs if check.row.status is not Status.MATCH),
             *self.eager,
             *self.device.outputs,
         ]
 
     @cached_property
     def dispute(self) -> Check | None:
-        """Where the replay goes wrong and the device does not, unless the program's own weights are the cause."""
+        """The first check where the replay is wrong and the device is not, unless the program's weights cause it."""
         first = next((check for check in self._contradicted if check.has_diverged), None)
         return None if first is None or self.weights(first).differing else first
 
     @cached_property
     def _contradicted(self) -> list[Check]:
-        """A replay stands in for the device only as far as it behaves like it."""
+        """The replay's checks that the device contradicts. A replay counts only where it behaves like the device."""
         witness, outputs = self.witness, self.device.outputs
         if not self.is_replayed:
             calls = {tensor.deciding.row.instruction for tensor in witness.tensors if tensor.refutes_replay}

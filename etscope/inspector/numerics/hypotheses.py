@@ -33,16 +33,21 @@ def reproduces(case: Case, changed: Values) -> bool:
     difference = compare(case.actual, case.affine.to_real(result) if case.affine else result)
     if not case.expected.is_floating_point():
         return difference.max_abs_error == 0 and result.numel() > _FEW_INTEGERS
+    return difference.snr_db >= _convincing_db(case)
+
+
+def _convincing_db(case: Case) -> float:
+    """Return the SNR that a hypothesis must reach: the format's floor, and clearly more than the reference's."""
     levels = LEVELS[coarsest([case.reference.precision_of(case.span), case.backend_precision])]
-    return difference.snr_db >= max(levels.floor, case.difference.snr_db + _CLEARLY_CLOSER_DB)
+    return max(levels.floor, case.difference.snr_db + _CLEARLY_CLOSER_DB)
 
 
 def other_layouts(inputs: Values) -> Iterator[Layout]:
-    """For each input alone, then for all of one rank together."""
-    tensors = {name: each for name, each in inputs.items() if isinstance(each, torch.Tensor) and each.dim() > 1}
+    """Yield other layouts of each input alone, and then of all inputs of one rank together."""
+    tensors = {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor) and value.dim() > 1}
     groups = [[name] for name in tensors]
-    ranks = {each.dim() for each in tensors.values()}
-    of_one_rank = ([name for name, each in tensors.items() if each.dim() == rank] for rank in sorted(ranks))
+    ranks = {tensor.dim() for tensor in tensors.values()}
+    of_one_rank = ([name for name, tensor in tensors.items() if tensor.dim() == rank] for rank in sorted(ranks))
     groups += [names for names in of_one_rank if len(names) > 1]
     for names in groups:
         subject = " and ".join(names)
@@ -54,16 +59,15 @@ def other_layouts(inputs: Values) -> Iterator[Layout]:
 
 
 def output_layout(case: Case) -> str | None:
-    """In words, the order in which the result's bytes must lie for it to be right."""
-    levels = LEVELS[coarsest([case.reference.precision_of(case.span), case.backend_precision])]
-    needed = max(levels.floor, case.difference.snr_db + _CLEARLY_CLOSER_DB)
+    """Describe the order in which the result's bytes must lie for it to be right."""
+    needed = _convincing_db(case)
     orders = _orders(case.actual.dim()) if case.actual.dim() > 1 and case.actual.shape == case.expected.shape else {}
     fitting = (words for words, order in orders.items() if snr_db(read_as(case.actual, order), case.expected) >= needed)
     return next(fitting, None)
 
 
 def _orders(rank: int) -> dict[str, tuple[int, ...]]:
-    """The orders that transposing, image libraries and column-major languages leave."""
+    """Return the orders that transposing, image libraries and column-major languages leave."""
     axes = tuple(range(rank))
     orders = {
         (*axes[:-2], axes[-1], axes[-2]): "with its last two dimensions swapped",
@@ -82,7 +86,7 @@ def _orders(rank: int) -> dict[str, tuple[int, ...]]:
 
 
 def overflowing_node(case: Case) -> Node | None:
-    """The first node whose sums would not fit float16, if the result is as wrong as that would make it."""
+    """Return the first node whose sums would not fit float16, if the result is as wrong as that would make it."""
     reference = case.reference
     if reference.precision_of(case.span) is not Precision.HALF:
         return None
@@ -93,22 +97,23 @@ def overflowing_node(case: Case) -> Node | None:
         inputs = {name: values.get(name) for name in node.inputs}
         values |= reference.try_span(Span((node,), frozenset(inputs)), inputs, node.outputs)
         results = [values.get(name) for name in node.outputs]
-        halves = [each for each in inputs.values() if isinstance(each, torch.Tensor) and each.dtype == torch.float16]
-        if _overflows(node, [each for each in halves if each.numel()], results):
+        tensors = [value for value in inputs.values() if isinstance(value, torch.Tensor)]
+        halves = [tensor for tensor in tensors if tensor.dtype == torch.float16 and tensor.numel()]
+        if _overflows(node, halves, results):
             return node
     return None
 
 
 def _overflows(node: Node, inputs: list[torch.Tensor], results: list[torch.Tensor | None]) -> bool:
-    made = [each for each in results if isinstance(each, torch.Tensor) and each.numel()]
-    if not inputs or not made or not all(each.isfinite().all() for each in inputs):
+    outputs = [result for result in results if isinstance(result, torch.Tensor) and result.numel()]
+    if not inputs or not outputs or not all(tensor.isfinite().all() for tensor in inputs):
         return False
     data = inputs[0].float()
     if node.operator in kinds.SUMS_OF_SQUARES:
         # Its statistics, or else its result, have an element for each sum.
-        sums = min(each.numel() for each in made)
+        sums = min(output.numel() for output in outputs)
         sums = sums if sums < data.numel() else data.numel() // data.shape[-1]
         return float(data.square().sum()) / sums > _LARGEST_HALF or float(data.abs().max()) ** 2 > _LARGEST_HALF
     if node.operator in kinds.MEANS:
-        return float(made[0].float().abs().max()) * data.numel() / made[0].numel() > _LARGEST_HALF
-    return bool(made[0].isinf().any())
+        return float(outputs[0].float().abs().max()) * data.numel() / outputs[0].numel() > _LARGEST_HALF
+    return bool(outputs[0].isinf().any())

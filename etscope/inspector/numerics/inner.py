@@ -42,18 +42,18 @@ class InnerChecker:
     walk: Walk
 
     def comparisons(self) -> list[Comparisons]:
-        """In running order. This walks the graph."""
-        found = []
+        """Walk the graph, and return each tensor's comparisons in running order."""
+        tensors = []
         failures = 0
         for pair in self.walk.pairs():
             keeps_case = failures < _CASES_KEPT
             if pair.observation.twin:
-                found.append(self._delegate_output(pair))
+                tensors.append(self._delegate_output(pair))
             elif check := self._against_graph(pair):
-                found.append(Comparisons(graph=check if keeps_case else replace(check, case=None)))
+                tensors.append(Comparisons(graph=check if keeps_case else replace(check, case=None)))
                 failures += check.has_diverged
-        found += self._unclaimed()
-        return sorted(found, key=lambda comparisons: comparisons.deciding.row.instruction or 0)
+        tensors += self._unclaimed()
+        return sorted(tensors, key=lambda comparisons: comparisons.deciding.row.instruction or 0)
 
     @property
     def _index(self) -> SourceGraph:
@@ -61,22 +61,22 @@ class InnerChecker:
         return self.model.source_graph
 
     def _against_graph(self, pair: Pair) -> Check | None:
-        """None for a delegate's output that only repeats its last inner tensor."""
+        """Return None for a delegate's output that only repeats its last inner tensor."""
         observation = pair.observation
         if observation.kind is Kind.BOUNDARY and not pair.span.nodes and pair.difference.max_abs_error == 0:
             return None
         case = self._case(pair)
-        verdict = judge(case, self.thresholds)
-        if verdict.is_tie and pair.pure is not None:  # Either choice is right, so follow the runtime's from here on.
+        judgement = judge(case, self.thresholds)
+        if judgement.is_tie and pair.pure is not None:  # Either choice is right, so follow the runtime's from here on.
             self.walk.pure[pair.name] = pair.actual.to(pair.pure.dtype)
         location = self._location(pair)
         working = working_nodes(self._index, pair.span.nodes)
-        if verdict.status is Status.DIVERGED and any(map(self._index.was_dropped, working)):
+        if judgement.status is Status.DIVERGED and any(map(self._index.was_dropped, working)):
             location = replace(location, layer=shared_layer(self._index, working))  # The error may be the pass's.
-        return make_check(self.run, self.request, location, case, verdict, pair.pure)
+        return make_check(self.run, self.request, location, case, judgement, pair.pure)
 
     def _delegate_output(self, pair: Pair) -> Comparisons:
-        """Its replay was judged tensor by tensor, so the device's need only equal that."""
+        """The delegate's replay was judged tensor by tensor, so the device's output need only equal the replay's."""
         reference, walk = self.run.reference, self.walk
         span = reference.span_of(pair.name, walk.seen_on_device)
         roots = walk.roots_of(span, walk.seen_on_device)
@@ -105,9 +105,8 @@ class InnerChecker:
         if judgement.status is not Status.DIVERGED:
             # What the replay showed no tensor of, and how it hands its result over, are still to be checked.
             graph = self._against_graph(replace(pair, actual=replayed, difference=compare(replayed, pair.expected)))
-            return Comparisons(
-                graph=graph, replay=check(self._location(pair), replace(case, span=pair.span), judgement)
-            )
+            replay = check(self._location(pair), replace(case, span=pair.span), judgement)
+            return Comparisons(graph=graph, replay=replay)
 
         departure = replace(check(self._delegate_location(pair.observation), case, judgement), is_departure=True)
         expected = from_graph()

@@ -29,11 +29,11 @@ def is_logits(graph: Graph, name: str) -> bool:
 
 
 def logit_agreement(actual: torch.Tensor, reference: torch.Tensor) -> LogitAgreement:
-    actual, reference = (each.reshape(-1, each.shape[-1]).double() for each in (actual, reference))
+    actual, reference = (logits.reshape(-1, logits.shape[-1]).double() for logits in (actual, reference))
     chosen = reference.gather(-1, actual.argmax(-1, keepdim=True))
     agrees = (chosen == reference.amax(-1, keepdim=True)) & ~actual.isnan().any(-1, keepdim=True)  # A tie agrees.
-    ours, theirs = reference.log_softmax(-1), actual.log_softmax(-1)
-    terms = torch.where(ours.exp() > 0, ours.exp() * (ours - theirs), 0)
+    log_p, log_q = reference.log_softmax(-1), actual.log_softmax(-1)
+    terms = torch.where(log_p.exp() > 0, log_p.exp() * (log_p - log_q), 0)
     return LogitAgreement(
         top1_agreement=float(agrees.double().mean()),
         kl_divergence=float(terms.sum(-1).mean().clamp(min=0)),

@@ -1,4 +1,4 @@
-"""Step 2: walk the graph beside one run's tensors, and pair each tensor with a value.
+"""Walk the graph beside one run's tensors, and pair each tensor with a value.
 
 Each node runs twice. `pure` values come from the reference alone. `local` values are the runtime's wherever it showed
 them, so a node's local result is what it should have made of the runtime's own inputs. If several captured tensors
@@ -71,13 +71,13 @@ class Walk:
         self._start = dict(self.local)
         self._in_order = in_order
         self._offers: dict[str, list[Observation]] = defaultdict(list)
-        self._rivals = Counter((each.kind, frozenset(each.candidates)) for each in observations)
+        self._rivals = Counter((observation.kind, frozenset(observation.candidates)) for observation in observations)
         for observation in observations:
             for name in observation.candidates:
                 self._offers[name].append(observation)
 
     def pairs(self) -> Iterator[Pair]:
-        """Fills in `pure` and `local` on the way, dropping each value after its last use."""
+        """Yield the pairs. This fills in `pure` and `local` on the way, and drops each value after its last use."""
         for node, dead in zip(self.reference.graph.nodes, self.reference.dead, strict=True):
             self._evaluate(node)
             for name in node.outputs:
@@ -88,12 +88,12 @@ class Walk:
                 self.local.pop(name, None)
 
     def roots_of(self, span: Span, seen: dict[str, Lazy]) -> Callable[[], Values]:
-        """The values that the span starts from as they are now, to be read when they are needed."""
+        """Return a function that reads the values that the span starts from, as they are now."""
         loads = {name: seen[name] for name in span.roots if name in seen}
         return lambda: {name: loads[name]() if name in loads else self._start.get(name) for name in span.roots}
 
     def affine_of(self, name: str, values: Values) -> Affine | None:
-        """If the value is a quantized tensor's integers."""
+        """Return the value's scale and zero point, if it is a quantized tensor's integers."""
         graph, tensor = self.reference.graph, values.get(name)
         if not isinstance(tensor, torch.Tensor) or tensor.is_floating_point():
             return None
@@ -104,7 +104,7 @@ class Walk:
         return affine_of(behind, values, tensor) if behind else None
 
     def _count(self, value: object) -> None:
-        """A tensor was made or read. Every so many bytes, the memory of those before it goes back to the system."""
+        """Count a tensor that was made or read. Every so many bytes, give free memory back to the system."""
         self._bytes_since_trim += value.nbytes if isinstance(value, torch.Tensor) else 0
         if self._bytes_since_trim > _BYTES_BETWEEN_TRIMS:
             self._bytes_since_trim = 0
@@ -133,12 +133,12 @@ class Walk:
             self.failures[node] = str(reason)
             return {}
         if node.operator in kinds.UNINITIALISED:
-            results = [each.zero_() for each in results]
+            results = [result.zero_() for result in results]
         return dict(zip(node.outputs, results, strict=False))
 
     def _pairs_of(self, node: Node, name: str) -> Iterator[Pair]:
         for kind in Kind:
-            offers = [each for each in self._offers.get(name, ()) if each.kind is kind and each in self.unclaimed]
+            offers = [offer for offer in self._offers.get(name, ()) if offer.kind is kind and offer in self.unclaimed]
             if not offers:
                 continue
             if name not in self.local:
@@ -156,9 +156,9 @@ class Walk:
             del self.unclaimed[offer]
 
     def _take(self, offers: list[Observation], name: str) -> Iterator[Pair]:
-        made = self.local[name]
+        computed = self.local[name]
         affine = self.affine_of(name, self.local)
-        expected = _real(made, affine)
+        expected = _real(computed, affine)
         span = self.reference.span_of(name, self.seen)
         fit = self._choose(offers, expected, affine, span)
         if fit is None:
@@ -167,11 +167,11 @@ class Walk:
         tensor = fit.observation.load()
         twin = fit.observation.twin() if fit.observation.twin else None
         if fit.order is not None:
-            tensor = tensor.permute(fit.order).reshape(made.shape)
-            twin = _laid_out_twin(twin, fit.order, made, affine)
+            tensor = tensor.permute(fit.order).reshape(computed.shape)
+            twin = _laid_out_twin(twin, fit.order, computed, affine)
         pure = self.pure.get(name)
         if pure is not None:
-            pure = expected if pure is made else _real(pure, self.affine_of(name, self.pure))
+            pure = expected if pure is computed else _real(pure, self.affine_of(name, self.pure))
         yield Pair(
             observation=fit.observation,
             name=name,
@@ -184,7 +184,7 @@ class Walk:
             twin=twin,
         )
         if fit.order is not None:
-            load = partial(_as_in_graph, fit.observation.load, fit.order, made.shape, made.dtype, affine)
+            load = partial(_as_in_graph, fit.observation.load, fit.order, computed.shape, computed.dtype, affine)
             self._adopt(name, load, fit.observation.origin)
 
     def _adopt(self, name: str, load: Lazy, origin: Origin) -> None:
@@ -199,7 +199,7 @@ class Walk:
         first = offers[0]
         # With as many tensors as nodes, each node has one.
         one_each = self._rivals[first.kind, frozenset(first.candidates)] == len(first.candidates) and all(
-            each.candidates.keys() == first.candidates.keys() for each in offers
+            offer.candidates.keys() == first.candidates.keys() for offer in offers
         )
         if one_each and (len(first.candidates) == 1 or (self._in_order and first.kind is Kind.OPERATOR)):
             fit = _best_fit(first, first.load(), expected, affine)
@@ -212,11 +212,8 @@ class Walk:
             fit = _best_fit(offer, offer.load(), expected, affine)
             if fit is None:
                 continue
-            if (
-                fit.difference.snr_db > _SAME_DB
-                or _twin_is(offer, expected, affine)
-                or _is_misread(offer, expected, affine)
-            ):
+            is_same = fit.difference.snr_db > _SAME_DB
+            if is_same or _twin_is(offer, expected, affine) or _is_misread(offer, expected, affine):
                 return fit
             fits.append(fit)
         return self._likeliest(fits, span, one_each)
@@ -240,11 +237,11 @@ def _real(tensor: torch.Tensor, affine: Affine | None) -> torch.Tensor:
 
 
 def _laid_out_twin(
-    twin: torch.Tensor | None, order: tuple[int, ...], made: torch.Tensor, affine: Affine | None
+    twin: torch.Tensor | None, order: tuple[int, ...], like: torch.Tensor, affine: Affine | None
 ) -> torch.Tensor | None:
-    if twin is None or twin.numel() != made.numel() or twin.dim() != len(order):
+    if twin is None or twin.numel() != like.numel() or twin.dim() != len(order):
         return None
-    return _real(twin.permute(order).reshape(made.shape), affine)
+    return _real(twin.permute(order).reshape(like.shape), affine)
 
 
 def _as_in_graph(
@@ -269,7 +266,7 @@ def _is_misread(offer: Observation, expected: torch.Tensor, affine: Affine | Non
 
 
 def read_as(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
-    """What a tensor's bytes stand for if they lie with its dimensions in this order."""
+    """Return what a tensor's bytes stand for if they lie with its dimensions in this order."""
     back = sorted(range(len(order)), key=order.__getitem__)
     return tensor.reshape([tensor.shape[axis] for axis in order]).permute(back).contiguous()
 

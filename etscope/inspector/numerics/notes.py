@@ -20,11 +20,11 @@ _NEGLIGIBLE_NATS = 1e-9  # What float32 rounding gives.
 
 
 def input_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
-    """Which runs were compared, and on what."""
+    """Say which runs were compared, and on what inputs."""
     numbers: dict[tuple[str, str], list[int]] = {}
-    for each in checked:
-        run = each.run
-        if each.had_other_inputs:
+    for judged in checked:
+        run = judged.run
+        if judged.had_other_inputs:
             yield (
                 f"Run {run.number} of {run.reference.method} did not have the reference's inputs "
                 f"({run.inputs_origin}), or else its very first kernel is wrong. So no layer is blamed for that, and "
@@ -42,7 +42,7 @@ def input_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
 
 
 def quantization_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
-    references = {each.run.reference for each in checked}
+    references = {judged.run.reference for judged in checked}
     if any(node.is_quantization for reference in references for node in reference.graph.nodes):
         way = for_caller(command="`etscope numerics --quantization`", python="`quantization_error()`")
         yield (
@@ -52,7 +52,7 @@ def quantization_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
 
 
 def suspect_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
-    """Layers that pass, and are still far worse than their format and their neighbours explain."""
+    """Name the layers that pass, and are still far worse than their format and their neighbours explain."""
     rows = [row for judged in checked for row in judged.rows if row.status is Status.MATCH]
     others = [
         min(row.local_snr_db or 0.0, _EXACT_DB) for row in rows if row.instruction is not None and not row.is_suspect
@@ -73,7 +73,7 @@ def suspect_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
 
 
 def logit_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
-    """Over all the runs that the device gave logits of."""
+    """Pool the agreement over all runs in which the device gave logits."""
     measured = {
         (row.run, row.node): LogitAgreement(
             top1_agreement=row.top1_agreement, kl_divergence=row.kl_divergence, positions=row.positions
@@ -110,14 +110,16 @@ def non_finite_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
 
 def next_step(first: TensorRow | None, cause: Cause | None, capture: Capture, request: Request) -> str:
     """Where the device is wrong and no layer can be blamed, running parts of the program there can tell."""
-    if first is None or first.origin is not Origin.DEVICE or first.op == INPUT or cause not in (None, Cause.KERNEL):
+    if first is None or first.run is None or first.origin is not Origin.DEVICE:
+        return ""
+    if first.op == INPUT or cause not in (None, Cause.KERNEL):
         return ""
     has_layer = first.module is not None and first.instruction is not None
     if has_layer or capture.runtime == "reference" or capture.program is None:
         return ""
     inputs = request.inputs
     given = inputs if isinstance(inputs, list) else [inputs]
-    arguments = [("inputs", each) for each in given if isinstance(each, str)]
+    arguments = [("inputs", path) for path in given if isinstance(path, str)]
     device = capture.manifest.device if capture.manifest else None
     if device is None or device.name:
         arguments.append(("device", device.name if device else "WHERE"))

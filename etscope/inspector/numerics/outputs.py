@@ -66,7 +66,7 @@ class _Output:
 
 @dataclass(frozen=True, kw_only=True)
 class OutputChecker:
-    """For a run whose walk is over."""
+    """Checks the outputs of a run after its walk is over."""
 
     run: Run
     request: Request
@@ -81,8 +81,8 @@ class OutputChecker:
     replayed: Twin  # Unlike a twin, it may be wrong itself.
 
     def since_last_tensors(self, outputs: Outputs) -> Iterator[Comparisons]:
-        """Against the run's own inner tensors. An output that only repeats one gets no check."""
-        for output in self._each(outputs):
+        """Check the outputs against the run's own inner tensors. An output that only repeats one gets no check."""
+        for output in self._with_ports(outputs):
             name = getattr(output.port.value, "name", None)
             if output.value is None or name not in self.walk.local:
                 continue
@@ -91,7 +91,7 @@ class OutputChecker:
                 yield Comparisons(graph=self._check(self._location(output, case), case, self._pure(case.name)))
 
     def from_end_to_end(self, outputs: Outputs, twin: Twin) -> Iterator[Comparisons]:
-        for output in self._each(outputs):
+        for output in self._with_ports(outputs):
             if not isinstance(output.port.value, Ref):
                 yield from (Comparisons(graph=check) for check in self._literal(output))
             elif output.value is None:
@@ -101,7 +101,7 @@ class OutputChecker:
             else:
                 yield Comparisons(graph=self._without_the_graph(output, output.port.value.name))
 
-    def _each(self, outputs: Outputs) -> Iterator[_Output]:
+    def _with_ports(self, outputs: Outputs) -> Iterator[_Output]:
         count = len(outputs.values)
         ports = self.run.reference.returned[len(self.run.reference.returned) - count :]
         for index, (port, value) in enumerate(zip(ports, outputs.values, strict=True)):
@@ -111,9 +111,7 @@ class OutputChecker:
         case = self._case(output, name, self.walk.pure[name])
         check = self._check(self._location(output), case, case.expected)
         twins = None
-        if (
-            check.row.is_suspect
-        ):  # It is further off than rounding explains. That may be the program's doing, and then passes.
+        if check.row.is_suspect:  # It is further off than rounding explains, which passes if the program causes it.
             twins = self.replayed()
         elif not check.has_diverged and self._is_coarse(case):
             twins = twin()
@@ -154,7 +152,7 @@ class OutputChecker:
         check = self._check(self._location(output), close, case.expected)
         is_loose = case.backend_precision is not None or self.run.reference.quantizes_dynamically(case.span)
         is_static = self.run.reference.precision_of(case.span) is Precision.QUANTIZED and not is_loose
-        # With fixed scales the graph rounds as the twin does, so it is no worse a judge.
+        # With fixed scales the graph rounds as the replay does, so the graph's check stands.
         return None if is_static and check.has_diverged else check
 
     def _check(self, location: Location, case: Case, pure: Any) -> Check:
@@ -203,7 +201,7 @@ class OutputChecker:
         order = self._dim_order(output)
         if len(order) == expected.dim():  # An application that saves a buffer saves it as it lies.
             layouts.append(read_as(layouts[0], order))
-        return max(layouts, key=lambda each: compare(each, expected).snr_db)
+        return max(layouts, key=lambda layout: compare(layout, expected).snr_db)
 
     def _dim_order(self, output: _Output) -> tuple[int, ...]:
         method = self.model.method
@@ -220,22 +218,20 @@ class OutputChecker:
         return self._real(name, torch.as_tensor(self.walk.pure[name])) if name in self.walk.pure else None
 
     def _literal(self, output: _Output) -> Iterator[Check]:
-        """A number that export worked out once and for all."""
+        """Check an output that is a number which the export fixed."""
         wanted = output.port.value
         if isinstance(wanted, int | float) and output.value is not None:
             difference = compare(torch.as_tensor(output.value).squeeze(), wanted)
             if against(difference, LEVELS[Precision.FLOAT].stretch).standing is Standing.DIVERGED:
-                problem = f"It should be {wanted}."
-                yield Check(
-                    row=replace(bare_row(self.run, self._location(output), Status.DIVERGED, problem), is_output=True)
-                )
+                row = bare_row(self.run, self._location(output), Status.DIVERGED, f"It should be {wanted}.")
+                yield Check(row=replace(row, is_output=True))
 
     def _uncertain(self, output: _Output, problem: str) -> Check:
         row = bare_row(self.run, self._location(output), Status.UNCERTAIN, problem)
         return Check(row=replace(row, node=output.port.value.name, is_output=True))
 
     def _location(self, output: _Output, case: Case | None = None) -> Location:
-        """With a case that began at the run's last tensors, in the layer that lies between."""
+        """Locate an output. Given a case that began at the run's last tensors, name the layer that lies between."""
         location = Location(op=OUTPUT, origin=output.source.origin, output=output.index)
         index = self.model.source_graph
         nodes = working_nodes(index, case.span.nodes) if case and index else []

@@ -68,7 +68,7 @@ class Reference:
 
     @cached_property
     def mutated(self) -> set[str]:
-        """The buffers that it changes."""
+        """The buffers that the method changes."""
         return {port.target for port in self.graph.outputs if port.kind == "buffer_mutation"}
 
     @property
@@ -92,7 +92,7 @@ class Reference:
 
     @cached_property
     def live_nodes(self) -> frozenset[Node]:
-        """Those that some output needs. The rest are assertions about sizes, which a program leaves out."""
+        """The nodes that some output needs. The rest are assertions about sizes, which a program leaves out."""
         needed = set(self.graph.output_names)
         live = []
         for node in reversed(self.graph.nodes):
@@ -107,7 +107,7 @@ class Reference:
         return Span(tuple(node for node in self.graph.nodes if node in self.live_nodes), frozenset(names))
 
     def run_node(self, node: Node, values: Values) -> Sequence[Any]:
-        """Raises Unsupported."""
+        """Raise Unsupported if the node cannot be run."""
         try:
             if node not in self._functions:
                 self._functions[node] = compile_node(node, self._operators)
@@ -119,14 +119,14 @@ class Reference:
             raise Unsupported(f"{node.target} failed: {reason}") from error
 
     def run_span(self, span: Span, roots: Values, wanted: Collection[str], run: NodeRunner | None = None) -> Values:
-        """The wanted values, with `run` in place of `run_node` if it is given. Raises Unsupported."""
+        """Return the wanted values, using `run` in place of `run_node` if it is given. It may raise Unsupported."""
         values = {name: value for name, value in roots.items() if value is not None}
         dead = last_uses(((node.inputs, node.outputs) for node in span.nodes), wanted)
         evaluate(span.nodes, values, run or self.run_node, dead)
         return {name: values[name] for name in wanted if name in values}
 
     def try_span(self, span: Span, roots: Values, wanted: Collection[str]) -> Values:
-        """The wanted values, or none if some node cannot be run."""
+        """Return the wanted values, or none if some node cannot be run."""
         try:
             return self.run_span(span, roots, wanted)
         except Unsupported:
@@ -151,7 +151,7 @@ class Reference:
 
     def precision_of(self, span: Span) -> Precision:
         names = [*span.roots, *(name for node in span.nodes for name in node.outputs)]
-        dtypes = (each.dtype for each in self.graph.types_of(tuple(names)))
+        dtypes = (tensor.dtype for tensor in self.graph.types_of(tuple(names)))
         # Quantized weights are the same numbers on both sides; it is activations that get rounded anew.
         rounds = any(
             node.operator in kinds.QUANTIZE and node.outputs[0] not in self.graph.constants for node in span.nodes
@@ -159,7 +159,7 @@ class Reference:
         return precision_of(dtypes, rounds)
 
     def start(self, inputs: Values, state: State) -> Values:
-        """The values that a run begins with."""
+        """Return the values that a run begins with."""
         return self.weights | self.carried(state) | inputs
 
     def carried(self, state: State) -> Values:
@@ -179,7 +179,7 @@ class Reference:
         ]
 
     def bind(self, inputs: Any) -> Values | None:
-        """The inputs by name; None if they do not fit the graph."""
+        """Return the inputs by name, or None if they do not fit the graph."""
         given = flatten(inputs)
         if len(given) != len(self.user_inputs):
             return None
@@ -197,7 +197,7 @@ class Reference:
         return values
 
     def positional(self, inputs: Values) -> list[Any]:
-        """As the program takes them."""
+        """List the inputs as the program takes them."""
         return [inputs[port.value.name] if isinstance(port.value, Ref) else port.value for port in self.user_inputs]
 
     def signature(self) -> str:
@@ -206,20 +206,19 @@ class Reference:
 
 
 def unread_buffers(references: Collection[Reference], methods: Collection[str]) -> list[str]:
-    """Those that these methods write, and whose earlier contents no method uses."""
+    """Return the buffers that these methods write, and whose earlier contents no method uses."""
     read = set()
     for reference in references:
         graph = reference.graph
         # A copy into a buffer takes only its shape.
         inputs = (node.inputs[1:] if node.op == "copy" else node.inputs for node in reference.live_nodes)
         read |= {graph.weights.get(name) for names in (*inputs, reference.returned_names) for name in names}
-    return sorted(
-        {name for reference in references if reference.method in methods for name in reference.mutated} - read
-    )
+    written = {name for reference in references if reference.method in methods for name in reference.mutated}
+    return sorted(written - read)
 
 
 def _scaled_by_row(graph: Graph, maps: MethodMap, extensions: Extensions) -> dict[Node, NodeFunction]:
-    """New functions for the nodes that choose a dynamic scale, where their delegate has one for each row or image."""
+    """Make new functions for the nodes that choose a dynamic scale, where their delegate has one per row or image."""
     handles = {
         handle
         for number, delegate in maps.delegates.items()

@@ -91,13 +91,13 @@ class _Listening(Context):
 
     def log_value(self, debug_id: str | int, value: torch.Tensor | list[torch.Tensor]) -> None:
         tensors = value if isinstance(value, list) else [value]
-        self.heard += [InnerTensor(str(debug_id), self.spool.park(each)) for each in tensors]
+        self.heard += [InnerTensor(str(debug_id), self.spool.park(tensor)) for tensor in tensors]
 
 
 def replay_delegate(
     capture: Capture, model: MethodModel, instruction: int, inputs: list[Any], spool: Spool
 ) -> ReplayedDelegate:
-    """Raises CannotReplay."""
+    """Run one delegate call on these inputs, or raise CannotReplay."""
     return_free_memory()  # The last delegate's weights, which were unpacked to float.
     with _explaining():
         backend, context = _loaded(capture, model, instruction)
@@ -108,7 +108,7 @@ def replay_delegate(
 
 
 def delegate_weights(capture: Capture, model: MethodModel, instruction: int) -> list[tuple[int | None, torch.Tensor]]:
-    """Raises CannotReplay."""
+    """Return the weights that a delegate call holds, or raise CannotReplay."""
     with _explaining():
         backend, _ = _loaded(capture, model, instruction)
         return list(backend.weights())
@@ -133,7 +133,7 @@ def _loaded(capture: Capture, model: MethodModel, instruction: int) -> tuple[Bac
 
 @contextmanager
 def _explaining() -> Iterator[None]:
-    """A payload comes from a file and a backend may be anyone's, so anything can go wrong."""
+    """Turn errors into CannotReplay. A payload comes from a file and a backend may be anyone's, so any can occur."""
     try:
         yield
     except WriteError:
@@ -145,7 +145,7 @@ def _explaining() -> Iterator[None]:
 
 
 def replay_program(profile: Profile, runs: Sequence[Run], *, with_tensors: bool) -> ReplayedProgram:
-    """Make these runs here, in order."""
+    """Make these runs on the reference runtime, in order."""
     capture = profile.capture
     parsed = capture.require_program("numerics with no captured tensors")
     program = Program(parsed, Resources(parsed.name, capture.named_data, profile.extensions))
@@ -157,11 +157,11 @@ def replay_program(profile: Profile, runs: Sequence[Run], *, with_tensors: bool)
         trace_path, buffer_path = Path(folder, "trace"), Path(folder, "values")
         tracer.save(trace_path, buffer_path)
         trace = read_trace(trace_path)
-        made = replace(
+        replayed = replace(
             capture,
             trace=trace,
             process_of_block=np.zeros(len(trace.blocks.name), int),
             manifest=None,
             debug_buffer=open_blob(buffer_path) if buffer_path.exists() else None,
         )
-    return ReplayedProgram(outputs, Timings(made, profile.models, names, profile.extensions))
+    return ReplayedProgram(outputs, Timings(replayed, profile.models, names, profile.extensions))

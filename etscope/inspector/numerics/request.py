@@ -17,3 +17,7 @@ class Request:
     metrics: Metrics = field(default_factory=dict)
     reset_state: bool = False  # The run began from the initial state, whatever came before it.
     sampled: str | None = None  # A value to keep a sample of, besides the outputs and those that fail.
+
+    def metrics_of(self, actual: Any, reference: Any) -> dict[str, float]:
+        """Apply the caller's metrics to copies of two tensors, since a metric may change its arguments."""
+        return {name: float(metric(actual.clone(), reference.clone())) for name, metric in self.metrics.items()}

@@ -93,14 +93,14 @@ class TensorRow:
 
     @property
     def judged_db(self) -> float | None:
-        """What a floor on the output is held to. An index that ties with the reference's is as good."""
+        """The score that a floor on the output is held to. An index that ties with the reference's counts as exact."""
         if self.status is Status.MATCH and self.threshold_db is None and self.score_db == -math.inf:
             return math.inf
         return -math.inf if self.score_db is None and self.status is Status.DIVERGED else self.score_db
 
     @property
     def place(self) -> str:
-        """Such as "gelu in blocks.0.mlp at model.py:12"."""
+        """The row's op and layer in words, such as "gelu in blocks.0.mlp at model.py:12"."""
         words = [self.op]
         if self.module:
             words.append(f"in {self.module}")
@@ -135,7 +135,7 @@ class Numerics(Result[TensorRow]):
     metric_names: Sequence[str] = field(default=(), metadata=INTERNAL)
 
     def conclusion(self) -> list[str]:
-        """The verdict; then why it diverged or what is missing, with the remedy."""
+        """Give the verdict, and then why it diverged or what is missing, with the remedy."""
         cause = " ".join(filter(None, [self.cause and f"Cause: {self.cause}.", self.explanation]))
         return [self._headline(), cause] if cause else [self._headline()]
 
@@ -156,7 +156,7 @@ class Numerics(Result[TensorRow]):
         return " ".join(filter(None, sentences))
 
     def telling_rows(self, count: int) -> list[int]:
-        """Those that are not a plain match, then those with the most error of their own, in running order."""
+        """Choose the rows that do not match, then those with the most error of their own. Keep the running order."""
 
         def rank(position: int) -> tuple[bool, bool, float]:
             row = self.rows[position]

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Session:
 
     runs: Sequence[Run]
     is_stateful: bool
-    notes: Sequence[str] = field(default=())
+    notes: Sequence[str] = ()
 
 
 def with_saved_methods(profile: Profile, saved: Saved) -> Profile:
@@ -52,35 +52,38 @@ def with_saved_methods(profile: Profile, saved: Saved) -> Profile:
     timings, calls = profile.timings_if_any, saved.inputs or saved.outputs or saved.folder
     if timings is None or calls is None or all(len(names) == 1 for names in timings.possible_methods.values()):
         return profile
-    named = [calls.by_number[run].method if run in calls.by_number else None for run in range(len(timings.runs))]
-    if timings.process.any() or not all(timings.may_be(run, name) for run, name in enumerate(named)):
+    methods = [calls.by_number[run].method if run in calls.by_number else None for run in range(len(timings.runs))]
+    if timings.process.any() or not all(timings.may_be(run, name) for run, name in enumerate(methods)):
         return profile
-    stated = Timings(profile.capture, profile.models, list(map(str, named)), profile.extensions)
+    stated = Timings(profile.capture, profile.models, list(map(str, methods)), profile.extensions)
     return replace(profile, timings_if_any=stated)
 
 
 def ways_to_share_state(profile: Profile, references: Mapping[str, Reference]) -> list[list[str]]:
-    """The methods that share their buffers. Only the program says, so without it there may be two possibilities."""
+    """List the methods that share their buffers. Only the program says, so without it there may be two answers."""
     if profile.capture.program:
         return [methods_sharing_state(profile.capture.program)]
     changed = {buffer for reference in references.values() for buffer in reference.mutated}
-    holders = [name for name, each in references.items() if not changed.isdisjoint(each.graph.weights.values())]
+    holders = [
+        name for name, reference in references.items() if not changed.isdisjoint(reference.graph.weights.values())
+    ]
     return [[], holders] if len(holders) > 1 else [[]]
 
 
 def plan_sessions(
     profile: Profile, references: Mapping[str, Reference], request: Request, saved: Saved, sharing: list[str]
 ) -> Iterator[list[Session]]:
-    """For each group of methods, a session for each guess at its inputs; just one if they are known."""
+    """For each group of methods, yield a session for each guess at its inputs, or just one if they are known."""
     places = _traced_places(profile, saved) if profile.timings_if_any else _untraced_places(references, request, saved)
     anchors = _anchors(profile, places, references, request)
     for group in _groups(sharing, anchors):
-        own = [anchors[method] for method in group if method in anchors]
-        for process in dict.fromkeys(anchor.process for anchor in own):
+        in_group = [anchors[method] for method in group if method in anchors]
+        for process in dict.fromkeys(anchor.process for anchor in in_group):
             line = [place for place in places if place.process == process and place.method in group]
             line += _saved_beyond(places, process, group, saved.inputs or saved.folder)
             line = [place for place in line if place.method in references]
-            planner = _Planner(profile, references, request, saved, [each for each in own if each.process == process])
+            in_process = [anchor for anchor in in_group if anchor.process == process]
+            planner = _Planner(profile, references, request, saved, in_process)
             yield [planner.session(line, source) for source in input_sources(profile, references, line, saved)]
 
 
@@ -100,7 +103,7 @@ class _Planner:
         self._anchors = anchors
 
     def session(self, line: list[Place], source: InputSource) -> Session:
-        is_stateful = not self._request.reset_state and any(self._references[each.method].mutated for each in line)
+        is_stateful = not self._request.reset_state and any(self._references[place.method].mutated for place in line)
         checked = [place for place in line if self._is_checked(place, source)]
         needed = line[: line.index(checked[-1]) + 1] if is_stateful else checked
         chosen = set(checked)
@@ -108,7 +111,7 @@ class _Planner:
         return Session(runs=runs, is_stateful=is_stateful, notes=self._unchecked_notes(line, chosen))
 
     def _unchecked_notes(self, line: list[Place], checked: set[Place]) -> list[str]:
-        """For runs whose outputs the trace has, unless they only repeat those of a run that is checked."""
+        """Note the unchecked runs whose outputs the trace has, unless they repeat those of a run that is checked."""
         left = [place for place in line if place.has_values and place not in checked and self._is_wanted(place)]
         if not left or self._request.run is not None:
             return []
@@ -119,8 +122,9 @@ class _Planner:
         return [note] if count else []
 
     def _results(self, place: Place) -> tuple[object, ...]:
-        values = (each.value for each in captured_values(self._profile.timings, place.number) if each.role == "result")
-        return tuple(zlib.crc32(each.bits().tobytes()) if isinstance(each, TensorData) else each for each in values)
+        logged = captured_values(self._profile.timings, place.number)
+        values = (captured.value for captured in logged if captured.role == "result")
+        return tuple(zlib.crc32(value.bits().tobytes()) if isinstance(value, TensorData) else value for value in values)
 
     def _is_wanted(self, place: Place) -> bool:
         return self._request.method in (None, place.method)
@@ -164,19 +168,19 @@ class _Planner:
 
 
 def _has_these_inputs(calls: Calls | None, place: Place, reference: Reference, inputs: Values) -> bool:
-    """True also of a call that has outputs alone."""
+    """A call that saved only outputs counts as having them."""
     call = calls.serving(place) if calls else None
     if calls is None or call is None or not call.inputs:
         return True
-    theirs = calls.inputs(place, reference)
-    return all(same_values(theirs[name], value) for name, value in inputs.items())
+    saved = calls.inputs(place, reference)
+    return all(same_values(saved[name], value) for name, value in inputs.items())
 
 
 def same_values(first: Any, second: Any) -> bool:
-    """Equal in every element, with NaN equal to NaN."""
-    if not all(isinstance(each, torch.Tensor | int | float) for each in (first, second)):
+    """Whether all elements are equal, with NaN equal to NaN."""
+    if not all(isinstance(value, torch.Tensor | int | float) for value in (first, second)):
         return type(first) is type(second) and first == second
-    first, second = (torch.as_tensor(each).reshape(-1) for each in (first, second))
+    first, second = (torch.as_tensor(value).reshape(-1) for value in (first, second))
     if len(first) != len(second):
         return False
     return bool(((first == second) | ((first != first) & (second != second))).all())
@@ -193,9 +197,10 @@ def _traced_places(profile: Profile, saved: Saved) -> list[Place]:
         return places
     counted = Counter[int]()
     renumbered = []
-    for place in (each for each in places if each not in constant):
-        renumbered.append(replace(place, index=counted[place.process]))
-        counted[place.process] += 1
+    for place in places:
+        if place not in constant:
+            renumbered.append(replace(place, index=counted[place.process]))
+            counted[place.process] += 1
     return renumbered
 
 
@@ -240,14 +245,14 @@ def _untraced_places(references: Mapping[str, Reference], request: Request, save
 
 
 def _saved_beyond(places: list[Place], process: int, group: list[str], calls: Calls | None) -> list[Place]:
-    """Calls that were saved, and came after the last one that was traced."""
-    own = [place for place in places if place.process == process]
-    later = {index: call for index, call in calls.by_number.items() if index > own[-1].index} if calls else {}
+    """Return the saved calls that came after the last traced one."""
+    traced = [place for place in places if place.process == process]
+    later = {index: call for index, call in calls.by_number.items() if index > traced[-1].index} if calls else {}
     added: list[Place] = []
     for index, call in later.items():
         if call.method in group:
-            ordinal = sum(place.method == call.method for place in [*own, *added])
-            number = own[-1].number + index - own[-1].index
+            ordinal = sum(place.method == call.method for place in [*traced, *added])
+            number = traced[-1].number + index - traced[-1].index
             added.append(Place(number=number, process=process, index=index, ordinal=ordinal, method=str(call.method)))
     return added
 
@@ -255,7 +260,7 @@ def _saved_beyond(places: list[Place], process: int, group: list[str], calls: Ca
 def _anchors(
     profile: Profile, places: list[Place], references: Mapping[str, Reference], request: Request
 ) -> dict[str, Place]:
-    """The run of each method that is checked in detail: the one asked for, or else the first that logged values."""
+    """Choose each method's run to check in detail: the one asked for, or else the first that logged values."""
     name = profile.capture.name
     if request.run is None:
         candidates = sorted(places, key=lambda place: not place.has_values)

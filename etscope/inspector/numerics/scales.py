@@ -1,4 +1,4 @@
-"""Between a quantize node's integers and the real numbers that they stand for."""
+"""Convert between a quantize node's integers and the real numbers that they stand for."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from etscope.runtime.graph_runner import Values
 
 @dataclass(frozen=True)
 class Affine:
-    """Shaped to broadcast against the quantized tensor."""
+    """A scale and a zero point, shaped to broadcast against the quantized tensor."""
 
     scale: torch.Tensor
     zero_point: torch.Tensor
@@ -24,7 +24,7 @@ class Affine:
 
 
 def affine_of(node: Node, values: Values, like: torch.Tensor) -> Affine:
-    """Of a quantize or dequantize node whose result is shaped `like` this."""
+    """Read the parameters of a quantize or dequantize node whose result is shaped `like` this."""
     scale = _parameter(node, values, like, "scale", "scales")
     return Affine(scale, _parameter(node, values, like, "zero_point", "zero_points"))
 
@@ -34,7 +34,7 @@ def is_quantizer(node: Node) -> bool:
 
 
 def quantizer_behind(graph: Graph, name: str) -> Node | None:
-    """The node that made these integers, if they have only been moved since and all have the same fixed scale."""
+    """Return the node that made these integers, if they have only been moved since and share one fixed scale."""
     node = graph.producers.get(name)
     while node and node.operator in kinds.COPIES and node.inputs:
         node = graph.producers.get(node.inputs[0])
@@ -43,7 +43,7 @@ def quantizer_behind(graph: Graph, name: str) -> Node | None:
 
 def _parameter(node: Node, values: Values, like: torch.Tensor, *names: str) -> torch.Tensor:
     given = [node.argument(name) for name in names]
-    value = next((each for each in given if each is not None), 0)
+    value = next((argument for argument in given if argument is not None), 0)
     tensor = torch.as_tensor(values[value.name] if isinstance(value, Ref) else value).float()
     if tensor.numel() == 1:
         return tensor.reshape(())
@@ -51,7 +51,7 @@ def _parameter(node: Node, values: Values, like: torch.Tensor, *names: str) -> t
         return tensor
     axis = node.argument("axis")
     if axis is not None:
-        return tensor.reshape([-1 if each == axis % like.dim() else 1 for each in range(like.dim())])
+        return tensor.reshape([-1 if dimension == axis % like.dim() else 1 for dimension in range(like.dim())])
     one_row = [*[1] * (like.dim() - 1), node.argument("group_size") or like.shape[-1]]
     blocks = [min(block, size) for block, size in zip(node.argument("block_size") or one_row, like.shape, strict=True)]
     tensor = tensor.reshape([size // block for size, block in zip(like.shape, blocks, strict=True)])

@@ -1,4 +1,4 @@
-"""Step 3: judge whether a tensor's difference from the reference is more than its number format explains."""
+"""Judge whether a tensor's difference from the reference is more than its number format explains."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -66,14 +66,14 @@ def judge(case: Case, thresholds: Thresholds) -> Judgement:
     return Judgement(status=Status.UNCERTAIN, threshold_db=judgement.threshold_db, problem=problem)
 
 
-def of_grade(found: Grade, difference: Difference) -> Judgement:
+def of_grade(graded: Grade, difference: Difference) -> Judgement:
     problems = {
-        Standing.DIVERGED: shortfall(difference, found.threshold_db),
+        Standing.DIVERGED: shortfall(difference, graded.threshold_db),
         Standing.UNCERTAIN: f"It has an SNR of {difference.snr_db:.1f} dB, and "
-        + (_ROUNDING_UNKNOWN if found.rounding_db is None else _ALL_ROUNDING),
+        + (_ROUNDING_UNKNOWN if graded.rounding_db is None else _ALL_ROUNDING),
     }
-    status = Status(found.standing.value)
-    return Judgement(status=status, threshold_db=found.threshold_db, problem=problems.get(found.standing))
+    status = Status(graded.standing.value)
+    return Judgement(status=status, threshold_db=graded.threshold_db, problem=problems.get(graded.standing))
 
 
 def _judge(case: Case, thresholds: Thresholds) -> Judgement:
@@ -81,10 +81,10 @@ def _judge(case: Case, thresholds: Thresholds) -> Judgement:
         return _judge_shape(case)
     if not (case.expected.is_floating_point() or case.expected.is_complex()):
         return _judge_exactly(case)
-    own = case.reference.precision_of(case.span)
-    precision = coarsest([own, case.backend_precision])
+    in_graph = case.reference.precision_of(case.span)
+    precision = coarsest([in_graph, case.backend_precision])
     # Trials could not show a backend's rounding that the graph does not have.
-    if thresholds.given(precision) is not None or precision is not own:
+    if thresholds.given(precision) is not None or precision is not in_graph:
         return of_grade(against(case.difference, thresholds.for_one_op(precision)), case.difference)
     step = _only_step(case)
     if step is not None and case.difference.max_abs_error <= _ONE_STEP * step:
@@ -127,7 +127,7 @@ def _judge_exactly(case: Case) -> Judgement:
 
 
 def _only_step(case: Case) -> float | None:
-    """A quantized result is right if it is within a step, as long as nothing before it was rounded too."""
+    """Return the step of the span's only quantizer. A result that was rounded just once is right within a step."""
     graph = case.reference.graph
     quantizers = [node for node in case.span.nodes if is_quantizer(node) and node.outputs[0] not in graph.constants]
     if len(quantizers) != 1:
@@ -150,14 +150,14 @@ def _judge_with_rounding(case: Case, precision: Precision) -> Judgement:
         rounding_db = worst_trial(difference, _trial_differences(case))
         is_suspect = rounding_db is not None and not explains(rounding_db, difference)
         return Judgement(status=Status.MATCH, threshold_db=level, is_suspect=is_suspect)
-    found = grade(difference, level=level, floor=levels.floor, trials=_trial_differences(case))
-    if found.standing is Standing.UNCERTAIN and found.rounding_db is not None:
-        if _is_near_zero(case, precision):
+    graded = grade(difference, level=level, floor=levels.floor, trials=_trial_differences(case))
+    if graded.standing is Standing.UNCERTAIN and graded.rounding_db is not None:
+        if precision is not Precision.QUANTIZED and _is_near_zero(case, precision):
             return Judgement(status=Status.MATCH, is_near_zero=True)
         are_logits = case.name in case.reference.returned_names and is_logits(case.reference.graph, case.name)
         if are_logits and keeps_the_distribution(case.actual, case.expected):
             return Judgement(status=Status.MATCH)
-    return of_grade(found, difference)
+    return of_grade(graded, difference)
 
 
 def _trial_differences(case: Case) -> Iterator[Difference]:
@@ -170,8 +170,6 @@ def _is_near_zero(case: Case, precision: Precision) -> bool:
     """Whether the result, and so its error, is tiny beside the values that it was made from."""
     constants = case.reference.graph.constants
     roots = [value for name, value in case.roots().items() if name not in constants]
-    sizes = [root_mean_square(each) for each in roots if isinstance(each, torch.Tensor) and each.is_floating_point()]
+    sizes = [root_mean_square(root) for root in roots if isinstance(root, torch.Tensor) and root.is_floating_point()]
     tiny = max(sizes, default=0.0) * 10 ** (-LEVELS[precision].floor / 20)
-    return (
-        precision is not Precision.QUANTIZED and root_mean_square(case.expected) + case.difference.max_abs_error < tiny
-    )
+    return root_mean_square(case.expected) + case.difference.max_abs_error < tiny

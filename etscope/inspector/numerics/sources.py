@@ -25,7 +25,7 @@ _ONES = "inputs of all ones, which executor_runner uses by default"
 
 @dataclass(frozen=True, kw_only=True)
 class Place:
-    """Which run this is."""
+    """A run's position in the capture and in its process."""
 
     number: int  # In the capture.
     process: int
@@ -53,8 +53,8 @@ class Calls:
         """A file with one call of a method serves all its runs."""
         if self.repeats:
             place = replace(place, index=place.index % len(self.by_number))
-        own = [call for call in self.by_number.values() if call.method in (None, place.method)]
-        return self.exactly(place) or (own[0] if len(own) == 1 else None)
+        calls = [call for call in self.by_number.values() if call.method in (None, place.method)]
+        return self.exactly(place) or (calls[0] if len(calls) == 1 else None)
 
     def inputs(self, place: Place, reference: Reference) -> Values:
         slots = self._laid_out(reference.slots(reference.user_inputs), place, "in")
@@ -63,12 +63,12 @@ class Calls:
 
     def outputs(self, place: Place, reference: Reference) -> list[Any]:
         given = self._required(place).outputs
-        own = [port for port in reference.returned if port.kind == "user_output"]
-        for ports in sorted([reference.returned, own], key=lambda each: abs(len(each) - len(given))):
+        user_outputs = [port for port in reference.returned if port.kind == "user_output"]
+        for ports in sorted([reference.returned, user_outputs], key=lambda candidate: abs(len(candidate) - len(given))):
             values = arrange(given, self._laid_out(reference.slots(ports), place, "out"), self.name)
             if len(values) == len(ports):
                 return flatten(values)
-        cause = f"it has {len(values)} outputs, and {reference.method} has {len(own)}"
+        cause = f"it has {len(values)} outputs, and {reference.method} has {len(user_outputs)}"
         raise UsageError(self.name, cause, "Name the arrays like 0/forward/out0.")
 
     def _required(self, place: Place) -> SavedCall:
@@ -110,18 +110,18 @@ def read_saved(profile: Profile, request: Request) -> Saved:
             return None
         return Calls(name=name_of(source), by_number=read_calls(source, unnamed=side), methods=methods, repeats=repeats)
 
-    named = Saved(inputs=read(request.inputs, "in"), outputs=read(request.outputs, "out"), folder=None, eager=None)
+    given = Saved(inputs=read(request.inputs, "in"), outputs=read(request.outputs, "out"), folder=None, eager=None)
     try:
         folder = read(capture.files.calls, "in", repeats=capture.runtime is not None)
     except EtscopeError as error:
-        if named.inputs is None:
+        if given.inputs is None:
             raise
-        return replace(named, notes=[f"Left out: {error}"])
+        return replace(given, notes=[f"Left out: {error}"])
     if folder and capture.has_stale_outputs:
         inputs_alone = {number: replace(call, outputs=[]) for number, call in folder.by_number.items()}
         note = f"The outputs in {folder.name} are left out, since {STALE_OUTPUTS}."
-        return replace(named, folder=replace(folder, by_number=inputs_alone), notes=[note])
-    return replace(named, folder=folder, eager=read(capture.files.eager, "out"))
+        return replace(given, folder=replace(folder, by_number=inputs_alone), notes=[note])
+    return replace(given, folder=folder, eager=read(capture.files.eager, "out"))
 
 
 class InputSource(ABC):
@@ -225,20 +225,19 @@ def _guesses(origin: InputOrigin, profile: Profile, references: Mapping[str, Ref
         elif origin is InputOrigin.ONES and capture.program and capture.debug_buffer:
             likely[_ONES][method] = placeholder_inputs(capture.program.methods[method])
     for description, inputs in likely.items():
-        fitting = {method: references[method].bind(() if each is None else each) for method, each in inputs.items()}
+        fitting = {method: references[method].bind(() if given is None else given) for method, given in inputs.items()}
         if None not in fitting.values():
             yield _Guess(description, {method: values or {} for method, values in fitting.items()})
 
 
 def _has_inputs_for(calls: Calls, reference: Reference) -> bool:
-    own = [call for call in calls.by_number.values() if call.method in (None, reference.method)]
-    return bool(own) and all(call.inputs or not reference.user_inputs for call in own)
+    of_method = [call for call in calls.by_number.values() if call.method in (None, reference.method)]
+    return bool(of_method) and all(call.inputs or not reference.user_inputs for call in of_method)
 
 
 def bound(reference: Reference, inputs: Any, subject: str, what: str) -> Values:
     values = reference.bind(inputs)
     if values is None:
-        raise UsageError(
-            subject, f"{what} does not fit {reference.method}", f"Its inputs are ({reference.signature()})."
-        )
+        remedy = f"Its inputs are ({reference.signature()})."
+        raise UsageError(subject, f"{what} does not fit {reference.method}", remedy)
     return values

@@ -1,7 +1,7 @@
 """What each source shows of one run: the device, the program's replay on the reference runtime, or eager PyTorch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from etscope.inspector.attribution.captured import Captured, captured_values, missing_notes
 from etscope.inspector.attribution.listing import list_events
@@ -20,7 +20,7 @@ class Testimony:
     own: Outputs | None = None  # Of the very run that the inner tensors came from.
     others: Sequence[Outputs] = ()
     inputs_are_certain: bool = False
-    notes: Sequence[str] = field(default=())
+    notes: Sequence[str] = ()
 
 
 def of_device(profile: Profile, run: Run, spool: Spool) -> Testimony:
@@ -61,8 +61,8 @@ def _traced_outputs(run: Run, logged: list[Captured]) -> Outputs | None:
 def _collect(profile: Profile, run: Run, timings: Timings, number: int, origin: Origin, spool: Spool) -> Collected:
     model = profile.models[run.reference.method]
     listing = list_events(timings.runs.keys[key] for key in timings.runs.first_events(number))
-    found = collect(profile.capture, model, model.links(listing), captured_values(timings, number), origin, spool)
-    return replace(found, debug_buffer=timings.capture.debug_buffer)
+    collected = collect(profile.capture, model, model.links(listing), captured_values(timings, number), origin, spool)
+    return replace(collected, debug_buffer=timings.capture.debug_buffer)
 
 
 def _has_inner_tensors(logged: list[Captured]) -> bool:
@@ -71,7 +71,7 @@ def _has_inner_tensors(logged: list[Captured]) -> bool:
 
 def _same(first: Outputs, second: Outputs) -> bool:
     pairs = zip(reversed(first.values), reversed(second.values), strict=False)
-    return all(same_values(ours, theirs) for ours, theirs in pairs)
+    return all(same_values(left, right) for left, right in pairs)
 
 
 def _distinct(sources: list[Outputs]) -> list[Outputs]:

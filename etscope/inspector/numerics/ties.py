@@ -23,7 +23,7 @@ class Choice:
 
 
 def choice_behind(graph: Graph, name: str, span: Span) -> Choice | None:
-    """If the value is such an op's indices, perhaps reshaped or converted."""
+    """Return the choice whose indices the value is, perhaps reshaped or converted."""
     node = graph.producers.get(name)
     while node in span.nodes and node and node.operator in kinds.KEEP_ORDER:
         name = node.inputs[0]
@@ -34,7 +34,7 @@ def choice_behind(graph: Graph, name: str, span: Span) -> Choice | None:
 
 
 def count_wrong(actual: torch.Tensor, name: str, exact: Values, choice: Choice | None, trials: Iterable[Values]) -> int:
-    """How many elements no rounding accounts for. `exact` and each trial hold `name` and the choice's values."""
+    """Count the elements that no rounding accounts for. `exact` and each trial hold `name` and the choice's values."""
     wrong = actual != exact[name]
     if choice:
         wrong &= ~_ties(actual, exact, choice, 0.0)
@@ -50,18 +50,18 @@ def count_wrong(actual: torch.Tensor, name: str, exact: Values, choice: Choice |
 
 
 def _ties(actual: torch.Tensor, exact: Values, choice: Choice, drift: torch.Tensor | float) -> torch.Tensor:
-    """Where the score at the device's index is as good as the one at the reference's."""
+    """Mark where the score at the device's index is as good as the one at the reference's."""
     rows = _as_rows(choice.node, exact[choice.scores].double())
     drifts = _as_rows(choice.node, torch.as_tensor(drift).expand(exact[choice.scores].shape))
     wanted = exact[choice.indices]
-    ours = _index_rows(choice.node, wanted, exact[choice.scores], rows)
-    theirs = _index_rows(choice.node, actual.reshape(wanted.shape).long(), exact[choice.scores], rows)
-    if theirs.min() < 0 or theirs.max() >= rows.shape[-1]:
+    expected = _index_rows(choice.node, wanted, exact[choice.scores], rows)
+    picked = _index_rows(choice.node, actual.reshape(wanted.shape).long(), exact[choice.scores], rows)
+    if picked.min() < 0 or picked.max() >= rows.shape[-1]:
         return torch.zeros(actual.shape, dtype=torch.bool)
-    gap = (rows.gather(-1, theirs) - rows.gather(-1, ours)).abs().nan_to_num(0)
+    gap = (rows.gather(-1, picked) - rows.gather(-1, expected)).abs().nan_to_num(0)
     tied = gap <= _MARGIN * drifts.amax(-1, keepdim=True)
     if choice.node.operator not in kinds.POOLS:  # Only windows that overlap may give one index twice.
-        tied &= (theirs.sort(-1).values.diff(dim=-1) != 0).all(-1, keepdim=True)
+        tied &= (picked.sort(-1).values.diff(dim=-1) != 0).all(-1, keepdim=True)
     return _from_rows(choice.node, tied, wanted, exact[choice.scores]).reshape(actual.shape)
 
 
@@ -70,7 +70,7 @@ def _dimension(node: Node) -> int | None:
 
 
 def _as_rows(node: Node, scores: torch.Tensor) -> torch.Tensor:
-    """With the candidates of each choice along the last dimension."""
+    """Arrange the scores with the candidates of each choice along the last dimension."""
     if node.operator in kinds.POOLS:
         return scores.flatten(-2)
     dimension = _dimension(node)

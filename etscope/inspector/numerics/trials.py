@@ -20,7 +20,7 @@ def steps_of(arithmetic: Arithmetic) -> float:
 
 
 def trials(reference: Reference, span: Span, roots: Values, wanted: Collection[str], steps: float) -> Iterator[Values]:
-    """The `wanted` values of each trial. A trial that the nudges send out of bounds is left out."""
+    """Yield the `wanted` values of each trial. A trial that the nudges send out of bounds is left out."""
     for trial in range(TRIALS):
         try:
             yield _Trial(trial, steps).run(reference, span, roots, wanted)
@@ -97,8 +97,8 @@ def _is_before_a_clamp(reference: Reference, node: Node) -> bool:
 
 
 def _terms(node: Node, inputs: Values, result: object) -> float:
-    """How many terms are added up for each element of the result."""
-    tensors = [each for each in inputs.values() if isinstance(each, torch.Tensor) and each.dim()]
+    """Count the terms that are added up for each element of the result."""
+    tensors = [value for value in inputs.values() if isinstance(value, torch.Tensor) and value.dim()]
     if node.operator not in kinds.SUMS or not tensors or not isinstance(result, torch.Tensor) or not result.numel():
         return 1
     if node.operator in kinds.CONVOLUTIONS:

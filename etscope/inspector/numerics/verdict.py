@@ -1,4 +1,4 @@
-"""From facts to a verdict. Each row's status is settled here, and `match` needs evidence for all that was asked."""
+"""Turn facts into a verdict. Each row's status is settled here, and `match` needs evidence for all that was asked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -55,16 +55,16 @@ def compare_weights(capture: Capture, model: MethodModel, reference: Reference, 
     is_rounded = not is_exact or any(node.is_quantization for node in check.nodes)
     differing, missing = [], 0
     for weight in wanted:
-        rivals = [each for each in stored if each.numel() == weight.tensor.numel()]
+        rivals = [tensor for tensor in stored if tensor.numel() == weight.tensor.numel()]
         if not rivals:
             missing += 1
-        elif not any(_is_same(each, weight, is_rounded and is_delegated) for each in rivals):
+        elif not any(_is_same(rival, weight, is_rounded and is_delegated) for rival in rivals):
             differing.append(weight)
     return WeightComparison(differing, are_the_same=not differing and not missing)
 
 
 def batch_norm_scale(norm: Node, values: dict[str, torch.Tensor]) -> torch.Tensor | None:
-    """What folding it multiplies each channel's weights by."""
+    """Return what folding the norm multiplies each channel's weights by."""
     gain, variance = (_argument(norm, key, values) for key in ("weight", "running_var"))
     if variance is None:
         return None
@@ -79,10 +79,9 @@ def _argument(node: Node, key: str, values: dict[str, torch.Tensor]) -> torch.Te
 
 def _constants_read(capture: Capture, model: MethodModel, number: int) -> list[torch.Tensor]:
     assert model.method is not None
-    constants = [
-        each for each in tensors_among(model.method, accesses(model.method)[number].sources) if each.is_constant
-    ]
-    stored = [(each, capture.named_data.get(each.name) if each.external else each.data) for each in constants]
+    sources = tensors_among(model.method, accesses(model.method)[number].sources)
+    constants = [tensor for tensor in sources if tensor.is_constant]
+    stored = [(tensor, capture.named_data.get(tensor.name) if tensor.external else tensor.data) for tensor in constants]
     return [to_torch(tensor.over(data)) for tensor, data in stored if data is not None]
 
 
@@ -93,7 +92,7 @@ def _as_stored(reference: Reference, roots: frozenset[str]) -> list[Weight]:
 
 
 def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]:
-    """The real numbers that the working nodes take, with a batch norm folded into the layer before it."""
+    """Return the real weights that the working nodes take, with a batch norm folded into the layer before it."""
     graph = reference.graph
     working = [node for node in nodes if not node.is_quantization and not graph.constants.issuperset(node.outputs)]
     weights: list[Weight] = []
@@ -101,11 +100,11 @@ def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]
     for node in working:
         values = dict(_constant_inputs(reference, node))
         is_rearranged = node.operator in kinds.WEIGHTED and node.op != "linear"
-        own = [Weight(_name(reference, node, name), tensor, is_rearranged, node) for name, tensor in values.items()]
         if node.operator in kinds.BATCH_NORMS and previous and previous.operator in kinds.WEIGHTED:
             weights = _folded(weights, previous, node, values)
         else:
-            weights += own
+            for name, tensor in values.items():
+                weights.append(Weight(_name(reference, node, name), tensor, is_rearranged, node))
         previous = node
     return weights
 
@@ -120,7 +119,7 @@ def _constant_inputs(reference: Reference, node: Node) -> Iterator[tuple[str, to
 
 
 def _is_literal(reference: Reference, name: str) -> bool:
-    """A number in the model's code, which export turned into a stored tensor."""
+    """Whether it is a number in the model's code, which export turned into a stored tensor."""
     return reference.graph.weights[name].rpartition(".")[2].startswith(("_lifted", "lifted", "_tensor_constant"))
 
 
@@ -130,7 +129,7 @@ def _name(reference: Reference, user: Node, value: str) -> str:
     targets = [graph.weights[root] for root in _roots_in_order(reference, value)]
     if targets and not targets[0].rpartition(".")[2].startswith("_"):
         return targets[0]
-    role = next((key for key, each in user.arguments if each == Ref(value)), "")
+    role = next((key for key, argument in user.arguments if argument == Ref(value)), "")
     return ".".join(filter(None, [user.module, "bias" if role in ("bias", "self") else "weight"]))
 
 
@@ -141,19 +140,19 @@ def _roots_in_order(reference: Reference, value: str) -> list[str]:
 
 
 def _folded(weights: list[Weight], layer: Node, norm: Node, values: dict[str, torch.Tensor]) -> list[Weight]:
-    """The layer's kernel and bias with the batch norm folded in; empty if the two do not fit."""
+    """Return the layer's kernel and bias with the batch norm folded in, or nothing if the two do not fit."""
     scale, mean = batch_norm_scale(norm, values), _argument(norm, "running_mean", values)
-    kernels = [each for each in weights if each.tensor.dim() > 1]
+    kernels = [weight for weight in weights if weight.tensor.dim() > 1]
     has_outputs_second = layer.op in ("addmm", "mm") or layer.argument("transposed")
     axis = 1 if has_outputs_second else 0
     if scale is None or mean is None or len(kernels) != 1 or kernels[0].tensor.shape[axis] != len(scale):
         return []
     kernel = kernels[0]
     norm_name = norm.module or "a batch norm"
-    bias = next((each for each in weights if each.tensor.dim() == 1), None)
+    bias = next((weight for weight in weights if weight.tensor.dim() == 1), None)
     shift = _argument(norm, "bias", values)
     folded_bias = ((bias.tensor if bias else 0) - mean) * scale + (0 if shift is None else shift)
-    along = [-1 if each == axis else 1 for each in range(kernel.tensor.dim())]
+    along = [-1 if dimension == axis else 1 for dimension in range(kernel.tensor.dim())]
     return [
         Weight(f"{kernel.name} (with {norm_name} folded in)", kernel.tensor * scale.reshape(along), True),
         Weight(f"{bias.name} (with {norm_name} folded in)" if bias else f"shift of {norm_name}", folded_bias),
@@ -166,10 +165,11 @@ def _is_same(stored: torch.Tensor, weight: Weight, is_rounded: bool) -> bool:
     orders = list(permutations(range(wanted.dim()))) if wanted.dim() <= _MOST_DIMENSIONS else []
     if weight.tensor.dim() == 4 and min(weight.tensor.shape[2:]) > 1:  # A window's rows stay before its columns.
         orders = [order for order in orders if order.index(len(order) - 2) < order.index(len(order) - 1)]
-    layouts = [each for each in map(wanted.permute, orders) if each.shape == stored.shape] if wanted.dim() else [wanted]
-    if not weight.may_be_rearranged and stored.shape == wanted.shape:
+    if not wanted.dim() or (not weight.may_be_rearranged and stored.shape == wanted.shape):
         layouts = [wanted]
+    else:
+        layouts = [layout for layout in map(wanted.permute, orders) if layout.shape == stored.shape]
     if layouts:
-        return any(snr_db(stored, each) >= level for each in layouts)
+        return any(snr_db(stored, layout) >= level for layout in layouts)
     # Grouped weights are regrouped, so only their values are left to go by.
     return snr_db(stored.flatten().float().sort().values, wanted.flatten().float().sort().values) >= level

@@ -59,13 +59,13 @@ def _rows(profile: Profile, request: Request) -> Iterator[TensorRow]:
     source = capture.files.calls if request.outputs is None else request.outputs
     if request.outputs is None and capture.has_stale_outputs:
         raise MismatchError(capture.name, STALE_OUTPUTS, "Make the capture again.")
-    made = read_calls(source, unnamed="out") if source is not None else {}
+    calls = read_calls(source, unnamed="out") if source is not None else {}
     for run, eager in read_calls(capture.files.eager, unnamed="out").items():
-        if run not in made or eager.method not in methods or request.run not in (None, run):
+        if run not in calls or eager.method not in methods or request.run not in (None, run):
             continue
         if request.method not in (None, eager.method):
             continue
-        actual, expected = flatten(made[run].outputs), flatten(eager.outputs)
+        actual, expected = flatten(calls[run].outputs), flatten(eager.outputs)
         if len(actual) < len(expected):
             cause = f"run {run} has {len(actual)} outputs, and the model gives {len(expected)}"
             raise UsageError(capture.name, cause, "Name the arrays like 0/forward/out0.")
@@ -79,8 +79,8 @@ def _row(request: Request, precision: Precision, actual: torch.Tensor, expected:
     actual = actual.reshape(expected.shape) if actual.numel() == expected.numel() else actual
     difference = compare(actual, expected)
     given, levels = Thresholds(request.min_snr_db).given(precision), LEVELS[precision]
-    found = grade(difference, level=levels.stretch, floor=levels.floor) if given is None else against(difference, given)
-    judgement = of_grade(found, difference)
+    mark = grade(difference, level=levels.stretch, floor=levels.floor) if given is None else against(difference, given)
+    judgement = of_grade(mark, difference)
     non_finite = "nan" if actual.isnan().any() else "inf"
     return TensorRow(
         method="",
@@ -101,5 +101,5 @@ def _row(request: Request, precision: Precision, actual: torch.Tensor, expected:
         cosine=difference.cosine,
         problem=judgement.problem,
         is_output=True,
-        metrics={name: float(metric(actual.clone(), expected.clone())) for name, metric in request.metrics.items()},
+        metrics=request.metrics_of(actual, expected),
     )

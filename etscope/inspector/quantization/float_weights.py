@@ -24,7 +24,7 @@ class Search:
 def find_float_weight(
     layer: Node, dequantized: torch.Tensor, step: torch.Tensor, sources: Sequence[Reference]
 ) -> Search:
-    """Of the weights that the layer has in these graphs, the one that the quantized weight is a rounding of."""
+    """Find, among the layer's weights in these graphs, the one that the quantized weight is a rounding of."""
     had_rivals = False
     for source in sources:
         for weight in _candidates(layer, source):
@@ -38,7 +38,7 @@ def find_float_weight(
 
 
 def stored_weight(node: Node, reference: Reference) -> tuple[torch.Tensor, torch.Tensor]:
-    """The real numbers that a quantized weight stands for, and the step between them."""
+    """Return the real numbers that a quantized weight stands for, and the step between them."""
     values = {name: reference.weights.get(name) for name in node.inputs}
     if node.operator not in kinds.QUANTIZED_EMBEDDINGS:
         for name in (name for name, value in values.items() if value is None):
@@ -56,8 +56,8 @@ def _candidates(layer: Node, source: Reference) -> Iterator[torch.Tensor]:
     prefix = f"{layer.module}." if layer.module else ""
     stored = [name for name, target in graph.weights.items() if target.startswith(prefix) and name in source.weights]
     # A tied weight has another module's name, and a parametrized one is computed.
-    own_nodes = [node for node in graph.nodes if node.module == layer.module and not node.is_quantization]
-    used = [name for node in own_nodes for name in node.inputs if name in graph.constants]
+    layer_nodes = [node for node in graph.nodes if node.module == layer.module and not node.is_quantization]
+    used = [name for node in layer_nodes for name in node.inputs if name in graph.constants]
     for name in dict.fromkeys([*stored, *used]):
         span = source.span_of(name)
         if any(node.is_quantization for node in span.nodes):
@@ -78,4 +78,4 @@ def _with_batch_norm(name: str, weight: torch.Tensor, source: Reference) -> Iter
             continue
         for axis, size in enumerate(weight.shape[:2]):  # A transposed convolution has its output channels second.
             if size == len(scale):
-                yield weight * scale.reshape([-1 if each == axis else 1 for each in range(weight.dim())])
+                yield weight * scale.reshape([-1 if dimension == axis else 1 for dimension in range(weight.dim())])

@@ -79,9 +79,8 @@ def quantization_error(
             remedy = hint("Add the operator with {extensions}.", "Import the library that defines the operator first.")
             raise UsageError(record.name, f"its graph cannot be run here: {reason}", remedy) from None
         worst_inputs[name] = study.worst_call
-        on = (
-            origin if len(calls) == 1 else f"the worst of the {len(calls)} calls in {origin}, number {study.worst_call}"
-        )
+        worst = f"the worst of the {len(calls)} calls in {origin}, number {study.worst_call}"
+        on = origin if len(calls) == 1 else worst
         if study.has_float_output:
             notes.append(f"With every layer quantized, the output of {name} is at {study.output_db:.1f} dB, on {on}.")
         else:
@@ -106,21 +105,20 @@ def _rank(row: HarmRow) -> tuple[float, float, float]:
 
 
 def _quantized_graphs(profile: Profile, record: Record, method: str | None) -> list[tuple[Reference, GraphIndex]]:
-    found = []
+    graphs = []
     for name, model in profile.models.items():
         member = f"{QUANTIZED_GRAPH}/{name}" if f"{QUANTIZED_GRAPH}/{name}" in record.graph_names else None
         index = GraphIndex(record.graph(member)) if member else model.source_graph
         if method in (None, name) and index and quantized_layers(index):
-            found.append((Reference(record, name, profile.extensions, member=member), index))
-    if not found:
+            graphs.append((Reference(record, name, profile.extensions, member=member), index))
+    if not graphs:
         cause = f"{method or 'its graph'} has no quantize or dequantize nodes"
-        remedy = "Pass the record of the quantized export."
-        raise UsageError(record.name, cause, remedy)
-    return found
+        raise UsageError(record.name, cause, "Pass the record of the quantized export.")
+    return graphs
 
 
 def _all_inputs(profile: Profile, reference: Reference, given: Any) -> tuple[list[Values], str]:
-    """Each call of the method in order, and where they are from."""
+    """Return the inputs of each call of the method in order, and where they are from."""
     method = reference.method
     saved = read_saved(profile, Request(inputs=given))
     calls = saved.inputs or saved.folder
@@ -128,7 +126,7 @@ def _all_inputs(profile: Profile, reference: Reference, given: Any) -> tuple[lis
     numbers = [number for number, call in calls.by_number.items() if call.method in (None, method)] if calls else []
     if bundle:
         numbers = list(range(len(cases_of(bundle, method))))
-    places = [Place(number=each, process=0, index=each, ordinal=each, method=method) for each in numbers or [0]]
+    places = [Place(number=run, process=0, index=run, ordinal=run, method=method) for run in numbers or [0]]
     source = input_sources(profile, {method: reference}, places, saved)[0]
     inputs = [source.inputs(place) for place in (places[:1] if source.is_guess else places)]
     return inputs, bundle.name if bundle else source.origin(places[0])
@@ -146,7 +144,9 @@ class _Study:
         self._quantized = self._board.run_all(calls, off=())
         self._float = self._board.run_all(calls, off=self._switches)
         results = {name: self._float[0][name] for name in reference.returned_names or reference.graph.output_names}
-        self._outputs = [name for name, each in results.items() if torch.is_tensor(each) and each.is_floating_point()]
+        self._outputs = [
+            name for name, value in results.items() if torch.is_tensor(value) and value.is_floating_point()
+        ]
         self.has_float_output = bool(self._outputs)
         self.output_db, self.worst_call = min(zip(self._snrs(self._quantized, self._outputs), count()))
         self.agreements = [
@@ -198,10 +198,11 @@ class _Study:
         return 0.0 if spared == self.output_db else spared - self.output_db
 
     def _float_weights(self, float_record: Record | None) -> Iterator[tuple[Node, torch.Tensor]]:
-        """Raises MismatchError for a float record of other weights."""
+        """Yield the float weight behind each quantized one. Raise MismatchError for a float record of other weights."""
         given = [Reference(float_record, self._reference.method)] if float_record else []
-        matrices = found = 0
-        for layer, node in [(each, node) for each in self._layers for node in each.weights]:
+        matrices = matched = 0
+        weights = [(layer, node) for layer in self._layers for node in layer.weights]
+        for layer, node in weights:
             weight, step = stored_weight(node, self._reference)
             search = find_float_weight(layer.head, weight, step, given or [self._reference])
             if search.found is not None:
@@ -209,10 +210,10 @@ class _Study:
             if weight.dim() < 2:  # A bias may have had anything folded into it.
                 continue
             matrices += 1
-            found += search.found is not None
+            matched += search.found is not None
             if float_record and search.had_rivals and search.found is None:
                 raise _not_the_float_model(float_record, f"the weights of {layer.head.module or layer.head.op} are")
-        if float_record and matrices and not found:
+        if float_record and matrices and not matched:
             raise _not_the_float_model(float_record, "the quantized weights are")
 
     def _output_db(self, base: Sequence[Values], layer: QuantizedLayer, *, off: Collection[Node]) -> float:
@@ -230,7 +231,7 @@ class _Study:
         return min(self._snrs(calls, names))
 
     def _snrs(self, calls: Iterable[Values], names: Collection[str]) -> Iterator[float]:
-        """For each call, that of the worst of these values."""
+        """Yield, for each call, the SNR of the worst of these values."""
         for values, exact in zip(calls, self._float, strict=True):
             yield min((snr_db(values[name], exact[name]) for name in names), default=math.inf)
 

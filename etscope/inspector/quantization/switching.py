@@ -35,7 +35,7 @@ def quantized_layers(index: GraphIndex) -> list[QuantizedLayer]:
             layers.setdefault(node, QuantizedLayer(node, list(node.outputs))).weights.append(node)
         is_weight = node.operator in kinds.DEQUANTIZE and node.inputs[0] in stored
         if is_weight or is_quantizer(node):
-            second_users = (user for each in graph.users(node) for user in graph.users(each))
+            second_users = (user for first_user in graph.users(node) for user in graph.users(first_user))
             served = index.served_by(node) or next(second_users, node)
             head = _head(index, served)
             layer = layers.setdefault(head, QuantizedLayer(head, list(head.outputs[:1])))
@@ -46,7 +46,7 @@ def quantized_layers(index: GraphIndex) -> list[QuantizedLayer]:
 
 
 def _rounded_result(index: GraphIndex, quantizer: Node) -> list[str]:
-    return [each.outputs[0] for each in index.graph.users(quantizer) if each.operator in kinds.DEQUANTIZE][:1]
+    return [user.outputs[0] for user in index.graph.users(quantizer) if user.operator in kinds.DEQUANTIZE][:1]
 
 
 def _head(index: GraphIndex, node: Node) -> Node:
@@ -55,7 +55,8 @@ def _head(index: GraphIndex, node: Node) -> Node:
     maker = graph.producers.get(node.inputs[0]) if node.inputs else None
     if node.operator in kinds.CLAMPS and maker and not maker.is_quantization:
         return maker
-    products = [each for each in index.by_handle.get(node.handle or -1, ()) if each.operator in kinds.MATRIX_PRODUCTS]
+    siblings = index.by_handle.get(node.handle or -1, ())
+    products = [sibling for sibling in siblings if sibling.operator in kinds.MATRIX_PRODUCTS]
     if node.operator in kinds.RESHAPES_FOR_PRODUCTS and len(products) == 1:  # A linear layer that was decomposed.
         return products[0]
     users = graph.users(node)
@@ -68,7 +69,7 @@ class Switchboard:
     float_weights: Mapping[Node, torch.Tensor]  # By the node that dequantizes each. Any other stays quantized.
 
     def run_all(self, calls: Sequence[Values], *, off: Collection[Node]) -> list[Values]:
-        """Every value of each call, with the state carried along. What the weights alone give is computed once."""
+        """Return every value of each call, carrying the state along. What the weights alone give is computed once."""
         graph = self.reference.graph
         constants = dict(self.reference.weights)
         self._run(constants, [node for node in graph.nodes if self._is_constant(node)], off)
@@ -84,7 +85,7 @@ class Switchboard:
     def run_again(
         self, base: Sequence[Values], changed: Collection[Node], *, off: Collection[Node]
     ) -> Iterator[Values]:
-        """Each of `run_all`'s calls with other switches. Only what follows from the `changed` ones is computed."""
+        """Repeat `run_all`'s calls with other switches. Only what follows from the `changed` ones is computed."""
         nodes = self._following(changed)
         constants = dict(base[0])
         self._run(constants, list(filter(self._is_constant, nodes)), off)
@@ -98,12 +99,10 @@ class Switchboard:
             yield values
 
     def run_locally(self, base: Sequence[Values], layer: QuantizedLayer, on: Collection[Node]) -> Iterator[Values]:
-        """Each of the float model's calls as far as a layer's result, with these of its switches on."""
+        """Run each of the float model's calls as far as a layer's result, with these of its switches on."""
         nodes = self._following(on)
-        last = max(
-            (place for place, node in enumerate(nodes) if not set(layer.results).isdisjoint(node.outputs)), default=-1
-        )
-        nodes = nodes[: last + 1]
+        ends = (end for end, node in enumerate(nodes, 1) if not set(layer.results).isdisjoint(node.outputs))
+        nodes = nodes[: max(ends, default=0)]
         for known in base:
             values = dict(known)
             self._run(values, nodes, off=set(nodes).difference(on))
@@ -113,7 +112,7 @@ class Switchboard:
         return bool(node.outputs) and self.reference.graph.constants.issuperset(node.outputs)
 
     def _following(self, changed: Collection[Node]) -> list[Node]:
-        """In this call, or through the state in a later one."""
+        """Return the nodes that the `changed` ones affect, in this call or through the state in a later one."""
         graph = self.reference.graph
         buffer_of = {
             port.value.name: port.target for port in graph.outputs if isinstance(port.value, Ref) and port.target

@@ -42,12 +42,12 @@ class AlignedTracks:
         return not self.exact and self.fewest_runs < _ENOUGH_RUNS
 
     def runs_by_pair(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each load, both sides' times as [run, pair]."""
+        """Yield, for each load, both sides' times as [run, pair]."""
         for base, new in zip(self.base.by_run, self.new.by_run, strict=True):
             yield _added(base, [pair.base for pair in self.pairs]), _added(new, [pair.new for pair in self.pairs])
 
     def typical_by_pair(self) -> tuple[Times, Times]:
-        """Each side's layer times, summed within each pair."""
+        """Return each side's layer times, summed within each pair."""
         return (
             _summed(self.base.typical.layers, [pair.base for pair in self.pairs]),
             _summed(self.new.typical.layers, [pair.new for pair in self.pairs]),
@@ -83,7 +83,7 @@ def _with_time(track: Track, group: set[LayerKey]) -> set[LayerKey]:
 
 
 def _merged(pairs: list[Pair], new: Track, group: set[LayerKey]) -> list[Pair]:
-    """With the pairs that have a layer of `group` made one."""
+    """Merge into one the pairs that have a layer of `group`."""
     members = [pair for pair in pairs if any(new.layers[index].key in group for index in pair.new)]
     whole = Pair(
         base=[index for pair in members for index in pair.base], new=[index for pair in members for index in pair.new]
@@ -107,7 +107,7 @@ def _summed(layers: Times, groups: list[list[int]]) -> Times:
 
 
 def _added(values: np.ndarray, groups: list[list[int]]) -> np.ndarray:
-    """The columns of each group."""
+    """Add up the columns of each group."""
     sums = np.zeros((len(groups), len(values)))
     members = [index for group in groups for index in group]
     np.add.at(sums, np.repeat(np.arange(len(groups)), [len(group) for group in groups]), values.T[members])

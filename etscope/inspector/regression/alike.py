@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class AlikeOpener:
-    """Each setting is the first that there is of: `stated`, for both sides; what a capture remembers; and `new`'s."""
+    """Opens the base. Each setting comes from `stated`, or else from what the capture remembers, or else from `new`."""
 
     new: Profile
     stated: ReadSettings
@@ -35,17 +35,17 @@ class AlikeOpener:
             raise UsageError(error.subject, error.cause, remedy) from None
 
     def _settings_for(self, capture: Capture) -> ReadSettings:
-        own = capture.settings
+        remembered = capture.settings
         inherited = self.new.capture.settings
-        settings = replace(own, ticks=own.ticks or inherited.ticks, clock_hz=own.clock_hz or inherited.clock_hz)
-        settings = replace(settings, phases=own.phases or inherited.phases)
+        ticks, clock_hz = remembered.ticks or inherited.ticks, remembered.clock_hz or inherited.clock_hz
+        settings = replace(remembered, ticks=ticks, clock_hz=clock_hz, phases=remembered.phases or inherited.phases)
         recorded_its_methods = capture.manifest is not None and bool(capture.manifest.run_methods)
-        if own.run_methods or recorded_its_methods:
+        if remembered.run_methods or recorded_its_methods:
             return settings
         return replace(settings, run_methods=inherited.run_methods)
 
     def _as_the_same_program(self, capture: Capture) -> Profile | None:
-        """A bare trace with the new side's program and record, if it has exactly the same events."""
+        """Join a bare trace with the new side's program and record, if it has exactly the same events."""
         lender = self.new.capture
         is_bare = capture.program is None and capture.record is None
         if not is_bare or (lender.program is None and lender.record is None):

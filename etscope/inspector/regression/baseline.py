@@ -22,7 +22,7 @@ from etscope.inspector.regression.sampling import COARSEST_STEP
 
 FORMAT = "etscope-baseline"
 VERSION = 3
-_LAYER_FIELDS = tuple(each.name for each in fields(Layer))
+_LAYER_FIELDS = tuple(field.name for field in fields(Layer))
 _COLUMNS = (*_LAYER_FIELDS, "resolution", *TIME_FIELDS)
 _HEAD_BYTES = 200  # The format's name is the file's first entry.
 _REMEDY = "Save it again with `etscope baseline save`, or restore it from version control."
@@ -48,7 +48,7 @@ def _opens(path: Path) -> bool:
 
 
 def write_baseline(destination: Destination, sample: Sample, commit: str | None, date: str | None) -> None:
-    """It is of its capture's commit, unless another is given, or the capture names none."""
+    """The baseline takes its capture's commit, unless another is given or the capture names none."""
     head = {
         "format": FORMAT,
         "version": VERSION,
@@ -62,7 +62,7 @@ def write_baseline(destination: Destination, sample: Sample, commit: str | None,
         "input_shapes": sample.origin.input_shapes,
         "program_size": sample.costs.file_bytes,
         "planned_memory": sample.costs.planned_bytes,
-        "load_times": {method: _rounded(each, _TIME_DIGITS) for method, each in sample.costs.loads.items()},
+        "load_times": {method: _rounded(loads, _TIME_DIGITS) for method, loads in sample.costs.loads.items()},
         "load_unit": sample.costs.load_unit,
         "total_columns": TOTAL_FIELDS,
         "columns": _COLUMNS,
@@ -98,7 +98,7 @@ def _without_folders(layer: Layer) -> Layer:
 
 
 def _object_with_lines(head: dict[str, Any], name: str, lines: list[str]) -> str:
-    """`head` as JSON, with a last entry that is a list with one item on each line."""
+    """Return `head` as JSON, with a last entry that is a list with one item on each line."""
     items = ",\n".join(lines)
     return _compact(head).removesuffix("}") + f',"{name}":[\n{items}\n]}}'
 
@@ -132,16 +132,20 @@ def read_baseline(blob: Blob) -> Sample:
 
 
 def _clock_stood_still(sample: Sample) -> bool:
-    """The first release saved such times. A method with no instructions may take none on a sound clock."""
+    """Old baselines may hold such times. A method with no instructions may take no time on a sound clock."""
     on_host = [track for key, track in sample.tracks.items() if key.clock == HOST_CLOCK]
-    working = [track for track in on_host if any(layer.instruction is not None for layer in track.layers)]
+    working = filter(_has_instructions, on_host)
     return any(track.quickest_run == 0 for track in working) or all(track.slowest_run == 0 for track in on_host)
+
+
+def _has_instructions(track: Track) -> bool:
+    return any(layer.instruction is not None for layer in track.layers)
 
 
 def _read_sample(name: str, document: dict[str, Any]) -> Sample:
     tracks = {
-        TrackKey(str(each["method"]), str(each["clock"]), _text(each.get("phase"))): _read_track(each)
-        for each in document["tracks"]
+        TrackKey(str(entry["method"]), str(entry["clock"]), _text(entry.get("phase"))): _read_track(entry)
+        for entry in document["tracks"]
     }
     if not tracks:
         raise ValueError("it has no methods")
@@ -164,7 +168,7 @@ def _read_sample(name: str, document: dict[str, Any]) -> Sample:
 
 
 def _read_origin(document: dict[str, Any]) -> Origin:
-    """Version 2 has none of this, and no costs."""
+    """A file of version 2 has no origin and no costs."""
     return Origin(
         revision=Revision(
             commit=str(document.get("commit") or ""),
@@ -182,16 +186,14 @@ def _read_costs(document: dict[str, Any]) -> Costs:
     return Costs(
         file_bytes=_whole(document.get("program_size")),
         planned_bytes={method: int(size) for method, size in dict(document.get("planned_memory", {})).items()},
-        loads={method: list(map(float, each)) for method, each in dict(document.get("load_times", {})).items()},
+        loads={method: list(map(float, loads)) for method, loads in dict(document.get("load_times", {})).items()},
         load_unit=str(document.get("load_unit", "ms")),
     )
 
 
 def _without_constant_methods(tracks: dict[TrackKey, Track]) -> dict[TrackKey, Track]:
-    """Earlier releases saved them. They have no instructions, as all methods have if the runtime timed none."""
-    working = {
-        key.method for key, track in tracks.items() if any(each.instruction is not None for each in track.layers)
-    }
+    """Drop the methods with no instructions, which old baselines hold. Keep them if the runtime timed none at all."""
+    working = {key.method for key, track in tracks.items() if _has_instructions(track)}
     return {key: track for key, track in tracks.items() if key.method in working or not working}
 
 

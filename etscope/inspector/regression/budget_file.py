@@ -55,7 +55,7 @@ class Budgets:
 
 
 def read_budgets(source: Any) -> Budgets:
-    """From a TOML file, a dict that is one budget, or a list of such dicts."""
+    """Read a TOML file, a dict that is one budget, or a list of such dicts."""
     if not isinstance(source, str | os.PathLike):
         return _budgets("budgets", source, notes=[])
     blob = open_blob(source)

@@ -1,4 +1,4 @@
-"""Measure what the limits that are not on time bound, within a budget's method and module."""
+"""Measure the limits that are not on time, within a budget's method and module."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ _NOT_THE_DEVICES = "on the reference runtime, since nothing came from the device
 
 
 def fallbacks(profile: Profile, budget: Budget) -> Iterator[Measurement]:
-    """How many calls of each of the budget's ops run outside a delegate."""
+    """Count the calls of each of the budget's ops that run outside a delegate."""
     in_scope = {part.method: sites for part, sites in sites_in_scope(profile, budget).items()}  # Alike in each phase.
     known = _known_ops(profile)
     for given in budget.no_fallback:
@@ -31,9 +31,8 @@ def fallbacks(profile: Profile, budget: Budget) -> Iterator[Measurement]:
             raise UsageError(budget.name, f"the op {given} is nowhere in {profile.capture.name}", remedy)
         for method, sites in in_scope.items():
             fallen = [site for site in sites if site.kind == "operator" and site.op in spellings]
-            yield Measurement(
-                method=method, value=len(fallen), unit=f"{given} ops", detail=listed_sites("fell back", fallen)
-            )
+            detail = listed_sites("fell back", fallen)
+            yield Measurement(method=method, value=len(fallen), unit=f"{given} ops", detail=detail)
 
 
 def planned_memory(profile: Profile, budget: Budget) -> Iterator[Measurement]:
@@ -46,13 +45,13 @@ def planned_memory(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
 
 def program_size(profile: Profile, budget: Budget) -> Iterator[Measurement]:
-    """With its external weights. Those that are missing count with the size that the program gives them."""
+    """Measure the program with its external weights. Missing ones count with the size that the program gives them."""
     capture = profile.capture
     capture.require_unchanged()
     program = capture.require_program("max_program_size")
     weights = capture.external_weights
     missing = weights.missing(wanted_by_program(program, profile.extensions))
-    missing_bytes = sum(each.nbytes for each in missing)
+    missing_bytes = sum(weight.nbytes for weight in missing)
     detail = None
     if missing:
         remedy = hint("pass the .ptd files with {data}", "put the .ptd files in the folder")
@@ -64,7 +63,7 @@ def program_size(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
 
 def output_snr(profile: Profile, budget: Budget) -> Iterator[Measurement]:
-    """Of each method's worst output."""
+    """Measure each method's worst output."""
     from etscope.inspector.numerics.analysis import numerics  # It imports torch.
     from etscope.inspector.numerics.request import Request
 
@@ -72,9 +71,8 @@ def output_snr(profile: Profile, budget: Budget) -> Iterator[Measurement]:
     first = result.first_divergence
     divergence = f"first divergence in {first.module or first.op}" if first else None
     recorded = [name for name, model in profile.models.items() if model.graph and model.graph.graph.nodes]
-    for method in (
-        [budget.method] if budget.method else dict.fromkeys([*recorded, *(row.method for row in result.rows)])
-    ):
+    methods = [budget.method] if budget.method else [*recorded, *(row.method for row in result.rows)]
+    for method in dict.fromkeys(methods):
         outputs = [row for row in result.rows if row.method == method and row.is_output]
         levels = [row.judged_db for row in outputs]
         if not levels or None in levels:
@@ -82,9 +80,8 @@ def output_snr(profile: Profile, budget: Budget) -> Iterator[Measurement]:
             raise UsageError(budget.name, cause, "`etscope numerics` says why.")
         is_from_device = any(row.origin == "device" for row in outputs)
         detail = "; ".join(filter(None, [divergence, None if is_from_device else _NOT_THE_DEVICES])) or None
-        yield Measurement(
-            method=method, value=min(level for level in levels if level is not None), unit="dB", detail=detail
-        )
+        worst = min(level for level in levels if level is not None)
+        yield Measurement(method=method, value=worst, unit="dB", detail=detail)
 
 
 def _known_ops(profile: Profile) -> set[str]:
@@ -96,7 +93,7 @@ def _known_ops(profile: Profile) -> set[str]:
 
 
 def _spellings(op: str) -> set[str]:
-    """The names under which a program may run the op that a person calls `op`."""
+    """Return the names under which a program may run the op that a person calls `op`."""
     if op in ("conv1d", "conv2d"):
         return {"convolution"}
     if op in ("linear", "max_pool2d"):

@@ -44,34 +44,33 @@ def methods_in_scope(profile: Profile, budget: Budget, known: list[str]) -> list
 
 
 def sites_in_scope(profile: Profile, budget: Budget) -> dict[Part, list[Site]]:
-    """For each method and phase that has some."""
+    """Return the budget's sites for each method and phase that has some."""
     timings = profile.timings
-    methods_in_scope(profile, budget, timings.methods)
+    methods_in_scope(profile, budget, timings.methods)  # Refuses a method that the trace lacks.
     if budget.phase is not None and budget.phase not in profile.phases.names:
         cause = f"{profile.capture.name} has no phase {budget.phase!r}"
         raise UsageError(budget.name, cause, known_phases(profile.phases))
     parts = profile.parts(Selection(method=budget.method, phase=budget.phase, select=budget.select))
-    found: dict[str, list[Site]] = {part.method: [] for part in parts}
+    by_method: dict[str, list[Site]] = {part.method: [] for part in parts}
     for site in timings.sites:
-        if site.method in found and site.is_additive and is_in_module(site, budget.module):
-            found[site.method].append(site)
-    if not any(found.values()):
-        for method in found:
+        if site.method in by_method and site.is_additive and is_in_module(site, budget.module):
+            by_method[site.method].append(site)
+    if not any(by_method.values()):
+        for method in by_method:
             if hidden := hidden_work(profile, budget, method, []):
                 cause = f"the module {budget.module} has no time of its own in {profile.capture.name}: {hidden}"
-                raise UsageError(
-                    budget.name, cause, "Set the budget on a module that `etscope inspect --by module` lists."
-                )
+                remedy = "Set the budget on a module that `etscope inspect --by module` lists."
+                raise UsageError(budget.name, cause, remedy)
         modules = {site.layer.module for site in timings.sites if site.layer.module}
         remedy = "Modules need the ETRecord."
         if modules:
             remedy = did_you_mean(budget.module or "", modules) or "`etscope inspect --by module` lists them."
         raise UsageError(budget.name, f"the module {budget.module} matches nothing in {profile.capture.name}", remedy)
-    return {part: found[part.method] for part in parts if found[part.method]}
+    return {part: by_method[part.method] for part in parts if by_method[part.method]}
 
 
 def unrun_methods(profile: Profile, budget: Budget) -> list[str]:
-    """Those that the budget covers, and that the trace has no run of."""
+    """Return the methods that the budget covers, and that the trace has no run of."""
     program = profile.capture.program
     if program is None or budget.method or budget.phase:
         return []
@@ -92,7 +91,7 @@ def is_in_module(site: Site, pattern: str | None) -> bool:
 
 
 def hidden_work(profile: Profile, budget: Budget, method: str, timed: list[Site]) -> str | None:
-    """Why the `timed` sites in the budget's module are not all of its work, if a delegate keeps some out of sight."""
+    """Say why the `timed` sites are not all of the budget's module's work, if a delegate keeps some out of sight."""
     if budget.module is None:
         return None
     sites = [site for site in profile.timings.sites if site.method == method]
@@ -111,7 +110,7 @@ def _in_opaque_calls(sites: list[Site], pattern: str) -> Iterator[str]:
 
 
 def _untimed_layers(model: MethodModel | None, sites: list[Site], pattern: str, timed: list[Site]) -> Iterator[str]:
-    """Convolutions and matrix products on a delegate's clock. A light op that was fused costs next to nothing."""
+    """Name untimed convolutions and matrix products on a delegate's clock. A fused light op costs next to nothing."""
     if model is None:
         return
     seen = {site.layer.module for site in timed} | {node.module for site in timed for node in site.nodes}
@@ -125,7 +124,7 @@ def _untimed_layers(model: MethodModel | None, sites: list[Site], pattern: str, 
 
 
 def ticks_per_run(profile: Profile, budget: Budget, part: Part, sites: list[Site]) -> np.ndarray:
-    """[run, site], after warm-up."""
+    """Return the ticks after warm-up, as [run, site]."""
     warm = profile.select(Selection(method=part.method, select=budget.select, warmup=_warmup(profile, budget, part)))
     return profile.timings.per_site(part.runs[warm[part.runs]], sites)
 

@@ -12,6 +12,7 @@ from etscope.errors import UsageError
 from etscope.inspector.attribution.phases import Part
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
+from etscope.inspector.attribution.stalls import calm_runs
 from etscope.inspector.regression.budget_file import Budget
 from etscope.inspector.regression.budget_scope import (
     NAMED_IN_DETAIL,
@@ -22,7 +23,6 @@ from etscope.inspector.regression.budget_scope import (
     ticks_per_run,
 )
 from etscope.inspector.time import labels
-from etscope.inspector.attribution.stalls import calm_runs
 from etscope.support.caller import hint
 from etscope.support.wording import counted
 
@@ -36,7 +36,7 @@ def cycles(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
 
 def share(profile: Profile, budget: Budget) -> Iterator[Measurement]:
-    """The module's part of its method's time on a clock, in the median run."""
+    """Measure the module's part of its method's time on a clock, in the median run."""
     for part, in_scope in sites_in_scope(profile, budget).items():
         for clock, sites in _by_clock(profile, part.method, in_scope).items():
             ticks = ticks_per_run(profile, budget, part, sites)
@@ -69,15 +69,15 @@ def delegated_share(profile: Profile, budget: Budget) -> Iterator[Measurement]:
 
 
 def _waited_for(profile: Profile, budget: Budget, part: Part, in_scope: list[Site]) -> float:
-    """The host's ticks in calls on a delegate's clock, times the part of those calls' kernels that is in scope."""
+    """Return the module's part of the host's wait for delegates on other clocks, split by their kernels' time."""
     waited = 0.0
-    for clock, own in _by_clock(profile, part.method, in_scope).items():
+    for clock, module_sites in _by_clock(profile, part.method, in_scope).items():
         if clock == HOST_CLOCK:
             continue
         host_side = [site for site in _on_clock(profile, part.method, HOST_CLOCK) if site.inner_clock == clock]
         in_calls, of_module, of_all = (
             ticks_per_run(profile, budget, part, sites).sum()
-            for sites in (host_side, own, _on_clock(profile, part.method, clock))
+            for sites in (host_side, module_sites, _on_clock(profile, part.method, clock))
         )
         waited += in_calls * of_module / max(of_all, 1)
     return waited
@@ -109,7 +109,7 @@ def _latency(profile: Profile, budget: Budget, unit: str) -> Iterator[Measuremen
 
 
 def _runs_needed(percentile: float) -> int:
-    """So many that one is expected above the percentile. The median and the slowest are those of the runs at hand."""
+    """Return how many runs it takes to expect one above the percentile. The median and the slowest need only one."""
     return math.ceil(round(100 / (100 - percentile), 6)) if 50 < percentile < 100 else 1
 
 
@@ -131,7 +131,7 @@ def _clocks_to_measure(profile: Profile, budget: Budget, divisors: dict[str, flo
 def _unless_vacuous(
     profile: Profile, budget: Budget, part: Part, measured: Measurement, in_scope: list[Site]
 ) -> Measurement:
-    """One that misses some of the module's work, or that a delegate's clock never counted, meets no limit."""
+    """Mark a measurement incomplete if it misses some of the module's work, or a delegate's clock never counted it."""
     has_time = ticks_per_run(profile, budget, part, in_scope).any(axis=0)
     timed = [in_scope[column] for column in np.flatnonzero(has_time)]
     reason = hidden_work(profile, budget, part.method, timed)
@@ -143,9 +143,9 @@ def _unless_vacuous(
 
 
 def _by_clock(profile: Profile, method: str, sites: list[Site]) -> dict[str, list[Site]]:
-    """The clock that holds the method's work comes first."""
-    on_each = {clock: [site for site in sites if site.clock == clock] for clock in profile.clocks.of(method)}
-    return {clock: own for clock, own in on_each.items() if own}
+    """Group the sites by clock. The clock that holds the method's work comes first."""
+    by_clock = {clock: [site for site in sites if site.clock == clock] for clock in profile.clocks.of(method)}
+    return {clock: on_clock for clock, on_clock in by_clock.items() if on_clock}
 
 
 def _on_clock(profile: Profile, method: str, clock: str) -> list[Site]:
@@ -153,7 +153,7 @@ def _on_clock(profile: Profile, method: str, clock: str) -> list[Site]:
 
 
 def _divisor(profile: Profile, site: Site, unit: str) -> float | None:
-    """The site's ticks in one `unit`; None if its clock cannot be read in that."""
+    """Return the site's ticks in one `unit`, or None if its clock cannot be read in that."""
     if unit == "cycles" and (site.unit or profile.units.ticks) == "cycles":
         return 1.0  # Even if their rate is known.
     divisor, shown_unit = profile.units.of(site.unit)

@@ -72,9 +72,8 @@ def check_budgets(profile: Profile, source: Any, among: Selection = ALL_RUNS) ->
     others = [budget for budget in budgets.entries if among.phase and budget.phase not in (None, among.phase)]
     kept = [budget for budget in budgets.entries if budget not in others]
     if not kept:
-        raise UsageError(
-            option("phase"), f"no budget applies to {among.phase}", "Leave it out, or add a budget for it."
-        )
+        remedy = "Leave it out, or add a budget for it."
+        raise UsageError(option("phase"), f"no budget applies to {among.phase}", remedy)
     narrowed = [replace(budget, phase=budget.phase or among.phase, select=among.select) for budget in kept]
     rows = [row for budget in narrowed for row in _check(profile, budget)]
     left_out = [f"{budget.name} is for {budget.phase}, and was not checked." for budget in others]

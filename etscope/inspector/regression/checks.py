@@ -10,7 +10,7 @@ _WORSE = (Verdict.REGRESSION, Verdict.INCONCLUSIVE)
 
 
 def checks_of(methods: Sequence[MethodRow], programs: Sequence[ProgramChange], gate: Gate) -> list[Check]:
-    """Those that fail come first, the gravest at their head. The rest keep their order."""
+    """The checks that fail come first, the gravest at their head. The rest keep their order."""
     checks = [_time_check(method, gate) for method in methods]
     checks += [
         Check(row=row, measure=row.measure, verdict=row.verdict, is_accepted=_accepts(gate, row.measure, row.verdict))

@@ -35,8 +35,7 @@ def compare(base: Sample, new: Sample, gate: Gate) -> Comparison:
     methods = [track.method for track in tracks]
     rows = [row for track in tracks for row in track.rows]
     notes = [*base.notes, *new.notes, *matched.notes, *limits.notes()]
-    for track in tracks:
-        notes += track.notes
+    notes += [note for track in tracks for note in track.notes]
     if "reference" in (base.runtime, new.runtime):
         notes.append(REFERENCE_TIMES)
     rank = _rank_of_clocks(methods)
@@ -58,7 +57,7 @@ def compare(base: Sample, new: Sample, gate: Gate) -> Comparison:
 
 
 def remembered_gate(base: Sample, new: Sample) -> Mapping[str, Any]:
-    """The options of the `compare` that made the two, if one did."""
+    """Return the options of the `compare` that made the two sides, if one did."""
     return new.gate if _in_pairs(base, new) else {}
 
 
@@ -67,17 +66,16 @@ def _in_pairs(base: Sample, new: Sample) -> bool:
 
 
 def _compare_each_track(base: Sample, new: Sample, limits: Limits) -> list[TrackComparison]:
-    base_tracks = base.tracks
     if set(base.methods).isdisjoint(new.methods):
         cause = f"it ran {', '.join(new.methods)}, and {base.name} ran {', '.join(base.methods)}"
         raise MismatchError(new.name, cause, "Compare captures of the same methods.")
     compared = []
     for key, track in new.tracks.items():
-        if key in base_tracks:
+        if key in base.tracks:
             compared.append(_compare_track(key, base, new, limits))
         else:
             compared.append(one_sided(key, track, Verdict.ADDED))
-    removed = [one_sided(key, track, Verdict.REMOVED) for key, track in base_tracks.items() if key not in new.tracks]
+    removed = [one_sided(key, track, Verdict.REMOVED) for key, track in base.tracks.items() if key not in new.tracks]
     return compared + removed
 
 
@@ -85,9 +83,8 @@ def _compare_track(key: TrackKey, base: Sample, new: Sample, limits: Limits) -> 
     before, after = base.tracks[key], new.tracks[key]
     compared = compare_tracks(key, before, after, limits, in_pairs=_in_pairs(base, new))
     if reason := _why_times_say_nothing(key, base, new):
-        return TrackComparison(
-            method=compared.method.in_doubt(), rows=[row.in_doubt() for row in compared.rows], notes=[reason]
-        )
+        rows = [row.in_doubt() for row in compared.rows]
+        return TrackComparison(method=compared.method.in_doubt(), rows=rows, notes=[reason])
     has_unknown_prompt = key.phase == PREFILL and None in (before.tokens, after.tokens)
     if has_unknown_prompt and compared.method.verdict is not Verdict.INCONCLUSIVE:
         note = f"The verdict on {key.label} holds only if both sides read prompts of the same length."
@@ -117,7 +114,7 @@ def _why_times_say_nothing(key: TrackKey, base: Sample, new: Sample) -> str | No
 
 
 def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:
-    """A slower shader is the cause, and the host's longer wait for it only the effect."""
+    """Rank each method's clocks in order: a slower shader is the cause, and the host's longer wait the effect."""
     ranks: dict[tuple[str, str], int] = {}
     seen: Counter[str] = Counter()
     for row in methods:

@@ -17,7 +17,7 @@ _LEAST_LOAD_MS = 0.1  # A smaller change is within what the allocator does by ch
 
 @dataclass(frozen=True, kw_only=True)
 class Costs:
-    """Each is missing if the capture lacks the program, or the loads. The mappings are by method."""
+    """A cost is missing if the capture lacks the program, or the loads. The mappings are by method."""
 
     file_bytes: int | None = None  # With its external weights.
     planned_bytes: Mapping[str, int] = field(default_factory=dict)
@@ -28,17 +28,12 @@ class Costs:
 def costs_of(profile: Profile) -> Costs:
     capture = profile.capture
     divisor, unit = profile.units.of(None)
-    loads = {method: [ticks / divisor for ticks in each] for method, each in profile.timings.loads.items()}
+    loads = {method: [ticks / divisor for ticks in times] for method, times in profile.timings.loads.items()}
     if capture.program is None or capture.files.program is None:
         return Costs(loads=loads, load_unit=unit)
-    return Costs(
-        file_bytes=len(capture.files.program.data) + capture.external_weights.file_bytes,
-        planned_bytes={
-            name: sum(capture.program.methods[name].arena_sizes) for name in capture.program.working_methods
-        },
-        loads=loads,
-        load_unit=unit,
-    )
+    file_bytes = len(capture.files.program.data) + capture.external_weights.file_bytes
+    planned_bytes = {name: sum(capture.program.methods[name].arena_sizes) for name in capture.program.working_methods}
+    return Costs(file_bytes=file_bytes, planned_bytes=planned_bytes, loads=loads, load_unit=unit)
 
 
 def bytes_change(measure: Measure, method: str | None, base: int, new: int, gate: Gate) -> ProgramChange:
@@ -50,7 +45,7 @@ def bytes_change(measure: Measure, method: str | None, base: int, new: int, gate
 
 
 def load_ratio(base: Sequence[float], new: Sequence[float]) -> tuple[float, bool]:
-    """Of paired loads, and whether it surely differs from 1.
+    """Return the ratio of paired loads, and whether it surely differs from 1.
 
     A load that is given memory which another has freed can take a third of the time, and the program that loads second
     finds warm caches. They take turns at that, so its effect can be taken out.

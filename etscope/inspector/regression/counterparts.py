@@ -55,8 +55,8 @@ def _by_phase(tracks: dict[TrackKey, Track], new: Sample) -> dict[TrackKey, Trac
     """One export may have a method for each phase, and another one method for both."""
     renamed = {}
     for key, track in tracks.items():
-        before = {each.method for each in tracks if each.phase == key.phase}
-        after = {each.method for each in new.tracks if each.phase == key.phase}
+        before = {other.method for other in tracks if other.phase == key.phase}
+        after = {other.method for other in new.tracks if other.phase == key.phase}
         has_one_counterpart = key.phase is not None and len(before) == len(after) == 1
         renamed[key._replace(method=after.pop()) if has_one_counterpart else key] = track
     return renamed

@@ -9,7 +9,7 @@ _ENOUGH_PEERS = 5
 
 
 def machine_slowness(times: np.ndarray, aligned: AlignedTracks, limit: float) -> np.ndarray:
-    """For `times` by [process, layer], with the base's processes first: the logarithm of how slow the machine was.
+    """Return the logarithm of how slow the machine was, for `times` as [process, layer] with the base's first.
 
     A layer's peers show that by their median. A shift between the sides of more than `limit` is not the machine's.
     """

@@ -12,7 +12,7 @@ from etscope.support.results import Word
 
 
 class Measure(Word):
-    """The gravest first."""
+    """The gravest measure comes first."""
 
     OUTPUTS = "outputs"  # A method that is gone, too.
     TIME = "time"
@@ -43,12 +43,12 @@ class Gate:
         return max(base * DEFAULT_GROWTH[measure], _FEW_BYTES.get(measure, 0))
 
     def to_options(self) -> dict[str, Any]:
-        """As `gate_of` takes them."""
+        """Return the options as `gate_of` takes them."""
         return {**asdict(self.limits), "max_growth": dict(self.max_growth), "accept": list(self.accept)}
 
 
 def only_time(limits: Limits) -> Gate:
-    """For a caller that judges the rest itself."""
+    """Return a gate on time alone, for a caller that judges the rest itself."""
     return Gate(limits=limits, accept=tuple(measure.value for measure in Measure if measure is not Measure.TIME))
 
 
@@ -57,7 +57,7 @@ def gate_of(remembered: Mapping[str, Any], **given: Any) -> Gate:
     stated = {name: value for name, value in given.items() if value is not None and not isinstance(value, Default)}
     options = {**remembered, **stated}
     return Gate(
-        limits=Limits(**{each.name: options[each.name] for each in fields(Limits) if each.name in options}),
+        limits=Limits(**{limit.name: options[limit.name] for limit in fields(Limits) if limit.name in options}),
         max_growth=_growth(options.get("max_growth", {})),
         accept=_accepted(options.get("accept", ())),
     )

@@ -37,8 +37,13 @@ class Judged:
     notes: Sequence[str] = ()
 
 
+def loss_of_changed_layers(verdicts: Sequence[Verdict], lost_share: np.ndarray) -> float:
+    """Return what the layers that changed lost together, as a part of the base's total."""
+    return float(lost_share[[verdict not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for verdict in verdicts]].sum())
+
+
 def first_that_applies(choices: Mapping[Verdict, np.ndarray]) -> list[Verdict]:
-    """Each layer's verdict, from a mask of the layers for each. A layer in no mask is inconclusive."""
+    """Give each layer the first verdict whose mask has it. A layer in no mask is inconclusive."""
     verdicts = [*choices, Verdict.INCONCLUSIVE]
     places = np.select(list(choices.values()), list(range(len(choices))), len(choices))
     return [verdicts[place] for place in places.tolist()]

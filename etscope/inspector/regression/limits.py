@@ -22,7 +22,7 @@ class Limits:
                 raise UsageError(option(name), f"{value} is not a fraction", "Give one such as 0.05 for 5%.")
 
     def notes(self) -> list[str]:
-        """On a limit that was probably meant as a percentage."""
+        """Note each limit that was probably meant as a percentage."""
         return [
             f"{option(name)} is a fraction, so {value:g} means {value:.0%}; for {value:g}% give {value / 100:g}."
             for name, value in vars(self).items()

@@ -13,7 +13,7 @@ import numpy as np
 
 from etscope.inspector.attribution.layer_times import typical_times
 from etscope.inspector.regression.aligned import AlignedTracks
-from etscope.inspector.regression.judged import Judged, Total, first_that_applies
+from etscope.inspector.regression.judged import Judged, Total, first_that_applies, loss_of_changed_layers
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.result import Verdict
 from etscope.inspector.regression.statistics import NEARLY_ZERO, Estimate, trimmed_mean
@@ -29,7 +29,7 @@ _SURE_PART = 1 / 3
 
 
 def looks() -> Iterator[int]:
-    """The numbers of loads after which a verdict is tried."""
+    """Yield the numbers of loads after which a verdict is tried."""
     return (round(_FIRST_LOOK * _GROWTH**number) for number in itertools.count())
 
 
@@ -138,25 +138,20 @@ def _layer_verdicts(
 def _verdict(
     total: Estimate, lost: Estimate, layer_verdicts: list[Verdict], limits: Limits, rate: float
 ) -> tuple[Verdict, bool]:
-    """The method's verdict, and whether its layers gave it and not its total."""
+    """Return the method's verdict, and whether its layers gave it and not its total."""
     shift, threshold = float(total.value[0]), math.log1p(limits.threshold)
     (low,), (high,) = total.interval(1 - rate)
     if abs(shift) > threshold and (low > 0 or high < 0):
         return Verdict.REGRESSION if shift > 0 else Verdict.IMPROVEMENT, False
-    changed = np.array([each not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for each in layer_verdicts])
-    net_loss = lost.value[changed].sum()
+    net_loss = loss_of_changed_layers(layer_verdicts, lost.value)
     if abs(net_loss) > limits.min_share:
         moved = Verdict.REGRESSION if net_loss > 0 else Verdict.IMPROVEMENT
         one_sided = Verdict.ADDED if net_loss > 0 else Verdict.REMOVED
-        is_sure = lost.sign(1 - rate) != 0
-        if moved in layer_verdicts or any(
-            each is one_sided and sure for each, sure in zip(layer_verdicts, is_sure, strict=True)
-        ):
+        sure_verdicts = itertools.compress(layer_verdicts, lost.sign(1 - rate) != 0)
+        if moved in layer_verdicts or one_sided in sure_verdicts:
             return (moved, True) if (shift > 0) == (net_loss > 0) else (Verdict.INCONCLUSIVE, False)
     (low,), (high,) = total.interval(1 - 2 * rate)
-    may_be_slower = any(
-        each is Verdict.INCONCLUSIVE and loss > 0 for each, loss in zip(layer_verdicts, lost.value, strict=True)
-    )
+    may_be_slower = Verdict.INCONCLUSIVE in itertools.compress(layer_verdicts, lost.value > 0)
     is_unchanged = -threshold < low and high < threshold and not may_be_slower
     return Verdict.UNCHANGED if is_unchanged else Verdict.INCONCLUSIVE, False
 

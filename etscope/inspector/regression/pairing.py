@@ -20,12 +20,12 @@ class Pair:
 
 
 def kernel_name(layer: Layer) -> str:
-    """Without the number that tells one kernel's calls apart."""
+    """Return the layer's name without the number that tells one kernel's calls apart."""
     return re.sub(r" #\d+$", "", layer.name)
 
 
 def family(layer: Layer) -> str:
-    """The work that a layer does, under one name in every export."""
+    """Name the work that a layer does, in the same way for every export."""
     if layer.op:
         return kinds.SAME_WORK.get(layer.op, layer.op)
     return layer.role or kernel_name(layer).partition(" (")[0]  # As an XNNPACK kernel with no layer names its op.
@@ -76,7 +76,7 @@ def _pair_in_module(module: str | None, base: _Families, new: _Families) -> list
 
 
 def _weighted_op_run_differently(base: _Families, new: _Families) -> str | None:
-    """The module's one op with weights, if the exports differ in what they run for it.
+    """Return the module's one op with weights, if the exports differ in what they run for it.
 
     One export runs a linear layer as a single kernel, and another with transposes and conversions around it.
     """
@@ -88,7 +88,7 @@ def _weighted_op_run_differently(base: _Families, new: _Families) -> str | None:
 
 
 def _grouped(families: _Families, weighted: str | None) -> dict[str, _Families]:
-    """By family, except that whatever serves the `weighted` op goes into its group."""
+    """Group by family, except that whatever serves the `weighted` op goes into its group."""
     groups: dict[str, _Families] = defaultdict(dict)
     for index, name in families.items():
         group = weighted if weighted and _is_part_of_weighted_op(name) else name

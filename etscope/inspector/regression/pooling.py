@@ -1,4 +1,4 @@
-"""Whether samples can be set side by side, and several processes' samples as one."""
+"""Check that samples can be compared, and pool several processes' samples into one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -41,7 +41,7 @@ def _host_units(sample: Sample) -> set[str]:
 
 
 def pooled(name: str, samples: Sequence[Sample]) -> Sample:
-    """Captures of one program from separate processes, as one side."""
+    """Pool captures of one program from separate processes into one side."""
     first = samples[0]
     for sample in samples[1:]:
         require_comparable(first, sample)
@@ -50,7 +50,8 @@ def pooled(name: str, samples: Sequence[Sample]) -> Sample:
         for key, track in sample.tracks.items():
             tracks.setdefault(key, []).append(track)
     loads = {
-        name: [each for sample in samples for each in sample.costs.loads.get(name, ())] for name in first.costs.loads
+        method: [load for sample in samples for load in sample.costs.loads.get(method, ())]
+        for method in first.costs.loads
     }
     cpus = sorted({sample.cpu for sample in samples if sample.cpu})
     return Sample(

@@ -54,15 +54,15 @@ def _method(name: str, detail: str, verdict: Verdict) -> ProgramChange:
 
 
 def _delegate_calls(method: Method) -> int:
-    return sum(isinstance(each, DelegateCall) for each in method.instructions)
+    return sum(isinstance(instruction, DelegateCall) for instruction in method.instructions)
 
 
 def _operators(method: Method) -> list[str]:
-    return [each.op for each in method.instructions if isinstance(each, KernelCall) and not each.is_primitive]
+    return [call.op for call in method.instructions if isinstance(call, KernelCall) and not call.is_primitive]
 
 
 def outputs_change(method: str, base: ProgramFacts, new: ProgramFacts) -> ProgramChange:
-    """They may differ by what the base's own number format explains, so quantizing is a change."""
+    """Outputs may differ by what the base's own number format explains, so quantizing is a change."""
 
     def change(detail: str, verdict: Verdict, snr_db: float | None = None) -> ProgramChange:
         return ProgramChange(
@@ -74,7 +74,7 @@ def outputs_change(method: str, base: ProgramFacts, new: ProgramFacts) -> Progra
         return change("not compared, since the inputs differ", Verdict.INCONCLUSIVE)
     if [array.shape for array in outputs[0]] != [array.shape for array in outputs[1]]:
         return change("of other shapes", Verdict.REGRESSION, -math.inf)
-    worst = min(map(compare, outputs[1], outputs[0]), key=lambda each: each.score_db, default=Difference())
+    worst = min(map(compare, outputs[1], outputs[0]), key=lambda difference: difference.score_db, default=Difference())
     if worst.score_db == math.inf:
         return change("identical", Verdict.UNCHANGED, math.inf)
     level = LEVELS[precision_of_method(base.program.methods[method], base.extensions)].stretch

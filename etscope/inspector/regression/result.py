@@ -96,7 +96,7 @@ class MethodRow:
 
     @property
     def has_regressed(self) -> bool:
-        """Its layers can have, while its total fell by chance and is inconclusive."""
+        """Whether it got slower. Its layers can have, even if its total fell by chance and is inconclusive."""
         return self.verdict is Verdict.REGRESSION or (self.layers_loss or 0) > 0
 
     @property

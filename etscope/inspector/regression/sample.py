@@ -36,7 +36,7 @@ class Layer:
 
     @property
     def key(self) -> LayerKey:
-        """What identifies it in every capture of one program."""
+        """What identifies the layer in every capture of one program."""
         return self.instruction, self.name
 
 
@@ -111,7 +111,7 @@ class Track:
 
 @dataclass(frozen=True, kw_only=True)
 class ProgramFacts:
-    """Of a side that `compare` ran."""
+    """The program and the calls of a side that `compare` ran."""
 
     program: Program
     calls: Sequence[SavedCall]

@@ -75,12 +75,12 @@ def facts_of(profile: Profile) -> ProgramFacts | None:
 
 
 def default_warmup(runs: int) -> int:
-    """At least one run, unless that is the only one."""
+    """Drop at least one run, unless that is the only one."""
     return min(_LONGEST_WARMUP, max(1, runs // _RUNS_PER_WARMUP_RUN), runs - 1)
 
 
 def _runs_by_process(profile: Profile, part: Part, warmup: int | None) -> list[np.ndarray]:
-    """The numbers of a part's runs after warm-up, for each process that has some."""
+    """Return the numbers of a part's runs after warm-up, for each process that has some."""
     process_of_run = profile.timings.process[part.runs]
     processes = [part.runs[process_of_run == process] for process in np.unique(process_of_run)]
     if warmup is None and not profile.capture.is_warm:
@@ -112,7 +112,7 @@ def _track(profile: Profile, key: TrackKey, processes: list[np.ndarray]) -> Trac
         total=np.array(totals) / divisor,
         times=np.array(layer_times) / divisor,
         tokens=None if (tokens == UNKNOWN).any() else float(tokens.mean()),
-        by_run=[each / divisor for each in by_process] if profile.capture.pairing else (),
+        by_run=[times / divisor for times in by_process] if profile.capture.pairing else (),
         opaque_calls={site.instruction: held_layers(site) for site in sites if site.is_opaque},
         ran_as_one=_ran_as_one(profile.timings, sites, int(processes[0][0])),
     )
@@ -122,9 +122,8 @@ def _ran_as_one(timings: Timings, sites: list[Site], run: int) -> list[set[Layer
     charging = [site for site in sites if site.charged_keys]
     if not charging:
         return []
-    site_of_key = {
-        key: timings.sites[timings.event_site[event]] for key, event in timings.runs.first_events(run).items()
-    }
+    first_events = timings.runs.first_events(run)
+    site_of_key = {key: timings.sites[timings.event_site[event]] for key, event in first_events.items()}
     groups: dict[frozenset[int], list[Site]] = {}
     for site in charging:
         keys = frozenset(key for key, _ in site.charged_keys)
@@ -147,7 +146,7 @@ def _layer(site: Site) -> Layer:
 
 
 def _resolution(ticks: np.ndarray) -> np.ndarray:
-    """Each layer's clock step: the greatest common divisor of its times."""
+    """Return each layer's clock step: the greatest common divisor of its times."""
     coarsest = COARSEST_STEP if len(ticks) > 1 else 1  # One run's time is its own divisor.
     step = np.gcd.reduce(ticks[:_RUNS_FOR_RESOLUTION].astype(np.int64), axis=0).clip(max=coarsest)
     # A layer that never took any time borrows the coarsest step of the others.
@@ -155,7 +154,7 @@ def _resolution(ticks: np.ndarray) -> np.ndarray:
 
 
 def _reduce_process(ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One process's [run, layer] times, as TOTAL_FIELDS and as [TIME_FIELDS, layer]."""
+    """Reduce one process's [run, layer] times to TOTAL_FIELDS and to [TIME_FIELDS, layer]."""
     run_totals = ticks.sum(axis=1)
     layers = _time_fields(ticks)
     median, median_error, _, quiet_error = _time_fields(run_totals[:, None])[:, 0]

@@ -87,7 +87,6 @@ def _in_phase(baseline: Sample, phase: str | None) -> Sample:
         return baseline
     tracks = {key: track for key, track in baseline.tracks.items() if key.phase == phase}
     if not tracks:
-        raise UsageError(
-            baseline.name, f"this baseline has no phase {phase}", "Save it again, from runs in that phase."
-        )
+        remedy = "Save it again, from runs in that phase."
+        raise UsageError(baseline.name, f"this baseline has no phase {phase}", remedy)
     return replace(baseline, tracks=tracks)

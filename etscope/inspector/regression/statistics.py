@@ -31,7 +31,7 @@ class Estimate:
     freedom: int  # Of Student's t distribution.
 
     def sign(self, confidence: float) -> np.ndarray:
-        """1 or -1 where the interval excludes no change, else 0."""
+        """Return 1 or -1 where the interval lies wholly above or below 0, and 0 elsewhere."""
         low, high = self.interval(confidence)
         return np.select([low > 0, high < 0], [1, -1], 0)
 
@@ -42,13 +42,13 @@ class Estimate:
         return self.value - reach, self.value + reach
 
     def ratios(self) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of the 95% interval that tables show."""
+        """Return the ends of the 95% interval that tables show."""
         low, high = np.exp(np.clip(self.interval(_SHOWN_CONFIDENCE), -_LARGEST_LOG, _LARGEST_LOG))
         return low, high
 
 
 def difference(base: np.ndarray, new: np.ndarray, *, least_error: np.ndarray, runs: int) -> Estimate:
-    """Between the means of two [process, layer] arrays of logarithms, with a pooled variance.
+    """Estimate the difference of the means of two [process, layer] arrays of logarithms, with a pooled variance.
 
     With too few processes for that, the error is `least_error`, as estimated from `runs` runs in all.
     """
@@ -62,7 +62,7 @@ def difference(base: np.ndarray, new: np.ndarray, *, least_error: np.ndarray, ru
 
 
 def trimmed_mean(values: np.ndarray) -> Estimate:
-    """Of [observation, layer], without each layer's highest and lowest fifth, and with Yuen's standard error."""
+    """Average [observation, layer] without each layer's highest and lowest fifth, with Yuen's standard error."""
     count = len(values)
     cut = int(_TRIMMED * count)
     kept = np.sort(values, axis=0)[cut : count - cut]
@@ -73,7 +73,7 @@ def trimmed_mean(values: np.ndarray) -> Estimate:
 
 
 def run_to_run_error(base: Times, new: Times, resolution: np.ndarray) -> np.ndarray:
-    """The standard error that noise within the processes alone gives each layer's ratio."""
+    """Return the standard error that noise within the processes alone gives each layer's ratio."""
 
     def variance(side: Times) -> np.ndarray:
         relative_error = side.error / np.maximum(side.time, resolution)
@@ -83,7 +83,7 @@ def run_to_run_error(base: Times, new: Times, resolution: np.ndarray) -> np.ndar
 
 
 def scatter(values: np.ndarray) -> float:
-    """A standard deviation that a few outliers do not move."""
+    """Return a standard deviation that a few outliers do not move."""
     return float(MAD_TO_SIGMA * np.median(np.abs(values - np.median(values))))
 
 

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.aligned import AlignedTracks, align_tracks
-from etscope.inspector.regression.judged import Judged
+from etscope.inspector.regression.judged import Judged, loss_of_changed_layers
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.paired import are_paired, judge_paired
 from etscope.inspector.regression.pairing import family
@@ -37,7 +35,7 @@ def compare_tracks(key: TrackKey, base: Track, new: Track, limits: Limits, *, in
 
 
 def one_sided(key: TrackKey, track: Track, verdict: Verdict) -> TrackComparison:
-    """For a method that was added or removed."""
+    """Return the rows of a method that was added or removed."""
     is_added = verdict is Verdict.ADDED
     total = float(track.typical.total.time.mean())
     method = MethodRow(
@@ -71,7 +69,6 @@ def one_sided(key: TrackKey, track: Track, verdict: Verdict) -> TrackComparison:
 
 def _method_row(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> MethodRow:
     total = judged.total
-    changed = np.array([each not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for each in judged.layer_verdicts])
     by_layers = judged.by_layers and judged.verdict in MOVED
     total_fell = judged.verdict is Verdict.REGRESSION and total.ratio < 1
     return MethodRow(
@@ -91,7 +88,7 @@ def _method_row(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> Method
         new_processes=aligned.new.process_count,
         is_paired=judged.is_paired,
         needs_more_runs=judged.is_paired and judged.verdict is Verdict.INCONCLUSIVE,
-        layers_loss=float(judged.lost_share[changed].sum()) if by_layers else None,
+        layers_loss=loss_of_changed_layers(judged.layer_verdicts, judged.lost_share) if by_layers else None,
     )
 
 
@@ -135,7 +132,7 @@ def _layer_rows(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> list[L
 
 
 def _main_layer(track: Track, indices: list[int]) -> Layer | None:
-    """The layer that a group is named after: one with weights, or else the slowest."""
+    """Return the layer that a group is named after: one with weights, or else the slowest."""
     if not indices:
         return None
     if len(indices) == 1:

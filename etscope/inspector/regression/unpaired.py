@@ -12,7 +12,7 @@ import numpy as np
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.aligned import AlignedTracks
 from etscope.inspector.regression.drift import machine_slowness
-from etscope.inspector.regression.judged import Judged, Total, first_that_applies
+from etscope.inspector.regression.judged import Judged, Total, first_that_applies, loss_of_changed_layers
 from etscope.inspector.regression.limits import Limits
 from etscope.inspector.regression.result import MOVED, Verdict
 from etscope.inspector.regression.sample import Track, TrackKey
@@ -81,7 +81,7 @@ def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: Limits) -> Jud
 
 
 def _luck(aligned: AlignedTracks, limits: Limits) -> float:
-    """The shift that one process may show by chance: more on an unsteady machine, and twice as much in a few runs."""
+    """Return the shift that one process may show by chance. It grows on an unsteady machine and doubles in few runs."""
     if aligned.exact:
         return 0.0
     return math.log1p(limits.noise) * (2 if aligned.too_few_runs else 1) + math.log(_unsteadiness(aligned))
@@ -96,11 +96,8 @@ def _total_verdict(typical: Estimate, quiet: Estimate, aligned: AlignedTracks, l
         return Verdict.REGRESSION
     if _is_busy(aligned):
         return Verdict.INCONCLUSIVE
-    if (
-        (least > needed or most < -needed)
-        and quiet.sign(_TOTAL_CONFIDENCE)[0]
-        and (aligned.exact or aligned.fewest_runs > 1)
-    ):
+    is_large = least > needed or most < -needed
+    if is_large and quiet.sign(_TOTAL_CONFIDENCE)[0] and (aligned.exact or aligned.fewest_runs > 1):
         return Verdict.REGRESSION if least > 0 else Verdict.IMPROVEMENT
     is_within = -threshold <= least and most <= threshold
     return Verdict.UNCHANGED if is_within and not aligned.too_few_runs else Verdict.INCONCLUSIVE
@@ -146,8 +143,8 @@ def _layer_verdicts(layers: _Layers, aligned: AlignedTracks, limits: Limits, luc
 def _verdict_of_layers(
     verdicts: list[Verdict], lost_share: np.ndarray, total: Estimate, limits: Limits
 ) -> Verdict | None:
-    """The method's verdict, if its layers settle what its total left open."""
-    net_loss = lost_share[[verdict not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for verdict in verdicts]].sum()
+    """Return the method's verdict, if its layers settle what its total left open."""
+    net_loss = loss_of_changed_layers(verdicts, lost_share)
     if net_loss > limits.min_share and (Verdict.REGRESSION in verdicts or Verdict.ADDED in verdicts):
         return Verdict.REGRESSION
     if net_loss < -limits.min_share and Verdict.IMPROVEMENT in verdicts and total.value[0] < 0:
@@ -165,7 +162,7 @@ def _shift(
 
 
 def _notes(key: TrackKey, aligned: AlignedTracks, verdict: Verdict, total: Total, limits: Limits) -> list[str]:
-    """On what the evidence is worth."""
+    """Say what the evidence is worth."""
     if aligned.exact:
         return [f"The cycle counts of {key.label} do not vary between the runs given, so they are taken as exact."]
     if aligned.too_few_runs:
