@@ -28,7 +28,7 @@ def measure(name, case, trials):
     if guilty := data.GUILTY.get((name, case)):
         rows = [result.rows[result.rows["module"].isin(guilty)].iloc[0] for result in results]
         share = statistics.median(
-            row["base_time"] / each.methods["base_time"].item() for row, each in zip(rows, results, strict=True)
+            row["base_time"] / result.methods["base_time"].item() for row, result in zip(rows, results, strict=True)
         )
         first = sum(row.name == 0 and row["verdict"] == "regression" for row in rows)
         ratio = statistics.median(row["ratio"] for row in rows)

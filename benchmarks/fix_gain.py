@@ -63,7 +63,7 @@ def beside_onnx_runtime(name):
     with tempfile.TemporaryDirectory() as folder:
         torch.onnx.export(model.eval(), inputs, f"{folder}/model.onnx", verbose=False)
         session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
-    feed = {each.name: tensor.numpy() for each, tensor in zip(session.get_inputs(), inputs, strict=True)}
+    feed = {spec.name: tensor.numpy() for spec, tensor in zip(session.get_inputs(), inputs, strict=True)}
     portable_lib._unsafe_reset_threadpool(1)  # noqa: SLF001
     program = Runtime.get().load_program(workloads.DATA / f"fixed-{name}" / "model.pte")
     method = program.load_method("forward")
@@ -82,11 +82,11 @@ def seconds(call):
 if __name__ == "__main__":
     with torch.no_grad():
         if sys.argv[1:2] == ["--onnx"]:
-            for each in sys.argv[2:]:
-                beside_onnx_runtime(each)
+            for name in sys.argv[2:]:
+                beside_onnx_runtime(name)
         elif sys.argv[1:]:
-            for each in sys.argv[1:]:
-                gain(each)
+            for name in sys.argv[1:]:
+                gain(name)
         else:
             for models in (fix_models.DESIGNED_ON, fix_models.HELD_OUT, [fix_models.resnet]):
-                print(f"Geometric mean: {statistics.geometric_mean([gain(each.__name__) for each in models]):.2f}")
+                print(f"Geometric mean: {statistics.geometric_mean([gain(model.__name__) for model in models]):.2f}")

@@ -2,32 +2,40 @@
 
 import compileall
 import statistics
-
-from executorch.devtools import Inspector as Peer
+import subprocess
+import sys
 
 import etscope
 from benchmarks import measure, workloads
 from etscope import Inspector
 
+TURNS = 3
+_TIMED = "import sys, time; {}; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
+OUR_READING = _TIMED.format("from etscope import Inspector", "Inspector.open(sys.argv[1]).table()")
+PEER_READING = _TIMED.format(
+    "from executorch.devtools import Inspector", "Inspector(sys.argv[1], etrecord=sys.argv[2]).to_dataframe()"
+)
 PEER_COMMAND = (
     "import sys; from executorch.devtools import Inspector; Inspector(sys.argv[1], etrecord=sys.argv[2]).to_dataframe()"
 )
 
 
+def first_reading(script, *arguments):
+    return float(
+        subprocess.check_output([sys.executable, "-c", script, *map(str, arguments)], stderr=subprocess.DEVNULL)
+    )
+
+
 def in_process():
+    """Each side's first reading in a new process, after its imports. They take turns, to share the machine's moods."""
     folder = workloads.captured("minilm", 1000)
-    trace = str(folder / "trace.etdp")
-    record = str(folder / "model.etrecord")
     events = Inspector.open(folder).table()["calls"].sum()
-
-    def our_times():
-        return [measure.seconds(lambda: Inspector.open(folder).table()) for _ in range(20)]
-
-    before = our_times()  # And after, so that the two share the machine's moods.
-    theirs = measure.seconds(lambda: Peer(trace, etrecord=record).to_dataframe())
-    ours = statistics.median(before + our_times())
-    print(f"MiniLM, 1,000 runs, {events:,} events, in process: ", end="")
-    print(f"{ours:.3f} s against {theirs:.1f} s: {theirs / ours:.0f}x")
+    ours, theirs = [], []
+    for _ in range(TURNS):
+        ours += [first_reading(OUR_READING, folder) for _ in range(5)]
+        theirs.append(first_reading(PEER_READING, folder / "trace.etdp", folder / "model.etrecord"))
+    ours, theirs = statistics.median(ours), statistics.median(theirs)
+    print(f"MiniLM, {events:,} events, first reading: {ours:.3f} s against {theirs:.1f} s: {theirs / ours:.0f}x")
 
 
 def whole_command():

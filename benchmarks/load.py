@@ -27,6 +27,6 @@ def bursty():
     try:
         yield
     finally:
-        for each in neighbours:
-            each.kill()
-            each.wait()
+        for neighbour in neighbours:
+            neighbour.kill()
+            neighbour.wait()

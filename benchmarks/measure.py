@@ -27,7 +27,7 @@ def seconds(function):
 def interleaved(functions, repeats):
     """The median time of each of {name: function}, taking turns so that they share the machine's moods."""
     rounds = [{name: seconds(function) for name, function in functions.items()} for _ in range(repeats)]
-    return {name: statistics.median(each[name] for each in rounds) for name in functions}
+    return {name: statistics.median(times[name] for times in rounds) for name in functions}
 
 
 class Cost(NamedTuple):

@@ -62,7 +62,7 @@ def capture(folder, model, inputs):
     except Exception as error:
         return {"label": "not exported", "reason": repr(error)[:200]}
     calls = [("forward", tree_leaves(inputs))]
-    room = (8 << 20) + 16 * sum(each.eager.nbytes for each in expected)
+    room = (8 << 20) + 16 * sum(output.eager.nbytes for output in expected)
     for debug_bytes in (room, 0):
         try:
             outputs = device.run(folder, calls, debug_bytes=debug_bytes)

@@ -51,7 +51,7 @@ def search():
     from etscope.lowering.export import Export
     from etscope.lowering.recipes import DefaultRecipe
     from etscope.targets.choosing import Place, target_at
-    from etscope.workflows.checking import Checker, Fault
+    from etscope.workflows.checking import Checker, ExportFault
     from etscope.workflows.diagnosis import diagnose
 
     class Bins(torch.nn.Module):
@@ -72,7 +72,7 @@ def search():
         programs = exported(guilty)
         export = Export(programs, expect(programs, programs, example_calls(programs)))
         with tempfile.TemporaryDirectory() as scratch:
-            fault = Fault.of_lowering(export.lower(Path(scratch)).failure)
+            fault = ExportFault.of_lowering(export.lower(Path(scratch)).failure)
             checker, start = (
                 Checker(target_at(Place(runtime="executorch")), NO_EXTENSIONS, Path(scratch)),
                 time.perf_counter(),

@@ -24,7 +24,7 @@ from etscope.inspector.regression.result import MOVED, Verdict
 from etscope.inspector.regression.sampling import sample_of
 from etscope.targets.capturing import calls_of_run
 from etscope.targets.devices.target import DeviceTarget
-from etscope.targets.job import Instance, Job, Limits, Tracing
+from etscope.targets.job import Instance, Job, RunLimits, Tracing
 from etscope.workflows.steps import best_steps
 
 RUNS = 40
@@ -54,7 +54,7 @@ def collect(folder):
         instance = Instance(program=capture.files.program, tracing=Tracing.TIMES)
         steps, _ = best_steps(capture, None, [])
         with tempfile.TemporaryDirectory() as scratch:
-            outcome = DeviceTarget(None, None, Limits()).run(
+            outcome = DeviceTarget(None, None, RunLimits()).run(
                 Job(calls=calls_of_run(instance, steps * RUNS)), Path(scratch)
             )
             path.write_bytes(outcome.instances[instance].trace.data)

@@ -35,7 +35,9 @@ def snr_db(folder, calls, expected):
     """Of the worst call."""
     import executorch.kernels.quantized  # noqa: F401
 
-    outputs = torch.stack([each[0] for each in oracle.run(folder, [("forward", call) for call in calls], trace=None)])
+    outputs = torch.stack(
+        [returned[0] for returned in oracle.run(folder, [("forward", call) for call in calls], trace=None)]
+    )
     signal, noise = (values.flatten(1).square().sum(1) for values in (expected, outputs - expected))
     return float(10 * torch.log10(signal / noise).min())
 
@@ -63,5 +65,5 @@ def measure(name):
 
 if __name__ == "__main__":
     with torch.no_grad():
-        for each in sys.argv[1:] or INPUTS:
-            measure(each)
+        for name in sys.argv[1:] or INPUTS:
+            measure(name)

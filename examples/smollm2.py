@@ -81,7 +81,7 @@ def export(folder, name, settings):
         target.mkdir(parents=True, exist_ok=True)
         convert_checkpoint(folder)
         files = ["base.params=../params.json", "base.checkpoint=../weights.pth", "export.output_name=model.pte"]
-        overrides = [f"++{each}" for each in (*files, *SETTINGS, *settings)]
+        overrides = [f"++{setting}" for setting in (*files, *SETTINGS, *settings)]
         command = [sys.executable, "-m", "executorch.extension.llm.export.export_llm", *overrides]
         subprocess.run(command, cwd=target, check=True)
     return target

@@ -6,7 +6,7 @@ import numpy as np
 
 from etscope.etdump.merge import merge, select_blocks
 from etscope.etdump.reader import read_trace
-from etscope.etdump.trace import Origin
+from etscope.etdump.trace import EventOrigin
 from etscope.etdump.writer import encode_trace
 
 WHOLE_RUN = "Method::execute"
@@ -71,7 +71,7 @@ def rescaled(source_folder, folder, *, seed, runs=30, slower=unchanged, noise=0.
     events = trace.profile
     generator = np.random.default_rng(seed)
     names = [trace.text(code) for code in events.name]
-    on_host = (events.origin == Origin.RUNTIME) | np.char.startswith(names, "ETVK_")
+    on_host = (events.origin == EventOrigin.RUNTIME) | np.char.startswith(names, "ETVK_")
     factors = host_speed * generator.lognormal(0, host_noise, runs)[events.block[on_host]]
     first_start = events.start[on_host].min()
     for stamps in (events.start, events.end):

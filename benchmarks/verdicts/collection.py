@@ -137,7 +137,7 @@ def _changed_program(export, change):
 
 
 def _output_faults(folder, sessions):
-    session = max(sessions, key=lambda each: len(each.calls))
+    session = max(sessions, key=lambda session: len(session.calls))
     try:
         outputs = device.run(folder, session.calls, trace=None)
     except device.DidNotRun:
@@ -163,7 +163,7 @@ def _capture(folder, export, trial, session):
         "folder": f"{folder.parent.name}/{folder.name}",
         "format": export.recipe.format,
         "backend": "xnnpack" if export.recipe.xnnpack else "portable",
-        "has_integers": any(not each.eager.is_floating_point() for each in session.expected),
+        "has_integers": any(not output.eager.is_floating_point() for output in session.expected),
         "evidence": evidence,
         "has_program": has_program,
         "fault": trial.fault,

@@ -44,5 +44,5 @@ def _answer(folder):
 
 
 if __name__ == "__main__":
-    for each in sys.argv[1:]:
-        print(json.dumps(asdict(_answer(each))))
+    for folder in sys.argv[1:]:
+        print(json.dumps(asdict(_answer(folder))))

@@ -176,6 +176,6 @@ def recipes():
         for name, (make, format, fault) in _DELEGATE_FAULTS.items()
     ]
     return {
-        f"{number:03}-{each.name}-{each.format}-{'xnnpack' if each.xnnpack else 'portable'}": each
-        for number, each in enumerate(every)
+        f"{number:03}-{recipe.name}-{recipe.format}-{'xnnpack' if recipe.xnnpack else 'portable'}": recipe
+        for number, recipe in enumerate(every)
     }

@@ -98,7 +98,7 @@ def _play(methods, calls):
     outputs = []
     for name, inputs in calls:
         result = methods[name](*copy.deepcopy(inputs))
-        outputs += [torch.as_tensor(each).detach().clone() for each in tree_leaves(result)]
+        outputs += [torch.as_tensor(leaf).detach().clone() for leaf in tree_leaves(result)]
     return outputs
 
 

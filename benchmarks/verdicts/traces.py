@@ -24,11 +24,11 @@ def rewrite_outputs(folder, before, after):
             logged = [_tensors(event)[0] for event in events if _is_output(event)][-len(olds) :]
             inner = [tensor for event in events if not _is_output(event) for tensor in _tensors(event)]
             for output, old, new in zip(logged, olds, news, strict=True):
-                old_bytes, new_bytes = (raw(each.permute(old.dim_order())) for each in (old, new))
+                old_bytes, new_bytes = (raw(tensor.permute(old.dim_order())) for tensor in (old, new))
                 if not buffer.startswith(old_bytes, output.offset):
                     raise ValueError(f"{folder}: the trace does not hold the output that the runtime returned")
-                twins = [each for each in inner if each.sizes == output.sizes]
-                twins = [each for each in twins if buffer.startswith(old_bytes, each.offset)]
+                twins = [tensor for tensor in inner if tensor.sizes == output.sizes]
+                twins = [twin for twin in twins if buffer.startswith(old_bytes, twin.offset)]
                 for tensor in [output, *twins] if new_bytes != old_bytes else []:
                     file.seek(tensor.offset)
                     file.write(new_bytes)

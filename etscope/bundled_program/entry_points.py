@@ -67,10 +67,10 @@ def verify(
             and so do the suites of methods that share their state.
         extensions: Your own operators and backends.
     """
-    from etscope.bundled_program.verifying import Trial, run_cases
+    from etscope.bundled_program.verifying import BundleRun, run_cases
     from etscope.targets.choosing import Place
 
-    trial = Trial(
+    trial = BundleRun(
         bundle=bundle if isinstance(bundle, Bundle) else Bundle(bundle),
         place=Place(runtime=runtime, device=device, runner=runner, threads=threads, timeout=timeout),
         tolerances=Tolerances(rtol=rtol, atol=atol, special=tolerances or {}),

@@ -24,7 +24,7 @@ from etscope.targets.job import Call, Instance, Job
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class BundleRun:
     """A bundle's cases, and how to run them."""
 
     bundle: Bundle
@@ -37,13 +37,13 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class _Case:
+class _BundledCall:
     number: int
     call: Call
     expected: list[Any]
 
 
-def run_cases(trial: Trial) -> CheckedCases:
+def run_cases(trial: BundleRun) -> CheckedCases:
     program = trial.program or program_in(trial.bundle)
     tested = [suite.method_name for suite in trial.bundle.suites]
     parsed = read_program(program)
@@ -80,7 +80,7 @@ def run_cases(trial: Trial) -> CheckedCases:
     return CheckedCases(rows=rows, notes=notes, verdict=PassOrFail.of(passed))
 
 
-def _cases(trial: Trial, program: Blob, in_turn: list[str]) -> Iterator[_Case]:
+def _cases(trial: BundleRun, program: Blob, in_turn: list[str]) -> Iterator[_BundledCall]:
     """The suites of the methods `in_turn` run on one instance. Any other starts from the initial state."""
     shared = Instance(program=program, data=open_blobs(trial.data))
     for suite in trial.bundle.suites:
@@ -89,10 +89,10 @@ def _cases(trial: Trial, program: Blob, in_turn: list[str]) -> Iterator[_Case]:
             if trial.reset_state:
                 instance = replace(shared)
             call = Call(instance=instance, method=suite.method_name, inputs=case.inputs, keeps_outputs=True)
-            yield _Case(number, call, flatten(case.expected_outputs))
+            yield _BundledCall(number, call, flatten(case.expected_outputs))
 
 
-def _check(case: _Case, outputs: list[Any], tolerances: Tolerances) -> Iterator[OutputCheck]:
+def _check(case: _BundledCall, outputs: list[Any], tolerances: Tolerances) -> Iterator[OutputCheck]:
     method = case.call.method
     for index, expected in enumerate(case.expected):
         row = OutputCheck(method=method, case=case.number, output=index, passed=False)

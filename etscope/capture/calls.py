@@ -32,7 +32,7 @@ _REMEDY = "Save it with numpy.savez, naming the arrays like 0/forward/in0 and 0/
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedValues:
     """One side of a call, whose order only the method's signature can settle."""
 
     values: Mapping[str, Any]
@@ -47,11 +47,11 @@ class SavedCall:
     """`targets.arranging` fits each side to a method. A Blob among its values is a tensor's raw bytes."""
 
     method: str | None  # None if the file does not say.
-    inputs: list[Any] | Named = field(default_factory=list)
-    outputs: list[Any] | Named = field(default_factory=list)
+    inputs: list[Any] | NamedValues = field(default_factory=list)
+    outputs: list[Any] | NamedValues = field(default_factory=list)
 
 
-class _Group(NamedTuple):
+class _CallSide(NamedTuple):
     run: int
     method: str | None
     side: str
@@ -84,7 +84,7 @@ def encode_calls(calls: list[SavedCall]) -> Blob:
     arrays: dict[str, Any] = {}
     for run, call in enumerate(calls):
         for side, values in (("in", call.inputs), ("out", call.outputs)):
-            assert not isinstance(values, Named)
+            assert not isinstance(values, NamedValues)
             kept = [value for value in values if isinstance(value, TensorData | int | float)]
             for index, value in enumerate(kept):
                 arrays[f"{run}/{call.method}/{side}{index}"] = value.numpy() if isinstance(value, TensorData) else value
@@ -105,7 +105,7 @@ def _file_name(file: Any) -> str:
     return os.fspath(file) if isinstance(file, str | os.PathLike) else open_blob(file).name
 
 
-def _call(method: str | None, values: list[Any] | Named, side: Side) -> SavedCall:
+def _call(method: str | None, values: list[Any] | NamedValues, side: Side) -> SavedCall:
     return SavedCall(method, inputs=values) if side == "in" else SavedCall(method, outputs=values)
 
 
@@ -113,7 +113,9 @@ def _from_values(values: Any, side: Side) -> dict[int, SavedCall]:
     if isinstance(values, Mapping) and _are_calls(list(values.values())):
         return {run: _call(str(method), list(call), side) for run, (method, call) in enumerate(values.items())}
     if isinstance(values, Mapping):
-        return {0: _call(None, Named({str(name): value for name, value in values.items()}, is_ordered=True), side)}
+        return {
+            0: _call(None, NamedValues({str(name): value for name, value in values.items()}, is_ordered=True), side)
+        }
     if isinstance(values, list) and _are_calls(values):
         return {run: _call(None, list(call), side) for run, call in enumerate(values)}
     return {0: _call(None, list(values) if isinstance(values, list | tuple) else [values], side)}
@@ -128,7 +130,7 @@ def _only_value(source: Any, side: Side) -> Any:
     values = first.inputs if side == "in" else first.outputs
     if others or len(values) != 1:
         raise FormatError(name_of(source), "it holds several values, and comes with other files", "Pass it alone.")
-    return next(iter(values.values.values())) if isinstance(values, Named) else values[0]
+    return next(iter(values.values.values())) if isinstance(values, NamedValues) else values[0]
 
 
 def _read_file(blob: Blob, unnamed: Side) -> dict[int, SavedCall]:
@@ -168,14 +170,14 @@ def _named_call(arrays: dict[str, TensorData], unnamed: Side) -> SavedCall:
     else:
         outputs = {name: array for name, array in arrays.items() if not _INPUT_NAME.fullmatch(name)}
     inputs = {name: array for name, array in arrays.items() if name not in outputs}
-    return SavedCall(None, Named(inputs, is_ordered=False), Named(outputs, is_ordered=False))
+    return SavedCall(None, NamedValues(inputs, is_ordered=False), NamedValues(outputs, is_ordered=False))
 
 
 def _numbered_calls(arrays: dict[str, TensorData], unnamed: Side, subject: str) -> dict[int, SavedCall]:
-    groups: dict[_Group, dict[int, TensorData]] = {}
+    groups: dict[_CallSide, dict[int, TensorData]] = {}
     for match in filter(None, map(NUMBERED.fullmatch, arrays)):
         run, method, side, position = match.groups()
-        group = _Group(int(run or 0), method, unnamed if side == "arr_" else side)
+        group = _CallSide(int(run or 0), method, unnamed if side == "arr_" else side)
         groups.setdefault(group, {})[int(position)] = arrays[match[0]]
     calls: dict[int, SavedCall] = {}
     for group in sorted(groups, key=attrgetter("run")):

@@ -16,14 +16,14 @@ from etscope.files import c_array
 from etscope.files.archive import Archive
 from etscope.files.atomic import UNFINISHED
 from etscope.files.blob import Blob, Source, Sources, from_c_array, gunzip, open_blob, open_blobs, open_file
-from etscope.files.kinds import Kind, is_lfs_pointer, recognise, wrong_kind
+from etscope.files.kinds import FileKind, is_lfs_pointer, recognise, wrong_kind
 from etscope.program.bundle import program_in
 from etscope.support.caller import hint
 
 _DIGITS_IN_A_NUMBER = 20
 
 
-class Role(Enum):
+class FileRole(Enum):
     TRACE = "trace"
     RECORD = "record"
     PROGRAM = "program"
@@ -35,16 +35,21 @@ class Role(Enum):
     BUNDLE = "bundle"
 
 
-_ROLE_OF_KIND = {Kind.TRACE: Role.TRACE, Kind.RECORD: Role.RECORD, Kind.PROGRAM: Role.PROGRAM, Kind.DATA: Role.DATA}
-_ROLE_OF_NAME = {names.CALLS: Role.CALLS, names.EAGER: Role.EAGER}
-_KIND_OF_SUFFIX = {
-    ".etdp": Kind.TRACE,
-    ".etdump": Kind.TRACE,
-    ".etrecord": Kind.RECORD,
-    ".pte": Kind.PROGRAM,
-    ".ptd": Kind.DATA,
+_ROLE_OF_KIND = {
+    FileKind.TRACE: FileRole.TRACE,
+    FileKind.RECORD: FileRole.RECORD,
+    FileKind.PROGRAM: FileRole.PROGRAM,
+    FileKind.DATA: FileRole.DATA,
 }
-_OPTION_OF_ROLE = {Role.RECORD: "etrecord", Role.PROGRAM: "pte", Role.DEBUG_BUFFER: "debug_buffer"}
+_ROLE_OF_NAME = {names.CALLS: FileRole.CALLS, names.EAGER: FileRole.EAGER}
+_KIND_OF_SUFFIX = {
+    ".etdp": FileKind.TRACE,
+    ".etdump": FileKind.TRACE,
+    ".etrecord": FileKind.RECORD,
+    ".pte": FileKind.PROGRAM,
+    ".ptd": FileKind.DATA,
+}
+_OPTION_OF_ROLE = {FileRole.RECORD: "etrecord", FileRole.PROGRAM: "pte", FileRole.DEBUG_BUFFER: "debug_buffer"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,8 +93,8 @@ class FoundFiles:
     """Every file that could have each role."""
 
     name: str
-    candidates: dict[Role, list[Blob]] = field(default_factory=lambda: {role: [] for role in Role})
-    unreadable: dict[Role, FormatError] = field(default_factory=dict)  # Files that are named like ours and are not.
+    candidates: dict[FileRole, list[Blob]] = field(default_factory=lambda: {role: [] for role in FileRole})
+    unreadable: dict[FileRole, FormatError] = field(default_factory=dict)  # Files that are named like ours and are not.
     bundles: dict[str, Blob] = field(default_factory=dict)  # By file name. One is used only when it is named.
     c_arrays: list[Blob] = field(default_factory=list)  # Programs as C source, not yet decoded.
     from_console_log: bool = False
@@ -98,13 +103,13 @@ class FoundFiles:
     @property
     def has_traces(self) -> bool:
         """Whether any trace was found, readable or not."""
-        return bool(self.candidates[Role.TRACE]) or Role.TRACE in self.unreadable
+        return bool(self.candidates[FileRole.TRACE]) or FileRole.TRACE in self.unreadable
 
-    def only(self, role: Role, named: Source | None = None) -> Blob | None:
+    def only(self, role: FileRole, named: Source | None = None) -> Blob | None:
         if named is not None:
             return open_blob(named)
         blobs = self.candidates[role]
-        if role is Role.PROGRAM and not blobs:  # A header often lies beside the program that it was made from.
+        if role is FileRole.PROGRAM and not blobs:  # A header often lies beside the program that it was made from.
             blobs = list(map(from_c_array, self.c_arrays))
         if len(blobs) > 1:
             remedy = "Move the other away."
@@ -120,20 +125,20 @@ class FoundFiles:
         """Return the named weights files, or else all that were found."""
         if given := open_blobs(named):
             return given
-        if Role.DATA in self.unreadable:
-            raise self.unreadable[Role.DATA]
-        return self.candidates[Role.DATA]
+        if FileRole.DATA in self.unreadable:
+            raise self.unreadable[FileRole.DATA]
+        return self.candidates[FileRole.DATA]
 
     def add(self, blob: Blob) -> None:
         if c_array.identifier_in(blob.data) == c_array.PROGRAM:
             self.c_arrays.append(blob)
             return
         kind = recognise(blob)
-        if kind is Kind.LOG:
+        if kind is FileKind.LOG:
             log = read_log(blob)
-            self.candidates[Role.TRACE] += log.traces
+            self.candidates[FileRole.TRACE] += log.traces
             if log.debug_buffer:
-                self.candidates[Role.DEBUG_BUFFER].append(log.debug_buffer)
+                self.candidates[FileRole.DEBUG_BUFFER].append(log.debug_buffer)
             self.notes += log.notes
             self.from_console_log = True
         elif kind in _ROLE_OF_KIND:
@@ -141,20 +146,20 @@ class FoundFiles:
         else:
             self._add_by_name(blob, kind)
 
-    def _add_by_name(self, blob: Blob, kind: Kind | None) -> None:
+    def _add_by_name(self, blob: Blob, kind: FileKind | None) -> None:
         """Give a role to a file that has no signature, or that is not what its name says."""
         leaf = re.split(r"[/\\]", blob.name)[-1].lower().removesuffix(".gz")
         wanted = _KIND_OF_SUFFIX.get(os.path.splitext(leaf)[1])
-        if kind is Kind.BUNDLE:
+        if kind is FileKind.BUNDLE:
             self.bundles[leaf] = blob
         elif fnmatch(leaf, "debug*.bin") and is_lfs_pointer(blob):
-            self.unreadable[Role.DEBUG_BUFFER] = wrong_kind(blob, kind, "a debug buffer")
+            self.unreadable[FileRole.DEBUG_BUFFER] = wrong_kind(blob, kind, "a debug buffer")
         elif fnmatch(leaf, "debug*.bin"):
-            self.candidates[Role.DEBUG_BUFFER].append(blob)
+            self.candidates[FileRole.DEBUG_BUFFER].append(blob)
         elif leaf in _ROLE_OF_NAME:
             self.candidates[_ROLE_OF_NAME[leaf]].append(blob)
         elif leaf == names.MANIFEST or is_manifest(blob):
-            self.candidates[Role.MANIFEST].append(blob)
+            self.candidates[FileRole.MANIFEST].append(blob)
         elif wanted:
             self.unreadable[_ROLE_OF_KIND[wanted]] = wrong_kind(blob, kind, wanted.value)
 
@@ -171,12 +176,12 @@ def find_files(capture: Source) -> FoundFiles:
     blob = open_blob(capture)
     found = FoundFiles(blob.name)
     kind = recognise(blob)
-    if kind is Kind.ZIP:
+    if kind is FileKind.ZIP:
         _add_members(found, blob)
-    elif kind in (Kind.TRACE, Kind.LOG, Kind.PROGRAM):
+    elif kind in (FileKind.TRACE, FileKind.LOG, FileKind.PROGRAM):
         found.add(blob)
-    elif kind is Kind.BUNDLE:
-        found.candidates[Role.BUNDLE].append(blob)
+    elif kind is FileKind.BUNDLE:
+        found.candidates[FileRole.BUNDLE].append(blob)
     else:
         raise wrong_kind(blob, kind, "a trace or a capture")
     return found
@@ -192,22 +197,22 @@ def _add_members(found: FoundFiles, blob: Blob) -> None:
 
 
 def choose_files(found: FoundFiles, named: NamedFiles) -> CaptureFiles:
-    if Role.TRACE in found.unreadable:
-        raise found.unreadable[Role.TRACE]
-    bundle = found.only(Role.BUNDLE, named.bundle)
-    debug_buffer = found.only(Role.DEBUG_BUFFER, named.debug_buffer)
+    if FileRole.TRACE in found.unreadable:
+        raise found.unreadable[FileRole.TRACE]
+    bundle = found.only(FileRole.BUNDLE, named.bundle)
+    debug_buffer = found.only(FileRole.DEBUG_BUFFER, named.debug_buffer)
     if debug_buffer and named.debug_buffer is not None:
         _require_raw_bytes(debug_buffer)
-    manifest = found.only(Role.MANIFEST)
+    manifest = found.only(FileRole.MANIFEST)
     return CaptureFiles(
         name=found.name,
-        traces=found.candidates[Role.TRACE],
-        record=found.only(Role.RECORD, named.etrecord),
-        program=program_in(bundle) if bundle and named.pte is None else found.only(Role.PROGRAM, named.pte),
+        traces=found.candidates[FileRole.TRACE],
+        record=found.only(FileRole.RECORD, named.etrecord),
+        program=program_in(bundle) if bundle and named.pte is None else found.only(FileRole.PROGRAM, named.pte),
         data=found.weights_files(named.data),
         debug_buffer=debug_buffer,
-        calls=found.only(Role.CALLS),
-        eager=found.only(Role.EAGER),
+        calls=found.only(FileRole.CALLS),
+        eager=found.only(FileRole.EAGER),
         manifest=manifest,
         bundle=bundle or _saved_bundle(found, manifest),
         from_console_log=found.from_console_log,

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any, get_args, get_origin
 
 from etscope.capture.device import Device, PeakMemory
-from etscope.capture.origin import Origin, Revision
+from etscope.capture.origin import CaptureOrigin, Revision
 from etscope.errors import FormatError
 from etscope.files.blob import Blob
 from etscope.files.text import decode_text, read_versioned_json
@@ -65,9 +65,9 @@ class Manifest:
     input_shapes: dict[str, str] = field(default_factory=dict)  # By method.
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> CaptureOrigin:
         device, threads = self.device or Device(), self.options.get("threads")
-        return Origin(
+        return CaptureOrigin(
             revision=Revision(commit=self.commit, date=self.date, commit_number=self.commit_number),
             device=device.name,
             is_emulated=device.is_emulated,

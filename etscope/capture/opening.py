@@ -11,7 +11,7 @@ import numpy as np
 from etscope.capture import names
 from etscope.capture.finding import CaptureFiles, NamedFiles, choose_files, find_files
 from etscope.capture.manifest import Manifest, read_manifest
-from etscope.capture.origin import Origin
+from etscope.capture.origin import CaptureOrigin
 from etscope.errors import FormatError, UsageError
 from etscope.etdump.merge import merge
 from etscope.etdump.reader import read_trace
@@ -72,8 +72,8 @@ class Capture:
         return (self.manifest.cpu or None) if self.manifest else None
 
     @property
-    def origin(self) -> Origin:
-        return self.manifest.origin if self.manifest else Origin()
+    def origin(self) -> CaptureOrigin:
+        return self.manifest.origin if self.manifest else CaptureOrigin()
 
     @property
     def options(self) -> Mapping[str, Any]:
@@ -98,7 +98,7 @@ class Capture:
         """Whether etscope ran a program for this folder, and it is not the one that is here now."""
         manifest, program = self._written_manifest, self.files.program
         recorded = manifest and manifest.runtime and (manifest.program or (manifest.files or {}).get(names.PROGRAM))
-        return bool(recorded and program and recorded != fingerprint(program.data))
+        return bool(recorded and program and recorded != fingerprint(program))
 
     @cached_property
     def has_stale_outputs(self) -> bool:
@@ -125,7 +125,7 @@ class Capture:
 
     def _is_as_written(self, blob: Blob | None) -> bool:
         written = self._written_manifest.files if self._written_manifest else None
-        return bool(blob and written and fingerprint(blob.data) in written.values())
+        return bool(blob and written and fingerprint(blob) in written.values())
 
     @property
     def named_data(self) -> dict[str, memoryview]:

@@ -22,7 +22,7 @@ class Revision:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
+class CaptureOrigin:
     revision: Revision = Revision()
     device: str = ""  # As `--device` takes it; empty for the computer that etscope ran on.
     is_emulated: bool = False

@@ -23,11 +23,12 @@ from etscope.support.notes import NoteCode, with_code
 _KIND = "part of a capture"
 # Running a program again cannot bring these back.
 _IRREPLACEABLE = (names.PROGRAM, names.RECORD, names.DATA, names.BUNDLE, names.CALLS)
+_SMALLEST_LINKED = 256 << 20
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _FolderSurvey:
     """A folder as it is before a new capture goes in."""
 
     staying: list[Path]  # They are part of the new capture, and already lie there.
@@ -87,7 +88,7 @@ class CaptureWriter:
         """Name a further file for `commit` to put in the folder. Later captures leave it alone."""
         return Destination(self._folder / name, kind, force=self._force, inputs=self._inputs)
 
-    def survey(self, carried: Sequence[Blob], notes: Sequence[str]) -> _Survey:
+    def survey(self, carried: Sequence[Blob], notes: Sequence[str]) -> _FolderSurvey:
         """Sort the folder's files, and refuse if one must not go."""
         owned = owned_files(self._folder)
         present = dict.fromkeys([*capture_files_in(self._folder), *(self._folder / name for name in owned)])
@@ -98,7 +99,7 @@ class CaptureWriter:
                 cause = "etscope did not write this file, and a new capture beside it would be mixed with it"
                 raise UsageError(path, cause, "Choose another folder, or move the file away.")
             self._require_replaceable(path, is_ours=path.name in owned)
-        survey = _Survey(staying, leaving, owned)
+        survey = _FolderSurvey(staying, leaving, owned)
         old = manifest_in(self._folder)
         had_made_up_inputs = old and with_code(old.notes, NoteCode.MADE_UP_INPUTS)
         if with_code(notes, NoteCode.MADE_UP_INPUTS) and not had_made_up_inputs:
@@ -123,8 +124,8 @@ class CaptureWriter:
         still_ours = {path.name: survey.owned[path.name] for path in survey.staying if path.name in survey.owned}
         manifest = replace(
             manifest,
-            files=still_ours | {name: fingerprint(blob.data) for name, blob in new.items()},
-            program=manifest.program or (fingerprint(files.program.data) if files.program and manifest.runtime else ""),
+            files=still_ours | {name: fingerprint(blob) for name, blob in new.items()},
+            program=manifest.program or (fingerprint(files.program) if files.program and manifest.runtime else ""),
             trace_sizes=[len(trace.data) for trace in files.traces],
             bundle=names.BUNDLE if files.bundle else "",
         )
@@ -148,12 +149,12 @@ class CaptureWriter:
     def _require_replaceable(self, path: Path, *, is_ours: bool) -> None:
         ownership.require_replaceable(path, _KIND, is_ours=is_ours, force=self._force, inputs=self._inputs)
 
-    def _require_kept(self, survey: _Survey, name: str, cause: str) -> None:
+    def _require_kept(self, survey: _FolderSurvey, name: str, cause: str) -> None:
         """Refuse to lose a file when the new capture is made from files of the same folder."""
         if survey.staying and self._folder / name in survey.leaving and not self._force:
             raise ownership.needs_force(self._folder / name, cause)
 
-    def _in_the_way(self, arriving: list[str], survey: _Survey) -> list[Path]:
+    def _in_the_way(self, arriving: list[str], survey: _FolderSurvey) -> list[Path]:
         """Find other files with the names that the new capture needs, and check that they may be replaced."""
         paths = [self._folder / name for name in arriving]
         others = [path for path in paths if os.path.lexists(path) and path not in survey.leaving]
@@ -167,7 +168,7 @@ class CaptureWriter:
         if blob.stamp and Path(blob.stamp.path).is_relative_to(os.path.abspath(self.scratch)):
             with atomic.writing_to(self._folder):
                 os.replace(blob.stamp.path, self._new / name)
-        else:
+        elif not _link(blob, self._new / name):
             atomic.write(self._new / name, [blob.data])
 
     def _swap(self, leaving: list[Path], arriving: list[str]) -> None:
@@ -186,6 +187,17 @@ class CaptureWriter:
                 if was_whole:
                     mark.unlink()
                 raise
+
+
+def _link(blob: Blob, target: Path) -> bool:
+    """Share a large file with the capture that has it. A user's own file is not shared: an export may overwrite it."""
+    path = blob.path()
+    manifest = manifest_in(Path(path).parent) if path and len(blob.data) >= _SMALLEST_LINKED else None
+    if not (path and manifest and Path(path).name in (manifest.files or ())):
+        return False
+    with suppress(OSError):  # It may lie on another disk.
+        os.link(path, target)
+    return target.exists()
 
 
 def _undo(moves: list[tuple[Path, Path]]) -> None:

@@ -24,12 +24,12 @@ def bisect(
 ) -> None:
     """Which of the device's kernels is wrong? Runs parts of the program there, and writes a tiny reproducer."""
     from etscope.experiments.bisect.entry import run_bisection
-    from etscope.experiments.bisect.showing import bisection_junit, bisection_text
+    from etscope.experiments.bisect.text import bisection_junit, bisection_text
     from etscope.experiments.programs import open_program
-    from etscope.inspector.numerics.result import Verdict
+    from etscope.inspector.numerics.result import NumericsVerdict
 
     out = Output(format=format)
     profile = open_program(capture, etrecord=etrecord, data=data, extensions=imported(imports))
     result = run_bisection(profile, place.place(), inputs=inputs, method=method, folder=output, force=force)
     out.table(result.to_frame(), text=lambda: bisection_text(result, out.width), junit=lambda: bisection_junit(result))
-    raise typer.Exit(0 if result.verdict is Verdict.MATCH else 1)
+    raise typer.Exit(0 if result.verdict is NumericsVerdict.MATCH else 1)

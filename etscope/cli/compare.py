@@ -36,11 +36,11 @@ def compare(
     out: Output,
 ) -> None:
     """Is the new program worse in outputs, time, size, memory or load time? Runs both in pairs. Exits 1 if so."""
-    from etscope.experiments.compare.session import Plan, run_comparison
+    from etscope.experiments.compare.session import ComparePlan, run_comparison
     from etscope.experiments.programs import open_program, real_target
     from etscope.inspector.regression.gate import gate_of
 
-    plan = Plan(
+    plan = ComparePlan(
         inputs=inputs,
         methods=listed(method),
         phase=phase,

@@ -6,7 +6,7 @@ import typer
 from etscope.cli.command import command
 from etscope.cli.options import AutoWarmupOption, PhaseOption, SelectOption, TimeOptions, TopOption
 from etscope.cli.output import Output, say
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.limits import ChangeLimits
 
 if TYPE_CHECKING:
     from etscope.inspector.regression.result import Comparison
@@ -19,11 +19,11 @@ StrictOption = Annotated[bool, typer.Option("--strict", help="Fail on an inconcl
 @dataclass
 class GateOptions:
     threshold: Annotated[float, typer.Option(help="The least change in a method's total that matters; 0.05 is 5%.")] = (
-        Limits.threshold
+        ChangeLimits.threshold
     )
-    layer_threshold: Annotated[float, typer.Option(help="The same for a layer.")] = Limits.layer_threshold
+    layer_threshold: Annotated[float, typer.Option(help="The same for a layer.")] = ChangeLimits.layer_threshold
     min_share: Annotated[float, typer.Option(help="The least part of the total that a layer's change must be.")] = (
-        Limits.min_share
+        ChangeLimits.min_share
     )
     accept: Annotated[
         list[str] | None,
@@ -43,7 +43,7 @@ def diff(
     limits: GateOptions,
     noise: Annotated[
         float, typer.Option(help="The uniform shift that one process a side cannot rule out.")
-    ] = Limits.noise,
+    ] = ChangeLimits.noise,
     top: TopOption = None,
     files: TimeOptions,
     out: Output,

@@ -7,6 +7,7 @@ from etscope.cli.options import ImportOption, imported
 from etscope.cli.output import ForceOption, FormatOption, Output, say
 from etscope.cli.run_options import ModelArgument, RealPlaceOptions, RecipeOption, require_one_model
 from etscope.files.streams import STDERR
+from etscope.inspector.regression.limits import FIX_TIME_LIMIT
 
 
 @command
@@ -15,7 +16,9 @@ def fix(
     *,
     export_command: list[str] | None,
     recipe: RecipeOption = None,
-    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="The most for one comparison's pairs.")] = 30,
+    time_limit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The most for one comparison's pairs.")
+    ] = FIX_TIME_LIMIT,
     output: Annotated[
         str, typer.Option("-o", metavar="FOLDER", help="Where the best program's capture goes.")
     ] = "fixed",
@@ -28,7 +31,7 @@ def fix(
     require_one_model(factory, export_command, {"--recipe": recipe})
     from etscope.experiments.fix.entry import FixJob, fix_command, fix_model
     from etscope.experiments.fix.result import FixVerdict
-    from etscope.experiments.fix.showing import fixing_junit, fixing_text
+    from etscope.experiments.fix.text import fixing_junit, fixing_text
 
     out = Output(format=format)
     job = FixJob(place=place.place(), time_limit=time_limit, folder=output, force=force, extensions=imported(imports))

@@ -44,7 +44,7 @@ def numerics(
     """Which layer goes wrong first?"""
     from etscope.inspector.numerics.analysis import numerics as check
     from etscope.inspector.numerics.request import Request
-    from etscope.inspector.numerics.result import Verdict
+    from etscope.inspector.numerics.result import NumericsVerdict
     from etscope.inspector.quantization.harm import quantization_error
     from etscope.visualization.numerics import numerics_junit, numerics_text
 
@@ -68,4 +68,4 @@ def numerics(
         text=lambda: numerics_text(result, out.width, top or _ROWS_SHOWN),
         junit=lambda: numerics_junit(result),
     )
-    raise typer.Exit(0 if result.verdict is Verdict.MATCH else 1)
+    raise typer.Exit(0 if result.verdict is NumericsVerdict.MATCH else 1)

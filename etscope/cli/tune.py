@@ -32,7 +32,7 @@ def tune(
     """Which precision should each layer have? Finds the fastest or smallest program that keeps an accuracy."""
     from etscope.experiments.tune.accuracy import Floor
     from etscope.experiments.tune.entry import run_tuning
-    from etscope.experiments.tune.showing import tuning_junit, tuning_text
+    from etscope.experiments.tune.text import tuning_junit, tuning_text
     from etscope.support.results import PassOrFail
     from etscope.workflows.factory import load_function
 

@@ -28,7 +28,7 @@ def verify(
 ) -> None:
     """Does it still give the expected outputs? With --etrecord, a failure names the first divergent layer."""
     from etscope.bundled_program.tolerances import Tolerances
-    from etscope.bundled_program.verifying import Trial, run_cases
+    from etscope.bundled_program.verifying import BundleRun, run_cases
     from etscope.capture.finding import CaptureFiles
     from etscope.files.blob import open_blob
     from etscope.inspector.attribution.failures import name_layers
@@ -38,7 +38,7 @@ def verify(
     from etscope.visualization.verification import verification_junit, verification_text
 
     blob = open_blob(file)
-    trial = Trial(
+    trial = BundleRun(
         bundle=Bundle(blob),
         place=place.place(),
         tolerances=Tolerances(rtol=rtol, atol=atol, special=dict(map(_tolerance, tolerance or ()))),

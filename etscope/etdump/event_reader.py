@@ -8,7 +8,7 @@ import numpy as np
 
 from etscope.errors import Damage
 from etscope.etdump import slots
-from etscope.etdump.trace import Allocations, DebugValues, Origin, ProfileEvents, ValueKind
+from etscope.etdump.trace import AllocationEvents, DebugValues, EventOrigin, ProfileEvents, ValueKind
 from etscope.flatbuffer.columns import Tables
 from etscope.flatbuffer.interning import Interner
 from etscope.flatbuffer.wire import LENGTH_BYTES
@@ -16,7 +16,7 @@ from etscope.tensors import dtypes
 from etscope.tensors.data import check_rank, check_shape
 
 
-class EventReader:
+class EventColumnReader:
     """Collects the columns of each kind of event, and the strings and shapes that they share."""
 
     def __init__(self, event_count: int, *, skip_unknown: bool) -> None:
@@ -28,7 +28,7 @@ class EventReader:
         self.strings = Interner()
         self.shapes: dict[tuple[int, ...], int] = {}
         self.debug: list[DebugValues] = []
-        self.allocations: list[Allocations] = []
+        self.allocations: list[AllocationEvents] = []
 
     @property
     def profile(self) -> ProfileEvents:
@@ -36,11 +36,11 @@ class EventReader:
 
     def add(self, events: Tables, block: np.ndarray) -> None:
         """`block` is the block of each event."""
-        timed, profile = events.child(slots.Event.PROFILE)
-        allocated, allocations = events.child(slots.Event.ALLOCATION)
-        logged, debug = events.child(slots.Event.DEBUG)
+        timed, profile = events.child(slots.EventWrapper.PROFILE)
+        allocated, allocations = events.child(slots.EventWrapper.ALLOCATION)
+        logged, debug = events.child(slots.EventWrapper.DEBUG)
         others = len(events) - len(timed) - len(allocated) - len(logged)
-        if others and others != events.count_longer_than(slots.Event.COUNT) and not self._skip_unknown:
+        if others and others != events.count_longer_than(slots.EventWrapper.COUNT) and not self._skip_unknown:
             raise Damage("an event is not exactly one of a timing, an allocation and a value")
         self.unknown_count += max(others, 0)
         if len(logged):
@@ -74,14 +74,14 @@ class EventReader:
         delegate_name = self.strings.field(events, slots.DelegateId.NAME)
         by_name = delegate_name >= 0
         name = np.where(by_name, delegate_name, self.strings.field(events, name_slot))
-        origin = np.where(by_name, np.int8(Origin.DELEGATE_BY_NAME), np.int8(Origin.RUNTIME))
+        origin = np.where(by_name, np.int8(EventOrigin.DELEGATE_BY_NAME), np.int8(EventOrigin.RUNTIME))
         number = events.scalar(slots.DelegateId.NUMBER, "<i4", default=slots.NO_DELEGATE_NUMBER)
         numbered = np.flatnonzero((number != slots.NO_DELEGATE_NUMBER) & ~by_name)
         if len(numbered):
             distinct, which = np.unique(number[numbered], return_inverse=True)
             codes = np.array([self.strings.code(b"%d" % event_id) for event_id in distinct.tolist()])
             name[numbered] = codes[which]
-            origin[numbered] = Origin.DELEGATE_BY_NUMBER
+            origin[numbered] = EventOrigin.DELEGATE_BY_NUMBER
         return name, origin
 
     def _debug_values(self, events: Tables, block: np.ndarray, before: np.ndarray) -> DebugValues:
@@ -104,7 +104,7 @@ class EventReader:
         def in_row_order(of_tensors: np.ndarray, of_scalars: np.ndarray | int) -> np.ndarray:
             return np.concatenate([of_tensors, np.broadcast_to(of_scalars, len(scalar_events))])[order]
 
-        dtype = tensors.scalar(slots.Tensor.DTYPE, "i1")
+        dtype = tensors.scalar(slots.DebugTensor.DTYPE, "i1")
         if (dtype < 0).any():
             raise Damage("a logged tensor has a type that does not exist")
         is_readable = np.isin(dtype, list(dtypes.BY_CODE))
@@ -119,11 +119,11 @@ class EventReader:
             kind=np.where(in_row_order(is_readable, True), kind[event], ValueKind.NULL),
             is_output=_output_flags(values)[event],
             item=np.arange(len(event)) - first_row_of_event,
-            integer=in_row_order(tensors.scalar(slots.Tensor.OFFSET, "<i8"), scalars.integer[scalar_events]),
+            integer=in_row_order(tensors.scalar(slots.DebugTensor.OFFSET, "<i8"), scalars.integer[scalar_events]),
             real=scalars.real[event],
             dtype=in_row_order(dtype, 0),
-            sizes=in_row_order(np.where(is_readable, self._shape_codes(tensors, slots.Tensor.SIZES), -1), -1),
-            strides=in_row_order(self._shape_codes(tensors, slots.Tensor.STRIDES), -1),
+            sizes=in_row_order(np.where(is_readable, self._shape_codes(tensors, slots.DebugTensor.SIZES), -1), -1),
+            strides=in_row_order(self._shape_codes(tensors, slots.DebugTensor.STRIDES), -1),
         )
 
     def _shape_codes(self, tensors: Tables, slot: int) -> np.ndarray:
@@ -136,7 +136,7 @@ class EventReader:
             packed = tensors.buffer.read(f"V{slots.SHAPE_ITEM_BYTES * rank}", vectors[group] + LENGTH_BYTES)
             distinct, which = np.unique(packed, return_inverse=True)
             shapes = [struct.unpack(f"<{rank}q", raw_shape.tobytes()) for raw_shape in distinct]
-            if slot == slots.Tensor.SIZES:
+            if slot == slots.DebugTensor.SIZES:
                 for shape in shapes:
                     check_shape(shape)
             distinct_codes = np.array([self.shapes.setdefault(shape, len(self.shapes)) for shape in shapes])
@@ -144,8 +144,8 @@ class EventReader:
         return codes
 
 
-def _allocations(events: Tables, block: np.ndarray) -> Allocations:
-    return Allocations(
+def _allocations(events: Tables, block: np.ndarray) -> AllocationEvents:
+    return AllocationEvents(
         block=block,
         allocator=events.scalar(slots.AllocationEvent.ALLOCATOR, "<i4"),
         size=events.scalar(slots.AllocationEvent.SIZE, "<i8"),
@@ -153,7 +153,7 @@ def _allocations(events: Tables, block: np.ndarray) -> Allocations:
 
 
 def _kinds(values: Tables) -> np.ndarray:
-    kind = values.scalar(slots.Value.KIND, "i1")
+    kind = values.scalar(slots.DebugValue.KIND, "i1")
     if (kind < 0).any():
         raise Damage("a logged value has a type that does not exist")
     kind[kind == ValueKind.STRING] = ValueKind.NULL  # The format has the tag but no field for the text.
@@ -174,26 +174,26 @@ def _scalars(values: Tables, kind: np.ndarray) -> _Scalars:
         wanted = kind[owners] == wanted_kind
         column = scalars.real if field.is_real else scalars.integer
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns.
-            column[owners[wanted]] = boxes.scalar(slots.Box.CONTENT, field.dtype)[wanted]
+            column[owners[wanted]] = boxes.scalar(slots.ValueBox.CONTENT, field.dtype)[wanted]
     return scalars
 
 
 def _output_flags(values: Tables) -> np.ndarray:
-    owners, boxes = values.child(slots.Value.IS_OUTPUT)
+    owners, boxes = values.child(slots.DebugValue.IS_OUTPUT)
     is_output = np.zeros(len(values), bool)
-    is_output[owners] = boxes.scalar(slots.Box.CONTENT, "u1") != 0
+    is_output[owners] = boxes.scalar(slots.ValueBox.CONTENT, "u1") != 0
     return is_output
 
 
 def _tensors(values: Tables, kind: np.ndarray) -> tuple[np.ndarray, Tables]:
     """Return the value that holds each tensor, alone or in a list, and those tensors."""
-    lone_owners, lone_positions = values.targets(slots.Value.TENSOR)
+    lone_owners, lone_positions = values.targets(slots.DebugValue.TENSOR)
     lone_wanted = kind[lone_owners] == ValueKind.TENSOR
     if lone_wanted.sum() != (kind == ValueKind.TENSOR).sum():
         raise Damage("a logged tensor has no description")
 
-    list_owners, lists = values.child(slots.Value.TENSOR_LIST)
-    list_of_tensor, listed = lists.children(slots.Box.CONTENT)
+    list_owners, lists = values.child(slots.DebugValue.TENSOR_LIST)
+    list_of_tensor, listed = lists.children(slots.ValueBox.CONTENT)
     listed_owners = list_owners[list_of_tensor]
     listed_wanted = kind[listed_owners] == ValueKind.TENSOR_LIST
 

@@ -16,7 +16,7 @@ from etscope.errors import Damage
 from etscope.etdump import slots
 from etscope.etdump.reader import promised_size
 from etscope.etdump.trace import INSTRUCTION_CALLS, NATIVE_PREFIX
-from etscope.flatbuffer.columns import Buffer, Tables
+from etscope.flatbuffer.columns import ColumnBuffer, Tables
 from etscope.flatbuffer.wire import LENGTH_BYTES, MAX_BYTES, REFERENCE_BYTES, vtable_bytes
 
 _Offsets = dict[int, int]  # Each field's offset in its table, by slot.
@@ -50,7 +50,7 @@ _ALTERED = "it is altered as well as cut short"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Remains:
+class SalvageableBlocks:
     """The blocks of a damaged trace that may be readable."""
 
     data: memoryview
@@ -62,7 +62,7 @@ def is_cut(data: memoryview) -> bool:
     return len(data) < promised_size(data) <= MAX_BYTES + 1
 
 
-def mend(cut: memoryview) -> Remains:
+def mend(cut: memoryview) -> SalvageableBlocks:
     """Restore the trace's full length and its headers, and find the blocks before the cut. Raises Damage."""
     return _Mender(cut).mend()
 
@@ -75,10 +75,10 @@ class _Mender:
         except OSError:
             raise Damage("the length that it claims is too large") from None
         self._data[: self._end] = cut
-        self._kept = Buffer(self._data[: self._end])
-        self._whole = Buffer(self._data)  # Only this one reaches the restored headers.
+        self._kept = ColumnBuffer(self._data[: self._end])
+        self._whole = ColumnBuffer(self._data)  # Only this one reaches the restored headers.
 
-    def mend(self) -> Remains:
+    def mend(self) -> SalvageableBlocks:
         root = self._kept.follow(np.array([slots.SIZE_PREFIX_BYTES]))
         self._restore(root, lambda _: {slots.Root.BLOCKS: _FIRST_FIELD})
         all_blocks = self._listed(root, slots.Root.BLOCKS)
@@ -88,10 +88,10 @@ class _Mender:
         blocks = blocks[names + _BLOCK_NAME_BYTES < self._end]
         self._restore(blocks, self._block_fields)
 
-        events = self._listed(blocks, slots.Block.EVENTS)
+        events = self._listed(blocks, slots.RunData.EVENTS)
         self._restore(self._contents(events), self._timing_fields)
         self._restore(events, self._event_fields)
-        return Remains(data=self._data, blocks=blocks, original_count=len(all_blocks))
+        return SalvageableBlocks(data=self._data, blocks=blocks, original_count=len(all_blocks))
 
     def _listed(self, tables: np.ndarray, slot: int) -> np.ndarray:
         vectors, lengths = Tables(self._whole, tables).vectors(slot)
@@ -120,14 +120,14 @@ class _Mender:
         """The list of events comes last in a block, and lies right behind it."""
         for offset in _EVENT_LIST_OFFSETS:
             if (self._kept.read("<u4", sample + offset) == _RIGHT_BEHIND).all():
-                return {slots.Block.NAME: _FIRST_FIELD, slots.Block.EVENTS: offset}
-        return {slots.Block.NAME: _FIRST_FIELD}
+                return {slots.RunData.NAME: _FIRST_FIELD, slots.RunData.EVENTS: offset}
+        return {slots.RunData.NAME: _FIRST_FIELD}
 
     def _event_fields(self, sample: np.ndarray) -> _Offsets:
         """Return no fields unless these events hold timings, which are all that is salvaged."""
         header_sizes = self._whole.read("<u2", self._kept.vtables_of(self._contents(sample)))
         if (header_sizes == _TIMING_HEADER_BYTES).all():
-            return {slots.Event.PROFILE: _FIRST_FIELD}
+            return {slots.EventWrapper.PROFILE: _FIRST_FIELD}
         return {}
 
     def _timing_fields(self, sample: np.ndarray) -> _Offsets:

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from etscope.etdump.trace import Allocations, Allocators, Blocks, DebugValues, ProfileEvents, Trace, concatenate
+from etscope.etdump.trace import AllocationEvents, Allocators, Blocks, DebugValues, ProfileEvents, Trace, concatenate
 
 _Item = TypeVar("_Item")
-_InBlocks = TypeVar("_InBlocks", ProfileEvents, DebugValues, Allocations, Allocators)
+_InBlocks = TypeVar("_InBlocks", ProfileEvents, DebugValues, AllocationEvents, Allocators)
 
 
 def merge(name: str, traces: Sequence[Trace]) -> Trace:
@@ -25,7 +25,7 @@ def merge(name: str, traces: Sequence[Trace]) -> Trace:
         blocks=concatenate(Blocks, [part.blocks for part in parts]),
         profile=concatenate(ProfileEvents, [part.profile for part in parts]),
         debug=concatenate(DebugValues, [part.debug for part in parts]),
-        allocations=concatenate(Allocations, [part.allocations for part in parts]),
+        allocations=concatenate(AllocationEvents, [part.allocations for part in parts]),
         allocators=concatenate(Allocators, [part.allocators for part in parts]),
     )
 

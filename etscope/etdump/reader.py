@@ -8,13 +8,13 @@ import numpy as np
 
 from etscope.errors import Damage, FormatError
 from etscope.etdump import slots
-from etscope.etdump.event_reader import EventReader
-from etscope.etdump.repeats import Template
-from etscope.etdump.trace import Allocations, Allocators, Blocks, DebugValues, Trace, concatenate
+from etscope.etdump.event_reader import EventColumnReader
+from etscope.etdump.repeats import BlockTemplate
+from etscope.etdump.trace import AllocationEvents, Allocators, Blocks, DebugValues, Trace, concatenate
 from etscope.files import text_mode
 from etscope.files.blob import Blob, Source, open_blob
-from etscope.files.kinds import Kind, require
-from etscope.flatbuffer.columns import Buffer, Tables
+from etscope.files.kinds import FileKind, require
+from etscope.flatbuffer.columns import ColumnBuffer, Tables
 from etscope.flatbuffer.wire import IDENTIFIER_END, IDENTIFIER_START, require_identifier
 from etscope.support.caller import for_caller, hint
 
@@ -26,12 +26,12 @@ _ANY_VERSION = b"ED"
 def read_trace(source: Source) -> Trace:
     blob = open_blob(source)
     blob.require_unchanged()
-    require(blob, Kind.TRACE)
+    require(blob, FileKind.TRACE)
     restored = _as_it_was_before_text_mode(blob.data)
     if restored is not None:
         blob = replace(blob, data=restored)
     try:
-        trace = read_blocks(blob.name, block_tables(Buffer(blob.data)))
+        trace = read_blocks(blob.name, block_tables(ColumnBuffer(blob.data)))
     except Damage as damage:
         raise _explain(blob, damage) from None
     return replace(trace, was_in_text_mode=restored is not None)
@@ -53,7 +53,7 @@ def promised_size(data: memoryview) -> int:
     return slots.SIZE_PREFIX_BYTES + int.from_bytes(data[: slots.SIZE_PREFIX_BYTES], "little")
 
 
-def block_tables(buffer: Buffer) -> Tables:
+def block_tables(buffer: ColumnBuffer) -> Tables:
     """Raises Damage."""
     is_bare = bytes(buffer.data[IDENTIFIER_START:IDENTIFIER_END]).startswith(_ANY_VERSION)
     start = 0 if is_bare else slots.SIZE_PREFIX_BYTES
@@ -66,10 +66,10 @@ def block_tables(buffer: Buffer) -> Tables:
 def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Trace:
     """Raises Damage. `skip_unknown` passes over events that are of no kind."""
     buffer = blocks.buffer
-    event_lists, event_counts = blocks.vectors(slots.Block.EVENTS)
+    event_lists, event_counts = blocks.vectors(slots.RunData.EVENTS)
     if event_counts.sum() * _SMALLEST_EVENT_BYTES > buffer.size:
         raise Damage(f"it claims {event_counts.sum():,} events, more than its {buffer.size:,} bytes can hold")
-    reader = EventReader(int(event_counts.sum()), skip_unknown=skip_unknown)
+    reader = EventColumnReader(int(event_counts.sum()), skip_unknown=skip_unknown)
     template = None
     for first, end in _batches(event_counts):
         lists, counts = event_lists[first:end], event_counts[first:end]
@@ -80,19 +80,19 @@ def read_blocks(name: str, blocks: Tables, *, skip_unknown: bool = False) -> Tra
         reader.add(Tables(buffer, buffer.listed_tables(lists, counts)), block)
         next_block_may_repeat = end < len(event_counts) and event_counts[end] == counts[-1]
         if next_block_may_repeat:
-            template = Template(buffer, int(lists[-1]), int(counts[-1]), reader.profile)
+            template = BlockTemplate(buffer, int(lists[-1]), int(counts[-1]), reader.profile)
 
-    allocator_blocks, allocators = blocks.children(slots.Block.ALLOCATORS)
-    block_names = reader.strings.field(blocks, slots.Block.NAME)
+    allocator_blocks, allocators = blocks.children(slots.RunData.ALLOCATORS)
+    block_names = reader.strings.field(blocks, slots.RunData.NAME)
     allocator_names = reader.strings.field(allocators, slots.Allocator.NAME)
     return Trace(
         name=name,
         strings=list(reader.strings.codes),
         shapes=list(reader.shapes),
-        blocks=Blocks(name=block_names, bundled_input=blocks.scalar(slots.Block.BUNDLED_INPUT, "<i4", default=-1)),
+        blocks=Blocks(name=block_names, bundled_input=blocks.scalar(slots.RunData.BUNDLED_INPUT, "<i4", default=-1)),
         profile=reader.profile,
         debug=concatenate(DebugValues, reader.debug),
-        allocations=concatenate(Allocations, reader.allocations),
+        allocations=concatenate(AllocationEvents, reader.allocations),
         allocators=Allocators(block=allocator_blocks.astype(np.int32), name=allocator_names),
         unknown_events=reader.unknown_count,
     )

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from etscope.etdump import slots
 from etscope.etdump.trace import ProfileEvents
-from etscope.flatbuffer.columns import Buffer, Tables
+from etscope.flatbuffer.columns import ColumnBuffer, Tables
 from etscope.flatbuffer.wire import LENGTH_BYTES
 
 _WORD = 4  # Blocks are compared in words of this many bytes.
@@ -17,23 +17,23 @@ _TEXTS = slots.ProfileEvent.NAME, slots.ProfileEvent.METADATA, slots.DelegateId.
 _NUMBERS = slots.ProfileEvent.CHAIN, slots.ProfileEvent.INSTRUCTION, slots.DelegateId.NUMBER
 
 
-class Template:
+class BlockTemplate:
     """A block that was decoded already. Its bytes reach from its list of events to the last byte that was read."""
 
-    def __init__(self, buffer: Buffer, event_list: int, count: int, decoded: ProfileEvents) -> None:
+    def __init__(self, buffer: ColumnBuffer, event_list: int, count: int, decoded: ProfileEvents) -> None:
         """`decoded` ends with this block's timings."""
         self._buffer = buffer
         self._origin = event_list
         self._count = count
         self._decoded = decoded
         events = Tables(buffer, buffer.listed_tables(np.array([event_list]), np.array([count])))
-        _, timings = events.child(slots.Event.PROFILE)
+        _, timings = events.child(slots.EventWrapper.PROFILE)
         self._tables = np.concatenate([events.positions, timings.positions]) - event_list
         self._times = {name: timings.places(slot) for name, slot in _TIMES.items()}
 
         times = np.concatenate([places for _, places in self._times.values()])
         texts = np.concatenate([timings.targets(slot)[1] for slot in _TEXTS])
-        one_word_fields = [events.places(slots.Event.PROFILE)[1]]
+        one_word_fields = [events.places(slots.EventWrapper.PROFILE)[1]]
         one_word_fields += [timings.places(slot)[1] for slot in (*_TEXTS, *_NUMBERS)]
         ends = np.concatenate(
             [

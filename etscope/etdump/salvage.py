@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from etscope.errors import Damage, FormatError
-from etscope.etdump.lost_headers import Remains, is_cut, mend
+from etscope.etdump.lost_headers import SalvageableBlocks, is_cut, mend
 from etscope.etdump.merge import merge
 from etscope.etdump.reader import block_tables, read_blocks, read_trace
 from etscope.etdump.trace import Trace
 from etscope.files.blob import Blob
-from etscope.files.kinds import Kind, require
-from etscope.flatbuffer.columns import Buffer, Tables
+from etscope.files.kinds import FileKind, require
+from etscope.flatbuffer.columns import ColumnBuffer, Tables
 
 _MAX_FAILURES = 200  # Each may have read much of the file, so this bounds the time that salvage takes.
 
@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 def salvage_trace(blob: Blob) -> Trace:
     blob.require_unchanged()
-    require(blob, Kind.TRACE)
+    require(blob, FileKind.TRACE)
     try:
         return read_trace(blob)
     except FormatError as error:
@@ -36,17 +36,17 @@ def salvage_trace(blob: Blob) -> Trace:
     return replace(merge(blob.name, pieces), lost_blocks=remains.original_count - intact_count, was_cut=was_cut)
 
 
-def _find_blocks(data: memoryview, *, was_cut: bool) -> Remains:
+def _find_blocks(data: memoryview, *, was_cut: bool) -> SalvageableBlocks:
     try:
         if was_cut:
             return mend(data)
-        blocks = block_tables(Buffer(data)).positions
+        blocks = block_tables(ColumnBuffer(data)).positions
     except Damage:
         blocks = np.zeros(0, np.int64)
-    return Remains(data=data, blocks=blocks, original_count=len(blocks))
+    return SalvageableBlocks(data=data, blocks=blocks, original_count=len(blocks))
 
 
-def _read_intact(name: str, remains: Remains, *, skip_unknown: bool) -> list[Trace]:
+def _read_intact(name: str, remains: SalvageableBlocks, *, skip_unknown: bool) -> list[Trace]:
     """Read all the blocks at once, and halve each group that fails, down to single blocks. Order is kept."""
     _, first_mentions = np.unique(remains.blocks, return_index=True)  # Damage may list a block twice.
     pending = [remains.blocks[np.sort(first_mentions)]]
@@ -55,7 +55,7 @@ def _read_intact(name: str, remains: Remains, *, skip_unknown: bool) -> list[Tra
     while pending and failures < _MAX_FAILURES:
         group = pending.pop()
         try:
-            pieces.append(read_blocks(name, Tables(Buffer(remains.data), group), skip_unknown=skip_unknown))
+            pieces.append(read_blocks(name, Tables(ColumnBuffer(remains.data), group), skip_unknown=skip_unknown))
         except Damage:
             failures += 1
             if len(group) > 1:

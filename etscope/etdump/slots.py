@@ -15,7 +15,7 @@ class Root:
     BLOCKS = 1
 
 
-class Block:
+class RunData:
     NAME = 0
     BUNDLED_INPUT = 1
     ALLOCATORS = 2
@@ -26,7 +26,7 @@ class Allocator:
     NAME = 0
 
 
-class Event:
+class EventWrapper:
     """An event has exactly one of these fields."""
 
     PROFILE = 0
@@ -62,7 +62,7 @@ class DebugEvent:
     NAME = 5
 
 
-class Value:
+class DebugValue:
     """A scalar's slot is in `SCALAR_FIELDS`."""
 
     KIND = 0
@@ -71,13 +71,13 @@ class Value:
     IS_OUTPUT = 7
 
 
-class Box:
+class ValueBox:
     """A table around one scalar, or around a list of tensors."""
 
     CONTENT = 0
 
 
-class Tensor:
+class DebugTensor:
     DTYPE = 0
     SIZES = 1
     STRIDES = 2

@@ -29,7 +29,7 @@ _REGISTERED_KERNEL = re.compile(r"\w+::\w+\.\w+")
 FOLDED_SUFFIX = " (folded)"  # The reference runtime computed this instruction once, at load.
 
 
-class Origin(IntEnum):
+class EventOrigin(IntEnum):
     """Who logged an event. A delegate's numeric id is held in `name` as its digits."""
 
     RUNTIME = 0
@@ -88,7 +88,7 @@ class DebugValues:
 
 
 @dataclass
-class Allocations:
+class AllocationEvents:
     block: np.ndarray = _column("i4")
     allocator: np.ndarray = _column("i4")  # Counts the block's allocators from 1.
     size: np.ndarray = _column("i8")
@@ -116,7 +116,7 @@ class Trace:
     blocks: Blocks = field(default_factory=Blocks)
     profile: ProfileEvents = field(default_factory=ProfileEvents)
     debug: DebugValues = field(default_factory=DebugValues)
-    allocations: Allocations = field(default_factory=Allocations)
+    allocations: AllocationEvents = field(default_factory=AllocationEvents)
     allocators: Allocators = field(default_factory=Allocators)
     unknown_events: int = 0  # Those of a later release's kinds or types, which were passed over.
     lost_blocks: int = 0  # What salvage dropped.
@@ -138,7 +138,7 @@ class Trace:
         return self.shapes[code] if code >= 0 else ()
 
 
-Columns = TypeVar("Columns", ProfileEvents, DebugValues, Allocations, Allocators, Blocks)
+Columns = TypeVar("Columns", ProfileEvents, DebugValues, AllocationEvents, Allocators, Blocks)
 
 
 def concatenate(kind: type[Columns], parts: Sequence[Columns]) -> Columns:

@@ -4,14 +4,14 @@ import numpy as np
 
 from etscope.errors import UsageError
 from etscope.etdump import slots
-from etscope.etdump.trace import Origin, Trace, ValueKind
+from etscope.etdump.trace import EventOrigin, Trace, ValueKind
 from etscope.flatbuffer.column_writer import REFERENCE, ColumnWriter, Pool, TableGroup, TableLists
 from etscope.flatbuffer.wire import MAX_BYTES
 
 _HEADER = np.dtype([("size", "<u4"), ("root", "<u4"), ("identifier", "S4")])
 _CONTENT_SLOTS = {
-    ValueKind.TENSOR: slots.Value.TENSOR,
-    ValueKind.TENSOR_LIST: slots.Value.TENSOR_LIST,
+    ValueKind.TENSOR: slots.DebugValue.TENSOR,
+    ValueKind.TENSOR_LIST: slots.DebugValue.TENSOR_LIST,
     **{kind: field.slot for kind, field in slots.SCALAR_FIELDS.items()},
 }
 
@@ -53,16 +53,16 @@ class _TraceWriter:
 
     def _blocks(self) -> np.ndarray:
         fields = {
-            slots.Block.NAME: REFERENCE,
-            slots.Block.BUNDLED_INPUT: "<i4",
-            slots.Block.ALLOCATORS: REFERENCE,
-            slots.Block.EVENTS: REFERENCE,
+            slots.RunData.NAME: REFERENCE,
+            slots.RunData.BUNDLED_INPUT: "<i4",
+            slots.RunData.ALLOCATORS: REFERENCE,
+            slots.RunData.EVENTS: REFERENCE,
         }
         blocks = TableGroup(self._writer, self._block_count, fields)
-        self._strings.refer(blocks, slots.Block.NAME, self._trace.blocks.name)
-        blocks.set(slots.Block.BUNDLED_INPUT, self._trace.blocks.bundled_input)
-        blocks.point(slots.Block.ALLOCATORS, self._allocator_lists())
-        blocks.point(slots.Block.EVENTS, self._event_lists())
+        self._strings.refer(blocks, slots.RunData.NAME, self._trace.blocks.name)
+        blocks.set(slots.RunData.BUNDLED_INPUT, self._trace.blocks.bundled_input)
+        blocks.point(slots.RunData.ALLOCATORS, self._allocator_lists())
+        blocks.point(slots.RunData.EVENTS, self._event_lists())
         return blocks.positions
 
     def _allocator_lists(self) -> np.ndarray:
@@ -77,9 +77,9 @@ class _TraceWriter:
         trace = self._trace
         block = np.concatenate([trace.profile.block, trace.allocations.block, trace.debug.block[self._debug_rows]])
         lists = TableLists(self._writer, np.bincount(block, minlength=self._block_count))
-        timed = TableGroup(self._writer, len(trace.profile.block), {slots.Event.PROFILE: REFERENCE})
-        allocated = TableGroup(self._writer, len(trace.allocations.block), {slots.Event.ALLOCATION: REFERENCE})
-        logged = TableGroup(self._writer, len(self._debug_rows), {slots.Event.DEBUG: REFERENCE})
+        timed = TableGroup(self._writer, len(trace.profile.block), {slots.EventWrapper.PROFILE: REFERENCE})
+        allocated = TableGroup(self._writer, len(trace.allocations.block), {slots.EventWrapper.ALLOCATION: REFERENCE})
+        logged = TableGroup(self._writer, len(self._debug_rows), {slots.EventWrapper.DEBUG: REFERENCE})
 
         # In a block, allocations come first, and each value lies just before the profile event that followed it.
         timed_rank = 2 * np.arange(len(trace.profile.block)) + 1
@@ -88,22 +88,24 @@ class _TraceWriter:
         order = np.lexsort((np.concatenate([timed_rank, allocated_rank, logged_rank]), block))
         lists.point(np.concatenate([timed.positions, allocated.positions, logged.positions])[order])
 
-        timed.point(slots.Event.PROFILE, self._profile_events())
-        allocated.point(slots.Event.ALLOCATION, self._allocation_events())
-        logged.point(slots.Event.DEBUG, self._debug_events())
+        timed.point(slots.EventWrapper.PROFILE, self._profile_events())
+        allocated.point(slots.EventWrapper.ALLOCATION, self._allocation_events())
+        logged.point(slots.EventWrapper.DEBUG, self._debug_events())
         return lists.positions
 
-    def _named_events(self, origin: Origin, names: np.ndarray, name_slot: int, fields: dict[int, str]) -> TableGroup:
+    def _named_events(
+        self, origin: EventOrigin, names: np.ndarray, name_slot: int, fields: dict[int, str]
+    ) -> TableGroup:
         """Lay down events of one origin, with `fields` and with the runtime's name or the delegate's id."""
-        if origin == Origin.DELEGATE_BY_NUMBER:
+        if origin == EventOrigin.DELEGATE_BY_NUMBER:
             distinct, which = np.unique(names, return_inverse=True)
             numbers = np.array([int(self._trace.text(code)) for code in distinct], int)
             events = TableGroup(self._writer, len(names), fields | {slots.DelegateId.NUMBER: "<i4"})
             events.set(slots.DelegateId.NUMBER, numbers[which])
             return events
-        if origin == Origin.RUNTIME and (names < 0).all():
+        if origin == EventOrigin.RUNTIME and (names < 0).all():
             return TableGroup(self._writer, len(names), fields)
-        slot = name_slot if origin == Origin.RUNTIME else slots.DelegateId.NAME
+        slot = name_slot if origin == EventOrigin.RUNTIME else slots.DelegateId.NAME
         events = TableGroup(self._writer, len(names), fields | {slot: REFERENCE})
         self._strings.refer(events, slot, names)
         return events
@@ -111,7 +113,7 @@ class _TraceWriter:
     def _profile_events(self) -> np.ndarray:
         profile = self._trace.profile
         positions = np.zeros(len(profile.name), np.int64)
-        for origin in Origin:
+        for origin in EventOrigin:
             rows = np.flatnonzero(profile.origin == origin)
             fields = {
                 slots.ProfileEvent.CHAIN: "<i4",
@@ -119,7 +121,7 @@ class _TraceWriter:
                 slots.ProfileEvent.START: "<i8",
                 slots.ProfileEvent.END: "<i8",
             }
-            has_metadata = origin != Origin.RUNTIME
+            has_metadata = origin != EventOrigin.RUNTIME
             if has_metadata:
                 fields[slots.ProfileEvent.METADATA] = REFERENCE
             events = self._named_events(origin, profile.name[rows], slots.ProfileEvent.NAME, fields)
@@ -145,7 +147,7 @@ class _TraceWriter:
         fields = {slots.DebugEvent.INSTRUCTION: "<i4", slots.DebugEvent.VALUE: REFERENCE}
         positions = np.zeros(len(self._debug_rows), np.int64)
         groups = []
-        for origin in Origin:
+        for origin in EventOrigin:
             members = np.flatnonzero(debug.origin[self._debug_rows] == origin)
             rows = self._debug_rows[members]
             events = self._named_events(origin, debug.name[rows], slots.DebugEvent.NAME, fields)
@@ -163,12 +165,12 @@ class _TraceWriter:
         for kind in map(ValueKind, np.unique(debug.kind).tolist()):
             members = np.flatnonzero(debug.kind[self._debug_rows] == kind)
             rows = self._debug_rows[members]
-            fields = {slots.Value.KIND: "i1"}
+            fields = {slots.DebugValue.KIND: "i1"}
             if kind in _CONTENT_SLOTS:
                 fields[_CONTENT_SLOTS[kind]] = REFERENCE
-            values = TableGroup(self._writer, len(rows), fields | {slots.Value.IS_OUTPUT: REFERENCE})
-            values.set(slots.Value.KIND, debug.kind[rows])
-            values.point(slots.Value.IS_OUTPUT, self._boxes(debug.is_output[rows], "u1"))
+            values = TableGroup(self._writer, len(rows), fields | {slots.DebugValue.IS_OUTPUT: REFERENCE})
+            values.set(slots.DebugValue.KIND, debug.kind[rows])
+            values.point(slots.DebugValue.IS_OUTPUT, self._boxes(debug.is_output[rows], "u1"))
             if kind in _CONTENT_SLOTS:
                 values.point(_CONTENT_SLOTS[kind], self._contents(kind, members))
             positions[members] = values.positions
@@ -182,9 +184,9 @@ class _TraceWriter:
             return self._tensors(rows)
         if kind == ValueKind.TENSOR_LIST:
             row_counts = np.diff(self._debug_rows, append=len(debug.kind))
-            boxes = TableGroup(self._writer, len(rows), {slots.Box.CONTENT: REFERENCE})
+            boxes = TableGroup(self._writer, len(rows), {slots.ValueBox.CONTENT: REFERENCE})
             lists = TableLists(self._writer, row_counts[members])
-            boxes.point(slots.Box.CONTENT, lists.positions)
+            boxes.point(slots.ValueBox.CONTENT, lists.positions)
             lists.point(self._tensors(np.flatnonzero(debug.kind == kind)))
             return boxes.positions
         field = slots.SCALAR_FIELDS[kind]
@@ -192,21 +194,21 @@ class _TraceWriter:
         return self._boxes(column[rows], field.dtype)
 
     def _boxes(self, scalars: np.ndarray, dtype: str) -> np.ndarray:
-        boxes = TableGroup(self._writer, len(scalars), {slots.Box.CONTENT: dtype})
-        boxes.set(slots.Box.CONTENT, scalars)
+        boxes = TableGroup(self._writer, len(scalars), {slots.ValueBox.CONTENT: dtype})
+        boxes.set(slots.ValueBox.CONTENT, scalars)
         return boxes.positions
 
     def _tensors(self, rows: np.ndarray) -> np.ndarray:
         debug = self._trace.debug
         fields = {
-            slots.Tensor.DTYPE: "i1",
-            slots.Tensor.SIZES: REFERENCE,
-            slots.Tensor.STRIDES: REFERENCE,
-            slots.Tensor.OFFSET: "<i8",
+            slots.DebugTensor.DTYPE: "i1",
+            slots.DebugTensor.SIZES: REFERENCE,
+            slots.DebugTensor.STRIDES: REFERENCE,
+            slots.DebugTensor.OFFSET: "<i8",
         }
         tensors = TableGroup(self._writer, len(rows), fields)
-        tensors.set(slots.Tensor.DTYPE, debug.dtype[rows])
-        tensors.set(slots.Tensor.OFFSET, debug.integer[rows])
-        self._shapes.refer(tensors, slots.Tensor.SIZES, debug.sizes[rows])
-        self._shapes.refer(tensors, slots.Tensor.STRIDES, debug.strides[rows])
+        tensors.set(slots.DebugTensor.DTYPE, debug.dtype[rows])
+        tensors.set(slots.DebugTensor.OFFSET, debug.integer[rows])
+        self._shapes.refer(tensors, slots.DebugTensor.SIZES, debug.sizes[rows])
+        self._shapes.refer(tensors, slots.DebugTensor.STRIDES, debug.strides[rows])
         return tensors.positions

@@ -39,7 +39,7 @@ def encode_graph(
         ranges: The lowest and highest value of each size symbol.
         structure: The serialised pytree specs of the inputs and of the outputs.
     """
-    writer = _Writer(graph, edge)
+    writer = _GraphWriter(graph, edge)
     in_spec, out_spec = structure or (_LEAF_SPEC, _LEAF_SPEC)
     call_signature = {"inputs": [], "outputs": [], "in_spec": in_spec, "out_spec": out_spec}
     module = {
@@ -61,7 +61,7 @@ def encode_graph(
     return json.dumps(document).encode()
 
 
-class _Writer:
+class _GraphWriter:
     def __init__(self, graph: Graph, edge: bool) -> None:
         self._graph = graph
         self._edge = edge
@@ -151,7 +151,7 @@ class _Writer:
             return self._reference(value.name)
         if isinstance(value, Graph):
             label = value.nodes[0].handle if value.nodes else id(value)  # Only has to differ between bodies.
-            return {"as_graph": {"name": f"body_{label}", "graph": _Writer(value, self._edge).graph()}}
+            return {"as_graph": {"name": f"body_{label}", "graph": _GraphWriter(value, self._edge).graph()}}
         if isinstance(value, Constant):
             return _constant(value)
         if isinstance(value, list):

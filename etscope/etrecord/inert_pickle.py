@@ -16,21 +16,21 @@ MAX_INSTRUCTIONS = 5_000_000  # Each may make an object, so this bounds the memo
 
 
 @dataclass(frozen=True)
-class Name:
+class PickledGlobal:
     """A class or function that was not imported."""
 
     dotted: str
 
 
 @dataclass(eq=False)
-class Pairs:
+class PickledDict:
     """A dict as a list of pairs: hashing a deeply nested key would overflow the C stack."""
 
     pairs: list[tuple[Any, Any]] = field(default_factory=list)
 
 
 @dataclass(eq=False, kw_only=True)
-class Call(Pairs):
+class PickledCall(PickledDict):
     """A call that was not made. Items may be set on its result, as on an OrderedDict."""
 
     function: Any
@@ -39,7 +39,7 @@ class Call(Pairs):
 
 
 @dataclass(eq=False)
-class External:
+class PersistentId:
     """Something that the pickle's writer stored elsewhere, such as a tensor's storage."""
 
     key: Any
@@ -56,7 +56,7 @@ _FRAMING = ("PROTO", "FRAME", "STOP")
 
 def read_pickle(stream: BlobReader) -> Any:
     """Read the next pickle in `stream`. Raises Damage."""
-    machine = _Machine()
+    machine = _PickleMachine()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -71,7 +71,7 @@ def read_pickle(stream: BlobReader) -> Any:
         raise Damage(f"its saved tensors are not a valid pickle ({error})") from None
 
 
-class _Machine:
+class _PickleMachine:
     """Pickle's stack machine, with only the instructions that saved tensors use."""
 
     def __init__(self) -> None:
@@ -118,17 +118,17 @@ class _Machine:
         if opcode in ("EMPTY_LIST", "EMPTY_SET"):
             return []
         if opcode == "EMPTY_DICT":
-            return Pairs()
+            return PickledDict()
         # The rest would import or call something, so they are only written down.
         if opcode == "GLOBAL":
-            return Name(argument.replace(" ", "."))
+            return PickledGlobal(argument.replace(" ", "."))
         if opcode == "STACK_GLOBAL":
-            return Name(".".join(self._pop(2)))
+            return PickledGlobal(".".join(self._pop(2)))
         if opcode in ("REDUCE", "NEWOBJ"):
             function, arguments = self._pop(2)
-            return Call(function=function, arguments=arguments)
+            return PickledCall(function=function, arguments=arguments)
         if opcode == "BINPERSID":
-            return External(self.stack.pop())
+            return PersistentId(self.stack.pop())
         raise Damage(f"a pickle uses the instruction {opcode}, which saved tensors do not")
 
     def _pop(self, count: int) -> list[Any]:

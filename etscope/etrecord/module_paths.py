@@ -24,13 +24,13 @@ _INDEX = re.compile(r"\d{1,9}")
 
 
 @dataclass
-class _Call:
+class _ModuleCall:
     """A module, as called from one chain of modules."""
 
     name: str = ""
     base: str = ""  # The module at which its recorded path starts.
     path: str | None = None  # As recorded; None if its meaning is not known.
-    callees: dict[str, "_Call"] = field(default_factory=dict)  # By recorded path.
+    callees: dict[str, "_ModuleCall"] = field(default_factory=dict)  # By recorded path.
 
 
 class ModulePaths:
@@ -42,7 +42,7 @@ class ModulePaths:
         self._modules = {ancestor for module in (*modules, *holders) for ancestor in ancestors(module)}
         self._lengths = _container_lengths(self._modules)
         self._sliced_keys: dict[tuple[str, str], set[str]] = defaultdict(set)  # By container and slice.
-        self._root = _Call()
+        self._root = _ModuleCall()
         for stack in stacks:
             self._add(stack)
         callers = [self._root]
@@ -68,7 +68,7 @@ class ModulePaths:
         named = {}
         call = self._root
         for key, (path, module_class) in stack.items():
-            call = call.callees.get(_dotted(path)) or _Call(name=path)
+            call = call.callees.get(_dotted(path)) or _ModuleCall(name=path)
             named[key] = (call.name, module_class)
         return named
 
@@ -77,12 +77,12 @@ class ModulePaths:
         for recorded, _ in stack.values():
             path = _dotted(recorded)
             if path not in call.callees:
-                call.callees[path] = _Call()
+                call.callees[path] = _ModuleCall()
                 for container, piece, key in _slices_in(path):
                     self._sliced_keys[container, piece].add(key)
             call = call.callees[path]
 
-    def _name_callees(self, caller: _Call) -> None:
+    def _name_callees(self, caller: _ModuleCall) -> None:
         """A callee that is not the caller's child was passed to it, and has the path that it had further out."""
         bases = [caller.base, ""]
         if self._starts_paths(caller):
@@ -97,7 +97,7 @@ class ModulePaths:
             else:
                 callee.name, callee.base, callee.path = self._name(base, path), base, path
 
-    def _starts_paths(self, caller: _Call) -> bool:
+    def _starts_paths(self, caller: _ModuleCall) -> bool:
         """Whether its children's paths start at it. Either all of them do, or none does."""
         continued = {self._name(caller.base, path) for path in caller.callees} & self._modules
         if any(name.startswith(f"{caller.name}.") for name in continued):

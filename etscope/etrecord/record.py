@@ -11,7 +11,7 @@ from etscope.etrecord.saved_tensors import load_saved
 from etscope.etrecord.source_graph import SourceGraph
 from etscope.files.archive import Archive
 from etscope.files.blob import Source, open_blob
-from etscope.files.kinds import RECORD_MARKER, Kind, require
+from etscope.files.kinds import RECORD_MARKER, FileKind, require
 from etscope.tensors.data import TensorData
 
 # The names of members.
@@ -57,7 +57,7 @@ class Record:
         self._graphs: dict[str, Graph] = {}
         self._source_graphs: dict[str, SourceGraph] = {}
         with self._decoding():
-            require(self.blob, Kind.RECORD)
+            require(self.blob, FileKind.RECORD)
             self._archive = Archive(self.blob)
         self._folder = _folder_of_marker(self._archive)
         self.members = {  # Each one's size, unpacked.

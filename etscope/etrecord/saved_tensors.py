@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from etscope.errors import Damage
-from etscope.etrecord.inert_pickle import Call, External, Name, Pairs, read_pickle
+from etscope.etrecord.inert_pickle import PersistentId, PickledCall, PickledDict, PickledGlobal, read_pickle
 from etscope.files.archive import Archive, is_zip
 from etscope.files.blob import Blob, BlobReader
 from etscope.tensors.data import TensorData
@@ -53,7 +53,7 @@ def load_saved(blob: Blob) -> Any:
     """Lists, tuples, dicts, scalars and TensorData. An object of any other class reads as None. Raises Damage."""
     archive = _SavedArchive(blob) if is_zip(blob.data) else None
     pickled = archive.read(_INDEX) if archive else blob.data
-    builder = _Builder(archive, max_values=_MAX_VALUES_PER_BYTE * len(pickled) + _ALWAYS_ALLOWED_VALUES)
+    builder = _SavedValueBuilder(archive, max_values=_MAX_VALUES_PER_BYTE * len(pickled) + _ALWAYS_ALLOWED_VALUES)
     try:
         return builder.build(read_pickle(BlobReader(pickled)), depth=0)
     except Damage:
@@ -76,7 +76,7 @@ class _SavedArchive:
         return self._archive.read(self._folder + name)
 
 
-class _Builder:
+class _SavedValueBuilder:
     def __init__(self, archive: _SavedArchive | None, max_values: int) -> None:
         self._archive = archive
         self._values_left = max_values
@@ -88,24 +88,24 @@ class _Builder:
             raise Damage("its saved tensors nest too deeply or repeat without end")
         if isinstance(value, list | tuple):
             return type(value)(self.build(item, depth + 1) for item in value)
-        if isinstance(value, Call) and _function_name(value) != "collections.OrderedDict":
+        if isinstance(value, PickledCall) and _function_name(value) != "collections.OrderedDict":
             return self._result_of(value, depth + 1)
-        if isinstance(value, Pairs):
+        if isinstance(value, PickledDict):
             return {key: self.build(item, depth + 1) for key, item in value.pairs if isinstance(key, str | int)}
         return value if isinstance(value, bool | int | float | str) else None
 
-    def _result_of(self, call: Call, depth: int) -> Any:
+    def _result_of(self, call: PickledCall, depth: int) -> Any:
         function = _function_name(call)
         if function in _REBUILD_PARAMETER:
             return self.build(call.arguments[0], depth)
         if function == _REBUILD_SUBCLASS:
             rebuild, _subclass, arguments = call.arguments[:3]
-            return self.build(Call(function=rebuild, arguments=arguments), depth)
+            return self.build(PickledCall(function=rebuild, arguments=arguments), depth)
         if function in (_REBUILD_TENSOR, _REBUILD_TENSOR_WITH_DTYPE):
             return self._tensor(call)
         return None
 
-    def _tensor(self, call: Call) -> TensorData:
+    def _tensor(self, call: PickledCall) -> TensorData:
         storage, offset, shape, strides = call.arguments[:4]
         if id(storage) not in self._storages:
             self._storages[id(storage)] = self._storage(storage)
@@ -117,7 +117,7 @@ class _Builder:
         return TensorData(dtype=dtype, shape=tuple(shape), strides=tuple(strides), data=data[offset * dtype.itemsize :])
 
     def _storage(self, storage: Any) -> _Storage:
-        if isinstance(storage, External) and self._archive:
+        if isinstance(storage, PersistentId) and self._archive:
             _, _, member = storage.key[:3]
             if isinstance(member, str):
                 return _Storage(_storage_dtype(storage), self._archive.read(f"data/{member}"))
@@ -136,10 +136,10 @@ def _inline_storage(data: memoryview) -> _Storage:
 
 
 def _function_name(call: Any) -> str:
-    return call.function.dotted if isinstance(call, Call) and isinstance(call.function, Name) else ""
+    return call.function.dotted if isinstance(call, PickledCall) and isinstance(call.function, PickledGlobal) else ""
 
 
-def _storage_dtype(storage: External) -> DType:
+def _storage_dtype(storage: PersistentId) -> DType:
     _, storage_class = storage.key[:2]
     _, _, class_name = storage_class.dotted.rpartition(".")
     return BY_NAME[_STORAGE_DTYPES[class_name]]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 
 from etscope.etrecord.graph import Graph, Node
-from etscope.extensions.backend_rules import Final, Option
+from etscope.extensions.backend_rules import BackendBase, Option
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Preprocessed:
     handles: Mapping[Any, Sequence[int]] = field(default_factory=dict)
 
 
-class Lowering(Final):
+class Lowering(BackendBase):
     """Chooses the nodes that a backend will run, and compiles them. Pass a subclass in `lower`'s `backends`.
 
     Attributes:

@@ -11,7 +11,7 @@ from etscope.etrecord.record import MethodMap
 from etscope.export.method_builder import MethodBuilder
 from etscope.export.mutations import spell_out
 from etscope.export.operators import kernel_for
-from etscope.export.partitioning import Partition
+from etscope.export.partitioning import CompiledPartition
 from etscope.ops.names import OpName
 from etscope.program.model import NO_VALUE, JumpIfFalse, KernelCall, LiteralList, Method, Tensor, ValueList
 from etscope.tensors.dtypes import BY_NAME
@@ -25,7 +25,7 @@ _SCALAR_OF_TENSOR = {
 }
 _ZEROS = {"int": 0, "bool": False, "float": 0.0}  # What a scalar holds until it is computed.
 
-_Work = Sequence[Node | Partition]
+_Work = Sequence[Node | CompiledPartition]
 
 
 def emit_method(name: str, graph: Graph, tensors: Mapping[str, torch.Tensor], work: _Work) -> tuple[Method, MethodMap]:
@@ -71,7 +71,7 @@ class _Emitter:
 
     def body(self, work: _Work) -> None:
         for item in work:
-            if isinstance(item, Partition):
+            if isinstance(item, CompiledPartition):
                 inputs = [self._scope[name] for name in item.inputs]
                 outputs = [self._define(name) for name in item.outputs]
                 self._builder.emit_delegate(item, inputs, outputs)

@@ -15,12 +15,12 @@ from etscope.errors import ExportError
 from etscope.etrecord.layers import Layer
 from etscope.etrecord.provenance import source_of
 from etscope.files.streams import STDERR, captured, to_stderr
-from etscope.lowering.failures import Raised, describe
+from etscope.lowering.failures import ExportFailure, describe
 
 _OURS = tuple(str(Path(__file__).parents[1] / folder) for folder in ("export", "lowering", "workflows"))
 
 
-def early_failure(subject: str, doing: str, failure: Raised) -> ExportError:
+def early_failure(subject: str, doing: str, failure: ExportFailure) -> ExportError:
     if node := failure.node:
         paths = [path for path, _ in node.modules.values()]
         layer = Layer(module=paths[-1] if paths else None, source=source_of(node.stack_trace))

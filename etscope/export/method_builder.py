@@ -7,7 +7,7 @@ import torch
 from etscope.errors import ExportError
 from etscope.etrecord.graph import Node
 from etscope.etrecord.record import DelegateMap, MethodMap
-from etscope.export.partitioning import Partition
+from etscope.export.partitioning import CompiledPartition
 from etscope.program.dataflow import VIEW
 from etscope.program.lifetimes import lifetimes, pack
 from etscope.program.model import (
@@ -82,7 +82,7 @@ class MethodBuilder:
         self._views.add(view)
         self.emit(KernelCall(VIEW, "default", (*arguments, view)), node)
 
-    def emit_delegate(self, partition: Partition, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+    def emit_delegate(self, partition: CompiledPartition, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         specs = {key: str(value).encode() for key, value in partition.options.items()}
         payload = memoryview(partition.compiled.payload)
         self.method.delegates.append(Delegate(backend=partition.backend, payload=payload, compile_specs=specs))

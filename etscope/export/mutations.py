@@ -24,13 +24,13 @@ _CUT_OPS = {
 
 
 @dataclass(kw_only=True)
-class SpelledOut:
+class MutationCalls:
     nodes: list[Node] = field(default_factory=list)  # In running order, all with the wrapper's handle.
     types: dict[str, TensorType] = field(default_factory=dict)  # Of the values that only these nodes have.
     aliases: dict[str, str] = field(default_factory=dict)  # For some results of the wrapper, the value that holds them.
 
 
-def spell_out(method: str, node: Node, graph: Graph, state: set[str]) -> SpelledOut:
+def spell_out(method: str, node: Node, graph: Graph, state: set[str]) -> MutationCalls:
     """`state` names the values that lie in a mutable buffer, which the op can change where they are."""
     return _Speller(method, node, graph, state).spell()
 
@@ -44,11 +44,11 @@ class _Speller:
         self._graph = graph
         self._state = state
         self._mutation = unwrap(node, mutated_parameters(overload_of(node.wrapped)))
-        self._result = SpelledOut()
+        self._result = MutationCalls()
         self._current: dict[int, str] = {}  # The value that holds each base by now.
         self._views: list[tuple[View, str]] = []  # Each with the value that the op gets for it.
 
-    def spell(self) -> SpelledOut:
+    def spell(self) -> MutationCalls:
         node = self._node
         result_count = len(node.outputs) - len(self._mutation.bases)
         arguments = [(name, self._argument(value)) for name, value in self._mutation.arguments.items()]

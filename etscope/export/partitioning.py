@@ -19,7 +19,7 @@ class ConfiguredBackend:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Partition:
+class CompiledPartition:
     """One delegate call."""
 
     backend: str
@@ -35,7 +35,7 @@ _Owners = dict[Node, ConfiguredBackend]  # A node that is not in it runs as a pl
 
 def schedule(
     method: str, graph: Graph, tensors: Mapping[str, torch.Tensor], backends: Sequence[ConfiguredBackend]
-) -> list[Node | Partition]:
+) -> list[Node | CompiledPartition]:
     """Return the graph's work in running order. Each node that no backend took gets the reasons in its metadata."""
     if not backends:
         return list(graph.nodes)
@@ -44,7 +44,7 @@ def schedule(
     owners = _assign(method, model, backends)
     floating = _floating_nodes(graph, owners)
     position = {node: index for index, node in enumerate(graph.nodes)}
-    work: list[Node | Partition] = []
+    work: list[Node | CompiledPartition] = []
     for group in _Grouper(graph, owners, floating).groups():
         if group[0] in owners:
             nodes = sorted(_with_floating_producers(graph, group, floating), key=position.__getitem__)
@@ -164,7 +164,7 @@ def _dependencies(graph: Graph, floating: set[Node]) -> dict[Node, set[Node]]:
     return needs
 
 
-def _compile(model: Region, nodes: list[Node], floating: set[Node], backend: ConfiguredBackend) -> Partition:
+def _compile(model: Region, nodes: list[Node], floating: set[Node], backend: ConfiguredBackend) -> CompiledPartition:
     produced = {name for node in nodes for name in node.outputs}
     consumed = list(dict.fromkeys(name for node in nodes for name in node.inputs if name not in produced))
     outputs = _used_outside(model.graph, nodes, floating)
@@ -181,7 +181,7 @@ def _compile(model: Region, nodes: list[Node], floating: set[Node], backend: Con
         symbolic_sizes=_only(names, model.graph.symbolic_sizes),
         scalars=_only(names, model.graph.scalars),
     )
-    return Partition(
+    return CompiledPartition(
         backend=backend.lowering.id,
         nodes=nodes,
         inputs=[name for name in consumed if name not in weights],

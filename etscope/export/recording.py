@@ -11,7 +11,7 @@ from etscope.etrecord import record as members
 from etscope.etrecord.graph import UNRECORDED_KEY
 from etscope.etrecord.graph_writer import encode_graph
 from etscope.etrecord.record import MethodMap
-from etscope.export.tracing import Example, Traced
+from etscope.export.tracing import Example, TracedMethod
 from etscope.files.kinds import RECORD_MARKER
 from etscope.runtime.torch_internals import pytree
 
@@ -20,7 +20,7 @@ _Tensors = dict[str, torch.Tensor]
 
 @dataclass(frozen=True)
 class _RecordedGraph:
-    traced: Traced
+    traced: TracedMethod
     json: bytes
 
 
@@ -33,7 +33,7 @@ class Recording:
     maps: dict[str, MethodMap] = field(default_factory=dict)  # By method name.
     saved: dict[str, Any] = field(default_factory=dict)  # Further members for `torch.save`.
 
-    def add_graph(self, name: str, traced: Traced, *, edge: bool) -> None:
+    def add_graph(self, name: str, traced: TracedMethod, *, edge: bool) -> None:
         encoded = encode_graph(traced.graph, edge=edge, ranges=traced.ranges, structure=traced.structure)
         self.graphs[name] = _RecordedGraph(traced, encoded)
 

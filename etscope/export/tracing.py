@@ -28,7 +28,7 @@ Example = tuple[tuple[Any, ...], dict[str, Any]]  # Positional and keyword input
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traced:
+class TracedMethod:
     graph: Graph
     tensors: dict[str, torch.Tensor]  # Parameters, buffers and constants, by their names in the module.
     example_inputs: Example
@@ -51,7 +51,7 @@ def export_module(
         return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
-def trace(name: str, exported: ExportedProgram, *, decompose: bool = True, kept: Collection[Any] = ()) -> Traced:
+def trace(name: str, exported: ExportedProgram, *, decompose: bool = True, kept: Collection[Any] = ()) -> TracedMethod:
     """`kept` are operators to leave whole."""
     if any(_is_delegate_call(node.target) for node in exported.graph.nodes):
         cause = "this program is already delegated, and a region cannot be delegated twice"
@@ -70,7 +70,7 @@ def trace(name: str, exported: ExportedProgram, *, decompose: bool = True, kept:
         str(symbol): (finite_bound(bounds.lower), finite_bound(bounds.upper))
         for symbol, bounds in exported.range_constraints.items()
     }
-    return Traced(
+    return TracedMethod(
         graph=graph,
         tensors={port.target: stored[port.target].detach() for port in graph.inputs if port.target},
         example_inputs=exported.example_inputs or ((), {}),

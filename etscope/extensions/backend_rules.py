@@ -11,13 +11,13 @@ from etscope.errors import UsageError
 OptionValues = Mapping[str, Mapping[str, Any]]  # {backend name: {option: value}}
 
 
-class Final(ABC):  # noqa: B024
+class BackendBase(ABC):  # noqa: B024
     """A subclass that leaves nothing abstract cannot itself be subclassed."""
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
         for base in cls.__bases__:
-            if base is not Final and issubclass(base, Final) and not inspect.isabstract(base):
+            if base is not BackendBase and issubclass(base, BackendBase) and not inspect.isabstract(base):
                 raise TypeError(
                     f"{cls.__name__} cannot subclass {base.__name__}: backends are final. "
                     f"Subclass the abstract base, and call {base.__name__} where you need it."

@@ -32,7 +32,7 @@ _NOT_TEXT = re.compile("[\x01-\x08\x0e-\x1a\N{REPLACEMENT CHARACTER}]")
 _MOST_NOISE_IN_TEXT = 0.2  # A serial line adds some to a log at reset; in numbers it is about half of the bytes.
 
 
-class Kind(Enum):
+class FileKind(Enum):
     TRACE = "an ETDump trace"
     RECORD = "an ETRecord"
     PROGRAM = "a program (.pte)"
@@ -43,32 +43,32 @@ class Kind(Enum):
 
 
 _WHERE_IT_BELONGS = {
-    Kind.TRACE: "it belongs in the capture argument",
-    Kind.LOG: "it belongs in the capture argument",
-    Kind.RECORD: "it belongs in {etrecord}",
-    Kind.PROGRAM: "it belongs in {pte}",
-    Kind.DATA: "it belongs in {data}",
-    Kind.BUNDLE: "it belongs in {bundle}",
+    FileKind.TRACE: "it belongs in the capture argument",
+    FileKind.LOG: "it belongs in the capture argument",
+    FileKind.RECORD: "it belongs in {etrecord}",
+    FileKind.PROGRAM: "it belongs in {pte}",
+    FileKind.DATA: "it belongs in {data}",
+    FileKind.BUNDLE: "it belongs in {bundle}",
 }
 _C_SUFFIXES = (".h", ".hpp", ".c", ".cc", ".cpp")
-_IDENTIFIERS = {b"ED": Kind.TRACE, b"ET": Kind.PROGRAM, b"FT": Kind.DATA, b"BP": Kind.BUNDLE}
+_IDENTIFIERS = {b"ED": FileKind.TRACE, b"ET": FileKind.PROGRAM, b"FT": FileKind.DATA, b"BP": FileKind.BUNDLE}
 
 
-def recognise(blob: Blob) -> Kind | None:
+def recognise(blob: Blob) -> FileKind | None:
     if is_zip(blob.data):
-        return Kind.RECORD if _is_record(blob) else Kind.ZIP
+        return FileKind.RECORD if _is_record(blob) else FileKind.ZIP
     if kind := _flatbuffer_kind(bytes(blob.data[:_HEAD_BYTES])):
         return kind
-    return Kind.LOG if _is_log(blob) else None
+    return FileKind.LOG if _is_log(blob) else None
 
 
-def require(blob: Blob, wanted: Kind) -> None:
+def require(blob: Blob, wanted: FileKind) -> None:
     kind = recognise(blob)
     if kind is not wanted:
         raise wrong_kind(blob, kind, wanted.value)
 
 
-def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
+def wrong_kind(blob: Blob, found: FileKind | None, wanted: str) -> FormatError:
     """Explain why `blob` is not what was `wanted`."""
     if found in _WHERE_IT_BELONGS:
         remedy = hint(f"Check the order of the arguments: {_WHERE_IT_BELONGS[found]}.", "Check the path.")
@@ -80,7 +80,7 @@ def wrong_kind(blob: Blob, found: Kind | None, wanted: str) -> FormatError:
         return FormatError(blob.name, f"the file is empty, so it is not {wanted}", remedy)
     if is_lfs_pointer(blob):
         return FormatError(blob.name, "this is a Git LFS pointer, not the file itself", "Run `git lfs pull`.")
-    if found is Kind.ZIP:
+    if found is FileKind.ZIP:
         cause = f"this zip archive has no {RECORD_MARKER} marker and is not {wanted}"
         return FormatError(blob.name, cause, "Unzip it and pass the file that you mean.")
     if "program" in wanted and blob.name.endswith(_C_SUFFIXES):
@@ -105,7 +105,7 @@ def without_white_space(text: bytes) -> bytes:
     return text.translate(None, b" \t\r\n")
 
 
-def _flatbuffer_kind(head: bytes) -> Kind | None:
+def _flatbuffer_kind(head: bytes) -> FileKind | None:
     """After the root's offset come two letters for the format and two digits for its version."""
     letters = head[4:6]
     version = head[6:8]
@@ -114,7 +114,7 @@ def _flatbuffer_kind(head: bytes) -> Kind | None:
         return _IDENTIFIERS[letters]
     # The C++ runtime writes its size before a trace, and text mode can make that longer.
     after_size_prefix = head[8:12], text_mode.head_without_returns(memoryview(head))[8:12]
-    return Kind.TRACE if b"ED00" in after_size_prefix else None
+    return FileKind.TRACE if b"ED00" in after_size_prefix else None
 
 
 def _is_record(blob: Blob) -> bool:

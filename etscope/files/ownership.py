@@ -49,9 +49,10 @@ def is_among(path: Path, sources: object) -> bool:
     return is_file and os.path.isfile(path) and os.path.samefile(path, str(sources))
 
 
-def fingerprint(data: memoryview) -> str:
+def fingerprint(blob: Blob) -> str:
     """Summarise the bytes, well enough to notice that someone has put another file under the same name."""
-    return _fingerprint(len(data), zlib.crc32(data))
+    path = blob.path()  # A file is read in pieces, since going through its mapping would keep it all in memory.
+    return file_fingerprint(Path(path)) if path else _fingerprint(len(blob.data), zlib.crc32(blob.data))
 
 
 def file_fingerprint(path: Path) -> str:

@@ -19,7 +19,7 @@ _FEW_POSITIONS = 256
 _EXPECTED_VTABLES = 16  # Only sizes a hash table, which would otherwise be made as large as the input.
 
 
-class Buffer:
+class ColumnBuffer:
     def __init__(self, data: memoryview) -> None:
         self.data = data
         self.size = len(data)
@@ -75,7 +75,7 @@ class _Vtables(NamedTuple):
 class Tables:
     """Tables of one type. Fields go by slot number, and an owner is the index of one of these tables."""
 
-    def __init__(self, buffer: Buffer, positions: np.ndarray) -> None:
+    def __init__(self, buffer: ColumnBuffer, positions: np.ndarray) -> None:
         self.buffer = buffer
         self.positions = positions
 

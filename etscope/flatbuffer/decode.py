@@ -14,8 +14,8 @@ from etscope.flatbuffer.layout import (
     Bytes,
     Document,
     Field,
-    Layout,
     Table,
+    TableLayout,
     Union,
     UnknownFields,
     Vector,
@@ -34,9 +34,9 @@ _Reader = Callable[[int], Any]  # From a field's position to its value.
 _Plan = list[tuple[str, int, _Reader]]  # The name, offset and reader of each field that a vtable has.
 
 
-def decode(data: memoryview, root: Layout) -> Table:
+def decode(data: memoryview, root: TableLayout) -> Table:
     """Raises Damage. Layouts cannot refer to themselves, so neither depth nor loops need a limit."""
-    decoder = Decoder(Document(data, root))
+    decoder = TableDecoder(Document(data, root))
     try:
         table = decoder.table(root, 0)
     except struct.error:
@@ -44,16 +44,16 @@ def decode(data: memoryview, root: Layout) -> Table:
     return table | {UNKNOWN_INSIDE: True} if decoder.met_unknown_fields else table
 
 
-class Decoder:
+class TableDecoder:
     def __init__(self, document: Document) -> None:
         self.met_unknown_fields = False
         self._document = document
         self._data = document.data
         self._budget = ReadBudget(len(document.data))
         self._tables_left = MAX_TABLES
-        self._plans: dict[tuple[Layout, int], _Plan] = {}
+        self._plans: dict[tuple[TableLayout, int], _Plan] = {}
 
-    def table(self, layout: Layout, reference: int) -> Table:
+    def table(self, layout: TableLayout, reference: int) -> Table:
         position = reference + _u32(self._data, reference)[0]
         vtable = position - _i32(self._data, position)[0]
         plan = self._plans.get((layout, vtable))
@@ -64,7 +64,7 @@ class Decoder:
             fields[name] = read(position + offset)
         return fields
 
-    def _plan(self, layout: Layout, vtable: int) -> _Plan:
+    def _plan(self, layout: TableLayout, vtable: int) -> _Plan:
         offsets = self._offsets(vtable, layout.slots)
         plan: _Plan = []
         for name, slot, field in layout.fields:
@@ -100,10 +100,10 @@ class Decoder:
         return offsets + (0,) * (slots - listed)
 
     def _reader(self, field: Field) -> _Reader:
-        if isinstance(field, Layout):
+        if isinstance(field, TableLayout):
             return partial(self.table, field)
         if isinstance(field, Vector):
-            if isinstance(field.item, Layout):
+            if isinstance(field.item, TableLayout):
                 return partial(self._tables, field.item)
             return partial(self._scalars, SCALARS[field.item])
         if isinstance(field, Bytes):
@@ -141,7 +141,7 @@ class Decoder:
         type_code = scalar.format[-1]
         return struct.unpack_from(f"<{length}{type_code}", self._data, start)
 
-    def _tables(self, layout: Layout, reference: int) -> list[Table]:
+    def _tables(self, layout: TableLayout, reference: int) -> list[Table]:
         start, length = self._vector(reference, REFERENCE_BYTES, _LISTED_TABLE_COST)
         self._tables_left -= length
         if self._tables_left < 0:

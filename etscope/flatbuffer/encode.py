@@ -14,13 +14,13 @@ from etscope.flatbuffer.layout import (
     Bytes,
     Document,
     Field,
-    Layout,
     Table,
+    TableLayout,
     Union,
     UnknownFields,
     Vector,
 )
-from etscope.flatbuffer.unknown import Survey
+from etscope.flatbuffer.unknown import ReferenceSurvey
 from etscope.flatbuffer.wire import LENGTH_BYTES, MAX_BYTES, REFERENCE_BYTES
 
 _SLOT_WRITERS = {
@@ -42,11 +42,11 @@ _LARGEST_SCALAR = 8
 _LARGEST_ALIGNMENT = 16  # ExecuTorch's schemas ask for no more.
 
 
-def encode(root: Layout, table: Table, identifier: bytes) -> bytearray:
+def encode(root: TableLayout, table: Table, identifier: bytes) -> bytearray:
     return _Encoder(defer_large=False).document(root, table, identifier)
 
 
-def encode_chunks(root: Layout, table: Table, identifier: bytes) -> list[Any]:
+def encode_chunks(root: TableLayout, table: Table, identifier: bytes) -> list[Any]:
     """Return pieces to write in order. Large byte vectors follow the tables as they are, so they are never copied."""
     encoder = _Encoder(defer_large=True)
     head = encoder.document(root, table, identifier)
@@ -79,14 +79,14 @@ class _Encoder:
         self._builder.ForceDefaults(True)  # Otherwise -0.0 would be taken for the default.
         self._defer_large = defer_large
         self.deferred: list[_DeferredVector] = []
-        self._surveys: dict[Document, Survey] = {}
+        self._surveys: dict[Document, ReferenceSurvey] = {}
         self._copies: dict[Document, int] = {}  # Where each one's unknown parts start, counted from the end.
 
-    def document(self, root: Layout, table: Table, identifier: bytes) -> bytearray:
+    def document(self, root: TableLayout, table: Table, identifier: bytes) -> bytearray:
         self._builder.Finish(self._table(root, table), file_identifier=identifier)
         return self._builder.Output()
 
-    def _table(self, layout: Layout, table: Table) -> int:
+    def _table(self, layout: TableLayout, table: Table) -> int:
         # The builder makes one object at a time, so all that a table refers to is built before the table starts.
         scalars: dict[int, tuple[str, Any]] = {}
         references: dict[int, int] = {}
@@ -119,7 +119,7 @@ class _Encoder:
         """Point unknown references into a copy of the old document, since nothing says where their targets end."""
         document = unknown.document
         if document not in self._surveys:
-            self._surveys[document] = Survey(document)
+            self._surveys[document] = ReferenceSurvey(document)
         survey = self._surveys[document]
         references = {}
         for slot, span in unknown.spans.items():
@@ -156,14 +156,14 @@ class _Encoder:
 
     def _referenced(self, field: Field, value: Any) -> int:
         builder = self._builder
-        if isinstance(field, Layout):
+        if isinstance(field, TableLayout):
             return self._table(field, value)
         if isinstance(field, Bytes):
             builder.Prep(_alignment(field), len(value))
             return builder.CreateByteVector(bytes(value))
         if not isinstance(field, Vector):
             return builder.CreateString(value)
-        if not isinstance(field.item, Layout):
+        if not isinstance(field.item, TableLayout):
             return builder.CreateNumpyVector(np.array(value, SCALARS[field.item].format))
         offsets = [self._table(field.item, item) for item in value]
         builder.StartVector(REFERENCE_BYTES, len(offsets), REFERENCE_BYTES)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from etscope.flatbuffer.columns import Buffer, Tables
+from etscope.flatbuffer.columns import ColumnBuffer, Tables
 from etscope.flatbuffer.wire import LENGTH_BYTES
 from etscope.support.distinct import factorize
 
@@ -36,7 +36,7 @@ class Interner:
         codes[owners] = self._read(tables.buffer, positions)
         return codes
 
-    def _read(self, buffer: Buffer, positions: np.ndarray) -> np.ndarray:
+    def _read(self, buffer: ColumnBuffer, positions: np.ndarray) -> np.ndarray:
         lengths = buffer.lengths(positions, itemsize=1)
         codes = np.full(len(positions), -1, np.int32)
         if not lengths.any():
@@ -53,7 +53,7 @@ class Interner:
                 codes[group] = self._of_one_length(buffer, positions.take(group) + LENGTH_BYTES, length)
         return codes
 
-    def _of_one_length(self, buffer: Buffer, starts: np.ndarray, length: int) -> np.ndarray:
+    def _of_one_length(self, buffer: ColumnBuffer, starts: np.ndarray, length: int) -> np.ndarray:
         words = (length + _WORD_BYTES - 1) // _WORD_BYTES
         if len(starts) <= _FEW_STRINGS or words > _MAX_WORDS:
             return self._one_by_one(buffer, starts, length)
@@ -69,7 +69,7 @@ class Interner:
             return self._one_by_one(buffer, starts, length)
         return self._one_by_one(buffer, starts[examples], length).take(which)
 
-    def _one_by_one(self, buffer: Buffer, starts: np.ndarray, length: int) -> np.ndarray:
+    def _one_by_one(self, buffer: ColumnBuffer, starts: np.ndarray, length: int) -> np.ndarray:
         return np.array([self.code(bytes(buffer.data[start : start + length])) for start in starts.tolist()])
 
 

@@ -28,7 +28,7 @@ UNKNOWN_INSIDE = "unknown fields inside"  # A key that the root has if any table
 class Vector:
     """A list of scalars of one type, or of tables."""
 
-    item: "str | Layout"
+    item: "str | TableLayout"
 
 
 @dataclass(frozen=True)
@@ -41,22 +41,22 @@ class Bytes:
 class Union:
     """One of several tables, numbered from 1. It fills two slots and reads as (member name, table)."""
 
-    def __init__(self, **members: "Layout") -> None:
+    def __init__(self, **members: "TableLayout") -> None:
         self.members = list(members.items())
         self._by_tag = dict(enumerate(self.members, start=1))
 
-    def tagged(self, tag: int) -> tuple[str, "Layout"]:
+    def tagged(self, tag: int) -> tuple[str, "TableLayout"]:
         """The member with this number. One from a later release is named `type 49`, and all its fields are unknown."""
         if tag not in self._by_tag:
-            self._by_tag[tag] = f"type {tag}", Layout()
+            self._by_tag[tag] = f"type {tag}", TableLayout()
         return self._by_tag[tag]
 
-    def member(self, name: str) -> tuple[int, "Layout"]:
+    def member(self, name: str) -> tuple[int, "TableLayout"]:
         """Return a member's number and layout."""
         return next((tag, layout) for tag, (member_name, layout) in self._by_tag.items() if member_name == name)
 
 
-class Layout:
+class TableLayout:
     """A field is a scalar's name, "str", Bytes, a Vector, a Layout, a Union, or None for a slot that is not read."""
 
     def __init__(self, **fields: "Field | None") -> None:
@@ -69,13 +69,13 @@ class Layout:
         self.defaults = {name: _default(field) for name, _, field in self.fields}
 
 
-Field = str | Bytes | Vector | Layout | Union
+Field = str | Bytes | Vector | TableLayout | Union
 
 
 @dataclass(frozen=True, eq=False)
 class Document:
     data: memoryview
-    root: Layout
+    root: TableLayout
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class UnknownFields:
     """The fields that a later release added to a table, after those of its layout. `encode` writes them back."""
 
     document: Document
-    layout: Layout
+    layout: TableLayout
     position: int  # Where the table starts.
     spans: dict[int, range]  # For each slot, where its bytes lie in the table, with any padding after them.
 

@@ -8,23 +8,23 @@ from collections import defaultdict
 
 import numpy as np
 
-from etscope.flatbuffer.decode import Decoder
-from etscope.flatbuffer.layout import SCALARS, UNKNOWN, Document, Layout, Table
+from etscope.flatbuffer.decode import TableDecoder
+from etscope.flatbuffer.layout import SCALARS, UNKNOWN, Document, Table, TableLayout
 from etscope.flatbuffer.wire import LENGTH_BYTES, REFERENCE_BYTES, VTABLE_ENTRY_BYTES
 
 
-class Survey(Decoder):
+class ReferenceSurvey(TableDecoder):
     """A second reading of a document, which notes the bytes of all that its layouts describe."""
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self._is_content = np.zeros(len(document.data), bool)
         self._is_vtable = np.zeros(len(document.data), bool)
-        self._places: dict[tuple[Layout, int], list[int]] = defaultdict(list)
+        self._places: dict[tuple[TableLayout, int], list[int]] = defaultdict(list)
         self.table(document.root, 0)
         self._references = {field for field, places in self._places.items() if all(map(self._points_away, places))}
 
-    def target(self, layout: Layout, slot: int, position: int) -> int | None:
+    def target(self, layout: TableLayout, slot: int, position: int) -> int | None:
         """Where the unknown field at `position` points, if it is a reference."""
         return position + self._read("u32", position) if (layout, slot) in self._references else None
 
@@ -32,7 +32,7 @@ class Survey(Decoder):
         """The document with all known content blanked, so that a part of a model gives nothing of the rest away."""
         return np.where(self._is_content, np.uint8(0), np.frombuffer(self._data, np.uint8)).tobytes()
 
-    def table(self, layout: Layout, reference: int) -> Table:
+    def table(self, layout: TableLayout, reference: int) -> Table:
         table = super().table(layout, reference)
         position = reference + self._read("u32", reference)
         vtable = position - self._read("i32", position)

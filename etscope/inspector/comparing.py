@@ -6,12 +6,12 @@ from etscope.capture.opening import ReadSettings
 from etscope.files import atomic
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.inspector import Inspector, profile_of
-from etscope.inspector.regression.alike import AlikeOpener
+from etscope.inspector.regression.alike import BaseSideOpener
 from etscope.inspector.regression.baseline import baseline_destination, write_baseline
 from etscope.inspector.regression.comparison import compare, remembered_gate
 from etscope.inspector.regression.diff import Diff
 from etscope.inspector.regression.gate import Accept, gate_of
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.limits import ChangeLimits
 from etscope.inspector.regression.result import Comparison
 from etscope.inspector.regression.sampling import sample_of
 from etscope.inspector.regression.sides import open_side
@@ -26,10 +26,10 @@ def diff(
     phase: str | None = None,
     select: str | None = None,
     warmup: int | None = None,
-    threshold: float = Limits.threshold,
-    layer_threshold: float = Limits.layer_threshold,
-    min_share: float = Limits.min_share,
-    noise: float = Limits.noise,
+    threshold: float = ChangeLimits.threshold,
+    layer_threshold: float = ChangeLimits.layer_threshold,
+    min_share: float = ChangeLimits.min_share,
+    noise: float = ChangeLimits.noise,
     accept: Accept | None = None,
     **options: Any,
 ) -> Diff:
@@ -102,7 +102,7 @@ def compare_with_baseline(
     """
     dropped = selection.warmup or None
     among = Selection(phase=selection.phase, select=selection.select)
-    base_sample = open_side(_with_profiles(baseline), dropped, {}, AlikeOpener(new=new, stated=stated), among)
+    base_sample = open_side(_with_profiles(baseline), dropped, {}, BaseSideOpener(new=new, stated=stated), among)
     new_sample = sample_of(new, dropped, among)
     return compare(base_sample, new_sample, gate_of(remembered_gate(base_sample, new_sample)))
 

@@ -12,13 +12,13 @@ from etscope.errors import UsageError
 from etscope.etdump import trace as names
 from etscope.etdump.console_log import read_log
 from etscope.etdump.reader import read_trace
-from etscope.etdump.trace import Origin, Trace
+from etscope.etdump.trace import EventOrigin, Trace
 from etscope.etrecord import record as members
 from etscope.etrecord.graph import Graph, Port, Ref
 from etscope.etrecord.record import Record
 from etscope.extensions.extensions import NO_EXTENSIONS
 from etscope.files.blob import Blob, Source, Sources, open_blob
-from etscope.files.kinds import Kind, recognise, wrong_kind
+from etscope.files.kinds import FileKind, recognise, wrong_kind
 from etscope.inspector.attribution.listing import native_op
 from etscope.program.bundle import Bundle, MethodTestSuite, program_in
 from etscope.program.dataflow import tensors_among
@@ -38,7 +38,7 @@ _CHARACTERS_SHOWN = 200
 _SAMPLE_BYTES = 1 << 20  # How much of a trace is searched for a repeated name.
 
 
-class Section(Word):
+class FactSection(Word):
     FILE = "file"
     SUITE = "suite"
     GRAPH = "graph"
@@ -52,7 +52,7 @@ class Section(Word):
 
 @dataclass(frozen=True, kw_only=True)
 class FileFact:
-    section: Section
+    section: FactSection
     method: str | None = None
     name: str
     detail: str | None = None
@@ -70,20 +70,20 @@ class FileInfo(Result[FileFact]):
 
 def file_info(source: Source, data: Sources | None = None) -> FileInfo:
     """`data` is the external weights of a program or a bundle."""
-    describers: dict[Kind, Callable[[Blob], Iterator[FileFact]]] = {
-        Kind.PROGRAM: partial(_describe_program, data=data),
-        Kind.BUNDLE: partial(_describe_bundle, data=data),
-        Kind.DATA: _describe_weights_file,
-        Kind.RECORD: _describe_record,
-        Kind.TRACE: _describe_trace,
-        Kind.LOG: _describe_log,
+    describers: dict[FileKind, Callable[[Blob], Iterator[FileFact]]] = {
+        FileKind.PROGRAM: partial(_describe_program, data=data),
+        FileKind.BUNDLE: partial(_describe_bundle, data=data),
+        FileKind.DATA: _describe_weights_file,
+        FileKind.RECORD: _describe_record,
+        FileKind.TRACE: _describe_trace,
+        FileKind.LOG: _describe_log,
     }
     blob = open_blob(source)
     kind = recognise(blob)
     if kind not in describers:
         raise wrong_kind(blob, kind, "a trace, record, program, weights file or bundle")
-    heading = FileFact(section=Section.FILE, name=blob.name, detail=f"{kind.value}, {len(blob.data):,} bytes")
-    if data and kind not in (Kind.PROGRAM, Kind.BUNDLE):
+    heading = FileFact(section=FactSection.FILE, name=blob.name, detail=f"{kind.value}, {len(blob.data):,} bytes")
+    if data and kind not in (FileKind.PROGRAM, FileKind.BUNDLE):
         raise UsageError(option("data"), f"{blob.name} is not a program, so it has no weights files", "Leave it out.")
     return FileInfo(rows=[heading, *describers[kind](blob)])
 
@@ -95,10 +95,10 @@ def _sizes(blob: Blob, parts: Mapping[str, int], *, rest: str) -> Iterator[FileF
     sizes[rest] += total - sum(parts.values())
     for name, size in sizes.most_common():
         if size:
-            yield FileFact(section=Section.SIZE, name=name, bytes=size, share=size / total)
+            yield FileFact(section=FactSection.SIZE, name=name, bytes=size, share=size / total)
 
 
-def _counts(section: Section, method: str | None, counts: Counter[str]) -> Iterator[FileFact]:
+def _counts(section: FactSection, method: str | None, counts: Counter[str]) -> Iterator[FileFact]:
     for name, count in counts.most_common():
         yield FileFact(section=section, method=method, name=name, count=count)
 
@@ -115,12 +115,12 @@ def _describe_program(blob: Blob, data: Sources | None) -> Iterator[FileFact]:
 
 def _program_contents(program: Program) -> Iterator[FileFact]:
     for name, method in program.methods.items():
-        yield FileFact(section=Section.METHOD, name=name, detail=_method_detail(method))
+        yield FileFact(section=FactSection.METHOD, name=name, detail=_method_detail(method))
     for name, method in program.methods.items():
-        yield from _counts(Section.BACKEND, name, Counter(delegate.backend for delegate in method.delegates))
+        yield from _counts(FactSection.BACKEND, name, Counter(delegate.backend for delegate in method.delegates))
     for name, method in program.methods.items():
         operators = Counter(call.full_name for call in method.instructions if isinstance(call, KernelCall))
-        yield from _counts(Section.OPERATOR, name, operators)
+        yield from _counts(FactSection.OPERATOR, name, operators)
 
 
 def _method_detail(method: Method) -> str:
@@ -159,7 +159,7 @@ def _external_weights(program: Program, data: Sources | None) -> Iterator[FileFa
     """List what ships beside the program, so that its own size is not taken for the model's."""
 
     def fact(name: str, size: int, remark: str) -> FileFact:
-        return FileFact(section=Section.EXTERNAL, name=name, detail=f"{size:,} bytes{remark}", bytes=size)
+        return FileFact(section=FactSection.EXTERNAL, name=name, detail=f"{size:,} bytes{remark}", bytes=size)
 
     weights = read_external_weights(data)
     weights.require_fit(program, NO_EXTENSIONS)
@@ -199,7 +199,7 @@ def _suite_fact(suite: MethodTestSuite) -> FileFact:
     if cases:
         signature = _signature(map(describe, cases[0].inputs), map(describe, cases[0].expected_outputs))
         detail = f"{signature}; {detail}"
-    return FileFact(section=Section.SUITE, name=suite.method_name, detail=detail, count=len(cases))
+    return FileFact(section=FactSection.SUITE, name=suite.method_name, detail=detail, count=len(cases))
 
 
 def _tensor_bytes(values: list[Any]) -> int:
@@ -222,12 +222,14 @@ def _describe_record(blob: Blob) -> Iterator[FileFact]:
     for name in record.graph_names:
         yield _graph_fact(name, record.graph(name))
     for method, maps in record.methods.items():
-        yield FileFact(section=Section.METHOD, name=method, detail=f"{len(maps.handles)} mapped instructions")
+        yield FileFact(section=FactSection.METHOD, name=method, detail=f"{len(maps.handles)} mapped instructions")
     for method, maps in record.methods.items():
-        yield from _counts(Section.BACKEND, method, Counter(delegate.backend for delegate in maps.delegates.values()))
+        yield from _counts(
+            FactSection.BACKEND, method, Counter(delegate.backend for delegate in maps.delegates.values())
+        )
     for method in record.methods or ["forward"]:
         if graph := record.method_graph(method):
-            yield from _counts(Section.OPERATOR, method, Counter(node.target for _, node in graph.walk()))
+            yield from _counts(FactSection.OPERATOR, method, Counter(node.target for _, node in graph.walk()))
     parts = Counter[str]()
     for member, size in record.stored_sizes().items():
         parts[_part_of_record(record, member)] += size
@@ -242,7 +244,9 @@ def _graph_fact(name: str, graph: Graph) -> FileFact:
 
     inputs = [describe(port) for port in graph.inputs if port.kind == "user_input"]
     outputs = [describe(port) for port in graph.outputs if port.kind == "user_output"]
-    return FileFact(section=Section.GRAPH, name=name, detail=f"{_signature(inputs, outputs)}; {len(graph.nodes)} nodes")
+    return FileFact(
+        section=FactSection.GRAPH, name=name, detail=f"{_signature(inputs, outputs)}; {len(graph.nodes)} nodes"
+    )
 
 
 def _part_of_record(record: Record, member: str) -> str:
@@ -260,7 +264,7 @@ def _part_of_record(record: Record, member: str) -> str:
 def _describe_log(blob: Blob) -> Iterator[FileFact]:
     log = read_log(blob)
     for note in log.notes:
-        yield FileFact(section=Section.FILE, name="Note", detail=note)
+        yield FileFact(section=FactSection.FILE, name="Note", detail=note)
     for trace in log.traces:
         yield from _trace_contents(read_trace(trace))
     parts = {
@@ -285,22 +289,22 @@ def _trace_contents(trace: Trace) -> Iterator[FileFact]:
         "runs": logged[names.WHOLE_RUN],
         "method loads": logged[names.INIT_METHOD],
         "delegate calls": logged[names.DELEGATE_CALL],
-        "delegate kernel events": int((trace.profile.origin != Origin.RUNTIME).sum()),
+        "delegate kernel events": int((trace.profile.origin != EventOrigin.RUNTIME).sum()),
         "captured values": len(trace.debug.kind),
         "allocations": len(trace.allocations.size),
     }
     for name, count in events.items():
-        yield FileFact(section=Section.EVENTS, name=name, count=count)
+        yield FileFact(section=FactSection.EVENTS, name=name, count=count)
     operators = Counter[str]()
     for name, count in logged.items():
         if names.is_kernel_name(name):
             operators[native_op(name)] += count
-    yield from _counts(Section.OPERATOR, None, operators)
+    yield from _counts(FactSection.OPERATOR, None, operators)
 
 
 def _runtime_event_counts(trace: Trace) -> Counter[str]:
     """Count events by name, without the events that delegates logged."""
-    codes, counts = np.unique(trace.profile.name[trace.profile.origin == Origin.RUNTIME], return_counts=True)
+    codes, counts = np.unique(trace.profile.name[trace.profile.origin == EventOrigin.RUNTIME], return_counts=True)
     return Counter(dict(zip(map(trace.text, codes.tolist()), counts.tolist(), strict=True)))
 
 

@@ -8,7 +8,7 @@ from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.memory.plan import memory_plan
 from etscope.inspector.memory.weights import weight_table
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Status, TensorRow
+from etscope.inspector.numerics.result import NumericsRow, Status
 from etscope.inspector.time.labels import layer_name
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.ops.names import short_op
@@ -50,7 +50,7 @@ class JoinedLayers(Result[JoinedLayer]):
 def layer_table(profile: Profile, selection: Selection, unit: str) -> JoinedLayers:
     times = site_times(profile, selection, unit).additive()
     notes = profile.notes_on(selection)
-    checked: list[TensorRow] = []
+    checked: list[NumericsRow] = []
     if profile.capture.has_tensors_to_check:
         from etscope.inspector.numerics.analysis import numerics  # It imports torch.
 
@@ -96,7 +96,9 @@ def _timed_layers(times: list[SiteTime]) -> list[JoinedLayer]:
     return layers
 
 
-def _with_memory_and_error(layers: list[JoinedLayer], profile: Profile, checked: list[TensorRow]) -> list[JoinedLayer]:
+def _with_memory_and_error(
+    layers: list[JoinedLayer], profile: Profile, checked: list[NumericsRow]
+) -> list[JoinedLayer]:
     """Add memory and error to each layer's first row. One with no time, such as a folded norm, gets a new row."""
     first = layers[0]
     has_program = profile.capture.program is not None and first.method in profile.models
@@ -106,7 +108,7 @@ def _with_memory_and_error(layers: list[JoinedLayer], profile: Profile, checked:
             weights[_name(stored.module)] += stored.bytes
         for tensor in memory_plan(profile, first.method).rows:
             activations[_name(tensor.module)] += tensor.bytes
-    tensors: dict[str, list[TensorRow]] = defaultdict(list)
+    tensors: dict[str, list[NumericsRow]] = defaultdict(list)
     for row in checked:
         tensors[_name(row.module)].append(row)
 

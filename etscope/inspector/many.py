@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from etscope.capture.opening import Capture
-from etscope.capture.origin import Origin
+from etscope.capture.origin import CaptureOrigin
 from etscope.errors import EtscopeError, FormatError, UsageError
 from etscope.files.atomic import PathLike
 from etscope.files.blob import open_blob
@@ -23,8 +23,8 @@ from etscope.inspector.attribution.units import Units
 from etscope.inspector.history.finding import is_saved_baseline, results_in
 from etscope.inspector.opening import open_profile
 from etscope.inspector.regression.baseline import read_baseline
-from etscope.inspector.regression.costs import Costs, costs_of
-from etscope.inspector.regression.sample import Sample
+from etscope.inspector.regression.costs import ProgramCosts, costs_of
+from etscope.inspector.regression.sample import SideSample
 from etscope.inspector.time.tables import check_grouping, time_table
 from etscope.support import progress
 from etscope.support.frames import REAL, TEXT, WHOLE, column, to_parquet
@@ -41,14 +41,14 @@ _MAX_THREADS = 4  # Each holds a whole capture in memory.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unreadable:
+class UnreadableCapture:
     capture: str
     error: str
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StackedTables(Table):
-    errors: Sequence[Unreadable]
+    errors: Sequence[UnreadableCapture]
 
 
 def load_many(
@@ -94,7 +94,7 @@ def load_many(
             try:
                 rows, capture_notes = future.result()
             except EtscopeError as error:
-                errors.append(Unreadable(capture=label, error=str(error)))
+                errors.append(UnreadableCapture(capture=label, error=str(error)))
                 continue
             tables.append(rows)
             for note in capture_notes:
@@ -132,7 +132,7 @@ def _load(
     return table, result.notes
 
 
-def _baseline_table(sample: Sample, by: str, unit: str) -> pd.DataFrame:
+def _baseline_table(sample: SideSample, by: str, unit: str) -> pd.DataFrame:
     if by not in _BASELINE_COLUMNS:
         raise UsageError(
             sample.name, f"a baseline has no times by {by}", f"Choose one of {', '.join(_BASELINE_COLUMNS)}."
@@ -151,7 +151,7 @@ def _baseline_table(sample: Sample, by: str, unit: str) -> pd.DataFrame:
 
 
 def _with_facts(
-    table: pd.DataFrame, label: str, source: Sample | Capture, origin: Origin, costs: Costs, unit: str
+    table: pd.DataFrame, label: str, source: SideSample | Capture, origin: CaptureOrigin, costs: ProgramCosts, unit: str
 ) -> pd.DataFrame:
     divisor, _ = Units(wanted=unit).of(costs.load_unit)
     load_times = {method: float(np.mean(loads)) / divisor for method, loads in costs.loads.items() if len(loads)}

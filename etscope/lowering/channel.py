@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from .export import Lowering
-from .failures import Raised, describe
+from .export import LoweringOutcome
+from .failures import ExportFailure, describe
 
 ADDRESS = "ETSCOPE_EXPORT_ADDRESS"  # The command's environment variable that says where etscope listens.
 KEY = "ETSCOPE_EXPORT_KEY"
@@ -17,20 +17,20 @@ _OWN_PACKAGE = re.compile(r"^etscope[._]lowering\b")  # In the command, this pac
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lowered:
+class LoweringReport:
     """The command has made a program, or has failed to."""
 
-    lowering: Lowering
+    lowering: LoweringOutcome
     folder: str
     has_export: bool  # False if the calls that led to it are not known.
 
 
 @dataclass(frozen=True, kw_only=True)
-class FailedEarly:
+class EarlyFailure:
     """The command failed before any lowering."""
 
     doing: str
-    failure: Raised
+    failure: ExportFailure
 
 
 class Unavailable(Exception):

@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 from .eager import EagerCall, run_eagerly
 from .failures import describe
 from .programs import Programs, cloned, writes_in_place
-from .sizes import Resized, Shape, Sizes
+from .sizes import ResizedInputs, Shape, Sizes
 
 _FURTHER_TURNS = 4
 _RANDOM = "the model draws random numbers; if it has dropout, call .eval()"
@@ -88,7 +88,7 @@ def _may_have_state(program: Any) -> bool:
     return bool(program.graph_signature.buffers_to_mutate) or writes_in_place(program.graph.nodes)
 
 
-def _sized_call(models: Mapping[str, Any], programs: Programs, method: str, resized: Resized) -> SizedCall:
+def _sized_call(models: Mapping[str, Any], programs: Programs, method: str, resized: ResizedInputs) -> SizedCall:
     call, problem = None, "a tensor would have over 500 million elements"
     if resized.inputs is not None:
         try:

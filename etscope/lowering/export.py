@@ -23,18 +23,18 @@ from torch.utils import _pytree as pytree
 from . import recording, remedies
 from .eager import EagerCall, run_eagerly
 from .expectations import Expectations, further_calls
-from .failures import ModuleStack, NodeOrigin, Raised, describe, origin_of
-from .parts import Part, working_nodes
+from .failures import ExportFailure, ModuleStack, NodeOrigin, describe, origin_of
+from .parts import ProgramPart, working_nodes
 from .programs import Programs, cloned, copied, is_quantization
 from .recipes import DefaultRecipe, Recipe
 from .remedies import Remedy
 from .reproducer import Reproducer, Settings, make_reproducer
-from .rewrites import Change, rewritten
+from .rewrites import RewrittenNode, rewritten
 from .sizes import Sizes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cut:
+class GraphCut:
     """Some working nodes of a method, by their places in its graph. With none, it is a trivial program."""
 
     method: str
@@ -43,14 +43,14 @@ class Cut:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lowering:
+class LoweringOutcome:
     """How one lowering went. Unless it failed, its files are in the folder that was named."""
 
-    failure: Raised | None = None
+    failure: ExportFailure | None = None
     notes: Sequence[str] = ()
     calls: Sequence[EagerCall] = ()  # For a cut: what to call it on, and what it should give.
     reproducer: Reproducer | None = None
-    changes: Sequence[Change] = ()
+    changes: Sequence[RewrittenNode] = ()
     # If a quantized program was rewritten: the calls before and after that, with no activation rounded.
     unrounded: Sequence[Sequence[EagerCall]] = ()
 
@@ -84,24 +84,24 @@ class Export:
         """Return calls that go on from the example. There are none if the model has no state, or refuses them."""
         return further_calls(self._programs, self._expectations)
 
-    def lower(self, folder: Path, remedy: Remedy | None = None) -> Lowering:
+    def lower(self, folder: Path, remedy: Remedy | None = None) -> LoweringOutcome:
         """Lower the whole program, and save it with its record."""
 
         def whole(method: str) -> ExportedProgram:
             if remedy in (remedies.CONTIGUOUS_INPUTS, remedies.CLONED_INPUTS) and method in self._examples:
-                return self._exported(method, Part(self._programs[method], self._sizes[method], None), remedy)
+                return self._exported(method, ProgramPart(self._programs[method], self._sizes[method], None), remedy)
             return copied(self._programs[method])
 
         return _attempt(lambda: self._lower({method: whole(method) for method in self._programs}, folder, remedy))
 
-    def lower_rewritten(self, folder: Path, skip: Sequence[str]) -> Lowering:
+    def lower_rewritten(self, folder: Path, skip: Sequence[str]) -> LoweringOutcome:
         """Lower with every rewrite that is not in `skip`. If they change nothing, nothing is lowered."""
-        changes: list[Change] = []
+        changes: list[RewrittenNode] = []
 
-        def lower() -> Lowering:
+        def lower() -> LoweringOutcome:
             programs, changes[:] = rewritten(self._programs, skip)
             if not changes:
-                return Lowering()
+                return LoweringOutcome()
             is_quantized = any(is_quantization(node) for program in programs.values() for node in program.graph.nodes)
             sides = (self._programs, programs) if is_quantized else ()
             unrounded = [run_eagerly(side, side, self._expectations.calls, rounds=False) for side in sides]
@@ -110,8 +110,8 @@ class Export:
 
         return replace(_attempt(lower), changes=changes)
 
-    def lower_cut(self, cut: Cut, folder: Path, remedy: Remedy | None = None) -> Lowering:
-        def lower() -> Lowering:
+    def lower_cut(self, cut: GraphCut, folder: Path, remedy: Remedy | None = None) -> LoweringOutcome:
+        def lower() -> LoweringOutcome:
             # A recipe may name every method.
             programs = {method: copied(self._trivial) for method in self._programs}
             inputs = list(self._trivial.example_inputs[0])
@@ -124,17 +124,17 @@ class Export:
 
         return _attempt(lower)
 
-    def lower_reproducer(self, cut: Cut, folder: Path, settings: Settings, reason: str) -> Lowering:
+    def lower_reproducer(self, cut: GraphCut, folder: Path, settings: Settings, reason: str) -> LoweringOutcome:
         """Write the cut as a script, and lower it as that script does."""
         part, example = self._part(cut), self._examples[cut.method]
         module, inputs = part.module(example), part.inputs(example if cut.inputs is None else cut.inputs)
         reproducer = make_reproducer(module, part.inputs(example), inputs, part.bounds(), settings, reason)
 
-        def lower() -> Lowering:
+        def lower() -> LoweringOutcome:
             with torch.no_grad():
                 call = EagerCall(method="forward", inputs=inputs, outputs=module(*cloned(inputs)))
             recording.save(reproducer.lower(), folder, with_record=False)
-            return Lowering(calls=[call])
+            return LoweringOutcome(calls=[call])
 
         return replace(_attempt(lower), reproducer=reproducer)
 
@@ -142,10 +142,10 @@ class Export:
         """Count the working nodes of each method that can be cut."""
         return {method: len(working_nodes(self._programs[method])) for method in self._examples}
 
-    def origins(self, cut: Cut) -> list[NodeOrigin]:
+    def origins(self, cut: GraphCut) -> list[NodeOrigin]:
         return [_with_types(node) for node in self._nodes(cut)]
 
-    def remedies(self, cut: Cut, reason: str) -> list[Remedy]:
+    def remedies(self, cut: GraphCut, reason: str) -> list[Remedy]:
         return list(remedies.candidates(self._programs[cut.method], self._nodes(cut), reason))
 
     def module_names(self, method: str) -> ModuleNames:
@@ -158,7 +158,7 @@ class Export:
 
     def _lower(
         self, programs: Programs, folder: Path, remedy: Remedy | None = None, with_record: bool = True
-    ) -> Lowering:
+    ) -> LoweringOutcome:
         from executorch.exir import EdgeProgramManager
 
         with recording.recording(EdgeProgramManager), remedies.applied(remedy, dict(programs)) as changed:
@@ -167,16 +167,16 @@ class Export:
                 manager = manager.to_executorch()
         if not hasattr(manager, "write_to_file"):
             raise TypeError(f"the recipe returned a {type(manager).__name__}, and not what to_executorch() returns")
-        return Lowering(notes=recording.save(manager, folder, with_record=with_record))
+        return LoweringOutcome(notes=recording.save(manager, folder, with_record=with_record))
 
-    def _nodes(self, cut: Cut) -> list[Node]:
+    def _nodes(self, cut: GraphCut) -> list[Node]:
         nodes = working_nodes(self._programs[cut.method])
         return [nodes[place] for place in cut.nodes]
 
-    def _part(self, cut: Cut) -> Part:
-        return Part(self._programs[cut.method], self._sizes[cut.method], self._nodes(cut))
+    def _part(self, cut: GraphCut) -> ProgramPart:
+        return ProgramPart(self._programs[cut.method], self._sizes[cut.method], self._nodes(cut))
 
-    def _exported(self, method: str, part: Part, remedy: Remedy | None) -> ExportedProgram:
+    def _exported(self, method: str, part: ProgramPart, remedy: Remedy | None) -> ExportedProgram:
         module = part.module(self._examples[method], torch.clone if remedy == remedies.CLONED_INPUTS else None)
         inputs = part.inputs(self._examples[method])
         if remedy == remedies.CONTIGUOUS_INPUTS:
@@ -188,12 +188,12 @@ class Export:
         return torch.export.export(torch.nn.Sigmoid(), (torch.ones(2),))
 
 
-def _attempt(lower: Callable[[], Lowering]) -> Lowering:
+def _attempt(lower: Callable[[], LoweringOutcome]) -> LoweringOutcome:
     try:
         with _silenced():
             return lower()
     except Exception as error:
-        return Lowering(failure=describe(error))
+        return LoweringOutcome(failure=describe(error))
 
 
 @contextmanager

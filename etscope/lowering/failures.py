@@ -27,7 +27,7 @@ class NodeOrigin:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Raised:
+class ExportFailure:
     reason: str
     place: str  # The line of the `raise`. Two failures are alike if they have this in common.
     stack_trace: str
@@ -35,7 +35,7 @@ class Raised:
     is_os_error: bool = False
 
 
-def describe(error: BaseException) -> Raised:
+def describe(error: BaseException) -> ExportFailure:
     """Describe an error by its innermost cause, since a pass manager's own error only lists the passes."""
     chain = [error]
     while chain[-1].__cause__ and chain[-1].__cause__ not in chain:
@@ -47,7 +47,7 @@ def describe(error: BaseException) -> Raised:
     frames = [frame for link in chain for frame in traceback.extract_tb(link.__traceback__)]
     last = frames[-1] if frames else traceback.FrameSummary("", 0, "")
     line = "a graph" if last.filename.startswith("<") else f"{last.filename}:{last.lineno}"
-    return Raised(
+    return ExportFailure(
         reason=": ".join(filter(None, [type(cause).__name__, text])) + (f" (in {passes[-1]})" if passes else ""),
         place=f"{type(cause).__name__} at {line}",
         stack_trace="".join(traceback.format_list(frames)),

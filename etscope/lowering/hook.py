@@ -21,7 +21,7 @@ from typing import Any
 
 from . import channel, recording
 from .expectations import example_calls, expect
-from .export import Export, Lowering
+from .export import Export, LoweringOutcome
 from .failures import describe
 from .programs import by_method
 
@@ -31,18 +31,18 @@ _patches = ExitStack()  # It is never closed, so they last as long as the proces
 
 
 @dataclass(frozen=True)
-class _Step:
+class _RecipeStep:
     function: Callable[..., Any]
     args: tuple[Any, ...]  # Without the first, which is what the step before returned.
     kwargs: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Calls:
+class _UserRecipe:
     """The user's lowering calls so far. Made again on other programs, they are the user's recipe."""
 
     export: Export
-    steps: tuple[_Step, ...] = ()
+    steps: tuple[_RecipeStep, ...] = ()
 
     def __call__(self, programs: Any) -> Any:
         result = programs
@@ -50,7 +50,7 @@ class _Calls:
             result = step.function(result, *_fresh(step.args), **_fresh(step.kwargs))
         return result
 
-    def __deepcopy__(self, memo: Any) -> "_Calls":
+    def __deepcopy__(self, memo: Any) -> "_UserRecipe":
         return self
 
 
@@ -72,14 +72,14 @@ def watch_export(torch: ModuleType) -> None:
             return export(*args, **kwargs)
         except Exception as error:
             with _adding("report the failure"):
-                _report(channel.FailedEarly(doing="torch.export", failure=describe(error)))
+                _report(channel.EarlyFailure(doing="torch.export", failure=describe(error)))
             raise
 
     def on_error(kind: Any, error: BaseException, traceback: Any) -> None:
         show_error(kind, error, traceback)
         with _adding("report the failure"):
             if (failure := describe(error)).node:
-                _report(channel.FailedEarly(doing="running the graph", failure=failure))
+                _report(channel.EarlyFailure(doing="running the graph", failure=failure))
 
     torch.export.export, sys.excepthook = watched, on_error
 
@@ -94,7 +94,7 @@ def _watched(function: Callable[..., Any], *, is_method: bool = False) -> Callab
         with _adding("note the lowering call"):
             before = getattr(first, _ATTRIBUTE, None) if is_method else _entered(first)
             settings = _fresh({name: value for name, value in kwargs.items() if name != "programs"})
-            step = _Step(function, _fresh(tuple(others)), settings)
+            step = _RecipeStep(function, _fresh(tuple(others)), settings)
             calls = before and replace(before, steps=(*before.steps, step))
         token = _is_busy.set(True)
         try:
@@ -113,22 +113,26 @@ def _watched(function: Callable[..., Any], *, is_method: bool = False) -> Callab
     return wrapper
 
 
-def _entered(programs: Any) -> _Calls:
+def _entered(programs: Any) -> _UserRecipe:
     """The model is run now, before any pass can change its weights."""
     programs = by_method(programs)
-    return _Calls(export=Export(programs, expect(programs, programs, example_calls(programs))))
+    return _UserRecipe(export=Export(programs, expect(programs, programs, example_calls(programs))))
 
 
-def _finish(calls: _Calls | None, manager: Any, error: Exception | None) -> None:
+def _finish(calls: _UserRecipe | None, manager: Any, error: Exception | None) -> None:
     with _adding("capture this program"):
         folder = tempfile.mkdtemp(dir=os.environ[channel.FOLDER])
-        lowering = Lowering(failure=describe(error)) if error else Lowering(notes=recording.save(manager, Path(folder)))
-        message = channel.Lowered(lowering=lowering, folder=folder, has_export=calls is not None)
+        lowering = (
+            LoweringOutcome(failure=describe(error))
+            if error
+            else LoweringOutcome(notes=recording.save(manager, Path(folder)))
+        )
+        message = channel.LoweringReport(lowering=lowering, folder=folder, has_export=calls is not None)
         _report(message, calls.export.with_recipe(calls) if calls else None)
 
 
 def _report(message: Any, export: Export | None = None) -> None:
-    if _is_busy.get() and isinstance(message, channel.FailedEarly):
+    if _is_busy.get() and isinstance(message, channel.EarlyFailure):
         return
     with Client(os.environ[channel.ADDRESS], authkey=os.environ[channel.KEY].encode()) as connection:
         channel.send(connection, message)

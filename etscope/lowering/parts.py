@@ -29,7 +29,7 @@ def _serves(node: Node) -> bool:
     return node.target is operator.getitem or is_quantization(node) or not has_tensors
 
 
-class Part:
+class ProgramPart:
     """Some working nodes, with the weights that they read. With `working=None` it is the whole program."""
 
     def __init__(self, program: ExportedProgram, sizes: Sizes, working: Sequence[Node] | None) -> None:

@@ -25,7 +25,7 @@ _is_in_a_step: ContextVar[bool] = ContextVar("is_in_a_step", default=False)  # A
 
 
 @dataclass(frozen=True, kw_only=True)
-class _History:
+class _ManagerHistory:
     """How a program manager was made. Several may be made from one, so each step makes a new history."""
 
     edge: Programs = field(default_factory=dict)
@@ -35,11 +35,11 @@ class _History:
     was_partitioned: bool = False
     problem: str = ""  # Why there can be no record.
 
-    def __deepcopy__(self, memo: Any) -> "_History":
+    def __deepcopy__(self, memo: Any) -> "_ManagerHistory":
         return self
 
 
-_UNSEEN = _History(problem="its lowering was not seen from the start")
+_UNSEEN = _ManagerHistory(problem="its lowering was not seen from the start")
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def save(manager: Any, folder: Path, *, with_record: bool = True) -> list[str]:
     return [f"There is no record, so no layer can be named: {problem}."] if problem else []
 
 
-def _save_record(manager: Any, history: _History, path: Path) -> str:
+def _save_record(manager: Any, history: _ManagerHistory, path: Path) -> str:
     """Return what went wrong, if anything did."""
     try:
         from executorch.devtools.etrecord import ETRecord
@@ -94,7 +94,7 @@ def _watched_start(start: Callable[..., None]) -> Callable[..., None]:
         # A user who calls the function `to_backend` puts its result in a new manager, of the last one's graph.
         is_users = not sys._getframe(1).f_globals.get("__name__", "").startswith("executorch.exir.")
         if not (is_users and _has_delegates(manager)):
-            latest = _with_graphs(_History(), "edge", manager)
+            latest = _with_graphs(_ManagerHistory(), "edge", manager)
         setattr(manager, _ATTRIBUTE, latest)
 
     return wrapper
@@ -123,7 +123,7 @@ def _watched(step: Callable[..., Any], name: str) -> Callable[..., Any]:
     return wrapper
 
 
-def _with_graphs(history: _History, stage: str, manager: Any) -> _History:
+def _with_graphs(history: _ManagerHistory, stage: str, manager: Any) -> _ManagerHistory:
     try:
         graphs: Any = {method: copied(manager.exported_program(method)) for method in sorted(manager.methods)}
     except Exception as error:

@@ -18,7 +18,7 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resized:
+class ResizedInputs:
     shapes: list[Shape]  # Of the tensor inputs.
     inputs: list[Any] | None  # None if they would be too large.
 
@@ -53,7 +53,7 @@ class Sizes:
         ends = zip(self.shape(node, LEAST) or (), self.shape(node, LARGEST) or (), strict=True)
         return {axis: (low, high) for axis, (low, high) in enumerate(ends) if low < high}
 
-    def resized(self) -> Iterator[Resized]:
+    def resized(self) -> Iterator[ResizedInputs]:
         """Yield inputs of each size that is not the example's."""
         seen = [[tuple(value.shape) for value in self._example if torch.is_tensor(value)]]
         pairs = list(zip(user_inputs(self._program), self._example, strict=True))
@@ -65,9 +65,9 @@ class Sizes:
                 continue
             seen.append(shapes)
             if self._most_elements(size) > _MOST_ELEMENTS:
-                yield Resized(shapes=shapes, inputs=None)
+                yield ResizedInputs(shapes=shapes, inputs=None)
             else:
-                yield Resized(shapes=shapes, inputs=[_resized(value, shape) for value, shape in wanted])
+                yield ResizedInputs(shapes=shapes, inputs=[_resized(value, shape) for value, shape in wanted])
 
     def _expression(self, size: torch.SymInt) -> Any:
         """Return the size as it was exported, since `expr` includes whatever was learnt later."""

@@ -8,9 +8,9 @@ from typing import Any
 
 from etscope.errors import Damage
 from etscope.files.blob import Blob, Source, open_blob
-from etscope.files.kinds import Kind, require
+from etscope.files.kinds import FileKind, require
 from etscope.flatbuffer.decode import decode
-from etscope.flatbuffer.layout import Bytes, Layout, Table, Union, Vector
+from etscope.flatbuffer.layout import Bytes, Table, TableLayout, Union, Vector
 from etscope.flatbuffer.wire import require_identifier
 from etscope.tensors import dtypes
 from etscope.tensors.data import TensorData, check_shape, dense_strides
@@ -19,18 +19,18 @@ IDENTIFIER = b"BP08"
 VERSION = 2
 
 _VALUES = Vector(
-    Layout(
+    TableLayout(
         value=Union(
-            tensor=Layout(dtype="i8", shape=Vector("i32"), data=Bytes(16), dim_order=Vector("u8")),
-            int=Layout(value="i64"),
-            bool=Layout(value="bool"),
-            float=Layout(value="f64"),
+            tensor=TableLayout(dtype="i8", shape=Vector("i32"), data=Bytes(16), dim_order=Vector("u8")),
+            int=TableLayout(value="i64"),
+            bool=TableLayout(value="bool"),
+            float=TableLayout(value="f64"),
         )
     )
 )
-LAYOUT = Layout(
+LAYOUT = TableLayout(
     version="u32",
-    suites=Vector(Layout(method="str", cases=Vector(Layout(inputs=_VALUES, outputs=_VALUES)))),
+    suites=Vector(TableLayout(method="str", cases=Vector(TableLayout(inputs=_VALUES, outputs=_VALUES)))),
     program=Bytes(32),
 )
 
@@ -75,7 +75,7 @@ class Bundle:
         self._blob = open_blob(source)
         self.name = self._blob.name
         with self._decoding():
-            require(self._blob, Kind.BUNDLE)
+            require(self._blob, FileKind.BUNDLE)
             require_identifier(self._blob.data, IDENTIFIER)
             self._root = decode(self._blob.data, LAYOUT)
 

@@ -37,7 +37,7 @@ class Access:
 
 def accesses(method: Method) -> list[Access]:
     """Return an Access for each instruction."""
-    walk = _Walk(method)
+    walk = _AccessWalker(method)
     return [walk.step(number, instruction) for number, instruction in enumerate(method.instructions)]
 
 
@@ -133,7 +133,7 @@ class _Occupants:
         return tensor.placement, tensor.type.nbytes
 
 
-class _Walk:
+class _AccessWalker:
     """Goes through the instructions in order, keeping what it takes to tell a delegate's inputs from its outputs."""
 
     def __init__(self, method: Method) -> None:

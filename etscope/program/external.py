@@ -9,7 +9,7 @@ from etscope.errors import Damage, EtscopeError, ExecutionError, MismatchError, 
 from etscope.extensions.extensions import Extensions
 from etscope.files.blob import Blob, Sources, open_blobs, same_bytes
 from etscope.program.model import Method, Program, Tensor
-from etscope.program.weights_file import Entry, read_weights_file
+from etscope.program.weights_file import WeightsEntry, read_weights_file
 from etscope.support.caller import hint
 
 _KEYS_NAMED = 3  # A missing file takes all its weights with it, and a few names are enough to tell which.
@@ -18,7 +18,7 @@ _REMEDY = "Use the .ptd files from the export that made the program, all of them
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Wanted:
+class RequiredWeight:
     """An entry that a method looks up in the weights files."""
 
     key: str
@@ -35,7 +35,7 @@ class ExternalWeights:
     """Any number of .ptd files, as one."""
 
     files: Sequence[Blob] = ()
-    entries: Mapping[str, Entry] = field(default_factory=dict)
+    entries: Mapping[str, WeightsEntry] = field(default_factory=dict)
 
     @property
     def named_data(self) -> dict[str, memoryview]:
@@ -45,7 +45,7 @@ class ExternalWeights:
     def file_bytes(self) -> int:
         return sum(len(blob.data) for blob in self.files)
 
-    def missing(self, wanted: Sequence[Wanted]) -> list[Wanted]:
+    def missing(self, wanted: Sequence[RequiredWeight]) -> list[RequiredWeight]:
         return [weight for weight in wanted if weight.key not in self.entries]
 
     def require_fit(self, program: Program, extensions: Extensions) -> None:
@@ -68,7 +68,7 @@ class ExternalWeights:
         if missing := self.missing(wanted_by(method, program, extensions)):
             raise self._lacking(program, missing)
 
-    def _lacking(self, program: Program, missing: list[Wanted]) -> EtscopeError:
+    def _lacking(self, program: Program, missing: list[RequiredWeight]) -> EtscopeError:
         keys = ", ".join(map(str, missing[:_KEYS_NAMED]))
         if len(missing) > _KEYS_NAMED:
             keys += f" and {len(missing) - _KEYS_NAMED} more"
@@ -85,7 +85,7 @@ NO_WEIGHTS = ExternalWeights()
 def read_external_weights(sources: Sources | None) -> ExternalWeights:
     """Read the .ptd files, leaving out any that only repeats the others."""
     files: list[Blob] = []
-    entries: dict[str, Entry] = {}
+    entries: dict[str, WeightsEntry] = {}
     for blob in open_blobs(sources):
         file_entries = read_weights_file(blob)
         for key in file_entries:
@@ -98,31 +98,31 @@ def read_external_weights(sources: Sources | None) -> ExternalWeights:
     return ExternalWeights(files, entries)
 
 
-def wanted_by_program(program: Program, extensions: Extensions) -> list[Wanted]:
+def wanted_by_program(program: Program, extensions: Extensions) -> list[RequiredWeight]:
     """List the external weights that any method needs, each key once."""
     wanted = (weight for method in program.methods.values() for weight in wanted_by(method, program, extensions))
     return list({weight.key: weight for weight in wanted}.values())
 
 
-def wanted_by(method: Method, program: Program, extensions: Extensions) -> list[Wanted]:
+def wanted_by(method: Method, program: Program, extensions: Extensions) -> list[RequiredWeight]:
     """List the external weights that a method needs, each key once. An opaque delegate's needs are unknown."""
     tensors = (value for value in method.values if isinstance(value, Tensor) and value.external)
-    wanted = [Wanted(key=tensor.name, nbytes=tensor.type.nbytes, tensor=tensor) for tensor in tensors]
+    wanted = [RequiredWeight(key=tensor.name, nbytes=tensor.type.nbytes, tensor=tensor) for tensor in tensors]
     wanted += _wanted_by_delegates(method, extensions)
     return list({weight.key: weight for weight in wanted if weight.key not in program.named_data}.values())
 
 
-def _wanted_by_delegates(method: Method, extensions: Extensions) -> Iterator[Wanted]:
+def _wanted_by_delegates(method: Method, extensions: Extensions) -> Iterator[RequiredWeight]:
     for delegate in method.delegates:
         reader_class = extensions.find("events", delegate.backend)
         if reader_class is None:
             continue
         with suppress(Damage):  # That is reported by whatever needs the payload.
             for key, nbytes in reader_class().named_data_sizes(delegate.payload).items():
-                yield Wanted(key=key, nbytes=nbytes, backend=delegate.backend)
+                yield RequiredWeight(key=key, nbytes=nbytes, backend=delegate.backend)
 
 
-def _difference(wanted: Wanted, entry: Entry) -> str | None:
+def _difference(wanted: RequiredWeight, entry: WeightsEntry) -> str | None:
     expected = wanted.tensor
     stored = entry.tensor
     if expected is None or stored is None:

@@ -25,7 +25,7 @@ class Lifetime:
 
 def lifetimes(method: Method) -> dict[int, Lifetime]:
     """Map each non-constant tensor's value index to its lifetime. A view keeps the tensor under it alive."""
-    tracker = _Tracker(method)
+    tracker = _LifetimeTracker(method)
     for number, (instruction, access) in enumerate(zip(method.instructions, accesses(method), strict=True)):
         tracker.step(number, instruction, access)
     for index in method.outputs:
@@ -36,7 +36,7 @@ def lifetimes(method: Method) -> dict[int, Lifetime]:
     return {index: life for index, life in tracker.lives.items() if _needs_memory(method.values[index])}
 
 
-class _Tracker:
+class _LifetimeTracker:
     def __init__(self, method: Method) -> None:
         self.end = max(len(method.instructions) - 1, 0)
         self.lives = {index: Lifetime(first=0, last=0) for index in method.inputs}

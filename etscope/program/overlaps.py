@@ -28,7 +28,7 @@ class _Extent(NamedTuple):
     end: int
 
 
-class _Held(NamedTuple):
+class _ValueLocation(NamedTuple):
     """After a move or a view, a value's contents lie in the memory of another."""
 
     value: int
@@ -82,12 +82,12 @@ def _rivals(method: Method, flow: Flow) -> Iterator[tuple[int, int, int | None]]
             yield from ((other, written, number) for other in sorted((surviving | at_risk) - meant - {written}))
 
 
-def _contents(flow: Flow, at_start: list[int]) -> dict[int, frozenset[_Held]]:
+def _contents(flow: Flow, at_start: list[int]) -> dict[int, frozenset[_ValueLocation]]:
     """For each reachable instruction, find where the values that are still needed may lie before it runs."""
     end = len(flow.effects)
     if not end:
         return {}
-    before = {0: frozenset(_Held(index, index) for index in at_start)}
+    before = {0: frozenset(_ValueLocation(index, index) for index in at_start)}
     waiting = [0]
     while waiting:
         number = heapq.heappop(waiting)
@@ -100,21 +100,21 @@ def _contents(flow: Flow, at_start: list[int]) -> dict[int, frozenset[_Held]]:
     return before
 
 
-def _after(effect: Effect, before: frozenset[_Held]) -> frozenset[_Held]:
+def _after(effect: Effect, before: frozenset[_ValueLocation]) -> frozenset[_ValueLocation]:
     kept = {held for held in before if held.value not in effect.discards}
-    kept.update(_Held(index, index) for index in effect.makes)
-    kept.update(_Held(index, storage) for index in effect.updates for storage in _storage_of(index, before))
+    kept.update(_ValueLocation(index, index) for index in effect.makes)
+    kept.update(_ValueLocation(index, storage) for index in effect.updates for storage in _storage_of(index, before))
     if effect.alias:
         target, source = effect.alias
-        kept.update(_Held(target, storage) for storage in _storage_of(source, before))
+        kept.update(_ValueLocation(target, storage) for storage in _storage_of(source, before))
     return frozenset(kept)
 
 
-def _storage_of(index: int, contents: frozenset[_Held]) -> set[int]:
+def _storage_of(index: int, contents: frozenset[_ValueLocation]) -> set[int]:
     return {held.storage for held in contents if held.value == index} or {index}
 
 
-def _written_storage(effect: Effect, before: frozenset[_Held]) -> set[int]:
+def _written_storage(effect: Effect, before: frozenset[_ValueLocation]) -> set[int]:
     return set(effect.makes).union(*(_storage_of(index, before) for index in effect.updates))
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from etscope.errors import Damage
 from etscope.files.blob import Source, open_blob
-from etscope.files.kinds import Kind, require
+from etscope.files.kinds import FileKind, require
 from etscope.flatbuffer.decode import decode
 from etscope.flatbuffer.layout import NO_MEMBER, Table
 from etscope.flatbuffer.wire import require_identifier
@@ -39,7 +39,7 @@ _REMEDY = "Copy or export it again."
 def read_program(source: Source) -> Program:
     blob = open_blob(source)
     with blob.decoding("program", _REMEDY):
-        require(blob, Kind.PROGRAM)
+        require(blob, FileKind.PROGRAM)
         require_identifier(blob.data, layout.PROGRAM_IDENTIFIER)
         return _ProgramReader(blob.data).program(blob.name)
 

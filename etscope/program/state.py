@@ -10,14 +10,14 @@ SHARED_ARENA = 2  # Where ExecuTorch's `share_mutable_buffers` puts all the stat
 
 
 @dataclass(frozen=True, kw_only=True)
-class Buffer:
+class MutableBuffer:
     index: int  # Among the method's values.
     name: str | None  # ExecuTorch stores it only with `emit_mutable_buffer_names`.
     has_initial_value: bool  # If not, it starts as whatever its memory held.
     tensor: Tensor
 
 
-def mutable_buffers(method: Method) -> list[Buffer]:
+def mutable_buffers(method: Method) -> list[MutableBuffer]:
     """List them in the order of the graph's inputs. One that is only read counts if it lies in planned memory."""
     buffers = []
     taken: set[Placement | None] = set()
@@ -28,7 +28,7 @@ def mutable_buffers(method: Method) -> list[Buffer]:
             continue
         taken.add(tensor.placement)
         is_stored = tensor.data is not None or tensor.external
-        buffers.append(Buffer(index=index, name=tensor.name or None, has_initial_value=is_stored, tensor=tensor))
+        buffers.append(MutableBuffer(index=index, name=tensor.name or None, has_initial_value=is_stored, tensor=tensor))
     return buffers
 
 
@@ -72,13 +72,13 @@ def _leading_tensors(method: Method) -> list[tuple[int, Tensor]]:
     return leading
 
 
-def _sets_state_apart(method: Method, buffers: list[Buffer]) -> bool:
+def _sets_state_apart(method: Method, buffers: list[MutableBuffer]) -> bool:
     places = (value.placement for value in method.values if isinstance(value, Tensor) and value.type.nbytes)
     in_shared_arena = {place for place in places if place and place.arena == SHARED_ARENA}
     return in_shared_arena == {buffer.tensor.placement for buffer in buffers}
 
 
-def _agree(buffers: list[Buffer]) -> bool:
+def _agree(buffers: list[MutableBuffer]) -> bool:
     """Whether any two either are the same buffer or lie apart."""
     extents = {
         (buffer.tensor.placement.offset, buffer.tensor.type.nbytes, buffer.tensor.dtype.name, buffer.name or "")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from etscope.errors import Damage
 from etscope.files.blob import Source, open_blob
-from etscope.files.kinds import Kind, require
+from etscope.files.kinds import FileKind, require
 from etscope.flatbuffer.decode import decode
 from etscope.flatbuffer.layout import Table
 from etscope.flatbuffer.wire import require_identifier
@@ -14,16 +14,16 @@ from etscope.tensors import dtypes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Entry:
+class WeightsEntry:
     file: str
     data: memoryview
     tensor: Tensor | None  # Its dtype, shape and dimension order. A delegate's blob has none.
 
 
-def read_weights_file(source: Source) -> dict[str, Entry]:
+def read_weights_file(source: Source) -> dict[str, WeightsEntry]:
     blob = open_blob(source)
     with blob.decoding("weights file", "Copy or export it again."):
-        require(blob, Kind.DATA)
+        require(blob, FileKind.DATA)
         require_identifier(blob.data, layout.DATA_IDENTIFIER)
         header = blob.data[layout.HEADER_START :]
         if len(header) < layout.DATA_HEADER.size or header[: len(layout.DATA_MAGIC)] != layout.DATA_MAGIC:
@@ -32,7 +32,7 @@ def read_weights_file(source: Source) -> dict[str, Entry]:
         root = decode(blob.data[: flatbuffer_start + flatbuffer_size], layout.DATA)
         data = segments.named_data(root, segments.read(blob.data, segments_start, root))
         return {
-            table["key"]: Entry(file=blob.name, data=data[table["key"]], tensor=_tensor(table["tensor"]))
+            table["key"]: WeightsEntry(file=blob.name, data=data[table["key"]], tensor=_tensor(table["tensor"]))
             for table in root["named_data"]
         }
 

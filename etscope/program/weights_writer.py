@@ -7,12 +7,12 @@ from etscope.flatbuffer.layout import Table
 from etscope.program import layout, segments
 from etscope.program.model import Tensor
 from etscope.program.segments import Chunks
-from etscope.program.weights_file import Entry
+from etscope.program.weights_file import WeightsEntry
 
 _PADDED_HEADER_BYTES = 48  # A multiple of 16, which keeps the alignment of the FlatBuffer that it is put into.
 
 
-def encode_weights_file(entries: Mapping[str, Entry]) -> Chunks:
+def encode_weights_file(entries: Mapping[str, WeightsEntry]) -> Chunks:
     """Return the file as pieces to write in order."""
     segment_tables, segment_chunks = segments.lay_out([[entry.data] for entry in entries.values()])
     named_data = [

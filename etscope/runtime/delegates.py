@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import torch
 
-from etscope.extensions.backend_rules import Final, Option
-from etscope.runtime.recorder import Event
+from etscope.extensions.backend_rules import BackendBase, Option
+from etscope.runtime.recorder import RecorderEvent
 from etscope.runtime.tracer import Tracer, recorder_of
 
 
@@ -68,7 +68,7 @@ class Context:
         if recorder is None or recorder.open_block is None:
             return
         block = recorder.open_block
-        event = Event(
+        event = RecorderEvent(
             name=debug_id,
             start=start,
             end=recorder.clock(),
@@ -102,7 +102,7 @@ class Context:
             self._recorder.log_value(self._instruction, value, debug_id)
 
 
-class Backend(Final):
+class Backend(BackendBase):
     """Runs one delegate instruction. Each has its own instance, in each loaded method.
 
     Attributes:

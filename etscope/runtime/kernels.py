@@ -65,7 +65,7 @@ _SUBSTITUTES: dict[str, Callable[..., Any]] = {
 
 
 @dataclass(frozen=True)
-class Kernel:
+class BoundKernel:
     """An instruction, ready to run."""
 
     compute: _Compute  # Returns the results without placing them.
@@ -116,9 +116,9 @@ class KernelBinder:
         tensors = (value for value in method.values if isinstance(value, Tensor) and not value.is_constant)
         self._is_all_contiguous = all(tensor.is_contiguous for tensor in tensors)
 
-    def bind(self, call: KernelCall, access: Access, operator: Any) -> Kernel:
+    def bind(self, call: KernelCall, access: Access, operator: Any) -> BoundKernel:
         if call.name == COPY_INDEX:
-            return Kernel(compute=lambda: (), step=partial(_copy_index, self._memory, *call.args))
+            return BoundKernel(compute=lambda: (), step=partial(_copy_index, self._memory, *call.args))
         if operator is as_strided:
             source = tensors_among(self._method, call.args[:1])[0]
             operator = partial(as_strided, dim_order=source.dim_order)
@@ -126,7 +126,7 @@ class KernelBinder:
             return self._bind_torch(call, access, operator)
         return self._bind_function(call, access.writes, operator)
 
-    def _bind_function(self, call: KernelCall, writes: tuple[int, ...], function: Callable[..., Any]) -> Kernel:
+    def _bind_function(self, call: KernelCall, writes: tuple[int, ...], function: Callable[..., Any]) -> BoundKernel:
         values = self._memory.values
         arguments = self._argument_reader(_without_outs(call, writes))
 
@@ -137,13 +137,13 @@ class KernelBinder:
             values[writes[0]] = function(*arguments())
 
         if call.name == VIEW:
-            return Kernel(compute, rebind)
+            return BoundKernel(compute, rebind)
         if self._is_one_fixed_tensor(writes) and not call.is_primitive:
             copy_to_result = values[writes[0]].copy_
-            return Kernel(compute, lambda: copy_to_result(function(*arguments())))
-        return Kernel(compute, partial(self._store_all, writes, compute))
+            return BoundKernel(compute, lambda: copy_to_result(function(*arguments())))
+        return BoundKernel(compute, partial(self._store_all, writes, compute))
 
-    def _bind_torch(self, call: KernelCall, access: Access, operator: OpOverload) -> Kernel:
+    def _bind_torch(self, call: KernelCall, access: Access, operator: OpOverload) -> BoundKernel:
         if schema_of(operator).overload_name != call.overload:  # It stands in for the out variant.
             call = replace(call, args=(*_without_outs(call, access.writes), call.args[-1]))
         torch_call = self._match_schema(call, operator)
@@ -151,16 +151,16 @@ class KernelBinder:
         writes = access.writes
         works_in_place = not torch_call.outs and schema_of(operator).is_mutable and writes[:1] == call.args[:1]
         if works_in_place:
-            return Kernel(compute, torch_call.invoke)
+            return BoundKernel(compute, torch_call.invoke)
         can_write_to_plan = (
             len(torch_call.outs) == 1 and self._is_one_fixed_tensor(writes) and writes[0] not in access.reads
         )
         if not (can_write_to_plan and self._is_all_contiguous):
-            return Kernel(compute, partial(self._store_all, writes, compute))
+            return BoundKernel(compute, partial(self._store_all, writes, compute))
         outs = {name: self._memory.read(index) for name, index in torch_call.outs.items()}
         if self._rebound.isdisjoint(access.reads):
-            return Kernel(compute, torch_call.with_inputs_fixed(**outs))
-        return Kernel(compute, partial(torch_call.invoke, **outs))
+            return BoundKernel(compute, torch_call.with_inputs_fixed(**outs))
+        return BoundKernel(compute, partial(torch_call.invoke, **outs))
 
     def _match_schema(self, call: KernelCall, operator: OpOverload) -> _TorchCall:
         parameters = schema_of(operator).arguments

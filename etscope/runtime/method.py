@@ -12,8 +12,8 @@ from etscope.program import model
 from etscope.program.failures import describe_instruction
 from etscope.program.model import DelegateCall, JumpIfFalse, KernelCall, Tensor
 from etscope.program.signature import check_values
-from etscope.runtime.preparation import Prepared, Resources
-from etscope.runtime.recorder import Block, Event, Recorder
+from etscope.runtime.preparation import PreparedMethod, Resources
+from etscope.runtime.recorder import Recorder, RecorderBlock, RecorderEvent
 from etscope.runtime.signature import flatten
 from etscope.runtime.tracer import Tracer, recorder_of
 
@@ -42,13 +42,15 @@ class Method:
         self._jumps = {number: jump for number, jump in enumerate(method.instructions) if isinstance(jump, JumpIfFalse)}
         self._last_instruction = 0  # Where the latest run stopped, which an error names.
         if self._recorder is None:
-            self._prepared = Prepared(method, resources, options, tracer, fold)
+            self._prepared = PreparedMethod(method, resources, options, tracer, fold)
             return
         with self._recorder.block(names.LOAD_BLOCK) as block:
             start = self._recorder.clock()
-            self._prepared = Prepared(method, resources, options, tracer, fold)
+            self._prepared = PreparedMethod(method, resources, options, tracer, fold)
             end = self._recorder.clock()
-            block.events += [Event(name=name, start=start, end=end) for name in (names.INIT_METHOD, names.LOAD_METHOD)]
+            block.events += [
+                RecorderEvent(name=name, start=start, end=end) for name in (names.INIT_METHOD, names.LOAD_METHOD)
+            ]
             if self._recorder.logs_allocations:
                 block.allocations = self._prepared.allocations()
 
@@ -105,7 +107,7 @@ class Method:
     def _run_traced(self, recorder: Recorder) -> None:
         with recorder.block(names.RUN_BLOCK, self._prepared.labels) as block:
             self._run_stamping(recorder, block)
-            whole_run = Event(
+            whole_run = RecorderEvent(
                 name=names.WHOLE_RUN, start=block.stamps[0], end=recorder.clock(), steps_done=block.steps_done()
             )
             block.events.append(whole_run)
@@ -113,7 +115,7 @@ class Method:
                 for index in self._prepared.method.outputs:
                     recorder.log_value(0, self._prepared.memory.read(index), is_output=True)
 
-    def _run_stamping(self, recorder: Recorder, block: Block) -> None:
+    def _run_stamping(self, recorder: Recorder, block: RecorderBlock) -> None:
         """Run with one reading of the clock between instructions. All else is looked up before the first."""
         steps = self._prepared.steps
         path = self._path_noted_in(block)
@@ -132,7 +134,7 @@ class Method:
         finally:
             self._last_instruction = number
 
-    def _path_noted_in(self, block: Block) -> Iterable[int]:
+    def _path_noted_in(self, block: RecorderBlock) -> Iterable[int]:
         if not self._jumps:
             block.path = range(len(self._prepared.steps))
             return block.path

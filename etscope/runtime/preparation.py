@@ -20,7 +20,7 @@ from etscope.program.dataflow import VIEW, Access, accesses, constant_instructio
 from etscope.program.failures import REFERENCE_RUNTIME, Failure, RunError, run_error
 from etscope.program.model import DelegateCall, Free, KernelCall, Move, Tensor
 from etscope.runtime.delegates import Context
-from etscope.runtime.kernels import Kernel, KernelBinder, Step
+from etscope.runtime.kernels import BoundKernel, KernelBinder, Step
 from etscope.runtime.memory import Memory, SharedArena
 from etscope.runtime.operators import mutated_parameters
 from etscope.runtime.recorder import Labels
@@ -40,7 +40,9 @@ class Resources:
     named_data: Mapping[str, memoryview]
     extensions: Extensions = NO_EXTENSIONS
     shared_arena: SharedArena | None = None  # For a method that shares its state with others.
-    around_step: Callable[["Prepared", int, Step | None], Step | None] | None = None  # Gives each one's replacement.
+    around_step: Callable[["PreparedMethod", int, Step | None], Step | None] | None = (
+        None  # Gives each one's replacement.
+    )
 
 
 def dim_orders(method: model.Method, call: DelegateCall) -> list[tuple[int, ...]]:
@@ -49,7 +51,7 @@ def dim_orders(method: model.Method, call: DelegateCall) -> list[tuple[int, ...]
     return [value.dim_order if isinstance(value, Tensor) else () for value in arguments]
 
 
-class Prepared:
+class PreparedMethod:
     """`steps[i]` runs instruction i; it is None for a jump, and for work that was done at load."""
 
     def __init__(
@@ -170,7 +172,7 @@ class Prepared:
         self._rebound.difference_update(access.writes)
         return None
 
-    def _fold(self, kernel: Kernel, access: Access) -> None:
+    def _fold(self, kernel: BoundKernel, access: Access) -> None:
         for index, result in zip(access.writes, kernel.compute(), strict=True):
             spec = self.method.values[index]
             if isinstance(spec, Tensor):

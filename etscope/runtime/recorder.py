@@ -32,7 +32,7 @@ class Labels:
 
 # Event and Value are made while a run is being timed, so they are not frozen: that makes construction slower.
 @dataclass(slots=True, kw_only=True)
-class Event:
+class RecorderEvent:
     """A timed event other than an instruction, for which a block's stamps are enough."""
 
     name: str | int
@@ -45,7 +45,7 @@ class Event:
 
 
 @dataclass(slots=True, kw_only=True)
-class Value:
+class RecorderValue:
     """A logged scalar or tensor, or one item of a list of tensors."""
 
     steps_done: int
@@ -63,15 +63,15 @@ class Value:
 
 
 @dataclass
-class Block:
+class RecorderBlock:
     """One load or one run. Instruction `path[i]` ran from `stamps[i]` to `stamps[i + 1]`."""
 
     name: str
     labels: Labels | None = None
     path: Sequence[int] = ()
     stamps: Any = field(default_factory=list)  # A list while the block is open, then an array, which is smaller.
-    events: list[Event] = field(default_factory=list)
-    values: list[Value] = field(default_factory=list)
+    events: list[RecorderEvent] = field(default_factory=list)
+    values: list[RecorderValue] = field(default_factory=list)
     allocations: dict[str, int] = field(default_factory=dict)  # Bytes, by the allocator's name.
 
     def steps_done(self) -> int:
@@ -121,15 +121,15 @@ class Recorder:
     tensors: str
     tensor_filter: Callable[[int, str], bool] | None
     logs_allocations: bool
-    blocks: list[Block] = field(default_factory=list)
-    open_block: Block | None = None
+    blocks: list[RecorderBlock] = field(default_factory=list)
+    open_block: RecorderBlock | None = None
     debug_buffer: DebugBuffer = field(default_factory=DebugBuffer)
 
     @contextmanager
-    def block(self, name: str, labels: Labels | None = None) -> Iterator[Block]:
+    def block(self, name: str, labels: Labels | None = None) -> Iterator[RecorderBlock]:
         """Blocks can nest, since a backend or an operator may run another method."""
         outer = self.open_block
-        block = Block(name, labels)
+        block = RecorderBlock(name, labels)
         self.blocks.append(block)
         self.open_block = block
         try:
@@ -140,7 +140,9 @@ class Recorder:
 
     def log_span(self, name: str, start: int, end: int) -> None:
         block = self.open_block or self._spans_block()
-        span = Event(name=name, start=start, end=end, steps_done=block.steps_done(), instruction=_NO_INSTRUCTION)
+        span = RecorderEvent(
+            name=name, start=start, end=end, steps_done=block.steps_done(), instruction=_NO_INSTRUCTION
+        )
         block.events.append(span)
 
     def wants_tensors_of(self, instruction: int, name: str) -> bool:
@@ -153,7 +155,7 @@ class Recorder:
         assert block is not None
         is_list = isinstance(value, (list, tuple))
         for position, item in enumerate(value if is_list else (value,)):
-            logged = Value(
+            logged = RecorderValue(
                 steps_done=block.steps_done(),
                 events_before=len(block.events),
                 instruction=instruction,
@@ -169,7 +171,7 @@ class Recorder:
                 _keep_scalar(logged, item)
             block.values.append(logged)
 
-    def _keep_tensor(self, logged: Value, tensor: torch.Tensor, kind: ValueKind) -> None:
+    def _keep_tensor(self, logged: RecorderValue, tensor: torch.Tensor, kind: ValueKind) -> None:
         stored = from_torch(tensor)
         logged.kind = kind
         logged.integer = self.debug_buffer.append(stored.data)
@@ -177,13 +179,13 @@ class Recorder:
         logged.shape = stored.shape
         logged.strides = stored.strides
 
-    def _spans_block(self) -> Block:
+    def _spans_block(self) -> RecorderBlock:
         if not self.blocks or self.blocks[-1].name != _SPANS_BLOCK:
-            self.blocks.append(Block(_SPANS_BLOCK))
+            self.blocks.append(RecorderBlock(_SPANS_BLOCK))
         return self.blocks[-1]
 
 
-def _keep_scalar(logged: Value, scalar: Any) -> None:
+def _keep_scalar(logged: RecorderValue, scalar: Any) -> None:
     """Anything but a number stays null."""
     if isinstance(scalar, int):
         logged.kind = ValueKind.BOOL if isinstance(scalar, bool) else ValueKind.INT

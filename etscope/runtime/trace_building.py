@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from etscope.etdump import trace as etdump
-from etscope.etdump.trace import Origin
-from etscope.runtime.recorder import Block, Labels
+from etscope.etdump.trace import EventOrigin
+from etscope.runtime.recorder import Labels, RecorderBlock
 
 _ABSENT = -1  # The code for no text, no shape and no bundled input.
 
@@ -21,8 +21,8 @@ _RANK_BITS = 32
 _Count = TypeVar("_Count", int, np.ndarray)
 
 
-def build_trace(name: str, blocks: Sequence[Block]) -> etdump.Trace:
-    return _Builder().build(name, blocks)
+def build_trace(name: str, blocks: Sequence[RecorderBlock]) -> etdump.Trace:
+    return _TraceAssembler().build(name, blocks)
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class _Events:
     keys: np.ndarray
 
 
-class _Builder:
+class _TraceAssembler:
     def __init__(self) -> None:
         self._strings: dict[bytes, int] = {}
         self._shapes: dict[tuple[int, ...], int] = {}
         self._label_codes: dict[Labels, dict[int, np.ndarray]] = {}
 
-    def build(self, name: str, blocks: Sequence[Block]) -> etdump.Trace:
+    def build(self, name: str, blocks: Sequence[RecorderBlock]) -> etdump.Trace:
         profile = []
         values = []
         events_written = 0
@@ -62,7 +62,7 @@ class _Builder:
             allocators=allocators,
         )
 
-    def _logged_events(self, number: int, block: Block) -> _Events:
+    def _logged_events(self, number: int, block: RecorderBlock) -> _Events:
         events = block.events
         columns = etdump.ProfileEvents(
             block=np.full(len(events), number),
@@ -76,7 +76,7 @@ class _Builder:
         )
         return _Events(columns, _integers([_key(event.steps_done, rank) for rank, event in enumerate(events)]))
 
-    def _instruction_events(self, number: int, block: Block) -> list[_Events]:
+    def _instruction_events(self, number: int, block: RecorderBlock) -> list[_Events]:
         """Return the events of the kernels, and of the calls that wrap them. Both come from the same stamps."""
         if block.labels is None:
             return []
@@ -88,7 +88,7 @@ class _Builder:
             columns = etdump.ProfileEvents(
                 block=np.full(len(steps), number, np.int32),
                 name=codes[instructions],
-                origin=np.full(len(steps), Origin.RUNTIME.value, np.int8),
+                origin=np.full(len(steps), EventOrigin.RUNTIME.value, np.int8),
                 chain=np.zeros(len(steps), np.int32),
                 instruction=instructions,
                 metadata=np.full(len(steps), _ABSENT, np.int32),
@@ -107,7 +107,9 @@ class _Builder:
             }
         return self._label_codes[labels]
 
-    def _values(self, number: int, block: Block, event_keys: np.ndarray, events_written: int) -> etdump.DebugValues:
+    def _values(
+        self, number: int, block: RecorderBlock, event_keys: np.ndarray, events_written: int
+    ) -> etdump.DebugValues:
         values = block.values
         keys = [_key(value.steps_done, value.events_before) for value in values]
         return etdump.DebugValues(
@@ -126,7 +128,7 @@ class _Builder:
             strides=_integers([self._shape(value.strides) for value in values]),
         )
 
-    def _allocations(self, blocks: Sequence[Block]) -> tuple[etdump.Allocators, etdump.Allocations]:
+    def _allocations(self, blocks: Sequence[RecorderBlock]) -> tuple[etdump.Allocators, etdump.AllocationEvents]:
         """Each allocation has an allocator of its own, which gives it its name."""
         allocators = []
         allocations = []
@@ -134,7 +136,7 @@ class _Builder:
             for allocator, (name, size) in enumerate(block.allocations.items(), 1):
                 allocators.append((number, self._text(name)))
                 allocations.append((number, allocator, size))
-        return etdump.from_rows(etdump.Allocators, allocators), etdump.from_rows(etdump.Allocations, allocations)
+        return etdump.from_rows(etdump.Allocators, allocators), etdump.from_rows(etdump.AllocationEvents, allocations)
 
     def _text(self, text: str | int | bytes | None) -> int:
         if text is None or text == b"":
@@ -159,10 +161,10 @@ def _in_order(parts: list[_Events]) -> _Events:
     return _Events(columns, keys[order])
 
 
-def _origin(debug_id: str | int | None) -> Origin:
+def _origin(debug_id: str | int | None) -> EventOrigin:
     if debug_id is None:
-        return Origin.RUNTIME
-    return Origin.DELEGATE_BY_NUMBER if isinstance(debug_id, int) else Origin.DELEGATE_BY_NAME
+        return EventOrigin.RUNTIME
+    return EventOrigin.DELEGATE_BY_NUMBER if isinstance(debug_id, int) else EventOrigin.DELEGATE_BY_NAME
 
 
 def _integers(numbers: list[int]) -> np.ndarray:

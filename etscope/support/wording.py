@@ -24,7 +24,7 @@ def number(value: float) -> str:
 
 
 def byte_size(count: float) -> str:
-    thousands = int(math.log(max(abs(count), 1), 1000))
+    thousands = int(math.log(max(abs(count) / 0.9995, 1), 1000))  # 999,600 rounds up to the next unit.
     power = min(thousands, len(_BYTE_UNITS) - 1)
     if power == 0:
         return f"{count:.0f} B"

@@ -7,7 +7,7 @@ from itertools import chain, repeat
 from math import prod
 from typing import Any
 
-from etscope.capture.calls import Named
+from etscope.capture.calls import NamedValues
 from etscope.errors import UsageError
 from etscope.etrecord.graph import Ref
 from etscope.etrecord.record import Record
@@ -31,11 +31,11 @@ class Slot:
     value: Any = None
 
 
-def arrange(given: list[Any] | Named, slots: Sequence[Slot], subject: str) -> list[Any]:
+def arrange(given: list[Any] | NamedValues, slots: Sequence[Slot], subject: str) -> list[Any]:
     """Return a value for each slot. If their number is wrong, return them as they are, for the caller to refuse."""
     open_slots = [slot for slot in slots if not slot.is_fixed]
     held = [slot for slot in slots if not slot.is_fixed or isinstance(slot.value, int | float)]
-    if isinstance(given, Named):
+    if isinstance(given, NamedValues):
         given = _in_order(given, held if len(given) == len(held) else open_slots, subject)
     values = leaves(given)
     filled = next((candidates for candidates in (slots, held, open_slots) if len(candidates) == len(values)), None)
@@ -46,7 +46,11 @@ def arrange(given: list[Any] | Named, slots: Sequence[Slot], subject: str) -> li
 
 
 def fitted(
-    method: Method, indices: tuple[int, ...], given: list[Any] | Named, subject: str, names: Sequence[str | None] = ()
+    method: Method,
+    indices: tuple[int, ...],
+    given: list[Any] | NamedValues,
+    subject: str,
+    names: Sequence[str | None] = (),
 ) -> list[Any]:
     """Return `given` as the program takes or returns them. `indices` are the method's inputs or its outputs."""
     slots = []
@@ -65,7 +69,7 @@ def input_names(record: Record | None, method: str) -> list[str | None]:
     return [port.value.name if isinstance(port.value, Ref) else None for port in ports]
 
 
-def _in_order(given: Named, slots: Sequence[Slot], subject: str) -> list[Any]:
+def _in_order(given: NamedValues, slots: Sequence[Slot], subject: str) -> list[Any]:
     names = list(given.values)
     order = _by_name(names, slots)
     if order is None and (given.is_ordered or len(names) != len(slots) or len(names) == 1):

@@ -11,7 +11,7 @@ from etscope.ops.kernels import is_familiar
 from etscope.program.model import KernelCall, Method, Program
 from etscope.support.caller import option
 from etscope.targets.executorch.imports import can_trace
-from etscope.targets.job import Limits, Target
+from etscope.targets.job import RunLimits, Target
 
 _RUNTIMES = ("reference", "executorch")
 _IN_BOTH_RUNTIMES = "XnnpackBackend"
@@ -59,7 +59,7 @@ def target_at(place: Place) -> Target:
     """Each target is imported only when chosen, since the reference runtime needs torch and a device does not."""
     if place.runtime not in (None, *_RUNTIMES):
         raise UsageError(option("runtime"), f"{place.runtime} is not known", f"Choose one of {', '.join(_RUNTIMES)}.")
-    limits = Limits(threads=place.threads, timeout=place.timeout)
+    limits = RunLimits(threads=place.threads, timeout=place.timeout)
     if place.has_runner:
         if place.runtime == "reference":
             given = option("runner" if place.device is None else "device")

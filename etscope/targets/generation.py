@@ -30,13 +30,13 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Generation:
+class GreedyDecoding:
     steps: list[Step]
     tokens: list[int]  # The new ones.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decoder:
+class DecoderMethod:
     """A method that takes token ids. The fields are places among its inputs."""
 
     method: Method
@@ -44,7 +44,7 @@ class Decoder:
     position: int | None  # None if it has no cache.
 
     @classmethod
-    def of(cls, method: Method, record: Record | None) -> "Decoder | None":
+    def of(cls, method: Method, record: Record | None) -> "DecoderMethod | None":
         inputs = method_inputs(method, input_names(record, method.name))
         tensors = [given for given in inputs if isinstance(method.values[method.inputs[given.place]], Tensor)]
         signature = decoder_signature(tensors)
@@ -76,10 +76,10 @@ class Decoder:
         return inputs
 
 
-def decoders_of(program: Program, record: Record | None, names: Sequence[str]) -> list[Decoder]:
+def decoders_of(program: Program, record: Record | None, names: Sequence[str]) -> list[DecoderMethod]:
     """Return the method that reads the prompt, then the one that takes a token at a time. They may be the same."""
     methods = [method_named(program, name) for name in names or program.methods]
-    decoders = [decoder for method in methods if (decoder := Decoder.of(method, record))]
+    decoders = [decoder for method in methods if (decoder := DecoderMethod.of(method, record))]
     if not decoders or len(decoders) > 2:
         cause = f"{len(decoders) or 'none'} of its methods could take token ids and a position"
         raise UsageError(program.name, cause, f"Name the one, or the prefill and decode ones, with {option('method')}.")
@@ -92,13 +92,13 @@ def generate(
     target: Target,
     model: CaptureFiles,
     program: Program,
-    decoders: Sequence[Decoder],
+    decoders: Sequence[DecoderMethod],
     prompt: Prompt,
     *,
     before: Sequence[Step],
     settings: RunSettings,
     scratch: Path,
-) -> Generation:
+) -> GreedyDecoding:
     """Decode once, untimed, to learn each step's inputs. `before` are an encoder's calls."""
     _require_room(program, decoders[1], prompt)
 
@@ -120,10 +120,10 @@ def generate(
         token = best_token(outputs[number - 1][0])
         inputs = [value.holding(token) if isinstance(value, NextToken) else value for value in steps[number].inputs]
         steps[number] = Step(steps[number].method, inputs)
-    return Generation(steps, [best_token(step_outputs[0]) for step_outputs in outputs[-1 - prompt.steps :]])
+    return GreedyDecoding(steps, [best_token(step_outputs[0]) for step_outputs in outputs[-1 - prompt.steps :]])
 
 
-def _steps(decoders: Sequence[Decoder], prompt: Prompt, context: Sequence[TensorData]) -> Iterator[Step]:
+def _steps(decoders: Sequence[DecoderMethod], prompt: Prompt, context: Sequence[TensorData]) -> Iterator[Step]:
     reader, stepper = decoders
     start = 0
     while start < len(prompt.tokens):
@@ -139,7 +139,7 @@ def _steps(decoders: Sequence[Decoder], prompt: Prompt, context: Sequence[Tensor
         yield Step(stepper.method.name, stepper.inputs(next_token, position, context))
 
 
-def _require_room(program: Program, stepper: Decoder, prompt: Prompt) -> None:
+def _require_room(program: Program, stepper: DecoderMethod, prompt: Prompt) -> None:
     if stepper.position is None and (prompt.steps or len(prompt.tokens) > stepper.most_tokens):
         cause = f"{stepper.method.name} takes no position, so it has no cache to go on from"
         raise UsageError(program.name, cause, "Export it with a KV cache, or run a short prompt with no steps.")

@@ -98,7 +98,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class RunLimits:
     threads: int | None = None  # By default, the runtime's own choice.
     timeout: float | None = None  # Seconds for a job's loads and calls.
 
@@ -120,7 +120,7 @@ class Target(ABC):
     description: str  # It follows "Run on".
     arguments: Sequence[tuple[str, str]] = ()  # Its device and runner, by the names of their flags.
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: RunLimits) -> None:
         self.limits = limits
 
     def prepare(self) -> None:  # noqa: B027

@@ -31,7 +31,7 @@ class ReferenceTarget(Target):
 
     def run(self, job: Job, scratch: Path) -> Outcome:
         calls_of = job.by_instance()
-        sessions: dict[Instance, _Session] = {}
+        sessions: dict[Instance, _ReferenceInstance] = {}
         calls, instances = {}, {}
         before = sensors_here()
         start = time.monotonic()
@@ -41,7 +41,7 @@ class ReferenceTarget(Target):
                 if self.limits.timeout and time.monotonic() - start > self.limits.timeout:
                     raise self.limits.timed_out(instance.program.name)
                 if instance not in sessions:
-                    sessions[instance] = _Session(instance, calls_of[instance], job.extensions)
+                    sessions[instance] = _ReferenceInstance(instance, calls_of[instance], job.extensions)
                 calls[call] = sessions[instance].call(call)
                 if call is calls_of[instance][-1]:  # Free its memory before the next one is loaded.
                     instances[instance] = sessions.pop(instance).finish(scratch)
@@ -61,7 +61,7 @@ def _using_threads(count: int | None) -> Iterator[None]:
             torch.set_num_threads(usual)
 
 
-class _Session:
+class _ReferenceInstance:
     def __init__(self, instance: Instance, calls: Sequence[Call], extensions: Extensions) -> None:
         _log.debug("Loading %s on the reference runtime", instance.program.name)
         self._instance = instance

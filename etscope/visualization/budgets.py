@@ -3,7 +3,7 @@
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.regression.budgets import BudgetCheck, BudgetRow
 from etscope.support.wording import number
-from etscope.visualization.junit import Case, junit
+from etscope.visualization.junit import JunitCase, junit
 from etscope.visualization.terminal import paragraph, with_notes
 from etscope.visualization.text import clock_name
 
@@ -20,7 +20,7 @@ def budget_text(check: BudgetCheck, width: int | None = None) -> str:
 
 def budget_junit(check: BudgetCheck) -> str:
     cases = [
-        Case(
+        JunitCase(
             group=_part(row) or "program",
             name=f"{row.budget} {row.module or ''} ({_unit(row)})",
             outcome="passed" if row.passed else "failure",

@@ -6,14 +6,22 @@ import pandas as pd
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.gate import UNSETTLED
-from etscope.inspector.regression.result import Change, Check, Comparison, LayerRow, MethodRow, ProgramChange, Verdict
+from etscope.inspector.regression.result import (
+    Comparison,
+    ExportChange,
+    GateCheck,
+    LayerRow,
+    MethodRow,
+    ProgramChange,
+    Verdict,
+)
 from etscope.inspector.time.labels import briefly
 from etscope.support.caller import hint
 from etscope.support.results import table_of
 from etscope.support.wording import byte_size, counted, listed, number
 from etscope.visualization import notebook
 from etscope.visualization.formats import markdown_table, markdown_text, markdown_with_notes
-from etscope.visualization.junit import Case, junit
+from etscope.visualization.junit import JunitCase, junit
 from etscope.visualization.terminal import paragraph, table_text, with_notes
 from etscope.visualization.text import clock_name, short_path
 
@@ -90,7 +98,7 @@ def _program_change(change: ProgramChange) -> str:
     return f"{byte_size(int(change.base))} to {byte_size(int(change.new))} ({grown})"
 
 
-def _how_to_accept(failing: Sequence[Check]) -> str:
+def _how_to_accept(failing: Sequence[GateCheck]) -> str:
     words = dict.fromkeys(
         check.measure.value if check.verdict is Verdict.REGRESSION else UNSETTLED for check in failing
     )
@@ -142,7 +150,7 @@ def diff_junit(comparison: Comparison, *, strict: bool) -> str:
     return junit("etscope diff", cases)
 
 
-def _case(check: Check, comparison: Comparison, strict: bool) -> Case:
+def _case(check: GateCheck, comparison: Comparison, strict: bool) -> JunitCase:
     row, message = check.row, _line(check.row, comparison)
     outcome = "skipped" if check.is_accepted or check.verdict in (Verdict.INCONCLUSIVE, Verdict.REMOVED) else "passed"
     if check.fails(strict=strict):
@@ -151,18 +159,18 @@ def _case(check: Check, comparison: Comparison, strict: bool) -> Case:
         layers = f" These added most: {listed(leading)}." if leading else ""
         outcome, message = "failure", f"{message}.{layers} {_how_to_accept([check])}"
     if isinstance(row, MethodRow):
-        return Case(group=row.label, name=f"total on {row.clock}", outcome=outcome, message=message)
-    return Case(group=row.method or "program", name=row.what, outcome=outcome, message=message)
+        return JunitCase(group=row.label, name=f"total on {row.clock}", outcome=outcome, message=message)
+    return JunitCase(group=row.method or "program", name=row.what, outcome=outcome, message=message)
 
 
-def _layer_case(row: LayerRow) -> Case:
+def _layer_case(row: LayerRow) -> JunitCase:
     message = _before_and_after(row)
     if row.clock != HOST_CLOCK:
         message += f" on {clock_name(row.clock)}"
     if row.source:
         message += f" at {row.source}"
     name = f"{row.module or ''} {row.name} ({row.instruction})".strip()
-    return Case(group=row.label, name=name, outcome="failure", message=message)
+    return JunitCase(group=row.label, name=name, outcome="failure", message=message)
 
 
 def _before_and_after(row: MethodRow | LayerRow) -> str:
@@ -170,12 +178,12 @@ def _before_and_after(row: MethodRow | LayerRow) -> str:
     return f"{number(row.base_time)} to {number(row.new_time)} {row.unit}"
 
 
-def _slower_methods(checks: Sequence[Check]) -> set[tuple[str, str]]:
+def _slower_methods(checks: Sequence[GateCheck]) -> set[tuple[str, str]]:
     slower = (check.row for check in checks if check.verdict is Verdict.REGRESSION or check.fails())
     return {(row.label, row.clock) for row in slower if isinstance(row, MethodRow)}
 
 
-def _added_most(comparison: Comparison, checks: Sequence[Check]) -> list[LayerRow]:
+def _added_most(comparison: Comparison, checks: Sequence[GateCheck]) -> list[LayerRow]:
     """Return the layers in which a slower method lost most time, whether or not that is proven."""
     leading = []
     for method in _slower_methods(checks):
@@ -221,7 +229,7 @@ def _largest_changes(comparison: Comparison, top: int) -> pd.DataFrame:
 def _layer_counts(comparison: Comparison, top: int) -> str:
     counts = pd.Series([row.verdict.value for row in comparison.rows], dtype=object).value_counts()
     text = "Layers: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-    moved_out = [row for row in comparison.rows if row.change is Change.LEFT_DELEGATE]
+    moved_out = [row for row in comparison.rows if row.change is ExportChange.LEFT_DELEGATE]
     if moved_out:
         text += f"; {len(moved_out)} moved out of a delegate"
     if len(_changed_rows(comparison)) > top:

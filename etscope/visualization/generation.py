@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.time.first_token import FirstToken
-from etscope.inspector.time.generation import Generation, Growth, LayerShare, PhaseSummary, SectionShare, Split
+from etscope.inspector.time.generation import GenerationSummary, Growth, LayerShare, PhaseSummary, SectionShare, Split
 from etscope.inspector.time.growth import MIN_POINTS
-from etscope.inspector.time.transformer import Section
+from etscope.inspector.time.transformer import TransformerSection
 from etscope.support.frames import REAL, TEXT, column
 from etscope.support.wording import listed, number
 from etscope.visualization.text import clock_name
@@ -18,15 +18,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TITLES = {
-    Section.ATTENTION: "attention",
-    Section.MLP: "MLP",
-    Section.OUTPUT_LAYER: "output layer",
-    Section.REST: "the rest",
+    TransformerSection.ATTENTION: "attention",
+    TransformerSection.MLP: "MLP",
+    TransformerSection.OUTPUT_LAYER: "output layer",
+    TransformerSection.REST: "the rest",
 }
 _INDENT = "\N{NO-BREAK SPACE}" * 2  # HTML keeps these.
 
 
-def headline(generation: Generation) -> list[str]:
+def headline(generation: GenerationSummary) -> list[str]:
     """Describe the time to first token, then each phase's tokens per second and growth, as far as they are known."""
     lines = [_first_token_line(generation.first_token)] if generation.first_token else []
     titles = _titles(generation.phases)
@@ -45,7 +45,7 @@ def headline(generation: Generation) -> list[str]:
     return lines
 
 
-def split_heading(generation: Generation) -> str:
+def split_heading(generation: GenerationSummary) -> str:
     totals = []
     for title, split in _splits(generation).items():
         on_clock = "" if split.clock == HOST_CLOCK else f" on {clock_name(split.clock)}"
@@ -54,7 +54,7 @@ def split_heading(generation: Generation) -> str:
     return f"Each layer as estimated without stalls. They add up to {listed(totals)}:"
 
 
-def split_table(generation: Generation, layers_shown: int) -> pd.DataFrame:
+def split_table(generation: GenerationSummary, layers_shown: int) -> pd.DataFrame:
     """Return a time and a share for each phase, with a row for each section and for its costliest layers."""
     import pandas as pd
 
@@ -88,7 +88,7 @@ def split_table(generation: Generation, layers_shown: int) -> pd.DataFrame:
     return pd.DataFrame({**columns, "source": column(sources, TEXT)})
 
 
-def _splits(generation: Generation) -> dict[str, Split]:
+def _splits(generation: GenerationSummary) -> dict[str, Split]:
     titled = zip(_titles(generation.phases), generation.phases, strict=True)
     return {title: phase.split for title, phase in titled if phase.split}
 

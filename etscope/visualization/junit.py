@@ -9,14 +9,14 @@ from etscope.visualization.text import printable
 
 
 @dataclass(frozen=True)
-class Case:
+class JunitCase:
     group: str
     name: str
     outcome: str  # "passed", or the element that JUnit has for it: "failure" or "skipped".
     message: str = ""
 
 
-def junit(suite: str, cases: Iterable[Case]) -> str:
+def junit(suite: str, cases: Iterable[JunitCase]) -> str:
     listed = list(cases)
     outcomes = Counter(case.outcome for case in listed)
     root = ElementTree.Element("testsuites")
@@ -34,7 +34,7 @@ def junit(suite: str, cases: Iterable[Case]) -> str:
     return ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
-def _element(case: Case) -> ElementTree.Element:
+def _element(case: JunitCase) -> ElementTree.Element:
     test = ElementTree.Element("testcase", classname=printable(case.group), name=printable(case.name))
     if case.outcome != "passed":
         message = printable(case.message)

@@ -1,8 +1,8 @@
 """An overview of memory, for a terminal."""
 
-from etscope.inspector.memory.allocations import Allocations
-from etscope.inspector.memory.kinds import PLANNED_KINDS, Kinds, MemoryKind
-from etscope.inspector.memory.plan import Arena, Plan, PlannedTensor
+from etscope.inspector.memory.allocations import AllocatorUses
+from etscope.inspector.memory.kinds import PLANNED_KINDS, KindSizes, MemoryKind
+from etscope.inspector.memory.plan import Arena, MemoryPlan, PlannedTensor
 from etscope.inspector.memory.weights import Weights
 from etscope.support.results import table_of
 from etscope.support.wording import byte_size, listed
@@ -13,7 +13,7 @@ _SHORT_NAMES = {"first_instruction": "from", "last_instruction": "to"}
 
 
 def memory_text(
-    kinds: Kinds, plan: Plan, weights: Weights, allocations: Allocations, *, width: int | None, top: int
+    kinds: KindSizes, plan: MemoryPlan, weights: Weights, allocations: AllocatorUses, *, width: int | None, top: int
 ) -> str:
     """`top` limits the rows of each table."""
     sections = [_totals_text(kinds, width)] if kinds.rows else []
@@ -27,7 +27,7 @@ def memory_text(
     return with_notes(body, list(dict.fromkeys([*kinds.notes, *plan.notes])), width)
 
 
-def _totals_text(kinds: Kinds, width: int | None) -> str:
+def _totals_text(kinds: KindSizes, width: int | None) -> str:
     totals = {kind: sum(row.bytes for row in kinds.rows if row.kind is kind) for kind in MemoryKind}
     parts = [f"{byte_size(totals[kind])} of {kind}" for kind in PLANNED_KINDS if totals[kind]]
     measured = ""
@@ -36,7 +36,7 @@ def _totals_text(kinds: Kinds, width: int | None) -> str:
     return paragraph(f"In all: {listed(parts) or 'nothing'}.{measured}", width)
 
 
-def _arena_text(plan: Plan, arena: Arena, width: int | None, top: int) -> str:
+def _arena_text(plan: MemoryPlan, arena: Arena, width: int | None, top: int) -> str:
     alive = [row for row in plan.rows if row.at_peak and row.method == arena.method and row.arena == arena.arena]
     heading = (
         f"{arena.method}, arena {arena.arena}: {byte_size(arena.bytes)}. "

@@ -23,7 +23,7 @@ _WIDTH_IN_A_FILE = 140  # The first screen is for reading, so long names are cli
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Block:
+class _SummaryBlock:
     """Lines, and perhaps a table under them."""
 
     lines: list[tuple[str, bool]]  # Each with whether it is a heading.
@@ -55,7 +55,7 @@ def summary_html(summary: Summary) -> str:
     return notebook.card(sections, summary.notes)
 
 
-def _blocks(summary: Summary) -> Iterator[_Block]:
+def _blocks(summary: Summary) -> Iterator[_SummaryBlock]:
     """Phases that have a split share one table. Any other part has its costliest layers."""
     generation = summary.generation
     split = {(phase.method, phase.phase) for phase in generation.phases if phase.split} if generation else set()
@@ -64,17 +64,17 @@ def _blocks(summary: Summary) -> Iterator[_Block]:
         if (method.latency.method, method.latency.phase) in split:
             lines += [(line, False) for line, _ in _method_lines(method)]
     if lines:
-        yield _Block(lines=lines)
+        yield _SummaryBlock(lines=lines)
     if generation and split:
         table = split_table(generation, summary.layers_per_section)
-        yield _Block(lines=[(split_heading(generation), False)], table=table, optional=["source"])
+        yield _SummaryBlock(lines=[(split_heading(generation), False)], table=table, optional=["source"])
     for method in summary.methods:
         if (method.latency.method, method.latency.phase) in split:
             continue
-        yield _Block(lines=_method_lines(method))
+        yield _SummaryBlock(lines=_method_lines(method))
         for clock in method.clocks:
             heading = [(_clock_line(method, clock), True)] if len(method.clocks) > 1 else []
-            yield _Block(lines=heading, layers=clock.layers)
+            yield _SummaryBlock(lines=heading, layers=clock.layers)
 
 
 def _method_lines(method: MethodSummary) -> list[tuple[str, bool]]:

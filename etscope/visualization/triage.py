@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.time.labels import briefly
 from etscope.inspector.triage.delegation import DelegationRow, first_on_each_clock
-from etscope.inspector.triage.finding import Finding, Subject
+from etscope.inspector.triage.finding import Finding, FindingTopic
 from etscope.inspector.triage.tables import Triage
 from etscope.support.caller import hint
 from etscope.support.results import table_of
@@ -40,9 +40,9 @@ def findings_text(findings: Sequence[Finding], width: int | None = None) -> str:
 
 def _cost(finding: Finding, has_several_methods: bool) -> str:
     label = part_label(finding.method, finding.phase) if has_several_methods or finding.phase else None
-    if finding.about is Subject.MEMORY:
+    if finding.about is FindingTopic.MEMORY:
         return f"{byte_size(finding.bytes or 0)} too much" + (f" in {label}" if label else "")
-    if finding.about is Subject.MEASUREMENT:
+    if finding.about is FindingTopic.MEASUREMENT:
         return f"about the measurement{f' of {label}' if label else ''} ({finding.share:.1%} of the mean)"
     if math.isnan(finding.share):
         return f"in {finding.method}"

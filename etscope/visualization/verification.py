@@ -4,7 +4,7 @@ import pandas as pd
 
 from etscope.bundled_program.result import CheckedCases, OutputCheck
 from etscope.visualization import notebook
-from etscope.visualization.junit import Case, junit
+from etscope.visualization.junit import JunitCase, junit
 from etscope.visualization.terminal import paragraph, table_text, with_notes
 
 _ROWS_IN_A_NOTEBOOK = 20
@@ -27,11 +27,11 @@ def verification_html(cases: CheckedCases) -> str:
 
 
 def verification_junit(cases: CheckedCases) -> str:
-    def as_test(row: OutputCheck) -> Case:
+    def as_test(row: OutputCheck) -> JunitCase:
         name = f"case {row.case} output {row.output}"
         if row.passed:
-            return Case(row.method, name, "passed")
-        return Case(row.method, name, "failure", f"{_what_differs(row)}. {' '.join(cases.notes)}")
+            return JunitCase(row.method, name, "passed")
+        return JunitCase(row.method, name, "failure", f"{_what_differs(row)}. {' '.join(cases.notes)}")
 
     return junit("etscope verify", map(as_test, cases.rows))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from etscope.bundled_program import Bundle, MethodTestCase, MethodTestSuite, build
 from etscope.bundled_program.result import CheckedCases
 from etscope.bundled_program.tolerances import Tolerances
-from etscope.bundled_program.verifying import Trial, run_cases
+from etscope.bundled_program.verifying import BundleRun, run_cases
 from etscope.capture.calls import read_calls
 from etscope.errors import UsageError
 from etscope.files.blob import Source, Sources
@@ -14,7 +14,7 @@ from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.inspector import Inspector, profile_of
 from etscope.inspector.numerics.analysis import numerics
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import TensorRow, Verdict
+from etscope.inspector.numerics.result import NumericsRow, NumericsVerdict
 from etscope.inspector.opening import open_profile
 from etscope.program.failures import RunError
 from etscope.program.reader import read_program
@@ -28,7 +28,7 @@ from etscope.workflows.factory import load_model
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExplainedCases(CheckedCases):
-    first_divergence: TensorRow | None = None
+    first_divergence: NumericsRow | None = None
 
 
 def bundle_from_files(program: str, path: str, cases_file: str | None, factory: str | None, *, force: bool) -> Bundle:
@@ -71,7 +71,7 @@ def verify_capture(
     """Run a bundle's cases on this capture's program, not on the bundle's own."""
     profile = profile_of(inspector)
     files = profile.capture.files
-    trial = Trial(
+    trial = BundleRun(
         bundle=Bundle(bundle_file),
         place=place,
         tolerances=Tolerances(rtol=rtol, atol=atol, special=tolerances or {}),
@@ -89,7 +89,7 @@ def verify_capture(
     return cases
 
 
-def explain_failure(cases: CheckedCases, trial: Trial, bundle_file: Source, etrecord: Source) -> ExplainedCases:
+def explain_failure(cases: CheckedCases, trial: BundleRun, bundle_file: Source, etrecord: Source) -> ExplainedCases:
     """Add the first divergent layer of the first failed case."""
     profile = open_profile(
         bundle_file, pte=trial.program, etrecord=etrecord, data=trial.data, extensions=trial.extensions
@@ -106,7 +106,7 @@ def explain_failure(cases: CheckedCases, trial: Trial, bundle_file: Source, etre
         layer = f"{module} ({place})" if module else place
         opening = f"In {case}, the first layer to depart from the record is {layer}."
         note = " ".join(filter(None, [opening, first.problem, result.explanation]))
-    elif result.verdict is Verdict.INCOMPLETE:
+    elif result.verdict is NumericsVerdict.INCOMPLETE:
         note = f"In {case}, the program could not be fully checked against the record's graph. {result.explanation}"
     else:
         note = (

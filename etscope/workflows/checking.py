@@ -20,9 +20,9 @@ from etscope.inspector.attribution.precision import precision_of_method
 from etscope.inspector.attribution.profile import join
 from etscope.inspector.numerics.analysis import numerics
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Verdict
+from etscope.inspector.numerics.result import NumericsVerdict
 from etscope.lowering.eager import EagerCall
-from etscope.lowering.failures import Raised
+from etscope.lowering.failures import ExportFailure
 from etscope.program.dataflow import tensors_among
 from etscope.program.failures import RunError
 from etscope.program.model import Method, Tensor
@@ -45,18 +45,18 @@ class Stage(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fault:
+class ExportFault:
     stage: Stage
     reason: str
     mark: str = ""  # The same wherever the same fault shows, whatever its nodes are called.
     error: RunError | None = None
 
     @classmethod
-    def of_lowering(cls, failure: Raised) -> "Fault":
+    def of_lowering(cls, failure: ExportFailure) -> "ExportFault":
         return cls(stage=Stage.LOWERING, reason=failure.reason, mark=failure.place)
 
     @classmethod
-    def of_run(cls, error: RunError) -> "Fault":
+    def of_run(cls, error: RunError) -> "ExportFault":
         failure = error.failure
         if failure.missing_operators:
             reason = f"{failure.runtime} has no kernel for {', '.join(failure.missing_operators)}"
@@ -64,13 +64,13 @@ class Fault:
         mark = re.sub(r"\d+", "", failure.reason)
         return cls(stage=Stage.RUNNING, reason=failure.reason or error.cause, mark=mark, error=error)
 
-    def is_like(self, other: "Fault | None") -> bool:
+    def is_like(self, other: "ExportFault | None") -> bool:
         return other is not None and (self.stage, self.mark) == (other.stage, other.mark)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check:
-    fault: Fault | None = None
+class ProgramCheck:
+    fault: ExportFault | None = None
     outputs: Sequence[list[Any]] = ()  # Of each call.
     differences: Differences = ()
     is_coarse: bool = False  # It ran, and computes in a coarser format than float32.
@@ -95,7 +95,7 @@ class Checker:
 
     def check(
         self, files: CaptureFiles, calls: Sequence[EagerCall], rounding: Differences = (), *, is_strict: bool = False
-    ) -> Check:
+    ) -> ProgramCheck:
         """Make the calls in order, on one load.
 
         Args:
@@ -108,7 +108,7 @@ class Checker:
         methods = read_program(files.program).methods
         for call in calls:
             if refusal := _refused_size(methods[call.method], call.inputs):
-                return Check(fault=Fault(stage=Stage.SIZE, reason=refusal))
+                return ProgramCheck(fault=ExportFault(stage=Stage.SIZE, reason=refusal))
         instance = Instance(program=files.program, data=files.data)
         runs = [Call(instance=instance, method=call.method, inputs=call.inputs, keeps_outputs=True) for call in calls]
         job = Job(calls=runs, extensions=self.extensions, description="Checking", finds_crashes=False)
@@ -116,9 +116,11 @@ class Checker:
             outcome = self.target.run(job, self.scratch)
         except RunError as error:
             is_fixed = _STATIC_TENSOR in error.failure.reason and any(map(_is_dynamic, methods.values()))
-            return Check(fault=Fault(stage=Stage.SIZE, reason=_FIXED_INSIDE) if is_fixed else Fault.of_run(error))
+            return ProgramCheck(
+                fault=ExportFault(stage=Stage.SIZE, reason=_FIXED_INSIDE) if is_fixed else ExportFault.of_run(error)
+            )
         if not any(call.outputs for call in calls):
-            return Check()
+            return ProgramCheck()
         outputs = [outcome.calls[run].outputs or [] for run in runs]
         differences = [_differences(actual, call.outputs) for actual, call in zip(outputs, calls, strict=True)]
         precisions = [precision_of_method(methods[call.method], self.extensions) for call in calls]
@@ -126,7 +128,7 @@ class Checker:
         check = _judged(differences, precisions, rounding, is_strict)
         return replace(check, outputs=outputs, is_coarse=is_coarse)
 
-    def check_fully(self, files: CaptureFiles, calls: Sequence[EagerCall]) -> Check:
+    def check_fully(self, files: CaptureFiles, calls: Sequence[EagerCall]) -> ProgramCheck:
         """Check the calls, and ask `numerics` if rounding leaves a doubt: sound int8 can be far from eager PyTorch."""
         check = self.check(files, calls)
         if check.is_right or not check.is_coarse or files.record is None:
@@ -140,10 +142,10 @@ class Checker:
             verdict = numerics(profile, Request(method=None if others else first)).verdict
         except EtscopeError:
             return check
-        if verdict is Verdict.DIVERGED:
-            fault = check.fault or Fault(stage=Stage.OUTPUTS, reason="numerics finds a wrong layer")
+        if verdict is NumericsVerdict.DIVERGED:
+            fault = check.fault or ExportFault(stage=Stage.OUTPUTS, reason="numerics finds a wrong layer")
             return replace(check, fault=fault)
-        return replace(check, fault=None, is_settled=verdict is Verdict.MATCH)
+        return replace(check, fault=None, is_settled=verdict is NumericsVerdict.MATCH)
 
 
 def are_alike(expected: Sequence[EagerCall], actual: Sequence[EagerCall]) -> bool:
@@ -176,7 +178,9 @@ def _differences(actual: list[Any], expected: Sequence[Any]) -> list[Difference]
     return [compare(output, eager) for output, eager in pairs if eager is not None and not isinstance(eager, str)]
 
 
-def _judged(differences: Differences, precisions: list[Precision], rounding: Differences, is_strict: bool) -> Check:
+def _judged(
+    differences: Differences, precisions: list[Precision], rounding: Differences, is_strict: bool
+) -> ProgramCheck:
     is_settled = True
     for of_call, precision, known in zip(differences, precisions, chain(rounding, repeat(())), strict=False):
         levels = LEVELS[precision]
@@ -189,6 +193,8 @@ def _judged(differences: Differences, precisions: list[Precision], rounding: Dif
             graded = grade(difference, level=level, floor=levels.floor, trials=trials)
             if graded.standing is Standing.DIVERGED:
                 reason = f"output {place} is not eager PyTorch's. {shortfall(difference, graded.threshold_db)}"
-                return Check(fault=Fault(stage=Stage.OUTPUTS, reason=reason.rstrip(".")), differences=differences)
+                return ProgramCheck(
+                    fault=ExportFault(stage=Stage.OUTPUTS, reason=reason.rstrip(".")), differences=differences
+                )
             is_settled &= graded.standing is Standing.MATCH
-    return Check(differences=differences, is_settled=is_settled)
+    return ProgramCheck(differences=differences, is_settled=is_settled)

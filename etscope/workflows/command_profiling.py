@@ -28,7 +28,7 @@ from etscope.targets.job import Target
 from etscope.workflows.capture_folder import capture_folder
 from etscope.workflows.checking import Checker
 from etscope.workflows.commands import run_command
-from etscope.workflows.diagnosis import Diagnosis
+from etscope.workflows.diagnosis import ExportDiagnosis
 from etscope.workflows.export_capture import diagnose_run, keep_export, traced, untraced, what_is_lacking
 from etscope.workflows.exporting import Exported
 from etscope.workflows.failed_runs import explain_and_keep, explain_lowering
@@ -39,12 +39,12 @@ _NUMBERED = "numbered"
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Examined:
+class _CheckedExport:
     """A program, after the checks that need the command's own recipe. It is traced once the command has ended."""
 
     exported: Exported
     target: Target
-    diagnosis: Diagnosis | None = None
+    diagnosis: ExportDiagnosis | None = None
     sizes: SizeChecks = field(default_factory=SizeChecks)
 
 
@@ -94,7 +94,7 @@ def capture_command(
         pass  # A folder that cannot take the capture is refused before the command runs.
     usual = target_at(place.settled(suits_executorch=True))
     usual.prepare()
-    examined: list[_Examined] = []
+    examined: list[_CheckedExport] = []
     with scratch_folder() as scratch:
         checker = Checker(usual, settings.extensions, scratch)
         run = run_command(
@@ -151,10 +151,10 @@ def with_inputs(exported: Exported, extensions: Extensions) -> tuple[Exported, P
     return replace(exported, expectations=expectations, notes=exported.notes + notes), program
 
 
-def _examine(exported: Exported, place: Place, checker: Checker) -> _Examined:
+def _examine(exported: Exported, place: Place, checker: Checker) -> _CheckedExport:
     exported, program = with_inputs(exported, checker.extensions)
     checker = replace(checker, target=target_for(place, program, checker.extensions))
-    examined = _Examined(exported=exported, target=checker.target)
+    examined = _CheckedExport(exported=exported, target=checker.target)
     with suppress(EtscopeError):  # The command must go on. Whatever this is will show again in the trace's job.
         fault = checker.check(exported.files, exported.expectations.examples).fault
         if fault is None or fault.error is None:
@@ -165,7 +165,7 @@ def _examine(exported: Exported, place: Place, checker: Checker) -> _Examined:
 
 
 def _capture(
-    examined: _Examined, folder: Path, outer: PathLike, settings: RunSettings, *, force: bool, is_named: bool
+    examined: _CheckedExport, folder: Path, outer: PathLike, settings: RunSettings, *, force: bool, is_named: bool
 ) -> None:
     exported, kept_in = examined.exported, folder if is_named else None
     with writing_capture(folder, force=force) as writer:

@@ -112,7 +112,7 @@ def _hear(
     on_failure: Callable[[LoweringError], EtscopeError],
 ) -> None:
     message = channel.receive(connection)
-    if isinstance(message, channel.FailedEarly):
+    if isinstance(message, channel.EarlyFailure):
         run.failures.append(early_failure(run.name, message.doing, message.failure))
         return
     export = cast(Export, channel.RemoteExport(connection)) if message.has_export else None

@@ -14,14 +14,14 @@ from etscope.etrecord.module_paths import ModulePaths
 from etscope.etrecord.provenance import source_of
 from etscope.lowering.channel import Unavailable
 from etscope.lowering.eager import EagerCall
-from etscope.lowering.export import Cut, Export, Lowering
+from etscope.lowering.export import Export, GraphCut, LoweringOutcome
 from etscope.lowering.failures import NodeOrigin
 from etscope.lowering.remedies import Remedy
 from etscope.lowering.reproducer import PLAIN_SETTINGS, Reproducer
 from etscope.support import progress
 from etscope.support.wording import counted, listed
 from etscope.targets.executorch.imports import quietly
-from etscope.workflows.checking import Checker, Fault, Stage
+from etscope.workflows.checking import Checker, ExportFault, Stage
 from etscope.workflows.lowered_files import files_in
 
 _MOST_XNNPACK_DIMENSIONS = 6
@@ -40,8 +40,8 @@ class GuiltyNode:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Diagnosis:
-    fault: Fault  # As the guilty nodes show it by themselves, if any were found.
+class ExportDiagnosis:
+    fault: ExportFault  # As the guilty nodes show it by themselves, if any were found.
     guilty: Sequence[GuiltyNode] = ()
     finding: str = ""  # What the experiments showed, if it is not a few nodes.
     remedies: Sequence[Remedy] = ()  # Each gave the whole program with right outputs.
@@ -75,13 +75,13 @@ class Diagnosis:
         return lines
 
 
-def diagnose(export: Export, checker: Checker, fault: Fault, call: EagerCall | None = None) -> Diagnosis:
+def diagnose(export: Export, checker: Checker, fault: ExportFault, call: EagerCall | None = None) -> ExportDiagnosis:
     """`call` is the one that shows the fault, unless any would."""
     with progress.working("Finding the layer that fails"), quietly():
         try:
-            return _Search(export, checker, fault, call).diagnosis()
+            return _GuiltyNodeSearch(export, checker, fault, call).diagnosis()
         except (EtscopeError, Unavailable) as error:  # It must not hide the fault.
-            return Diagnosis(fault=fault, finding=f"The search for the layer failed: {error}")
+            return ExportDiagnosis(fault=fault, finding=f"The search for the layer failed: {error}")
 
 
 def narrowed(nodes: Sequence[int], fails: Callable[[Sequence[int]], bool]) -> Sequence[int]:
@@ -102,8 +102,8 @@ def _smaller_parts(nodes: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
         yield from (nodes[:place] + nodes[place + 1 :] for place in range(len(nodes)))
 
 
-class _Search:
-    def __init__(self, export: Export, checker: Checker, fault: Fault, call: EagerCall | None) -> None:
+class _GuiltyNodeSearch:
+    def __init__(self, export: Export, checker: Checker, fault: ExportFault, call: EagerCall | None) -> None:
         self._export = export
         self._expectations = export.expectations()
         self._checker = checker
@@ -111,13 +111,13 @@ class _Search:
         self._call = call
         self._fault_of = cache(self._try)
 
-    def diagnosis(self) -> Diagnosis:
+    def diagnosis(self) -> ExportDiagnosis:
         counts = self._export.node_counts()
         failed = self._call.method if self._call else self._fault.error.failure.method if self._fault.error else None
         methods = [method for method in counts if failed in (None, method)]
         if methods and self._fails(methods[0], ()):
             finding = "A trivial model fails in the same way, so no layer is at fault."
-            return Diagnosis(fault=self._fault, finding=finding)
+            return ExportDiagnosis(fault=self._fault, finding=finding)
         for method in methods:
             nodes = narrowed(range(counts[method]), partial(self._fails, method))
             if 0 < len(nodes) <= _FEW_NODES and self._fails(method, nodes):
@@ -125,16 +125,20 @@ class _Search:
             if len(nodes) < counts[method]:
                 ends = self._named(self._cut(method, (nodes[0], nodes[-1])))
                 span = f"{counted(len(nodes), 'op')} from {ends[0].layer.in_words()} to {ends[1].layer.in_words()}"
-                return Diagnosis(fault=self._fault, finding=f"The {span} fail together, and no smaller part does.")
-        return Diagnosis(fault=self._fault, finding="No part of the model fails by itself, so no layer can be named.")
+                return ExportDiagnosis(
+                    fault=self._fault, finding=f"The {span} fail together, and no smaller part does."
+                )
+        return ExportDiagnosis(
+            fault=self._fault, finding="No part of the model fails by itself, so no layer can be named."
+        )
 
-    def _of_guilty(self, method: str, nodes: tuple[int, ...]) -> Diagnosis:
+    def _of_guilty(self, method: str, nodes: tuple[int, ...]) -> ExportDiagnosis:
         cut, fault = self._cut(method, nodes), self._fault_of(method, nodes)
         assert fault is not None
         reproducer, is_reproduced = self._reproducer(cut, fault)
         obstacle = self._expectations.problem
         candidates = [] if obstacle else self._export.remedies(cut, fault.reason)
-        return Diagnosis(
+        return ExportDiagnosis(
             fault=fault,
             guilty=self._named(cut),
             remedies=[remedy for remedy in candidates if self._works(remedy, cut)],
@@ -143,22 +147,22 @@ class _Search:
             is_reproduced=is_reproduced,
         )
 
-    def _cut(self, method: str, nodes: Sequence[int]) -> Cut:
-        return Cut(method=method, nodes=nodes, inputs=self._call.inputs if self._call else None)
+    def _cut(self, method: str, nodes: Sequence[int]) -> GraphCut:
+        return GraphCut(method=method, nodes=nodes, inputs=self._call.inputs if self._call else None)
 
     def _fails(self, method: str, nodes: Sequence[int]) -> bool:
         return self._fault.is_like(self._fault_of(method, tuple(nodes)))
 
-    def _try(self, method: str, nodes: tuple[int, ...]) -> Fault | None:
+    def _try(self, method: str, nodes: tuple[int, ...]) -> ExportFault | None:
         with self._folder() as folder:
             return self._outcome(self._export.lower_cut(self._cut(method, nodes), folder), folder)
 
-    def _outcome(self, lowering: Lowering, folder: Path) -> Fault | None:
+    def _outcome(self, lowering: LoweringOutcome, folder: Path) -> ExportFault | None:
         if lowering.failure or self._fault.stage is Stage.LOWERING:
-            return Fault.of_lowering(lowering.failure) if lowering.failure else None
+            return ExportFault.of_lowering(lowering.failure) if lowering.failure else None
         return self._checker.check(files_in(folder), lowering.calls).fault
 
-    def _works(self, remedy: Remedy, cut: Cut) -> bool:
+    def _works(self, remedy: Remedy, cut: GraphCut) -> bool:
         """Whether the remedy gives a right program. It is tried on the guilty nodes first, since that is quick."""
         with self._folder() as folder:
             lowering = self._export.lower_cut(cut, folder, remedy)
@@ -170,7 +174,7 @@ class _Search:
                 return False
             return all(self._checker.check_fully(files_in(folder), calls).is_right for calls in sessions)
 
-    def _reproducer(self, cut: Cut, fault: Fault) -> tuple[Reproducer | None, bool]:
+    def _reproducer(self, cut: GraphCut, fault: ExportFault) -> tuple[Reproducer | None, bool]:
         """Return a reproducer, and whether it was seen to fail in the same way."""
         tried = []
         for settings in PLAIN_SETTINGS:
@@ -181,7 +185,7 @@ class _Search:
             tried.append(lowering.reproducer)
         return tried[0], False
 
-    def _named(self, cut: Cut) -> list[GuiltyNode]:
+    def _named(self, cut: GraphCut) -> list[GuiltyNode]:
         names = self._export.module_names(cut.method)
         paths = ModulePaths(names.stacks, names.modules, names.weights)
         nodes = (replace(node, modules=paths.true_stack(node.modules)) for node in self._export.origins(cut))

@@ -12,8 +12,8 @@ from etscope.extensions.extensions import NO_EXTENSIONS
 from etscope.inspector.attribution.failures import layers_of
 from etscope.inspector.attribution.model import method_models
 from etscope.lowering import remedies
-from etscope.lowering.export import Export, Lowering
-from etscope.lowering.failures import Raised
+from etscope.lowering.export import Export, LoweringOutcome
+from etscope.lowering.failures import ExportFailure
 from etscope.lowering.recipes import DefaultRecipe, Recipe
 from etscope.ops.names import OpName
 from etscope.program.model import KernelCall
@@ -34,11 +34,11 @@ _FUSED = (
 class LoweringError(ExportError):
     """A failed lowering, with what a diagnosis needs."""
 
-    failure: Raised
+    failure: ExportFailure
     export: Export | None
 
     @classmethod
-    def of(cls, failure: Raised, export: Export | None) -> "LoweringError":
+    def of(cls, failure: ExportFailure, export: Export | None) -> "LoweringError":
         remedy = "ExecuTorch lowers through temporary files: free some space, or set TMPDIR."
         error = cls("executorch", f"lowering failed: {failure.reason}", remedy if failure.is_os_error else "")
         error.failure, error.export = failure, export
@@ -71,12 +71,12 @@ def lower_with_executorch(
     return export, notes + [_FUSED] * default.fuses_embeddings + _quantized_kernel_notes(files_in(folder))
 
 
-def _lower(export: Export, folder: Path) -> Lowering:
+def _lower(export: Export, folder: Path) -> LoweringOutcome:
     with quietly():
         return export.lower(folder)
 
 
-def _notes_or_error(export: Export, lowering: Lowering) -> list[str]:
+def _notes_or_error(export: Export, lowering: LoweringOutcome) -> list[str]:
     if lowering.failure:
         raise LoweringError.of(lowering.failure, export)
     return list(lowering.notes)

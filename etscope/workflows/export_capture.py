@@ -24,8 +24,8 @@ from etscope.support.wording import listed
 from etscope.targets.capturing import RunSettings, Step, capture_runs, inputs_file, saved_runs
 from etscope.targets.job import Target
 from etscope.targets.values import as_data
-from etscope.workflows.checking import Checker, Fault
-from etscope.workflows.diagnosis import Diagnosis, diagnose
+from etscope.workflows.checking import Checker, ExportFault
+from etscope.workflows.diagnosis import ExportDiagnosis, diagnose
 from etscope.workflows.export_notes import layout_notes
 from etscope.workflows.exporting import Exported
 from etscope.workflows.failed_runs import keep_diagnosis
@@ -68,11 +68,11 @@ def what_is_lacking(error: RunError) -> str | None:
     return f"{failure.runtime} here lacks {listed(lacking)}" if lacking else None
 
 
-def diagnose_run(exported: Exported, checker: Checker, error: RunError) -> Diagnosis | None:
+def diagnose_run(exported: Exported, checker: Checker, error: RunError) -> ExportDiagnosis | None:
     """Find the layer that fails, unless eager PyTorch fails too, since the inputs are then at fault."""
     if exported.export is None or exported.expectations.has_failed:
         return None
-    return diagnose(exported.export, checker, Fault.of_run(error))
+    return diagnose(exported.export, checker, ExportFault.of_run(error))
 
 
 def keep_export(

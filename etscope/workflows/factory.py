@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Made:
+class UserModel:
     model: Any
     inputs: Any
     extensions: Extensions  # Those that the factory's module holds.
@@ -41,7 +41,7 @@ def load_function(reference: str, remedy: str) -> tuple[ModuleType, Any]:
     return module, function
 
 
-def load_model(reference: str) -> Made:
+def load_model(reference: str) -> UserModel:
     from etscope.export.failures import explaining_exports  # It imports torch, which `--import` must not.
 
     module, factory = load_function(reference, _REMEDY)
@@ -49,16 +49,16 @@ def load_model(reference: str) -> Made:
         result = factory()
     extensions = Extensions.of_module(module)
     if isinstance(result, tuple | list) and len(result) == 2:
-        return Made(model=result[0], inputs=result[1], extensions=extensions)
+        return UserModel(model=result[0], inputs=result[1], extensions=extensions)
     if hasattr(result, "graph_signature") or isinstance(result, Mapping):
-        return Made(model=result, inputs=None, extensions=extensions)
+        return UserModel(model=result, inputs=None, extensions=extensions)
     raise UsageError(reference, f"it returned a {type(result).__name__}", _REMEDY)
 
 
-def made_from(model: Any, inputs: Any) -> Made:
+def made_from(model: Any, inputs: Any) -> UserModel:
     """Take a model, or load it from the factory that `model` names. Inputs that are given replace the factory's."""
     if not isinstance(model, str):
-        return Made(model=model, inputs=inputs, extensions=NO_EXTENSIONS)
+        return UserModel(model=model, inputs=inputs, extensions=NO_EXTENSIONS)
     loaded = load_model(model)
     return loaded if inputs is None else replace(loaded, inputs=inputs)
 

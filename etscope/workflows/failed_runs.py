@@ -16,8 +16,8 @@ from etscope.files.destination import Destination, write_together
 from etscope.inspector.attribution.failures import name_layers
 from etscope.lowering import reproducer
 from etscope.program.failures import RunError
-from etscope.workflows.checking import Checker, Fault
-from etscope.workflows.diagnosis import Diagnosis, diagnose
+from etscope.workflows.checking import Checker, ExportFault
+from etscope.workflows.diagnosis import ExportDiagnosis, diagnose
 from etscope.workflows.executorch_lowering import LoweringError
 
 _FAILED = "failed"  # The name of the inner folder, and a mark in the manifest.
@@ -37,7 +37,7 @@ def explain_lowering(error: LoweringError, checker: Checker, folder: PathLike | 
     failure = error.failure
     if failure.is_os_error or error.export is None:
         return ExportError(error.subject, error.cause, error.remedy)
-    diagnosis = diagnose(error.export, checker, Fault.of_lowering(failure))
+    diagnosis = diagnose(error.export, checker, ExportFault.of_lowering(failure))
     if diagnosis.guilty:
         explained = ExportError(error.subject, f"lowering failed in {diagnosis.layers or 'the model'}", "")
     else:
@@ -48,7 +48,7 @@ def explain_lowering(error: LoweringError, checker: Checker, folder: PathLike | 
 
 
 def explain_and_keep(
-    error: RunError, files: CaptureFiles, folder: PathLike | None, diagnosis: Diagnosis | None = None
+    error: RunError, files: CaptureFiles, folder: PathLike | None, diagnosis: ExportDiagnosis | None = None
 ) -> RunError:
     """Keep the files in `folder`, in a subfolder if it has a capture, or in a new one. Return the error to raise."""
     error = name_layers(error, files)
@@ -66,7 +66,7 @@ def explain_and_keep(
     return error
 
 
-def keep_diagnosis(diagnosis: Diagnosis, folder: PathLike | None) -> list[str]:
+def keep_diagnosis(diagnosis: ExportDiagnosis, folder: PathLike | None) -> list[str]:
     """Write a diagnosis and its reproducer, by default into a new folder. Return a line that says where, if any."""
     if diagnosis.reproducer is None:
         return []

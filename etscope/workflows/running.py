@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from etscope.capture.finding import CaptureFiles, Role, find_files
+from etscope.capture.finding import CaptureFiles, FileRole, find_files
 from etscope.capture.opening import ReadSettings, read_capture
 from etscope.capture.origin import revision_of
 from etscope.capture.writing import writing_capture
@@ -28,7 +28,7 @@ from etscope.support.caller import option
 from etscope.support.termination import unwinding_on_sigterm
 from etscope.targets.capturing import CaptureError, RunSettings, capture_runs
 from etscope.targets.choosing import Place, target_for
-from etscope.targets.generation import Decoder, Prompt, decoders_of, generate
+from etscope.targets.generation import DecoderMethod, Prompt, decoders_of, generate
 from etscope.workflows.capture_folder import capture_folder
 from etscope.workflows.steps import best_steps
 
@@ -137,7 +137,7 @@ def run_program(
     return open_profile(folder, extensions=settings.extensions)
 
 
-def _unclear_phases(encodings: int, calls: int, prompt: Prompt, decoders: Sequence[Decoder]) -> list[str]:
+def _unclear_phases(encodings: int, calls: int, prompt: Prompt, decoders: Sequence[DecoderMethod]) -> list[str]:
     """Return each call's phase, if a part of the prompt goes a token at a time, which would look like decode."""
     reader = decoders[0]
     left_over = len(prompt.tokens) % reader.most_tokens
@@ -150,8 +150,8 @@ def _unclear_phases(encodings: int, calls: int, prompt: Prompt, decoders: Sequen
 
 def _given_files(program: Source, folder: PathLike, etrecord: Source | None, data: Sources | None) -> CaptureFiles:
     files = find_files(program)
-    bundle = files.only(Role.BUNDLE)
-    blob = program_in(bundle) if bundle else files.only(Role.PROGRAM)
+    bundle = files.only(FileRole.BUNDLE)
+    blob = program_in(bundle) if bundle else files.only(FileRole.PROGRAM)
     if blob is None:
         raise UsageError(files.name, "there is no program here", "Name a .pte file, or the folder that holds one.")
     is_file = isinstance(program, str | os.PathLike) and os.path.isfile(program)
@@ -160,15 +160,15 @@ def _given_files(program: Source, folder: PathLike, etrecord: Source | None, dat
     return CaptureFiles(
         name=files.name,
         program=blob,
-        record=files.only(Role.RECORD, etrecord),
+        record=files.only(FileRole.RECORD, etrecord),
         data=files.weights_files(data),
-        calls=files.only(Role.CALLS),
-        eager=files.only(Role.EAGER),
-        manifest=files.only(Role.MANIFEST),
+        calls=files.only(FileRole.CALLS),
+        eager=files.only(FileRole.EAGER),
+        manifest=files.only(FileRole.MANIFEST),
     )
 
 
-def _encoders(program: Program, decoders: Sequence[Decoder]) -> list[str]:
+def _encoders(program: Program, decoders: Sequence[DecoderMethod]) -> list[str]:
     """Find the method whose outputs the decoder takes, besides tokens and positions."""
     decoder = decoders[0]
     places = [place for place in range(len(decoder.method.inputs)) if place not in (decoder.tokens, decoder.position)]

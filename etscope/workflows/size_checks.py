@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from etscope.capture.manifest import SizeFault
 from etscope.lowering.expectations import SizedCall
 from etscope.support.wording import listed, shapes_in_words
-from etscope.workflows.checking import Check, Checker, Stage
-from etscope.workflows.diagnosis import Diagnosis, diagnose
+from etscope.workflows.checking import Checker, ProgramCheck, Stage
+from etscope.workflows.diagnosis import ExportDiagnosis, diagnose
 from etscope.workflows.exporting import Exported
 
 
@@ -15,12 +15,12 @@ from etscope.workflows.exporting import Exported
 class SizeChecks:
     notes: Sequence[str] = ()
     fault: SizeFault | None = None  # The first.
-    diagnosis: Diagnosis | None = None
+    diagnosis: ExportDiagnosis | None = None
 
 
 def check_sizes(exported: Exported, checker: Checker) -> SizeChecks:
     expectations = exported.expectations
-    checks: dict[SizedCall, Check] = {}
+    checks: dict[SizedCall, ProgramCheck] = {}
     notes = [
         f"No inputs could be made for {_at([sized])}: {sized.problem}." for sized in expectations.sized if sized.problem
     ]
@@ -28,7 +28,7 @@ def check_sizes(exported: Exported, checker: Checker) -> SizeChecks:
         other_sizes = [
             (sized, sized.call) for sized in expectations.sized if sized.method == example.method and sized.call
         ]
-        usual = checker.check(exported.files, [example]) if other_sizes else Check()
+        usual = checker.check(exported.files, [example]) if other_sizes else ProgramCheck()
         if usual.fault and not usual.is_coarse:
             notes.append(f"No other size of {example.method} is checked, since at the example's {usual.fault.reason}.")
             continue
@@ -42,7 +42,9 @@ def check_sizes(exported: Exported, checker: Checker) -> SizeChecks:
     return _with_fault(exported, checker, *failed, notes) if failed else SizeChecks(notes=notes)
 
 
-def _with_fault(exported: Exported, checker: Checker, sized: SizedCall, check: Check, notes: list[str]) -> SizeChecks:
+def _with_fault(
+    exported: Exported, checker: Checker, sized: SizedCall, check: ProgramCheck, notes: list[str]
+) -> SizeChecks:
     assert check.fault is not None
     diagnosis = diagnose(exported.export, checker, check.fault, sized.call) if exported.export else None
     guilty = diagnosis.guilty[-1].layer if diagnosis and diagnosis.guilty else None

@@ -13,7 +13,7 @@ from etscope import UsageError
 from etscope.bundled_program import Bundle, MethodTestCase, MethodTestSuite, build, verify
 from etscope.flatbuffer.encode import encode
 from etscope.inspector.numerics import analysis
-from etscope.inspector.numerics.result import Origin, Status, TensorRow, Verdict
+from etscope.inspector.numerics.result import NumericsRow, NumericsVerdict, Status, TensorOrigin
 from etscope.program.bundle import IDENTIFIER, LAYOUT
 from etscope.workflows import bundles
 from tests import faults, models, oracle
@@ -119,7 +119,9 @@ def test_the_explanation_claims_no_more_than_numerics_found(cli, their_bundle, m
         return cli("verify", their_bundle, "--etrecord", record, "--format", "json", status=1).json["notes"][-1]
 
     assert "agrees with the record's graph" in note()
-    incomplete = note(verdict=Verdict.INCOMPLETE, explanation="Some ops were not checked.")
+    incomplete = note(verdict=NumericsVerdict.INCOMPLETE, explanation="Some ops were not checked.")
     assert "agrees" not in incomplete and incomplete.endswith("Some ops were not checked.")
-    row = TensorRow(method="forward", run=1, op="quantize", output=0, origin=Origin.REPLAY, status=Status.DIVERGED)
-    assert "root module" not in note(verdict=Verdict.DIVERGED, first_divergence=row)
+    row = NumericsRow(
+        method="forward", run=1, op="quantize", output=0, origin=TensorOrigin.REPLAY, status=Status.DIVERGED
+    )
+    assert "root module" not in note(verdict=NumericsVerdict.DIVERGED, first_divergence=row)

@@ -224,3 +224,16 @@ def test_sigterm_keeps_the_old_capture_and_leaves_nothing_else(ours):
     done = processes.python(SIGNALLED_SAVE, stored("conv"), ours, int(signal.SIGTERM), 7)
     assert (done.returncode, done.stderr) == (-signal.SIGTERM, "")
     assert contents(ours) == before
+
+
+def test_a_large_file_is_shared_only_with_another_capture(ours, tmp_path, monkeypatch):
+    monkeypatch.setattr("etscope.capture.writing._SMALLEST_LINKED", 1)
+    Inspector.open(ours).save(tmp_path / "shared")
+    assert (tmp_path / "shared/model.pte").samefile(ours / "model.pte")
+    before = contents(tmp_path / "shared")
+    Inspector.open(stored("branch")).save(ours)
+    assert contents(tmp_path / "shared") == before
+
+    own = shutil.copytree(ours, tmp_path / "own", ignore=shutil.ignore_patterns("capture.json"))
+    Inspector.open(own).save(tmp_path / "copied")
+    assert not (tmp_path / "copied/model.pte").samefile(own / "model.pte")

@@ -8,7 +8,7 @@ import pytest
 from etscope import FormatError, Inspector
 from etscope.etdump.console_log import read_log
 from etscope.files.blob import open_blob
-from etscope.files.kinds import Kind, recognise
+from etscope.files.kinds import FileKind, recognise
 from tests.stored import stored
 
 FOLDER = stored("nan")
@@ -34,7 +34,7 @@ def prefixed(text, prefix="[{:6.1f}] uart0: "):
 
 def contents(data):
     blob = open_blob(data)
-    assert recognise(blob) is Kind.LOG
+    assert recognise(blob) is FileKind.LOG
     log = read_log(blob)
     return [bytes(trace.data) for trace in log.traces], log.debug_buffer and bytes(log.debug_buffer.data), log.notes
 

@@ -9,7 +9,7 @@ import pytest
 
 from etscope import FormatError
 from etscope.etdump import reader
-from etscope.etdump.repeats import Template
+from etscope.etdump.repeats import BlockTemplate
 from tests.stored import device, stored
 
 
@@ -25,13 +25,13 @@ def outcome(data):
 def both_ways(monkeypatch):
     """Checks a trace, and says how many of its blocks were taken for repeats."""
     monkeypatch.setattr(reader, "_EVENTS_AT_ONCE", 1)
-    repeated = Template.repeated
+    repeated = BlockTemplate.repeated
 
     def check(data):
         results = []
-        monkeypatch.setattr(Template, "repeated", lambda *given: results.append(repeated(*given)) or results[-1])
+        monkeypatch.setattr(BlockTemplate, "repeated", lambda *given: results.append(repeated(*given)) or results[-1])
         quickly = outcome(data)
-        monkeypatch.setattr(Template, "repeated", lambda *given: None)
+        monkeypatch.setattr(BlockTemplate, "repeated", lambda *given: None)
         assert quickly == outcome(data)
         return sum(each is not None for each in results)
 

@@ -17,7 +17,7 @@ from etscope.experiments.bisect.result import ProbeStatus
 from etscope.files.blob import Blob
 from etscope.program.reader import read_program
 from etscope.targets.executorch.target import ExecuTorchTarget
-from etscope.targets.job import Limits
+from etscope.targets.job import RunLimits
 from etscope.targets.reference import ReferenceTarget
 from tests import models, oracle
 from tests.extensions import own_backend
@@ -30,7 +30,7 @@ class Spoiling(ExecuTorchTarget):
     """The real runtime, which gets other weights than these wherever a program holds them, and `also` those."""
 
     def __init__(self, *weights, also=(), spoil=lambda weight: weight.flip(-1)):
-        super().__init__(Limits())
+        super().__init__(RunLimits())
         self.swaps = [(bytes_of(each), bytes_of(spoil(each))) for each in weights]
         self.also = [bytes_of(each) for each in also]
 
@@ -210,7 +210,7 @@ def test_a_delegate_that_cannot_be_cut(on, tmp_path, reference_has_it):
 
     model = nn.Sequential(nn.Linear(4, 4), models.Function(torch.sin), nn.Linear(4, 4))
     etscope.export.lower(model, (torch.randn(2, 4),), backends=[own_backend.SineLowering]).save(tmp_path)
-    table = on(Device(Limits()), tmp_path, extensions=own_backend.extensions if reference_has_it else None)
+    table = on(Device(RunLimits()), tmp_path, extensions=own_backend.extensions if reference_has_it else None)
     fault = table.attrs["first_divergence"]
     assert (fault["module"], fault["kernel"]) == ("1", "SineBackend") and len(fault["layers"]) == 1
 

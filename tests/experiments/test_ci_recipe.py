@@ -56,7 +56,7 @@ if __name__ == "__main__":
     open("model.pte", "wb").write(export().buffer)
 """
 # These keep the real clock out of a verdict. Small slowdowns are in test_compare.py, on a simulated clock.
-ROOMY = ["--threshold", "1e6", "--min-share", "1e6", "--max-growth", "load=1e6", "--threads", "1"]
+ROOMY = ["--threshold", "1e6", "--min-share", "1e6", "--max-growth", "load=1e8%", "--threads", "1"]
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
 
 

@@ -15,7 +15,7 @@ from etscope.experiments import programs
 from etscope.experiments.compare import session
 from etscope.files.blob import open_blob
 from etscope.inspector.regression.statistics import trimmed_mean
-from etscope.targets.job import CallResult, InstanceResult, Limits, Outcome, Target, Tracing
+from etscope.targets.job import CallResult, InstanceResult, Outcome, RunLimits, Target, Tracing
 from etscope.targets.machine import Machine
 from tests.retiming import retimed, slowing, unchanged
 from tests.stored import ROOT, stored
@@ -28,7 +28,7 @@ class Busy(Target):
     device = Device()
 
     def __init__(self, seed, slower=unchanged, luck=0.01):
-        super().__init__(Limits())
+        super().__init__(RunLimits())
         self.chance = random.Random(seed)
         self.slower, self.luck = slower, luck
         self.jobs, self.seconds, self.names = [], 0.0, itertools.count()

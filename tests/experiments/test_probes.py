@@ -8,8 +8,8 @@ import torch
 
 from etscope.experiments.bisect.probes import Cutter
 from etscope.experiments.bisect.probing import Prober
-from etscope.experiments.bisect.reference import Seen
-from etscope.experiments.bisect.steps import Steps, with_weights_inside
+from etscope.experiments.bisect.reference import WatchedValues
+from etscope.experiments.bisect.steps import ProbeSteps, with_weights_inside
 from etscope.experiments.programs import open_program
 from etscope.extensions.extensions import NO_EXTENSIONS
 from etscope.inspector.numerics.replay import Spool
@@ -31,14 +31,14 @@ def test_every_step_and_some_windows(real, tmp_path, name):
     capture = open_program(stored(name) if name == "llama" else real(name).folder).capture
     calls = best_steps(capture, None, [])[0] if name == "llama" else [Step(*call) for call in real(name).calls]
     program = with_weights_inside(capture)
-    steps = Steps(program.methods["forward"])
+    steps = ProbeSteps(program.methods["forward"])
     count, chance = len(steps.all), random.Random(0)
     windows = [range(step, step + 1) for step in range(count)]
     windows += [range(*sorted(chance.sample(range(count + 1), 2))) for _ in range(20)]
     tails = [range(start, count) for start in sorted({0, count // 3, count - 1})]
     prober = Prober(target_at(Place(runtime="executorch")), NO_EXTENSIONS, tmp_path)
     with closing(Spool()) as spool, torch.no_grad():
-        seen = Seen.of(program, steps, calls, NO_EXTENSIONS, spool)
+        seen = WatchedValues.of(program, steps, calls, NO_EXTENSIONS, spool)
         probes = [Cutter(program, steps).probe(window, seen) for window in windows + tails]
         results = prober.parts(probes)
         whole = prober.whole(capture, program, calls)[-1].expected

@@ -15,7 +15,7 @@ from torch import nn
 
 import etscope
 from etscope.experiments.tune import measuring, recipe
-from etscope.experiments.tune.costs import Costs
+from etscope.experiments.tune.costs import PlanCostModel
 from etscope.experiments.tune.plans import DYNAMIC, FOUR_BIT, FOUR_BIT_TABLE, INT8_TABLE, STATIC
 from etscope.experiments.tune.samples import read_samples
 from etscope.experiments.tune.simulation import Boundary, Simulation
@@ -79,7 +79,7 @@ def workplace(tmp_path, monkeypatch):
         return before / 1e4, after / before
 
     monkeypatch.setattr(profiles, "layer_times", chosen_times)
-    monkeypatch.setattr(measuring.Bench, "ratio", ratio)
+    monkeypatch.setattr(measuring.PlanMeasurer, "ratio", ratio)
     monkeypatch.chdir(tmp_path)
     Path("touchy_model.py").write_text(FACTORY)
     np.save("ids.npy", np.random.default_rng(0).integers(256, size=(16, 8)))
@@ -195,7 +195,7 @@ def test_the_solver_finds_what_trying_every_plan_does(seed):
     chance, layers = random.Random(seed), "abcde"
     options = list(itertools.product(layers, (DYNAMIC, STATIC)))
     harms = {each: chance.random() for each in options}
-    costs = Costs(
+    costs = PlanCostModel(
         base_time=10,
         base_bytes=1,
         time={each: chance.uniform(-1, 0.1) for each in options},

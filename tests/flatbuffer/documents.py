@@ -3,10 +3,10 @@
 import flatbuffers
 import numpy as np
 
-from etscope.flatbuffer.layout import Layout, Vector
+from etscope.flatbuffer.layout import TableLayout, Vector
 
-ITEM = Layout(number="i64", unread=None, name="str", sizes=Vector("i32"))
-ROOT = Layout(items=Vector(ITEM))
+ITEM = TableLayout(number="i64", unread=None, name="str", sizes=Vector("i32"))
+ROOT = TableLayout(items=Vector(ITEM))
 NUMBER_SLOT = 0
 NAME_SLOT = 2
 SIZES_SLOT = 3

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from etscope.errors import Damage
-from etscope.flatbuffer.columns import Buffer, Tables
+from etscope.flatbuffer.columns import ColumnBuffer, Tables
 from etscope.flatbuffer.interning import Interner
 from tests.flatbuffer.documents import NAME_SLOT, NUMBER_SLOT, SIZES_SLOT, built, random_items
 
 
 def item_tables(data):
-    buffer = Buffer(data)
+    buffer = ColumnBuffer(data)
     root = Tables(buffer, buffer.follow(np.zeros(1, np.int64)))
     _, tables = root.children(0)
     return tables

@@ -4,7 +4,7 @@ import pytest
 
 from etscope.errors import Damage
 from etscope.flatbuffer.decode import decode
-from etscope.flatbuffer.layout import Layout, Vector
+from etscope.flatbuffer.layout import TableLayout, Vector
 from tests.flatbuffer.documents import ROOT, built, random_items
 
 
@@ -14,7 +14,7 @@ def test_what_googles_builder_wrote_is_read():
 
 
 def test_a_field_newer_than_the_file_has_its_default():
-    newer = Layout(items=Vector(Layout(number="i64", a=None, b=None, c=None, added="f32")))
+    newer = TableLayout(items=Vector(TableLayout(number="i64", a=None, b=None, c=None, added="f32")))
     data = built([{"number": 7, "name": "x", "sizes": ()}])
     assert decode(data, newer) == {"items": [{"number": 7, "added": 0.0}]}
 

@@ -6,11 +6,11 @@ from flatbuffers.number_types import Float32Flags, Uint8Flags
 
 from etscope.flatbuffer.decode import decode
 from etscope.flatbuffer.encode import encode, encode_chunks
-from etscope.flatbuffer.layout import Bytes, Layout, Union
+from etscope.flatbuffer.layout import Bytes, TableLayout, Union
 from etscope.flatbuffer.wire import vtable_bytes
 
-VALUE = Union(text=Layout(value="str"), real=Layout(value="f32"))
-DOCUMENT = Layout(value=VALUE, payload=Bytes(alignment=64))
+VALUE = Union(text=TableLayout(value="str"), real=TableLayout(value="f32"))
+DOCUMENT = TableLayout(value=VALUE, payload=Bytes(alignment=64))
 TAG_SLOT, MEMBER_SLOT, PAYLOAD_SLOT = range(3)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from etscope import FormatError
-from etscope.inspector.info import Section, file_info
+from etscope.inspector.info import FactSection, file_info
 from tests.stored import RELEASE, stored
 
 FILES = [
@@ -19,7 +19,7 @@ def facts(path, section):
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_the_sizes_add_up_to_the_files(path):
-    sizes = [fact.bytes for fact in facts(path, Section.SIZE).values()]
+    sizes = [fact.bytes for fact in facts(path, FactSection.SIZE).values()]
     assert sum(sizes) == path.stat().st_size
     assert min(sizes) > 0
     assert sizes == sorted(sizes, reverse=True)
@@ -28,20 +28,20 @@ def test_the_sizes_add_up_to_the_files(path):
 def test_a_programs_methods_and_operators():
     """The model is twelve Linear(8, 8), each followed by tanh."""
     path = stored("chain") / "model.pte"
-    assert facts(path, Section.METHOD)["forward"].detail.startswith("(float32[2,8]) -> (float32[2,8]); ")
-    assert facts(path, Section.OPERATOR)["aten::tanh.out"].count == 12
+    assert facts(path, FactSection.METHOD)["forward"].detail.startswith("(float32[2,8]) -> (float32[2,8]); ")
+    assert facts(path, FactSection.OPERATOR)["aten::tanh.out"].count == 12
 
 
 def test_a_records_operators_and_backends():
     path = stored("conv_xnnpack") / "model.etrecord"
-    assert facts(path, Section.OPERATOR)["aten.convolution.default"].count == 6
-    assert list(facts(path, Section.BACKEND)) == ["XnnpackBackend"]
+    assert facts(path, FactSection.OPERATOR)["aten.convolution.default"].count == 6
+    assert list(facts(path, FactSection.BACKEND)) == ["XnnpackBackend"]
 
 
 def test_a_traces_runs_and_operators():
     path = stored("chain") / "trace.etdp"
-    assert facts(path, Section.EVENTS)["runs"].count == 3
-    assert facts(path, Section.OPERATOR)["tanh"].count == 3 * 12
+    assert facts(path, FactSection.EVENTS)["runs"].count == 3
+    assert facts(path, FactSection.OPERATOR)["tanh"].count == 3 * 12
 
 
 def test_another_kind_of_file_is_refused():
@@ -57,10 +57,10 @@ def test_the_command_shows_each_section(cli):
 
 
 def test_dim_orders_are_shown():
-    detail = facts(stored("channels_last") / "model.pte", Section.METHOD)["forward"].detail
+    detail = facts(stored("channels_last") / "model.pte", FactSection.METHOD)["forward"].detail
     assert "] in dim order [0, 2, 3, 1]) -> (" in detail
     assert "default" not in detail
-    assert "default dim order" in facts(stored("conv") / "model.pte", Section.METHOD)["forward"].detail
+    assert "default dim order" in facts(stored("conv") / "model.pte", FactSection.METHOD)["forward"].detail
 
 
 @pytest.mark.torch
@@ -82,7 +82,7 @@ def test_constant_methods_show_their_values_and_text_stays_text(tmp_path, cli):
     }
     given = {name: value for name, (value, _) in constants.items()}
     oracle.export(tmp_path, {"forward": (torch.nn.Tanh(), (torch.ones(2),))}, record=False, constant_methods=given)
-    methods = facts(tmp_path / "model.pte", Section.METHOD)
+    methods = facts(tmp_path / "model.pte", FactSection.METHOD)
     assert {name: methods[name].detail.partition("; returns ")[2] for name in constants} == {
         name: shown for name, (_, shown) in constants.items()
     }

@@ -11,7 +11,7 @@ from etscope.backends.xnnpack.refusals import PARTITIONERS
 from etscope.etdump import slots
 from etscope.etdump.trace import ValueKind
 from etscope.etrecord import graph_reader
-from etscope.flatbuffer.layout import Bytes, Layout, Union, Vector
+from etscope.flatbuffer.layout import Bytes, TableLayout, Union, Vector
 from etscope.ops.kernels import WITH_KERNEL
 from etscope.program import bundle
 from etscope.program import layout as program
@@ -45,7 +45,7 @@ class Schema:
     def differences(self, ours, theirs, path, *, whole):
         """Where a field of ours is not of the schema's type. A `whole` layout must also have every field."""
         theirs = theirs.replace("executorch_flatbuffer.", "")
-        if isinstance(ours, Layout):
+        if isinstance(ours, TableLayout):
             yield from self._of_table(ours, self.tables[theirs], path, whole)
         elif isinstance(ours, Union):
             if len(ours.members) < len(self.unions[theirs]):
@@ -85,7 +85,7 @@ def test_a_layout_is_the_schemas(path):
 
 def test_a_layout_that_lacks_something_is_noticed():
     schema = Schema(future.PROGRAM)
-    assert list(schema.differences(Layout(offset="i32"), "DataSegment", "segment", whole=True)) == [
+    assert list(schema.differences(TableLayout(offset="i32"), "DataSegment", "segment", whole=True)) == [
         "segment.offset is uint64",
         "segment lacks size",
     ]
@@ -93,7 +93,7 @@ def test_a_layout_that_lacks_something_is_noticed():
 
 def test_the_trace_has_the_known_kinds():
     schema = Schema(future.TRACE)
-    assert len(schema.tables["Event"]) == slots.Event.COUNT
+    assert len(schema.tables["Event"]) == slots.EventWrapper.COUNT
     assert len(schema.enums["ValueType"]) == len(ValueKind)
     assert set(map(int, schema.enums["ScalarType"].values())) <= dtypes.BY_CODE.keys()
 

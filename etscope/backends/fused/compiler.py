@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from etscope.backends.fused import steps
-from etscope.backends.fused.payload import Step
+from etscope.backends.fused.payload import FusedStep
 from etscope.errors import ExecutionError
 from etscope.etrecord.graph import Node, Ref
 from etscope.runtime.graph_runner import NodeFunction
@@ -27,7 +27,7 @@ class Compiler:
         self._types = types
         self._compiled: dict[str, Callable[..., Any]] = {}
 
-    def compile(self, step: Step) -> NodeFunction:
+    def compile(self, step: FusedStep) -> NodeFunction:
         results = [node.outputs[0] for node in step.nodes]
         inputs = [name for name in dict.fromkeys(step.reads) if name not in results]
         if any(name not in self._types for name in inputs):  # A size would be compiled in as a constant.
@@ -57,7 +57,7 @@ def _renamed(node: Node, names: Mapping[str, str]) -> Node:
     return replace(node, arguments=arguments, outputs=(names[node.outputs[0]],))
 
 
-def _compiled(step: Step, inputs: list[str], types: list[TensorType]) -> Callable[..., Any]:
+def _compiled(step: FusedStep, inputs: list[str], types: list[TensorType]) -> Callable[..., Any]:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     run_step = steps.general(step)

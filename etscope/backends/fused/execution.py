@@ -8,7 +8,7 @@ import torch
 from etscope.backends.fused import BACKEND_ID, steps
 from etscope.backends.fused.compiler import Compiler
 from etscope.backends.fused.events import FALLBACK, GUARD, SPECIALIZE
-from etscope.backends.fused.payload import Plan, Step, read_plan
+from etscope.backends.fused.payload import FusedPlan, FusedStep, read_plan
 from etscope.errors import ExecutionError
 from etscope.extensions.backend_rules import Option
 from etscope.ops import kinds
@@ -81,7 +81,7 @@ class FusedBackend(Backend):
         """Run the steps, and add each result's shape to `shapes`, if that is given."""
         remaining = iter(functions)
 
-        def run(step: Step, known: Values) -> Sequence[Any]:
+        def run(step: FusedStep, known: Values) -> Sequence[Any]:
             start = context.now() if context.tracing else 0
             results = next(remaining)(known)
             if context.tracing:
@@ -96,7 +96,7 @@ class FusedBackend(Backend):
         return [values[name] for name in self._plan.graph.output_names]
 
 
-def _constants(plan: Plan) -> Values:
+def _constants(plan: FusedPlan) -> Values:
     """Return the weights, and the results of the nodes that are in no step because they depend on weights alone."""
     constants: Values = {name: to_torch(weight) for name, weight in plan.weights.items()}
     in_steps = {node for step in plan.steps for node in step.nodes}
@@ -112,7 +112,7 @@ def _constants(plan: Plan) -> Values:
     return constants
 
 
-def _general_functions(plan: Plan, allow_compile: bool) -> list[NodeFunction]:
+def _general_functions(plan: FusedPlan, allow_compile: bool) -> list[NodeFunction]:
     if not any(step.compiled for step in plan.steps):
         return [steps.general(step) for step in plan.steps]
     if not allow_compile:

@@ -6,7 +6,7 @@ from typing import Any
 
 from etscope.backends.fused import BACKEND_ID
 from etscope.backends.fused.fusion import fold_batch_norms, group_into_chains
-from etscope.backends.fused.payload import Plan, Step, write_plan
+from etscope.backends.fused.payload import FusedPlan, FusedStep, write_plan
 from etscope.backends.fused.steps import POINTWISE
 from etscope.backends.op_keys import op_key
 from etscope.etrecord.graph import Constant, Graph, Node
@@ -44,11 +44,11 @@ class FusedLowering(Lowering):
             recorded = _as_recorded(chain, folded_norms)
             step_id = "+".join(node.name for node in recorded)
             compiled = fuser == "inductor" and len(chain) > 1 and op_key(chain[0]) in POINTWISE
-            steps.append(Step(step_id, chain, compiled))
+            steps.append(FusedStep(step_id, chain, compiled))
             handles[step_id] = [node.handle for node in recorded if node.handle is not None]
         without_metadata = replace(graph, nodes=[replace(node, metadata={}) for node in graph.nodes])
         weights = {name: from_torch(region.weights[name]) for name in graph.weights}
-        return Preprocessed(write_plan(Plan(without_metadata, steps, weights)), handles)
+        return Preprocessed(write_plan(FusedPlan(without_metadata, steps, weights)), handles)
 
 
 def _as_recorded(chain: list[Node], folded_norms: Mapping[str, Node]) -> list[Node]:

@@ -15,7 +15,7 @@ _MAGIC = b"ETFU"
 
 
 @dataclass(eq=False)
-class Step:
+class FusedStep:
     id: str  # The names of the recorded nodes that it computes, joined by `+`.
     nodes: list[Node]  # Each feeds only the next.
     compiled: bool = False
@@ -31,13 +31,13 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Plan:
+class FusedPlan:
     graph: Graph
-    steps: list[Step]
+    steps: list[FusedStep]
     weights: dict[str, TensorData]
 
 
-def write_plan(plan: Plan) -> bytes:
+def write_plan(plan: FusedPlan) -> bytes:
     steps = [
         {"id": step.id, "nodes": [node.name for node in step.nodes], "compiled": step.compiled} for step in plan.steps
     ]
@@ -46,14 +46,16 @@ def write_plan(plan: Plan) -> bytes:
     return container.pack(_MAGIC, {"steps": steps, "weights": list(plan.weights)}, blobs)
 
 
-def read_plan(payload: memoryview) -> Plan:
+def read_plan(payload: memoryview) -> FusedPlan:
     """Raises Damage."""
     description, blobs = container.unpack(_MAGIC, payload)
     try:
         graph = read_graph(blobs[0], "its graph")
         nodes = {node.name: node for node in graph.nodes}
         steps = [
-            Step(id=str(step["id"]), nodes=[nodes[name] for name in step["nodes"]], compiled=bool(step["compiled"]))
+            FusedStep(
+                id=str(step["id"]), nodes=[nodes[name] for name in step["nodes"]], compiled=bool(step["compiled"])
+            )
             for step in description["steps"]
         ]
         weights = {}
@@ -62,4 +64,4 @@ def read_plan(payload: memoryview) -> Plan:
             weights[name] = TensorData(BY_NAME[tensor.dtype], tensor.shape, dense_strides(tensor.shape), data)
     except (LookupError, TypeError, ValueError) as error:
         raise Damage(f"its plan is not valid ({error})") from None
-    return Plan(graph, steps, weights)
+    return FusedPlan(graph, steps, weights)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from etscope.backends.fused.payload import Step
+from etscope.backends.fused.payload import FusedStep
 from etscope.backends.op_keys import op_key
 from etscope.etrecord.graph import Node, Ref
 from etscope.ops import kinds
@@ -55,7 +55,7 @@ class _Operands:
     bias: torch.Tensor | None
 
 
-def general(step: Step) -> NodeFunction:
+def general(step: FusedStep) -> NodeFunction:
     first = step.nodes[0]
     last = step.nodes[-1]
     if len(step.nodes) == 1:
@@ -73,7 +73,7 @@ def general(step: Step) -> NodeFunction:
     return run
 
 
-def specialized(step: Step, constants: Values, shapes: Mapping[str, torch.Size]) -> NodeFunction | None:
+def specialized(step: FusedStep, constants: Values, shapes: Mapping[str, torch.Size]) -> NodeFunction | None:
     """Pack a convolution's or linear layer's weights with oneDNN for these shapes. Return None for any other step."""
     node = step.nodes[0]
     operands = _operands(node, constants)

@@ -7,7 +7,7 @@ import torch
 
 from etscope.backends.lowbit import BACKEND_ID
 from etscope.backends.lowbit.packing import pack
-from etscope.backends.lowbit.payload import BITS, Linear, Plan, write_plan
+from etscope.backends.lowbit.payload import BITS, Linear, LowbitPlan, write_plan
 from etscope.backends.op_keys import op_key
 from etscope.etrecord.graph import Node, Ref
 from etscope.export.delegates import Lowering, Preprocessed, Region
@@ -37,7 +37,7 @@ class LowbitLowering(Lowering):
         graph = region.graph
         layers = [_packed_layer(region, node, options) for node in graph.nodes if op_key(node) in _LINEAR_OPS]
         inputs = [port.value.name for port in graph.inputs if not port.target]
-        payload = write_plan(Plan(inputs=inputs, outputs=graph.output_names, layers=layers))
+        payload = write_plan(LowbitPlan(inputs=inputs, outputs=graph.output_names, layers=layers))
         return Preprocessed(payload, {layer.id: [layer.handle] for layer in layers if layer.handle is not None})
 
 

@@ -52,7 +52,7 @@ class Linear:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class LowbitPlan:
     inputs: list[str]
     outputs: list[str]
     layers: list[Linear]
@@ -86,7 +86,7 @@ def read_weights(data: memoryview) -> PackedWeights:
     )
 
 
-def write_plan(plan: Plan) -> bytes:
+def write_plan(plan: LowbitPlan) -> bytes:
     layers = [[layer.id, layer.handle, layer.input, layer.output, layer.rows] for layer in plan.layers]
     blobs: list[bytes | memoryview] = []
     for layer in plan.layers:
@@ -94,12 +94,12 @@ def write_plan(plan: Plan) -> bytes:
     return container.pack(_MAGIC, {"inputs": plan.inputs, "outputs": plan.outputs, "layers": layers}, blobs)
 
 
-def read_plan(payload: memoryview) -> Plan:
+def read_plan(payload: memoryview) -> LowbitPlan:
     """Raises Damage."""
     description, blobs = container.unpack(_MAGIC, payload)
     try:
         stored_layers = zip(description["layers"], blobs[::2], blobs[1::2], strict=True)
-        return Plan(
+        return LowbitPlan(
             inputs=[str(name) for name in description["inputs"]],
             outputs=[str(name) for name in description["outputs"]],
             layers=[_read_layer(fields, weights, bias) for fields, weights, bias in stored_layers],

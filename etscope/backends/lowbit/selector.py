@@ -24,13 +24,13 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Choice:
+class KernelChoice:
     kernel: KernelEntry
     reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Trial:
+class _RaceConditions:
     """All that a race's result depends on."""
 
     format: str
@@ -60,14 +60,14 @@ class Selector:
         self._features = features
         self._kernels = kernels
         self._clock = clock
-        self._choices: dict[_Trial, Choice] = {}
+        self._choices: dict[_RaceConditions, KernelChoice] = {}
 
-    def choose(self, weights: PackedWeights, rows: int, forced: str = AUTO) -> Choice:
+    def choose(self, weights: PackedWeights, rows: int, forced: str = AUTO) -> KernelChoice:
         """Raises ValueError if no kernel, or not the forced one, can run these weights."""
         candidates = self._candidates(weights, forced)
         if forced != AUTO:
-            return Choice(candidates[0], "forced by the `kernel` option")
-        trial = _Trial(
+            return KernelChoice(candidates[0], "forced by the `kernel` option")
+        trial = _RaceConditions(
             format=weights.format,
             group_size=weights.group_size,
             outputs=weights.outputs,
@@ -96,14 +96,14 @@ class Selector:
             return f"it needs a CPU with one of {', '.join(sorted(kernel.features))}"
         return kernel.objection(weights)
 
-    def _fastest(self, kernels: list[KernelEntry], weights: PackedWeights, rows: int) -> Choice:
+    def _fastest(self, kernels: list[KernelEntry], weights: PackedWeights, rows: int) -> KernelChoice:
         functions = {kernel: kernel.prepare(weights) for kernel in kernels}
         seconds = self._race(functions, torch.ones(rows, weights.inputs))
         ranked = sorted(kernels, key=lambda kernel: seconds[kernel])
         times = ", ".join(f"{kernel.name} {seconds[kernel] * 1e6:.0f} us" for kernel in ranked)
         reason = f"fastest for {weights.format} at {rows}x{weights.inputs}x{weights.outputs}: {times}"
         _log.debug("Chose %s, the %s", ranked[0].name, reason)
-        return Choice(ranked[0], reason)
+        return KernelChoice(ranked[0], reason)
 
     def _race(self, functions: dict[KernelEntry, Multiply], x: torch.Tensor) -> dict[KernelEntry, float]:
         """Return each kernel's median time. They take turns, so that a busy moment costs them all alike."""

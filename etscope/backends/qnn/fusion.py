@@ -32,7 +32,7 @@ _MISSING = "Some convolutions or matrix products logged 0 cycles on QNN, so thei
 
 
 @dataclass(eq=False)
-class _Group:
+class _FusedKernels:
     """Kernels that ran as one, by their positions."""
 
     layers: list[int]
@@ -58,7 +58,7 @@ class _Fusion:
         self._kernels = kernels
         self._cycles = cycles
         self._graph = graph
-        self._groups = [_Group([position]) for position in cycles if kernels[position].op in _LAYERS]
+        self._groups = [_FusedKernels([position]) for position in cycles if kernels[position].op in _LAYERS]
         self._next = self._next_in_graph(graph) if graph else self._next_in_trace()
 
     def take_activations(self, *, always_folds: bool) -> None:
@@ -75,7 +75,7 @@ class _Fusion:
                 group.followers.append(position)
 
     def join_parallel_layers(self) -> None:
-        readers: dict[str, list[_Group]] = defaultdict(list)
+        readers: dict[str, list[_FusedKernels]] = defaultdict(list)
         for group in self._groups:
             if source := self._source(group.layers[0]):
                 readers[source].append(group)
@@ -87,7 +87,7 @@ class _Fusion:
 
     def take_other_elementwise_ops(self) -> None:
         """Find cycles for the layers that still have none, such as one before a residual addition."""
-        taken_by: dict[int, _Group] = {}
+        taken_by: dict[int, _FusedKernels] = {}
         for group in [group for group in self._groups if not self._total(group)]:
             for position in self._after(group):
                 if self._kernels[position].op not in _ELEMENTWISE:
@@ -116,7 +116,7 @@ class _Fusion:
             for position in group.layers:
                 self._describe_layer(position, group, shares)
 
-    def _describe_layer(self, position: int, group: _Group, shares: tuple[tuple[int, float], ...]) -> None:
+    def _describe_layer(self, position: int, group: _FusedKernels, shares: tuple[tuple[int, float], ...]) -> None:
         kernel = self._kernels[position]
         if kernel.nodes:
             fused = takewhile(lambda follower: follower in group.followers, self._chain(position))
@@ -126,16 +126,16 @@ class _Fusion:
             kernel.details["shared_with"] = self._names(others)
             kernel.note = _SHARED
 
-    def _join(self, group: _Group, other: _Group) -> None:
+    def _join(self, group: _FusedKernels, other: _FusedKernels) -> None:
         if other is not group:
             group.layers += other.layers
             group.followers += other.followers
             self._groups.remove(other)
 
-    def _total(self, group: _Group) -> int:
+    def _total(self, group: _FusedKernels) -> int:
         return sum(self._cycles[position] for position in group.layers + group.followers)
 
-    def _after(self, group: _Group) -> Iterator[int]:
+    def _after(self, group: _FusedKernels) -> Iterator[int]:
         return self._chain((group.followers or group.layers)[-1])
 
     def _chain(self, position: int) -> Iterator[int]:

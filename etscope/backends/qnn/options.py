@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from etscope.errors import Damage
 from etscope.flatbuffer.decode import decode
-from etscope.flatbuffer.layout import Layout
+from etscope.flatbuffer.layout import TableLayout
 
 _KEY = "qnn_compile_spec"
-_GPU_OPTIONS = Layout(performance=None, precision="i32")
-_OPTIONS = Layout(soc=None, backend=Layout(kind="i32", htp=None, gpu=_GPU_OPTIONS))
+_GPU_OPTIONS = TableLayout(performance=None, precision="i32")
+_OPTIONS = TableLayout(soc=None, backend=TableLayout(kind="i32", htp=None, gpu=_GPU_OPTIONS))
 _GPU = 1
 _HTP = 2
 _GPU_HALF_PRECISIONS = (1, 2)  # float16, and float16 with sums in float32.

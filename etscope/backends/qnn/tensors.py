@@ -57,6 +57,6 @@ def _input_quantizers(graph: GraphIndex, site: DelegateSite) -> list[Node]:
     return list(dict.fromkeys(quantizers))
 
 
-def _maker(graph: GraphIndex, name: str, kind: kinds.Kind) -> Node | None:
+def _maker(graph: GraphIndex, name: str, kind: kinds.OpKind) -> Node | None:
     node = graph.graph.producers.get(name)
     return node if node and node.inputs and node.operator in kind else None

@@ -16,10 +16,10 @@ from etscope.backends.events import (
     nest_by_time,
 )
 from etscope.backends.vulkan.copies import CASTS
-from etscope.backends.vulkan.linking import Link, link
+from etscope.backends.vulkan.linking import OperatorLink, link
 from etscope.backends.vulkan.operators import Operator, op_of
 from etscope.backends.vulkan.origins import squeezed
-from etscope.backends.vulkan.payload import Payload, read_named_sizes, read_payload
+from etscope.backends.vulkan.payload import VulkanPayload, read_named_sizes, read_payload
 from etscope.backends.vulkan.shaders import Shader, operators_of, read_shaders
 from etscope.backends.vulkan.weights import stored_weights
 from etscope.etrecord.graph import Node
@@ -88,7 +88,7 @@ def _with_operators(shaders: list[Shader], site: DelegateSite) -> tuple[list[Sha
     return shaders, operators_of(shaders)
 
 
-def _tied_to(payload: Payload, shader: Shader) -> Shader:
+def _tied_to(payload: VulkanPayload, shader: Shader) -> Shader:
     if shader.node_id is None:
         return shader
     stored = payload.operators.get(shader.node_id)
@@ -104,7 +104,7 @@ def _shapes(operator: Operator) -> Counter[tuple[int, ...]]:
     return Counter(squeezed(tensor.type) for tensor in (*operator.inputs.values(), *operator.outputs) if tensor.type)
 
 
-def _kernel(shader: Shader, links: Mapping[Operator, Link], *, resized: bool) -> Kernel:
+def _kernel(shader: Shader, links: Mapping[Operator, OperatorLink], *, resized: bool) -> Kernel:
     name = shader.name if shader.dispatch_id is None else f"{shader.name} #{shader.dispatch_id}"
     op = op_of(shader.target) if shader.target else None
     fields = {
@@ -118,7 +118,7 @@ def _kernel(shader: Shader, links: Mapping[Operator, Link], *, resized: bool) ->
     operator = shader.operator
     if operator is None:
         return kernel
-    operator_link = links.get(operator, Link())
+    operator_link = links.get(operator, OperatorLink())
     kernel.layer = operator_link.layer
     kernel.nodes = operator_link.nodes
     kernel.fused = _fused(operator, operator_link.nodes)

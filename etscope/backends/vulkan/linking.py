@@ -7,25 +7,25 @@ from etscope.backends.events import DelegateSite, Unexplained
 from etscope.backends.vulkan.copies import CASTS, RESHAPES, copied_position, is_copy, routes_of
 from etscope.backends.vulkan.matching import Routes, match
 from etscope.backends.vulkan.operators import Operator
-from etscope.backends.vulkan.origins import Origin
-from etscope.backends.vulkan.partition import Partition
+from etscope.backends.vulkan.origins import OperatorOrigin
+from etscope.backends.vulkan.partition import VulkanPartition
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer
 from etscope.etrecord.provenance import common_ancestor
 
 
 @dataclass(frozen=True, kw_only=True)
-class Link:
+class OperatorLink:
     layer: Layer = field(default_factory=Layer)
     nodes: tuple[Node, ...] = ()  # As a Kernel's; empty if only the layer is known.
     handle: int | None = None  # Of a node in that layer.
 
 
-def link(operators: Sequence[Operator], site: DelegateSite) -> dict[Operator, Link]:
+def link(operators: Sequence[Operator], site: DelegateSite) -> dict[Operator, OperatorLink]:
     """Raises Unexplained if the record is another model's."""
     if site.graph is None or not site.handles or not operators:
         return {}
-    partition = Partition(site.graph, site.handles)
+    partition = VulkanPartition(site.graph, site.handles)
     routes = routes_of(operators)
     try:
         origins = match(routes, partition)
@@ -39,7 +39,11 @@ def link(operators: Sequence[Operator], site: DelegateSite) -> dict[Operator, Li
 
 class _Linker:
     def __init__(
-        self, graph: GraphIndex, partition: Partition, routes: Routes, origins: dict[Operator, list[Origin]]
+        self,
+        graph: GraphIndex,
+        partition: VulkanPartition,
+        routes: Routes,
+        origins: dict[Operator, list[OperatorOrigin]],
     ) -> None:
         self._graph = graph
         self._partition = partition
@@ -48,16 +52,16 @@ class _Linker:
         self._decided = {operator: candidates[0] for operator, candidates in origins.items() if len(candidates) == 1}
         self._claimed = {node for candidates in origins.values() for origin in candidates for node in origin.nodes}
 
-    def matched(self) -> Iterator[tuple[Operator, Link]]:
+    def matched(self) -> Iterator[tuple[Operator, OperatorLink]]:
         for operator, origins in self._origins.items():
             layer = self._agreed_layer(origin.nodes[0] for origin in origins)
             nodes: tuple[Node, ...] = ()
             if len(origins) == 1 and not origins[0].is_bias:
                 nodes = (*origins[0].nodes, *(node for node in origins[0].tail if node not in self._claimed))
             handle = None if layer.module is None else origins[0].nodes[0].handle
-            yield operator, Link(layer=layer, nodes=nodes, handle=handle)
+            yield operator, OperatorLink(layer=layer, nodes=nodes, handle=handle)
 
-    def other_fusions(self) -> Iterator[tuple[Operator, Link]]:
+    def other_fusions(self) -> Iterator[tuple[Operator, OperatorLink]]:
         """A pattern that is not spelled out here, such as a rotary embedding, is what lies between its neighbours."""
         spoken_for = self._claimed | {node for origin in self._decided.values() for node in origin.tail}
         taken_from: dict[Operator | None, list[str]] = {}
@@ -78,9 +82,9 @@ class _Linker:
             nodes = self._in_order(filter(self._computes, between))
             layer = self._agreed_layer(nodes)
             if layer.module is not None:
-                yield operator, Link(layer=layer, nodes=nodes, handle=nodes[0].handle)
+                yield operator, OperatorLink(layer=layer, nodes=nodes, handle=nodes[0].handle)
 
-    def copies(self) -> Iterator[tuple[Operator, Link]]:
+    def copies(self) -> Iterator[tuple[Operator, OperatorLink]]:
         """Link each copy to a recorded one that lies on the way to all its takers. A clone is always the compiler's."""
         on_the_way: dict[Operator, set[Node]] = {}
         accounted_for: set[Node] = set()
@@ -104,17 +108,17 @@ class _Linker:
         is_constant = self._partition.graph.constants.issuperset(node.outputs)
         return not is_copy(node) and not is_constant and bool(self._graph.output_types(node))
 
-    def _link_of_copy(self, copy: Operator, nearby: set[Node]) -> Link:
+    def _link_of_copy(self, copy: Operator, nearby: set[Node]) -> OperatorLink:
         """Reshapes in a row are merged into one, which is the work of the module that holds them all."""
         alike = self._in_order(node for node in nearby if self._could_become(node, copy))
         nodes = tuple(node for node in alike if self._has_shapes_of(node, copy)) or alike
         layer = self._agreed_layer(nodes)
         if len(nodes) == 1:
-            return Link(layer=layer, nodes=nodes)
+            return OperatorLink(layer=layer, nodes=nodes)
         modules = [node.module for node in nodes if node.module is not None]
         if layer.module is None and copy.op in RESHAPES and modules:
             layer = Layer(module=common_ancestor(set(modules)), attribution="inferred")
-        return Link(layer=layer)
+        return OperatorLink(layer=layer)
 
     def _could_become(self, node: Node, copy: Operator) -> bool:
         if copy.op in RESHAPES:

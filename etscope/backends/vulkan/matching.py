@@ -15,8 +15,8 @@ from etscope.backends.alignment import MAX_CELLS, MISMATCH, best_choices
 from etscope.backends.events import Unexplained
 from etscope.backends.vulkan.copies import Route, is_copy
 from etscope.backends.vulkan.operators import Operator, Slot
-from etscope.backends.vulkan.origins import Origin, biases_of, origins_of
-from etscope.backends.vulkan.partition import Partition
+from etscope.backends.vulkan.origins import OperatorOrigin, biases_of, origins_of
+from etscope.backends.vulkan.partition import VulkanPartition
 from etscope.etrecord.graph import Node
 from etscope.ops import kinds
 
@@ -34,7 +34,7 @@ class _Edge:
     slot: Slot
 
 
-def match(routes: Routes, partition: Partition) -> dict[Operator, list[Origin]]:
+def match(routes: Routes, partition: VulkanPartition) -> dict[Operator, list[OperatorOrigin]]:
     """Return the origins of all operators but copies and Vulkan's own unknown patterns. Raises Unexplained."""
     matcher = _Matcher(routes, partition)
     remaining = None
@@ -49,7 +49,7 @@ def match(routes: Routes, partition: Partition) -> dict[Operator, list[Origin]]:
 
 
 class _Matcher:
-    def __init__(self, routes: Routes, partition: Partition) -> None:
+    def __init__(self, routes: Routes, partition: VulkanPartition) -> None:
         self._partition = partition
         self._original = cache(partition.original)
         self.origins = dict(_first_guesses(routes, partition))
@@ -129,11 +129,11 @@ class _Matcher:
                 steps.append(at_place[place])
         return steps
 
-    def _taken(self, origin: Origin, edge: _Edge) -> str | None:
+    def _taken(self, origin: OperatorOrigin, edge: _Edge) -> str | None:
         value = origin.operands.get(edge.slot)
         return None if value is None else self._original(value)
 
-    def _used_up(self, origin: Origin) -> list[Node]:
+    def _used_up(self, origin: OperatorOrigin) -> list[Node]:
         """Return the origin's nodes that no other operator can run. One whose result is needed elsewhere runs twice."""
         if origin.is_bias:
             return []
@@ -147,14 +147,14 @@ class _Matcher:
                 used.append(node)
         return used
 
-    def _keep(self, operator: Operator, origins: list[Origin], otherwise: str) -> None:
+    def _keep(self, operator: Operator, origins: list[OperatorOrigin], otherwise: str) -> None:
         if not origins:
             raise Unexplained(f"Vulkan's {_in_words(operator)} {otherwise}")
         self.origins[operator] = origins
 
 
-def _first_guesses(routes: Routes, partition: Partition) -> Iterator[tuple[Operator, list[Origin]]]:
-    by_signature: dict[object, list[Origin]] = {}
+def _first_guesses(routes: Routes, partition: VulkanPartition) -> Iterator[tuple[Operator, list[OperatorOrigin]]]:
+    by_signature: dict[object, list[OperatorOrigin]] = {}
     for operator, inputs in routes.items():
         if is_copy(operator) or not operator.outputs:
             continue

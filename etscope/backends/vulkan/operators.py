@@ -19,14 +19,14 @@ _QUANTIZED_FORM = re.compile(r"q8|q4|qcs4|int8pack")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tensor:
+class VulkanTensor:
     ref: int  # Its number among the delegate's values.
     type: TensorType | None = None  # An event does not describe the items of a list.
     is_stored: bool = False  # A weight that the operator packs itself.
 
 
 # None stands for whatever says nothing about the operator's place in the model.
-Argument = Tensor | list[Tensor] | int | tuple[int, ...] | None
+Argument = VulkanTensor | list[VulkanTensor] | int | tuple[int, ...] | None
 Slot = tuple[int, int]  # An argument's position, and an item's within it.
 
 
@@ -34,7 +34,7 @@ Slot = tuple[int, int]  # An argument's position, and an item's within it.
 class Operator:
     target: str  # "aten.linear.default", "et_vk.conv_with_clamp.default", "sdpa_with_kv_cache.default"
     arguments: list[Argument]  # In the order of its schema.
-    outputs: list[Tensor]
+    outputs: list[VulkanTensor]
 
     @staticmethod
     def of_call(target: str, arguments: list[Argument]) -> "Operator":
@@ -61,7 +61,7 @@ class Operator:
         return _QUANTIZED_FORM.search(self.name) is not None
 
     @cached_property
-    def inputs(self) -> dict[Slot, Tensor]:
+    def inputs(self) -> dict[Slot, VulkanTensor]:
         return {
             (position, item): tensor
             for position, argument in enumerate(self.arguments)
@@ -71,7 +71,7 @@ class Operator:
     @cached_property
     def signature(self) -> tuple[object, ...]:
         """A key that is equal for operators that differ only in which tensors they read and write."""
-        literals = [argument for argument in self.arguments if not isinstance(argument, Tensor | list)]
+        literals = [argument for argument in self.arguments if not isinstance(argument, VulkanTensor | list)]
         inputs = [(slot, tensor.type, tensor.is_stored) for slot, tensor in self.inputs.items()]
         return self.target, *literals, *inputs, *(tensor.type for tensor in self.outputs)
 
@@ -103,8 +103,8 @@ class Operator:
         return replace(weight, shape=(*channels, *kernel))
 
 
-def tensors_in(argument: Argument) -> list[Tensor]:
-    if isinstance(argument, Tensor):
+def tensors_in(argument: Argument) -> list[VulkanTensor]:
+    if isinstance(argument, VulkanTensor):
         return [argument]
     return argument if isinstance(argument, list) else []
 

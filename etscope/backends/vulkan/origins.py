@@ -7,7 +7,7 @@ from itertools import product
 from etscope.backends.op_keys import op_key
 from etscope.backends.vulkan.copies import is_copy
 from etscope.backends.vulkan.operators import Operator, Slot
-from etscope.backends.vulkan.partition import Partition
+from etscope.backends.vulkan.partition import VulkanPartition
 from etscope.etrecord.graph import Node, Ref
 from etscope.ops import kinds
 from etscope.tensors.data import TensorType
@@ -23,7 +23,7 @@ _WEIGHT: Slot = (1, 0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Origin:
+class OperatorOrigin:
     """One way in which an operator may have come from the record."""
 
     nodes: tuple[Node, ...]  # The one that gives its layer, then those that are fused into it.
@@ -40,7 +40,7 @@ class Origin:
         return values + [node.outputs[0] for node in (*self.nodes[1:], *self.tail) if node.outputs]
 
 
-def origins_of(operator: Operator, partition: Partition) -> list[Origin]:
+def origins_of(operator: Operator, partition: VulkanPartition) -> list[OperatorOrigin]:
     if operator.op == "linear":
         return list(_linear_layers(operator, partition))
     if operator.op == "convolution":
@@ -54,10 +54,10 @@ def origins_of(operator: Operator, partition: Partition) -> list[Origin]:
     return list(_same_ops(operator, partition))
 
 
-def biases_of(operator: Operator, partition: Partition) -> list[Origin]:
+def biases_of(operator: Operator, partition: VulkanPartition) -> list[OperatorOrigin]:
     """An 8-bit or 4-bit product that takes no bias is followed by an `add` that no node stands for."""
     return [
-        Origin(nodes=(node,), operands={_DATA: node.outputs[0]}, place=node, is_bias=True)
+        OperatorOrigin(nodes=(node,), operands={_DATA: node.outputs[0]}, place=node, is_bias=True)
         for node in partition.by_op.get("addmm", []) + partition.by_op.get("linear", [])
         if node.outputs
         and isinstance(bias := node.argument("self" if node.op == "addmm" else "bias"), Ref)
@@ -65,7 +65,7 @@ def biases_of(operator: Operator, partition: Partition) -> list[Origin]:
     ]
 
 
-def _same_ops(operator: Operator, partition: Partition) -> Iterator[Origin]:
+def _same_ops(operator: Operator, partition: VulkanPartition) -> Iterator[OperatorOrigin]:
     """A reshape may have been moved across an elementwise op of one tensor."""
     is_unary = operator.op in kinds.ELEMENTWISE and len(operator.inputs) == 1
     fits = _same_size if is_unary else _same_shape
@@ -77,12 +77,12 @@ def _same_ops(operator: Operator, partition: Partition) -> Iterator[Origin]:
             continue
         if operator.is_quantized:  # Its other arguments are scales and zero points.
             tail = _tail(node, partition, kinds.CLAMPS) if operator.op == "add" else ()
-            yield Origin(nodes=(node,), tail=tail, operands=operands, place=node)
+            yield OperatorOrigin(nodes=(node,), tail=tail, operands=operands, place=node)
         elif _same_settings(operator, node):
-            yield Origin(nodes=(node,), operands=operands, place=node)
+            yield OperatorOrigin(nodes=(node,), operands=operands, place=node)
 
 
-def _convolutions(operator: Operator, partition: Partition) -> Iterator[Origin]:
+def _convolutions(operator: Operator, partition: VulkanPartition) -> Iterator[OperatorOrigin]:
     for node in partition.by_op.get("convolution", ()):
         recorded = [*partition.graph.types_of(node.inputs[:2]), *partition.graph.types_of(node.outputs)]
         compiled = [*operator.input_types[:2], operator.output_type]
@@ -92,23 +92,25 @@ def _convolutions(operator: Operator, partition: Partition) -> Iterator[Origin]:
             continue
         if operator.is_quantized:
             tail = _tail(node, partition, kinds.CLAMPS)
-            yield Origin(nodes=(node,), tail=tail, operands={_DATA: node.inputs[0]}, place=node)
+            yield OperatorOrigin(nodes=(node,), tail=tail, operands={_DATA: node.inputs[0]}, place=node)
         elif _same_settings(operator, node):
             yield from _float_convolution(operator, node, partition)
 
 
-def _float_convolution(operator: Operator, node: Node, partition: Partition) -> Iterator[Origin]:
+def _float_convolution(operator: Operator, node: Node, partition: VulkanPartition) -> Iterator[OperatorOrigin]:
     operands = _operands(operator, node)
     if operator.name != "conv_with_clamp":
-        yield Origin(nodes=(node,), tail=_tail(node, partition, kinds.BATCH_NORMS), operands=operands, place=node)
+        yield OperatorOrigin(
+            nodes=(node,), tail=_tail(node, partition, kinds.BATCH_NORMS), operands=operands, place=node
+        )
         return
     tail = _tail(node, partition, kinds.BATCH_NORMS | kinds.CLAMPS)
     clamps = [position for position, follower in enumerate(tail) if follower.operator in kinds.CLAMPS]
     if clamps:
-        yield Origin(nodes=(node, *tail[: clamps[0] + 1]), operands=operands, place=node)
+        yield OperatorOrigin(nodes=(node, *tail[: clamps[0] + 1]), operands=operands, place=node)
 
 
-def _linear_layers(operator: Operator, partition: Partition) -> Iterator[Origin]:
+def _linear_layers(operator: Operator, partition: VulkanPartition) -> Iterator[OperatorOrigin]:
     fusable = kinds.CLAMPS if operator.is_quantized else kinds.BATCH_NORMS
     for node in partition.places:
         if node.operator not in kinds.MATRIX_PRODUCTS or not node.outputs:
@@ -122,10 +124,10 @@ def _linear_layers(operator: Operator, partition: Partition) -> Iterator[Origin]
         operands = {_DATA: matrices[0]}
         if not operator.is_quantized:
             operands[_WEIGHT] = weight
-        yield Origin(nodes=(node,), tail=_tail(node, partition, fusable), operands=operands, place=node)
+        yield OperatorOrigin(nodes=(node,), tail=_tail(node, partition, fusable), operands=operands, place=node)
 
 
-def _rms_norms(operator: Operator, partition: Partition) -> Iterator[Origin]:
+def _rms_norms(operator: Operator, partition: VulkanPartition) -> Iterator[OperatorOrigin]:
     """Find the pattern `x * rsqrt(mean(x ** 2) + epsilon) * weight`."""
 
     def makers(node: Node, *ops: str) -> list[Node]:
@@ -138,10 +140,10 @@ def _rms_norms(operator: Operator, partition: Partition) -> Iterator[Origin]:
             chains = [(maker, *chain) for chain in chains for maker in makers(chain[0], *ops)]
         for chain, result in product(chains, last.outputs):
             if _same_shape(operator.output_type, partition.type_of(result)):
-                yield Origin(nodes=chain, operands={_DATA: chain[0].inputs[0]}, place=last)
+                yield OperatorOrigin(nodes=chain, operands={_DATA: chain[0].inputs[0]}, place=last)
 
 
-def _attentions(operator: Operator, partition: Partition) -> Iterator[Origin]:
+def _attentions(operator: Operator, partition: VulkanPartition) -> Iterator[OperatorOrigin]:
     """The updates of the cache are fused into the attention that reads it, which then takes their values."""
     for node in partition.by_op.get("custom_sdpa", ()):
         operands = _operands(operator, node)
@@ -153,15 +155,15 @@ def _attentions(operator: Operator, partition: Partition) -> Iterator[Origin]:
                 operands[slot] = update.inputs[0]
                 updates.append(update)
         shared = {slot: operands[slot] for slot in (_DATA, *_CACHES) if slot in operands}
-        yield Origin(nodes=(node,), tail=tuple(updates), operands=shared, place=node)
+        yield OperatorOrigin(nodes=(node,), tail=tuple(updates), operands=shared, place=node)
 
 
-def _quantized_embeddings(operator: Operator, partition: Partition) -> Iterator[Origin]:
+def _quantized_embeddings(operator: Operator, partition: VulkanPartition) -> Iterator[OperatorOrigin]:
     for node in partition.by_op.get("embedding", []) + partition.by_op.get("embedding_4bit", []):
         indices = node.argument("indices")
         results = partition.graph.types_of(node.outputs)
         if isinstance(indices, Ref) and results and _same_shape(operator.output_type, results[0]):
-            yield Origin(nodes=(node,), operands={_QUANTIZED_EMBEDDING_INDICES: indices.name}, place=node)
+            yield OperatorOrigin(nodes=(node,), operands={_QUANTIZED_EMBEDDING_INDICES: indices.name}, place=node)
 
 
 def _operands(operator: Operator, node: Node) -> dict[Slot, str]:
@@ -174,7 +176,7 @@ def _operands(operator: Operator, node: Node) -> dict[Slot, str]:
     return operands
 
 
-def _tail(node: Node, partition: Partition, fusable: kinds.Kind) -> tuple[Node, ...]:
+def _tail(node: Node, partition: VulkanPartition, fusable: kinds.OpKind) -> tuple[Node, ...]:
     """Return the nodes of this kind that follow a node, each the only user of the one before it."""
     tail = []
     for _ in range(_MAX_TAIL):
@@ -189,7 +191,7 @@ def _tail(node: Node, partition: Partition, fusable: kinds.Kind) -> tuple[Node, 
     return tuple(tail)
 
 
-def _untransposed(weight: str, partition: Partition) -> str:
+def _untransposed(weight: str, partition: VulkanPartition) -> str:
     maker = partition.maker(weight)
     return maker.inputs[0] if maker and maker.op in _TRANSPOSES and maker.inputs else weight
 
@@ -205,7 +207,7 @@ def _same_settings(operator: Operator, node: Node) -> bool:
     return True
 
 
-def _same_number_format(operator: Operator, weight: str, partition: Partition) -> bool:
+def _same_number_format(operator: Operator, weight: str, partition: VulkanPartition) -> bool:
     """A float operator may still take a quantized weight, once a shader has dequantized it."""
     stored = partition.type_of(partition.original(weight))
     is_float = stored is not None and "float" in stored.dtype
@@ -215,7 +217,7 @@ def _same_number_format(operator: Operator, weight: str, partition: Partition) -
     return is_float or compiled is None or not compiled.is_stored
 
 
-def _same_product(operator: Operator, data: str, result: str, partition: Partition) -> bool:
+def _same_product(operator: Operator, data: str, result: str, partition: VulkanPartition) -> bool:
     """The operator may take and make its rows in another shape than the node."""
     types = operator.input_type(0), operator.output_type, partition.type_of(data), partition.type_of(result)
     shaped = [tensor for tensor in types if tensor and tensor.shape]

@@ -15,7 +15,7 @@ from etscope.etrecord.layers import GraphIndex
 from etscope.tensors.data import TensorType
 
 
-class Partition:
+class VulkanPartition:
     """One call's part of the record's graph.
 
     Attributes:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from etscope.backends.vulkan.operators import Argument, Operator, Tensor
+from etscope.backends.vulkan.operators import Argument, Operator, VulkanTensor
 from etscope.errors import Damage
 from etscope.tensors.data import TensorType, check_shape
 
@@ -70,10 +70,10 @@ def _identity(operator: Operator) -> tuple[object, ...]:
     return operator.target, *(tensor.ref for tensor in (*operator.inputs.values(), *operator.outputs))
 
 
-def _with_items(operator: Operator, described: dict[int, Tensor]) -> Operator:
+def _with_items(operator: Operator, described: dict[int, VulkanTensor]) -> Operator:
     """Give the items of the operator's lists the types that other events give them."""
 
-    def completed(tensors: list[Tensor]) -> list[Tensor]:
+    def completed(tensors: list[VulkanTensor]) -> list[VulkanTensor]:
         return [described.get(tensor.ref, tensor) for tensor in tensors]
 
     arguments = [completed(argument) if isinstance(argument, list) else argument for argument in operator.arguments]
@@ -122,9 +122,9 @@ def _argument(entry: dict[str, Any]) -> Argument:
         shape = tuple(map(int, entry["sizes"]))
         check_shape(shape)
         tensor_type = TensorType(_DTYPES.get(entry["dtype"], "unknown"), shape)
-        return Tensor(ref=int(entry["value_ref"]), type=tensor_type, is_stored=kind == "TENSORREF")
+        return VulkanTensor(ref=int(entry["value_ref"]), type=tensor_type, is_stored=kind == "TENSORREF")
     if kind == "VALUELIST":
-        return [Tensor(ref=int(ref)) for ref in entry["values"]]
+        return [VulkanTensor(ref=int(ref)) for ref in entry["values"]]
     if kind == "INTLIST":
         return tuple(map(int, entry["values"]))
     return int(entry["value"]) if kind == "INT" else None

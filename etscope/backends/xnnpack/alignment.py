@@ -21,7 +21,7 @@ _ADD_HEAVY_KERNEL = 12
 
 
 @dataclass(frozen=True)
-class Step:
+class AlignmentStep:
     """A kernel that is expected."""
 
     families: frozenset[str]  # Those that it can run as; empty if unknown.
@@ -33,7 +33,7 @@ class Step:
 
 
 @lru_cache(maxsize=_CACHED_ALIGNMENTS)
-def align(steps: tuple[Step, ...], kernels: tuple[str, ...]) -> tuple[Choices, ...]:
+def align(steps: tuple[AlignmentStep, ...], kernels: tuple[str, ...]) -> tuple[Choices, ...]:
     """Return each kernel family's steps in the best alignments. All are empty if the problem is too large."""
     if len(steps) == len(kernels) and all(kernel in step.families for step, kernel in zip(steps, kernels, strict=True)):
         return tuple(frozenset([index]) for index in range(len(steps)))
@@ -45,7 +45,7 @@ def align(steps: tuple[Step, ...], kernels: tuple[str, ...]) -> tuple[Choices, .
     return best_choices(match=[match[kernel] for kernel in kernels], add=add, drop=drop)
 
 
-def _drop_cost(step: Step) -> int:
+def _drop_cost(step: AlignmentStep) -> int:
     if step.optional:
         return _DROP_OPTIONAL_STEP
     return _DROP_HEAVY_STEP if step.is_heavy else _DROP_LIGHT_STEP
@@ -57,7 +57,7 @@ def _add_cost(kernel: str) -> int:
     return _ADD_HEAVY_KERNEL if kernel in HEAVY else _ADD_LIGHT_KERNEL
 
 
-def _match_cost(step: Step, kernel: str) -> int:
+def _match_cost(step: AlignmentStep, kernel: str) -> int:
     if kernel in step.families:
         return 0
     if kernel in KNOWN_FAMILIES and step.families:

@@ -11,7 +11,7 @@ from etscope.backends.xnnpack.payload import (
     INPUT_FLAG,
     NO_VALUE,
     OUTPUT_FLAG,
-    Payload,
+    XnnpackPayload,
     sections,
 )
 from etscope.flatbuffer.decode import decode
@@ -23,23 +23,23 @@ _CANNOT_LEAVE = ("ArgMaxPooling2d",)  # Its indices are not of the type that the
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cut:
+class PayloadCut:
     payload: memoryview
     inputs: list[int]  # The ids of the values that its call takes, and then returns.
     outputs: list[int]
     keys: list[str]  # The named data that it needs.
 
 
-def can_cut(payload: Payload) -> bool:
+def can_cut(payload: XnnpackPayload) -> bool:
     return not payload.unknown_parts and all(node.kind not in _CANNOT_LEAVE for node in payload.nodes)
 
 
-def separable_nodes(payload: Payload) -> list[int]:
+def separable_nodes(payload: XnnpackPayload) -> list[int]:
     """Return all nodes but dynamic quantization, whose result cannot leave a payload and so stays with its takers."""
     return [position for position, node in enumerate(payload.nodes) if not payload.quantizes_dynamically(node)]
 
 
-def cut(data: memoryview, payload: Payload, positions: Collection[int]) -> Cut:
+def cut(data: memoryview, payload: XnnpackPayload, positions: Collection[int]) -> PayloadCut:
     """Cut out the separable nodes at `positions`. The outputs are what other nodes or the program take from them."""
     taken = {value for position in positions for value in payload.nodes[position].inputs}
     kept = [
@@ -69,10 +69,12 @@ def cut(data: memoryview, payload: Payload, positions: Collection[int]) -> Cut:
         "constants": constants.tables,
     }
     flatbuffer = encode(layout.GRAPH, graph, GRAPH_MARKS[-1])
-    return Cut(payload=_with_header(flatbuffer, constants.data), inputs=inputs, outputs=outputs, keys=constants.keys)
+    return PayloadCut(
+        payload=_with_header(flatbuffer, constants.data), inputs=inputs, outputs=outputs, keys=constants.keys
+    )
 
 
-def _taken_by(payload: Payload, positions: Sequence[int]) -> set[int]:
+def _taken_by(payload: XnnpackPayload, positions: Sequence[int]) -> set[int]:
     taken = {value for position in positions for value in payload.nodes[position].inputs}
     quantizing = filter(payload.quantizes_dynamically, payload.nodes)
     return taken | {node.inputs[0] for node in quantizing if node.outputs[0] in taken}
@@ -81,7 +83,7 @@ def _taken_by(payload: Payload, positions: Sequence[int]) -> set[int]:
 class _Constants:
     """The constants that a cut keeps, numbered anew from 1."""
 
-    def __init__(self, payload: Payload, tables: Sequence[Table]) -> None:
+    def __init__(self, payload: XnnpackPayload, tables: Sequence[Table]) -> None:
         self._payload = payload
         self._old_tables = tables
         self._numbers = {0: 0}

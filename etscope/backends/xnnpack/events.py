@@ -16,12 +16,18 @@ from etscope.backends.events import (
     StoredWeight,
     Unexplained,
 )
-from etscope.backends.xnnpack.alignment import Step, align
-from etscope.backends.xnnpack.expected import Expected, from_graph, from_payload, node_kernels, optional_if_taken_in
+from etscope.backends.xnnpack.alignment import AlignmentStep, align
+from etscope.backends.xnnpack.expected import (
+    ExpectedKernel,
+    from_graph,
+    from_payload,
+    node_kernels,
+    optional_if_taken_in,
+)
 from etscope.backends.xnnpack.fit import payload_difference
 from etscope.backends.xnnpack.inner_values import inner_values
 from etscope.backends.xnnpack.origins import graph_node
-from etscope.backends.xnnpack.payload import Payload, read_named_sizes, read_payload
+from etscope.backends.xnnpack.payload import XnnpackPayload, read_named_sizes, read_payload
 from etscope.backends.xnnpack.refusals import refusal
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
@@ -95,7 +101,7 @@ class XnnpackEvents(EventReader):
         return read_named_sizes(payload)
 
 
-def kernels_by_node(payload: Payload, names: Sequence[str]) -> dict[int | None, list[str]]:
+def kernels_by_node(payload: XnnpackPayload, names: Sequence[str]) -> dict[int | None, list[str]]:
     """Group one call's events by the payload's node that they ran for, where that is certain."""
     positions: list[set[int | None]] = [{event.position} for event in map(parse_node_event, names) if event]
     if len(positions) < len(names):
@@ -163,7 +169,7 @@ def _from_reference_runtime(site: DelegateSite) -> list[Kernel]:
     return kernels
 
 
-def _position_in(payload: Payload, event: LoggedEvent) -> int:
+def _position_in(payload: XnnpackPayload, event: LoggedEvent) -> int:
     parsed = parse_node_event(event.name)
     if parsed is None or parsed.position >= len(payload.nodes) or payload.nodes[parsed.position].kind != parsed.kind:
         raise Unexplained(f"the payload has no {event.name}")
@@ -181,7 +187,7 @@ def _by_handle(event: LoggedEvent, graph: GraphIndex | None) -> Kernel:
     return Kernel(name=event.name, op=origin.op, layer=graph.layer(origin), nodes=(origin,))
 
 
-def _aligned(site: DelegateSite, expected: list[Expected]) -> list[Kernel]:
+def _aligned(site: DelegateSite, expected: list[ExpectedKernel]) -> list[Kernel]:
     families = tuple(family(event.name) for event in site.events)
     if site.graph:
         expected = [optional_if_taken_in(expectation, site.graph) for expectation in expected]
@@ -216,7 +222,7 @@ def _added(kind: str) -> Kernel:
     return Kernel(name="", role=ADDED_ROLES.get(kind))
 
 
-def _as_run(expected: list[Expected], index: int, certainly_ran: set[int | None]) -> Kernel:
+def _as_run(expected: list[ExpectedKernel], index: int, certainly_ran: set[int | None]) -> Kernel:
     """Return the step's kernel, less an activation that ran as a kernel of its own."""
     kernel = expected[index].kernel
     following = index + 1
@@ -238,7 +244,7 @@ def _agreed(candidates: list[Kernel]) -> Kernel:
     return kernel
 
 
-def _require_same_number_format(kernel_name: str, expected: list[Expected], choices: Choices) -> None:
+def _require_same_number_format(kernel_name: str, expected: list[ExpectedKernel], choices: Choices) -> None:
     if not looks_like_kernel(kernel_name):
         return
     ran_quantized = is_quantized(kernel_name)
@@ -247,7 +253,7 @@ def _require_same_number_format(kernel_name: str, expected: list[Expected], choi
         raise Unexplained(f"{kernel_name} ran where the weights are {'float' if ran_quantized else 'quantized'}")
 
 
-def _require_heavy_count(steps: Sequence[Step], families: tuple[str, ...]) -> None:
+def _require_heavy_count(steps: Sequence[AlignmentStep], families: tuple[str, ...]) -> None:
     """A kernel of an unknown kind may be a heavy one."""
     ran = sum(kind in HEAVY for kind in families)
     unknown_kernels = sum(kind not in KNOWN_FAMILIES for kind in families)

@@ -7,13 +7,13 @@ import torch
 
 from etscope.backends.xnnpack import numbers
 from etscope.backends.xnnpack.nodes import FUNCTIONS
-from etscope.backends.xnnpack.payload import Payload, PayloadNode, Value, read_payload
+from etscope.backends.xnnpack.payload import PayloadNode, PayloadValue, XnnpackPayload, read_payload
 from etscope.backends.xnnpack.vocabulary import node_event
 from etscope.runtime.delegates import Backend, Context
 from etscope.runtime.graph_runner import evaluate, last_uses
 from etscope.support.wording import listed
 
-Interception = Callable[[PayloadNode, Value, torch.Tensor], torch.Tensor]
+Interception = Callable[[PayloadNode, PayloadValue, torch.Tensor], torch.Tensor]
 
 
 class XnnpackBackend(Backend):
@@ -101,7 +101,7 @@ def intercepting(before_rounding: Interception) -> type[Backend]:
     return Intercepting
 
 
-def _require_runnable(graph: Payload) -> None:
+def _require_runnable(graph: XnnpackPayload) -> None:
     if graph.unknown_parts:
         raise ValueError(f"the payload has {listed(graph.unknown_parts)}, which etscope does not know")
     if lacking := sorted({node.kind for node in graph.nodes} - FUNCTIONS.keys()):

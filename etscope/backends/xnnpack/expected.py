@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from etscope.backends.events import DelegateSite, Kernel
-from etscope.backends.xnnpack.alignment import Step
+from etscope.backends.xnnpack.alignment import AlignmentStep
 from etscope.backends.xnnpack.origins import (
     absorbed_handles,
     fused_after,
@@ -13,7 +13,7 @@ from etscope.backends.xnnpack.origins import (
     is_lone_batch_norm,
     with_lost_handles,
 )
-from etscope.backends.xnnpack.payload import Payload, PayloadNode
+from etscope.backends.xnnpack.payload import PayloadNode, XnnpackPayload
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
     BATCH_NORM,
@@ -32,30 +32,34 @@ _OFTEN_REMOVED = frozenset(["copy", "transpose"])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Expected:
-    step: Step
+class ExpectedKernel:
+    step: AlignmentStep
     kernel: Kernel  # What to report if the step ran; its name is filled in later.
     splits_off: bool = False  # An activation that the kernel before it keeps, unless this one runs.
     quantized: bool | None = None  # Whether its weights are, where that is certain.
     node: int | None = None  # Its position in the payload.
 
 
-def from_payload(payload: Payload, site: DelegateSite) -> list[Expected]:
+def from_payload(payload: XnnpackPayload, site: DelegateSite) -> list[ExpectedKernel]:
     expected = []
     for position, (node, kernel) in enumerate(zip(payload.nodes, node_kernels(payload, site), strict=True)):
         families = FAMILIES_OF_NODE.get(node.kind, frozenset())
         weight = payload.weight_of(node)
-        step = Step(families, optional=payload.quantizes_dynamically(node))  # That usually moves into its GEMM.
-        of_node = [Expected(step=step, kernel=kernel, quantized=bool(weight.scheme) if weight else None)]
+        step = AlignmentStep(
+            families, optional=payload.quantizes_dynamically(node)
+        )  # That usually moves into its GEMM.
+        of_node = [ExpectedKernel(step=step, kernel=kernel, quantized=bool(weight.scheme) if weight else None)]
         if node.kind.startswith("Concatenate"):  # It is logged once, or once per input.
-            of_node += [Expected(step=Step(families, optional=True), kernel=kernel) for _ in node.inputs[1:]]
+            of_node += [
+                ExpectedKernel(step=AlignmentStep(families, optional=True), kernel=kernel) for _ in node.inputs[1:]
+            ]
         if node.clamp and node.kind != "Clamp":
             of_node.append(_split_activation(kernel, site.graph))
         expected += [replace(expectation, node=position) for expectation in of_node]
     return expected
 
 
-def optional_if_taken_in(expected: Expected, graph: GraphIndex) -> Expected:
+def optional_if_taken_in(expected: ExpectedKernel, graph: GraphIndex) -> ExpectedKernel:
     """Make a square or a pad optional if its only user can take it in, so that alignment drops it and not its twin."""
     if not expected.kernel.nodes:
         return expected
@@ -68,14 +72,14 @@ def optional_if_taken_in(expected: Expected, graph: GraphIndex) -> Expected:
     return replace(expected, step=replace(expected.step, optional=True))
 
 
-def node_kernels(payload: Payload, site: DelegateSite) -> list[Kernel]:
+def node_kernels(payload: XnnpackPayload, site: DelegateSite) -> list[Kernel]:
     """Return a kernel for each of the payload's nodes."""
     payload = with_lost_handles(payload, site)
     absorbed = absorbed_handles(payload, site)
     return [_node_kernel(node, payload, site, absorbed) for node in payload.nodes]
 
 
-def _node_kernel(node: PayloadNode, payload: Payload, site: DelegateSite, absorbed: set[int]) -> Kernel:
+def _node_kernel(node: PayloadNode, payload: XnnpackPayload, site: DelegateSite, absorbed: set[int]) -> Kernel:
     graph = site.graph
     weight = payload.weight_of(node)
     weight_type = weight.type if weight else None
@@ -110,7 +114,7 @@ def _added_role(node: PayloadNode) -> str | None:
     return None
 
 
-def from_graph(graph: GraphIndex, site: DelegateSite) -> list[Expected]:
+def from_graph(graph: GraphIndex, site: DelegateSite) -> list[ExpectedKernel]:
     expected = []
     delegated_handles = set(site.handles)
     fused: set[Node] = set()
@@ -150,14 +154,16 @@ def _delegated_nodes(graph: GraphIndex, handles: tuple[int, ...]) -> Iterator[tu
             yield candidates, len(candidates) > 1 or listed[handle] < len(nodes)
 
 
-def _expected_of_nodes(nodes: list[Node], is_doubtful: bool, kernel: Kernel, graph: GraphIndex) -> Expected:
+def _expected_of_nodes(nodes: list[Node], is_doubtful: bool, kernel: Kernel, graph: GraphIndex) -> ExpectedKernel:
     families = frozenset[str]().union(*map(families_of, nodes))
     # A batch norm may run as a convolution, but has no weight like one's.
     is_certain = not is_doubtful and not families.isdisjoint(HEAVY) and nodes[0].operator not in kinds.BATCH_NORMS
     if is_certain:
-        return Expected(step=Step(families), kernel=kernel, quantized=_has_quantized_weight(nodes[0], graph))
+        return ExpectedKernel(
+            step=AlignmentStep(families), kernel=kernel, quantized=_has_quantized_weight(nodes[0], graph)
+        )
     may_vanish = is_doubtful or not families or not families.isdisjoint(_OFTEN_REMOVED)
-    return Expected(step=Step(families, optional=may_vanish), kernel=kernel)
+    return ExpectedKernel(step=AlignmentStep(families, optional=may_vanish), kernel=kernel)
 
 
 def _link(kernel: Kernel, origin: Node, graph: GraphIndex, absorbed: set[int]) -> None:
@@ -181,11 +187,11 @@ def _fused_activations(kernel: Kernel) -> tuple[Node, ...]:
     return tuple(node for node in kernel.nodes[1:] if node.operator in kinds.CLAMPS)
 
 
-def _split_activation(kernel: Kernel, graph: GraphIndex | None) -> Expected:
+def _split_activation(kernel: Kernel, graph: GraphIndex | None) -> ExpectedKernel:
     """XNNPACK may run a node's clamp as a kernel of its own."""
     nodes = _fused_activations(kernel)
     clamp = replace(kernel, op="clamp", nodes=nodes, inputs=kernel.outputs)
     if graph and nodes:
         clamp.op = nodes[0].op
         clamp.layer = graph.layer(nodes[0]).inferred()
-    return Expected(step=Step(_CLAMP, optional=True), kernel=clamp, splits_off=True)
+    return ExpectedKernel(step=AlignmentStep(_CLAMP, optional=True), kernel=clamp, splits_off=True)

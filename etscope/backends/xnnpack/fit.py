@@ -10,9 +10,9 @@ from functools import cached_property
 from itertools import chain
 
 from etscope.backends.op_keys import op_key
-from etscope.backends.xnnpack.node_fit import Difference, node_difference
+from etscope.backends.xnnpack.node_fit import NodeDifference, node_difference
 from etscope.backends.xnnpack.origins import nodes_with
-from etscope.backends.xnnpack.payload import Payload, PayloadNode
+from etscope.backends.xnnpack.payload import PayloadNode, XnnpackPayload
 from etscope.backends.xnnpack.vocabulary import FAMILIES_OF_OP, OPS_OF_NODE
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
@@ -27,13 +27,13 @@ _RELU = (0.0, math.inf)
 _MAX_HOPS = 16  # Longer than any chain of fused or inserted nodes, and an end to a damaged graph that loops.
 
 
-def payload_difference(payload: Payload, graph: GraphIndex, handles: tuple[int, ...]) -> str | None:
+def payload_difference(payload: XnnpackPayload, graph: GraphIndex, handles: tuple[int, ...]) -> str | None:
     """Describe the first difference. `handles` has one for each node that the record says was delegated."""
-    return next(_Comparison(payload, graph, handles).differences(), None)
+    return next(_PayloadComparison(payload, graph, handles).differences(), None)
 
 
-class _Comparison:
-    def __init__(self, payload: Payload, graph: GraphIndex, handles: tuple[int, ...]) -> None:
+class _PayloadComparison:
+    def __init__(self, payload: XnnpackPayload, graph: GraphIndex, handles: tuple[int, ...]) -> None:
         self._payload = payload
         self._graph = graph
         self._listed = Counter(handles)
@@ -89,7 +89,7 @@ class _Comparison:
                 in_record = f"the record's {self._named(origins[0])} {difference.record}"
                 yield f"the payload's {kind} {difference.payload}, but {in_record}"
 
-    def _difference_from_all(self, node: PayloadNode, origins: list[Node]) -> Difference | None:
+    def _difference_from_all(self, node: PayloadNode, origins: list[Node]) -> NodeDifference | None:
         """Return the difference from the first origin, or None if any fits. The one that fits moves to the front."""
         differences = []
         for position, origin in enumerate(origins):
@@ -128,7 +128,7 @@ class _Comparison:
             if weight.constant and not any(tensor.shape in shapes for tensor in self._graph.graph.types.values()):
                 yield f"the payload has a weight of shape {list(weight.shape)}, and the record has none"
 
-    def _clamp_difference(self, node: PayloadNode, origin: Node) -> Difference | None:
+    def _clamp_difference(self, node: PayloadNode, origin: Node) -> NodeDifference | None:
         """A ReLU is another op than a clamp with two bounds. Of several in a row the compiler keeps one."""
         recorded = [origin] if node.kind == "Clamp" else self._activations.get(origin.handle, [])
         is_relu = node.clamp == _RELU
@@ -137,7 +137,7 @@ class _Comparison:
         if is_relu and any(math.inf in dict(clamp.arguments).values() for clamp in recorded):
             return None
         stored = "is clamped to [{:g}, {:g}]".format(*node.clamp)
-        return Difference(stored, f"has {recorded[0].op}" if recorded else "is not")
+        return NodeDifference(stored, f"has {recorded[0].op}" if recorded else "is not")
 
     @cached_property
     def _activations(self) -> dict[int | None, list[Node]]:
@@ -148,7 +148,7 @@ class _Comparison:
                 by_handle[source.handle].append(node)
         return by_handle
 
-    def _wiring_difference(self, node: PayloadNode, origin: Node) -> Difference | None:
+    def _wiring_difference(self, node: PayloadNode, origin: Node) -> NodeDifference | None:
         """Compare where the inputs come from, among nodes that each have a handle to themselves."""
         taken = {maker.handle for maker in map(self._maker, node.inputs) if maker}
         if None in taken:
@@ -157,11 +157,11 @@ class _Comparison:
         unexpected = set() if feeding is None else taken - feeding
         for handle in unexpected:
             if source := self._sole_node(handle):
-                return Difference(f"takes the result of {self._named(source)}", "does not")
+                return NodeDifference(f"takes the result of {self._named(source)}", "does not")
         producers = self._graph.owner[origin].producers
         for source in (producers[name] for name in origin.inputs if name in producers):
             if source.handle not in taken and source is self._sole_node(source.handle) and not self._may_vanish(source):
-                return Difference(f"does not take the result of {self._named(source)}", "does")
+                return NodeDifference(f"does not take the result of {self._named(source)}", "does")
         return None
 
     def _sole_node(self, handle: int | None) -> Node | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from etscope.backends.xnnpack.payload import Value
+from etscope.backends.xnnpack.payload import PayloadValue
 from etscope.etrecord.graph import Graph, Node, Ref
 from etscope.ops import kinds
 
@@ -19,7 +19,7 @@ class WeightFormat:
         return "float weights" if self.bits is None else f"int{self.bits} weights with a scale per {self.scales}"
 
 
-def stored_weight_format(weight: Value) -> WeightFormat:
+def stored_weight_format(weight: PayloadValue) -> WeightFormat:
     if weight.scheme is None:
         return WeightFormat()
     if weight.scheme == "tensor":
@@ -48,7 +48,7 @@ def recorded_weight_format(name: str, graph: Graph) -> WeightFormat | None:
     return WeightFormat(bits=bits, scales=_scales(group_size, weight.shape))
 
 
-def stored_input_format(value: Value) -> str | None:
+def stored_input_format(value: PayloadValue) -> str | None:
     """Return None for floats, which prove nothing: the compiler dequantizes for an op with no int8 kernel."""
     if value.scheme is None or value.constant:
         return None

@@ -2,7 +2,7 @@
 
 from etscope.backends.events import DelegateSite, InnerValue
 from etscope.backends.xnnpack.origins import absorbed_handles, fused_after, nodes_with
-from etscope.backends.xnnpack.payload import Payload, PayloadNode
+from etscope.backends.xnnpack.payload import PayloadNode, XnnpackPayload
 from etscope.backends.xnnpack.vocabulary import is_origin_of, node_event
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex
@@ -11,7 +11,7 @@ from etscope.ops import kinds
 _FROM_NHWC = (0, 3, 1, 2)
 
 
-def inner_values(payload: Payload, site: DelegateSite) -> dict[str, InnerValue]:
+def inner_values(payload: XnnpackPayload, site: DelegateSite) -> dict[str, InnerValue]:
     """Return each node's value, by the name of its event on the reference runtime."""
     if site.graph is None:
         return {}
@@ -28,7 +28,9 @@ def inner_values(payload: Payload, site: DelegateSite) -> dict[str, InnerValue]:
     return values
 
 
-def _candidates(node: PayloadNode, payload: Payload, graph: GraphIndex, absorbed: set[int]) -> list[tuple[Node, Node]]:
+def _candidates(
+    node: PayloadNode, payload: XnnpackPayload, graph: GraphIndex, absorbed: set[int]
+) -> list[tuple[Node, Node]]:
     siblings = nodes_with(graph, node.handle)
     is_quantized = bool(node.outputs) and payload.values[node.outputs[0]].scheme is not None
     if node.kind == "Convert" and is_quantized:
@@ -48,5 +50,5 @@ def _candidates(node: PayloadNode, payload: Payload, graph: GraphIndex, absorbed
     return candidates
 
 
-def _user_or_itself(graph: GraphIndex, node: Node, kind: kinds.Kind) -> Node:
+def _user_or_itself(graph: GraphIndex, node: Node, kind: kinds.OpKind) -> Node:
     return next((user for user in graph.owner[node].users(node) if user.operator in kind), node)

@@ -2,7 +2,7 @@
 
 import struct
 
-from etscope.flatbuffer.layout import Bytes, Layout, Union, Vector
+from etscope.flatbuffer.layout import Bytes, TableLayout, Union, Vector
 
 # Magic, header length, start and size of the FlatBuffer, start and size of the constants.
 HEADER = struct.Struct("<4x4sHIIIQ")
@@ -19,24 +19,24 @@ def _words(names: str) -> dict[str, str]:
 _PADDING = "pad_top pad_right pad_bottom pad_left"
 _WINDOW = f"{_PADDING} kernel_h kernel_w stride_h stride_w dilation_h dilation_w"
 _ONE_IN_ONE_OUT = _words("in_x out flags")
-_UNARY = Layout(**_ONE_IN_ONE_OUT)
-_BINARY = Layout(**_words("in_a in_b out flags"))
-_POOL = Layout(**_words(_WINDOW), **_ONE_IN_ONE_OUT)
-_CONV = Layout(**_words(f"{_WINDOW} group_in group_out groups adjust_h adjust_w in_x in_weight in_bias out flags"))
-_CAT = Layout(**_words("axis in_1 in_2 in_3 in_4 out flags in_5"))
+_UNARY = TableLayout(**_ONE_IN_ONE_OUT)
+_BINARY = TableLayout(**_words("in_a in_b out flags"))
+_POOL = TableLayout(**_words(_WINDOW), **_ONE_IN_ONE_OUT)
+_CONV = TableLayout(**_words(f"{_WINDOW} group_in group_out groups adjust_h adjust_w in_x in_weight in_bias out flags"))
+_CAT = TableLayout(**_words("axis in_1 in_2 in_3 in_4 out flags in_5"))
 
 # A member's position is its number in the format.
 _NODE = Union(
     Add=_BINARY,
-    FullyConnected=Layout(**_words("in_x in_weight in_bias out flags")),
+    FullyConnected=TableLayout(**_words("in_x in_weight in_bias out flags")),
     Softmax=_UNARY,
     Sigmoid=_UNARY,
-    StaticTranspose=Layout(rank="u32", order=Vector("u32"), **_ONE_IN_ONE_OUT),
+    StaticTranspose=TableLayout(rank="u32", order=Vector("u32"), **_ONE_IN_ONE_OUT),
     Clamp=_UNARY,
     Conv2d=_CONV,
     Div=_BINARY,
-    StaticResizeBilinear2D=Layout(**_words("height width"), **_ONE_IN_ONE_OUT),
-    StaticConstantPad=Layout(before=Vector("u32"), after=Vector("u32"), fill="f32", **_ONE_IN_ONE_OUT),
+    StaticResizeBilinear2D=TableLayout(**_words("height width"), **_ONE_IN_ONE_OUT),
+    StaticConstantPad=TableLayout(before=Vector("u32"), after=Vector("u32"), fill="f32", **_ONE_IN_ONE_OUT),
     AvgPooling2d=_POOL,
     Minimum=_BINARY,
     DepthwiseConv2d=_CONV,
@@ -46,23 +46,23 @@ _NODE = Union(
     Floor=_UNARY,
     Convert=_UNARY,
     GlobalAvgPooling2d=_UNARY,
-    StaticReshape=Layout(rank="u32", shape=Vector("u32"), **_ONE_IN_ONE_OUT),
-    ArgMaxPooling2d=Layout(**_words(f"{_PADDING} kernel_h kernel_w in_x out out_index flags")),
+    StaticReshape=TableLayout(rank="u32", shape=Vector("u32"), **_ONE_IN_ONE_OUT),
+    ArgMaxPooling2d=TableLayout(**_words(f"{_PADDING} kernel_h kernel_w in_x out out_index flags")),
     SquareRoot=_UNARY,
     Ceiling=_UNARY,
     Hardswish=_UNARY,
-    LeakyReLU=Layout(slope="f32", **_ONE_IN_ONE_OUT),
+    LeakyReLU=TableLayout(slope="f32", **_ONE_IN_ONE_OUT),
     Maximum=_BINARY,
     Negate=_UNARY,
     Square=_UNARY,
-    ELU=Layout(alpha="f32", **_ONE_IN_ONE_OUT),
+    ELU=TableLayout(alpha="f32", **_ONE_IN_ONE_OUT),
     Abs=_UNARY,
     PReLU=_BINARY,
     Concatenate2=_CAT,
     Concatenate3=_CAT,
     Concatenate4=_CAT,
-    StaticSlice=Layout(rank="u32", offsets=Vector("u32"), sizes=Vector("u32"), **_ONE_IN_ONE_OUT),
-    ScaledDotProductAttention=Layout(**_words("in_query in_key in_value in_scale in_mask out flags")),
+    StaticSlice=TableLayout(rank="u32", offsets=Vector("u32"), sizes=Vector("u32"), **_ONE_IN_ONE_OUT),
+    ScaledDotProductAttention=TableLayout(**_words("in_query in_key in_value in_scale in_mask out flags")),
     BatchMatrixMultiply=_BINARY,
     Concatenate5=_CAT,
     ConvTranspose2d=_CONV,
@@ -76,31 +76,33 @@ _NODE = Union(
     Cos=_UNARY,
     ApproxGelu=_UNARY,
 )
-_TENSOR = Layout(dtype="i16", rank="u32", shape=Vector("u32"), **_words("constant external flags id"))
+_TENSOR = TableLayout(dtype="i16", rank="u32", shape=Vector("u32"), **_words("constant external flags id"))
 _QUANTIZATION = Union(
-    channel=Layout(scales=Vector("f32"), axis="i32", **_words("scale_constant scale_count")),
-    tensor=Layout(scale="f32", zero_point="i32"),
-    dynamic=Layout(row_dimensions="i32"),
-    group=Layout(
+    channel=TableLayout(scales=Vector("f32"), axis="i32", **_words("scale_constant scale_count")),
+    tensor=TableLayout(scale="f32", zero_point="i32"),
+    dynamic=TableLayout(row_dimensions="i32"),
+    group=TableLayout(
         scales=Vector("f32"), axis="i32", group_size="i32", unused=None, **_words("scale_constant scale_count")
     ),
 )
 
-_CONSTANTS = Vector(Layout(offset="u64", size="u64", key="str"))
+_CONSTANTS = Vector(TableLayout(offset="u64", size="u64", key="str"))
 
-GRAPH = Layout(
+GRAPH = TableLayout(
     version="str",
-    nodes=Vector(Layout(node=_NODE, handle="u32", clamp=Layout(low="f32", high="f32"))),
-    values=Vector(Layout(value=Union(plain=_TENSOR, quantized=Layout(tensor=_TENSOR, quantization=_QUANTIZATION)))),
+    nodes=Vector(TableLayout(node=_NODE, handle="u32", clamp=TableLayout(low="f32", high="f32"))),
+    values=Vector(
+        TableLayout(value=Union(plain=_TENSOR, quantized=TableLayout(tensor=_TENSOR, quantization=_QUANTIZATION)))
+    ),
     external_count="u32",
     input_ids=Vector("u32"),
     output_ids=Vector("u32"),
-    inline_constants=Vector(Layout(data=Bytes(16))),  # Before the header existed.
+    inline_constants=Vector(TableLayout(data=Bytes(16))),  # Before the header existed.
     buffer_sizes=None,
     constants=_CONSTANTS,
 )
 # The same table, for when the nodes and values are not worth decoding.
-GRAPH_CONSTANTS = Layout(
+GRAPH_CONSTANTS = TableLayout(
     **dict.fromkeys("version nodes values external_count input_ids output_ids inline_constants buffer_sizes".split()),
     constants=_CONSTANTS,
 )

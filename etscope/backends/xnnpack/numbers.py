@@ -5,7 +5,7 @@ from math import prod
 
 import torch
 
-from etscope.backends.xnnpack.payload import Payload, Value
+from etscope.backends.xnnpack.payload import PayloadValue, XnnpackPayload
 from etscope.support.caller import hint
 from etscope.tensors.torch_bridge import over_bytes
 
@@ -23,7 +23,7 @@ _INT4_OFFSET = 8  # A packed number is stored with this added.
 _INT8 = torch.iinfo(torch.int8)
 
 
-def read_constant(payload: Payload, value: Value, named_data: Mapping[str, memoryview]) -> torch.Tensor:
+def read_constant(payload: XnnpackPayload, value: PayloadValue, named_data: Mapping[str, memoryview]) -> torch.Tensor:
     """Return a constant as floats, dequantized if need be."""
     data = _constant_data(payload, value.constant, named_data)
     if value.dtype in _PACKED:
@@ -40,21 +40,21 @@ def read_constant(payload: Payload, value: Value, named_data: Mapping[str, memor
     return from_stored(value, numbers)
 
 
-def _constant_data(payload: Payload, index: int, named_data: Mapping[str, memoryview]) -> memoryview:
+def _constant_data(payload: XnnpackPayload, index: int, named_data: Mapping[str, memoryview]) -> memoryview:
     data = payload.constant(index, named_data)
     if data is None:
         raise ValueError("its weights are in a .ptd file" + hint(", which must be passed with {data}"))
     return data
 
 
-def _elements(value: Value, data: memoryview, dtype: torch.dtype, count: int) -> torch.Tensor:
+def _elements(value: PayloadValue, data: memoryview, dtype: torch.dtype, count: int) -> torch.Tensor:
     size = count * dtype.itemsize
     if len(data) < size:
         raise ValueError(f"a {value.type} constant is cut short")
     return over_bytes(data[:size], dtype)
 
 
-def _unpacked(value: Value, data: memoryview) -> torch.Tensor:
+def _unpacked(value: PayloadValue, data: memoryview) -> torch.Tensor:
     """A byte holds two numbers, the first in the low half. Each row starts on a new byte."""
     rows = value.shape[0]
     columns = prod(value.shape[1:])
@@ -64,7 +64,9 @@ def _unpacked(value: Value, data: memoryview) -> torch.Tensor:
     return halves[:, :columns].float() - _INT4_OFFSET
 
 
-def _scales(payload: Payload, value: Value, named_data: Mapping[str, memoryview], dtype: torch.dtype) -> torch.Tensor:
+def _scales(
+    payload: XnnpackPayload, value: PayloadValue, named_data: Mapping[str, memoryview], dtype: torch.dtype
+) -> torch.Tensor:
     """The scales are a constant of their own, or else listed in the value's table."""
     parameters = value.quantization
     if not parameters["scale_constant"]:
@@ -73,21 +75,21 @@ def _scales(payload: Payload, value: Value, named_data: Mapping[str, memoryview]
     return _elements(value, data, dtype, parameters["scale_count"]).float()
 
 
-def from_stored(value: Value, tensor: torch.Tensor) -> torch.Tensor:
+def from_stored(value: PayloadValue, tensor: torch.Tensor) -> torch.Tensor:
     """Return a constant or an input as the floats that it stands for."""
     if value.scheme == "tensor" and (value.constant or not tensor.is_floating_point()):
         return (tensor.float() - value.quantization["zero_point"]) * value.quantization["scale"]
     return tensor.float()
 
 
-def to_stored(value: Value, tensor: torch.Tensor) -> torch.Tensor:
+def to_stored(value: PayloadValue, tensor: torch.Tensor) -> torch.Tensor:
     """Return an output in its own format."""
     if value.scheme == "tensor":
         return (_steps(value, tensor) + value.quantization["zero_point"]).to(_INTEGERS[value.dtype])
     return tensor.to(_FLOATS.get(value.dtype, tensor.dtype)) if tensor.is_floating_point() else tensor
 
 
-def rounded(value: Value, tensor: torch.Tensor) -> torch.Tensor:
+def rounded(value: PayloadValue, tensor: torch.Tensor) -> torch.Tensor:
     if value.scheme == "tensor":
         return _steps(value, tensor).mul_(value.quantization["scale"])
     if value.scheme == "dynamic":
@@ -95,7 +97,7 @@ def rounded(value: Value, tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(_FLOATS[value.dtype]).float() if value.dtype in ("fp16", "bf16") else tensor
 
 
-def _steps(value: Value, tensor: torch.Tensor) -> torch.Tensor:
+def _steps(value: PayloadValue, tensor: torch.Tensor) -> torch.Tensor:
     """Return each element as a whole number of steps from the zero point."""
     limits = torch.iinfo(_INTEGERS[value.dtype])
     zero = value.quantization["zero_point"]

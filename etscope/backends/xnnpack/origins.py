@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from etscope.backends.events import DelegateSite
 from etscope.backends.op_keys import op_key
-from etscope.backends.xnnpack.payload import Payload, PayloadNode
+from etscope.backends.xnnpack.payload import PayloadNode, XnnpackPayload
 from etscope.backends.xnnpack.vocabulary import is_origin_of
 from etscope.etrecord.graph import Node, Ref
 from etscope.etrecord.layers import GraphIndex, principal
@@ -41,7 +41,7 @@ def could_take(node: Node, weight: TensorType, graph: GraphIndex) -> bool:
     return any(tensor.numel == weight.numel for tensor in graph.input_types(node))
 
 
-def absorbed_handles(payload: Payload, site: DelegateSite) -> set[int]:
+def absorbed_handles(payload: XnnpackPayload, site: DelegateSite) -> set[int]:
     """Return the delegated handles that have no node of their own. A Convert only borrows its handle."""
     return set(site.handles) - {node.handle for node in payload.nodes if node.kind != "Convert"}
 
@@ -70,7 +70,7 @@ def _can_fold(norm: Node, *, into: Node) -> bool:
     return norm.operator in kinds.BATCH_NORMS and has_weight and op_key(into) in _TAKES_BATCH_NORM
 
 
-def is_lone_batch_norm(node: PayloadNode, payload: Payload) -> bool:
+def is_lone_batch_norm(node: PayloadNode, payload: XnnpackPayload) -> bool:
     """A batch norm that cannot be folded is compiled into a 1x1 depthwise convolution, which gets no handle."""
     weight = payload.weight_of(node)
     if node.kind != "DepthwiseConv2d" or node.handle is not None or weight is None:
@@ -78,7 +78,7 @@ def is_lone_batch_norm(node: PayloadNode, payload: Payload) -> bool:
     return weight.type.numel == max(weight.shape, default=0)
 
 
-def with_lost_handles(payload: Payload, site: DelegateSite) -> Payload:
+def with_lost_handles(payload: XnnpackPayload, site: DelegateSite) -> XnnpackPayload:
     """Restore the handles that the compiler drops from lone batch norms, a SiLU's nodes and rebuilt linear layers."""
     nameless = [node for node in payload.nodes if node.handle is None]
     if site.graph is None or not nameless:
@@ -102,7 +102,7 @@ def with_lost_handles(payload: Payload, site: DelegateSite) -> Payload:
 
 
 def _in_order(
-    compiled: list[PayloadNode], recorded: list[Node], payload: Payload, graph: GraphIndex
+    compiled: list[PayloadNode], recorded: list[Node], payload: XnnpackPayload, graph: GraphIndex
 ) -> dict[PayloadNode, int | None]:
     """Return each node's handle, if the record has just as many nodes, and they take tensors of the same sizes."""
     pairs = list(zip(compiled, recorded, strict=False))

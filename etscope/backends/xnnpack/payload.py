@@ -39,7 +39,7 @@ _STORED_AS = {
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Value:
+class PayloadValue:
     dtype: str  # XNNPACK's name for it.
     shape: tuple[int, ...]
     constant: int  # An index into the constants; 0 for none.
@@ -72,9 +72,9 @@ class PayloadNode:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Payload:
+class XnnpackPayload:
     nodes: list[PayloadNode]
-    values: dict[int, Value]
+    values: dict[int, PayloadValue]
     inputs: list[int]  # In the order of the delegate call's arguments, like `outputs`.
     outputs: list[int]
     constants: list[memoryview | str]  # A string is a key into the program's named data.
@@ -95,7 +95,7 @@ class Payload:
             parts.append("a new number format")
         return list(dict.fromkeys(parts))
 
-    def weight_of(self, node: PayloadNode) -> Value | None:
+    def weight_of(self, node: PayloadNode) -> PayloadValue | None:
         if node.kind not in _WEIGHTED or len(node.inputs) < 2:
             return None
         weight = self.values[node.inputs[1]]
@@ -105,7 +105,7 @@ class Payload:
         return node.kind == "Convert" and self.values[node.outputs[0]].scheme == "dynamic"
 
 
-def read_payload(data: memoryview) -> Payload:
+def read_payload(data: memoryview) -> XnnpackPayload:
     """Raises Damage."""
     flatbuffer, constant_data = sections(data)
     root = decode(flatbuffer, layout.GRAPH)
@@ -127,8 +127,8 @@ def read_payload(data: memoryview) -> Payload:
         for missing in {*node.inputs, *node.outputs} - values.keys():
             if not has_unknown_values:
                 raise Damage(f"a {node.kind} node refers to a value that does not exist")
-            values[missing] = Value(dtype=dtypes.UNKNOWN, shape=(), constant=0, scheme=None, quantization={})
-    return Payload(
+            values[missing] = PayloadValue(dtype=dtypes.UNKNOWN, shape=(), constant=0, scheme=None, quantization={})
+    return XnnpackPayload(
         nodes=nodes,
         values=values,
         inputs=_arguments(tensors, INPUT_FLAG),
@@ -157,10 +157,10 @@ def sections(data: memoryview) -> tuple[memoryview, memoryview]:
     return flatbuffer, constant_data
 
 
-def _value(tensor: dict[str, Any], quantization: tuple[str, dict[str, Any]] | None) -> Value:
+def _value(tensor: dict[str, Any], quantization: tuple[str, dict[str, Any]] | None) -> PayloadValue:
     check_shape(tensor["shape"])
     scheme, parameters = quantization or (None, {})
-    return Value(
+    return PayloadValue(
         dtype=layout.DTYPES.get(tensor["dtype"], f"type {tensor['dtype']}"),
         shape=tensor["shape"],
         constant=tensor["constant"],

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from etscope.backends.events import DelegateSite, StoredWeight
-from etscope.backends.xnnpack.payload import Value, read_named_sizes, read_payload
+from etscope.backends.xnnpack.payload import PayloadValue, read_named_sizes, read_payload
 from etscope.tensors.data import TensorData, dense_strides
 from etscope.tensors.dtypes import BY_NAME
 from etscope.tensors.matrix import StoredMatrix
@@ -33,7 +33,7 @@ def stored_weights(site: DelegateSite, named_data: Mapping[str, memoryview]) -> 
     return weights
 
 
-def _matrix(value: Value, data: memoryview) -> StoredMatrix | None:
+def _matrix(value: PayloadValue, data: memoryview) -> StoredMatrix | None:
     if not value.is_known or len(value.shape) != 2 or len(data) != value.type.nbytes:
         return None
     rows, columns = value.shape

@@ -22,10 +22,10 @@ def graph_module(graph: Graph, *, is_edge: bool) -> fx.GraphModule:
     # A script that has imported ExecuTorch compares targets with its edge ops.
     dialects = getattr(sys.modules.get("executorch.exir.dialects._ops"), "ops", None)
     edge_ops = dialects.edge if is_edge and dialects else None
-    return _Builder(graph, edge_ops, FakeTensorMode()).build()
+    return _FxGraphBuilder(graph, edge_ops, FakeTensorMode()).build()
 
 
-class _Builder:
+class _FxGraphBuilder:
     """Builds one graph. A branch or a loop's body gets a builder of its own."""
 
     def __init__(self, source: Graph, edge_ops: Any, fake_mode: FakeTensorMode) -> None:
@@ -86,7 +86,7 @@ class _Builder:
             return [self._argument(item) for item in value]
         if isinstance(value, Graph):
             name = f"submodule_{len(self._submodules)}"
-            self._submodules[name] = _Builder(value, self._edge_ops, self._fake_mode).build()
+            self._submodules[name] = _FxGraphBuilder(value, self._edge_ops, self._fake_mode).build()
             return self._graph.create_node("get_attr", name)
         if isinstance(value, Constant) and value.kind == "operator":
             overload = _overload(value.name)

@@ -19,7 +19,7 @@ from etscope.runtime.torch_internals import pytree
 _TORCH_INPUT_KINDS = {"tensor_constant": "constant_tensor", "constant_input": "user_input"}
 
 
-class _Rebuilt(ExportedProgram):
+class _UnverifiedProgram(ExportedProgram):
     def validate(self) -> None:
         """Torch's verifier knows neither edge ops nor the functions that stand in for ExecuTorch's operators."""
 
@@ -34,7 +34,7 @@ def exported_program(record: Record, name: str) -> ExportedProgram:
             record.name, f"{name} cannot be rebuilt: {reason}", "Import the library that defines its operators first."
         ) from None
     example = _example_inputs(graph, as_torch(record.saved(name + EXAMPLE_INPUTS)))
-    return _Rebuilt(
+    return _UnverifiedProgram(
         root=module,
         graph=module.graph,
         graph_signature=_graph_signature(graph, module),

@@ -16,10 +16,10 @@ from etscope.devtools.inspector.events import Event, EventBlock, PerfData
 from etscope.devtools.inspector.linking import link_to_graph
 from etscope.devtools.values import as_torch
 from etscope.etdump.debug_buffer import logged_value
-from etscope.etdump.trace import Origin, Trace, ValueKind, rows_of
+from etscope.etdump.trace import EventOrigin, Trace, ValueKind, rows_of
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import REFERENCE_OUTPUTS
-from etscope.inspector.attribution.runs import Key, Role
+from etscope.inspector.attribution.runs import EventRole, Key
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import NANOSECONDS
@@ -118,18 +118,18 @@ class BlockMaker:
         """`rows` are the event's calls, in all the blocks of its group."""
         profile = self._trace.profile
         key = self.timings.runs.keys[self.timings.runs.event_key[rows[0]]]
-        is_instruction = key.role in (Role.CALL, Role.NATIVE, Role.KERNEL)
+        is_instruction = key.role in (EventRole.CALL, EventRole.NATIVE, EventRole.KERNEL)
         event = Event(
             name=key.name,
             perf_data=PerfData(self._durations(rows, key, site)),
-            is_delegated_op=key.role is Role.KERNEL,
+            is_delegated_op=key.role is EventRole.KERNEL,
             start_time=profile.start[rows].tolist(),
             _instruction_id=key.instruction,
             _parse_metadata=self.parse_metadata,
             _load_values=partial(self._logged_values, int(profile.block[rows[0]]), key) if is_instruction else list,
         )
-        if key.role is Role.KERNEL:
-            is_numbered = profile.origin[rows[0]] == Origin.DELEGATE_BY_NUMBER
+        if key.role is EventRole.KERNEL:
+            is_numbered = profile.origin[rows[0]] == EventOrigin.DELEGATE_BY_NUMBER
             event.delegate_debug_identifier = int(key.name) if is_numbered else key.name
             event.raw_delegate_debug_metadatas = self._metadata(rows)
         if is_instruction and method in self.timings.models:
@@ -138,7 +138,7 @@ class BlockMaker:
 
     def _durations(self, rows: np.ndarray, key: Key, site: Site | None) -> list[float]:
         ticks = self.timings.runs.event_duration[rows]
-        if key.role is Role.KERNEL and self.convert_time:
+        if key.role is EventRole.KERNEL and self.convert_time:
             convert = partial(self.convert_time, key.name)
             spans = zip(self._trace.profile.start[rows].tolist(), ticks.tolist(), strict=True)
             return [convert(start + duration) - convert(start) for start, duration in spans]
@@ -170,7 +170,7 @@ class BlockMaker:
         trace = self._trace
         values: list[Any] = []
         for row in rows.tolist():
-            logged_under = None if trace.debug.origin[row] == Origin.RUNTIME else trace.text(trace.debug.name[row])
+            logged_under = None if trace.debug.origin[row] == EventOrigin.RUNTIME else trace.text(trace.debug.name[row])
             if logged_under != delegate_id:
                 continue
             value = as_torch(logged_value(trace, row, self.timings.capture.debug_buffer))
@@ -184,4 +184,4 @@ class BlockMaker:
 
 
 def _delegate_id(key: Key) -> str | None:
-    return key.name if key.role is Role.KERNEL else None
+    return key.name if key.role is EventRole.KERNEL else None

@@ -22,7 +22,7 @@ _COMPARATORS: dict[str, Any] = {"MSE": MSEComparator, "L1": L1Comparator, "SNR":
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Pair:
+class _GapOperands:
     """One output of one instruction, from the graph and from the run."""
 
     method: str
@@ -59,13 +59,13 @@ def numeric_gap(profile: Profile, comparator: Any, reference_graph: str | None) 
     return pd.concat(tables, ignore_index=True)
 
 
-def _method_gaps(profile: Profile, comparator: Any, pairs: list[_Pair], renames: dict[str, str]) -> pd.DataFrame:
+def _method_gaps(profile: Profile, comparator: Any, pairs: list[_GapOperands], renames: dict[str, str]) -> pd.DataFrame:
     sites = [site for site in profile.timings.sites if site.kind in ("operator", "delegate")]
     event_names = {(site.method, site.instruction): site.name for site in sites}
     graph_ops: dict[Handles, list[str]] = {}
     runtime_ops: dict[Handles, list[str]] = {}
     stack_traces: dict[str, str | None] = {}
-    last_pairs: dict[Hashable, tuple[Handles, _Pair]] = {}
+    last_pairs: dict[Hashable, tuple[Handles, _GapOperands]] = {}
     for pair in pairs:
         handles, nodes = _nodes_of(profile, pair)
         named = {renames.get(node.name, node.name): node for node in nodes}
@@ -84,7 +84,7 @@ def _method_gaps(profile: Profile, comparator: Any, pairs: list[_Pair], renames:
     return gaps.assign(stacktraces=[{op: stack_traces.get(op) for op in ops} for ops in gaps["aot_ops"]])
 
 
-def _tensor_pairs(profile: Profile) -> list[_Pair]:
+def _tensor_pairs(profile: Profile) -> list[_GapOperands]:
     """Numerics passes both tensors only to a metric, so a metric stores them and returns their index."""
     kept: list[tuple[Any, Any]] = []
 
@@ -102,7 +102,7 @@ def _tensor_pairs(profile: Profile) -> list[_Pair]:
         if row["kept_at"] is None or row["instruction"] is None:
             continue
         actual, reference = kept[int(row["kept_at"])]
-        pair = _Pair(
+        pair = _GapOperands(
             method=row["method"],
             instruction=row["instruction"],
             output=row["output"],
@@ -113,7 +113,7 @@ def _tensor_pairs(profile: Profile) -> list[_Pair]:
     return pairs
 
 
-def _nodes_of(profile: Profile, pair: _Pair) -> tuple[Handles, list[Node]]:
+def _nodes_of(profile: Profile, pair: _GapOperands) -> tuple[Handles, list[Node]]:
     model = profile.models[pair.method]
     assert model.source_graph is not None  # Numerics ran it.
     handles = tuple(sorted(set(model.maps.handles.get(pair.instruction, ()))))

@@ -18,7 +18,7 @@ from etscope.files.atomic import PathLike
 from etscope.inspector.inspector import Inspector
 from etscope.support.caller import option
 from etscope.targets.choosing import Place, target_for
-from etscope.targets.job import Limits
+from etscope.targets.job import RunLimits
 from etscope.workflows.factory import made_from
 
 Sweeps = Mapping[str, Mapping[str, Any]]  # By backend and option: a value, or a list of those to try.
@@ -93,7 +93,7 @@ def sweep_settings(
     extensions: Extensions,
 ) -> Bench:
     for threads in options.threads:
-        Limits(threads=threads)  # A bad number is refused before the exports.
+        RunLimits(threads=threads)  # A bad number is refused before the exports.
     values = {(backend, name): listed(swept) for backend in sweeps for name, swept in sweeps[backend].items()}
     if _is_ready(program):
         if backends:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from etscope.capture.calls import Named, SavedCall, read_calls
+from etscope.capture.calls import NamedValues, SavedCall, read_calls
 from etscope.capture.finding import CaptureFiles
 from etscope.capture.origin import Revision, input_shapes
 from etscope.experiments.bench.settings import ExportSetting
@@ -107,7 +107,7 @@ def example_inputs(inputs: Any) -> list[Any]:
     calls = [call.inputs for source in _sources(inputs) for call in read_calls(source).values()]
     return [
         {name: _tensor(value) for name, value in call.values.items()}
-        if isinstance(call, Named)
+        if isinstance(call, NamedValues)
         else tuple(map(_tensor, call))
         for call in calls
     ]

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from etscope.capture.opening import ReadSettings, read_capture
-from etscope.experiments.bisect.result import Bisection, Fault, ProbeRow, ProbeStatus
+from etscope.experiments.bisect.result import Bisection, KernelFault, ProbeRow, ProbeStatus
 from etscope.experiments.programs import model_files, with_manifest
 from etscope.inspector.attribution.failures import layers_of
 from etscope.inspector.attribution.profile import Profile, join
 from etscope.inspector.numerics.analysis import numerics
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import TensorRow, Verdict
+from etscope.inspector.numerics.result import NumericsRow, NumericsVerdict
 from etscope.program.failures import describe_instruction
 from etscope.support.wording import listed
 from etscope.targets.capturing import RunSettings, Step, capture_runs
 from etscope.targets.job import Target
 
 _STATUS = {
-    Verdict.MATCH: ProbeStatus.MATCH,
-    Verdict.DIVERGED: ProbeStatus.DIVERGED,
-    Verdict.INCOMPLETE: ProbeStatus.UNCERTAIN,
+    NumericsVerdict.MATCH: ProbeStatus.MATCH,
+    NumericsVerdict.DIVERGED: ProbeStatus.DIVERGED,
+    NumericsVerdict.INCOMPLETE: ProbeStatus.UNCERTAIN,
 }
 
 
@@ -44,7 +44,7 @@ def check_at_boundaries(
         f"The reference runtime cannot run {listed(backends)}, so nothing was cut, and there is no reproducer. "
         "Each instruction's tensors were compared with the record's graph, as `numerics` does."
     ]
-    if result.verdict is Verdict.INCOMPLETE and result.explanation:
+    if result.verdict is NumericsVerdict.INCOMPLETE and result.explanation:
         notes.append(result.explanation)
     return Bisection(
         rows=[row],
@@ -56,11 +56,11 @@ def check_at_boundaries(
     )
 
 
-def _fault(profile: Profile, row: TensorRow) -> Fault:
+def _fault(profile: Profile, row: NumericsRow) -> KernelFault:
     model = profile.models[row.method]
     assert model.method is not None
     layers = [] if row.instruction is None else layers_of(model, row.instruction)
-    return Fault(
+    return KernelFault(
         method=row.method,
         instruction=row.instruction,
         module=row.module,

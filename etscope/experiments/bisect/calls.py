@@ -4,35 +4,37 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from etscope.accuracy.grading import shortfall
-from etscope.experiments.bisect.judging import Judgement
-from etscope.experiments.bisect.naming import Namer, Work
+from etscope.experiments.bisect.judging import ProbeJudgement
+from etscope.experiments.bisect.naming import Namer, StepDescription
 from etscope.experiments.bisect.probes import Cutter, Probe
-from etscope.experiments.bisect.probing import Prober, Ran
-from etscope.experiments.bisect.reference import Seen
-from etscope.experiments.bisect.result import Fault, ProbeStatus
-from etscope.experiments.bisect.search import MAX_FAULTS, Search
+from etscope.experiments.bisect.probing import Prober, ProbeRun
+from etscope.experiments.bisect.reference import WatchedValues
+from etscope.experiments.bisect.result import KernelFault, ProbeStatus
+from etscope.experiments.bisect.search import MAX_FAULTS, WindowSearch
 from etscope.support.wording import listed
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
-    fault: Fault
+class LocatedFault:
+    fault: KernelFault
     probe: Probe | None = None  # The smallest probe that still fails.
-    ran: Ran | None = None
+    ran: ProbeRun | None = None
 
 
 class CallSearch:
-    def __init__(self, prober: Prober, cutter: Cutter, namer: Namer, seen: Seen, *, whole_failed: bool) -> None:
+    def __init__(
+        self, prober: Prober, cutter: Cutter, namer: Namer, seen: WatchedValues, *, whole_failed: bool
+    ) -> None:
         self._prober = prober
         self._cutter = cutter
         self._namer = namer
         self._seen = seen
         self._whole_failed = whole_failed
         self._method = cutter.steps.method.name
-        self._ran: dict[range, Ran] = {}
-        self._search = Search(self._probe)
+        self._ran: dict[range, ProbeRun] = {}
+        self._search = WindowSearch(self._probe)
 
-    def findings(self, whole: Judgement | None) -> list[Finding]:
+    def findings(self, whole: ProbeJudgement | None) -> list[LocatedFault]:
         """Search the call. `whole` judges the real program's result, if that depended on this call alone."""
         everything = range(len(self._cutter.steps.all))
         if everything:
@@ -55,7 +57,7 @@ class CallSearch:
             notes.append(f"The search stops at {MAX_FAULTS} faults, so {self._method} is not checked from {first} on.")
         return notes
 
-    def _probe(self, windows: Sequence[range]) -> list[Judgement]:
+    def _probe(self, windows: Sequence[range]) -> list[ProbeJudgement]:
         probes = {window: self._cutter.probe(window, self._seen) for window in windows}
         # A probe that gives nothing to later steps cannot be wrong, though it can crash.
         telling = {window: probe for window, probe in probes.items() if probe.method.outputs or self._whole_failed}
@@ -63,7 +65,7 @@ class CallSearch:
         for window, ran in zip(telling, results, strict=True):
             if ran.judgement.status is ProbeStatus.FAILED and not self._whole_failed:  # So the cut is to blame.
                 reason = f"it does not run when cut out ({ran.judgement.reason})"
-                ran = replace(ran, judgement=Judgement(status=ProbeStatus.UNCERTAIN, reason=reason))
+                ran = replace(ran, judgement=ProbeJudgement(status=ProbeStatus.UNCERTAIN, reason=reason))
             self._ran[window] = ran
             known = self._namer.kernels(window) if not ran.judgement.reason else None
             self._prober.note(
@@ -75,13 +77,13 @@ class CallSearch:
                 layers=" … ".join(dict.fromkeys([self._label(window.start), self._label(window[-1])])),
                 same_kernels=known <= ran.kernel_names if known else None,
             )
-        passed = Judgement(status=ProbeStatus.MATCH)
+        passed = ProbeJudgement(status=ProbeStatus.MATCH)
         return [self._ran[window].judgement if window in telling else passed for window in windows]
 
     def _label(self, step: int) -> str:
         return self._namer.work(self._cutter.steps.all[step]).label
 
-    def _finding(self, window: range) -> Finding | None:
+    def _finding(self, window: range) -> LocatedFault | None:
         """Describe a fault. Return None if the window is the whole method, and only the real program fails."""
         if window not in self._ran and not self._probe([window])[0].is_bad:
             return None
@@ -91,7 +93,7 @@ class CallSearch:
         layers = [layer for work in works for layer in work.layers]
         judgement = ran.judgement
         has_numbers = judgement.status is not ProbeStatus.FAILED
-        fault = Fault(
+        fault = KernelFault(
             method=self._method,
             instruction=steps[0].instruction if steps[0].instruction == steps[-1].instruction else None,
             module=_shared([layer.module for layer in layers]),
@@ -107,9 +109,9 @@ class CallSearch:
             problem=" ".join([problem_of(judgement, "Alone, on the reference's inputs, it"), *self._caveats(window)]),
             layers=list(dict.fromkeys(filter(None, (layer.in_words() for layer in layers)))),
         )
-        return Finding(fault=fault, probe=self._cutter.probe(window, self._seen), ran=ran)
+        return LocatedFault(fault=fault, probe=self._cutter.probe(window, self._seen), ran=ran)
 
-    def _kernel(self, window: range, works: Sequence[Work], ran: Ran) -> str:
+    def _kernel(self, window: range, works: Sequence[StepDescription], ran: ProbeRun) -> str:
         """Name the kernels that the probe ran, less its extra conversions if the real program shows which those are."""
         names = (ran.kernel_names & self._namer.kernels(window)) or ran.kernel_names
         is_node = self._cutter.steps.all[window.start].node is not None
@@ -132,7 +134,7 @@ class CallSearch:
         return caveats
 
 
-def problem_of(judgement: Judgement, subject: str) -> str:
+def problem_of(judgement: ProbeJudgement, subject: str) -> str:
     difference = judgement.difference
     if judgement.status is ProbeStatus.FAILED:
         return f"{subject} does not run: {judgement.reason.rstrip('.')}."
@@ -145,7 +147,7 @@ def _shared(values: Sequence[str | None]) -> str | None:
     return values[0] if len(set(values)) == 1 else None
 
 
-def _format(work: Work) -> str | None:
+def _format(work: StepDescription) -> str | None:
     """Return text such as "int8 × int8 per channel → int8", or "float32" if all formats are that."""
     if not work.formats:
         return None

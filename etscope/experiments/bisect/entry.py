@@ -19,7 +19,7 @@ from etscope.files.atomic import PathLike, scratch_folder
 from etscope.files.blob import Source, Sources
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.numerics.result import Verdict
+from etscope.inspector.numerics.result import NumericsVerdict
 from etscope.program.failures import RunError
 from etscope.support.caller import hint
 from etscope.support.wording import listed
@@ -98,7 +98,7 @@ def run_bisection(
     unrun = [] if method else uncalled_methods(capture.require_program("bisect"), calls)
     if unrun:
         notes.insert(0, f"No inputs are for {listed(unrun)}. Give some{hint(', or name one method with {method}')}.")
-    verdict = Verdict.INCOMPLETE if unrun and result.verdict is Verdict.MATCH else result.verdict
+    verdict = NumericsVerdict.INCOMPLETE if unrun and result.verdict is NumericsVerdict.MATCH else result.verdict
     return replace(result, verdict=verdict, notes=[*result.notes, *notes], target=target.description)
 
 
@@ -114,9 +114,9 @@ def _search(
     faults = [finding.fault for finding in search.findings]
     notes = list(search.notes)
     if faults:
-        verdict = Verdict.DIVERGED
+        verdict = NumericsVerdict.DIVERGED
     else:
-        verdict = Verdict.MATCH if search.is_settled else Verdict.INCOMPLETE
+        verdict = NumericsVerdict.MATCH if search.is_settled else NumericsVerdict.INCOMPLETE
         notes.append(_ONLY_KERNELS)
     reproducer = None
     if files and search.findings and search.findings[0].probe:

@@ -15,7 +15,7 @@ _QUANTIZED = (torch.int8, torch.uint8)  # Between two steps of a program, these 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judgement:
+class ProbeJudgement:
     """The verdict on the output that is furthest beyond its limit."""
 
     status: ProbeStatus
@@ -36,9 +36,9 @@ def judge(
     trials: Callable[[], Iterable[Sequence[Any]]],
     precision: Precision,
     zero_points: Sequence[int] = (),
-) -> Judgement:
+) -> ProbeJudgement:
     """Judge the worst output. `trials` gives the reference's outputs in several runs with rounding errors."""
-    judgements = [Judgement(status=ProbeStatus.MATCH)]
+    judgements = [ProbeJudgement(status=ProbeStatus.MATCH)]
     for place, zero in enumerate(zero_points or [0] * len(expected)):
         if isinstance(expected[place], torch.Tensor | int | float):
             nudged = (outputs[place] for outputs in trials())
@@ -47,7 +47,7 @@ def judge(
     return replace(worst, rounding_error=max(judgement.rounding_error for judgement in judgements))
 
 
-def _judge_output(actual: Any, expected: Any, nudged: Iterable[Any], precision: Precision, zero: int) -> Judgement:
+def _judge_output(actual: Any, expected: Any, nudged: Iterable[Any], precision: Precision, zero: int) -> ProbeJudgement:
     errors = [0.0]
 
     def differences() -> Iterator[Difference]:
@@ -64,7 +64,7 @@ def _judge_output(actual: Any, expected: Any, nudged: Iterable[Any], precision: 
     # An error that rounding only just explains may be a fault, which a smaller part would show.
     is_borderline = graded.rounding_db is not None and difference.score_db < graded.rounding_db
     status = ProbeStatus(graded.standing.value)
-    return Judgement(
+    return ProbeJudgement(
         status=ProbeStatus.UNCERTAIN if status is ProbeStatus.MATCH and is_borderline else status,
         difference=difference,
         threshold_db=graded.threshold_db,
@@ -73,7 +73,7 @@ def _judge_output(actual: Any, expected: Any, nudged: Iterable[Any], precision: 
     )
 
 
-def worst_of(judgements: Sequence[Judgement]) -> Judgement:
+def worst_of(judgements: Sequence[ProbeJudgement]) -> ProbeJudgement:
     return max(judgements, key=lambda judged: (list(ProbeStatus).index(judged.status), -judged.difference.score_db))
 
 

@@ -12,11 +12,11 @@ from etscope.backends.events import Kernel
 from etscope.backends.xnnpack.events import kernels_by_node
 from etscope.backends.xnnpack.expected import node_kernels
 from etscope.backends.xnnpack.origins import graph_node
-from etscope.backends.xnnpack.payload import Payload, Value
+from etscope.backends.xnnpack.payload import PayloadValue, XnnpackPayload
 from etscope.etdump.reader import read_trace
-from etscope.etdump.trace import RUN_BLOCK, Origin
+from etscope.etdump.trace import RUN_BLOCK, EventOrigin
 from etscope.etrecord.layers import Layer
-from etscope.experiments.bisect.steps import Step, Steps
+from etscope.experiments.bisect.steps import ProbeStep, ProbeSteps
 from etscope.files.blob import Blob
 from etscope.inspector.attribution.delegates import delegate_site
 from etscope.inspector.attribution.failures import layers_of
@@ -33,7 +33,7 @@ _SCHEMES = {"dynamic": "dynamic int8", "channel": "{} per channel", "group": "{}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Work:
+class StepDescription:
     layers: Sequence[Layer] = ()
     op: str | None = None
     name: str  # Of its operator, node or backend.
@@ -55,7 +55,7 @@ def kernels_in(trace: Blob | None, run: int = 0) -> Kernels:
     blocks = np.flatnonzero(parsed.blocks.name == parsed.strings.index(RUN_BLOCK.encode()))
     events = parsed.profile
     kernels = defaultdict(list)
-    for row in np.flatnonzero((events.block == blocks[run]) & (events.origin != Origin.RUNTIME)):
+    for row in np.flatnonzero((events.block == blocks[run]) & (events.origin != EventOrigin.RUNTIME)):
         kernels[int(events.instruction[row])].append(parsed.text(events.name[row]))
     return kernels
 
@@ -65,7 +65,7 @@ def plain_names(kernels: Iterable[str]) -> Counter[str]:
 
 
 class Namer:
-    def __init__(self, steps: Steps, model: MethodModel, whole: Kernels) -> None:
+    def __init__(self, steps: ProbeSteps, model: MethodModel, whole: Kernels) -> None:
         """`whole` is what the real program ran."""
         self._steps = steps
         self._model = model
@@ -78,18 +78,18 @@ class Namer:
         nodes = [step for step in self._steps.all[window.start : window.stop] if step.node is not None]
         return plain_names(name for step in nodes for name in self._by_node(step.instruction).get(step.node, ()))
 
-    def work(self, step: Step) -> Work:
+    def work(self, step: ProbeStep) -> StepDescription:
         if step.node is not None:
             return self._node(step.instruction, step.node)
         method = self._steps.method
         layers = [layer for number in step.instructions for layer in layers_of(self._model, number)]
         if len(step.instructions) > 1:
-            return Work(layers=layers, name="a branch or loop")
+            return StepDescription(layers=layers, name="a branch or loop")
         call, access = method.instructions[step.instruction], self._accesses[step.instruction]
         inputs = [tensor.type for tensor in tensors_among(method, access.reads)]
         results = access.writes if isinstance(call, DelegateCall) else access.writes[:1]
         outputs = [tensor.type for tensor in tensors_among(method, results)]
-        return Work(
+        return StepDescription(
             layers=layers,
             op=call.op if isinstance(call, KernelCall) else None,
             name=describe_instruction(method, step.instruction),
@@ -101,13 +101,13 @@ class Namer:
     def _link(self, instruction: int) -> list[Kernel]:
         return node_kernels(self._steps.payloads[instruction], delegate_site(self._model, instruction))
 
-    def _node(self, instruction: int, position: int) -> Work:
-        payload: Payload = self._steps.payloads[instruction]
+    def _node(self, instruction: int, position: int) -> StepDescription:
+        payload: XnnpackPayload = self._steps.payloads[instruction]
         node, kernel, graph = payload.nodes[position], self._linked(instruction)[position], self._model.graph
         layer = kernel.layer
         if kernel.role and graph and (origin := graph_node(graph, node.kind, node.handle)):
             layer = graph.layer(origin)
-        return Work(
+        return StepDescription(
             layers=[layer] if layer.attribution != "none" else [],
             op=kernel.op or kernel.role,
             name=node.kind,
@@ -117,5 +117,5 @@ class Namer:
         )
 
 
-def _format(value: Value) -> str:
+def _format(value: PayloadValue) -> str:
     return _SCHEMES.get(value.scheme or "", "{}").format(value.type.dtype)

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from etscope.backends.xnnpack.cutting import cut
-from etscope.experiments.bisect.reference import Seen
-from etscope.experiments.bisect.steps import Step, Steps
+from etscope.experiments.bisect.reference import WatchedValues
+from etscope.experiments.bisect.steps import ProbeStep, ProbeSteps
 from etscope.files.blob import Blob
 from etscope.ops import kinds
 from etscope.program.cutting import compacted, with_instructions
@@ -40,14 +40,14 @@ class Probe:
 
 
 class Cutter:
-    def __init__(self, program: Program, steps: Steps) -> None:
+    def __init__(self, program: Program, steps: ProbeSteps) -> None:
         self.program = program
         self.steps = steps
         self.accesses = accesses(steps.method)
         self.state_places = {buffer.tensor.placement for buffer in mutable_buffers(steps.method)} - {None}
 
-    def probe(self, window: range, seen: Seen) -> Probe:
-        return _Making(self, self.steps.all[window.start : window.stop], seen).probe()
+    def probe(self, window: range, seen: WatchedValues) -> Probe:
+        return _ProbeBuilder(self, self.steps.all[window.start : window.stop], seen).probe()
 
     def needed_from(self, number: int) -> set[int]:
         """Return the values that instructions from this one on take, or that the method returns."""
@@ -64,10 +64,10 @@ def _place(method: Method, index: int) -> tuple[Placement, int] | None:
 
 
 @dataclass
-class _Making:
+class _ProbeBuilder:
     cutter: Cutter
-    steps: Sequence[Step]
-    seen: Seen
+    steps: Sequence[ProbeStep]
+    seen: WatchedValues
     inputs: dict[int, Any] = field(default_factory=dict)
     written: dict[int, None] = field(default_factory=dict)
     needed: set[int] = field(default_factory=set)

@@ -10,8 +10,8 @@ import torch
 from etscope.accuracy.rounding import ROUNDED_ANEW, Nudger
 from etscope.backends.xnnpack import numbers
 from etscope.backends.xnnpack.execution import XnnpackBackend, intercepting
-from etscope.backends.xnnpack.payload import PayloadNode, Value
-from etscope.experiments.bisect.steps import Steps
+from etscope.backends.xnnpack.payload import PayloadNode, PayloadValue
+from etscope.experiments.bisect.steps import ProbeSteps
 from etscope.extensions.extensions import Extensions
 from etscope.inspector.numerics.replay import Spool
 from etscope.ops import kinds
@@ -19,7 +19,7 @@ from etscope.program import model
 from etscope.runtime.kernels import Step
 from etscope.runtime.loading import Program
 from etscope.runtime.method import Method
-from etscope.runtime.preparation import Prepared, Resources
+from etscope.runtime.preparation import PreparedMethod, Resources
 from etscope.runtime.signature import flatten
 from etscope.targets import capturing
 
@@ -28,10 +28,10 @@ _STORED_AS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _DYNAMIC_STEPS = 255
 _MOVING_NODES = ("StaticTranspose", "StaticReshape", "StaticSlice", "StaticConstantPad", "Copy", "Concatenate")
 
-Wrapper = Callable[[Prepared, int, Step | None], Step | None]
+Wrapper = Callable[[PreparedMethod, int, Step | None], Step | None]
 
 
-class Reference:
+class ReferenceLoad:
     """One load of a program."""
 
     def __init__(self, program: model.Program, extensions: Extensions, around: Wrapper | None = None) -> None:
@@ -47,7 +47,7 @@ class Reference:
 
 
 @dataclass
-class Seen:
+class WatchedValues:
     """The values of one call. Tensors wait on disk."""
 
     spool: Spool
@@ -57,18 +57,23 @@ class Seen:
 
     @classmethod
     def of(
-        cls, program: model.Program, steps: Steps, calls: Sequence[capturing.Step], extensions: Extensions, spool: Spool
-    ) -> "Seen":
+        cls,
+        program: model.Program,
+        steps: ProbeSteps,
+        calls: Sequence[capturing.Step],
+        extensions: Extensions,
+        spool: Spool,
+    ) -> "WatchedValues":
         """Run the calls, and keep the values of the last one."""
         seen = cls(spool)
         is_watched = False
 
-        def inside(node: PayloadNode, value: Value, result: torch.Tensor) -> torch.Tensor:
+        def inside(node: PayloadNode, value: PayloadValue, result: torch.Tensor) -> torch.Tensor:
             if is_watched and value.scheme != "dynamic":
                 seen.keep_inside(node.outputs[0], numbers.to_stored(value, result))
             return result
 
-        def around(prepared: Prepared, number: int, step: Step | None) -> Step:
+        def around(prepared: PreparedMethod, number: int, step: Step | None) -> Step:
             def watched() -> None:
                 if is_watched:
                     seen.keep_before(prepared, steps.span_of[number], number)
@@ -77,7 +82,7 @@ class Seen:
 
             return watched
 
-        reference = Reference(program, extensions + Extensions(backends=[intercepting(inside)]), around)
+        reference = ReferenceLoad(program, extensions + Extensions(backends=[intercepting(inside)]), around)
         reference.run(calls[:-1])
         is_watched = True
         reference.run(calls[-1:])
@@ -91,7 +96,7 @@ class Seen:
         """Return one of the values in the instruction's payload, in the type that XNNPACK stores."""
         return self._inside[instruction, value]()
 
-    def keep_before(self, prepared: Prepared, span: range, number: int) -> None:
+    def keep_before(self, prepared: PreparedMethod, span: range, number: int) -> None:
         self._instruction = number
         for index in (index for instruction in span for index in prepared.accesses[instruction].reads):
             spec, value = prepared.method.values[index], prepared.memory.values[index]
@@ -108,13 +113,13 @@ def _itself(value: Any) -> Any:
     return value
 
 
-class Trial:
+class NudgedLoad:
     """A run of a program with the rounding errors that sound kernels make."""
 
     def __init__(self, number: int, program: model.Program, extensions: Extensions) -> None:
         self._nudger = Nudger(number)
         nudging = Extensions(backends=[intercepting(self._nudged_in_xnnpack)])
-        self._reference = Reference(program, extensions + nudging, self._around)
+        self._reference = ReferenceLoad(program, extensions + nudging, self._around)
 
     def run(self, calls: Sequence[capturing.Step]) -> list[list[Any]]:
         return self._reference.run([replace(call, inputs=self._nudged(flatten(call.inputs))) for call in calls])
@@ -122,7 +127,7 @@ class Trial:
     def _nudged(self, values: list[Any]) -> list[Any]:
         return [self._nudger.result(value, _TERMS) for value in values]
 
-    def _around(self, prepared: Prepared, number: int, step: Step | None) -> Step | None:
+    def _around(self, prepared: PreparedMethod, number: int, step: Step | None) -> Step | None:
         call = prepared.method.instructions[number]
         if isinstance(call, model.DelegateCall):
             # XNNPACK's results are nudged node by node.
@@ -140,7 +145,7 @@ class Trial:
 
         return nudged
 
-    def _nudged_in_xnnpack(self, node: PayloadNode, value: Value, result: torch.Tensor) -> torch.Tensor:
+    def _nudged_in_xnnpack(self, node: PayloadNode, value: PayloadValue, result: torch.Tensor) -> torch.Tensor:
         if node.kind.startswith(_MOVING_NODES) or not result.numel():
             return result
         if value.scheme == "tensor":

@@ -13,8 +13,8 @@ from etscope.bundled_program.building import encode_bundle
 from etscope.bundled_program.tolerances import stored_tolerance
 from etscope.capture.contents import capture_files_in
 from etscope.errors import UsageError
-from etscope.experiments.bisect.calls import Finding
-from etscope.experiments.bisect.probing import Ran
+from etscope.experiments.bisect.calls import LocatedFault
+from etscope.experiments.bisect.probing import ProbeRun
 from etscope.files.destination import Destination, require_folder, write_together
 from etscope.program.bundle import MethodTestCase, MethodTestSuite
 from etscope.program.writer import encode_program
@@ -44,7 +44,7 @@ def reproducer_files(folder: Path, inputs: object, *, force: bool) -> Reproducer
     return ReproducerFiles(*(Destination(folder / name, _KIND, force=force, inputs=inputs) for name in (BUNDLE, PAGE)))
 
 
-def write_reproducer(files: ReproducerFiles, finding: Finding, place: Place, machine: Machine | None) -> Path:
+def write_reproducer(files: ReproducerFiles, finding: LocatedFault, place: Place, machine: Machine | None) -> Path:
     probe, ran = finding.probe, finding.ran
     assert probe is not None and ran is not None
     atol = _tolerance(ran)
@@ -55,7 +55,7 @@ def write_reproducer(files: ReproducerFiles, finding: Finding, place: Place, mac
     return Path(files.bundle.path)
 
 
-def _tolerance(ran: Ran) -> float:
+def _tolerance(ran: ProbeRun) -> float:
     """Return a tolerance that is wide enough for a sound kernel's rounding, and too narrow for this fault."""
     floats = [output for output in ran.expected if isinstance(output, torch.Tensor) and output.is_floating_point()]
     least = _LEAST_TOLERANCE * max(map(root_mean_square, floats), default=0.0)
@@ -65,7 +65,7 @@ def _tolerance(ran: Ran) -> float:
     return float(f"{min(wide_enough, fault / 2):.2g}")
 
 
-def _page(finding: Finding, atol: float, place: Place, machine: Machine | None) -> str:
+def _page(finding: LocatedFault, atol: float, place: Place, machine: Machine | None) -> str:
     fault = finding.fault
     facts = {
         "Device": machine and (machine.device.name or "the host"),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from etscope.inspector.numerics.result import Verdict
+from etscope.inspector.numerics.result import NumericsVerdict
 from etscope.support.results import INTERNAL, Result, Word
 from etscope.support.wording import counted
 
@@ -32,7 +32,7 @@ class ProbeRow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fault:
+class KernelFault:
     method: str
     instruction: int | None
     module: str | None
@@ -61,17 +61,17 @@ class Fault:
 class Bisection(Result[ProbeRow]):
     row_type = ProbeRow
     minor_columns = ("job", "threshold_db", "same_kernels")
-    verdict: Verdict
+    verdict: NumericsVerdict
     probes: int
-    first_divergence: Fault | None
-    faults: Sequence[Fault]
+    first_divergence: KernelFault | None
+    faults: Sequence[KernelFault]
     reproducer: str | None = None  # Its path.
     target: str = field(default="", metadata=INTERNAL)
 
     def conclusion(self) -> list[str]:
         probes = f"{counted(self.probes, 'probe')} on {self.target}"
         if self.first_divergence is None:
-            is_match = self.verdict is Verdict.MATCH
+            is_match = self.verdict is NumericsVerdict.MATCH
             agree = "the outputs are the reference's, within rounding" if is_match else "see the notes"
             return [f"{self.verdict}: {agree} ({probes})."]
         more = f", and {len(self.faults) - 1} more" if len(self.faults) > 1 else ""

@@ -3,31 +3,31 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
-from etscope.experiments.bisect.judging import Judgement
+from etscope.experiments.bisect.judging import ProbeJudgement
 from etscope.experiments.bisect.result import ProbeStatus
 
 MAX_FAULTS = 5
 _ALL_AT_ONCE = 3  # With this many suspects or fewer, each is run alone, in one job.
 _NO_SIGNAL_DB = 6.0  # Rounding alone changes half of such a result.
 
-Probing = Callable[[Sequence[range]], list[Judgement]]  # Judges windows in one job.
+Probing = Callable[[Sequence[range]], list[ProbeJudgement]]  # Judges windows in one job.
 
 
-class Search:
+class WindowSearch:
     """A search over windows, which are ranges of steps."""
 
     def __init__(self, probe: Probing) -> None:
         self._probing = probe
-        self.judged: dict[range, Judgement] = {}
+        self.judged: dict[range, ProbeJudgement] = {}
         self.faults: list[range] = []  # The smallest windows that fail, in order.
         self.unsettled: list[int] = []
         self.unsearched: int | None = None  # The first step that was left out on reaching MAX_FAULTS.
 
-    def run(self, window: range, judgement: Judgement) -> None:
+    def run(self, window: range, judgement: ProbeJudgement) -> None:
         self.judged[window] = judgement
         self._examine(window)
 
-    def _probe(self, *windows: range) -> Judgement:
+    def _probe(self, *windows: range) -> ProbeJudgement:
         """Probe the windows that are new, in one job, and return the first window's judgement."""
         new = [window for window in dict.fromkeys(windows) if window and window not in self.judged]
         if new:
@@ -47,7 +47,7 @@ class Search:
                 self._split(window, judgement)
             return
 
-    def _split(self, window: range, judgement: Judgement) -> None:
+    def _split(self, window: range, judgement: ProbeJudgement) -> None:
         """Examine each half of an uncertain window, since rounding can explain less there."""
         if len(window) == 1:
             if judgement.rounding_db is None or judgement.rounding_db < _NO_SIGNAL_DB:

@@ -9,14 +9,14 @@ import torch
 from etscope.capture.calls import read_calls
 from etscope.capture.opening import Capture
 from etscope.errors import UsageError
-from etscope.experiments.bisect.calls import CallSearch, Finding, problem_of
+from etscope.experiments.bisect.calls import CallSearch, LocatedFault, problem_of
 from etscope.experiments.bisect.judging import worst_of
 from etscope.experiments.bisect.naming import Namer
 from etscope.experiments.bisect.probes import Cutter
-from etscope.experiments.bisect.probing import Prober, Ran
-from etscope.experiments.bisect.reference import Seen
-from etscope.experiments.bisect.result import Fault, ProbeStatus
-from etscope.experiments.bisect.steps import Steps, with_weights_inside
+from etscope.experiments.bisect.probing import Prober, ProbeRun
+from etscope.experiments.bisect.reference import WatchedValues
+from etscope.experiments.bisect.result import KernelFault, ProbeStatus
+from etscope.experiments.bisect.steps import ProbeSteps, with_weights_inside
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.replay import Spool
 from etscope.inspector.numerics.runs import same_values
@@ -39,13 +39,13 @@ _VANISHES = (
 
 
 @dataclass
-class Found:
-    findings: list[Finding] = field(default_factory=list)
+class BisectFindings:
+    findings: list[LocatedFault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     is_settled: bool = True
 
 
-def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> Found:
+def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> BisectFindings:
     program = with_weights_inside(profile.capture)
     whole = prober.whole(profile.capture, program, calls)
     worst = worst_of([ran.judgement for ran in whole])
@@ -53,7 +53,7 @@ def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> F
     method = calls[0].method if len(methods) == 1 else None
     prober.note(worst, whole[0].job, method=method, first_step=None, last_step=None, layers="(the whole program)")
 
-    result = Found()
+    result = BisectFindings()
     has_failed = worst.status is ProbeStatus.FAILED
     is_independent = len(calls) == 1 or not (is_stateful(program) or has_failed)
     searched = _calls_to_search(whole, has_state=is_stateful(program))
@@ -61,11 +61,11 @@ def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> F
         name = calls[number].method
         if any(finding.fault.method == name for finding in result.findings):
             continue
-        steps = Steps(program.methods[name])
+        steps = ProbeSteps(program.methods[name])
         namer = Namer(steps, profile.models[name], whole[number].kernels)
         history = calls[: number + 1] if is_stateful(program) else [calls[number]]
         with closing(Spool()) as spool:
-            seen = Seen.of(program, steps, history, profile.extensions, spool)
+            seen = WatchedValues.of(program, steps, history, profile.extensions, spool)
             search = CallSearch(prober, Cutter(program, steps), namer, seen, whole_failed=has_failed)
             result.findings += search.findings(whole[number].judgement if is_independent else None)
         result.notes += search.notes()
@@ -80,7 +80,7 @@ def search_program(profile: Profile, calls: Sequence[Step], prober: Prober) -> F
     return result
 
 
-def _saved_outputs_are_wrong(capture: Capture, calls: Sequence[Step], whole: Sequence[Ran]) -> bool:
+def _saved_outputs_are_wrong(capture: Capture, calls: Sequence[Step], whole: Sequence[ProbeRun]) -> bool:
     """Whether the capture shows a fault that these very calls do not have on the target."""
     if capture.files.calls is None or capture.has_stale_outputs or capture.program is None:
         return False
@@ -95,7 +95,7 @@ def _saved_outputs_are_wrong(capture: Capture, calls: Sequence[Step], whole: Seq
     return False
 
 
-def _calls_to_search(whole: Sequence[Ran], *, has_state: bool) -> list[int]:
+def _calls_to_search(whole: Sequence[ProbeRun], *, has_state: bool) -> list[int]:
     """Choose the calls to search. With state, an earlier call may have stored what goes wrong later."""
     bad = [number for number, ran in enumerate(whole) if ran.judgement.is_bad]
     doubtful = _doubtful(whole)
@@ -110,18 +110,18 @@ def _calls_to_search(whole: Sequence[Ran], *, has_state: bool) -> list[int]:
     return sorted({*numbers[:_EARLIER_CALLS], *numbers[-_EARLIER_CALLS:], *later})
 
 
-def _doubtful(whole: Sequence[Ran]) -> list[int]:
+def _doubtful(whole: Sequence[ProbeRun]) -> list[int]:
     return [number for number, ran in enumerate(whole) if ran.judgement.status is ProbeStatus.UNCERTAIN]
 
 
-def _conclude_without_a_layer(result: Found, whole: Sequence[Ran], calls: Sequence[Step]) -> None:
+def _conclude_without_a_layer(result: BisectFindings, whole: Sequence[ProbeRun], calls: Sequence[Step]) -> None:
     for call, ran in zip(calls, whole, strict=True):
         if ran.judgement.is_bad:
             problem = f"{problem_of(ran.judgement, 'The whole program')} {_VANISHES}"
-            fault = Fault(
+            fault = KernelFault(
                 method=call.method, instruction=None, module=None, op=None, source=None, kernel=None, problem=problem
             )
-            result.findings.append(Finding(fault=fault))
+            result.findings.append(LocatedFault(fault=fault))
             return
     outputs = [output for ran in whole for output in ran.expected if isinstance(output, torch.Tensor)]
     if any(output.isnan().any() for output in outputs):

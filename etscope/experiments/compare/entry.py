@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from etscope.experiments.compare.session import Plan, run_comparison
+from etscope.experiments.compare.session import ComparePlan, run_comparison
 from etscope.experiments.programs import open_program, real_target
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike
@@ -10,7 +10,7 @@ from etscope.files.blob import Source
 from etscope.inspector.inspector import Inspector
 from etscope.inspector.regression.diff import Diff
 from etscope.inspector.regression.gate import Accept, MaxGrowth, gate_of
-from etscope.inspector.regression.limits import DEFAULT_TIME_LIMIT, Limits
+from etscope.inspector.regression.limits import DEFAULT_TIME_LIMIT, ChangeLimits
 from etscope.targets.choosing import Place
 
 
@@ -26,9 +26,9 @@ def compare(
     runner: PathLike | None = None,
     threads: int | None = None,
     timeout: float | None = None,
-    threshold: float = Limits.threshold,
-    layer_threshold: float = Limits.layer_threshold,
-    min_share: float = Limits.min_share,
+    threshold: float = ChangeLimits.threshold,
+    layer_threshold: float = ChangeLimits.layer_threshold,
+    min_share: float = ChangeLimits.min_share,
     max_growth: MaxGrowth | None = None,
     accept: Accept | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
@@ -63,7 +63,7 @@ def compare(
         force: Also replace a file that etscope did not write, or that has changed since.
         extensions: Your own operators and backends.
     """
-    plan = Plan(
+    plan = ComparePlan(
         inputs=inputs,
         methods=[method] if method else [],
         phase=phase,

@@ -36,7 +36,7 @@ SIDES = ("base", "new")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class ComparePlan:
     inputs: Any = None
     methods: Sequence[str] = ()
     phase: str | None = None
@@ -52,8 +52,9 @@ class Plan:
             raise UsageError(option("time_limit"), f"{self.time_limit} seconds are too few", "Give more than 0.")
 
 
-def run_comparison(programs: Sequence[Profile], target: Target, plan: Plan) -> Comparison:
+def run_comparison(programs: Sequence[Profile], target: Target, plan: ComparePlan) -> Comparison:
     """`programs` are the base and the new one, opened without traces."""
+    deadline = time.monotonic() + plan.time_limit
     target.require_any_job("compare")
     base, new = (program.capture for program in programs)
     steps, notes = steps_of_both(base, new, plan.inputs, plan.methods)
@@ -76,8 +77,8 @@ def run_comparison(programs: Sequence[Profile], target: Target, plan: Plan) -> C
         scratch = stack.enter_context(scratch_folder())
         try:
             runs = PairedRuns(contenders[:1] if are_identical else contenders, target, programs[0].extensions, scratch)
-            session = _Session(programs, contenders, runs, plan, notes)
-            comparison = session.once_for_both() if are_identical else session.until_settled()
+            session = _CompareSession(programs, contenders, runs, plan, notes)
+            comparison = session.once_for_both() if are_identical else session.until_settled(deadline)
         except CaptureError as error:
             raise name_layers(error, error.files) from error
         for writer, contender in zip(writers, contenders, strict=False):
@@ -85,13 +86,13 @@ def run_comparison(programs: Sequence[Profile], target: Target, plan: Plan) -> C
     return comparison
 
 
-class _Session:
+class _CompareSession:
     def __init__(
         self,
         programs: Sequence[Profile],
         contenders: Sequence[Contender],
         runs: PairedRuns,
-        plan: Plan,
+        plan: ComparePlan,
         notes: list[str],
     ) -> None:
         self._programs = programs
@@ -110,12 +111,12 @@ class _Session:
         new.loads, new.saved_calls = base.loads, base.saved_calls
         return self._look()
 
-    def until_settled(self) -> Comparison:
+    def until_settled(self, deadline: float) -> Comparison:
         start = time.monotonic()
         seconds_per_load = self._runs.seconds_per_load
         comparison = None
         for planned in looks():
-            affordable = int((self._plan.time_limit - (time.monotonic() - start)) / max(seconds_per_load, 1e-6))
+            affordable = int((deadline - time.monotonic()) / max(seconds_per_load, 1e-6))
             count = min(planned - self._runs.loads, max(affordable, FEWEST_LOADS - self._runs.loads))
             if count <= 0:
                 break
@@ -168,4 +169,4 @@ def _one_runs_phases(stated: str | Sequence[str] | None, steps: Sequence[Step]) 
 
 
 def _contents(files: CaptureFiles) -> list[str]:
-    return sorted(fingerprint(blob.data) for blob in (files.program, *files.data) if blob)
+    return sorted(fingerprint(blob) for blob in (files.program, *files.data) if blob)

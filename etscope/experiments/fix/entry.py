@@ -15,6 +15,7 @@ from etscope.experiments.programs import real_target
 from etscope.export.lowering import export_methods, one_thread_at_a_time
 from etscope.extensions.extensions import NO_EXTENSIONS, Extensions
 from etscope.files.atomic import PathLike, scratch_folder
+from etscope.inspector.regression.limits import FIX_TIME_LIMIT
 from etscope.lowering.recipes import Recipe
 from etscope.support import progress
 from etscope.support.caller import option
@@ -33,7 +34,6 @@ from etscope.workflows.failed_runs import explain_and_keep, explain_lowering, ex
 from etscope.workflows.profiling import expectations_of
 from etscope.workflows.size_checks import SizeChecks
 
-DEFAULT_TIME_LIMIT = 30.0
 _TIMED_HERE = Note(
     "The outputs were checked on the emulator. Its times are no device's, so these are this computer's.", NoteCode.LEAD
 )
@@ -51,7 +51,7 @@ def fix(
     runner: PathLike | None = None,
     threads: int | None = None,
     timeout: float | None = None,
-    time_limit: float = DEFAULT_TIME_LIMIT,
+    time_limit: float = FIX_TIME_LIMIT,
     folder: PathLike | None = None,
     force: bool = False,
     extensions: Extensions | None = None,

@@ -11,20 +11,20 @@ from etscope.capture.opening import ReadSettings, read_capture
 from etscope.errors import ExportError
 from etscope.etrecord.module_paths import ModulePaths
 from etscope.etrecord.provenance import any_block
-from etscope.experiments.compare.session import Plan, run_comparison
+from etscope.experiments.compare.session import ComparePlan, run_comparison
 from etscope.experiments.fix.result import Fixing, FixVerdict, RewriteRow
 from etscope.inspector.attribution.profile import Profile, join
 from etscope.inspector.regression.gate import only_time
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.limits import ChangeLimits
 from etscope.inspector.regression.result import Comparison, MethodRow, Verdict
 from etscope.lowering.eager import EagerCall
-from etscope.lowering.rewrites import REWRITES, Change
+from etscope.lowering.rewrites import REWRITES, RewrittenNode
 from etscope.support import progress
 from etscope.support.wording import byte_size, counted, listed, number
 from etscope.targets.capturing import inputs_file
 from etscope.targets.executorch.imports import quietly
 from etscope.targets.job import Target
-from etscope.workflows.checking import Check, Checker, are_alike
+from etscope.workflows.checking import Checker, ProgramCheck, are_alike
 from etscope.workflows.diagnosis import layer_of
 from etscope.workflows.export_capture import example_steps
 from etscope.workflows.exporting import Exported
@@ -32,7 +32,7 @@ from etscope.workflows.lowered_files import files_in
 
 # They give most of the gain, and are what is left to try if all together give a wrong program.
 _MAIN_REWRITES = ("attention", "linear", "folding")
-_LIMITS = Limits(layer_threshold=0.99, min_share=0.99)  # Only a method's total decides.
+_LIMITS = ChangeLimits(layer_threshold=0.99, min_share=0.99)  # Only a method's total decides.
 _SLOWER_LAYERS = 1.1  # A rewrite's layers count as slower beyond this ratio, if that costs `_LEAST_LOSS` of the run.
 _LEAST_LOSS = 0.01
 _MOST_GROWTH = 1.1  # Of the program's files, beyond `_ANY_GROWTH` bytes.
@@ -47,11 +47,11 @@ _STORING = ("linear", "folding")  # The rewrites that store large tensors.
 @dataclass(frozen=True, kw_only=True)
 class _Attempt:
     skipped: Collection[str]
-    changes: Sequence[Change]
+    changes: Sequence[RewrittenNode]
     unrounded: Sequence[Sequence[EagerCall]] = ()
     exported: Exported | None = None  # None if it did not lower.
     problem: str | None = None  # Why it is not right.
-    checks: Sequence[Check] = ()
+    checks: Sequence[ProgramCheck] = ()
     comparison: Comparison | None = None
     harmful: dict[str, str] = field(default_factory=dict)  # Why, by rewrite.
 
@@ -82,7 +82,7 @@ class Fixer:
         self._time_limit = time_limit
         self._attempts: list[_Attempt] = []
         self._sessions: list[Sequence[EagerCall]] = []
-        self._base_checks: list[Check] = []
+        self._base_checks: list[ProgramCheck] = []
         self._notes: list[str] = []
         self._paths: dict[str, ModulePaths] = {}
 
@@ -141,12 +141,12 @@ class Fixer:
         checks = [self._checker.check(files, calls, base.differences, is_strict=True) for calls, base in pairs]
         if problem := self._problem(attempt, files, checks):
             return replace(attempt, problem=problem)
-        plan = Plan(gate=only_time(_LIMITS), time_limit=self._time_limit)
+        plan = ComparePlan(gate=only_time(_LIMITS), time_limit=self._time_limit)
         comparison = run_comparison([self._opened(self._original.files), self._opened(files)], self._timed_on, plan)
         attempt = replace(attempt, checks=checks, comparison=comparison)
         return replace(attempt, harmful=self._harmful(attempt))
 
-    def _problem(self, attempt: _Attempt, files: CaptureFiles, checks: Sequence[Check]) -> str | None:
+    def _problem(self, attempt: _Attempt, files: CaptureFiles, checks: Sequence[ProgramCheck]) -> str | None:
         """Say why the rewritten program is not right, if it is not.
 
         In a deep quantized model one flipped rounding flips many more, so its outputs may hide an error or feign one.
@@ -272,7 +272,7 @@ def _time_of(layers: Collection[tuple[str, str]], attempt: _Attempt) -> tuple[fl
     return sum(row.base_time or 0 for row in timed), sum(row.new_time or 0 for row in timed)
 
 
-def _score(checks: Sequence[Check]) -> float:
+def _score(checks: Sequence[ProgramCheck]) -> float:
     return min(check.score_db for check in checks)
 
 

@@ -13,7 +13,7 @@ from etscope.experiments.tune.plans import STATIC, Choice, Choices
 from etscope.files.streams import STDOUT, captured
 
 if TYPE_CHECKING:
-    from etscope.experiments.tune.measuring import Measured
+    from etscope.experiments.tune.measuring import MeasuredPlan
     from etscope.experiments.tune.simulation import Boundary
 
 _SHRUNK = 0.8  # A layer whose weights kept more of their size than this was not quantized, whatever the plan said.
@@ -21,7 +21,7 @@ _TIE_BREAK = 0.01  # The weight of size when time is minimized, and the other wa
 
 
 @dataclass(frozen=True, kw_only=True)
-class Costs:
+class PlanCostModel:
     """A model of any plan's cost. A choice's time and bytes are added to the float program's, so most are negative."""
 
     base_time: float
@@ -60,7 +60,7 @@ class Costs:
             for first, second in permutations(boundary.layers, 2):
                 if first in static:
                     second_term = {static[second]: -1} if second in static else {}
-                    rows.append(({static[first]: 1, column: -1} | second_term, 0))
+                    rows.append(({static[first]: 1, column: -1, **second_term}, 0))
         matrix = lil_array((len(rows), len(objective)))
         for number, (row, _) in enumerate(rows):
             matrix[number, list(row)] = list(row.values())
@@ -74,7 +74,7 @@ class Costs:
         return frozenset(choice for choice, taken in zip(options, solution.x, strict=False) if taken > 0.5)
 
 
-def really_quantized(base: "Measured", uniform: "Measured") -> Choices:
+def really_quantized(base: "MeasuredPlan", uniform: "MeasuredPlan") -> Choices:
     """Return the choices of a uniform export that took effect, as the size of their layers' weights shows.
 
     A table of fixed positions may be gone altogether, since quantizing it folds its lookup.
@@ -87,7 +87,9 @@ def really_quantized(base: "Measured", uniform: "Measured") -> Choices:
     )
 
 
-def fit_costs(base: "Measured", uniforms: Sequence["Measured"], boundaries: Sequence["Boundary"]) -> Costs:
+def fit_costs(
+    base: "MeasuredPlan", uniforms: Sequence["MeasuredPlan"], boundaries: Sequence["Boundary"]
+) -> PlanCostModel:
     time: dict[Choice, float] = {}
     size: dict[Choice, float] = {}
     time_per_element = 0.0
@@ -101,7 +103,7 @@ def fit_costs(base: "Measured", uniforms: Sequence["Measured"], boundaries: Sequ
         time = _changes(options, base, uniform, lambda run, name: run.layer_share[name] * run.time, gained) | time
         grown = uniform.bytes - base.bytes
         size = _changes(options, base, uniform, lambda run, name: run.layer_bytes[name], grown) | size
-    return Costs(
+    return PlanCostModel(
         base_time=base.time,
         base_bytes=base.bytes,
         time=time,
@@ -112,7 +114,11 @@ def fit_costs(base: "Measured", uniforms: Sequence["Measured"], boundaries: Sequ
 
 
 def _changes(
-    options: Collection[Choice], base: "Measured", new: "Measured", of: Callable[["Measured", str], float], whole: float
+    options: Collection[Choice],
+    base: "MeasuredPlan",
+    new: "MeasuredPlan",
+    of: Callable[["MeasuredPlan", str], float],
+    whole: float,
 ) -> dict[Choice, float]:
     """Return each layer's change in cost. The rest of `whole` is shared out by the layers' float cost."""
     changes = {choice: of(new, choice[0]) - of(base, choice[0]) for choice in options}

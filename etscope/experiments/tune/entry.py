@@ -102,8 +102,8 @@ def run_tuning(
     import_executorch("exir")
     with quietly():  # These import ExecuTorch and torchao, which print.
         from etscope.experiments.tune import script
-        from etscope.experiments.tune.measuring import Bench
-        from etscope.experiments.tune.session import Session
+        from etscope.experiments.tune.measuring import PlanMeasurer
+        from etscope.experiments.tune.session import TuningSession
         from etscope.experiments.tune.subject import subject_of
 
     with ExitStack() as stack:
@@ -116,8 +116,8 @@ def run_tuning(
         stack.enter_context(torch.no_grad())
         subject = subject_of(given, inputs, dynamic_shapes, factory or "the model")
         samples = subject.samples
-        bench = Bench(subject, load_recipe(recipe), floor, target, extensions + given.extensions, scratch)
-        session = Session(bench, samples, floor, minimize)
+        bench = PlanMeasurer(subject, load_recipe(recipe), floor, target, extensions + given.extensions, scratch)
+        session = TuningSession(bench, samples, floor, minimize)
         chosen = session.run()
         notes = [*samples.notes(), *subject.notes, *session.notes, *(chosen.manifest.notes if chosen else ())]
         notes += [_CHANNELS_LAST] if chosen and chosen.plan.channels_last else []

@@ -20,15 +20,15 @@ from etscope.experiments.compare import session as comparing
 from etscope.experiments.programs import with_manifest
 from etscope.experiments.tune import recipe
 from etscope.experiments.tune.accuracy import Accuracy, Floor, Outputs
-from etscope.experiments.tune.plans import INT8_TABLE, STATIC, Plan
+from etscope.experiments.tune.plans import INT8_TABLE, STATIC, PrecisionPlan
 from etscope.experiments.tune.simulation import Simulation
-from etscope.experiments.tune.subject import Subject
+from etscope.experiments.tune.subject import TunableModel
 from etscope.extensions.extensions import Extensions
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, join
 from etscope.inspector.memory.weights import weight_table
 from etscope.inspector.regression.gate import only_time
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.limits import ChangeLimits
 from etscope.lowering.eager import EagerCall, run_eagerly
 from etscope.lowering.expectations import Expectations
 from etscope.lowering.export import Export
@@ -57,11 +57,11 @@ _NO_TABLES = (
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Measured:
+class MeasuredPlan:
     """An exported and measured plan. Its time, in ms, is an earlier program's times a ratio from paired runs."""
 
     name: str
-    plan: Plan
+    plan: PrecisionPlan
     profile: Profile
     manifest: Manifest
     accuracy: Accuracy
@@ -76,10 +76,10 @@ class Measured:
         return not with_code(self.manifest.notes, NoteCode.IR_CHECK_OFF)
 
 
-class Bench:
+class PlanMeasurer:
     def __init__(
         self,
-        subject: Subject,
+        subject: TunableModel,
         own_recipe: Recipe | None,
         floor: Floor,
         target: Target,
@@ -93,7 +93,7 @@ class Bench:
         self._target = target
         self._extensions = extensions
         self._scratch = scratch
-        self._fastest: Measured | None = None
+        self._fastest: MeasuredPlan | None = None
         self.exports = 0
         with progress.working("Exporting"), _exporting("the model"):
             self._has_tables = self._can_lower_tables()
@@ -101,7 +101,7 @@ class Bench:
         self._layer_by_module = self.simulation.layer_by_module()
         self._expected = self._eager(self._samples.held_out)
 
-    def measure(self, name: str, plan: Plan, *, gives_ranges: bool = False) -> Measured:
+    def measure(self, name: str, plan: PrecisionPlan, *, gives_ranges: bool = False) -> MeasuredPlan:
         """Export and measure a plan. Raise ExportError or ExecutionError if ExecuTorch cannot do it."""
         self.exports += 1
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
@@ -152,14 +152,14 @@ class Bench:
     def ratio(self, base: Profile, new: Profile) -> tuple[float, float]:
         """Return the base's time, and the ratio of the new one's to it."""
         inputs = self._samples.calls[self._samples.held_out[0]]
-        plan = comparing.Plan(
-            inputs=inputs, methods=[self._subject.method], gate=only_time(Limits()), time_limit=_PAIRING_SECONDS
+        plan = comparing.ComparePlan(
+            inputs=inputs, methods=[self._subject.method], gate=only_time(ChangeLimits()), time_limit=_PAIRING_SECONDS
         )
         total = comparing.run_comparison([base, new], self._target, plan).methods[0]
         assert total.base_time is not None and total.ratio is not None
         return total.base_time, total.ratio
 
-    def _measured(self, name: str, plan: Plan, files: CaptureFiles, folder: Path) -> Measured:
+    def _measured(self, name: str, plan: PrecisionPlan, files: CaptureFiles, folder: Path) -> MeasuredPlan:
         assert files.program is not None
         accuracy = self._floor.measure(self._outputs(files, folder), self._expected, self._samples.held_out)
         steps = [Step(self._subject.method, self._samples.calls[self._samples.held_out[0]])]
@@ -182,7 +182,7 @@ class Bench:
         layer_bytes: Any = Counter()
         for row in weight_table(profile, None).rows:
             layer_bytes[self._layer_by_module.get(row.module or "")] += row.bytes
-        return Measured(
+        return MeasuredPlan(
             name=name,
             plan=plan,
             profile=profile,

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from etscope.experiments.tune.accuracy import Accuracy, Floor, decibels
-from etscope.experiments.tune.costs import Costs
+from etscope.experiments.tune.costs import PlanCostModel
 from etscope.experiments.tune.plans import Choices
-from etscope.experiments.tune.samples import Samples
+from etscope.experiments.tune.samples import TuningInputs
 from etscope.experiments.tune.simulation import Simulation
 from etscope.support import progress
 
@@ -16,15 +16,17 @@ _FINEST_DB = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Predicted:
+class PredictedPlan:
     choices: Choices
     time: float
     bytes: int
     accuracy: Accuracy  # On the calibration inputs, unless it comes from `on_held_out`.
 
 
-class Planner:
-    def __init__(self, simulation: Simulation, samples: Samples, costs: Costs, floor: Floor, minimize: str) -> None:
+class PrecisionPlanner:
+    def __init__(
+        self, simulation: Simulation, samples: TuningInputs, costs: PlanCostModel, floor: Floor, minimize: str
+    ) -> None:
         self._simulation = simulation
         self._samples = samples
         self._numbers = samples.calibration
@@ -34,12 +36,12 @@ class Planner:
         self._minimize = minimize
         self._expected = [simulation.outputs(call, frozenset()) for call in self._calls]
         self._harms = simulation.harms(self._calls, sorted(costs.time))
-        self.predicted: dict[Choices, Predicted] = {}
+        self.predicted: dict[Choices, PredictedPlan] = {}
 
-    def cost(self, plan: Predicted) -> float:
+    def cost(self, plan: PredictedPlan) -> float:
         return plan.time if self._minimize == "time" else plan.bytes
 
-    def best(self, least_db: float = -math.inf) -> Predicted | None:
+    def best(self, least_db: float = -math.inf) -> PredictedPlan | None:
         """Return the cheapest plan that meets the floor in simulation, and has at least this SNR there."""
         low = max(self._summed_db(self._solve(_LOWEST_DB)), _LOWEST_DB)
         high = _HIGHEST_DB
@@ -52,17 +54,17 @@ class Planner:
         passing = [plan for plan in self.predicted.values() if self._passes(plan, least_db)]
         return min(passing, key=self.cost, default=None)
 
-    def rivals(self, best: Predicted) -> Iterator[Predicted]:
+    def rivals(self, best: PredictedPlan) -> Iterator[PredictedPlan]:
         """Yield plans as accurate that do without one of its precisions, in case that one's time was misjudged."""
         for unwanted in sorted({precision for _, precision in best.choices if not precision.endswith("table")}):
             rival = self.predict(self._solve(self._summed_db(best.choices), without=unwanted))
             if self._floor.is_met(rival.accuracy):
                 yield rival
 
-    def predict(self, choices: Choices) -> Predicted:
+    def predict(self, choices: Choices) -> PredictedPlan:
         if choices not in self.predicted:
             outputs = [self._simulation.outputs(call, choices) for call in self._calls]
-            self.predicted[choices] = Predicted(
+            self.predicted[choices] = PredictedPlan(
                 choices=choices,
                 time=self._costs.time_of(choices),
                 bytes=self._costs.bytes_of(choices),
@@ -70,7 +72,7 @@ class Planner:
             )
         return self.predicted[choices]
 
-    def on_held_out(self, plan: Predicted) -> Predicted:
+    def on_held_out(self, plan: PredictedPlan) -> PredictedPlan:
         """Simulate a plan on the held-out inputs, since the search favours plans that suit the calibration inputs."""
         numbers = self._samples.held_out
         outputs, expected = (
@@ -86,5 +88,5 @@ class Planner:
     def _summed_db(self, choices: Choices) -> float:
         return decibels(sum(self._harms[choice] for choice in choices))
 
-    def _passes(self, plan: Predicted, least_db: float) -> bool:
+    def _passes(self, plan: PredictedPlan, least_db: float) -> bool:
         return self._floor.is_met(plan.accuracy) and plan.accuracy.snr_db >= least_db

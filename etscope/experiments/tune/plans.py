@@ -18,7 +18,7 @@ Choices = frozenset[Choice]  # A layer that is not among them stays in float.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class PrecisionPlan:
     choices: Choices = field(default_factory=frozenset)
     channels_last: bool = False
 

@@ -23,7 +23,7 @@ _FEW = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class Samples:
+class TuningInputs:
     calls: list[Call]
 
     @property
@@ -60,7 +60,7 @@ def first_call(inputs: Any) -> Call:
     return tuple(_tensors(arrange(given, [], name_of(inputs)), name_of(inputs)))
 
 
-def read_samples(inputs: Any, example: Any, names: Sequence[str], bounds: Bounds = ()) -> Samples:
+def read_samples(inputs: Any, example: Any, names: Sequence[str], bounds: Bounds = ()) -> TuningInputs:
     """`inputs` is whatever `read_calls` takes. Its tensors may hold many calls, one after another along the first axis.
 
     `example` gives the shapes, but for the dimensions in `bounds`. `names` are those of the model's arguments.
@@ -87,7 +87,7 @@ def read_samples(inputs: Any, example: Any, names: Sequence[str], bounds: Bounds
     if all(map(_is_placeholder, calls)):
         cause = "the inputs are placeholders, each all of one value, on which any plan could seem accurate"
         raise UsageError(subject, cause, _more_inputs())
-    return Samples(calls=calls)
+    return TuningInputs(calls=calls)
 
 
 def _is_placeholder(call: Call) -> bool:

@@ -11,8 +11,8 @@ import torch
 from etscope import lowering
 from etscope.capture.writing import CaptureWriter
 from etscope.experiments.tune import recipe
-from etscope.experiments.tune.measuring import Measured
-from etscope.experiments.tune.subject import Subject
+from etscope.experiments.tune.measuring import MeasuredPlan
+from etscope.experiments.tune.subject import TunableModel
 from etscope.files.atomic import Content
 from etscope.files.destination import Destination
 from etscope.lowering.recipes import Recipe
@@ -74,7 +74,12 @@ def destinations(writer: CaptureWriter) -> dict[str, Destination]:
 
 
 def contents(
-    folder: Path, subject: Subject, chosen: Measured, factory: str | None, own_recipe: Recipe | str | None, plot: bytes
+    folder: Path,
+    subject: TunableModel,
+    chosen: MeasuredPlan,
+    factory: str | None,
+    own_recipe: Recipe | str | None,
+    plot: bytes,
 ) -> dict[str, Content]:
     inputs = io.BytesIO()
     torch.save([subject.samples.calls[number] for number in subject.samples.calibration], inputs)
@@ -93,7 +98,7 @@ def contents(
     }
 
 
-def _script(subject: Subject, chosen: Measured) -> str:
+def _script(subject: TunableModel, chosen: MeasuredPlan) -> str:
     imports, separator, code = inspect.getsource(recipe).partition('"""\n\n')[2].partition("\naten = ")
     layers = "".join(f"    {name!r}: {precision!r},\n" for name, precision in chosen.plan.by_layer.items())
     settings = (

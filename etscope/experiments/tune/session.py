@@ -7,11 +7,11 @@ from dataclasses import replace
 from etscope.errors import ExecutionError, ExportError
 from etscope.experiments.tune.accuracy import Floor
 from etscope.experiments.tune.costs import fit_costs, really_quantized
-from etscope.experiments.tune.measuring import Bench, Measured
-from etscope.experiments.tune.planning import Planner, Predicted
-from etscope.experiments.tune.plans import STATIC, UNIFORM, Choices, Plan
+from etscope.experiments.tune.measuring import MeasuredPlan, PlanMeasurer
+from etscope.experiments.tune.planning import PrecisionPlanner, PredictedPlan
+from etscope.experiments.tune.plans import STATIC, UNIFORM, Choices, PrecisionPlan
 from etscope.experiments.tune.result import Candidate
-from etscope.experiments.tune.samples import Samples
+from etscope.experiments.tune.samples import TuningInputs
 
 MOST_EXPORTS = 8
 _WORTH_AN_EXPORT = 0.02  # The least part of the time or size that an option or a precision must bear on.
@@ -22,22 +22,22 @@ _SHOWN_APART_DB = 3.0
 _MOST_SHOWN = 5  # Of the plans that were only simulated.
 
 
-class Session:
-    def __init__(self, bench: Bench, samples: Samples, floor: Floor, minimize: str) -> None:
+class TuningSession:
+    def __init__(self, bench: PlanMeasurer, samples: TuningInputs, floor: Floor, minimize: str) -> None:
         self._bench = bench
         self._samples = samples
         self._floor = floor
         self._minimize = minimize
-        self._measured: list[Measured] = []
-        self._forecasts: dict[str, Predicted] = {}
-        self._simulated: list[Predicted] = []
+        self._measured: list[MeasuredPlan] = []
+        self._forecasts: dict[str, PredictedPlan] = {}
+        self._simulated: list[PredictedPlan] = []
         self._really_quantized: dict[str, Choices] = {}
-        self._base_plan = Plan()
+        self._base_plan = PrecisionPlan()
         self.notes: list[str] = []
 
-    def run(self) -> Measured | None:
+    def run(self) -> MeasuredPlan | None:
         """Return the chosen program, if any meets the floor."""
-        base = self._bench.measure("float", Plan())
+        base = self._bench.measure("float", PrecisionPlan())
         self._measured.append(base)
         if not self._floor.is_met(base.accuracy):
             self.notes.append("Even the float program misses the floor, so nothing was quantized.")
@@ -46,7 +46,7 @@ class Session:
         self._base_plan = base.plan
         if uniforms := list(self._uniforms(base)):
             costs = fit_costs(base, uniforms, list(self._bench.simulation.boundaries()))
-            planner = Planner(self._bench.simulation, self._samples, costs, self._floor, self._minimize)
+            planner = PrecisionPlanner(self._bench.simulation, self._samples, costs, self._floor, self._minimize)
             self._really_quantized = {export.name: really_quantized(base, export) for export in (*uniforms, base)}
             known = {self._really_quantized[export.name]: export for export in (*uniforms, base)}
             self._try_plans(planner, known)
@@ -55,7 +55,7 @@ class Session:
             self._simulated = sorted(shown, key=lambda plan: plan.accuracy.snr_db)
         return self._choose()
 
-    def candidates(self, chosen: Measured | None) -> list[Candidate]:
+    def candidates(self, chosen: MeasuredPlan | None) -> list[Candidate]:
         layers = len(self._bench.simulation.layers)
         rows = []
         for measured in self._measured:
@@ -67,11 +67,13 @@ class Session:
             rows.append(self._row(f"plan {number}", plan, words, plan))
         return rows
 
-    def as_it_came_out(self, measured: Measured) -> Plan:
+    def as_it_came_out(self, measured: MeasuredPlan) -> PrecisionPlan:
         """Return the plan that took effect. A uniform plan asks for every layer, and the quantizer passes over some."""
         return replace(measured.plan, choices=self._really_quantized.get(measured.name, measured.plan.choices))
 
-    def _row(self, name: str, facts: Measured | Predicted, layers: str, forecast: Predicted | None) -> Candidate:
+    def _row(
+        self, name: str, facts: MeasuredPlan | PredictedPlan, layers: str, forecast: PredictedPlan | None
+    ) -> Candidate:
         return Candidate(
             candidate=name,
             time=facts.time,
@@ -87,7 +89,7 @@ class Session:
             layers=layers,
         )
 
-    def _with_best_layout(self, base: Measured) -> Measured:
+    def _with_best_layout(self, base: MeasuredPlan) -> MeasuredPlan:
         """Channels-last is tried in float, and kept for all later exports if it helps."""
         if self._minimize != "time" or not any(tensor.dim() == 4 for tensor in self._samples.calls[0]):
             return base
@@ -96,7 +98,7 @@ class Session:
         is_better = tried and self._floor.is_met(tried.accuracy) and tried.time * (1 + _WORTH_AN_EXPORT) < base.time
         return tried if tried and is_better else base
 
-    def _uniforms(self, base: Measured) -> Iterator[Measured]:
+    def _uniforms(self, base: MeasuredPlan) -> Iterator[MeasuredPlan]:
         layers = self._bench.simulation.layers
         for name, precisions in UNIFORM.items():
             if name == STATIC and not self._samples.can_calibrate:
@@ -111,7 +113,7 @@ class Session:
             elif tried := self._try(name, replace(base.plan, choices=choices), gives_ranges=name == STATIC):
                 yield tried
 
-    def _try_plans(self, planner: Planner, known: dict[Choices, Measured]) -> None:
+    def _try_plans(self, planner: PrecisionPlanner, known: dict[Choices, MeasuredPlan]) -> None:
         """Export the best plans. One that misses the floor on the target is followed by one with that much to spare."""
         least_db = -math.inf
         while self._bench.exports < MOST_EXPORTS and (best := planner.best(least_db)):
@@ -128,7 +130,7 @@ class Session:
             if least_db == math.inf:
                 return
 
-    def _try_plan(self, plan: Predicted, known: dict[Choices, Measured]) -> Measured | None:
+    def _try_plan(self, plan: PredictedPlan, known: dict[Choices, MeasuredPlan]) -> MeasuredPlan | None:
         if plan.choices not in known:
             name = f"plan {len(self._forecasts) + 1}"
             self._forecasts[name] = plan
@@ -136,7 +138,7 @@ class Session:
                 known[plan.choices] = tried
         return known.get(plan.choices)
 
-    def _try(self, name: str, plan: Plan, *, gives_ranges: bool = False) -> Measured | None:
+    def _try(self, name: str, plan: PrecisionPlan, *, gives_ranges: bool = False) -> MeasuredPlan | None:
         try:
             self._measured.append(self._bench.measure(name, plan, gives_ranges=gives_ranges))
         except (ExportError, ExecutionError) as error:
@@ -144,7 +146,7 @@ class Session:
             return None
         return self._measured[-1]
 
-    def _choose(self) -> Measured:
+    def _choose(self) -> MeasuredPlan:
         """Choose the cheapest. If the two fastest are close, they are first timed against each other."""
         first, *others = self._ranked()
         if self._minimize != "time" or not others or others[0].time > _CLOSE * first.time:
@@ -155,14 +157,14 @@ class Session:
         self._measured = [replace(export, time=times.get(export, export.time)) for export in self._measured]
         return self._ranked()[0]
 
-    def _ranked(self) -> list[Measured]:
+    def _ranked(self) -> list[MeasuredPlan]:
         """List the programs that meet the floor, the cheapest first."""
         return sorted((export for export in self._measured if self._floor.is_met(export.accuracy)), key=self._cost)
 
-    def _cost(self, measured: Measured) -> float:
+    def _cost(self, measured: MeasuredPlan) -> float:
         return measured.time if self._minimize == "time" else measured.bytes
 
-    def _worth_showing(self, plans: list[Predicted]) -> list[Predicted]:
+    def _worth_showing(self, plans: list[PredictedPlan]) -> list[PredictedPlan]:
         """Pick some of the plans that were only simulated, to show what another floor would give."""
         levels = [forecast.accuracy.snr_db for forecast in self._forecasts.values()]
         shown = []

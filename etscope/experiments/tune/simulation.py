@@ -25,7 +25,7 @@ _LEAST_SCALE = 2**-12  # XNNPACKQuantizer's, which costs a layer of small weight
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layer:
+class TunableLayer:
     precisions: tuple[str, ...]  # Those that it may have, besides float.
     nodes: tuple[Node, ...]  # With the ops that follow its precision.
 
@@ -54,7 +54,7 @@ class Simulation:
         for node, name in self._layer_of.items():
             grouped[name].append(node)
         self.layers = {
-            name: Layer(precisions=_precisions(nodes, has_tables), nodes=tuple(nodes))
+            name: TunableLayer(precisions=_precisions(nodes, has_tables), nodes=tuple(nodes))
             for name, nodes in grouped.items()
         }
         self._ranges: dict[str, tuple[float, int]] = {}

@@ -10,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 
 from etscope.errors import UsageError
-from etscope.experiments.tune.samples import Bounds, Samples, first_call, plain_tensors, read_samples
+from etscope.experiments.tune.samples import Bounds, TuningInputs, first_call, plain_tensors, read_samples
 from etscope.export.failures import explaining
 from etscope.export.lowering import by_method, export_methods
 from etscope.lowering.programs import is_quantization, user_inputs
@@ -18,21 +18,21 @@ from etscope.lowering.rewrites import prepared
 from etscope.lowering.sizes import Sizes
 from etscope.runtime.signature import flatten
 from etscope.support.wording import listed
-from etscope.workflows.factory import Made
+from etscope.workflows.factory import UserModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class TunableModel:
     method: str
     model: Any  # The user's module or ExportedProgram, whose outputs every plan is held to.
     original: ExportedProgram
     program: ExportedProgram  # Functional, and rewritten.
     bounds: Bounds
-    samples: Samples
+    samples: TuningInputs
     notes: list[str]
 
 
-def subject_of(given: Made, inputs: Any, dynamic_shapes: Any, name: str) -> Subject:
+def subject_of(given: UserModel, inputs: Any, dynamic_shapes: Any, name: str) -> TunableModel:
     methods = given.model if isinstance(given.model, Mapping) else {"forward": given.model}
     if len(methods) != 1:
         raise UsageError(name, f"tune takes one method, and this has {len(methods)}", "Tune each by itself.")
@@ -56,7 +56,7 @@ def subject_of(given: Made, inputs: Any, dynamic_shapes: Any, name: str) -> Subj
         program, changes = prepared(original)
     applied = listed((change.rewrite for change in changes), most=20)
     notes = [f"Every candidate has these rewrites of `etscope fix`: {applied}."] if changes else []
-    return Subject(
+    return TunableModel(
         method=method, model=model, original=original, program=program, bounds=bounds, samples=samples, notes=notes
     )
 

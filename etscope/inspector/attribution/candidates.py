@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from etscope.backends.events import LoggedEvent, Unexplained
 from etscope.capture.opening import Capture
 from etscope.errors import MismatchError
-from etscope.etdump.trace import DELEGATE_CALL, OPERATOR_CALL, Origin
+from etscope.etdump.trace import DELEGATE_CALL, OPERATOR_CALL, EventOrigin
 from etscope.inspector.attribution.delegates import explain
 from etscope.inspector.attribution.listing import UNKNOWN_CALL, Listing, first_difference, has_jumps
 from etscope.inspector.attribution.model import WRONG_FILE_REMEDY, MethodModel
@@ -46,7 +46,7 @@ def _captured_outputs(runs: Runs, run: int) -> _Outputs:
     last_row = {}
     for row in runs.values(run):
         is_tensor = debug.sizes[row] >= 0
-        if is_tensor and not debug.is_output[row] and debug.origin[row] == Origin.RUNTIME:
+        if is_tensor and not debug.is_output[row] and debug.origin[row] == EventOrigin.RUNTIME:
             last_row[int(debug.instruction[row])] = row
     return {instruction: runs.trace.tensor_type(row) for instruction, row in last_row.items()}
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from etscope.etdump.debug_buffer import LoggedValue, logged_value
-from etscope.etdump.trace import DELEGATE_CALL, DebugValues, Origin, ValueKind
+from etscope.etdump.trace import DELEGATE_CALL, DebugValues, EventOrigin, ValueKind
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.sites import Site
@@ -25,7 +25,7 @@ ValueRole = Literal["input", "output", "argument", "inner", "result"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Captured:
+class CapturedValue:
     role: ValueRole
     instruction: int | None
     index: int  # Among the values of that role in that call.
@@ -36,7 +36,7 @@ class Captured:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TensorRow:
+class CapturedRow:
     run: int
     method: str
     instruction: int | None
@@ -50,12 +50,12 @@ class TensorRow:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Tensors(Result[TensorRow]):
-    row_type = TensorRow
+class Tensors(Result[CapturedRow]):
+    row_type = CapturedRow
     minor_columns = ("value",)
 
 
-class _Call(NamedTuple):
+class _LoggingCall(NamedTuple):
     """What values that were logged together have in common. The method's results have no instruction."""
 
     instruction: int | None = None
@@ -63,7 +63,7 @@ class _Call(NamedTuple):
     inner_id: int | None = None  # As a code into the trace's strings.
 
 
-def captured_values(timings: Timings, run: int) -> list[Captured]:
+def captured_values(timings: Timings, run: int) -> list[CapturedValue]:
     """Return the run's values, in the order in which they were logged."""
     timings.require_run(run)
     runs = timings.runs
@@ -85,7 +85,7 @@ def captured_values(timings: Timings, run: int) -> list[Captured]:
             site = site_of_event.get((call.instruction, inner_id))
         roles = _roles(call, site, model, len(rows))
         for position, (row, role) in enumerate(zip(rows, roles, strict=True)):
-            captured = Captured(
+            captured = CapturedValue(
                 role=role,
                 instruction=call.instruction,
                 index=position - roles.index(role),
@@ -109,20 +109,20 @@ def _sites_of_run(timings: Timings, run: int) -> dict[tuple[int, str], Site]:
     return sites
 
 
-def _call_of(debug: DebugValues, whole_event: int, end_of_events: int, row: int) -> _Call:
+def _call_of(debug: DebugValues, whole_event: int, end_of_events: int, row: int) -> _LoggingCall:
     next_event = int(debug.before[row])
     # The runtime does not mark a scalar result as one, but nothing else is logged after the run has ended.
     if debug.is_output[row] or whole_event < next_event == end_of_events:
-        return _Call()
-    is_inner = debug.origin[row] != Origin.RUNTIME and debug.name[row] >= 0
-    return _Call(
+        return _LoggingCall()
+    is_inner = debug.origin[row] != EventOrigin.RUNTIME and debug.name[row] >= 0
+    return _LoggingCall(
         instruction=int(debug.instruction[row]),
         next_event=next_event,
         inner_id=int(debug.name[row]) if is_inner else None,
     )
 
 
-def _roles(call: _Call, site: Site | None, model: MethodModel | None, count: int) -> list[ValueRole]:
+def _roles(call: _LoggingCall, site: Site | None, model: MethodModel | None, count: int) -> list[ValueRole]:
     """Return the role of each of the `count` values that one call logged."""
     if call.instruction is None:
         return ["result"] * count
@@ -148,7 +148,7 @@ def tensor_table(profile: Profile, run: int | None) -> Tensors:
     values = captured_values(timings, run)
     method = timings.method_of(run)
     rows = [
-        TensorRow(
+        CapturedRow(
             run=run,
             method=method,
             instruction=captured.instruction,
@@ -165,7 +165,7 @@ def tensor_table(profile: Profile, run: int | None) -> Tensors:
     return Tensors(rows=rows, notes=missing_notes(timings, values))
 
 
-def missing_notes(timings: Timings, values: list[Captured]) -> list[str]:
+def missing_notes(timings: Timings, values: list[CapturedValue]) -> list[str]:
     """Say why there are no values, or why some tensors have none."""
     if not values:
         return [NOT_CAPTURED]

@@ -4,17 +4,17 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, fields, replace
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.etdump.trace import DELEGATE_CALL, FOLDED_SUFFIX, OPERATOR_CALL, WHOLE_RUN, Origin
+from etscope.etdump.trace import DELEGATE_CALL, FOLDED_SUFFIX, OPERATOR_CALL, WHOLE_RUN, EventOrigin
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import Layer
 from etscope.etrecord.provenance import common_ancestor
 from etscope.inspector.attribution.delegates import backend_of
 from etscope.inspector.attribution.kernels import kernel_sites
-from etscope.inspector.attribution.links import Link
-from etscope.inspector.attribution.listing import Entry, Listing, list_events
+from etscope.inspector.attribution.links import InstructionLink
+from etscope.inspector.attribution.listing import ListedInstruction, Listing, list_events
 from etscope.inspector.attribution.method_events import MethodEvents
 from etscope.inspector.attribution.model import MethodModel
-from etscope.inspector.attribution.runs import Role
+from etscope.inspector.attribution.runs import EventRole
 from etscope.inspector.attribution.sites import UNDELEGATED, UNKNOWN_BACKEND, Site
 from etscope.tensors.data import TensorType
 
@@ -49,7 +49,7 @@ def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
 
     kernels_of_instruction: dict[int, list[int]] = defaultdict(list)
     for number, key in events.keys.items():
-        if key.role is Role.KERNEL:
+        if key.role is EventRole.KERNEL:
             kernels_of_instruction[key.instruction].append(number)
     for instruction, numbers in kernels_of_instruction.items():
         sites |= kernel_sites(events, model, instruction, numbers)
@@ -69,7 +69,7 @@ def _describe_as(events: MethodEvents, model: MethodModel) -> Description:
 
 
 def _runtime_sites(
-    events: MethodEvents, model: MethodModel, traced: Listing, links: dict[int, Link]
+    events: MethodEvents, model: MethodModel, traced: Listing, links: dict[int, InstructionLink]
 ) -> dict[int, Site]:
     """Describe the events that the runtime itself logged."""
     entries = traced | (model.listing or {})  # The program knows more of an instruction than the trace does.
@@ -78,18 +78,20 @@ def _runtime_sites(
     sites = {}
     for number, key in events.keys.items():
         instruction = key.instruction
-        if key.role is Role.WHOLE:
+        if key.role is EventRole.WHOLE:
             sites[number] = Site(method=events.label, instruction=None, name=WHOLE_RUN, kind="framework")
-        elif key.role is Role.CALL and key.name == DELEGATE_CALL:
+        elif key.role is EventRole.CALL and key.name == DELEGATE_CALL:
             sites[number] = _delegate_site(events.label, model, instruction, entries[instruction])
-        elif key.role is Role.CALL and traced[instruction].op:
+        elif key.role is EventRole.CALL and traced[instruction].op:
             sites[number] = dispatch
-        elif key.role in (Role.CALL, Role.NATIVE):
+        elif key.role in (EventRole.CALL, EventRole.NATIVE):
             sites[number] = _operator_site(events, model, number, entries[instruction], links.get(instruction))
     return sites
 
 
-def _operator_site(events: MethodEvents, model: MethodModel, number: int, entry: Entry, link: Link | None) -> Site:
+def _operator_site(
+    events: MethodEvents, model: MethodModel, number: int, entry: ListedInstruction, link: InstructionLink | None
+) -> Site:
     """The site's shapes are the program's, or else the record's, or else those of the tensors that it logged."""
     key = events.keys[number]
     node = link.node if link else None
@@ -100,7 +102,7 @@ def _operator_site(events: MethodEvents, model: MethodModel, number: int, entry:
         op = op or node.op
         inputs = model.graph.input_types(node)
         outputs = model.graph.output_types(node)
-    if not outputs and key.role is Role.NATIVE:
+    if not outputs and key.role is EventRole.NATIVE:
         outputs = _captured_outputs(events, number)
     is_bookkeeping = _is_bookkeeping(entry, link)
     return Site(
@@ -119,7 +121,7 @@ def _operator_site(events: MethodEvents, model: MethodModel, number: int, entry:
     )
 
 
-def _is_bookkeeping(entry: Entry, link: Link | None) -> bool:
+def _is_bookkeeping(entry: ListedInstruction, link: InstructionLink | None) -> bool:
     if entry.is_primitive or entry.call != OPERATOR_CALL:
         return True
     # A trace does not name a primitive op, but the record can show that it is a view.
@@ -133,12 +135,12 @@ def _captured_outputs(events: MethodEvents, number: int) -> tuple[TensorType, ..
     outputs = []
     for row in range(*debug.before.searchsorted([event, event + 1])):
         is_tensor = debug.sizes[row] >= 0
-        if is_tensor and not debug.is_output[row] and debug.origin[row] == Origin.RUNTIME:
+        if is_tensor and not debug.is_output[row] and debug.origin[row] == EventOrigin.RUNTIME:
             outputs.append(trace.tensor_type(row))
     return tuple(outputs)
 
 
-def _delegate_site(label: str, model: MethodModel, instruction: int, entry: Entry) -> Site:
+def _delegate_site(label: str, model: MethodModel, instruction: int, entry: ListedInstruction) -> Site:
     return Site(
         method=label,
         instruction=instruction,

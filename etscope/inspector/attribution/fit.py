@@ -11,7 +11,7 @@ from etscope.etrecord.graph import Graph, Node, Port, Ref
 from etscope.etrecord.layers import GraphIndex
 from etscope.inspector.attribution.delegates import delegate_site, event_reader
 from etscope.inspector.attribution.links import TOLERATED_CONFLICTS, may_differ_from_the_record, same_op
-from etscope.inspector.attribution.listing import Entry
+from etscope.inspector.attribution.listing import ListedInstruction
 from etscope.inspector.attribution.model import MethodModel
 from etscope.program.dataflow import tensors_among
 from etscope.program.model import DelegateCall, KernelCall, Method, Tensor, Unknown
@@ -30,13 +30,13 @@ def require_fit(models: Mapping[str, MethodModel]) -> None:
     for model in models.values():
         if model.method is None or model.graph is None:
             continue
-        comparison = _Comparison(model, model.method, model.graph)
+        comparison = _RecordFit(model, model.method, model.graph)
         model.refuse_for(comparison.signature_difference())
         model.links({})  # It refuses other instructions.
         model.refuse_for(comparison.operator_difference() or comparison.delegate_difference())
 
 
-class _Comparison:
+class _RecordFit:
     """One method of the program, beside the record's graph for it."""
 
     def __init__(self, model: MethodModel, method: Method, graph: GraphIndex) -> None:
@@ -101,7 +101,7 @@ class _Comparison:
         # The record has example sizes, and the program their bounds.
         return not is_input or all(size <= bound for size, bound in zip(recorded.shape, actual.shape, strict=True))
 
-    def _types_difference(self, entry: Entry, nodes: list[Node]) -> str | None:
+    def _types_difference(self, entry: ListedInstruction, nodes: list[Node]) -> str | None:
         """Return None if some node with the instruction's handle and op has its types."""
         first = None
         for node in same_op(entry, nodes):
@@ -111,7 +111,7 @@ class _Comparison:
             first = first or difference
         return None if may_differ_from_the_record(entry, nodes) else first
 
-    def _node_difference(self, entry: Entry, node: Node) -> str | None:
+    def _node_difference(self, entry: ListedInstruction, node: Node) -> str | None:
         # Only the first result: the dtypes of a norm's statistics are the kernel's choice.
         for result, recorded in zip(entry.outputs[:1], self._graph.output_types(node), strict=False):
             if not self._could_be(result, recorded):

@@ -8,7 +8,7 @@ from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import GraphIndex, Layer, principal
 from etscope.etrecord.provenance import common_ancestor, common_frames, source_of
 from etscope.etrecord.record import MethodMap
-from etscope.inspector.attribution.listing import Entry, Listing, has_jumps
+from etscope.inspector.attribution.listing import ListedInstruction, Listing, has_jumps
 from etscope.inspector.attribution.mutations import possible_nodes
 from etscope.ops import kinds
 from etscope.ops.kernels import is_familiar
@@ -18,7 +18,7 @@ TOLERATED_CONFLICTS = 0.02  # A share of the operators, for custom passes; these
 
 
 @dataclass(frozen=True, kw_only=True)
-class Link:
+class InstructionLink:
     """An instruction's place in the record."""
 
     layer: Layer
@@ -36,7 +36,7 @@ class Conflict:
 
 @dataclass(frozen=True, kw_only=True)
 class Links:
-    by_instruction: dict[int, Link] = field(default_factory=dict)
+    by_instruction: dict[int, InstructionLink] = field(default_factory=dict)
     conflicts: list[Conflict] = field(default_factory=list)
     refusal: str | None = None  # Why the record cannot be this method's.
 
@@ -44,7 +44,7 @@ class Links:
 def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool) -> Links:
     """`complete` says that `listing` has every instruction of the method."""
     operators = {number: entry for number, entry in listing.items() if entry.call == OPERATOR_CALL}
-    by_instruction: dict[int, Link] = {}
+    by_instruction: dict[int, InstructionLink] = {}
     conflicts: list[Conflict] = []
     unmapped: dict[OpName, list[int]] = defaultdict(list)
     for number, entry in operators.items():
@@ -70,7 +70,7 @@ def link(listing: Listing, maps: MethodMap, graph: GraphIndex, *, complete: bool
     return Links(by_instruction=by_order.by_instruction | by_instruction, conflicts=conflicts, refusal=refusal)
 
 
-def same_op(entry: Entry, nodes: list[Node]) -> list[Node]:
+def same_op(entry: ListedInstruction, nodes: list[Node]) -> list[Node]:
     """Of the nodes with an instruction's handle, return those that can be the instruction."""
     if not entry.op:
         return list(nodes) if len(nodes) == 1 else []
@@ -83,21 +83,21 @@ def recorded_name(op: str) -> str:
     return "view_copy" if op == "et_view" else op
 
 
-def _link_by_handle(entry: Entry, nodes: list[Node], graph: GraphIndex) -> Link:
+def _link_by_handle(entry: ListedInstruction, nodes: list[Node], graph: GraphIndex) -> InstructionLink:
     same = same_op(entry, nodes)
     main = same[0] if same else principal(nodes)
     assert main is not None
-    return Link(layer=graph.layer(main), nodes=nodes, node=main if len(same) == 1 else None)
+    return InstructionLink(layer=graph.layer(main), nodes=nodes, node=main if len(same) == 1 else None)
 
 
-def _link_to_one_of(nodes: list[Node], graph: GraphIndex) -> Link:
+def _link_to_one_of(nodes: list[Node], graph: GraphIndex) -> InstructionLink:
     """An instruction that may be several nodes gets the module and the line that they were all called from."""
     if len(nodes) == 1:
-        return Link(layer=graph.layer(nodes[0]).inferred(), nodes=nodes, node=nodes[0])
+        return InstructionLink(layer=graph.layer(nodes[0]).inferred(), nodes=nodes, node=nodes[0])
     module = common_ancestor({node.module for node in nodes if node.module is not None})
     stack_trace = common_frames([node.stack_trace for node in nodes])
     layer = Layer(module=module, source=source_of(stack_trace), attribution="inferred", stack_trace=stack_trace)
-    return Link(layer=layer, nodes=nodes, node=None)
+    return InstructionLink(layer=layer, nodes=nodes, node=None)
 
 
 def _link_by_order(unmapped: dict[OpName, list[int]], maps: MethodMap, graph: GraphIndex) -> Links:
@@ -111,7 +111,7 @@ def _link_by_order(unmapped: dict[OpName, list[int]], maps: MethodMap, graph: Gr
         candidates = [node for node in unclaimed if node.op == op.name]
         if has_bodies and len(candidates) == len(numbers):
             for number, node in zip(sorted(numbers), candidates, strict=True):
-                by_instruction[number] = Link(layer=graph.layer(node).inferred(), nodes=[node], node=node)
+                by_instruction[number] = InstructionLink(layer=graph.layer(node).inferred(), nodes=[node], node=node)
         elif not _may_lack_a_node(op, graph, has_bodies):
             lacking = f"is {op.name}, which the record does not have"
             conflicts += [Conflict(f"instruction {number} {lacking}", is_familiar(op)) for number in numbers]
@@ -120,7 +120,7 @@ def _link_by_order(unmapped: dict[OpName, list[int]], maps: MethodMap, graph: Gr
 
 def _link_fused_embeddings(
     unmapped: dict[OpName, list[int]], unclaimed: list[Node], graph: GraphIndex
-) -> dict[int, Link]:
+) -> dict[int, InstructionLink]:
     """Link quantized embeddings by order: the fusion drops their handles, and keeps their order."""
     numbers = sorted(number for op, calls in unmapped.items() if op in kinds.QUANTIZED_EMBEDDINGS for number in calls)
     nodes = [node for node in unclaimed if node.op == "embedding"]
@@ -129,7 +129,9 @@ def _link_fused_embeddings(
     if len(numbers) != len(nodes):
         return {}
     pairs = zip(numbers, nodes, strict=True)
-    return {number: Link(layer=graph.layer(node).inferred(), nodes=[node], node=node) for number, node in pairs}
+    return {
+        number: InstructionLink(layer=graph.layer(node).inferred(), nodes=[node], node=node) for number, node in pairs
+    }
 
 
 def _may_lack_a_node(op: OpName, graph: GraphIndex, has_bodies: bool) -> bool:
@@ -164,7 +166,7 @@ def _structure_conflict(listing: Listing, maps: MethodMap, complete: bool) -> st
     return None
 
 
-def _conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | None:
+def _conflict(entry: ListedInstruction, nodes: list[Node], graph: GraphIndex) -> str | None:
     """Say why an instruction cannot be any of the nodes with its handle."""
     if entry.op is None or may_differ_from_the_record(entry, nodes):
         return None
@@ -176,7 +178,7 @@ def _conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | None:
     return f"is {entry.op}, and {nodes[0].op} in the record"
 
 
-def may_differ_from_the_record(entry: Entry, nodes: list[Node]) -> bool:
+def may_differ_from_the_record(entry: ListedInstruction, nodes: list[Node]) -> bool:
     if entry.is_primitive or entry.operator in kinds.ADDED_AFTER_RECORDING or entry.operator in kinds.QUANTIZATION:
         return True
     if any(node.wrapped and node.op != entry.op for node in nodes) and entry.operator in kinds.AROUND_MUTATIONS:
@@ -184,7 +186,7 @@ def may_differ_from_the_record(entry: Entry, nodes: list[Node]) -> bool:
     return any(node.operator in kinds.DECOMPOSED_AFTER_RECORDING or node.subgraphs for node in nodes)
 
 
-def _size_conflict(entry: Entry, nodes: list[Node], graph: GraphIndex) -> str | None:
+def _size_conflict(entry: ListedInstruction, nodes: list[Node], graph: GraphIndex) -> str | None:
     recorded = [types[0] for types in map(graph.output_types, nodes) if types]
     if not entry.outputs or not recorded:
         return None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 
 from etscope.etdump import trace as names
-from etscope.inspector.attribution.runs import Key, Role
+from etscope.inspector.attribution.runs import EventRole, Key
 from etscope.ops.names import OpName
 from etscope.program.call_events import CALL_EVENTS
 from etscope.program.dataflow import accesses, tensors_among
@@ -16,7 +16,7 @@ UNKNOWN_CALL = "an instruction of an unknown kind"  # Nor is it known what event
 
 
 @dataclass
-class Entry:
+class ListedInstruction:
     """One instruction. A trace does not name an operator that has no `native_call_` event."""
 
     call: str  # The name of the event that wraps it, such as OPERATOR_CALL.
@@ -43,14 +43,14 @@ class Entry:
         return "a delegate call" if self.call == names.DELEGATE_CALL else self.call
 
 
-Listing = dict[int, Entry]  # By instruction number.
+Listing = dict[int, ListedInstruction]  # By instruction number.
 
 
 def list_program(method: Method) -> Listing:
     listing = {}
     buffer_at = {buffer.index: position for position, buffer in enumerate(mutable_buffers(method))}
     for number, (instruction, access) in enumerate(zip(method.instructions, accesses(method), strict=True)):
-        entry = Entry(
+        entry = ListedInstruction(
             CALL_EVENTS.get(type(instruction), UNKNOWN_CALL),
             inputs=tuple(tensor.type for tensor in tensors_among(method, access.reads)),
             outputs=tuple(tensor.type for tensor in tensors_among(method, access.writes)),
@@ -71,16 +71,16 @@ def list_events(keys: Iterable[Key]) -> Listing:
     """List the instructions that these events show."""
     listing: Listing = {}
     for key in keys:
-        if key.role is Role.CALL:
-            entry = listing.setdefault(key.instruction, Entry(key.name))
+        if key.role is EventRole.CALL:
+            entry = listing.setdefault(key.instruction, ListedInstruction(key.name))
             entry.call = key.name
             entry.was_timed = True
-        elif key.role is Role.NATIVE:
-            entry = listing.setdefault(key.instruction, Entry(names.OPERATOR_CALL))
+        elif key.role is EventRole.NATIVE:
+            entry = listing.setdefault(key.instruction, ListedInstruction(names.OPERATOR_CALL))
             entry.op = native_op(key.name)
             entry.namespace = OpName.parse(key.name).namespace
-        elif key.role is Role.KERNEL:
-            entry = listing.setdefault(key.instruction, Entry(names.DELEGATE_CALL))
+        elif key.role is EventRole.KERNEL:
+            entry = listing.setdefault(key.instruction, ListedInstruction(names.DELEGATE_CALL))
             entry.kernels.append(key.name)
     return listing
 

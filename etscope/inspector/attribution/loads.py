@@ -8,7 +8,7 @@ import numpy as np
 
 from etscope.capture.opening import Capture
 from etscope.etdump.trace import INIT_METHOD, LOAD_METHOD
-from etscope.inspector.attribution.runs import Role, Runs
+from etscope.inspector.attribution.runs import EventRole, Runs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ def load_times(
 
 def _loads(runs: Runs) -> dict[int, int]:
     """Return each load's duration, by its block."""
-    events = np.flatnonzero(runs.event_role == Role.LOAD).tolist()
+    events = np.flatnonzero(runs.event_role == EventRole.LOAD).tolist()
     loads = {}
     for name in (INIT_METHOD, LOAD_METHOD):  # The second includes the first, and so replaces it.
         for event in events:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from etscope.capture.opening import Capture
-from etscope.inspector.attribution.runs import Key, Role, Runs
+from etscope.inspector.attribution.runs import EventRole, Key, Runs
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,5 +26,5 @@ def method_events(capture: Capture, runs: Runs, label: str, method_runs: np.ndar
         for number, event in runs.first_events(run).items():
             first.setdefault(number, event)
     keys = {number: runs.keys[number] for number in first}
-    call_keys = {key.instruction: number for number, key in keys.items() if key.role is Role.CALL}
+    call_keys = {key.instruction: number for number, key in keys.items() if key.role is EventRole.CALL}
     return MethodEvents(capture=capture, runs=runs, label=label, keys=keys, first=first, call_keys=call_keys)

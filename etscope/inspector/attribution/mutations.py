@@ -5,7 +5,7 @@ from math import inf
 
 from etscope.etrecord.graph import Graph, Node
 from etscope.etrecord.record import MethodMap
-from etscope.inspector.attribution.listing import Entry, Listing
+from etscope.inspector.attribution.listing import ListedInstruction, Listing
 
 
 def possible_nodes(calls: Listing, maps: MethodMap, graph: Graph) -> dict[int, list[Node]]:
@@ -61,7 +61,9 @@ def _buffers_taken(graph: Graph) -> dict[Node, tuple[set[int], int]]:
     return taken
 
 
-def _on_same_buffers(entry: Entry, nodes: list[Node], buffers: dict[Node, tuple[set[int], int]]) -> list[Node]:
+def _on_same_buffers(
+    entry: ListedInstruction, nodes: list[Node], buffers: dict[Node, tuple[set[int], int]]
+) -> list[Node]:
     """A node that takes no buffer as it is may still work in one, after another node, and so is never ruled out."""
     kept = []
     for node in nodes:

@@ -7,7 +7,7 @@ import numpy as np
 from etscope.backends.events import HOST_CLOCK
 from etscope.capture.device import Device
 from etscope.capture.opening import Capture
-from etscope.inspector.attribution.runs import Role, Runs
+from etscope.inspector.attribution.runs import EventRole, Runs
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS, Units
 from etscope.program.unknown import NEWER, has_unknown_fields, unknown_parts
@@ -35,7 +35,7 @@ def timing_notes(timings: Timings, units: Units) -> Iterator[str]:
     yield from _clocks(timings, units)
     if any(output.dynamic for site in timings.sites for output in site.outputs):
         yield "Shapes marked * are dynamic: the sizes shown are bounds or examples."
-    if any(key.role is Role.SPAN and not key.name.startswith(_RUNTIME_SPANS) for key in timings.runs.keys):
+    if any(key.role is EventRole.SPAN and not key.name.startswith(_RUNTIME_SPANS) for key in timings.runs.keys):
         # The whole command, since `etscope memory` has a --by of its own.
         span_table = for_caller(command="`etscope inspect --by span`", python='`table("span")`')
         yield f"The trace has spans that the application or a backend added; {span_table} lists them."

@@ -12,7 +12,7 @@ _ITEM = re.compile(r"(?P<name>[^*]+?)\s*(?P<star>\*\s*(?P<count>\d{0,9}))?")
 
 
 @dataclass(frozen=True)
-class _Item:
+class _RepeatedName:
     name: str
     count: int | None  # None fills the runs that the other items leave.
 
@@ -45,25 +45,25 @@ def names_in(text: str | Sequence[str], known: Container[str] = ()) -> set[str]:
     return {item.name for item in _items(words_of(text, known), known)}
 
 
-def _items(words: list[str], known: Container[str]) -> list[_Item]:
-    parsed = (_Item(word, 1) if word in known else _parse(word) for word in words)
+def _items(words: list[str], known: Container[str]) -> list[_RepeatedName]:
+    parsed = (_RepeatedName(word, 1) if word in known else _parse(word) for word in words)
     return [item for item in parsed if item]
 
 
-def _parse(word: str) -> _Item | None:
+def _parse(word: str) -> _RepeatedName | None:
     match = _ITEM.fullmatch(word)
     if match is None:
         return None
     if not match["star"]:
-        return _Item(match["name"], 1)
-    return _Item(match["name"], int(match["count"]) if match["count"] else None)
+        return _RepeatedName(match["name"], 1)
+    return _RepeatedName(match["name"], int(match["count"]) if match["count"] else None)
 
 
-def _counted(items: list[_Item]) -> int:
+def _counted(items: list[_RepeatedName]) -> int:
     return sum(item.count or 0 for item in items)
 
 
-def _fits(items: list[_Item], count: int) -> bool:
+def _fits(items: list[_RepeatedName], count: int) -> bool:
     fillers = [item for item in items if item.count is None]
     counted = _counted(items)
     if fillers:

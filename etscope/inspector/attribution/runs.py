@@ -7,7 +7,7 @@ import numpy as np
 
 from etscope.errors import FormatError
 from etscope.etdump import trace as names
-from etscope.etdump.trace import Origin, Trace, rows_of
+from etscope.etdump.trace import EventOrigin, Trace, rows_of
 from etscope.files.kinds import NO_EVENTS_REMEDY
 from etscope.support.distinct import factorize
 from etscope.support.wording import counted
@@ -19,7 +19,7 @@ _EXPECTED_KEYS = 1024  # Without a hint, pandas sizes its hash table by the numb
 _LOW_HALF = (1 << 32) - 1
 
 
-class Role(IntEnum):
+class EventRole(IntEnum):
     """What an event times. From WHOLE to KERNEL, outer events come first."""
 
     SPAN = 0  # Logged by the application or by a kernel; part of no sum.
@@ -36,7 +36,7 @@ class Key:
 
     instruction: int
     name: str
-    role: Role
+    role: EventRole
 
 
 class Runs:
@@ -69,7 +69,7 @@ class Runs:
         wrapped = (profile.start[backwards] < WRAP) & (profile.end[backwards] >= 0)
         self.event_duration[backwards[wrapped]] += WRAP
         self.wraps = bool(wrapped.any())
-        self.host_clock_wraps = bool((self.event_role[backwards[wrapped]] != Role.KERNEL).any())
+        self.host_clock_wraps = bool((self.event_role[backwards[wrapped]] != EventRole.KERNEL).any())
         damaged_blocks = np.unique(profile.block[backwards[~wrapped]])
 
         self.whole = self._completed_runs(damaged_blocks)
@@ -90,14 +90,17 @@ class Runs:
     @property
     def times_instructions(self) -> bool:
         """False if the runtime was told to time only whole methods."""
-        return any(key.role is Role.CALL for key in self.keys)
+        return any(key.role is EventRole.CALL for key in self.keys)
 
     def without_instructions(self) -> np.ndarray:
         """Mask the runs that logged no instructions, although the runtime was timing them."""
         if not self.times_instructions:
             return np.zeros(len(self), bool)
         is_empty = [
-            all(self.keys[key].role in (Role.WHOLE, Role.SPAN, Role.LOAD) for key in self.first_events(run))
+            all(
+                self.keys[key].role in (EventRole.WHOLE, EventRole.SPAN, EventRole.LOAD)
+                for key in self.first_events(run)
+            )
             for run in self.examples
         ]
         return np.array(is_empty)[self.pattern]
@@ -119,7 +122,7 @@ class Runs:
 
     def _completed_runs(self, damaged_blocks: np.ndarray) -> np.ndarray:
         """Find the last `Method::execute` of each block whose times make sense."""
-        wholes = np.flatnonzero(self.event_role == Role.WHOLE)
+        wholes = np.flatnonzero(self.event_role == EventRole.WHOLE)
         blocks = self.trace.profile.block[wholes]
         is_last_in_block = np.diff(blocks, append=-1) != 0
         completed = wholes[is_last_in_block & ~np.isin(blocks, damaged_blocks)]
@@ -135,7 +138,7 @@ class Runs:
         is_instant = self.event_duration[self.whole] == 0
         if is_instant.all() or not is_instant.any():
             return is_instant
-        did_work = np.isin(self.block, self.trace.profile.block[self.event_role == Role.CALL])
+        did_work = np.isin(self.block, self.trace.profile.block[self.event_role == EventRole.CALL])
         return is_instant & (did_work | np.isin(self.trace.profile.end[self.whole], _PLACEHOLDER_TIMES))
 
     def _digests(self) -> np.ndarray:
@@ -162,7 +165,7 @@ class Runs:
             notes.append(f"The 32-bit clock wrapped during {counted(wrapped, 'event')}; the times are corrected.")
         if damaged := len(damaged_blocks):
             notes.append(f"Runs or loads with an event that ends before it starts are left out ({damaged}).")
-        blocks_left_out = self.trace.profile.block[(self.event_run < 0) & (self.event_role == Role.CALL)]
+        blocks_left_out = self.trace.profile.block[(self.event_run < 0) & (self.event_role == EventRole.CALL)]
         if unfinished := len(np.setdiff1d(blocks_left_out, damaged_blocks)):
             notes.append(f"Left out: {counted(unfinished, 'run')} that never finished (failed, or stepped through).")
         return notes
@@ -173,23 +176,23 @@ def _number_keys(trace: Trace) -> tuple[list[Key], np.ndarray]:
     profile = trace.profile
     # One integer an event: its instruction in the high half, then its name's code plus one, then a bit for delegates.
     packed = np.left_shift(profile.instruction, 32, dtype=np.int64)
-    packed |= (profile.name + 1) << 1 | (profile.origin != Origin.RUNTIME)
+    packed |= (profile.name + 1) << 1 | (profile.origin != EventOrigin.RUNTIME)
     event_key, distinct = factorize(packed, size_hint=_EXPECTED_KEYS)
     keys = []
     for value in distinct.tolist():
         name = trace.text(((value & _LOW_HALF) >> 1) - 1)
-        role = Role.KERNEL if value & 1 else _role_of_runtime_event(name)
+        role = EventRole.KERNEL if value & 1 else _role_of_runtime_event(name)
         keys.append(Key(instruction=value >> 32, name=name, role=role))
     return keys, event_key.astype(np.int32)
 
 
-def _role_of_runtime_event(name: str) -> Role:
+def _role_of_runtime_event(name: str) -> EventRole:
     if name in names.INSTRUCTION_CALLS:
-        return Role.CALL
+        return EventRole.CALL
     if names.is_kernel_name(name):
-        return Role.NATIVE
+        return EventRole.NATIVE
     if name == names.WHOLE_RUN:
-        return Role.WHOLE
+        return EventRole.WHOLE
     if name in (names.LOAD_METHOD, names.INIT_METHOD):
-        return Role.LOAD
-    return Role.SPAN
+        return EventRole.LOAD
+    return EventRole.SPAN

@@ -27,12 +27,12 @@ ALL_RUNS = Selection()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Chosen:
+class SelectedRuns:
     runs: np.ndarray  # A mask.
     notes: list[str]
 
 
-def choose_runs(timings: Timings, phases: Phases, selection: Selection) -> Chosen:
+def choose_runs(timings: Timings, phases: Phases, selection: Selection) -> SelectedRuns:
     wanted = timings.timed & _of_method(timings, selection.method) & _of_phase(timings, phases, selection.phase)
     if selection.select is not None:
         wanted &= _numbered(timings, str(selection.select))
@@ -46,7 +46,7 @@ def choose_runs(timings: Timings, phases: Phases, selection: Selection) -> Chose
         wanted &= ~constant
         notes.append(f"Runs that only return a constant are left out ({constant.sum()}); the table by run has them.")
     warm = _after_warmup(timings, phases, wanted, selection.warmup)
-    return Chosen(runs=warm.runs, notes=notes + warm.notes)
+    return SelectedRuns(runs=warm.runs, notes=notes + warm.notes)
 
 
 def _of_method(timings: Timings, method: str | None) -> np.ndarray | bool:
@@ -90,13 +90,13 @@ def _numbered(timings: Timings, text: str) -> np.ndarray:
     return chosen
 
 
-def _after_warmup(timings: Timings, phases: Phases, wanted: np.ndarray, warmup: int) -> Chosen:
+def _after_warmup(timings: Timings, phases: Phases, wanted: np.ndarray, warmup: int) -> SelectedRuns:
     """A phase that is too short for the warm-up, as a lone prefill is, keeps its last run in each process."""
     name = timings.capture.name
     if warmup < 0:
         raise UsageError(name, f"{option('warmup')} is {warmup}", "Give 0 or more.")
     if not warmup:
-        return Chosen(runs=wanted, notes=[])
+        return SelectedRuns(runs=wanted, notes=[])
     method_in_process = timings.process * len(timings.methods) + timings.method_of_run
     group = method_in_process * (len(phases.names) + 1) + phases.of_run + 1
     warm = wanted & (ordinals(group) >= warmup)
@@ -113,4 +113,4 @@ def _after_warmup(timings: Timings, phases: Phases, wanted: np.ndarray, warmup: 
     ]
     gone = np.setdiff1d(timings.method_of_run[wanted], timings.method_of_run[warm | kept])
     notes += [f"{option('warmup')} {warmup} leaves no run of {timings.methods[number]}." for number in gone]
-    return Chosen(runs=warm | kept, notes=notes)
+    return SelectedRuns(runs=warm | kept, notes=notes)

@@ -6,7 +6,7 @@ from itertools import zip_longest
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.attribution.runs import WRAP, Role, Runs
+from etscope.inspector.attribution.runs import WRAP, EventRole, Runs
 from etscope.inspector.attribution.sites import Site
 
 
@@ -69,13 +69,13 @@ def _in_the_same_call(runs: Runs, key_of_other: np.ndarray) -> tuple[np.ndarray,
 
 def _subtract_from_calls_and_runs(self_time: np.ndarray, runs: Runs, on_host: np.ndarray) -> None:
     # A child is written before its parent, so a call's children are the events since the last call or run.
-    parents = np.flatnonzero((runs.event_role == Role.CALL) | (runs.event_role == Role.WHOLE))
+    parents = np.flatnonzero((runs.event_role == EventRole.CALL) | (runs.event_role == EventRole.WHOLE))
     as_child = np.where(on_host, self_time, 0)
     as_child[parents] = 0
     running_sum = np.cumsum(as_child, out=as_child)
     self_time[parents] -= np.diff(running_sum.take(parents), prepend=0)
 
-    calls = parents[runs.event_role.take(parents) == Role.CALL]
+    calls = parents[runs.event_role.take(parents) == EventRole.CALL]
     bins = runs.event_run.take(calls) + 1  # Bin 0 takes the calls outside any run.
     in_calls = np.bincount(bins, weights=runs.event_duration.take(calls), minlength=len(runs) + 1)[1:]
     self_time[runs.whole] -= in_calls.astype(np.int64)

@@ -12,7 +12,7 @@ import numpy as np
 from etscope.etdump.trace import NATIVE_PREFIX
 from etscope.extensions.extensions import Extensions
 from etscope.inspector.attribution.delegates import event_reader
-from etscope.inspector.attribution.runs import WRAP, Role, Runs
+from etscope.inspector.attribution.runs import WRAP, EventRole, Runs
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import CYCLES, UNKNOWN_TICKS
 from etscope.ops import kinds
@@ -60,7 +60,7 @@ def _board_operators(timings: Timings) -> Ticks | None:
 def _has_board_operators(timings: Timings) -> bool:
     program = timings.capture.program
     if program is None:
-        names = [key.name.removeprefix(NATIVE_PREFIX) for key in timings.runs.keys if key.role is Role.NATIVE]
+        names = [key.name.removeprefix(NATIVE_PREFIX) for key in timings.runs.keys if key.role is EventRole.NATIVE]
         return any(OpName.parse(name) in kinds.ONLY_ON_MICROCONTROLLERS for name in names)
     calls = (call for method in program.methods.values() for call in method.instructions)
     return any(isinstance(call, KernelCall) and call.operator in kinds.FOR_MICROCONTROLLERS for call in calls)
@@ -87,7 +87,7 @@ def _delegates(timings: Timings, extensions: Extensions) -> Iterator[tuple[str, 
             yield from ((delegate.backend, delegate.compile_specs) for delegate in method.delegates)
         return
     backends = {site.backend for site in timings.sites if site.kind == "delegate" and site.backend}
-    spans = [key.name for key in timings.runs.keys if key.role is Role.SPAN]
+    spans = [key.name for key in timings.runs.keys if key.role is EventRole.SPAN]
     if spans:  # Ethos-U logs nothing as a delegate.
         backends |= {name for name in extensions.names("events") if event_reader(name, extensions).recognises(spans)}
     yield from ((backend, {}) for backend in sorted(backends))
@@ -96,11 +96,11 @@ def _delegates(timings: Timings, extensions: Extensions) -> Iterator[tuple[str, 
 def _has_long_ticks(runs: Runs, *, is_board: bool) -> bool:
     """Return whether an instruction can take less than one tick."""
     instant = np.flatnonzero(runs.event_duration == 0)
-    run_of_call = runs.event_run[instant[runs.event_role[instant] == Role.CALL]]
+    run_of_call = runs.event_run[instant[runs.event_role[instant] == EventRole.CALL]]
     if runs.stood_still[run_of_call[run_of_call >= 0]].all():
         return False
     # A phone's clock gives 0 for a quick instruction too, but then jumps by tens of nanoseconds.
-    durations = runs.event_duration[runs.event_role != Role.KERNEL]
+    durations = runs.event_duration[runs.event_role != EventRole.KERNEL]
     return is_board or bool(((durations > 0) & (durations < _FEW_TICKS)).any())
 
 

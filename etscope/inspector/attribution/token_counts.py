@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from etscope.capture.input_heads import CallHeads
-from etscope.etdump.trace import Origin
+from etscope.etdump.trace import EventOrigin
 from etscope.inspector.attribution.timings import Timings
 from etscope.ops import kinds
 from etscope.program.signature import DecoderSignature
@@ -54,7 +54,7 @@ def _captured_counts(timings: Timings, runs: np.ndarray) -> np.ndarray:
     embedding = next(embeddings, None)
     count_of_block = np.full(len(trace.blocks.name), UNKNOWN)
     if embedding is not None and embedding.kind == "operator":
-        is_its_result = (debug.instruction == embedding.instruction) & (debug.origin == Origin.RUNTIME)
+        is_its_result = (debug.instruction == embedding.instruction) & (debug.origin == EventOrigin.RUNTIME)
         for row in np.flatnonzero(is_its_result & ~debug.is_output).tolist():
             shape = trace.shape(debug.sizes[row])
             if len(shape) > 1 and shape[-2] > 0:

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from etscope.capture.origin import Revision
-from etscope.inspector.history.points import LayerName, Point, Series
+from etscope.inspector.history.points import HistorySeries, LayerName, Point
 from etscope.inspector.history.result import History, HistoryRow, StepRow
-from etscope.inspector.history.steps import Step, exact_steps, noisy_steps
+from etscope.inspector.history.steps import LevelShift, exact_steps, noisy_steps
 from etscope.inspector.regression.gate import DEFAULT_GROWTH, Measure
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.limits import ChangeLimits
 
 _LAYER_THRESHOLD = 0.3  # Twice that of `compare`, since a history has many more layers to be wrong about.
 _LEAST_SHARE = 0.015  # Of the total, for a layer's step.
@@ -25,7 +25,7 @@ _NEARBY = 5  # Commits on each side of a step, whose layers explain it.
 class _Trend:
     """One series, with a value for each commit that it has."""
 
-    series: Series
+    series: HistorySeries
     number: int
     revisions: list[Revision]
     values: np.ndarray
@@ -38,7 +38,7 @@ def history_of(points: Sequence[Point], *, with_layers: bool, notes: Sequence[st
         revisions.sort(key=_when)
     else:
         notes = [*notes, "Some have no date, so all are in the order of their paths."]
-    by_series: dict[Series, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
+    by_series: dict[HistorySeries, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
     for point in points:
         by_series[point.series][point.revision.commit].append(point)
     trends = [
@@ -58,7 +58,7 @@ def _when(revision: Revision) -> tuple[pd.Timestamp, int]:
     return pd.to_datetime(revision.date, format="ISO8601", utc=True, errors="coerce"), revision.commit_number or 0
 
 
-def _trend(series: Series, number: int, by_commit: dict[str, list[Point]], revisions: list[Revision]) -> _Trend:
+def _trend(series: HistorySeries, number: int, by_commit: dict[str, list[Point]], revisions: list[Revision]) -> _Trend:
     covered = [revision for revision in revisions if revision.commit in by_commit]
     groups = [by_commit[revision.commit] for revision in covered]
     names = dict.fromkeys(name for group in groups for point in group for name in point.layers or ())
@@ -103,7 +103,7 @@ def _rows(trend: _Trend, with_layers: bool) -> Iterator[HistoryRow]:
 
 def _steps(trend: _Trend) -> Iterator[StepRow]:
     measure = trend.series.measure
-    threshold = DEFAULT_GROWTH.get(measure, Limits.threshold)
+    threshold = DEFAULT_GROWTH.get(measure, ChangeLimits.threshold)
     if measure in (Measure.SIZE, Measure.MEMORY):
         yield from (_step_row(trend, step) for step in exact_steps(np.maximum(trend.values, 1), threshold))
         return
@@ -118,7 +118,7 @@ def _steps(trend: _Trend) -> Iterator[StepRow]:
                 yield replace(_step_row(trend, step), module=layer.module, name=layer.name)
 
 
-def _step_row(trend: _Trend, step: Step) -> StepRow:
+def _step_row(trend: _Trend, step: LevelShift) -> StepRow:
     series = trend.series
     return StepRow(
         commit=trend.revisions[step.index].commit,
@@ -138,7 +138,7 @@ def _step_row(trend: _Trend, step: Step) -> StepRow:
     )
 
 
-def _layers_behind(trend: _Trend, step: Step) -> str | None:
+def _layers_behind(trend: _Trend, step: LevelShift) -> str | None:
     """Name the layers that moved most, each with its part of the step."""
     before, after = slice(max(step.index - _NEARBY, 0), step.index), slice(step.index, step.index + _NEARBY)
     parts = {

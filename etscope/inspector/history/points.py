@@ -11,13 +11,13 @@ from etscope.inspector.regression.comparison import compare
 from etscope.inspector.regression.costs import load_ratio
 from etscope.inspector.regression.gate import Gate, Measure
 from etscope.inspector.regression.result import LayerRow
-from etscope.inspector.regression.sample import Layer, Sample, TrackKey
+from etscope.inspector.regression.sample import SideSample, TrackKey, TrackLayer
 
 RATIO = "ratio"  # The unit of a paired time: it is over the fixed program's.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Series:
+class HistorySeries:
     """Only values that agree in all of this are set side by side, so a change in it is no step."""
 
     device: str
@@ -43,14 +43,14 @@ class LayerName:
 
 @dataclass(frozen=True, kw_only=True)
 class Point:
-    series: Series
+    series: HistorySeries
     revision: Revision
     value: float
     layers: dict[LayerName, float] | None = None  # Of a time, in its unit.
     fixed_layers: dict[LayerName, float] | None = None  # The fixed program's, in the same pairs.
 
 
-def points_of(sample: Sample, fixed: Sample | None) -> Iterator[Point]:
+def points_of(sample: SideSample, fixed: SideSample | None) -> Iterator[Point]:
     """`fixed` is the side that the sample ran in pairs with, if any."""
     origin = sample.origin
     # A ratio leaves out the CPU, which a pool of shared machines changes from job to job.
@@ -59,7 +59,7 @@ def points_of(sample: Sample, fixed: Sample | None) -> Iterator[Point]:
 
     def point(measure: Measure, method: str | None, value: float, unit: str) -> Point:
         shapes = origin.input_shapes.get(method) if method else None
-        series = Series(device=device, measure=measure, unit=unit, method=method, input_shapes=shapes)
+        series = HistorySeries(device=device, measure=measure, unit=unit, method=method, input_shapes=shapes)
         if measure in (Measure.TIME, Measure.LOAD):
             reference = fixed.fingerprint if fixed else ""
             series = replace(series, runtime=sample.runtime, threads=origin.threads, fixed_program=reference)
@@ -79,7 +79,7 @@ def points_of(sample: Sample, fixed: Sample | None) -> Iterator[Point]:
         yield from (point(Measure.LOAD, *load) for load in _loads(sample, fixed))
 
 
-def _loads(sample: Sample, fixed: Sample | None) -> Iterator[tuple[str, float, str]]:
+def _loads(sample: SideSample, fixed: SideSample | None) -> Iterator[tuple[str, float, str]]:
     for method, loads in sample.costs.loads.items():
         if fixed is None and loads and method in sample.methods:
             yield method, float(np.median(loads)), sample.costs.load_unit
@@ -90,13 +90,13 @@ def _loads(sample: Sample, fixed: Sample | None) -> Iterator[tuple[str, float, s
 _Times = tuple[TrackKey, float, str, dict[LayerName, float], dict[LayerName, float] | None]
 
 
-def _own_times(sample: Sample) -> Iterator[_Times]:
+def _own_times(sample: SideSample) -> Iterator[_Times]:
     for key, track in sample.tracks.items():
         layers = _by_name(zip(track.layers, np.median(track.typical.layers.time, axis=0).tolist(), strict=True))
         yield key, float(np.median(track.typical.total.time)), track.unit, layers, None
 
 
-def _paired_times(fixed: Sample, sample: Sample) -> Iterator[_Times]:
+def _paired_times(fixed: SideSample, sample: SideSample) -> Iterator[_Times]:
     comparison = compare(fixed, sample, Gate())
     for total in comparison.methods:
         if total.ratio is not None and total.base_time:
@@ -106,7 +106,7 @@ def _paired_times(fixed: Sample, sample: Sample) -> Iterator[_Times]:
             yield TrackKey(total.method, total.clock, total.phase), total.ratio, RATIO, layers, fixed_layers
 
 
-def _by_name(times: Iterable[tuple[Layer | LayerRow, float]]) -> dict[LayerName, float]:
+def _by_name(times: Iterable[tuple[TrackLayer | LayerRow, float]]) -> dict[LayerName, float]:
     summed: dict[LayerName, float] = defaultdict(float)
     for layer, time in times:
         summed[LayerName(layer.module, layer.op or layer.name)] += time

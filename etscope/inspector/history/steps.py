@@ -12,20 +12,22 @@ _FEWEST_FOR_A_STEP = 4  # Two on each side: one odd value is an outlier.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class LevelShift:
     index: int  # Of the first value at the new level.
     before: float
     after: float
 
 
-def exact_steps(values: np.ndarray, threshold: float) -> list[Step]:
+def exact_steps(values: np.ndarray, threshold: float) -> list[LevelShift]:
     """Find the steps in values that have no noise."""
     lower, higher = np.minimum(values[:-1], values[1:]), np.maximum(values[:-1], values[1:])
     places = np.flatnonzero(higher > lower * (1 + threshold)).tolist()
-    return [Step(index=place + 1, before=float(values[place]), after=float(values[place + 1])) for place in places]
+    return [
+        LevelShift(index=place + 1, before=float(values[place]), after=float(values[place + 1])) for place in places
+    ]
 
 
-def noisy_steps(values: np.ndarray, threshold: float) -> list[Step]:
+def noisy_steps(values: np.ndarray, threshold: float) -> list[LevelShift]:
     from ruptures import KernelCPD
     from scipy.ndimage import median_filter
 
@@ -43,7 +45,7 @@ def noisy_steps(values: np.ndarray, threshold: float) -> list[Step]:
         rises = np.abs(np.diff(levels))
         if rises.min() > least:
             return [
-                Step(index=edge, before=math.exp(before), after=math.exp(after))
+                LevelShift(index=edge, before=math.exp(before), after=math.exp(after))
                 for edge, before, after in zip(edges[1:-1], levels, levels[1:], strict=False)
             ]
         del edges[int(rises.argmin()) + 1]

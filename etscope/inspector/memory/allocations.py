@@ -24,15 +24,15 @@ class AllocatorUse:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Allocations(Result[AllocatorUse]):
+class AllocatorUses(Result[AllocatorUse]):
     row_type = AllocatorUse
 
 
 @gc_paused()
-def allocation_table(profile: Profile) -> Allocations:
+def allocation_table(profile: Profile) -> AllocatorUses:
     trace = profile.capture.trace
     if trace is None or not len(trace.allocations.size):
-        return Allocations(rows=[], notes=[_NO_EVENTS])
+        return AllocatorUses(rows=[], notes=[_NO_EVENTS])
     rows = [
         AllocatorUse(
             block=block,
@@ -43,7 +43,7 @@ def allocation_table(profile: Profile) -> Allocations:
         )
         for (block, allocator), sizes in _sizes_by_allocator(trace).items()
     ]
-    return Allocations(rows=rows)
+    return AllocatorUses(rows=rows)
 
 
 def _sizes_by_allocator(trace: Trace) -> dict[tuple[str, str], list[int]]:

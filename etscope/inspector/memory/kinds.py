@@ -57,7 +57,7 @@ class StateBuffer:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Kinds(Result[KindSize]):
+class KindSizes(Result[KindSize]):
     row_type = KindSize
     kv_cache_bytes: int | None  # None if some of the state has no name to tell it by.
     buffers: Sequence[StateBuffer]
@@ -65,7 +65,7 @@ class Kinds(Result[KindSize]):
 
 
 @gc_paused()
-def kind_table(profile: Profile, method: str | None) -> Kinds:
+def kind_table(profile: Profile, method: str | None) -> KindSizes:
     models = chosen_models(profile, method)
     sharing = methods_with_shared_arena(profile.capture.require_program("memory"))
     uses = weight_uses(profile.capture, models)
@@ -97,7 +97,7 @@ def kind_table(profile: Profile, method: str | None) -> Kinds:
         notes.append(measured_note(profile.capture))
     is_named = all(buffer.name for buffer in buffers)
     kv_cache_bytes = sum(buffer.bytes for buffer in buffers if buffer.is_kv_cache) if is_named else None
-    return Kinds(rows=rows, kv_cache_bytes=kv_cache_bytes, buffers=buffers, tied_weights=tied, notes=notes)
+    return KindSizes(rows=rows, kv_cache_bytes=kv_cache_bytes, buffers=buffers, tied_weights=tied, notes=notes)
 
 
 def _measured_row(profile: Profile, shown: list[str]) -> KindSize | None:

@@ -57,7 +57,7 @@ class Arena:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Plan(Result[PlannedTensor]):
+class MemoryPlan(Result[PlannedTensor]):
     """The tensors that are alive at their arena's peak come first, and the largest first."""
 
     row_type = PlannedTensor
@@ -71,7 +71,7 @@ class Arenas(Result[Arena]):
 
 
 @gc_paused()
-def memory_plan(profile: Profile, method: str | None) -> Plan:
+def memory_plan(profile: Profile, method: str | None) -> MemoryPlan:
     models = chosen_models(profile, method)
     program = profile.capture.require_program("memory")
     with_shared_arena = methods_with_shared_arena(program)
@@ -96,7 +96,7 @@ def memory_plan(profile: Profile, method: str | None) -> Plan:
     notes += separate_state_notes(profile) + record_notes(profile) + delegate_notes(models)
     if any(row.tensor.endswith("*") for row in tensors):
         notes.append("Dynamic tensors (*) are planned at their upper bounds.")
-    return Plan(rows=tensors, arenas=arenas, notes=notes)
+    return MemoryPlan(rows=tensors, arenas=arenas, notes=notes)
 
 
 def arena_table(profile: Profile, method: str | None) -> Arenas:

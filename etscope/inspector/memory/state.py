@@ -7,11 +7,11 @@ from typing import NamedTuple
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
 from etscope.program.model import Tensor
-from etscope.program.state import SHARED_ARENA, Buffer, methods_with_shared_arena, mutable_buffers
+from etscope.program.state import SHARED_ARENA, MutableBuffer, methods_with_shared_arena, mutable_buffers
 from etscope.support.wording import listed
 
 
-class _Named(NamedTuple):
+class _BufferIdentity(NamedTuple):
     """Stored tensors of two methods are taken for one buffer if they agree in these."""
 
     name: str
@@ -19,7 +19,7 @@ class _Named(NamedTuple):
     shape: tuple[int, ...]
 
 
-def named_buffers(model: MethodModel) -> list[Buffer]:
+def named_buffers(model: MethodModel) -> list[MutableBuffer]:
     """Return the method's mutable buffers. If none has a name, take the record's, provided that their types match."""
     assert model.method is not None
     buffers = mutable_buffers(model.method)
@@ -48,7 +48,7 @@ def separate_state_notes(profile: Profile) -> list[str]:
     changed = {buffer for model in profile.models.values() for buffer in _changed(model)}
     if not changed:
         return []
-    holders: dict[_Named, list[str]] = defaultdict(list)
+    holders: dict[_BufferIdentity, list[str]] = defaultdict(list)
     for model in profile.models.values():
         for buffer in _held(model) & changed:
             holders[buffer].append(model.name)
@@ -62,7 +62,7 @@ def separate_state_notes(profile: Profile) -> list[str]:
     ]
 
 
-def _changed(model: MethodModel) -> set[_Named]:
+def _changed(model: MethodModel) -> set[_BufferIdentity]:
     assert model.method is not None
     # An application supplies a buffer that is not planned, and may give one to several methods.
     planned = [buffer for buffer in mutable_buffers(model.method) if buffer.tensor.placement]
@@ -74,7 +74,7 @@ def _changed(model: MethodModel) -> set[_Named]:
     return {buffer for buffer in _used_in_record(model) if buffer.name in mutated}
 
 
-def _held(model: MethodModel) -> set[_Named]:
+def _held(model: MethodModel) -> set[_BufferIdentity]:
     """A method that only reads a buffer holds it too, as a constant."""
     assert model.method is not None
     tensors = (value for value in model.method.values if isinstance(value, Tensor))
@@ -82,17 +82,17 @@ def _held(model: MethodModel) -> set[_Named]:
     return {_identity_of(tensor) for tensor in stored if tensor.name} | _used_in_record(model)
 
 
-def _used_in_record(model: MethodModel) -> set[_Named]:
+def _used_in_record(model: MethodModel) -> set[_BufferIdentity]:
     if model.graph is None:
         return set()
     graph = model.graph.graph
     mutated = {port.target for port in graph.outputs}
     return {
-        _Named(target, graph.types[value].dtype, graph.types[value].shape)
+        _BufferIdentity(target, graph.types[value].dtype, graph.types[value].shape)
         for value, target in graph.weights.items()
         if value in graph.types and (value in graph.consumers or value in graph.output_names or target in mutated)
     }
 
 
-def _identity_of(tensor: Tensor) -> _Named:
-    return _Named(tensor.name, tensor.dtype.name, tensor.shape)
+def _identity_of(tensor: Tensor) -> _BufferIdentity:
+    return _BufferIdentity(tensor.name, tensor.dtype.name, tensor.shape)

@@ -2,16 +2,18 @@
 
 from etscope.errors import UsageError
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.memory.allocations import Allocations, allocation_table
-from etscope.inspector.memory.kinds import Kinds, kind_table
-from etscope.inspector.memory.plan import Arenas, Plan, arena_table, memory_plan
+from etscope.inspector.memory.allocations import AllocatorUses, allocation_table
+from etscope.inspector.memory.kinds import KindSizes, kind_table
+from etscope.inspector.memory.plan import Arenas, MemoryPlan, arena_table, memory_plan
 from etscope.inspector.memory.weights import Weights, weight_table
 from etscope.support.caller import option
 
 VIEWS = ("tensor", "arena", "kind", "weights", "allocation")
 
 
-def memory_table(profile: Profile, by: str, method: str | None) -> Plan | Arenas | Kinds | Weights | Allocations:
+def memory_table(
+    profile: Profile, by: str, method: str | None
+) -> MemoryPlan | Arenas | KindSizes | Weights | AllocatorUses:
     match by:
         case "tensor":
             return memory_plan(profile, method)

@@ -14,10 +14,18 @@ from etscope.inspector.memory.state import separate_state_notes
 from etscope.inspector.numerics import notes as say
 from etscope.inspector.numerics.examining import facts_of_runs
 from etscope.inspector.numerics.outputs import OUTPUT
-from etscope.inspector.numerics.reference import Reference, unread_buffers
+from etscope.inspector.numerics.reference import ReferenceGraph, unread_buffers
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Evidence, Numerics, Origin, SampledValues, Status, TensorRow, Verdict
-from etscope.inspector.numerics.runs import Session, plan_sessions, ways_to_share_state, with_saved_methods
+from etscope.inspector.numerics.result import (
+    Evidence,
+    Numerics,
+    NumericsRow,
+    NumericsVerdict,
+    SampledValues,
+    Status,
+    TensorOrigin,
+)
+from etscope.inspector.numerics.runs import RunSession, plan_sessions, ways_to_share_state, with_saved_methods
 from etscope.inspector.numerics.sources import read_saved
 from etscope.inspector.numerics.verdict import Findings, JudgedRun, judge_run, rule_on
 from etscope.inspector.numerics.without_record import against_eager
@@ -32,7 +40,7 @@ def numerics(profile: Profile, request: Request) -> Numerics:
     capture = profile.capture
     capture.require_unchanged()
     Thresholds(request.min_snr_db)  # Refuses a bad one before any work is done.
-    if clash := request.metrics.keys() & {column.name for column in fields(TensorRow) if not column.metadata}:
+    if clash := request.metrics.keys() & {column.name for column in fields(NumericsRow) if not column.metadata}:
         raise UsageError("metrics", f"{min(clash)} is already a column", "Give your metric another name.")
     if capture.record is None and capture.files.eager and request.inputs is None:
         return against_eager(profile, request)
@@ -47,7 +55,7 @@ def numerics(profile: Profile, request: Request) -> Numerics:
         with torch.no_grad():
             runs, session_notes = _judge(profile, request, plan_sessions(profile, references, request, saved, sharing))
         results.append(_result(profile, request, references, runs, notes + session_notes))
-        if results[-1].verdict is Verdict.MATCH:
+        if results[-1].verdict is NumericsVerdict.MATCH:
             return results[-1]
     return results[0]
 
@@ -66,17 +74,17 @@ def sampled_values(profile: Profile, request: Request) -> SampledValues:
     return SampledValues(rows=pd.DataFrame({"reference": sample.reference, "runtime": sample.runtime}), row=wanted[0])
 
 
-def references_of(profile: Profile, method: str | None) -> dict[str, Reference]:
+def references_of(profile: Profile, method: str | None) -> dict[str, ReferenceGraph]:
     """Load every recorded method, since one that is not asked for may still change the state."""
     record = profile.capture.require_record("numerics")
     recorded = [name for name, model in profile.models.items() if model.graph]
     if not recorded or method not in (None, *recorded):
         cause = f"it has no graph for {method or 'any method that it maps'}"
         raise UsageError(record.name, cause, f"Its methods: {', '.join(recorded) or 'none'}.")
-    return {name: Reference(record, name, profile.extensions) for name in recorded}
+    return {name: ReferenceGraph(record, name, profile.extensions) for name in recorded}
 
 
-def _judge(profile: Profile, request: Request, groups: Iterable[list[Session]]) -> tuple[list[JudgedRun], list[str]]:
+def _judge(profile: Profile, request: Request, groups: Iterable[list[RunSession]]) -> tuple[list[JudgedRun], list[str]]:
     """Judge each group on the first guess at its inputs that the device's tensors follow from, or else on the first."""
     runs: list[JudgedRun] = []
     notes: list[str] = []
@@ -93,7 +101,11 @@ def _judge(profile: Profile, request: Request, groups: Iterable[list[Session]]) 
 
 
 def _result(
-    profile: Profile, request: Request, references: dict[str, Reference], runs: Sequence[JudgedRun], notes: list[str]
+    profile: Profile,
+    request: Request,
+    references: dict[str, ReferenceGraph],
+    runs: Sequence[JudgedRun],
+    notes: list[str],
 ) -> Numerics:
     detailed = [judged for judged in runs if judged.is_detailed]
     nodes = sum(len(judged.run.reference.live_nodes) for judged in detailed)
@@ -148,23 +160,23 @@ def _size_fault(profile: Profile, request: Request) -> SizeFault | None:
     return fault if fault and is_asked and request.method in (None, fault.method) else None
 
 
-def _row_of(fault: SizeFault) -> TensorRow:
-    return TensorRow(
+def _row_of(fault: SizeFault) -> NumericsRow:
+    return NumericsRow(
         method=fault.method,
         run=None,
         module=fault.module,
         op=OUTPUT,
         source=fault.source,
         output=None,
-        origin=Origin.DEVICE,
+        origin=TensorOrigin.DEVICE,
         status=Status.DIVERGED,
         problem="It is wrong at another size than the example's.",
     )
 
 
-def _shown_rows(judged: JudgedRun) -> Iterator[TensorRow]:
+def _shown_rows(judged: JudgedRun) -> Iterator[NumericsRow]:
     """A method's later runs show only their outputs, and whatever is wrong."""
     for row in judged.rows:
         is_wrong = row.status in (Status.DIVERGED, Status.INPUTS_DIFFER)
-        if judged.is_detailed or is_wrong or (row.is_output and row.origin is not Origin.REPLAY):
+        if judged.is_detailed or is_wrong or (row.is_output and row.origin is not TensorOrigin.REPLAY):
             yield row

@@ -11,9 +11,9 @@ from etscope.etrecord.layers import GraphIndex, Layer
 from etscope.etrecord.provenance import common_ancestor
 from etscope.inspector.numerics.logits import is_logits, logit_agreement
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Origin, Sample, Status, TensorRow
+from etscope.inspector.numerics.result import ElementSample, NumericsRow, Status, TensorOrigin
 from etscope.inspector.numerics.runs import Run
-from etscope.inspector.numerics.score import Case, Judgement
+from etscope.inspector.numerics.score import TensorCase, TensorJudgement
 
 _SAMPLE_SIZE = 2000  # Points in a plot.
 ACCUMULATED = ("max_abs_error", "snr_db", "score_db", "mean_abs_error", "mse", "l1", "cosine")
@@ -24,20 +24,20 @@ class Location:
     """Where a tensor was seen."""
 
     op: str
-    origin: Origin
+    origin: TensorOrigin
     output: int
     instruction: int | None = None
     layer: Layer = Layer()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Check:
+class TensorCheck:
     """One comparison. Its row is what the result shows, unless the run's diagnosis puts the blame elsewhere."""
 
-    row: TensorRow
+    row: NumericsRow
     nodes: tuple[Node, ...] = ()  # Those that it vouches for.
     roots: frozenset[str] = frozenset()  # The inputs, buffers and weights that reach it with no tensor in between.
-    case: Case | None = None  # Kept if it diverged, to find the cause with.
+    case: TensorCase | None = None  # Kept if it diverged, to find the cause with.
     is_departure: bool = False  # A delegate on the device did not do what its payload says.
 
     @property
@@ -49,23 +49,23 @@ class Check:
 class Comparisons:
     """All that is known of one tensor. It has at least one of the two checks."""
 
-    graph: Check | None = None
-    replay: Check | None = None  # Against the same tensor of the program on the reference runtime.
+    graph: TensorCheck | None = None
+    replay: TensorCheck | None = None  # Against the same tensor of the program on the reference runtime.
     refutes_replay: bool = False  # It is as close to the graph's as it should have been to the replay's.
 
     @property
-    def deciding(self) -> Check:
+    def deciding(self) -> TensorCheck:
         """The check that decides. The replay rounds as the device does, so it wins unless the graph finds a fault."""
         if self.graph is None or self.replay is None:
-            return cast(Check, self.graph or self.replay)
+            return cast(TensorCheck, self.graph or self.replay)
         by_graph, by_replay = self.graph.row.status, self.replay.row.status
         if by_replay is Status.DIVERGED:
             return self.graph if self.refutes_replay else self.replay
         return self.replay if by_replay is Status.MATCH and by_graph is not Status.DIVERGED else self.graph
 
 
-def bare_row(run: Run, location: Location, status: Status, problem: str | None = None) -> TensorRow:
-    return TensorRow(
+def bare_row(run: Run, location: Location, status: Status, problem: str | None = None) -> NumericsRow:
+    return NumericsRow(
         method=run.reference.method,
         run=run.number,
         instruction=location.instruction,
@@ -79,7 +79,9 @@ def bare_row(run: Run, location: Location, status: Status, problem: str | None =
     )
 
 
-def make_check(run: Run, request: Request, location: Location, case: Case, judgement: Judgement, pure: Any) -> Check:
+def make_check(
+    run: Run, request: Request, location: Location, case: TensorCase, judgement: TensorJudgement, pure: Any
+) -> TensorCheck:
     """`pure` is the value from the reference alone, or None if there is none."""
     graph = run.reference.graph
     row = replace(
@@ -101,11 +103,11 @@ def make_check(run: Run, request: Request, location: Location, case: Case, judge
             **{name: getattr(accumulated, name) for name in ACCUMULATED},
             reference_is_finite=not accumulated.reference_non_finite,
             metrics=request.metrics_of(case.actual, pure),
-            sample=Sample(reference=_sample(pure), runtime=_sample(case.actual)) if is_sampled else None,
+            sample=ElementSample(reference=_sample(pure), runtime=_sample(case.actual)) if is_sampled else None,
         )
     if row.is_output and row.snr_db is not None and case.actual.numel() and is_logits(graph, case.name):
         row = replace(row, **asdict(logit_agreement(case.actual, pure)))
-    return Check(
+    return TensorCheck(
         row=row,
         nodes=case.span.nodes,
         roots=case.span.roots - graph.producers.keys(),
@@ -129,7 +131,7 @@ def shared_layer(index: GraphIndex, nodes: list[Node]) -> Layer:
     return Layer(module=module, source=sources.pop() if len(sources) == 1 else None)
 
 
-def _non_finite(case: Case) -> str | None:
+def _non_finite(case: TensorCase) -> str | None:
     if not case.difference.non_finite:
         return None
     return "nan" if case.actual.isnan().any() else "inf"

@@ -16,19 +16,19 @@ from etscope.capture.opening import Capture
 from etscope.etdump.trace import OPERATOR_CALL
 from etscope.etrecord.graph import Node
 from etscope.files.blob import Blob
-from etscope.inspector.attribution.captured import Captured
+from etscope.inspector.attribution.captured import CapturedValue
 from etscope.inspector.attribution.delegates import delegate_site, event_reader, reading_payload
 from etscope.inspector.attribution.links import Links, same_op
-from etscope.inspector.attribution.listing import Entry
+from etscope.inspector.attribution.listing import ListedInstruction
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics.arithmetic import arithmetic_of
 from etscope.inspector.numerics.replay import CannotReplay, InnerTensor, Lazy, Spool, replay_delegate
-from etscope.inspector.numerics.result import Origin
+from etscope.inspector.numerics.result import TensorOrigin
 from etscope.tensors.data import TensorData
 from etscope.tensors.torch_bridge import to_torch, torch_dtype
 
 
-class Kind(Enum):
+class ObservationKind(Enum):
     """Tensors of one value are matched in this order."""
 
     OPERATOR = auto()
@@ -38,12 +38,12 @@ class Kind(Enum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Observation:
-    kind: Kind
+    kind: ObservationKind
     load: Lazy
     candidates: dict[str, Node]  # Each value that it may be, with the node that would then have done the work.
     instruction: int
     output: int
-    origin: Origin
+    origin: TensorOrigin
     orders: tuple[tuple[int, ...], ...] = ()  # Permutations that it may need, to be laid out as in the graph.
     twin: Lazy | None = None  # For a delegate's output: the same output from its replay.
     precision: Precision | None = None  # If the backend rounds more coarsely than the graph says.
@@ -51,7 +51,7 @@ class Observation:
 
 
 @dataclass
-class Collected:
+class RunObservations:
     observations: list[Observation] = field(default_factory=list)  # In running order.
     delegate_inputs: dict[int, list[Any]] = field(default_factory=dict)
     lost: set[Node] = field(default_factory=set)  # Their tensors are missing from the debug buffer.
@@ -64,14 +64,19 @@ def as_torch(value: Any) -> Any:
 
 
 def collect(
-    capture: Capture, model: MethodModel, links: Links, values: Sequence[Captured], origin: Origin, spool: Spool
-) -> Collected:
+    capture: Capture,
+    model: MethodModel,
+    links: Links,
+    values: Sequence[CapturedValue],
+    origin: TensorOrigin,
+    spool: Spool,
+) -> RunObservations:
     """A delegate that logged no inner tensors is replayed from its inputs, where it can be."""
     return _Collector(capture, model, links, origin, spool).collect(values)
 
 
 class _Collector:
-    def __init__(self, capture: Capture, model: MethodModel, links: Links, origin: Origin, spool: Spool) -> None:
+    def __init__(self, capture: Capture, model: MethodModel, links: Links, origin: TensorOrigin, spool: Spool) -> None:
         assert model.source_graph is not None
         self._capture = capture
         self._model = model
@@ -79,11 +84,11 @@ class _Collector:
         self._links = links
         self._origin = origin
         self._spool = spool
-        self._collected = Collected()
+        self._collected = RunObservations()
         self._opaque_calls = Counter[str]()  # By the reason.
         self._instructions_of = Counter(handle for handles in model.maps.handles.values() for handle in set(handles))
 
-    def collect(self, values: Sequence[Captured]) -> Collected:
+    def collect(self, values: Sequence[CapturedValue]) -> RunObservations:
         calls = [(number, list(group)) for number, group in groupby(values, lambda captured: captured.instruction)]
         calls_of_instructions = [(number, group) for number, group in calls if number is not None]
         stand_ins = self._stand_ins(calls_of_instructions)
@@ -96,16 +101,16 @@ class _Collector:
             self._collected.notes.append(f"{count} delegate calls are compared only at their boundary, since {reason}.")
         return self._collected
 
-    def _stand_ins(self, calls: list[tuple[int, list[Captured]]]) -> set[int]:
+    def _stand_ins(self, calls: list[tuple[int, list[CapturedValue]]]) -> set[int]:
         """Find the last instruction of each op that was decomposed or fused after recording. It gives the result."""
         handles = self._model.maps.handles
         last = {handles.get(number): number for number, _ in calls}
         recognised = {handles.get(number) for number, group in calls if self._nodes_of_same_op(number, group[0])}
         return {number for linked, number in last.items() if linked not in recognised}
 
-    def _nodes_of_same_op(self, number: int, captured: Captured) -> list[Node]:
+    def _nodes_of_same_op(self, number: int, captured: CapturedValue) -> list[Node]:
         nodes = self._linked_nodes(number)
-        return same_op(Entry(call=OPERATOR_CALL, op=captured.site.op), nodes) if captured.site else []
+        return same_op(ListedInstruction(call=OPERATOR_CALL, op=captured.site.op), nodes) if captured.site else []
 
     def _linked_nodes(self, number: int) -> list[Node]:
         """Return an instruction's nodes in the reference's graph, which is not the links' if transform passes ran."""
@@ -116,7 +121,7 @@ class _Collector:
             return link.nodes
         return self._index.nodes(tuple(node.handle for node in link.nodes if node.handle is not None))
 
-    def _operator(self, number: int, group: list[Captured], *, is_stand_in: bool) -> None:
+    def _operator(self, number: int, group: list[CapturedValue], *, is_stand_in: bool) -> None:
         nodes = self._nodes_of_same_op(number, group[0])
         if is_stand_in:
             nodes = self._linked_nodes(number)[-1:]
@@ -124,11 +129,11 @@ class _Collector:
             if isinstance(captured.value, TensorData):
                 index, load = captured.index, partial(to_torch, captured.value)
                 candidates = {node.outputs[index]: node for node in nodes if index < len(node.outputs)}
-                self._add(Kind.OPERATOR, load, candidates, number, index, origin=self._origin)
+                self._add(ObservationKind.OPERATOR, load, candidates, number, index, origin=self._origin)
             elif captured.type is not None:
                 self._collected.lost.update(nodes)
 
-    def _delegate(self, number: int, group: list[Captured]) -> None:
+    def _delegate(self, number: int, group: list[CapturedValue]) -> None:
         nodes = self._index.nodes(self._model.maps.handles.get(number, ()))
         inputs = [as_torch(captured.value) for captured in group if captured.role == "input"]
         outputs = [as_torch(captured.value) for captured in group if captured.role == "output"]
@@ -144,7 +149,7 @@ class _Collector:
             try:
                 replayed = replay_delegate(self._capture, self._model, number, inputs, self._spool)
                 if len(replayed.outputs) == len(outputs):
-                    inner, inner_origin, twins = replayed.inner, Origin.REPLAY, replayed.outputs
+                    inner, inner_origin, twins = replayed.inner, TensorOrigin.REPLAY, replayed.outputs
             except CannotReplay as reason:
                 self._opaque_calls[str(reason)] += 1
         arithmetic = arithmetic_of(self._model, [number])
@@ -155,10 +160,18 @@ class _Collector:
             if isinstance(value, torch.Tensor):
                 leaving = {name: node for node, name in self._leaving(number, nodes) if self._could_be(name, value)}
                 twin = self._spool.park(twins[index]) if twins and inner_origin is not self._origin else None
-                self._add(Kind.BOUNDARY, partial(torch.as_tensor, value), leaving, number, index, twin=twin, **facts)
+                self._add(
+                    ObservationKind.BOUNDARY,
+                    partial(torch.as_tensor, value),
+                    leaving,
+                    number,
+                    index,
+                    twin=twin,
+                    **facts,
+                )
 
     def _add_inner(
-        self, number: int, inner: list[InnerTensor], origin: Origin, arithmetic: Arithmetic
+        self, number: int, inner: list[InnerTensor], origin: TensorOrigin, arithmetic: Arithmetic
     ) -> Precision | None:
         """Add a delegate's inner tensors, and return the coarsest precision that the backend says it used."""
         placed = self._place(number, inner)
@@ -170,7 +183,7 @@ class _Collector:
             facts = {"origin": origin, "orders": value.orders, "arithmetic": arithmetic, "precision": precision}
             for index, tensor in enumerate(tensors):
                 nodes = {last.outputs[index]: first for first, last in value.candidates if index < len(last.outputs)}
-                self._add(Kind.INNER, tensor.load, nodes, number, index, **facts)
+                self._add(ObservationKind.INNER, tensor.load, nodes, number, index, **facts)
         stated = [Precision(value.precision) for value in placed.values() if value.precision]
         return coarsest(stated) if stated else None
 
@@ -183,7 +196,13 @@ class _Collector:
             return reader.inner_values(site, [tensor.debug_id for tensor in inner])
 
     def _add(
-        self, kind: Kind, load: Lazy, candidates: dict[str, Node], instruction: int, output: int, **facts: Any
+        self,
+        kind: ObservationKind,
+        load: Lazy,
+        candidates: dict[str, Node],
+        instruction: int,
+        output: int,
+        **facts: Any,
     ) -> None:
         graph = self._index.graph
         # A pass may have folded the ops after a node into it, as a batch norm into a convolution.

@@ -11,23 +11,23 @@ from etscope.files.atomic import WriteError
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics import testimony
 from etscope.inspector.numerics.arithmetic import arithmetic_of
-from etscope.inspector.numerics.checks import Check
-from etscope.inspector.numerics.collect import Collected
+from etscope.inspector.numerics.checks import TensorCheck
+from etscope.inspector.numerics.collect import RunObservations
 from etscope.inspector.numerics.facts import Examination, RunFacts
 from etscope.inspector.numerics.inner import InnerChecker
-from etscope.inspector.numerics.match import Walk
+from etscope.inspector.numerics.match import GraphWalk
 from etscope.inspector.numerics.outputs import OutputChecker, Outputs, Twin
 from etscope.inspector.numerics.reference import State
 from etscope.inspector.numerics.replay import ReplayedProgram, Spool, replay_program
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Origin
-from etscope.inspector.numerics.runs import Run, Session
+from etscope.inspector.numerics.result import TensorOrigin
+from etscope.inspector.numerics.runs import Run, RunSession
 from etscope.inspector.numerics.testimony import Testimony
 from etscope.inspector.numerics.trials import SessionTrials
 from etscope.runtime.graph_runner import Values
 
 
-def facts_of_runs(profile: Profile, request: Request, session: Session) -> Iterator[RunFacts]:
+def facts_of_runs(profile: Profile, request: Request, session: RunSession) -> Iterator[RunFacts]:
     """Yield the facts of each run that is to be checked. Its tensors can be read until the next is asked for."""
     trials = _trials_of(session)
     replays = _Replays(profile, request, session, trials)
@@ -57,7 +57,7 @@ def facts_of_runs(profile: Profile, request: Request, session: Session) -> Itera
             state_is_known &= not session.is_stateful or examination.vouches_for_the_state
 
 
-def _trials_of(session: Session) -> SessionTrials:
+def _trials_of(session: RunSession) -> SessionTrials:
     return SessionTrials([(run.reference, run.inputs) for run in session.runs], session.is_stateful)
 
 
@@ -65,7 +65,7 @@ def _no_twin(*_: object) -> None:
     return None
 
 
-def _departures_of_eager(examiner: "_Examiner", position: int, run: Run) -> list[Check]:
+def _departures_of_eager(examiner: "_Examiner", position: int, run: Run) -> list[TensorCheck]:
     outputs = testimony.eager_outputs(run)
     examination = examiner.examine(position, Testimony(others=[outputs] if outputs else []), _no_twin)
     return [check for check in examination.outputs if check.has_diverged]
@@ -78,7 +78,7 @@ class _Examiner:
         self,
         profile: Profile,
         request: Request,
-        session: Session,
+        session: RunSession,
         trials: SessionTrials,
         *,
         replayed: Callable[[int], Outputs | None] = _no_twin,
@@ -97,11 +97,11 @@ class _Examiner:
 
     def examine(self, position: int, shown: Testimony, twin: Twin) -> Examination:
         """`twin` serves only if the source has no inner tensors; otherwise its own outputs are the twin."""
-        run, collected = self._session.runs[position], shown.inner or Collected()
+        run, collected = self._session.runs[position], shown.inner or RunObservations()
         reference, model = run.reference, self._profile.models[run.reference.method]
         start = reference.start(run.inputs, self._pure_state)
         local = reference.start(run.inputs, self._local_state)
-        walk = Walk(reference, collected, start, local, in_order=not model.maps.delegates)
+        walk = GraphWalk(reference, collected, start, local, in_order=not model.maps.delegates)
         inner = InnerChecker(run=run, request=self._request, thresholds=self._thresholds, model=model, walk=walk)
         tensors = inner.comparisons()
         checker = self._output_checker(position, collected, walk, start)
@@ -115,7 +115,7 @@ class _Examiner:
             is_sound = not any(tensor.deciding.has_diverged for tensor in tensors)
             twin = (lambda: own_outputs) if is_sound else _no_twin
 
-        def from_end_to_end(sources: Sequence[Outputs]) -> list[Check]:
+        def from_end_to_end(sources: Sequence[Outputs]) -> list[TensorCheck]:
             return [output.deciding for source in sources for output in checker.from_end_to_end(source, twin)]
 
         return Examination(
@@ -126,7 +126,9 @@ class _Examiner:
             failures={node: reason for node, reason in walk.failures.items() if node in reference.live_nodes},
         )
 
-    def _output_checker(self, position: int, collected: Collected, walk: Walk, start: Values) -> OutputChecker:
+    def _output_checker(
+        self, position: int, collected: RunObservations, walk: GraphWalk, start: Values
+    ) -> OutputChecker:
         run = self._session.runs[position]
         model = self._profile.models[run.reference.method]
         if stated := [observation.precision for observation in collected.observations if observation.precision]:
@@ -146,18 +148,18 @@ class _Examiner:
         )
 
 
-def _last_tensors(walk: Walk, shown: Testimony) -> Outputs | None:
+def _last_tensors(walk: GraphWalk, shown: Testimony) -> Outputs | None:
     """Return the outputs of a run that logged inner tensors, and no outputs as such."""
     if shown.inner is None or shown.others:
         return None
     names = [getattr(port.value, "name", "") for port in walk.reference.returned]
-    return Outputs(values=[walk.local.get(name) for name in names], origin=Origin.DEVICE)
+    return Outputs(values=[walk.local.get(name) for name in names], origin=TensorOrigin.DEVICE)
 
 
 class _Replays:
     """The session's runs on the reference runtime, made only when they are asked for."""
 
-    def __init__(self, profile: Profile, request: Request, session: Session, trials: SessionTrials) -> None:
+    def __init__(self, profile: Profile, request: Request, session: RunSession, trials: SessionTrials) -> None:
         self._profile = profile
         self._session = session
         self._new_examiner = partial(_Examiner, profile, request, session, trials)
@@ -187,7 +189,7 @@ class _Replays:
 
     def outputs(self, position: int) -> Outputs | None:
         replay = self._without_tensors
-        return Outputs(values=replay.outputs[position], origin=Origin.REPLAY) if replay else None
+        return Outputs(values=replay.outputs[position], origin=TensorOrigin.REPLAY) if replay else None
 
     @cached_property
     def _without_tensors(self) -> ReplayedProgram | None:

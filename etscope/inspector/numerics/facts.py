@@ -13,8 +13,8 @@ from etscope.errors import EtscopeError
 from etscope.etrecord.graph import Node
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.numerics.checks import Check, Comparisons
-from etscope.inspector.numerics.result import Evidence, Origin, Status
+from etscope.inspector.numerics.checks import Comparisons, TensorCheck
+from etscope.inspector.numerics.result import Evidence, Status, TensorOrigin
 from etscope.inspector.numerics.runs import Run, same_values
 from etscope.inspector.numerics.testimony import Testimony
 from etscope.inspector.numerics.weights import WeightComparison, compare_weights
@@ -28,12 +28,12 @@ class Examination:
 
     testimony: Testimony
     tensors: Sequence[Comparisons]  # The inner ones, in running order.
-    outputs: Sequence[Check]  # The testimony's other outputs, from end to end.
-    own_outputs: Callable[[], Sequence[Check]]  # The same for the outputs of the run that gave the inner tensors.
+    outputs: Sequence[TensorCheck]  # The testimony's other outputs, from end to end.
+    own_outputs: Callable[[], Sequence[TensorCheck]]  # The same for the outputs of the run that gave the inner tensors.
     failures: Mapping[Node, str]  # The nodes that the reference could not run, and why.
 
     @property
-    def inner(self) -> list[Check]:
+    def inner(self) -> list[TensorCheck]:
         return [tensor.deciding for tensor in self.tensors]
 
     @property
@@ -52,7 +52,7 @@ class RunFacts:
     run: Run
     device: Examination
     replay: Callable[[], Examination | EtscopeError]  # It is made only if it is needed.
-    eager: Sequence[Check]  # Eager PyTorch's outputs that the graph does not give.
+    eager: Sequence[TensorCheck]  # Eager PyTorch's outputs that the graph does not give.
     is_first_run: bool  # Its state is the initial one.
     state_is_known: bool  # Every earlier run showed its tensors, and they followed from its inputs.
     follows_divergence: bool
@@ -86,7 +86,7 @@ class RunFacts:
         return self.witness is not self.device
 
     @cached_property
-    def checks(self) -> list[Check]:
+    def checks(self) -> list[TensorCheck]:
         """The checks in running order: the inner tensors, and then the outputs from end to end."""
         witness, set_aside = self.witness, set(self._contradicted if self.dispute else ())
         inner = [check for check in witness.inner if check not in set_aside]
@@ -101,26 +101,28 @@ class RunFacts:
         ]
 
     @cached_property
-    def dispute(self) -> Check | None:
+    def dispute(self) -> TensorCheck | None:
         """The first check where the replay is wrong and the device is not, unless the program's weights cause it."""
         first = next((check for check in self._contradicted if check.has_diverged), None)
         return None if first is None or self.weights(first).differing else first
 
     @cached_property
-    def _contradicted(self) -> list[Check]:
+    def _contradicted(self) -> list[TensorCheck]:
         """The replay's checks that the device contradicts. A replay counts only where it behaves like the device."""
         witness, outputs = self.witness, self.device.outputs
         if not self.is_replayed:
             calls = {tensor.deciding.row.instruction for tensor in witness.tensors if tensor.refutes_replay}
             return [
-                check for check in witness.inner if check.row.instruction in calls and check.row.origin is Origin.REPLAY
+                check
+                for check in witness.inner
+                if check.row.instruction in calls and check.row.origin is TensorOrigin.REPLAY
             ]
         is_right = bool(outputs) and all(check.row.status is Status.MATCH for check in outputs)
         ends_wrong = is_right and not witness.is_sound and any(check.has_diverged for check in witness.own_outputs())
         return witness.inner if ends_wrong else []
 
     @cached_property
-    def excused(self) -> frozenset[Check]:
+    def excused(self) -> frozenset[TensorCheck]:
         """The device's inner tensors that fail, and that other inputs would explain."""
         inner = set(self.device.inner)
         return frozenset(
@@ -128,20 +130,20 @@ class RunFacts:
         )
 
     @property
-    def first_firm_failure(self) -> Check | None:
+    def first_firm_failure(self) -> TensorCheck | None:
         return next((check for check in self.checks if check.has_diverged and check not in self.excused), None)
 
-    def weights(self, check: Check) -> WeightComparison:
+    def weights(self, check: TensorCheck) -> WeightComparison:
         return compare_weights(self.profile.capture, self.model, self.run.reference, check)
 
-    def inputs_of(self, check: Check) -> list[str]:
+    def inputs_of(self, check: TensorCheck) -> list[str]:
         return [name for name in self.run.inputs if name in check.roots]
 
-    def buffers_of(self, check: Check) -> list[str]:
+    def buffers_of(self, check: TensorCheck) -> list[str]:
         graph = self.run.reference.graph
         return [name for name in graph.weights if name in check.roots and name not in graph.constants]
 
-    def has_right_inputs(self, check: Check) -> bool:
+    def has_right_inputs(self, check: TensorCheck) -> bool:
         """Whether the device is known to have had the values that this check starts from."""
         logged = self.as_logged(check)
         if check.is_departure or logged is False:
@@ -149,7 +151,7 @@ class RunFacts:
         has_state = not self.buffers_of(check) or self.is_first_run or self.state_is_known
         return self.device.testimony.inputs_are_certain or (has_state and bool(logged or not self.inputs_of(check)))
 
-    def as_logged(self, check: Check) -> bool | None:
+    def as_logged(self, check: TensorCheck) -> bool | None:
         """Whether a delegate logged the model's inputs as the reference has them; None if it logged no such tensors."""
         collected, instruction = self.device.testimony.inner, check.row.instruction
         inputs = collected.delegate_inputs.get(instruction, ()) if collected and instruction is not None else ()
@@ -164,7 +166,7 @@ class RunFacts:
             any(same_values(value, other) for other in others) for value, others in zip(given, alike, strict=True)
         )
 
-    def fails_on_replay(self, check: Check) -> bool | None:
+    def fails_on_replay(self, check: TensorCheck) -> bool | None:
         """Whether the program goes wrong there on the reference runtime too; None if it cannot be run there."""
         replay = self.replay()
         if isinstance(replay, EtscopeError):
@@ -172,7 +174,7 @@ class RunFacts:
         failed = [other for other in (replay.own_outputs() if replay.is_sound else replay.inner) if other.has_diverged]
         return any(other.row.node == check.row.node or not set(check.nodes).isdisjoint(other.nodes) for other in failed)
 
-    def _is_excused(self, check: Check) -> bool:
+    def _is_excused(self, check: TensorCheck) -> bool:
         if self.has_right_inputs(check):
             return False
         fails_anyway = self.fails_on_replay(check)

@@ -9,8 +9,8 @@ from etscope.accuracy.levels import LEVELS, Precision, coarsest
 from etscope.accuracy.measure import compare, snr_db
 from etscope.etrecord.graph import Node
 from etscope.inspector.numerics.match import read_as
-from etscope.inspector.numerics.reference import Span
-from etscope.inspector.numerics.score import Case
+from etscope.inspector.numerics.reference import NodeSpan
+from etscope.inspector.numerics.score import TensorCase
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Values
 
@@ -20,12 +20,12 @@ _FEW_INTEGERS = 8  # So few can be equal by chance.
 
 
 @dataclass(frozen=True)
-class Layout:
+class InputLayout:
     inputs: Values  # As the runtime would have read them.
     description: str
 
 
-def reproduces(case: Case, changed: Values) -> bool:
+def reproduces(case: TensorCase, changed: Values) -> bool:
     """Whether the span gives the runtime's result when it starts from these values instead."""
     result = case.reference.try_span(case.span, case.roots() | changed, [case.name]).get(case.name)
     if not isinstance(result, torch.Tensor):
@@ -36,13 +36,13 @@ def reproduces(case: Case, changed: Values) -> bool:
     return difference.snr_db >= _convincing_db(case)
 
 
-def _convincing_db(case: Case) -> float:
+def _convincing_db(case: TensorCase) -> float:
     """Return the SNR that a hypothesis must reach: the format's floor, and clearly more than the reference's."""
     levels = LEVELS[coarsest([case.reference.precision_of(case.span), case.backend_precision])]
     return max(levels.floor, case.difference.snr_db + _CLEARLY_CLOSER_DB)
 
 
-def other_layouts(inputs: Values) -> Iterator[Layout]:
+def other_layouts(inputs: Values) -> Iterator[InputLayout]:
     """Yield other layouts of each input alone, and then of all inputs of one rank together."""
     tensors = {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor) and value.dim() > 1}
     groups = [[name] for name in tensors]
@@ -53,12 +53,12 @@ def other_layouts(inputs: Values) -> Iterator[Layout]:
         subject = " and ".join(names)
         for words, order in _orders(tensors[names[0]].dim()).items():
             lying = {name: tensors[name].permute(order).reshape(tensors[name].shape) for name in names}
-            yield Layout(lying, f"{subject} lay in memory {words}, and was read in the plain order")
+            yield InputLayout(lying, f"{subject} lay in memory {words}, and was read in the plain order")
             read = {name: read_as(tensors[name], order) for name in names}
-            yield Layout(read, f"{subject} lay in memory in the plain order, and was read {words}")
+            yield InputLayout(read, f"{subject} lay in memory in the plain order, and was read {words}")
 
 
-def output_layout(case: Case) -> str | None:
+def output_layout(case: TensorCase) -> str | None:
     """Describe the order in which the result's bytes must lie for it to be right."""
     needed = _convincing_db(case)
     orders = _orders(case.actual.dim()) if case.actual.dim() > 1 and case.actual.shape == case.expected.shape else {}
@@ -85,7 +85,7 @@ def _orders(rank: int) -> dict[str, tuple[int, ...]]:
     return {words: order for order, words in reversed(orders.items())}
 
 
-def overflowing_node(case: Case) -> Node | None:
+def overflowing_node(case: TensorCase) -> Node | None:
     """Return the first node whose sums would not fit float16, if the result is as wrong as that would make it."""
     reference = case.reference
     if reference.precision_of(case.span) is not Precision.HALF:
@@ -95,7 +95,7 @@ def overflowing_node(case: Case) -> Node | None:
     values = case.roots()
     for node in case.span.nodes:
         inputs = {name: values.get(name) for name in node.inputs}
-        values |= reference.try_span(Span((node,), frozenset(inputs)), inputs, node.outputs)
+        values |= reference.try_span(NodeSpan((node,), frozenset(inputs)), inputs, node.outputs)
         results = [values.get(name) for name in node.outputs]
         tensors = [value for value in inputs.values() if isinstance(value, torch.Tensor)]
         halves = [tensor for tensor in tensors if tensor.dtype == torch.float16 and tensor.numel()]

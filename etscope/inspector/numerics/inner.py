@@ -14,20 +14,20 @@ from etscope.etrecord.layers import Layer
 from etscope.etrecord.source_graph import SourceGraph
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics.checks import (
-    Check,
     Comparisons,
     Location,
+    TensorCheck,
     bare_row,
     make_check,
     shared_layer,
     working_nodes,
 )
-from etscope.inspector.numerics.collect import Kind, Observation
-from etscope.inspector.numerics.match import Pair, Walk
+from etscope.inspector.numerics.collect import Observation, ObservationKind
+from etscope.inspector.numerics.match import GraphWalk, TensorPair
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import Status
 from etscope.inspector.numerics.runs import Run
-from etscope.inspector.numerics.score import Case, Judgement, judge, of_grade
+from etscope.inspector.numerics.score import TensorCase, TensorJudgement, judge, of_grade
 from etscope.inspector.numerics.trials import steps_of, trials
 
 _CASES_KEPT = 8  # Each holds its tensors, and only the first failures can be causes.
@@ -39,7 +39,7 @@ class InnerChecker:
     request: Request
     thresholds: Thresholds
     model: MethodModel
-    walk: Walk
+    walk: GraphWalk
 
     def comparisons(self) -> list[Comparisons]:
         """Walk the graph, and return each tensor's comparisons in running order."""
@@ -60,10 +60,10 @@ class InnerChecker:
         assert self.model.source_graph is not None
         return self.model.source_graph
 
-    def _against_graph(self, pair: Pair) -> Check | None:
+    def _against_graph(self, pair: TensorPair) -> TensorCheck | None:
         """Return None for a delegate's output that only repeats its last inner tensor."""
         observation = pair.observation
-        if observation.kind is Kind.BOUNDARY and not pair.span.nodes and pair.difference.max_abs_error == 0:
+        if observation.kind is ObservationKind.BOUNDARY and not pair.span.nodes and pair.difference.max_abs_error == 0:
             return None
         case = self._case(pair)
         judgement = judge(case, self.thresholds)
@@ -75,7 +75,7 @@ class InnerChecker:
             location = replace(location, layer=shared_layer(self._index, working))  # The error may be the pass's.
         return make_check(self.run, self.request, location, case, judgement, pair.pure)
 
-    def _delegate_output(self, pair: Pair) -> Comparisons:
+    def _delegate_output(self, pair: TensorPair) -> Comparisons:
         """The delegate's replay was judged tensor by tensor, so the device's output need only equal the replay's."""
         reference, walk = self.run.reference, self.walk
         span = reference.span_of(pair.name, walk.seen_on_device)
@@ -86,7 +86,7 @@ class InnerChecker:
             value = reference.try_span(span, roots(), [pair.name]).get(pair.name)
             return pair.affine.to_real(value) if pair.affine and value is not None else value
 
-        def check(location: Location, case: Case, judgement: Judgement) -> Check:
+        def check(location: Location, case: TensorCase, judgement: TensorJudgement) -> TensorCheck:
             return make_check(self.run, self.request, location, case, judgement, pair.pure)
 
         replayed = pair.twin if pair.twin is not None else pair.expected
@@ -117,10 +117,10 @@ class InnerChecker:
         graph = check(self._location(replace(pair, span=span)), whole, judgement)
         return Comparisons(graph=graph, replay=departure, refutes_replay=judgement.status is Status.MATCH)
 
-    def _case(self, pair: Pair) -> Case:
+    def _case(self, pair: TensorPair) -> TensorCase:
         reference, observation, span = self.run.reference, pair.observation, pair.span
         roots = self.walk.roots_of(span, self.walk.seen)
-        return Case(
+        return TensorCase(
             reference=reference,
             name=pair.name,
             actual=pair.actual,
@@ -136,13 +136,13 @@ class InnerChecker:
             trials=lambda wanted: trials(reference, span, roots(), wanted, steps_of(observation.arithmetic)),
         )
 
-    def _is_stretch(self, pair: Pair) -> bool:
+    def _is_stretch(self, pair: TensorPair) -> bool:
         """Whether its error may lie in any of several layers of a delegate that showed no tensors."""
-        if pair.observation.kind is not Kind.BOUNDARY:
+        if pair.observation.kind is not ObservationKind.BOUNDARY:
             return False
         return len({node.handle for node in working_nodes(self._index, pair.span.nodes)}) > 1
 
-    def _location(self, pair: Pair) -> Location:
+    def _location(self, pair: TensorPair) -> Location:
         observation = pair.observation
         location = partial(
             Location, origin=observation.origin, output=observation.output, instruction=observation.instruction
@@ -177,7 +177,7 @@ class InnerChecker:
                 instruction=observation.instruction,
                 layer=shared_layer(self._index, nodes),
             )
-            yield Comparisons(graph=Check(row=bare_row(self.run, location, Status.UNMATCHED), nodes=tuple(nodes)))
+            yield Comparisons(graph=TensorCheck(row=bare_row(self.run, location, Status.UNMATCHED), nodes=tuple(nodes)))
 
     def _unplaced_output(self, observation: Observation, replayed: torch.Tensor) -> Iterator[Comparisons]:
         """A delegate's output that is none of the graph's values can still be compared with its replay."""
@@ -188,4 +188,4 @@ class InnerChecker:
         if judgement.status is Status.DIVERGED:
             row = bare_row(self.run, self._delegate_location(observation), judgement.status, judgement.problem)
             row = replace(row, local_snr_db=difference.snr_db, threshold_db=judgement.threshold_db)
-            yield Comparisons(replay=Check(row=row, is_departure=True))
+            yield Comparisons(replay=TensorCheck(row=row, is_departure=True))

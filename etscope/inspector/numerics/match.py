@@ -16,10 +16,10 @@ import torch
 from etscope.accuracy.levels import LEVELS, Precision, coarsest
 from etscope.accuracy.measure import INCOMPARABLE, Difference, compare
 from etscope.etrecord.graph import Node
-from etscope.inspector.numerics.collect import Collected, Kind, Observation
-from etscope.inspector.numerics.reference import Reference, Span
+from etscope.inspector.numerics.collect import Observation, ObservationKind, RunObservations
+from etscope.inspector.numerics.reference import NodeSpan, ReferenceGraph
 from etscope.inspector.numerics.replay import Lazy
-from etscope.inspector.numerics.result import Origin
+from etscope.inspector.numerics.result import TensorOrigin
 from etscope.inspector.numerics.scales import Affine, affine_of, is_quantizer, quantizer_behind
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Unsupported, Values
@@ -34,7 +34,7 @@ _BYTES_BETWEEN_TRIMS = 32 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pair:
+class TensorPair:
     """A tensor and the graph's value that it is. Quantized ones are given as the real numbers that they stand for."""
 
     observation: Observation
@@ -43,7 +43,7 @@ class Pair:
     expected: torch.Tensor  # From the runtime's own inputs to this span.
     pure: torch.Tensor | None  # From the reference alone; None after a node that it cannot compute.
     difference: Difference  # From `expected`.
-    span: Span  # The nodes since the last tensors, which this one vouches for.
+    span: NodeSpan  # The nodes since the last tensors, which this one vouches for.
     affine: Affine | None
     twin: torch.Tensor | None  # The observation's, laid out like `actual`.
 
@@ -55,8 +55,10 @@ class _Fit:
     difference: Difference
 
 
-class Walk:
-    def __init__(self, reference: Reference, collected: Collected, pure: Values, local: Values, in_order: bool) -> None:
+class GraphWalk:
+    def __init__(
+        self, reference: ReferenceGraph, collected: RunObservations, pure: Values, local: Values, in_order: bool
+    ) -> None:
         """`in_order` says that the runtime ran the nodes in the graph's own order."""
         observations = collected.observations
         self.reference = reference
@@ -76,7 +78,7 @@ class Walk:
             for name in observation.candidates:
                 self._offers[name].append(observation)
 
-    def pairs(self) -> Iterator[Pair]:
+    def pairs(self) -> Iterator[TensorPair]:
         """Yield the pairs. This fills in `pure` and `local` on the way, and drops each value after its last use."""
         for node, dead in zip(self.reference.graph.nodes, self.reference.dead, strict=True):
             self._evaluate(node)
@@ -87,7 +89,7 @@ class Walk:
                 self.pure.pop(name, None)
                 self.local.pop(name, None)
 
-    def roots_of(self, span: Span, seen: dict[str, Lazy]) -> Callable[[], Values]:
+    def roots_of(self, span: NodeSpan, seen: dict[str, Lazy]) -> Callable[[], Values]:
         """Return a function that reads the values that the span starts from, as they are now."""
         loads = {name: seen[name] for name in span.roots if name in seen}
         return lambda: {name: loads[name]() if name in loads else self._start.get(name) for name in span.roots}
@@ -136,8 +138,8 @@ class Walk:
             results = [result.zero_() for result in results]
         return dict(zip(node.outputs, results, strict=False))
 
-    def _pairs_of(self, node: Node, name: str) -> Iterator[Pair]:
-        for kind in Kind:
+    def _pairs_of(self, node: Node, name: str) -> Iterator[TensorPair]:
+        for kind in ObservationKind:
             offers = [offer for offer in self._offers.get(name, ()) if offer.kind is kind and offer in self.unclaimed]
             if not offers:
                 continue
@@ -155,7 +157,7 @@ class Walk:
             self._adopt(name, offer.load, offer.origin)
             del self.unclaimed[offer]
 
-    def _take(self, offers: list[Observation], name: str) -> Iterator[Pair]:
+    def _take(self, offers: list[Observation], name: str) -> Iterator[TensorPair]:
         computed = self.local[name]
         affine = self.affine_of(name, self.local)
         expected = _real(computed, affine)
@@ -172,7 +174,7 @@ class Walk:
         pure = self.pure.get(name)
         if pure is not None:
             pure = expected if pure is computed else _real(pure, self.affine_of(name, self.pure))
-        yield Pair(
+        yield TensorPair(
             observation=fit.observation,
             name=name,
             actual=_real(tensor, affine),
@@ -187,23 +189,23 @@ class Walk:
             load = partial(_as_in_graph, fit.observation.load, fit.order, computed.shape, computed.dtype, affine)
             self._adopt(name, load, fit.observation.origin)
 
-    def _adopt(self, name: str, load: Lazy, origin: Origin) -> None:
+    def _adopt(self, name: str, load: Lazy, origin: TensorOrigin) -> None:
         self.local[name] = load()
         self.seen[name] = load
-        if origin is Origin.DEVICE:
+        if origin is TensorOrigin.DEVICE:
             self.seen_on_device[name] = load
 
     def _choose(
-        self, offers: list[Observation], expected: torch.Tensor, affine: Affine | None, span: Span
+        self, offers: list[Observation], expected: torch.Tensor, affine: Affine | None, span: NodeSpan
     ) -> _Fit | None:
         first = offers[0]
         # With as many tensors as nodes, each node has one.
         one_each = self._rivals[first.kind, frozenset(first.candidates)] == len(first.candidates) and all(
             offer.candidates.keys() == first.candidates.keys() for offer in offers
         )
-        if one_each and (len(first.candidates) == 1 or (self._in_order and first.kind is Kind.OPERATOR)):
+        if one_each and (len(first.candidates) == 1 or (self._in_order and first.kind is ObservationKind.OPERATOR)):
             fit = _best_fit(first, first.load(), expected, affine)
-            if fit is None and first.kind is Kind.OPERATOR:
+            if fit is None and first.kind is ObservationKind.OPERATOR:
                 return _Fit(first, None, INCOMPARABLE)
             return fit
         fits = []
@@ -218,7 +220,7 @@ class Walk:
             fits.append(fit)
         return self._likeliest(fits, span, one_each)
 
-    def _likeliest(self, fits: list[_Fit], span: Span, one_each: bool) -> _Fit | None:
+    def _likeliest(self, fits: list[_Fit], span: NodeSpan, one_each: bool) -> _Fit | None:
         if not fits:
             return None
         best, *others = sorted(fits, key=lambda fit: -fit.difference.snr_db)
@@ -259,7 +261,7 @@ def _twin_is(offer: Observation, expected: torch.Tensor, affine: Affine | None) 
 
 def _is_misread(offer: Observation, expected: torch.Tensor, affine: Affine | None) -> bool:
     """Whether a delegate hands over this very image with its channels last, under the plain order's sizes."""
-    if offer.kind is not Kind.BOUNDARY or expected.dim() != len(_CHANNELS_LAST):
+    if offer.kind is not ObservationKind.BOUNDARY or expected.dim() != len(_CHANNELS_LAST):
         return False
     tensor = _real(offer.load(), affine)
     return tensor.shape == expected.shape and compare(read_as(tensor, _CHANNELS_LAST), expected).snr_db > _MISREAD_DB
@@ -272,7 +274,12 @@ def read_as(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
 
 
 def _best_fit(offer: Observation, tensor: torch.Tensor, expected: torch.Tensor, affine: Affine | None) -> _Fit | None:
-    if offer.kind is Kind.INNER and not affine and expected.is_floating_point() and not tensor.is_floating_point():
+    if (
+        offer.kind is ObservationKind.INNER
+        and not affine
+        and expected.is_floating_point()
+        and not tensor.is_floating_point()
+    ):
         return None  # Quantized, by a scale that the graph does not have.
     orders = [tuple(range(tensor.dim())), *(order for order in offer.orders if len(order) == tensor.dim())]
     fits = [

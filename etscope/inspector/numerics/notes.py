@@ -7,7 +7,7 @@ from etscope.capture.opening import Capture
 from etscope.inspector.numerics.causes import INPUT
 from etscope.inspector.numerics.logits import LogitAgreement, agreement_in_words, pooled
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Cause, Origin, Status, TensorRow
+from etscope.inspector.numerics.result import Cause, NumericsRow, Status, TensorOrigin
 from etscope.inspector.numerics.verdict import JudgedRun
 from etscope.support.caller import for_caller, hint
 from etscope.support.wording import bisect_advice
@@ -72,21 +72,21 @@ def suspect_notes(checked: Sequence[JudgedRun]) -> Iterator[str]:
         yield f"The same holds for {len(places) - _SUSPECTS_NAMED} more layers; see their local_snr_db."
 
 
-def logit_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
+def logit_notes(rows: Sequence[NumericsRow]) -> Iterator[str]:
     """Pool the agreement over all runs in which the device gave logits."""
     measured = {
         (row.run, row.node): LogitAgreement(
             top1_agreement=row.top1_agreement, kl_divergence=row.kl_divergence, positions=row.positions
         )
         for row in rows
-        if row.origin is Origin.DEVICE and row.top1_agreement is not None and row.kl_divergence is not None
+        if row.origin is TensorOrigin.DEVICE and row.top1_agreement is not None and row.kl_divergence is not None
     }
     agreement = pooled(list(measured.values()))
     if agreement and (agreement.top1_agreement < 1 or agreement.kl_divergence > _NEGLIGIBLE_NATS):
         yield f"Against the reference's logits, {agreement_in_words(agreement)}."
 
 
-def near_zero_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
+def near_zero_notes(rows: Sequence[NumericsRow]) -> Iterator[str]:
     if first := next((row for row in rows if row.is_near_zero), None):
         yield (
             f"The result of {first.place} is nearly zero on these inputs, and rounding alone explains its error, "
@@ -94,8 +94,8 @@ def near_zero_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
         )
 
 
-def non_finite_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
-    first: dict[str, TensorRow] = {}
+def non_finite_notes(rows: Sequence[NumericsRow]) -> Iterator[str]:
+    first: dict[str, NumericsRow] = {}
     for row in rows:
         if row.non_finite:
             first.setdefault(row.non_finite, row)
@@ -108,9 +108,9 @@ def non_finite_notes(rows: Sequence[TensorRow]) -> Iterator[str]:
             yield f"The first op to give {what} is {row.place}; {also}."
 
 
-def next_step(first: TensorRow | None, cause: Cause | None, capture: Capture, request: Request) -> str:
+def next_step(first: NumericsRow | None, cause: Cause | None, capture: Capture, request: Request) -> str:
     """Where the device is wrong and no layer can be blamed, running parts of the program there can tell."""
-    if first is None or first.run is None or first.origin is not Origin.DEVICE:
+    if first is None or first.run is None or first.origin is not TensorOrigin.DEVICE:
         return ""
     if first.op == INPUT or cause not in (None, Cause.KERNEL):
         return ""

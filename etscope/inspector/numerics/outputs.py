@@ -15,19 +15,19 @@ from etscope.backends.events import Arithmetic
 from etscope.etrecord.graph import Port, Ref
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.numerics.checks import (
-    Check,
     Comparisons,
     Location,
+    TensorCheck,
     bare_row,
     make_check,
     shared_layer,
     working_nodes,
 )
-from etscope.inspector.numerics.match import Walk, read_as
+from etscope.inspector.numerics.match import GraphWalk, read_as
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Origin, Status
+from etscope.inspector.numerics.result import Status, TensorOrigin
 from etscope.inspector.numerics.runs import Run
-from etscope.inspector.numerics.score import Case, judge
+from etscope.inspector.numerics.score import TensorCase, judge
 from etscope.inspector.numerics.trials import RunTrials, steps_of, trials
 from etscope.ops import kinds
 from etscope.program.model import Tensor
@@ -44,7 +44,7 @@ class Outputs:
     """What one source says that a run returned. It may leave out the inputs that the method changed and returns."""
 
     values: Sequence[Any]  # None for a tensor that was lost.
-    origin: Origin
+    origin: TensorOrigin
     is_saved: bool = False  # From a file, where it may have any shape.
 
     def at(self, from_end: int) -> Any:
@@ -56,7 +56,7 @@ Twin = Callable[[], Outputs | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Output:
+class _ReturnedValue:
     port: Port
     index: int  # Among its source's.
     from_end: int  # 1 for the last, which is the same in every source.
@@ -72,7 +72,7 @@ class OutputChecker:
     request: Request
     thresholds: Thresholds
     model: MethodModel
-    walk: Walk
+    walk: GraphWalk
     start: Values
     trials: RunTrials
     backend_precision: Precision | None
@@ -101,13 +101,13 @@ class OutputChecker:
             else:
                 yield Comparisons(graph=self._without_the_graph(output, output.port.value.name))
 
-    def _with_ports(self, outputs: Outputs) -> Iterator[_Output]:
+    def _with_ports(self, outputs: Outputs) -> Iterator[_ReturnedValue]:
         count = len(outputs.values)
         ports = self.run.reference.returned[len(self.run.reference.returned) - count :]
         for index, (port, value) in enumerate(zip(ports, outputs.values, strict=True)):
-            yield _Output(port=port, index=index, from_end=count - index, value=value, source=outputs)
+            yield _ReturnedValue(port=port, index=index, from_end=count - index, value=value, source=outputs)
 
-    def _whole(self, output: _Output, name: str, twin: Twin) -> Comparisons:
+    def _whole(self, output: _ReturnedValue, name: str, twin: Twin) -> Comparisons:
         case = self._case(output, name, self.walk.pure[name])
         check = self._check(self._location(output), case, case.expected)
         twins = None
@@ -118,7 +118,7 @@ class OutputChecker:
         replay = self._against_twin(output, case, twins.at(output.from_end)) if twins else None
         return Comparisons(graph=check, replay=replay)
 
-    def _without_the_graph(self, output: _Output, name: str) -> Check:
+    def _without_the_graph(self, output: _ReturnedValue, name: str) -> TensorCheck:
         index, nodes = self.model.source_graph, self.run.reference.span_of(name).nodes
         if index and (draw := next((node for node in nodes if node.operator in kinds.RANDOM), None)):
             where = index.layer(draw).in_words() or "the model"
@@ -129,14 +129,14 @@ class OutputChecker:
         case = self._case(output, name, eager)
         return self._check(self._location(output), case, case.expected)
 
-    def _is_coarse(self, case: Case) -> bool:
+    def _is_coarse(self, case: TensorCase) -> bool:
         """Whether so much rounding lies between it and the graph that a fault could hide there."""
         is_quantized = self.run.reference.precision_of(case.span) is Precision.QUANTIZED
         is_close = case.difference.score_db >= LEVELS[Precision.QUANTIZED].stretch
-        is_real = case.expected.is_floating_point() and not self.thresholds.given(Precision.QUANTIZED)
+        is_real = case.expected.is_floating_point() and self.thresholds.given(Precision.QUANTIZED) is None
         return is_real and (case.backend_precision is not None or (is_quantized and not is_close))
 
-    def _against_twin(self, output: _Output, case: Case, twin: Any) -> Check | None:
+    def _against_twin(self, output: _ReturnedValue, case: TensorCase, twin: Any) -> TensorCheck | None:
         expected = self._real(case.name, torch.as_tensor(twin).reshape(-1))
         if expected.numel() != case.actual.numel():
             return None
@@ -155,15 +155,15 @@ class OutputChecker:
         # With fixed scales the graph rounds as the replay does, so the graph's check stands.
         return None if is_static and check.has_diverged else check
 
-    def _check(self, location: Location, case: Case, pure: Any) -> Check:
+    def _check(self, location: Location, case: TensorCase, pure: Any) -> TensorCheck:
         return make_check(self.run, self.request, location, case, judge(case, self.thresholds), pure)
 
-    def _case(self, output: _Output, name: str, expected: Any) -> Case:
+    def _case(self, output: _ReturnedValue, name: str, expected: Any) -> TensorCase:
         reference = self.run.reference
         span = reference.span_of(name)
         expected = self._real(name, torch.as_tensor(expected))
         actual = self._laid_out(output, name, expected)
-        return Case(
+        return TensorCase(
             reference=reference,
             name=name,
             actual=actual,
@@ -178,7 +178,7 @@ class OutputChecker:
             arithmetic=self.arithmetic,
         )
 
-    def _local_case(self, output: _Output, name: str) -> Case:
+    def _local_case(self, output: _ReturnedValue, name: str) -> TensorCase:
         reference = self.run.reference
         span = reference.span_of(name, self.walk.seen)
         roots = self.walk.roots_of(span, self.walk.seen)
@@ -191,7 +191,7 @@ class OutputChecker:
             trials=lambda wanted: trials(reference, span, roots(), wanted, steps_of(self.arithmetic)),
         )
 
-    def _laid_out(self, output: _Output, name: str, expected: torch.Tensor) -> torch.Tensor:
+    def _laid_out(self, output: _ReturnedValue, name: str, expected: torch.Tensor) -> torch.Tensor:
         actual = self._real(name, torch.as_tensor(output.value))
         if actual.shape == expected.shape or actual.numel() != expected.numel():
             return actual
@@ -203,7 +203,7 @@ class OutputChecker:
             layouts.append(read_as(layouts[0], order))
         return max(layouts, key=lambda layout: compare(layout, expected).snr_db)
 
-    def _dim_order(self, output: _Output) -> tuple[int, ...]:
+    def _dim_order(self, output: _ReturnedValue) -> tuple[int, ...]:
         method = self.model.method
         if method is None or output.from_end > len(method.outputs):
             return ()
@@ -217,20 +217,20 @@ class OutputChecker:
     def _pure(self, name: str) -> torch.Tensor | None:
         return self._real(name, torch.as_tensor(self.walk.pure[name])) if name in self.walk.pure else None
 
-    def _literal(self, output: _Output) -> Iterator[Check]:
+    def _literal(self, output: _ReturnedValue) -> Iterator[TensorCheck]:
         """Check an output that is a number which the export fixed."""
         wanted = output.port.value
         if isinstance(wanted, int | float) and output.value is not None:
             difference = compare(torch.as_tensor(output.value).squeeze(), wanted)
             if against(difference, LEVELS[Precision.FLOAT].stretch).standing is Standing.DIVERGED:
                 row = bare_row(self.run, self._location(output), Status.DIVERGED, f"It should be {wanted}.")
-                yield Check(row=replace(row, is_output=True))
+                yield TensorCheck(row=replace(row, is_output=True))
 
-    def _uncertain(self, output: _Output, problem: str) -> Check:
+    def _uncertain(self, output: _ReturnedValue, problem: str) -> TensorCheck:
         row = bare_row(self.run, self._location(output), Status.UNCERTAIN, problem)
-        return Check(row=replace(row, node=output.port.value.name, is_output=True))
+        return TensorCheck(row=replace(row, node=output.port.value.name, is_output=True))
 
-    def _location(self, output: _Output, case: Case | None = None) -> Location:
+    def _location(self, output: _ReturnedValue, case: TensorCase | None = None) -> Location:
         """Locate an output. Given a case that began at the run's last tensors, name the layer that lies between."""
         location = Location(op=OUTPUT, origin=output.source.origin, output=output.index)
         index = self.model.source_graph

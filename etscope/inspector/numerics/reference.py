@@ -27,14 +27,14 @@ NodeRunner = Callable[[Node, Values], Sequence[Any]]
 
 
 @dataclass(frozen=True)
-class Span:
+class NodeSpan:
     """The nodes between a value and the nearest ones before it that are known."""
 
     nodes: tuple[Node, ...]  # In the graph's order.
     roots: frozenset[str]  # Those known values.
 
 
-class Reference:
+class ReferenceGraph:
     def __init__(
         self, record: Record, method: str, extensions: Extensions = NO_EXTENSIONS, *, member: str | None = None
     ) -> None:
@@ -58,7 +58,7 @@ class Reference:
         self._position = {node: position for position, node in enumerate(self.graph.nodes)}
 
     @cached_property
-    def as_exported(self) -> "Reference":
+    def as_exported(self) -> "ReferenceGraph":
         """The graph as eager PyTorch computes it, with one dynamic scale for a whole tensor."""
         if not self._scaled_by_row:
             return self
@@ -102,9 +102,9 @@ class Reference:
         return frozenset(live)
 
     @cached_property
-    def whole(self) -> Span:
+    def whole(self) -> NodeSpan:
         names = (port.value.name for port in self.graph.inputs if isinstance(port.value, Ref))
-        return Span(tuple(node for node in self.graph.nodes if node in self.live_nodes), frozenset(names))
+        return NodeSpan(tuple(node for node in self.graph.nodes if node in self.live_nodes), frozenset(names))
 
     def run_node(self, node: Node, values: Values) -> Sequence[Any]:
         """Raise Unsupported if the node cannot be run."""
@@ -118,21 +118,21 @@ class Reference:
             reason = str(error).partition("\n")[0]
             raise Unsupported(f"{node.target} failed: {reason}") from error
 
-    def run_span(self, span: Span, roots: Values, wanted: Collection[str], run: NodeRunner | None = None) -> Values:
+    def run_span(self, span: NodeSpan, roots: Values, wanted: Collection[str], run: NodeRunner | None = None) -> Values:
         """Return the wanted values, using `run` in place of `run_node` if it is given. It may raise Unsupported."""
         values = {name: value for name, value in roots.items() if value is not None}
         dead = last_uses(((node.inputs, node.outputs) for node in span.nodes), wanted)
         evaluate(span.nodes, values, run or self.run_node, dead)
         return {name: values[name] for name in wanted if name in values}
 
-    def try_span(self, span: Span, roots: Values, wanted: Collection[str]) -> Values:
+    def try_span(self, span: NodeSpan, roots: Values, wanted: Collection[str]) -> Values:
         """Return the wanted values, or none if some node cannot be run."""
         try:
             return self.run_span(span, roots, wanted)
         except Unsupported:
             return {}
 
-    def span_of(self, name: str, known: Container[str] = ()) -> Span:
+    def span_of(self, name: str, known: Container[str] = ()) -> NodeSpan:
         nodes, roots, pending = set(), set(), [name]
         while pending:
             value = pending.pop()
@@ -142,14 +142,14 @@ class Reference:
             elif node not in nodes:
                 nodes.add(node)
                 pending += node.inputs
-        return Span(tuple(sorted(nodes, key=self._position.__getitem__)), frozenset(roots))
+        return NodeSpan(tuple(sorted(nodes, key=self._position.__getitem__)), frozenset(roots))
 
-    def quantizes_dynamically(self, span: Span) -> bool:
+    def quantizes_dynamically(self, span: NodeSpan) -> bool:
         """Whether it chooses scales as it runs, which a delegate may do in its own way."""
         quantizers = (node for node in span.nodes if node.operator in kinds.QUANTIZE)
         return any(not self.graph.constants.issuperset(node.inputs[1:]) for node in quantizers)
 
-    def precision_of(self, span: Span) -> Precision:
+    def precision_of(self, span: NodeSpan) -> Precision:
         names = [*span.roots, *(name for node in span.nodes for name in node.outputs)]
         dtypes = (tensor.dtype for tensor in self.graph.types_of(tuple(names)))
         # Quantized weights are the same numbers on both sides; it is activations that get rounded anew.
@@ -205,7 +205,7 @@ class Reference:
         return ", ".join(str(slot.type or "scalar") if slot.name else repr(port.value) for port, slot in slots)
 
 
-def unread_buffers(references: Collection[Reference], methods: Collection[str]) -> list[str]:
+def unread_buffers(references: Collection[ReferenceGraph], methods: Collection[str]) -> list[str]:
     """Return the buffers that these methods write, and whose earlier contents no method uses."""
     read = set()
     for reference in references:

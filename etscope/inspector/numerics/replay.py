@@ -81,7 +81,7 @@ class ReplayedProgram:
     timings: Timings  # Its runs are the same ones, in order.
 
 
-class _Listening(Context):
+class _SpoolingContext(Context):
     spool: Spool
     heard: list[InnerTensor]
 
@@ -114,7 +114,7 @@ def delegate_weights(capture: Capture, model: MethodModel, instruction: int) -> 
         return list(backend.weights())
 
 
-def _loaded(capture: Capture, model: MethodModel, instruction: int) -> tuple[Backend, _Listening]:
+def _loaded(capture: Capture, model: MethodModel, instruction: int) -> tuple[Backend, _SpoolingContext]:
     if model.method is None:
         raise CannotReplay("the program was not given" + hint(" ({pte})"))
     call = model.method.instructions[instruction]
@@ -124,7 +124,9 @@ def _loaded(capture: Capture, model: MethodModel, instruction: int) -> tuple[Bac
     if backend_class is None:
         raise CannotReplay(f"the reference runtime has no {delegate.backend}")
     options = check_options(backend_class.name, backend_class.options, {})
-    context = _Listening(options, capture.named_data, delegate.compile_specs, dim_orders=dim_orders(model.method, call))
+    context = _SpoolingContext(
+        options, capture.named_data, delegate.compile_specs, dim_orders=dim_orders(model.method, call)
+    )
     context.heard = []
     backend = backend_class()
     backend.init(delegate.payload, context)

@@ -11,7 +11,7 @@ from etscope.support.results import INTERNAL, Result, Table, Word
 from etscope.support.wording import counted
 
 
-class Verdict(Word):
+class NumericsVerdict(Word):
     MATCH = "match"
     DIVERGED = "diverged"
     INCOMPLETE = "incomplete"
@@ -25,7 +25,7 @@ class Status(Word):
     INPUTS_DIFFER = "inputs_differ"
 
 
-class Origin(Word):
+class TensorOrigin(Word):
     DEVICE = "device"
     REPLAY = "replay"  # The program, on the reference runtime.
     EAGER = "eager"  # The model before it was exported.
@@ -50,7 +50,7 @@ class Cause(Word):
 
 
 @dataclass(frozen=True)
-class Sample:
+class ElementSample:
     """The same elements of two tensors, for a plot."""
 
     reference: list[float]
@@ -58,7 +58,7 @@ class Sample:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TensorRow:
+class NumericsRow:
     method: str
     run: int | None
     instruction: int | None = None
@@ -66,7 +66,7 @@ class TensorRow:
     op: str
     source: str | None = None
     output: int | None
-    origin: Origin
+    origin: TensorOrigin
     max_abs_error: float | None = None
     snr_db: float | None = None
     local_snr_db: float | None = None
@@ -89,7 +89,7 @@ class TensorRow:
     is_near_zero: bool = field(default=False, metadata=INTERNAL)
     is_output: bool = field(default=False, metadata=INTERNAL)
     metrics: Mapping[str, float] = field(default_factory=dict, metadata=INTERNAL)  # The caller's own.
-    sample: Sample | None = field(default=None, metadata=INTERNAL)
+    sample: ElementSample | None = field(default=None, metadata=INTERNAL)
 
     @property
     def judged_db(self) -> float | None:
@@ -110,8 +110,8 @@ class TensorRow:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Numerics(Result[TensorRow]):
-    row_type = TensorRow
+class Numerics(Result[NumericsRow]):
+    row_type = NumericsRow
     minor_columns = (
         "instruction",
         "output",
@@ -124,12 +124,12 @@ class Numerics(Result[TensorRow]):
         "top1_agreement",
         "kl_divergence",
     )
-    verdict: Verdict
+    verdict: NumericsVerdict
     evidence: Evidence
     cause: Cause | None
     coverage: float
-    first_divergence: TensorRow | None
-    first_non_finite: TensorRow | None
+    first_divergence: NumericsRow | None
+    first_non_finite: NumericsRow | None
     # The note that gives the cause and its remedy, or what is missing for a verdict.
     explanation: str | None = field(default=None, metadata=INTERNAL)
     metric_names: Sequence[str] = field(default=(), metadata=INTERNAL)
@@ -181,4 +181,4 @@ class Numerics(Result[TensorRow]):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SampledValues(Table):
-    row: TensorRow
+    row: NumericsRow

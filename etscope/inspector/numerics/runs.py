@@ -13,9 +13,9 @@ from etscope.errors import UsageError
 from etscope.inspector.attribution.captured import captured_values
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.attribution.timings import Timings
-from etscope.inspector.numerics.reference import Reference
+from etscope.inspector.numerics.reference import ReferenceGraph
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.sources import Calls, InputSource, Place, Saved, input_sources
+from etscope.inspector.numerics.sources import CallFile, CallFiles, InputSource, RunPosition, input_sources
 from etscope.program.state import methods_sharing_state
 from etscope.runtime.graph_runner import Values
 from etscope.support.caller import hint, option
@@ -24,7 +24,7 @@ from etscope.tensors.data import TensorData
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    reference: Reference
+    reference: ReferenceGraph
     number: int
     trace_run: int | None  # The run of the trace, if it logged values.
     inputs: Values
@@ -39,7 +39,7 @@ class Run:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Session:
+class RunSession:
     """Runs in the order in which they happened, of one method or of methods that share their state."""
 
     runs: Sequence[Run]
@@ -47,7 +47,7 @@ class Session:
     notes: Sequence[str] = ()
 
 
-def with_saved_methods(profile: Profile, saved: Saved) -> Profile:
+def with_saved_methods(profile: Profile, saved: CallFiles) -> Profile:
     """Where the trace cannot tell methods apart, saved calls that name one for each of its runs can."""
     timings, calls = profile.timings_if_any, saved.inputs or saved.outputs or saved.folder
     if timings is None or calls is None or all(len(names) == 1 for names in timings.possible_methods.values()):
@@ -59,7 +59,7 @@ def with_saved_methods(profile: Profile, saved: Saved) -> Profile:
     return replace(profile, timings_if_any=stated)
 
 
-def ways_to_share_state(profile: Profile, references: Mapping[str, Reference]) -> list[list[str]]:
+def ways_to_share_state(profile: Profile, references: Mapping[str, ReferenceGraph]) -> list[list[str]]:
     """List the methods that share their buffers. Only the program says, so without it there may be two answers."""
     if profile.capture.program:
         return [methods_sharing_state(profile.capture.program)]
@@ -71,8 +71,8 @@ def ways_to_share_state(profile: Profile, references: Mapping[str, Reference]) -
 
 
 def plan_sessions(
-    profile: Profile, references: Mapping[str, Reference], request: Request, saved: Saved, sharing: list[str]
-) -> Iterator[list[Session]]:
+    profile: Profile, references: Mapping[str, ReferenceGraph], request: Request, saved: CallFiles, sharing: list[str]
+) -> Iterator[list[RunSession]]:
     """For each group of methods, yield a session for each guess at its inputs, or just one if they are known."""
     places = _traced_places(profile, saved) if profile.timings_if_any else _untraced_places(references, request, saved)
     anchors = _anchors(profile, places, references, request)
@@ -83,18 +83,18 @@ def plan_sessions(
             line += _saved_beyond(places, process, group, saved.inputs or saved.folder)
             line = [place for place in line if place.method in references]
             in_process = [anchor for anchor in in_group if anchor.process == process]
-            planner = _Planner(profile, references, request, saved, in_process)
+            planner = _SessionPlanner(profile, references, request, saved, in_process)
             yield [planner.session(line, source) for source in input_sources(profile, references, line, saved)]
 
 
-class _Planner:
+class _SessionPlanner:
     def __init__(
         self,
         profile: Profile,
-        references: Mapping[str, Reference],
+        references: Mapping[str, ReferenceGraph],
         request: Request,
-        saved: Saved,
-        anchors: list[Place],
+        saved: CallFiles,
+        anchors: list[RunPosition],
     ) -> None:
         self._profile = profile
         self._references = references
@@ -102,15 +102,15 @@ class _Planner:
         self._saved = saved
         self._anchors = anchors
 
-    def session(self, line: list[Place], source: InputSource) -> Session:
+    def session(self, line: list[RunPosition], source: InputSource) -> RunSession:
         is_stateful = not self._request.reset_state and any(self._references[place.method].mutated for place in line)
         checked = [place for place in line if self._is_checked(place, source)]
         needed = line[: line.index(checked[-1]) + 1] if is_stateful else checked
         chosen = set(checked)
         runs = [self._run(place, source, is_stateful, is_checked=place in chosen) for place in needed]
-        return Session(runs=runs, is_stateful=is_stateful, notes=self._unchecked_notes(line, chosen))
+        return RunSession(runs=runs, is_stateful=is_stateful, notes=self._unchecked_notes(line, chosen))
 
-    def _unchecked_notes(self, line: list[Place], checked: set[Place]) -> list[str]:
+    def _unchecked_notes(self, line: list[RunPosition], checked: set[RunPosition]) -> list[str]:
         """Note the unchecked runs whose outputs the trace has, unless they repeat those of a run that is checked."""
         left = [place for place in line if place.has_values and place not in checked and self._is_wanted(place)]
         if not left or self._request.run is not None:
@@ -121,15 +121,15 @@ class _Planner:
         note = f"{count} more runs logged other values, and are not checked: their inputs are not known.{remedy}"
         return [note] if count else []
 
-    def _results(self, place: Place) -> tuple[object, ...]:
+    def _results(self, place: RunPosition) -> tuple[object, ...]:
         logged = captured_values(self._profile.timings, place.number)
         values = (captured.value for captured in logged if captured.role == "result")
         return tuple(zlib.crc32(value.bits().tobytes()) if isinstance(value, TensorData) else value for value in values)
 
-    def _is_wanted(self, place: Place) -> bool:
+    def _is_wanted(self, place: RunPosition) -> bool:
         return self._request.method in (None, place.method)
 
-    def _is_checked(self, place: Place, source: InputSource) -> bool:
+    def _is_checked(self, place: RunPosition, source: InputSource) -> bool:
         if place in self._anchors:
             return True
         if self._request.run is not None or not self._is_wanted(place) or not source.knows(place):
@@ -138,7 +138,7 @@ class _Planner:
         saved_outputs = any(calls and (call := calls.exactly(place)) and call.outputs for calls in files)
         return place.has_values or saved_outputs
 
-    def _run(self, place: Place, source: InputSource, is_stateful: bool, *, is_checked: bool) -> Run:
+    def _run(self, place: RunPosition, source: InputSource, is_stateful: bool, *, is_checked: bool) -> Run:
         reference = self._references[place.method]
         inputs = source.inputs(place)
         outputs = []
@@ -167,7 +167,7 @@ class _Planner:
         )
 
 
-def _has_these_inputs(calls: Calls | None, place: Place, reference: Reference, inputs: Values) -> bool:
+def _has_these_inputs(calls: CallFile | None, place: RunPosition, reference: ReferenceGraph, inputs: Values) -> bool:
     """A call that saved only outputs counts as having them."""
     call = calls.serving(place) if calls else None
     if calls is None or call is None or not call.inputs:
@@ -186,7 +186,7 @@ def same_values(first: Any, second: Any) -> bool:
     return bool(((first == second) | ((first != first) & (second != second))).all())
 
 
-def _traced_places(profile: Profile, saved: Saved) -> list[Place]:
+def _traced_places(profile: Profile, saved: CallFiles) -> list[RunPosition]:
     """An application may number the calls that it saves without those of constant methods, such as get_max_seq_len."""
     places = _every_run(profile)
     calls = saved.inputs or saved.outputs or saved.folder
@@ -204,7 +204,7 @@ def _traced_places(profile: Profile, saved: Saved) -> list[Place]:
     return renumbered
 
 
-def _every_run(profile: Profile) -> list[Place]:
+def _every_run(profile: Profile) -> list[RunPosition]:
     timings = profile.timings
     trace, blocks = timings.runs.trace, timings.runs.block
     starts = timings.process.searchsorted(timings.process).tolist()
@@ -214,7 +214,7 @@ def _every_run(profile: Profile) -> list[Place]:
     cases = trace.blocks.bundled_input[blocks].tolist()
     ordinals = timings.ordinal().tolist()
     return [
-        Place(
+        RunPosition(
             number=number,
             process=process,
             index=number - starts[number],
@@ -227,7 +227,7 @@ def _every_run(profile: Profile) -> list[Place]:
     ]
 
 
-def _untraced_places(references: Mapping[str, Reference], request: Request, saved: Saved) -> list[Place]:
+def _untraced_places(references: Mapping[str, ReferenceGraph], request: Request, saved: CallFiles) -> list[RunPosition]:
     """With no trace, the runs are the saved calls, or else one of each method."""
     default = request.method or next(iter(references))
     calls = saved.inputs or saved.outputs or saved.folder
@@ -237,29 +237,33 @@ def _untraced_places(references: Mapping[str, Reference], request: Request, save
         methods = dict.fromkeys(range(max(request.run, 0) + 1), default)
     else:
         methods = dict(enumerate(references))
-    places: list[Place] = []
+    places: list[RunPosition] = []
     for number, method in methods.items():
         ordinal = sum(place.method == method for place in places)
-        places.append(Place(number=number, process=0, index=number, ordinal=ordinal, method=method))
+        places.append(RunPosition(number=number, process=0, index=number, ordinal=ordinal, method=method))
     return places
 
 
-def _saved_beyond(places: list[Place], process: int, group: list[str], calls: Calls | None) -> list[Place]:
+def _saved_beyond(
+    places: list[RunPosition], process: int, group: list[str], calls: CallFile | None
+) -> list[RunPosition]:
     """Return the saved calls that came after the last traced one."""
     traced = [place for place in places if place.process == process]
     later = {index: call for index, call in calls.by_number.items() if index > traced[-1].index} if calls else {}
-    added: list[Place] = []
+    added: list[RunPosition] = []
     for index, call in later.items():
         if call.method in group:
             ordinal = sum(place.method == call.method for place in [*traced, *added])
             number = traced[-1].number + index - traced[-1].index
-            added.append(Place(number=number, process=process, index=index, ordinal=ordinal, method=str(call.method)))
+            added.append(
+                RunPosition(number=number, process=process, index=index, ordinal=ordinal, method=str(call.method))
+            )
     return added
 
 
 def _anchors(
-    profile: Profile, places: list[Place], references: Mapping[str, Reference], request: Request
-) -> dict[str, Place]:
+    profile: Profile, places: list[RunPosition], references: Mapping[str, ReferenceGraph], request: Request
+) -> dict[str, RunPosition]:
     """Choose each method's run to check in detail: the one asked for, or else the first that logged values."""
     name = profile.capture.name
     if request.run is None:
@@ -268,7 +272,7 @@ def _anchors(
         candidates = [place for place in places if place.number == request.run]
     if not candidates:
         raise UsageError(name, f"there is no run {request.run}", f"Its runs are 0 to {places[-1].number}.")
-    anchors: dict[str, Place] = {}
+    anchors: dict[str, RunPosition] = {}
     for place in candidates:
         possible = profile.timings.possible_methods[place.method] if profile.timings_if_any else ()
         if len(possible) > 1 and not references.keys().isdisjoint(possible):
@@ -282,6 +286,6 @@ def _anchors(
     return anchors
 
 
-def _groups(sharing: list[str], anchors: Mapping[str, Place]) -> list[list[str]]:
+def _groups(sharing: list[str], anchors: Mapping[str, RunPosition]) -> list[list[str]]:
     alone = [[method] for method in anchors if method not in sharing]
     return [sharing, *alone] if anchors.keys() & set(sharing) else alone

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from etscope.etrecord.graph import Graph, Node
-from etscope.inspector.numerics.reference import Span
+from etscope.inspector.numerics.reference import NodeSpan
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Values
 
@@ -14,7 +14,7 @@ _MARGIN = 2.0  # Two scores can each be off, in opposite directions.
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChoosingOp:
     """An op that gives the positions of the best scores, such as an argmax or a top-k."""
 
     node: Node
@@ -22,7 +22,7 @@ class Choice:
     indices: str
 
 
-def choice_behind(graph: Graph, name: str, span: Span) -> Choice | None:
+def choice_behind(graph: Graph, name: str, span: NodeSpan) -> ChoosingOp | None:
     """Return the choice whose indices the value is, perhaps reshaped or converted."""
     node = graph.producers.get(name)
     while node in span.nodes and node and node.operator in kinds.KEEP_ORDER:
@@ -30,10 +30,12 @@ def choice_behind(graph: Graph, name: str, span: Span) -> Choice | None:
         node = graph.producers.get(name)
     if node is None or node not in span.nodes or node.operator not in kinds.CHOICES or name != node.outputs[-1]:
         return None
-    return Choice(node, node.inputs[0], name)
+    return ChoosingOp(node, node.inputs[0], name)
 
 
-def count_wrong(actual: torch.Tensor, name: str, exact: Values, choice: Choice | None, trials: Iterable[Values]) -> int:
+def count_wrong(
+    actual: torch.Tensor, name: str, exact: Values, choice: ChoosingOp | None, trials: Iterable[Values]
+) -> int:
     """Count the elements that no rounding accounts for. `exact` and each trial hold `name` and the choice's values."""
     wrong = actual != exact[name]
     if choice:
@@ -49,7 +51,7 @@ def count_wrong(actual: torch.Tensor, name: str, exact: Values, choice: Choice |
     return int(wrong.sum())
 
 
-def _ties(actual: torch.Tensor, exact: Values, choice: Choice, drift: torch.Tensor | float) -> torch.Tensor:
+def _ties(actual: torch.Tensor, exact: Values, choice: ChoosingOp, drift: torch.Tensor | float) -> torch.Tensor:
     """Mark where the score at the device's index is as good as the one at the reference's."""
     rows = _as_rows(choice.node, exact[choice.scores].double())
     drifts = _as_rows(choice.node, torch.as_tensor(drift).expand(exact[choice.scores].shape))

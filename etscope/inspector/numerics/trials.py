@@ -9,7 +9,7 @@ import torch
 from etscope.accuracy.rounding import ROUNDED_ANEW, SAME_SCALES, TRIALS, Nudger
 from etscope.backends.events import Arithmetic
 from etscope.etrecord.graph import Node
-from etscope.inspector.numerics.reference import Reference, Span, State
+from etscope.inspector.numerics.reference import NodeSpan, ReferenceGraph, State
 from etscope.inspector.numerics.scales import affine_of, is_quantizer
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Unsupported, Values
@@ -19,11 +19,13 @@ def steps_of(arithmetic: Arithmetic) -> float:
     return ROUNDED_ANEW if arithmetic.rounds_anew else SAME_SCALES
 
 
-def trials(reference: Reference, span: Span, roots: Values, wanted: Collection[str], steps: float) -> Iterator[Values]:
+def trials(
+    reference: ReferenceGraph, span: NodeSpan, roots: Values, wanted: Collection[str], steps: float
+) -> Iterator[Values]:
     """Yield the `wanted` values of each trial. A trial that the nudges send out of bounds is left out."""
     for trial in range(TRIALS):
         try:
-            yield _Trial(trial, steps).run(reference, span, roots, wanted)
+            yield _RoundingTrial(trial, steps).run(reference, span, roots, wanted)
         except (Unsupported, KeyError):
             continue
 
@@ -35,7 +37,7 @@ class RunTrials(Protocol):
 class SessionTrials:
     """Trials of whole runs. Each keeps a state of its own, since rounding builds up in a cache too."""
 
-    def __init__(self, runs: Sequence[tuple[Reference, Values]], is_stateful: bool) -> None:
+    def __init__(self, runs: Sequence[tuple[ReferenceGraph, Values]], is_stateful: bool) -> None:
         self._runs = runs
         self._is_stateful = is_stateful
         self._latest: dict[tuple[int, float], tuple[int, State, Values]] = {}
@@ -54,22 +56,22 @@ class SessionTrials:
         first = done + 1 if self._is_stateful else max(position, done + 1)
         for reference, inputs in self._runs[first : position + 1]:
             kept = [*reference.graph.output_names, *wanted]
-            values = _Trial(trial, steps).run(reference, reference.whole, reference.start(inputs, state), kept)
+            values = _RoundingTrial(trial, steps).run(reference, reference.whole, reference.start(inputs, state), kept)
             if self._is_stateful:
                 state = state | reference.state_after(values)
         self._latest[trial, steps] = position, state, values
         return values
 
 
-class _Trial:
+class _RoundingTrial:
     def __init__(self, number: int, steps: float) -> None:
         self._nudger = Nudger(number)
         self._steps = steps
 
-    def run(self, reference: Reference, span: Span, roots: Values, wanted: Collection[str]) -> Values:
+    def run(self, reference: ReferenceGraph, span: NodeSpan, roots: Values, wanted: Collection[str]) -> Values:
         return reference.run_span(span, roots, wanted, partial(self._run_nudged, reference))
 
-    def _run_nudged(self, reference: Reference, node: Node, values: Values) -> Sequence[object]:
+    def _run_nudged(self, reference: ReferenceGraph, node: Node, values: Values) -> Sequence[object]:
         inputs = {name: values[name] for name in node.inputs}
         if reference.graph.constants.issuperset(node.outputs):
             return reference.run_node(node, inputs)
@@ -91,7 +93,7 @@ class _Trial:
         return [self._nudger.result(result, terms) for result in results]
 
 
-def _is_before_a_clamp(reference: Reference, node: Node) -> bool:
+def _is_before_a_clamp(reference: ReferenceGraph, node: Node) -> bool:
     is_dequantizer = node.operator in kinds.DEQUANTIZE
     return is_dequantizer and any(user.operator in kinds.CLAMPS for user in reference.graph.users(node))
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from etscope.capture.manifest import SizeFault
 from etscope.errors import EtscopeError
-from etscope.inspector.numerics.causes import Diagnosis, diagnose
-from etscope.inspector.numerics.checks import ACCUMULATED, Check
+from etscope.inspector.numerics.causes import RunDiagnosis, diagnose
+from etscope.inspector.numerics.checks import ACCUMULATED, TensorCheck
 from etscope.inspector.numerics.facts import RunFacts
-from etscope.inspector.numerics.result import Cause, Evidence, Status, TensorRow, Verdict
+from etscope.inspector.numerics.result import Cause, Evidence, NumericsRow, NumericsVerdict, Status
 from etscope.inspector.numerics.runs import Run
 from etscope.support.caller import hint
 from etscope.support.wording import listed
@@ -24,7 +24,7 @@ _REPLAYED = (
 @dataclass(frozen=True, kw_only=True)
 class JudgedRun:
     run: Run
-    rows: Sequence[TensorRow]  # In running order.
+    rows: Sequence[NumericsRow]  # In running order.
     is_detailed: bool  # It shows all its rows.
     evidence: Evidence
     covered_nodes: int
@@ -42,7 +42,7 @@ class JudgedRun:
 
 
 def judge_run(facts: RunFacts) -> JudgedRun:
-    diagnosis = Diagnosis() if facts.follows_divergence else diagnose(facts)
+    diagnosis = RunDiagnosis() if facts.follows_divergence else diagnose(facts)
     rows = [_row(check, facts, diagnosis) for check in facts.checks]
     is_disputed = facts.dispute is not None and not facts.profile.capture.is_as_it_ran
     return JudgedRun(
@@ -58,7 +58,7 @@ def judge_run(facts: RunFacts) -> JudgedRun:
     )
 
 
-def _row(check: Check, facts: RunFacts, diagnosis: Diagnosis) -> TensorRow:
+def _row(check: TensorCheck, facts: RunFacts, diagnosis: RunDiagnosis) -> NumericsRow:
     if diagnosis.blamed and check is diagnosis.blamed[0]:
         return diagnosis.blamed[1]
     if check in facts.excused or check in diagnosis.excused:
@@ -68,12 +68,12 @@ def _row(check: Check, facts: RunFacts, diagnosis: Diagnosis) -> TensorRow:
     return check.row
 
 
-def _without_accumulated_error(row: TensorRow) -> TensorRow:
+def _without_accumulated_error(row: NumericsRow) -> NumericsRow:
     unknown: dict[str, Any] = dict.fromkeys([*ACCUMULATED, "top1_agreement", "kl_divergence"])
     return replace(row, **unknown, metrics={})
 
 
-def _covered_nodes(facts: RunFacts, rows: Sequence[TensorRow]) -> int:
+def _covered_nodes(facts: RunFacts, rows: Sequence[NumericsRow]) -> int:
     witness, pairs = facts.witness, list(zip(facts.checks, rows, strict=True))
     # A node that the reference could not run counts only if eager PyTorch's outputs vouch for it.
     vouched = {node for check, row in pairs if row.is_output and row.snr_db is not None for node in check.nodes}
@@ -116,7 +116,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Ruling:
-    verdict: Verdict
+    verdict: NumericsVerdict
     cause: Cause | None = None
     explanation: str = ""  # The cause and its remedy, or what is missing.
 
@@ -124,9 +124,9 @@ class Ruling:
 def _divergence(findings: Findings) -> Ruling | None:
     failed = next((run for run in findings.runs if run.has(Status.DIVERGED)), None)
     if failed:
-        return Ruling(Verdict.DIVERGED, failed.cause, failed.explanation)
+        return Ruling(NumericsVerdict.DIVERGED, failed.cause, failed.explanation)
     fault = findings.size_fault
-    return Ruling(Verdict.DIVERGED, None, fault.explanation) if fault and fault.is_wrong else None
+    return Ruling(NumericsVerdict.DIVERGED, None, fault.explanation) if fault and fault.is_wrong else None
 
 
 def _refused_size(findings: Findings) -> str | None:
@@ -186,5 +186,5 @@ _GAPS: list[Callable[[Findings], str | None]] = [
 
 
 def rule_on(findings: Findings) -> Ruling:
-    gaps = (Ruling(Verdict.INCOMPLETE, None, gap) for find in _GAPS if (gap := find(findings)))
-    return _divergence(findings) or next(gaps, Ruling(Verdict.MATCH))
+    gaps = (Ruling(NumericsVerdict.INCOMPLETE, None, gap) for find in _GAPS if (gap := find(findings)))
+    return _divergence(findings) or next(gaps, Ruling(NumericsVerdict.MATCH))

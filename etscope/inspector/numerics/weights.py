@@ -11,8 +11,8 @@ from etscope.accuracy.measure import snr_db
 from etscope.capture.opening import Capture
 from etscope.etrecord.graph import Node, Ref
 from etscope.inspector.attribution.model import MethodModel
-from etscope.inspector.numerics.checks import Check
-from etscope.inspector.numerics.reference import Reference
+from etscope.inspector.numerics.checks import TensorCheck
+from etscope.inspector.numerics.reference import ReferenceGraph
 from etscope.inspector.numerics.replay import CannotReplay, delegate_weights
 from etscope.ops import kinds
 from etscope.program.dataflow import accesses, tensors_among
@@ -38,7 +38,9 @@ class WeightComparison:
     are_the_same: bool = False  # All were found. If some were neither found nor told apart, nothing is known.
 
 
-def compare_weights(capture: Capture, model: MethodModel, reference: Reference, check: Check) -> WeightComparison:
+def compare_weights(
+    capture: Capture, model: MethodModel, reference: ReferenceGraph, check: TensorCheck
+) -> WeightComparison:
     method, number = model.method, check.row.instruction
     if method is None or number is None or check.is_departure:
         return WeightComparison()
@@ -53,6 +55,8 @@ def compare_weights(capture: Capture, model: MethodModel, reference: Reference, 
     wanted = _as_delegated(reference, check.nodes) if is_delegated else _as_stored(reference, check.roots)
     is_exact = not is_delegated or (check.case and reference.precision_of(check.case.span) is Precision.FLOAT)
     is_rounded = not is_exact or any(node.is_quantization for node in check.nodes)
+    if wanted is None:
+        return WeightComparison()
     differing, missing = [], 0
     for weight in wanted:
         rivals = [tensor for tensor in stored if tensor.numel() == weight.tensor.numel()]
@@ -85,14 +89,14 @@ def _constants_read(capture: Capture, model: MethodModel, number: int) -> list[t
     return [to_torch(tensor.over(data)) for tensor, data in stored if data is not None]
 
 
-def _as_stored(reference: Reference, roots: frozenset[str]) -> list[Weight]:
+def _as_stored(reference: ReferenceGraph, roots: frozenset[str]) -> list[Weight]:
     graph = reference.graph
     names = [name for name in reference.weights if name in roots and name in graph.constants]
     return [Weight(graph.weights[name], reference.weights[name]) for name in names if not _is_literal(reference, name)]
 
 
-def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]:
-    """Return the real weights that the working nodes take, with a batch norm folded into the layer before it."""
+def _as_delegated(reference: ReferenceGraph, nodes: tuple[Node, ...]) -> list[Weight] | None:
+    """Return the weights that the working nodes take, with batch norms folded in, or None if one cannot be folded."""
     graph = reference.graph
     working = [node for node in nodes if not node.is_quantization and not graph.constants.issuperset(node.outputs)]
     weights: list[Weight] = []
@@ -101,7 +105,10 @@ def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]
         values = dict(_constant_inputs(reference, node))
         is_rearranged = node.operator in kinds.WEIGHTED and node.op != "linear"
         if node.operator in kinds.BATCH_NORMS and previous and previous.operator in kinds.WEIGHTED:
-            weights = _folded(weights, previous, node, values)
+            folded = _folded([weight for weight in weights if weight.user is previous], previous, node, values)
+            if not folded:
+                return None
+            weights = [weight for weight in weights if weight.user is not previous] + folded
         else:
             for name, tensor in values.items():
                 weights.append(Weight(_name(reference, node, name), tensor, is_rearranged, node))
@@ -109,7 +116,7 @@ def _as_delegated(reference: Reference, nodes: tuple[Node, ...]) -> list[Weight]
     return weights
 
 
-def _constant_inputs(reference: Reference, node: Node) -> Iterator[tuple[str, torch.Tensor]]:
+def _constant_inputs(reference: ReferenceGraph, node: Node) -> Iterator[tuple[str, torch.Tensor]]:
     for name in node.inputs:
         span = reference.span_of(name) if name in reference.graph.constants else None
         if span and not all(_is_literal(reference, root) for root in span.roots):
@@ -118,12 +125,12 @@ def _constant_inputs(reference: Reference, node: Node) -> Iterator[tuple[str, to
                 yield name, value
 
 
-def _is_literal(reference: Reference, name: str) -> bool:
+def _is_literal(reference: ReferenceGraph, name: str) -> bool:
     """Whether it is a number in the model's code, which export turned into a stored tensor."""
     return reference.graph.weights[name].rpartition(".")[2].startswith(("_lifted", "lifted", "_tensor_constant"))
 
 
-def _name(reference: Reference, user: Node, value: str) -> str:
+def _name(reference: ReferenceGraph, user: Node, value: str) -> str:
     """A quantizer renames the weights that it rounds, so those go by their layer and their role."""
     graph = reference.graph
     targets = [graph.weights[root] for root in _roots_in_order(reference, value)]
@@ -133,7 +140,7 @@ def _name(reference: Reference, user: Node, value: str) -> str:
     return ".".join(filter(None, [user.module, "bias" if role in ("bias", "self") else "weight"]))
 
 
-def _roots_in_order(reference: Reference, value: str) -> list[str]:
+def _roots_in_order(reference: ReferenceGraph, value: str) -> list[str]:
     span = reference.span_of(value)
     read = [name for node in span.nodes for name in node.inputs] or [value]
     return [name for name in read if name in reference.graph.weights]
@@ -152,10 +159,11 @@ def _folded(weights: list[Weight], layer: Node, norm: Node, values: dict[str, to
     bias = next((weight for weight in weights if weight.tensor.dim() == 1), None)
     shift = _argument(norm, "bias", values)
     folded_bias = ((bias.tensor if bias else 0) - mean) * scale + (0 if shift is None else shift)
+    bias_name = f"{bias.name} (with {norm_name} folded in)" if bias else f"shift of {norm_name}"
     along = [-1 if dimension == axis else 1 for dimension in range(kernel.tensor.dim())]
     return [
-        Weight(f"{kernel.name} (with {norm_name} folded in)", kernel.tensor * scale.reshape(along), True),
-        Weight(f"{bias.name} (with {norm_name} folded in)" if bias else f"shift of {norm_name}", folded_bias),
+        Weight(f"{kernel.name} (with {norm_name} folded in)", kernel.tensor * scale.reshape(along), True, layer),
+        Weight(bias_name, folded_bias, user=layer),
     ]
 
 

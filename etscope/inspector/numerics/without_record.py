@@ -15,7 +15,15 @@ from etscope.inspector.attribution.precision import precision_of_method
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.outputs import OUTPUT
 from etscope.inspector.numerics.request import Request
-from etscope.inspector.numerics.result import Cause, Evidence, Numerics, Origin, Status, TensorRow, Verdict
+from etscope.inspector.numerics.result import (
+    Cause,
+    Evidence,
+    Numerics,
+    NumericsRow,
+    NumericsVerdict,
+    Status,
+    TensorOrigin,
+)
 from etscope.inspector.numerics.score import of_grade
 from etscope.program.overlaps import overlaps
 from etscope.runtime.signature import flatten
@@ -32,13 +40,13 @@ def against_eager(profile: Profile, request: Request) -> Numerics:
     if not rows:
         capture.require_record("numerics of that run")
     first = next((row for row in rows if row.status is Status.DIVERGED), None)
-    verdict, cause, explanation = Verdict.MATCH, None, None
+    verdict, cause, explanation = NumericsVerdict.MATCH, None, None
     if first:
-        verdict = Verdict.DIVERGED
+        verdict = NumericsVerdict.DIVERGED
         if overlaps(methods[first.method]):
             cause, explanation = Cause.MEMORY_PLAN, _OVERLAP
     elif any(row.status is Status.UNCERTAIN for row in rows):
-        verdict, explanation = Verdict.INCOMPLETE, _UNSETTLED
+        verdict, explanation = NumericsVerdict.INCOMPLETE, _UNSETTLED
     return Numerics(
         rows=rows,
         notes=[_NO_RECORD, *filter(None, [explanation]), *capture.notes],
@@ -53,7 +61,7 @@ def against_eager(profile: Profile, request: Request) -> Numerics:
     )
 
 
-def _rows(profile: Profile, request: Request) -> Iterator[TensorRow]:
+def _rows(profile: Profile, request: Request) -> Iterator[NumericsRow]:
     capture = profile.capture
     methods = capture.require_program("numerics").methods
     source = capture.files.calls if request.outputs is None else request.outputs
@@ -75,19 +83,19 @@ def _rows(profile: Profile, request: Request) -> Iterator[TensorRow]:
             yield replace(row, method=str(eager.method), run=run, output=index)
 
 
-def _row(request: Request, precision: Precision, actual: torch.Tensor, expected: torch.Tensor) -> TensorRow:
+def _row(request: Request, precision: Precision, actual: torch.Tensor, expected: torch.Tensor) -> NumericsRow:
     actual = actual.reshape(expected.shape) if actual.numel() == expected.numel() else actual
     difference = compare(actual, expected)
     given, levels = Thresholds(request.min_snr_db).given(precision), LEVELS[precision]
     mark = grade(difference, level=levels.stretch, floor=levels.floor) if given is None else against(difference, given)
     judgement = of_grade(mark, difference)
     non_finite = "nan" if actual.isnan().any() else "inf"
-    return TensorRow(
+    return NumericsRow(
         method="",
         run=None,
         op=OUTPUT,
         output=None,
-        origin=Origin.DEVICE,
+        origin=TensorOrigin.DEVICE,
         status=judgement.status,
         score_db=difference.score_db,
         max_abs_error=difference.max_abs_error,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from etscope.etrecord.graph import Node
-from etscope.inspector.numerics.reference import Reference
+from etscope.inspector.numerics.reference import ReferenceGraph
 from etscope.inspector.numerics.scales import affine_of
 from etscope.inspector.numerics.weights import batch_norm_scale
 from etscope.ops import kinds
@@ -16,14 +16,14 @@ _LEAST_SHARE_ROUNDED = 0.9  # The rest may have been clipped.
 
 
 @dataclass(frozen=True)
-class Search:
+class FloatWeightMatch:
     found: torch.Tensor | None
     had_rivals: bool  # The layer has float weights of that shape.
 
 
 def find_float_weight(
-    layer: Node, dequantized: torch.Tensor, step: torch.Tensor, sources: Sequence[Reference]
-) -> Search:
+    layer: Node, dequantized: torch.Tensor, step: torch.Tensor, sources: Sequence[ReferenceGraph]
+) -> FloatWeightMatch:
     """Find, among the layer's weights in these graphs, the one that the quantized weight is a rounding of."""
     had_rivals = False
     for source in sources:
@@ -33,11 +33,11 @@ def find_float_weight(
             had_rivals = True
             is_near = (weight.float() - dequantized.float()).abs() <= _HALF_A_STEP * step.abs()
             if is_near.float().mean() >= _LEAST_SHARE_ROUNDED:
-                return Search(weight.to(dequantized.dtype), had_rivals=True)
-    return Search(None, had_rivals)
+                return FloatWeightMatch(weight.to(dequantized.dtype), had_rivals=True)
+    return FloatWeightMatch(None, had_rivals)
 
 
-def stored_weight(node: Node, reference: Reference) -> tuple[torch.Tensor, torch.Tensor]:
+def stored_weight(node: Node, reference: ReferenceGraph) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the real numbers that a quantized weight stands for, and the step between them."""
     values = {name: reference.weights.get(name) for name in node.inputs}
     if node.operator not in kinds.QUANTIZED_EMBEDDINGS:
@@ -51,7 +51,7 @@ def stored_weight(node: Node, reference: Reference) -> tuple[torch.Tensor, torch
     return weight, scales.repeat_interleave(weight.shape[1] // scales.shape[1], 1)
 
 
-def _candidates(layer: Node, source: Reference) -> Iterator[torch.Tensor]:
+def _candidates(layer: Node, source: ReferenceGraph) -> Iterator[torch.Tensor]:
     graph = source.graph
     prefix = f"{layer.module}." if layer.module else ""
     stored = [name for name, target in graph.weights.items() if target.startswith(prefix) and name in source.weights]
@@ -68,7 +68,7 @@ def _candidates(layer: Node, source: Reference) -> Iterator[torch.Tensor]:
             yield from _with_batch_norm(name, weight, source)
 
 
-def _with_batch_norm(name: str, weight: torch.Tensor, source: Reference) -> Iterator[torch.Tensor]:
+def _with_batch_norm(name: str, weight: torch.Tensor, source: ReferenceGraph) -> Iterator[torch.Tensor]:
     """Quantization folds a batch norm into the layer before it, and then rounds the weights."""
     graph = source.graph
     following = (user for node in graph.consumers.get(name, ()) for user in graph.users(node))

@@ -16,10 +16,10 @@ from etscope.etrecord.record import QUANTIZED_GRAPH, Record
 from etscope.files.blob import Source
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.numerics.logits import LogitAgreement, agreement_in_words, is_logits, logit_agreement, pooled
-from etscope.inspector.numerics.reference import Reference
+from etscope.inspector.numerics.reference import ReferenceGraph
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.scales import affine_of
-from etscope.inspector.numerics.sources import Place, input_sources, read_saved
+from etscope.inspector.numerics.sources import RunPosition, input_sources, read_saved
 from etscope.inspector.quantization.float_weights import find_float_weight, stored_weight
 from etscope.inspector.quantization.switching import QuantizedLayer, Switchboard, quantized_layers
 from etscope.program.bundle import cases_of
@@ -104,20 +104,20 @@ def _rank(row: HarmRow) -> tuple[float, float, float]:
     return -round(row.regained_db or 0.0, _RANKED_DECIMALS), output_db, row.local_snr_db
 
 
-def _quantized_graphs(profile: Profile, record: Record, method: str | None) -> list[tuple[Reference, GraphIndex]]:
+def _quantized_graphs(profile: Profile, record: Record, method: str | None) -> list[tuple[ReferenceGraph, GraphIndex]]:
     graphs = []
     for name, model in profile.models.items():
         member = f"{QUANTIZED_GRAPH}/{name}" if f"{QUANTIZED_GRAPH}/{name}" in record.graph_names else None
         index = GraphIndex(record.graph(member)) if member else model.source_graph
         if method in (None, name) and index and quantized_layers(index):
-            graphs.append((Reference(record, name, profile.extensions, member=member), index))
+            graphs.append((ReferenceGraph(record, name, profile.extensions, member=member), index))
     if not graphs:
         cause = f"{method or 'its graph'} has no quantize or dequantize nodes"
         raise UsageError(record.name, cause, "Pass the record of the quantized export.")
     return graphs
 
 
-def _all_inputs(profile: Profile, reference: Reference, given: Any) -> tuple[list[Values], str]:
+def _all_inputs(profile: Profile, reference: ReferenceGraph, given: Any) -> tuple[list[Values], str]:
     """Return the inputs of each call of the method in order, and where they are from."""
     method = reference.method
     saved = read_saved(profile, Request(inputs=given))
@@ -126,7 +126,7 @@ def _all_inputs(profile: Profile, reference: Reference, given: Any) -> tuple[lis
     numbers = [number for number, call in calls.by_number.items() if call.method in (None, method)] if calls else []
     if bundle:
         numbers = list(range(len(cases_of(bundle, method))))
-    places = [Place(number=run, process=0, index=run, ordinal=run, method=method) for run in numbers or [0]]
+    places = [RunPosition(number=run, process=0, index=run, ordinal=run, method=method) for run in numbers or [0]]
     source = input_sources(profile, {method: reference}, places, saved)[0]
     inputs = [source.inputs(place) for place in (places[:1] if source.is_guess else places)]
     return inputs, bundle.name if bundle else source.origin(places[0])
@@ -134,7 +134,7 @@ def _all_inputs(profile: Profile, reference: Reference, given: Any) -> tuple[lis
 
 class _Study:
     def __init__(
-        self, reference: Reference, index: GraphIndex, float_record: Record | None, calls: Sequence[Values]
+        self, reference: ReferenceGraph, index: GraphIndex, float_record: Record | None, calls: Sequence[Values]
     ) -> None:
         self._reference = reference
         self._index = index
@@ -199,7 +199,7 @@ class _Study:
 
     def _float_weights(self, float_record: Record | None) -> Iterator[tuple[Node, torch.Tensor]]:
         """Yield the float weight behind each quantized one. Raise MismatchError for a float record of other weights."""
-        given = [Reference(float_record, self._reference.method)] if float_record else []
+        given = [ReferenceGraph(float_record, self._reference.method)] if float_record else []
         matrices = matched = 0
         weights = [(layer, node) for layer in self._layers for node in layer.weights]
         for layer, node in weights:

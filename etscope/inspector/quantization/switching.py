@@ -8,7 +8,7 @@ import torch
 
 from etscope.etrecord.graph import Node, Ref
 from etscope.etrecord.layers import GraphIndex
-from etscope.inspector.numerics.reference import Reference, State
+from etscope.inspector.numerics.reference import ReferenceGraph, State
 from etscope.inspector.numerics.scales import is_quantizer
 from etscope.ops import kinds
 from etscope.runtime.graph_runner import Values, evaluate
@@ -65,7 +65,7 @@ def _head(index: GraphIndex, node: Node) -> Node:
 
 @dataclass(frozen=True)
 class Switchboard:
-    reference: Reference
+    reference: ReferenceGraph
     float_weights: Mapping[Node, torch.Tensor]  # By the node that dequantizes each. Any other stays quantized.
 
     def run_all(self, calls: Sequence[Values], *, off: Collection[Node]) -> list[Values]:

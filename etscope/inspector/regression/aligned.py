@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from etscope.inspector.regression.pairing import Pair, kernel_name, pair_layers
+from etscope.inspector.regression.pairing import LayerPair, kernel_name, pair_layers
 from etscope.inspector.regression.sample import LayerKey, Track
 from etscope.inspector.regression.statistics import Times
 
@@ -25,7 +25,7 @@ class AlignedTracks:
 
     base: Track
     new: Track
-    pairs: list[Pair]
+    pairs: list[LayerPair]
     in_base: np.ndarray
     in_new: np.ndarray
     kernels: np.ndarray  # The name of the one kernel that runs the pair on both sides, or MIXED_KERNELS.
@@ -82,16 +82,16 @@ def _with_time(track: Track, group: set[LayerKey]) -> set[LayerKey]:
     return {layer.key for index, layer in enumerate(track.layers) if layer.key in group and times[:, index].any()}
 
 
-def _merged(pairs: list[Pair], new: Track, group: set[LayerKey]) -> list[Pair]:
+def _merged(pairs: list[LayerPair], new: Track, group: set[LayerKey]) -> list[LayerPair]:
     """Merge into one the pairs that have a layer of `group`."""
     members = [pair for pair in pairs if any(new.layers[index].key in group for index in pair.new)]
-    whole = Pair(
+    whole = LayerPair(
         base=[index for pair in members for index in pair.base], new=[index for pair in members for index in pair.new]
     )
     return [*(pair for pair in pairs if pair not in members), whole]
 
 
-def _shared_kernel(pair: Pair, base: Track, new: Track) -> str:
+def _shared_kernel(pair: LayerPair, base: Track, new: Track) -> str:
     names = {kernel_name(base.layers[index]) for index in pair.base}
     names |= {kernel_name(new.layers[index]) for index in pair.new}
     return names.pop() if len(names) == 1 else MIXED_KERNELS

@@ -13,7 +13,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class AlikeOpener:
+class BaseSideOpener:
     """Opens the base. Each setting comes from `stated`, or else from what the capture remembers, or else from `new`."""
 
     new: Profile

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.capture.origin import Origin, Revision
+from etscope.capture.origin import CaptureOrigin, Revision
 from etscope.errors import EtscopeError, FormatError
 from etscope.files.atomic import PathLike
 from etscope.files.blob import Blob, open_blob
 from etscope.files.destination import Destination
 from etscope.files.text import decode_text, read_versioned_json
-from etscope.inspector.regression.costs import Costs
-from etscope.inspector.regression.sample import TIME_FIELDS, TOTAL_FIELDS, Layer, Sample, Track, TrackKey
+from etscope.inspector.regression.costs import ProgramCosts
+from etscope.inspector.regression.sample import TIME_FIELDS, TOTAL_FIELDS, SideSample, Track, TrackKey, TrackLayer
 from etscope.inspector.regression.sampling import COARSEST_STEP
 
 FORMAT = "etscope-baseline"
 VERSION = 3
-_LAYER_FIELDS = tuple(field.name for field in fields(Layer))
+_LAYER_FIELDS = tuple(field.name for field in fields(TrackLayer))
 _COLUMNS = (*_LAYER_FIELDS, "resolution", *TIME_FIELDS)
 _HEAD_BYTES = 200  # The format's name is the file's first entry.
 _REMEDY = "Save it again with `etscope baseline save`, or restore it from version control."
@@ -47,7 +47,7 @@ def _opens(path: Path) -> bool:
     return True
 
 
-def write_baseline(destination: Destination, sample: Sample, commit: str | None, date: str | None) -> None:
+def write_baseline(destination: Destination, sample: SideSample, commit: str | None, date: str | None) -> None:
     """The baseline takes its capture's commit, unless another is given or the capture names none."""
     head = {
         "format": FORMAT,
@@ -92,7 +92,7 @@ def _track_text(key: TrackKey, track: Track) -> str:
     return _object_with_lines(head, "layers", lines)
 
 
-def _without_folders(layer: Layer) -> Layer:
+def _without_folders(layer: TrackLayer) -> TrackLayer:
     """The folders of a source file belong to the computer that exported the model."""
     return replace(layer, source=re.split(r"[/\\]", layer.source)[-1]) if layer.source else layer
 
@@ -120,7 +120,7 @@ def names_the_format(blob: Blob) -> bool:
     return FORMAT in decode_text(blob.data[:_HEAD_BYTES])
 
 
-def read_baseline(blob: Blob) -> Sample:
+def read_baseline(blob: Blob) -> SideSample:
     document = read_versioned_json(blob, FORMAT, VERSION, _REMEDY)
     try:
         sample = _read_sample(blob.name, document)
@@ -131,7 +131,7 @@ def read_baseline(blob: Blob) -> Sample:
     return sample
 
 
-def _clock_stood_still(sample: Sample) -> bool:
+def _clock_stood_still(sample: SideSample) -> bool:
     """Old baselines may hold such times. A method with no instructions may take no time on a sound clock."""
     on_host = [track for key, track in sample.tracks.items() if key.clock == HOST_CLOCK]
     working = filter(_has_instructions, on_host)
@@ -142,7 +142,7 @@ def _has_instructions(track: Track) -> bool:
     return any(layer.instruction is not None for layer in track.layers)
 
 
-def _read_sample(name: str, document: dict[str, Any]) -> Sample:
+def _read_sample(name: str, document: dict[str, Any]) -> SideSample:
     tracks = {
         TrackKey(str(entry["method"]), str(entry["clock"]), _text(entry.get("phase"))): _read_track(entry)
         for entry in document["tracks"]
@@ -155,7 +155,7 @@ def _read_sample(name: str, document: dict[str, Any]) -> Sample:
             for key, track in tracks.items()
             if track.counts_cycles
         }
-    return Sample(
+    return SideSample(
         name=name,
         runtime=_text(document["runtime"]),
         cpu=_text(document["cpu"]),
@@ -167,9 +167,9 @@ def _read_sample(name: str, document: dict[str, Any]) -> Sample:
     )
 
 
-def _read_origin(document: dict[str, Any]) -> Origin:
+def _read_origin(document: dict[str, Any]) -> CaptureOrigin:
     """A file of version 2 has no origin and no costs."""
-    return Origin(
+    return CaptureOrigin(
         revision=Revision(
             commit=str(document.get("commit") or ""),
             date=str(document.get("date") or ""),
@@ -182,8 +182,8 @@ def _read_origin(document: dict[str, Any]) -> Origin:
     )
 
 
-def _read_costs(document: dict[str, Any]) -> Costs:
-    return Costs(
+def _read_costs(document: dict[str, Any]) -> ProgramCosts:
+    return ProgramCosts(
         file_bytes=_whole(document.get("program_size")),
         planned_bytes={method: int(size) for method, size in dict(document.get("planned_memory", {})).items()},
         loads={method: list(map(float, loads)) for method, loads in dict(document.get("load_times", {})).items()},
@@ -219,9 +219,9 @@ def _read_track(entry: dict[str, Any]) -> Track:
     )
 
 
-def _read_layer(row: list[Any]) -> Layer:
+def _read_layer(row: list[Any]) -> TrackLayer:
     instruction, name, kind, backend, op, module, source, role, fused = row[: len(_LAYER_FIELDS)]
-    return Layer(
+    return TrackLayer(
         instruction=_whole(instruction),
         name=str(name),
         kind=str(kind),

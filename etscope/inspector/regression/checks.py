@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.gate import UNSETTLED, Gate, Measure
-from etscope.inspector.regression.result import Check, MethodRow, ProgramChange, Verdict
+from etscope.inspector.regression.result import GateCheck, MethodRow, ProgramChange, Verdict
 
 _WORSE = (Verdict.REGRESSION, Verdict.INCONCLUSIVE)
 
 
-def checks_of(methods: Sequence[MethodRow], programs: Sequence[ProgramChange], gate: Gate) -> list[Check]:
+def checks_of(methods: Sequence[MethodRow], programs: Sequence[ProgramChange], gate: Gate) -> list[GateCheck]:
     """The checks that fail come first, the gravest at their head. The rest keep their order."""
     checks = [_time_check(method, gate) for method in methods]
     checks += [
-        Check(row=row, measure=row.measure, verdict=row.verdict, is_accepted=_accepts(gate, row.measure, row.verdict))
+        GateCheck(
+            row=row, measure=row.measure, verdict=row.verdict, is_accepted=_accepts(gate, row.measure, row.verdict)
+        )
         for row in programs
         if row.measure and row.verdict
     ]
@@ -22,7 +24,7 @@ def checks_of(methods: Sequence[MethodRow], programs: Sequence[ProgramChange], g
     return failing + [check for check in checks if not check.fails()]
 
 
-def overall_verdict(checks: Sequence[Check], gate: Gate) -> Verdict:
+def overall_verdict(checks: Sequence[GateCheck], gate: Gate) -> Verdict:
     unintended = {check.verdict for check in checks if check.measure not in gate.accept}
     for verdict in _WORSE:
         if verdict in unintended:
@@ -33,13 +35,13 @@ def overall_verdict(checks: Sequence[Check], gate: Gate) -> Verdict:
     return Verdict.IMPROVEMENT if is_faster else Verdict.UNCHANGED
 
 
-def _time_check(method: MethodRow, gate: Gate) -> Check:
+def _time_check(method: MethodRow, gate: Gate) -> GateCheck:
     verdict = Verdict.REGRESSION if method.has_regressed else method.verdict
     if verdict is Verdict.REMOVED and method.clock == HOST_CLOCK:
         verdict = Verdict.INCONCLUSIVE  # A method that no longer runs was not checked.
     # Paired runs cancel the machine's noise, so they are allowed none beyond the threshold.
     noise = gate.limits.threshold if method.needs_more_runs else max(gate.limits.noise, gate.limits.threshold)
-    return Check(
+    return GateCheck(
         row=method,
         measure=Measure.TIME,
         verdict=verdict,

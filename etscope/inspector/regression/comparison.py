@@ -13,12 +13,12 @@ from etscope.inspector.attribution.phases import PREFILL
 from etscope.inspector.regression.checks import checks_of, overall_verdict
 from etscope.inspector.regression.counterparts import counterparts
 from etscope.inspector.regression.gate import Gate
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.limits import ChangeLimits
 from etscope.inspector.regression.moves import with_moves_between_clocks
 from etscope.inspector.regression.pooling import require_comparable
 from etscope.inspector.regression.programs import program_changes
-from etscope.inspector.regression.result import Change, Comparison, LayerRow, MethodRow, Verdict
-from etscope.inspector.regression.sample import Sample, TrackKey
+from etscope.inspector.regression.result import Comparison, ExportChange, LayerRow, MethodRow, Verdict
+from etscope.inspector.regression.sample import SideSample, TrackKey
 from etscope.inspector.regression.tracks import TrackComparison, compare_tracks, one_sided
 from etscope.support.garbage import gc_paused
 from etscope.support.notes import REFERENCE_TIMES
@@ -27,7 +27,7 @@ _SAME_TOKENS = 0.02  # Well within the least change that matters by default.
 
 
 @gc_paused()
-def compare(base: Sample, new: Sample, gate: Gate) -> Comparison:
+def compare(base: SideSample, new: SideSample, gate: Gate) -> Comparison:
     require_comparable(base, new)
     limits = gate.limits
     matched = counterparts(base, new)
@@ -56,16 +56,16 @@ def compare(base: Sample, new: Sample, gate: Gate) -> Comparison:
     )
 
 
-def remembered_gate(base: Sample, new: Sample) -> Mapping[str, Any]:
+def remembered_gate(base: SideSample, new: SideSample) -> Mapping[str, Any]:
     """Return the options of the `compare` that made the two sides, if one did."""
     return new.gate if _in_pairs(base, new) else {}
 
 
-def _in_pairs(base: Sample, new: Sample) -> bool:
+def _in_pairs(base: SideSample, new: SideSample) -> bool:
     return bool(base.pairing) and base.pairing == new.pairing
 
 
-def _compare_each_track(base: Sample, new: Sample, limits: Limits) -> list[TrackComparison]:
+def _compare_each_track(base: SideSample, new: SideSample, limits: ChangeLimits) -> list[TrackComparison]:
     if set(base.methods).isdisjoint(new.methods):
         cause = f"it ran {', '.join(new.methods)}, and {base.name} ran {', '.join(base.methods)}"
         raise MismatchError(new.name, cause, "Compare captures of the same methods.")
@@ -79,7 +79,7 @@ def _compare_each_track(base: Sample, new: Sample, limits: Limits) -> list[Track
     return compared + removed
 
 
-def _compare_track(key: TrackKey, base: Sample, new: Sample, limits: Limits) -> TrackComparison:
+def _compare_track(key: TrackKey, base: SideSample, new: SideSample, limits: ChangeLimits) -> TrackComparison:
     before, after = base.tracks[key], new.tracks[key]
     compared = compare_tracks(key, before, after, limits, in_pairs=_in_pairs(base, new))
     if reason := _why_times_say_nothing(key, base, new):
@@ -92,7 +92,7 @@ def _compare_track(key: TrackKey, base: Sample, new: Sample, limits: Limits) -> 
     return compared
 
 
-def _why_times_say_nothing(key: TrackKey, base: Sample, new: Sample) -> str | None:
+def _why_times_say_nothing(key: TrackKey, base: SideSample, new: SideSample) -> str | None:
     before, after = base.tracks[key], new.tracks[key]
     if base.cpu and new.cpu and base.cpu != new.cpu:
         return (
@@ -123,7 +123,7 @@ def _rank_of_clocks(methods: Sequence[MethodRow]) -> dict[tuple[str, str], int]:
     return ranks
 
 
-def _is_to_blame(row: LayerRow, limits: Limits) -> bool:
+def _is_to_blame(row: LayerRow, limits: ChangeLimits) -> bool:
     if row.verdict is Verdict.ADDED:
-        return (row.share_change or 0) > limits.min_share and row.change is not Change.ENTERED_DELEGATE
+        return (row.share_change or 0) > limits.min_share and row.change is not ExportChange.ENTERED_DELEGATE
     return row.verdict is Verdict.REGRESSION

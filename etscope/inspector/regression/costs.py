@@ -16,7 +16,7 @@ _LEAST_LOAD_MS = 0.1  # A smaller change is within what the allocator does by ch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Costs:
+class ProgramCosts:
     """A cost is missing if the capture lacks the program, or the loads. The mappings are by method."""
 
     file_bytes: int | None = None  # With its external weights.
@@ -25,15 +25,15 @@ class Costs:
     load_unit: str = "ms"
 
 
-def costs_of(profile: Profile) -> Costs:
+def costs_of(profile: Profile) -> ProgramCosts:
     capture = profile.capture
     divisor, unit = profile.units.of(None)
     loads = {method: [ticks / divisor for ticks in times] for method, times in profile.timings.loads.items()}
     if capture.program is None or capture.files.program is None:
-        return Costs(loads=loads, load_unit=unit)
+        return ProgramCosts(loads=loads, load_unit=unit)
     file_bytes = len(capture.files.program.data) + capture.external_weights.file_bytes
     planned_bytes = {name: sum(capture.program.methods[name].arena_sizes) for name in capture.program.working_methods}
-    return Costs(file_bytes=file_bytes, planned_bytes=planned_bytes, loads=loads, load_unit=unit)
+    return ProgramCosts(file_bytes=file_bytes, planned_bytes=planned_bytes, loads=loads, load_unit=unit)
 
 
 def bytes_change(measure: Measure, method: str | None, base: int, new: int, gate: Gate) -> ProgramChange:
@@ -59,7 +59,7 @@ def load_ratio(base: Sequence[float], new: Sequence[float]) -> tuple[float, bool
     return math.exp(estimate.value[0]), bool(estimate.sign(_LOAD_CONFIDENCE)[0])
 
 
-def load_change(method: str, base: Costs, new: Costs, gate: Gate) -> ProgramChange:
+def load_change(method: str, base: ProgramCosts, new: ProgramCosts, gate: Gate) -> ProgramChange:
     ratio, is_sure = load_ratio(base.loads[method], new.loads[method])
     after = float(np.mean(new.loads[method]))  # As every other view of the new capture has it.
     before = after / ratio

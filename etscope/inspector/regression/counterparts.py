@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.regression.sample import Sample, Track, TrackKey
+from etscope.inspector.regression.sample import SideSample, Track, TrackKey
 
 # With this part of a method's runs in one phase, the median and the quiet time of all its runs are that phase's.
 _NEARLY_ALL = 0.75
@@ -15,7 +15,7 @@ class Counterparts:
     notes: list[str]
 
 
-def counterparts(base: Sample, new: Sample) -> Counterparts:
+def counterparts(base: SideSample, new: SideSample) -> Counterparts:
     tracks = _by_phase(_by_method(base, new), new)
     notes = []
     for method in new.methods:
@@ -38,7 +38,7 @@ def counterparts(base: Sample, new: Sample) -> Counterparts:
     return Counterparts(tracks=tracks, notes=notes)
 
 
-def _by_method(base: Sample, new: Sample) -> dict[TrackKey, Track]:
+def _by_method(base: SideSample, new: SideSample) -> dict[TrackKey, Track]:
     """A trace alone does not name its methods; if a side has none named, they pair in order."""
     if len(base.methods) != len(new.methods) or (_names_a_method(base) and _names_a_method(new)):
         return dict(base.tracks)
@@ -46,12 +46,12 @@ def _by_method(base: Sample, new: Sample) -> dict[TrackKey, Track]:
     return {key._replace(method=new_name[key.method]): track for key, track in base.tracks.items()}
 
 
-def _names_a_method(sample: Sample) -> bool:
+def _names_a_method(sample: SideSample) -> bool:
     """A method whose name is unknown has a label in brackets."""
     return any(not method.startswith("(") for method in sample.methods)
 
 
-def _by_phase(tracks: dict[TrackKey, Track], new: Sample) -> dict[TrackKey, Track]:
+def _by_phase(tracks: dict[TrackKey, Track], new: SideSample) -> dict[TrackKey, Track]:
     """One export may have a method for each phase, and another one method for both."""
     renamed = {}
     for key, track in tracks.items():

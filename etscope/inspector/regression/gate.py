@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from etscope.errors import UsageError
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.limits import ChangeLimits
 from etscope.support.caller import Default, option
 from etscope.support.results import Word
 
@@ -33,7 +33,7 @@ MaxGrowth = str | Mapping[str, float | str]
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
-    limits: Limits = Limits()
+    limits: ChangeLimits = ChangeLimits()
     max_growth: Mapping[str, float] = field(default_factory=dict)  # Those that the caller set, as fractions.
     accept: tuple[str, ...] = ()
 
@@ -47,7 +47,7 @@ class Gate:
         return {**asdict(self.limits), "max_growth": dict(self.max_growth), "accept": list(self.accept)}
 
 
-def only_time(limits: Limits) -> Gate:
+def only_time(limits: ChangeLimits) -> Gate:
     """Return a gate on time alone, for a caller that judges the rest itself."""
     return Gate(limits=limits, accept=tuple(measure.value for measure in Measure if measure is not Measure.TIME))
 
@@ -57,7 +57,9 @@ def gate_of(remembered: Mapping[str, Any], **given: Any) -> Gate:
     stated = {name: value for name, value in given.items() if value is not None and not isinstance(value, Default)}
     options = {**remembered, **stated}
     return Gate(
-        limits=Limits(**{limit.name: options[limit.name] for limit in fields(Limits) if limit.name in options}),
+        limits=ChangeLimits(
+            **{limit.name: options[limit.name] for limit in fields(ChangeLimits) if limit.name in options}
+        ),
         max_growth=_growth(options.get("max_growth", {})),
         accept=_accepted(options.get("accept", ())),
     )
@@ -78,15 +80,17 @@ def _accepted(given: Accept) -> tuple[str, ...]:
 
 def _growth(given: MaxGrowth) -> dict[str, float]:
     pairs = given.items() if isinstance(given, Mapping) else (word.partition("=")[::2] for word in _words(given))
-    return {name.strip(): _fraction(name.strip(), str(value).strip()) for name, value in pairs}
+    return {name.strip(): _fraction(name.strip(), value) for name, value in pairs}
 
 
-def _fraction(name: str, text: str) -> float:
+def _fraction(name: str, given: str | float) -> float:
+    text = str(given).strip()
     try:
         value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
         value = math.nan
-    if name not in DEFAULT_GROWTH or not 0 <= value < math.inf:
+    lacks_percent_sign = isinstance(given, str) and not text.endswith("%") and value >= 1
+    if name not in DEFAULT_GROWTH or lacks_percent_sign or not 0 <= value < math.inf:
         remedy = "Write it like size=5%,memory=5%,load=25%."
         raise UsageError(option("max_growth"), f"{name}={text} is not a limit", remedy)
     return value

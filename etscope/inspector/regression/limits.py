@@ -7,10 +7,11 @@ from etscope.errors import UsageError
 from etscope.support.caller import Default, option
 
 DEFAULT_TIME_LIMIT = 120.0  # Seconds, for paired runs.
+FIX_TIME_LIMIT = 30.0  # `fix` may need several comparisons.
 
 
 @dataclass(frozen=True)
-class Limits:
+class ChangeLimits:
     threshold: float = Default(0.05)  # The least change in a method's total that matters.
     layer_threshold: float = Default(0.15)  # The same for a layer.
     min_share: float = Default(0.007)  # The least part of the total that a layer's change must be.

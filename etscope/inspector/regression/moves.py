@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.regression.result import Change, LayerRow, Verdict
+from etscope.inspector.regression.result import ExportChange, LayerRow, Verdict
 from etscope.inspector.regression.tracks import TrackComparison
 from etscope.ops import kinds
 
@@ -29,7 +29,7 @@ def _work(row: LayerRow) -> _Work:
 def _allowing_for(moved: set[_Work], track: TrackComparison) -> TrackComparison:
     method = track.method
     on_host = method.clock == HOST_CLOCK
-    change = Change.LEFT_DELEGATE if on_host else Change.ENTERED_DELEGATE
+    change = ExportChange.LEFT_DELEGATE if on_host else ExportChange.ENTERED_DELEGATE
     rows = [
         replace(row, change=change) if row.verdict is Verdict.ADDED and _work(row) in moved else row
         for row in track.rows

@@ -13,8 +13,13 @@ import numpy as np
 
 from etscope.inspector.attribution.layer_times import typical_times
 from etscope.inspector.regression.aligned import AlignedTracks
-from etscope.inspector.regression.judged import Judged, Total, first_that_applies, loss_of_changed_layers
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.judgement import (
+    TotalChange,
+    TrackJudgement,
+    first_that_applies,
+    loss_of_changed_layers,
+)
+from etscope.inspector.regression.limits import ChangeLimits
 from etscope.inspector.regression.result import Verdict
 from etscope.inspector.regression.statistics import NEARLY_ZERO, Estimate, trimmed_mean
 from etscope.support.caller import hint
@@ -53,7 +58,7 @@ class _Loads:
     new: np.ndarray
 
 
-def judge_paired(label: str, aligned: AlignedTracks, limits: Limits) -> Judged:
+def judge_paired(label: str, aligned: AlignedTracks, limits: ChangeLimits) -> TrackJudgement:
     loads = _times_by_load(aligned)
     step = aligned.resolution
     base_totals = np.maximum(loads.base.sum(axis=1, keepdims=True), step.min())
@@ -79,9 +84,9 @@ def judge_paired(label: str, aligned: AlignedTracks, limits: Limits) -> Judged:
     (total_low,), (total_high,) = total.ratios()
     ratio = math.exp(total.value[0])
     quiet_ratio = aligned.new.quiet.total.time.mean() / max(aligned.base.quiet.total.time.mean(), NEARLY_ZERO)
-    return Judged(
+    return TrackJudgement(
         verdict=verdict,
-        total=Total(
+        total=TotalChange(
             base_time=base_total,
             new_time=base_total * ratio,
             ratio=ratio,
@@ -113,7 +118,7 @@ def _times_by_load(aligned: AlignedTracks) -> _Loads:
 
 
 def _layer_verdicts(
-    layers: Estimate, lost: Estimate, loads: _Loads, aligned: AlignedTracks, limits: Limits, rate: float
+    layers: Estimate, lost: Estimate, loads: _Loads, aligned: AlignedTracks, limits: ChangeLimits, rate: float
 ) -> list[Verdict]:
     threshold = math.log1p(limits.layer_threshold)
     is_large = (np.abs(layers.value) > threshold) & (np.abs(lost.value) > limits.min_share)
@@ -136,7 +141,7 @@ def _layer_verdicts(
 
 
 def _verdict(
-    total: Estimate, lost: Estimate, layer_verdicts: list[Verdict], limits: Limits, rate: float
+    total: Estimate, lost: Estimate, layer_verdicts: list[Verdict], limits: ChangeLimits, rate: float
 ) -> tuple[Verdict, bool]:
     """Return the method's verdict, and whether its layers gave it and not its total."""
     shift, threshold = float(total.value[0]), math.log1p(limits.threshold)

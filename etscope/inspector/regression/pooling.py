@@ -7,13 +7,13 @@ import numpy as np
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.errors import MismatchError
-from etscope.inspector.regression.sample import Layer, Sample, Track, TrackKey
+from etscope.inspector.regression.sample import SideSample, Track, TrackKey, TrackLayer
 from etscope.support.caller import hint
 
 _BRANCH_EVENT = "JF_CALL"
 
 
-def require_comparable(first: Sample, second: Sample) -> None:
+def require_comparable(first: SideSample, second: SideSample) -> None:
     if first.runtime and second.runtime and first.runtime != second.runtime:
         cause = f"it is from the {second.runtime} runtime, and {first.name} from the {first.runtime} runtime"
         raise MismatchError(second.name, cause, "Capture both on one runtime.")
@@ -28,7 +28,7 @@ def require_comparable(first: Sample, second: Sample) -> None:
             raise MismatchError(second.name, cause, remedy)
 
 
-def _units_to_compare(first: Sample, second: Sample) -> Iterator[tuple[str, str]]:
+def _units_to_compare(first: SideSample, second: SideSample) -> Iterator[tuple[str, str]]:
     for key, track in first.tracks.items():
         if key in second.tracks:
             yield track.unit, second.tracks[key].unit
@@ -36,11 +36,11 @@ def _units_to_compare(first: Sample, second: Sample) -> Iterator[tuple[str, str]
     yield from zip(_host_units(first), _host_units(second), strict=False)
 
 
-def _host_units(sample: Sample) -> set[str]:
+def _host_units(sample: SideSample) -> set[str]:
     return {track.unit for key, track in sample.tracks.items() if key.clock == HOST_CLOCK}
 
 
-def pooled(name: str, samples: Sequence[Sample]) -> Sample:
+def pooled(name: str, samples: Sequence[SideSample]) -> SideSample:
     """Pool captures of one program from separate processes into one side."""
     first = samples[0]
     for sample in samples[1:]:
@@ -54,7 +54,7 @@ def pooled(name: str, samples: Sequence[Sample]) -> Sample:
         for method in first.costs.loads
     }
     cpus = sorted({sample.cpu for sample in samples if sample.cpu})
-    return Sample(
+    return SideSample(
         name=name,
         runtime=first.runtime,
         cpu=" and ".join(cpus) or None,
@@ -95,6 +95,6 @@ def _pooled_track(side_name: str, method: str, tracks: list[Track]) -> Track:
     )
 
 
-def _lets_runs_differ(layer: Layer) -> bool:
+def _lets_runs_differ(layer: TrackLayer) -> bool:
     """After a branch, or in a delegate with its own executor, one program can log different layers."""
     return layer.name == _BRANCH_EVENT or layer.role == "executor"

@@ -12,12 +12,12 @@ from etscope.inspector.attribution.precision import precision_of_method
 from etscope.inspector.regression.costs import bytes_change, load_change
 from etscope.inspector.regression.gate import Gate, Measure
 from etscope.inspector.regression.result import ProgramChange, Verdict
-from etscope.inspector.regression.sample import ProgramFacts, Sample
+from etscope.inspector.regression.sample import ProgramFacts, SideSample
 from etscope.program.model import DelegateCall, KernelCall, Method
 from etscope.support.caller import hint
 
 
-def program_changes(base: Sample, new: Sample, gate: Gate) -> Iterator[ProgramChange]:
+def program_changes(base: SideSample, new: SideSample, gate: Gate) -> Iterator[ProgramChange]:
     before, after = base.program, new.program
     if not (before and after and base.costs.file_bytes and new.costs.file_bytes):
         return
@@ -29,7 +29,7 @@ def program_changes(base: Sample, new: Sample, gate: Gate) -> Iterator[ProgramCh
             yield from _method_changes(name, base, new, gate)
 
 
-def _method_changes(name: str, base: Sample, new: Sample, gate: Gate) -> Iterator[ProgramChange]:
+def _method_changes(name: str, base: SideSample, new: SideSample, gate: Gate) -> Iterator[ProgramChange]:
     assert base.program and new.program
     before, after = base.program.program.methods[name], new.program.program.methods[name]
     yield bytes_change(Measure.MEMORY, name, sum(before.arena_sizes), sum(after.arena_sizes), gate)

@@ -24,7 +24,7 @@ MOVED = (Verdict.REGRESSION, Verdict.IMPROVEMENT)
 ONE_SIDED = (Verdict.ADDED, Verdict.REMOVED)
 
 
-class Change(Word):
+class ExportChange(Word):
     """How the two exports differ in running a layer."""
 
     LEFT_DELEGATE = "moved out of the delegate"
@@ -51,7 +51,7 @@ class LayerRow:
     ratio_high: float | None = None
     adjusted_ratio: float | None = None  # What was judged: the ratio without the machine's drift.
     share_change: float | None = None  # The time lost, without the drift, as a part of the base's total.
-    change: Change | None = None
+    change: ExportChange | None = None
     op: str | None
     source: str | None
     clock: str
@@ -121,7 +121,7 @@ class ProgramChange:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check:
+class GateCheck:
     """A method's time, or a fact of the programs, as the gate sees it."""
 
     row: MethodRow | ProgramChange
@@ -154,7 +154,7 @@ class Comparison(Result[LayerRow]):
     methods: Sequence[MethodRow]
     programs: Sequence[ProgramChange] = ()  # Only if the runs were paired.
     passed: bool
-    checks: Sequence[Check] = field(metadata=INTERNAL)  # The worst first.
+    checks: Sequence[GateCheck] = field(metadata=INTERNAL)  # The worst first.
     base_name: str = field(default="", metadata=INTERNAL)
 
     def fails(self, *, strict: bool) -> bool:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from etscope.capture.calls import SavedCall
-from etscope.capture.origin import Origin
+from etscope.capture.origin import CaptureOrigin
 from etscope.extensions.extensions import Extensions
 from etscope.inspector.attribution.phases import part_label
-from etscope.inspector.regression.costs import Costs
+from etscope.inspector.regression.costs import ProgramCosts
 from etscope.inspector.regression.statistics import Times
 from etscope.program.model import Program
 
@@ -21,7 +21,7 @@ LayerKey = tuple[int | None, str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layer:
+class TrackLayer:
     """What a baseline keeps of a Site. The fields are its columns, in this order."""
 
     instruction: int | None
@@ -64,7 +64,7 @@ class Track:
 
     unit: str
     counts_cycles: bool
-    layers: list[Layer]
+    layers: list[TrackLayer]
     resolution: np.ndarray  # For each layer, the smallest step seen in its times.
     runs: np.ndarray  # [process]
     total: np.ndarray  # [process, TOTAL_FIELDS]
@@ -123,7 +123,7 @@ class ProgramFacts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample:
+class SideSample:
     name: str
     runtime: str | None
     cpu: str | None
@@ -134,8 +134,8 @@ class Sample:
     program: ProgramFacts | None = None  # For such a side.
     gate: Mapping[str, Any] = field(default_factory=dict)  # The options that such a side was judged with.
     fingerprint: str = ""  # Of the program that ran.
-    origin: Origin = field(default_factory=Origin)
-    costs: Costs = field(default_factory=Costs)
+    origin: CaptureOrigin = field(default_factory=CaptureOrigin)
+    costs: ProgramCosts = field(default_factory=ProgramCosts)
     notes: Sequence[str] = ()
 
     @property

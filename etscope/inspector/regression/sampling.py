@@ -14,7 +14,15 @@ from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.regression.costs import costs_of
-from etscope.inspector.regression.sample import TIME_FIELDS, Layer, LayerKey, ProgramFacts, Sample, Track, TrackKey
+from etscope.inspector.regression.sample import (
+    TIME_FIELDS,
+    LayerKey,
+    ProgramFacts,
+    SideSample,
+    Track,
+    TrackKey,
+    TrackLayer,
+)
 from etscope.inspector.regression.statistics import MAD_TO_SIGMA
 from etscope.inspector.time.labels import held_layers
 
@@ -30,7 +38,7 @@ _RUNS_FOR_RESOLUTION = 200  # Bounds the work of finding the clock's step in a l
 COARSEST_STEP = 1000  # In ticks: XNNPACK counts whole microseconds, on a clock of nanoseconds.
 
 
-def sample_of(profile: Profile, warmup: int | None, among: Selection = ALL_RUNS) -> Sample:
+def sample_of(profile: Profile, warmup: int | None, among: Selection = ALL_RUNS) -> SideSample:
     """`warmup` is the number of runs to drop from each process, or None for the default. `among`'s own is not used."""
     profile.require_running_clock()
     timings = profile.timings
@@ -41,7 +49,7 @@ def sample_of(profile: Profile, warmup: int | None, among: Selection = ALL_RUNS)
         for clock in profile.clocks.of(part.method):
             key = TrackKey(part.method, clock, part.phase)
             tracks[key] = _track(profile, key, processes)
-    return Sample(
+    return SideSample(
         name=profile.capture.name,
         runtime=profile.capture.runtime,
         cpu=profile.capture.cpu,
@@ -131,8 +139,8 @@ def _ran_as_one(timings: Timings, sites: list[Site], run: int) -> list[set[Layer
     return [{_layer(site).key for site in group} for group in groups.values()]
 
 
-def _layer(site: Site) -> Layer:
-    return Layer(
+def _layer(site: Site) -> TrackLayer:
+    return TrackLayer(
         instruction=site.instruction,
         name=site.name,
         kind=site.kind,

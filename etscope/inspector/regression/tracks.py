@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.aligned import AlignedTracks, align_tracks
-from etscope.inspector.regression.judged import Judged, loss_of_changed_layers
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.judgement import TrackJudgement, loss_of_changed_layers
+from etscope.inspector.regression.limits import ChangeLimits
 from etscope.inspector.regression.paired import are_paired, judge_paired
 from etscope.inspector.regression.pairing import family
-from etscope.inspector.regression.result import MOVED, Change, LayerRow, MethodRow, Verdict
-from etscope.inspector.regression.sample import Layer, Track, TrackKey
+from etscope.inspector.regression.result import MOVED, ExportChange, LayerRow, MethodRow, Verdict
+from etscope.inspector.regression.sample import Track, TrackKey, TrackLayer
 from etscope.inspector.regression.unpaired import judge_unpaired
 from etscope.inspector.time.labels import call_label
 from etscope.ops import kinds
@@ -23,7 +23,7 @@ class TrackComparison:
     notes: Sequence[str] = ()
 
 
-def compare_tracks(key: TrackKey, base: Track, new: Track, limits: Limits, *, in_pairs: bool) -> TrackComparison:
+def compare_tracks(key: TrackKey, base: Track, new: Track, limits: ChangeLimits, *, in_pairs: bool) -> TrackComparison:
     aligned = align_tracks(base, new, on_host=key.clock == HOST_CLOCK)
     if in_pairs and are_paired(aligned) and not aligned.exact:
         judged = judge_paired(key.label, aligned, limits)
@@ -67,7 +67,7 @@ def one_sided(key: TrackKey, track: Track, verdict: Verdict) -> TrackComparison:
     return TrackComparison(method=method, rows=rows)
 
 
-def _method_row(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> MethodRow:
+def _method_row(key: TrackKey, aligned: AlignedTracks, judged: TrackJudgement) -> MethodRow:
     total = judged.total
     by_layers = judged.by_layers and judged.verdict in MOVED
     total_fell = judged.verdict is Verdict.REGRESSION and total.ratio < 1
@@ -92,7 +92,7 @@ def _method_row(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> Method
     )
 
 
-def _layer_rows(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> list[LayerRow]:
+def _layer_rows(key: TrackKey, aligned: AlignedTracks, judged: TrackJudgement) -> list[LayerRow]:
     rows = []
     for index, pair in enumerate(aligned.pairs):
         before = _main_layer(aligned.base, pair.base)
@@ -131,7 +131,7 @@ def _layer_rows(key: TrackKey, aligned: AlignedTracks, judged: Judged) -> list[L
     return rows
 
 
-def _main_layer(track: Track, indices: list[int]) -> Layer | None:
+def _main_layer(track: Track, indices: list[int]) -> TrackLayer | None:
     """Return the layer that a group is named after: one with weights, or else the slowest."""
     if not indices:
         return None
@@ -142,17 +142,17 @@ def _main_layer(track: Track, indices: list[int]) -> Layer | None:
     return track.layers[main]
 
 
-def _change(before: Layer | None, after: Layer | None, aligned: AlignedTracks) -> Change | None:
+def _change(before: TrackLayer | None, after: TrackLayer | None, aligned: AlignedTracks) -> ExportChange | None:
     if before and after:
         was_delegated = before.kind == "kernel"
         is_delegated = after.kind == "kernel"
         if was_delegated == is_delegated:
             return None
-        return Change.LEFT_DELEGATE if was_delegated else Change.ENTERED_DELEGATE
+        return ExportChange.LEFT_DELEGATE if was_delegated else ExportChange.ENTERED_DELEGATE
     if before and _is_fused_in(aligned.new, before.op):
-        return Change.FUSED
+        return ExportChange.FUSED
     if after and _is_fused_in(aligned.base, after.op):
-        return Change.UNFUSED
+        return ExportChange.UNFUSED
     return None
 
 

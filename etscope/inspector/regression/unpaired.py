@@ -12,8 +12,13 @@ import numpy as np
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.regression.aligned import AlignedTracks
 from etscope.inspector.regression.drift import machine_slowness
-from etscope.inspector.regression.judged import Judged, Total, first_that_applies, loss_of_changed_layers
-from etscope.inspector.regression.limits import Limits
+from etscope.inspector.regression.judgement import (
+    TotalChange,
+    TrackJudgement,
+    first_that_applies,
+    loss_of_changed_layers,
+)
+from etscope.inspector.regression.limits import ChangeLimits
 from etscope.inspector.regression.result import MOVED, Verdict
 from etscope.inspector.regression.sample import Track, TrackKey
 from etscope.inspector.regression.statistics import NEARLY_ZERO, Estimate, Times, difference, run_to_run_error
@@ -36,7 +41,7 @@ class _Layers:
     lost_share: np.ndarray
 
 
-def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: Limits) -> Judged:
+def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: ChangeLimits) -> TrackJudgement:
     finest_step = aligned.resolution.min(keepdims=True)
     typical = _shift(aligned.base.typical.total, aligned.new.typical.total, finest_step, aligned)
     quiet = _shift(aligned.base.quiet.total, aligned.new.quiet.total, finest_step, aligned)
@@ -53,7 +58,7 @@ def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: Limits) -> Jud
     (low,), (high,) = typical.ratios()
     if not aligned.replicated and not aligned.exact:  # Run-to-run noise alone would flatter one process a side.
         low, high = min(low, ratio / (1 + limits.noise)), max(high, ratio * (1 + limits.noise))
-    total = Total(
+    total = TotalChange(
         base_time=_geometric_mean(aligned.base.typical.total.time),
         new_time=_geometric_mean(aligned.new.typical.total.time),
         ratio=ratio,
@@ -65,7 +70,7 @@ def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: Limits) -> Jud
     layer_low, layer_high = Estimate(
         value=layers.measured.value, error=layers.adjusted.error, freedom=layers.adjusted.freedom
     ).ratios()
-    return Judged(
+    return TrackJudgement(
         verdict=by_layers or verdict,
         total=total,
         layer_verdicts=layer_verdicts,
@@ -80,14 +85,16 @@ def judge_unpaired(key: TrackKey, aligned: AlignedTracks, limits: Limits) -> Jud
     )
 
 
-def _luck(aligned: AlignedTracks, limits: Limits) -> float:
+def _luck(aligned: AlignedTracks, limits: ChangeLimits) -> float:
     """Return the shift that one process may show by chance. It grows on an unsteady machine and doubles in few runs."""
     if aligned.exact:
         return 0.0
     return math.log1p(limits.noise) * (2 if aligned.too_few_runs else 1) + math.log(_unsteadiness(aligned))
 
 
-def _total_verdict(typical: Estimate, quiet: Estimate, aligned: AlignedTracks, limits: Limits, luck: float) -> Verdict:
+def _total_verdict(
+    typical: Estimate, quiet: Estimate, aligned: AlignedTracks, limits: ChangeLimits, luck: float
+) -> Verdict:
     """A change must show both in a typical run and in the quiet times, to which other work adds least."""
     least, most = sorted([typical.value[0], quiet.value[0]])
     threshold = math.log1p(limits.threshold)
@@ -116,7 +123,7 @@ def _measure_layers(aligned: AlignedTracks, most_drift: float) -> _Layers:
     )
 
 
-def _layer_verdicts(layers: _Layers, aligned: AlignedTracks, limits: Limits, luck: float) -> list[Verdict]:
+def _layer_verdicts(layers: _Layers, aligned: AlignedTracks, limits: ChangeLimits, luck: float) -> list[Verdict]:
     threshold = math.log1p(limits.threshold if aligned.exact else limits.layer_threshold)
     if aligned.too_few_runs:
         threshold = max(threshold, luck)
@@ -141,7 +148,7 @@ def _layer_verdicts(layers: _Layers, aligned: AlignedTracks, limits: Limits, luc
 
 
 def _verdict_of_layers(
-    verdicts: list[Verdict], lost_share: np.ndarray, total: Estimate, limits: Limits
+    verdicts: list[Verdict], lost_share: np.ndarray, total: Estimate, limits: ChangeLimits
 ) -> Verdict | None:
     """Return the method's verdict, if its layers settle what its total left open."""
     net_loss = loss_of_changed_layers(verdicts, lost_share)
@@ -161,7 +168,9 @@ def _shift(
     return difference(logs[: len(base.time)], logs[len(base.time) :], least_error=error, runs=runs)
 
 
-def _notes(key: TrackKey, aligned: AlignedTracks, verdict: Verdict, total: Total, limits: Limits) -> list[str]:
+def _notes(
+    key: TrackKey, aligned: AlignedTracks, verdict: Verdict, total: TotalChange, limits: ChangeLimits
+) -> list[str]:
     """Say what the evidence is worth."""
     if aligned.exact:
         return [f"The cycle counts of {key.label} do not vary between the runs given, so they are taken as exact."]

@@ -17,7 +17,7 @@ from etscope.inspector.time.first_token import FirstToken, first_token
 from etscope.inspector.time.growth import steady_growth
 from etscope.inspector.time.latency import by_phase
 from etscope.inspector.time.sections import Sections, merged_blocks
-from etscope.inspector.time.transformer import Section
+from etscope.inspector.time.transformer import TransformerSection
 from etscope.support.results import Table
 
 
@@ -30,7 +30,7 @@ class Growth:
     high: float
     unit: str
     positions: int  # From the first that ran to the last.
-    section: Section | None  # The part of the step that it was measured on; None for the whole.
+    section: TransformerSection | None  # The part of the step that it was measured on; None for the whole.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class LayerShare:
 
 @dataclass(frozen=True, kw_only=True)
 class SectionShare:
-    section: Section
+    section: TransformerSection
     time: float
     share: float
     layers: list[LayerShare]  # Costliest first.
@@ -72,7 +72,7 @@ class PhaseSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Generation:
+class GenerationSummary:
     first_token: FirstToken | None
     phases: list[PhaseSummary]
 
@@ -83,7 +83,7 @@ class Generation:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GenerationTable(Table):
-    generation: Generation
+    generation: GenerationSummary
 
 
 def with_generation(table: Table, profile: Profile, selection: Selection, unit: str) -> Table:
@@ -92,7 +92,7 @@ def with_generation(table: Table, profile: Profile, selection: Selection, unit: 
     return GenerationTable(rows=table.rows, notes=table.notes, generation=generation) if generation else table
 
 
-def summarise_generation(profile: Profile, selection: Selection, unit: str) -> Generation | None:
+def summarise_generation(profile: Profile, selection: Selection, unit: str) -> GenerationSummary | None:
     """Return None if no selected run has a phase."""
     selected = profile.select(selection) & (profile.phases.of_run >= 0)
     if not selected.any():
@@ -119,7 +119,7 @@ def summarise_generation(profile: Profile, selection: Selection, unit: str) -> G
         )
         for part, times in zip(parts, by_phase(profile, parts, units), strict=True)
     ]
-    return Generation(first_token=first_token(profile, selected, *units.of()), phases=phases)
+    return GenerationSummary(first_token=first_token(profile, selected, *units.of()), phases=phases)
 
 
 def _positions(profile: Profile, part: Part) -> np.ndarray:
@@ -134,7 +134,7 @@ def _growth(profile: Profile, part: Part, sections: Sections | None, divisor: fl
     section = None
     slope = steady_growth(positions, timings.total[part.runs] / divisor)
     if slope is None and sections:
-        section = Section.ATTENTION
+        section = TransformerSection.ATTENTION
         on_host = [site for site in timings.sites if (site.method, site.clock) == (part.method, HOST_CLOCK)]
         attention = [site for site in on_host if site.is_additive and sections.of(site) is section]
         slope = steady_growth(positions, timings.per_site(part.runs, attention).sum(axis=1) / divisor)
@@ -158,10 +158,12 @@ def _steps_since_the_prompt(profile: Profile, method: str) -> np.ndarray:
 
 def _split(layer_times: LayerTimes, sections: Sections, divisor: float, unit: str) -> Split | None:
     names = merged_blocks(site.layer.module for site in layer_times.sites if site.layer.module)
-    members: dict[Section, dict[str, list[Site]]] = {section: defaultdict(list) for section in Section}
+    members: dict[TransformerSection, dict[str, list[Site]]] = {
+        section: defaultdict(list) for section in TransformerSection
+    }
     for site in layer_times.sites:
         members[sections.of(site)][_layer_name(site, names)].append(site)
-    if not members[Section.ATTENTION] and not members[Section.MLP]:
+    if not members[TransformerSection.ATTENTION] and not members[TransformerSection.MLP]:
         return None
     shares = []
     for section, by_layer in members.items():

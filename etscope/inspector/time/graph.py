@@ -21,7 +21,7 @@ _OUTPUTS_SHOWN = 3  # A split or a delegate can have dozens, and they are drawn 
 
 
 @dataclass(frozen=True, kw_only=True)
-class GraphNode:
+class TimedNode:
     method: str
     phase: str | None = field(default=None, metadata=WHERE_USED)
     node: str
@@ -43,8 +43,8 @@ class GraphNode:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TimedGraph(Result[GraphNode]):
-    row_type = GraphNode
+class TimedGraph(Result[TimedNode]):
+    row_type = TimedNode
     minor_columns = ("source", "inputs", "constant", "values")
 
 
@@ -68,7 +68,7 @@ def graph_table(profile: Profile, selection: Selection) -> TimedGraph:
     return TimedGraph(rows=rows, notes=profile.origin_notes)
 
 
-def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times: list[SiteTime]) -> list[GraphNode]:
+def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times: list[SiteTime]) -> list[TimedNode]:
     times_of_node = times_by_node(index, model.maps, times)
     fused_into = {node: time.site for time in times for node in time.site.nodes[1:] if node not in times_of_node}
     ran_in = fused_into | {node: node_times[-1].site for node, node_times in times_of_node.items()}
@@ -80,7 +80,7 @@ def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times:
         backends = [model.maps.delegates[call].backend for call in calls[node]]
         layer = index.layer(node)
         feeders = [graph.producers[name].name for name in node.inputs if name in graph.producers]
-        row = GraphNode(
+        row = TimedNode(
             method=model.name,
             node=node.name,
             op=node.op,
@@ -98,7 +98,7 @@ def _from_record(profile: Profile, model: MethodModel, index: GraphIndex, times:
     return rows
 
 
-def _from_program(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[GraphNode]:
+def _from_program(profile: Profile, model: MethodModel, times: list[SiteTime]) -> list[TimedNode]:
     if model.method is None or model.listing is None:
         return []
     times_of_instruction: dict[int | None, list[SiteTime]] = defaultdict(list)
@@ -110,7 +110,7 @@ def _from_program(profile: Profile, model: MethodModel, times: list[SiteTime]) -
     last_writer: dict[int, str] = {}
     for (number, entry), access in zip(model.listing.items(), accesses(model.method), strict=True):
         feeders = [last_writer[value] for value in access.sources if value in last_writer]
-        row = GraphNode(
+        row = TimedNode(
             method=model.name,
             node=f"instruction_{number}",
             op=entry.op or entry.backend or entry.call,
@@ -126,7 +126,7 @@ def _from_program(profile: Profile, model: MethodModel, times: list[SiteTime]) -
     return rows
 
 
-def _with_time(profile: Profile, row: GraphNode, times: list[SiteTime]) -> GraphNode:
+def _with_time(profile: Profile, row: TimedNode, times: list[SiteTime]) -> TimedNode:
     """Times on different clocks cannot be added, so only those on the first one's count."""
     if not times:
         return row

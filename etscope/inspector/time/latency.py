@@ -10,7 +10,7 @@ import numpy as np
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.phases import Basis, Part
 from etscope.inspector.attribution.profile import Profile
-from etscope.inspector.attribution.runs import Role
+from etscope.inspector.attribution.runs import EventRole
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.attribution.units import NANOSECONDS, Units
@@ -192,7 +192,7 @@ def by_span(profile: Profile, selected: np.ndarray, units: Units) -> list[SpanTi
     runs = profile.timings.runs
     divisor, unit = units.of()
     wanted = np.append(selected, True)[runs.event_run]  # Those outside any run always count.
-    events = np.flatnonzero((runs.event_role == Role.SPAN) & wanted)
+    events = np.flatnonzero((runs.event_role == EventRole.SPAN) & wanted)
     names, name_of_key = np.unique([key.name for key in runs.keys], return_inverse=True)
     phases = [None, *profile.phases.names]
     phase_of_event = np.append(profile.phases.of_run, -1)[runs.event_run[events]] + 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from etscope.etdump.trace import Origin
+from etscope.etdump.trace import EventOrigin
 from etscope.etrecord.graph import Graph, Ref
 from etscope.etrecord.symbols import Symbols, input_names, shape_of, sizes_of, solve, symbols_in
 from etscope.inspector.attribution.layer_times import LayerTimes
@@ -98,7 +98,9 @@ def _captured_shapes(profile: Profile, run: int, graph: Graph, results: dict[int
     debug = trace.debug
     rows = np.arange(*debug.block.searchsorted([runs.block[run], runs.block[run] + 1]))
     is_output = debug.is_output[rows].astype(bool)
-    is_telling = ~is_output & (debug.origin[rows] == Origin.RUNTIME) & np.isin(debug.instruction[rows], list(results))
+    is_telling = (
+        ~is_output & (debug.origin[rows] == EventOrigin.RUNTIME) & np.isin(debug.instruction[rows], list(results))
+    )
     named = [(results[int(debug.instruction[row])], row) for row in rows[is_telling]]
     outputs = [port.value for port in graph.outputs if port.kind == "user_output"]
     if len(outputs) == is_output.sum():

@@ -15,11 +15,11 @@ from etscope.support.results import Table
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Samples(Table):
+class RunSampleTable(Table):
     minor_columns = ("process", "instruction")
 
 
-def sample_table(profile: Profile, selection: Selection, *, module: str | None, unit: str) -> Samples:
+def sample_table(profile: Profile, selection: Selection, *, module: str | None, unit: str) -> RunSampleTable:
     all_times = profile.layer_times(profile.select(selection))
     sites = [site for times in all_times for site in times.sites]
     is_wanted = dict.fromkeys(sites, True)
@@ -30,7 +30,7 @@ def sample_table(profile: Profile, selection: Selection, *, module: str | None, 
     table = pd.concat(tables).sort_values("run", kind="stable", ignore_index=True)
     if not profile.phases.names:
         table = table.drop(columns="phase")
-    return Samples(rows=table, notes=profile.notes_on(selection))
+    return RunSampleTable(rows=table, notes=profile.notes_on(selection))
 
 
 def _samples(profile: Profile, times: LayerTimes, is_wanted: list[bool], units: Units) -> pd.DataFrame:

@@ -9,18 +9,18 @@ from etscope.etrecord.provenance import ancestors, module_classes
 from etscope.inspector.attribution.describing import delegated_nodes
 from etscope.inspector.attribution.model import MethodModel
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.time.transformer import Section, sections_by_dataflow
+from etscope.inspector.time.transformer import TransformerSection, sections_by_dataflow
 from etscope.ops import kinds
 
 # For the last part of a module's name, and for its class.
 _NAMES = {
-    Section.ATTENTION: re.compile(r"(.*_)?(attn|attention|sdpa|mha)\d*", re.IGNORECASE),
-    Section.MLP: re.compile(r"(.*_)?(mlp|feed_?forward|ffn?|moe)\d*", re.IGNORECASE),
-    Section.OUTPUT_LAYER: re.compile(r"lm_head|unembed(ding)?", re.IGNORECASE),
+    TransformerSection.ATTENTION: re.compile(r"(.*_)?(attn|attention|sdpa|mha)\d*", re.IGNORECASE),
+    TransformerSection.MLP: re.compile(r"(.*_)?(mlp|feed_?forward|ffn?|moe)\d*", re.IGNORECASE),
+    TransformerSection.OUTPUT_LAYER: re.compile(r"lm_head|unembed(ding)?", re.IGNORECASE),
 }
 _CLASSES = {
-    Section.ATTENTION: re.compile(r"Attention|Attn|SDPA"),
-    Section.MLP: re.compile(r"MLP|Mlp|FeedForward|FFN"),
+    TransformerSection.ATTENTION: re.compile(r"Attention|Attn|SDPA"),
+    TransformerSection.MLP: re.compile(r"MLP|Mlp|FeedForward|FFN"),
 }
 # As in ln_attn, and in ResidualAttentionBlock, which holds an MLP too.
 _NORM_NAME = re.compile(r"norm|(^|_)ln(_|$)", re.IGNORECASE)
@@ -41,38 +41,38 @@ class Sections:
         working = [node for node in graph.nodes if graph.types_of(node.outputs) and node.module is not None]
         self._of_place = self._agreeing_places(working)
 
-    def of(self, site: Site) -> Section:
+    def of(self, site: Site) -> TransformerSection:
         if site.is_opaque and site.instruction is not None:
             nodes = filter(_computes, delegated_nodes(self._model, site.instruction))
             held = {self._section(node, node.module, node.source) for node in nodes}
-            return held.pop() if len(held) == 1 else Section.REST
+            return held.pop() if len(held) == 1 else TransformerSection.REST
         return self._section(site.nodes[0] if site.nodes else None, site.layer.module, site.layer.source)
 
-    def _section(self, node: Node | None, module: str | None, source: str | None) -> Section:
+    def _section(self, node: Node | None, module: str | None, source: str | None) -> TransformerSection:
         if node in self._of_node:
             return self._of_node[node]
         if module is None:
-            return Section.REST
+            return TransformerSection.REST
         named = (self._of_module[holder] for holder in reversed(ancestors(module)) if holder in self._of_module)
-        return next(named, self._of_place.get((module, source), Section.REST))
+        return next(named, self._of_place.get((module, source), TransformerSection.REST))
 
-    def _named_modules(self, classes: dict[str, str]) -> dict[str, Section]:
+    def _named_modules(self, classes: dict[str, str]) -> dict[str, TransformerSection]:
         """A module that holds another section's work is a whole block, whatever it is called."""
         guesses = {module: _section_by_name(module, name) for module, name in classes.items()}
         named = {module: section for module, section in guesses.items() if module and section}
         known = [(node.module, section) for node, section in self._of_node.items() if _computes(node)]
-        held: dict[str, set[Section]] = defaultdict(set)
+        held: dict[str, set[TransformerSection]] = defaultdict(set)
         for module, section in {*known, *named.items()}:
             for holder in ancestors(module or ""):
                 held[holder].add(section)
         return {module: section for module, section in named.items() if held[module] == {section}}
 
-    def _agreeing_places(self, nodes: Iterable[Node]) -> dict[tuple[str | None, str | None], Section]:
+    def _agreeing_places(self, nodes: Iterable[Node]) -> dict[tuple[str | None, str | None], TransformerSection]:
         """Map source lines to sections, for sites with a line and no one node, such as a decomposed op's parts."""
-        by_place: dict[tuple[str | None, str | None], set[Section]] = defaultdict(set)
+        by_place: dict[tuple[str | None, str | None], set[TransformerSection]] = defaultdict(set)
         for node in nodes:
             if node in self._of_node or _computes(node):
-                by_place[node.module, node.source].add(self._of_node.get(node, Section.REST))
+                by_place[node.module, node.source].add(self._of_node.get(node, TransformerSection.REST))
         return {place: sections.pop() for place, sections in by_place.items() if len(sections) == 1}
 
 
@@ -80,7 +80,7 @@ def _computes(node: Node) -> bool:
     return not node.is_quantization and node.operator not in kinds.COPIES
 
 
-def _section_by_name(module: str, class_name: str) -> Section | None:
+def _section_by_name(module: str, class_name: str) -> TransformerSection | None:
     name = module.rpartition(".")[2]
     if _NORM_NAME.search(name) or "Norm" in class_name:
         return None

@@ -67,21 +67,21 @@ class SiteTimes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Total:
+class TimeTotal:
     self_time: float
     share: float
     typical_time: float
     typical_share: float
 
 
-def total_of(times: Iterable[SiteTime]) -> Total:
+def total_of(times: Iterable[SiteTime]) -> TimeTotal:
     self_time = share = typical_time = typical_share = 0.0
     for time in times:
         self_time += time.self_time
         share += time.share
         typical_time += time.typical_time
         typical_share += time.typical_share
-    return Total(self_time=self_time, share=share, typical_time=typical_time, typical_share=typical_share)
+    return TimeTotal(self_time=self_time, share=share, typical_time=typical_time, typical_share=typical_share)
 
 
 def site_times(profile: Profile, selection: Selection, unit: str = "ms") -> SiteTimes:

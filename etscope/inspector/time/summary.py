@@ -9,7 +9,7 @@ from etscope.inspector.attribution.phases import part_label
 from etscope.inspector.attribution.profile import ALL_RUNS, Profile, Selection
 from etscope.inspector.attribution.sites import Site, SiteKind
 from etscope.inspector.time import labels
-from etscope.inspector.time.generation import Generation, summarise_generation
+from etscope.inspector.time.generation import GenerationSummary, summarise_generation
 from etscope.inspector.time.latency import MethodTime, by_method
 from etscope.inspector.time.site_times import SiteTime, site_times, total_of
 from etscope.ops.names import short_op
@@ -64,7 +64,7 @@ class MethodSummary:
 class Summary:
     name: str
     methods: list[MethodSummary]
-    generation: Generation | None
+    generation: GenerationSummary | None
     layers_per_section: int  # How many to show of each section of its split.
     notes: list[str]
 

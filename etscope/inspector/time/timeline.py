@@ -8,7 +8,7 @@ import pandas as pd
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.phases import Part
 from etscope.inspector.attribution.profile import Profile, Selection
-from etscope.inspector.attribution.runs import WRAP, Key, Role
+from etscope.inspector.attribution.runs import WRAP, EventRole, Key
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.timings import Timings
 from etscope.inspector.attribution.units import Units
@@ -18,12 +18,12 @@ from etscope.support.frames import TEXT, WHOLE, column
 from etscope.support.results import Table
 
 _LEVEL_OF_ROLE = {
-    Role.WHOLE: "run",
-    Role.CALL: "instruction",
-    Role.NATIVE: "operator",
-    Role.KERNEL: "kernel",
-    Role.SPAN: "span",
-    Role.LOAD: "span",
+    EventRole.WHOLE: "run",
+    EventRole.CALL: "instruction",
+    EventRole.NATIVE: "operator",
+    EventRole.KERNEL: "kernel",
+    EventRole.SPAN: "span",
+    EventRole.LOAD: "span",
 }
 _DEPTH_OF_LEVEL = {"run": 0, "instruction": 1, "operator": 2, "kernel": 3, "span": 4}
 
@@ -105,7 +105,7 @@ def _lay_out(timings: Timings, run: int, events: np.ndarray, clocks: np.ndarray)
     if runs.host_clock_wraps:
         start %= WRAP
         if timings.total[run] >= WRAP:
-            start = _with_lost_turns(start, duration, is_call=runs.event_role[events] == Role.CALL)
+            start = _with_lost_turns(start, duration, is_call=runs.event_role[events] == EventRole.CALL)
             is_whole = events == runs.whole[run]
             start[is_whole] = 0
             duration[is_whole] = timings.total[run]
@@ -130,9 +130,9 @@ def _with_lost_turns(start: np.ndarray, duration: np.ndarray, *, is_call: np.nda
 
 def _instruction(key: Key) -> int | None:
     """A whole run and a span carry an instruction's number, but are not that instruction."""
-    return None if key.role in (Role.WHOLE, Role.SPAN) else key.instruction
+    return None if key.role in (EventRole.WHOLE, EventRole.SPAN) else key.instruction
 
 
 def _name(key: Key, site: Site | None) -> str:
     """A kernel goes by the name that its backend made of the event's."""
-    return site.name if site and key.role is Role.KERNEL else key.name
+    return site.name if site and key.role is EventRole.KERNEL else key.name

@@ -15,7 +15,7 @@ _LIGHT = kinds.ELEMENTWISE | _NONLINEAR | _REARRANGING
 _ON_LOGITS = _LIGHT | kinds.SOFTMAXES | kinds.CHOICES
 
 
-class Section(Word):
+class TransformerSection(Word):
     ATTENTION = "attention"
     MLP = "mlp"
     OUTPUT_LAYER = "output_layer"
@@ -28,18 +28,18 @@ class _Reach:
     ends: set[Node]  # Where the walk stopped.
 
 
-def sections_by_dataflow(graph: Graph) -> dict[Node, Section]:
+def sections_by_dataflow(graph: Graph) -> dict[Node, TransformerSection]:
     """Return the section of each node for which it is clear."""
     flow = _Dataflow(graph)
-    sections: dict[Node, Section] = {}
+    sections: dict[Node, TransformerSection] = {}
     for node in filter(flow.is_projection, graph.nodes):
-        sections |= dict.fromkeys(flow.mlp_ending_in(node), Section.MLP)
+        sections |= dict.fromkeys(flow.mlp_ending_in(node), TransformerSection.MLP)
     for node in graph.nodes:
         members = flow.attention_around(node)
-        if all(sections.get(member) is not Section.MLP for member in members):
-            sections |= dict.fromkeys(members, Section.ATTENTION)
+        if all(sections.get(member) is not TransformerSection.MLP for member in members):
+            sections |= dict.fromkeys(members, TransformerSection.ATTENTION)
     for node in flow.output_layers():
-        sections.setdefault(node, Section.OUTPUT_LAYER)
+        sections.setdefault(node, TransformerSection.OUTPUT_LAYER)
     projections = filter(flow.is_projection, sections)
     return {step: sections[node] for node in projections for step in flow.weight_preparation(node)} | sections
 

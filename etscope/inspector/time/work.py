@@ -25,7 +25,7 @@ _LEVELS_IN_4_BITS = 16
 _HEAVY = kinds.MATRIX_PRODUCTS | kinds.CONVOLUTIONS
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     flops: float
     bytes: float  # Read and written, if each tensor is touched once.
     data: TensorType  # Its first operand.
@@ -37,13 +37,13 @@ class MeasuredWork:
     """Times, and the work that was done in them."""
 
     layer_times: LayerTimes  # For a dynamic model, that of the runs in `sizes`.
-    work: dict[Site, Work | None]  # For each convolution and matrix product; None if its real sizes are unknown.
+    work: dict[Site, Workload | None]  # For each convolution and matrix product; None if its real sizes are unknown.
     sizes: EqualRuns | None
     too_brief: set[Site]  # Their clock counts nothing in most runs, so their time gives no speed.
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Call:
+class _ProductCall:
     """A convolution or a matrix product, with its data first, then its weights, then the rest."""
 
     operands: Sequence[TensorType]
@@ -65,11 +65,11 @@ class _Call:
         return image.numel * weights.numel / channels
 
     @property
-    def work(self) -> Work:
+    def work(self) -> Workload:
         moved = sum(tensor.nbytes for tensor in (*self.operands, self.result))
         data, weights, *_ = self.operands
         flops = _FLOPS_PER_MULTIPLY * self.multiplies
-        return Work(flops=flops, bytes=float(moved), data=data, weight_bytes=weights.nbytes)
+        return Workload(flops=flops, bytes=float(moved), data=data, weight_bytes=weights.nbytes)
 
 
 def measure_work(profile: Profile, layer_times: LayerTimes) -> MeasuredWork:
@@ -81,7 +81,7 @@ def measure_work(profile: Profile, layer_times: LayerTimes) -> MeasuredWork:
         layer_times = next(times for times in profile.layer_times(equal) if times.clock == layer_times.clock)
     symbols = sizes.symbols if sizes else {}
     bounds = upper_bounds(model)
-    work: dict[Site, Work | None] = {}
+    work: dict[Site, Workload | None] = {}
     for site in layer_times.sites:
         listed = _listed_call(site, model)
         if listed is None:
@@ -95,7 +95,7 @@ def measure_work(profile: Profile, layer_times: LayerTimes) -> MeasuredWork:
     return MeasuredWork(layer_times=layer_times, work=work, sizes=sizes, too_brief=too_brief)
 
 
-def _listed_call(site: Site, model: MethodModel | None) -> _Call | None:
+def _listed_call(site: Site, model: MethodModel | None) -> _ProductCall | None:
     """Build the call from the site's own shapes, which are bounds or examples if it is dynamic."""
     if site.operator not in _HEAVY or len(site.inputs) < 2 or not site.outputs:
         return None
@@ -106,7 +106,7 @@ def _listed_call(site: Site, model: MethodModel | None) -> _Call | None:
     operands = _data_first(None if site.channels_last else site.operator, inputs)
     if site.weight_bits:
         operands[1] = replace(operands[1], dtype=f"int{site.weight_bits}")
-    call = _Call(
+    call = _ProductCall(
         operands=operands,
         result=site.outputs[0],
         is_convolution=site.operator in kinds.CONVOLUTIONS,
@@ -165,7 +165,9 @@ def upper_bounds(model: MethodModel | None) -> Symbols:
     return solve(graph, shapes) or {}
 
 
-def _real_work(site: Site, listed: _Call, model: MethodModel, bounds: Symbols, symbols: Symbols) -> Work | None:
+def _real_work(
+    site: Site, listed: _ProductCall, model: MethodModel, bounds: Symbols, symbols: Symbols
+) -> Workload | None:
     """Take the work from the handle's nodes that have the site's shapes, as bounds or examples, if all agree."""
     index = model.graph
     if index is None or site.instruction is None:
@@ -183,12 +185,12 @@ def _real_work(site: Site, listed: _Call, model: MethodModel, bounds: Symbols, s
     return amounts.pop() if len(amounts) == 1 else None
 
 
-def _has_same_sizes(first: _Call, second: _Call) -> bool:
+def _has_same_sizes(first: _ProductCall, second: _ProductCall) -> bool:
     sizes = [(call.operands[0].numel, call.operands[1].numel, call.result.numel) for call in (first, second)]
     return sizes[0] == sizes[1]
 
 
-def _recorded_call(node: Node, graph: Graph, listed: _Call, symbols: Symbols | None) -> _Call | None:
+def _recorded_call(node: Node, graph: Graph, listed: _ProductCall, symbols: Symbols | None) -> _ProductCall | None:
     """Build the call from the node's shapes and its kernel's dtypes. With no symbols, use the record's examples."""
     tensors = []
     for name in (*node.inputs, *node.outputs[:1]):

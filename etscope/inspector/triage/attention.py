@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from etscope.etrecord.graph import Graph
 from etscope.inspector.attribution.decoders import inputs_of, is_decoder, signature_of
 from etscope.inspector.attribution.sites import Site
-from etscope.inspector.triage.context import MIN_LAYER_SHARE, Context, is_heavy
+from etscope.inspector.triage.context import MIN_LAYER_SHARE, RuleContext, is_heavy
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.inspector.triage.reasons import fix_does_it
 from etscope.ops import kinds
@@ -19,7 +19,7 @@ _MIN_GUARD_SHARE = 0.02  # Lower than the others, since the fix needs no change 
 _ENCODED_RANK = 3  # [batch, frame, width]
 
 
-def find_attention_guard(context: Context) -> Iterator[Finding]:
+def find_attention_guard(context: RuleContext) -> Iterator[Finding]:
     operators = [site for site in context.unclaimed() if site.kind == "operator" and site.op in _DECOMPOSITION]
     operators.sort(key=lambda site: site.instruction or 0)
     guards = list(_guards(operators))
@@ -52,7 +52,7 @@ def _guards(operators: list[Site]) -> Iterator[list[Site]]:
             yield window[:end]
 
 
-def find_repeated_projection(context: Context) -> Iterator[Finding]:
+def find_repeated_projection(context: RuleContext) -> Iterator[Finding]:
     """A decoder takes the encoder's output as an input, which is the same for every token of a sequence."""
     model, index = context.model, context.graph
     if model is None or index is None or not is_decoder(context.profile.timings, model.name):

@@ -30,7 +30,7 @@ _KERNEL_VARIANT = re.compile(r" \(.*| #\d+$")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Context:
+class RuleContext:
     profile: Profile
     layer_times: LayerTimes
     on_each_clock: Mapping[str, LayerTimes]

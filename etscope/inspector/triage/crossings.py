@@ -8,7 +8,7 @@ import numpy as np
 from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.units import CYCLES, NANOSECONDS
-from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context
+from etscope.inspector.triage.context import MIN_SPREAD_SHARE, RuleContext
 from etscope.inspector.triage.fallbacks import calls_that_must_stay, ops_between, split_graph
 from etscope.inspector.triage.finding import Finding, FindingKind
 
@@ -23,7 +23,7 @@ class _Crossing:
     lost_share: float  # That, as a share of the host's run.
 
 
-def find_round_trips(context: Context) -> Iterator[Finding]:
+def find_round_trips(context: RuleContext) -> Iterator[Finding]:
     """One op between two calls is enough, however cheap: the accelerator stops, and tensors go there and back."""
     calls = context.calls_elsewhere
     between = ops_between(context, calls) if calls else []
@@ -42,7 +42,7 @@ def find_round_trips(context: Context) -> Iterator[Finding]:
     yield replace(finding, evidence=f"{finding.evidence} {round_trip}", sites=sites)
 
 
-def find_call_overhead(context: Context) -> Iterator[Finding]:
+def find_call_overhead(context: RuleContext) -> Iterator[Finding]:
     unclaimed = [crossing for crossing in _crossings(context) if crossing.call not in context.claimed]
     slow = [crossing for crossing in unclaimed if crossing.overhead > _MOSTLY_OVERHEAD]
     share = sum(crossing.lost_share for crossing in slow)
@@ -71,7 +71,7 @@ def find_call_overhead(context: Context) -> Iterator[Finding]:
     )
 
 
-def _crossings(context: Context) -> Iterator[_Crossing]:
+def _crossings(context: RuleContext) -> Iterator[_Crossing]:
     """Yield a crossing for each call whose two clocks can both be read in seconds."""
     host = context.layer_times
     host_divisor, host_unit = context.profile.units.of()

@@ -10,7 +10,7 @@ from etscope.inspector.triage.context import (
     MIN_LAYER_SHARE,
     MIN_SPREAD_SHARE,
     OPS_NAMED,
-    Context,
+    RuleContext,
     is_heavy,
     is_meant_for_the_cpu,
     only_moves_data,
@@ -23,7 +23,7 @@ from etscope.ops import kinds
 _MIN_SPLIT_CALLS = 4  # A model in two or three pieces is not worth calling split.
 
 
-def find_missing_delegation(context: Context) -> Iterator[Finding]:
+def find_missing_delegation(context: RuleContext) -> Iterator[Finding]:
     # The advice is about ExecuTorch's portable kernels, which the reference runtime does not use.
     if context.delegate_calls or context.profile.capture.runtime == "reference":
         return
@@ -38,7 +38,7 @@ def find_missing_delegation(context: Context) -> Iterator[Finding]:
         )
 
 
-def find_fallback_layers(context: Context) -> Iterator[Finding]:
+def find_fallback_layers(context: RuleContext) -> Iterator[Finding]:
     if not context.delegate_calls:
         return
     by_layer: dict[Hashable, list[Site]] = defaultdict(list)
@@ -55,7 +55,7 @@ def find_fallback_layers(context: Context) -> Iterator[Finding]:
             yield _fallback(context, sites, "runs outside the delegate")
 
 
-def find_fallback_ops(context: Context) -> Iterator[Finding]:
+def find_fallback_ops(context: RuleContext) -> Iterator[Finding]:
     """Find an op that is cheap in each layer, and adds up."""
     if not context.delegate_calls:
         return
@@ -64,7 +64,7 @@ def find_fallback_ops(context: Context) -> Iterator[Finding]:
             yield _fallback(context, sites, "run outside the delegate, in several layers")
 
 
-def find_split_graph(context: Context) -> Iterator[Finding]:
+def find_split_graph(context: RuleContext) -> Iterator[Finding]:
     calls = context.delegate_calls
     if len(calls) < _MIN_SPLIT_CALLS or len(context.calls_elsewhere) > 1:  # `find_round_trips` has those.
         return
@@ -81,7 +81,7 @@ def find_split_graph(context: Context) -> Iterator[Finding]:
     yield replace(split_graph(context, calls, between, share=context.layer_times.share(cost)), sites=cost)
 
 
-def split_graph(context: Context, calls: list[Site], between: list[Site], *, share: float) -> Finding:
+def split_graph(context: RuleContext, calls: list[Site], between: list[Site], *, share: float) -> Finding:
     computing = [site for site in between if site.op and not only_moves_data(site) and not context.is_constant(site)]
     culprits = computing or between
     commonest = Counter(map(op_name, culprits)).most_common(OPS_NAMED)
@@ -99,25 +99,25 @@ def split_graph(context: Context, calls: list[Site], between: list[Site], *, sha
     )
 
 
-def _by_op(context: Context) -> dict[str | None, list[Site]]:
+def _by_op(context: RuleContext) -> dict[str | None, list[Site]]:
     by_op: dict[str | None, list[Site]] = defaultdict(list)
     for site in _unclaimed_operators(context):
         by_op[op_name(site)].append(site)
     return by_op
 
 
-def _unclaimed_operators(context: Context) -> list[Site]:
+def _unclaimed_operators(context: RuleContext) -> list[Site]:
     return [site for site in context.unclaimed() if site.kind == "operator" and not is_meant_for_the_cpu(site)]
 
 
-def calls_that_must_stay(context: Context, calls: list[Site]) -> list[Site]:
+def calls_that_must_stay(context: RuleContext, calls: list[Site]) -> list[Site]:
     """Return the calls that follow an op which belongs outside the delegate. No other change would spare them."""
     places = [call.instruction or 0 for call in calls]
     gaps = {bisect(places, site.instruction or 0) for site in context.layer_times.sites if is_meant_for_the_cpu(site)}
     return [call for gap, call in enumerate(calls) if gap in gaps and gap > 0]
 
 
-def ops_between(context: Context, calls: list[Site]) -> list[Site]:
+def ops_between(context: RuleContext, calls: list[Site]) -> list[Site]:
     """List what the host computes after the first of the calls and before the last, in another delegate too.
 
     The ops in a break that has to be there are left out.
@@ -130,7 +130,7 @@ def ops_between(context: Context, calls: list[Site]) -> list[Site]:
     return [site for site in sites if site.kind == "operator" or (site.kind == "kernel" and site.op)]
 
 
-def _fallback(context: Context, sites: list[Site], what_happens: str) -> Finding:
+def _fallback(context: RuleContext, sites: list[Site], what_happens: str) -> Finding:
     varying = [site for site in sites if not context.is_constant(site)]
     main = context.costliest(varying or sites)
     subject = context.list_ops(sites)

@@ -29,7 +29,7 @@ class FindingKind(Word):
     OUTLIERS = "outliers"
 
 
-class Subject(Word):
+class FindingTopic(Word):
     """What a finding is about. Findings are listed in this order."""
 
     TIME = "time"  # Their shares are parts of one typical run, and add up to at most the whole.
@@ -52,6 +52,6 @@ class Finding:
     instruction: int | None
     op: str | None
     clock: str | None = field(default=None, metadata=WHERE_USED)
-    about: Subject = Subject.TIME
+    about: FindingTopic = FindingTopic.TIME
     bytes: int | None = None  # What could be saved, if it is about memory.
     sites: Sequence[Site] = field(default=(), metadata=INTERNAL)  # All that it is about.

@@ -8,8 +8,8 @@ from etscope.backends.events import HOST_CLOCK
 from etscope.etdump.trace import JUMP_CALL
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.units import CYCLES
-from etscope.inspector.time.work import Work
-from etscope.inspector.triage.context import MIN_LAYER_SHARE, MIN_SPREAD_SHARE, Context, only_moves_data
+from etscope.inspector.time.work import Workload
+from etscope.inspector.triage.context import MIN_LAYER_SHARE, MIN_SPREAD_SHARE, RuleContext, only_moves_data
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.ops import kinds
 from etscope.ops.names import short_op
@@ -46,7 +46,7 @@ class _Speed:
     data: TensorType
 
 
-def find_float_kernels(context: Context) -> Iterator[Finding]:
+def find_float_kernels(context: RuleContext) -> Iterator[Finding]:
     weighted = [site for site in context.layer_times.sites if site.operator in kinds.WEIGHTED and site.inputs]
     in_float = [site for site in weighted if _runs_in_float(context, site)]
     nodes = context.graph.graph.nodes if context.graph else ()
@@ -62,7 +62,7 @@ def find_float_kernels(context: Context) -> Iterator[Finding]:
         )
 
 
-def find_memory_bound_layers(context: Context) -> Iterator[Finding]:
+def find_memory_bound_layers(context: RuleContext) -> Iterator[Finding]:
     """Report each large layer alone, and then the rest together."""
     work = {site: amount for site, amount in _memory_bound(context).items() if site not in context.claimed}
     large = [site for site in work if context.layer_times.share([site]) >= _DOMINANT_SHARE / 2]
@@ -81,7 +81,7 @@ def find_memory_bound_layers(context: Context) -> Iterator[Finding]:
         )
 
 
-def _memory_bound(context: Context) -> dict[Site, Work]:
+def _memory_bound(context: RuleContext) -> dict[Site, Workload]:
     """Find the float layers whose time goes to reading weights. There are none if the weights all fit in a cache."""
     if context.profile.capture.runtime == "reference" or not context.sees_every_kernel:
         return {}
@@ -98,7 +98,7 @@ def _memory_bound(context: Context) -> dict[Site, Work]:
     return bound if sum(work.weight_bytes for work in bound.values()) > _CACHE_BYTES else {}
 
 
-def _gain(context: Context, sites: list[Site]) -> str:
+def _gain(context: RuleContext, sites: list[Site]) -> str:
     share = context.layer_times.share(sites)
     if not share:
         return ""
@@ -106,7 +106,7 @@ def _gain(context: Context, sites: list[Site]) -> str:
     return f"In int8 there is a quarter as much to read, which should save {least:.0%} to {most:.0%} of a run. "
 
 
-def find_slow_layers(context: Context) -> Iterator[Finding]:
+def find_slow_layers(context: RuleContext) -> Iterator[Finding]:
     """A layer far below the model's best in both arithmetic and memory traffic is limited by neither."""
     if any(site.name == JUMP_CALL for site in context.layer_times.sites):
         return  # In a branch or a loop, a site's time is not that of one call.
@@ -144,7 +144,7 @@ def _shape_advice(site: Site) -> str:
     return _PAD_CHANNELS if is_uneven else _NEEDS_TRAINING
 
 
-def find_dominant_layer(context: Context) -> Iterator[Finding]:
+def find_dominant_layer(context: RuleContext) -> Iterator[Finding]:
     by_layer: dict[Hashable, list[Site]] = defaultdict(list)
     for site in context.layer_times.sites:
         if site.op and not site.role and not only_moves_data(site) and context.layer_times.typical[site]:
@@ -169,7 +169,7 @@ def find_dominant_layer(context: Context) -> Iterator[Finding]:
     )
 
 
-def _runs_in_float(context: Context, site: Site) -> bool:
+def _runs_in_float(context: RuleContext, site: Site) -> bool:
     if not all("float" in operand.dtype for operand in site.inputs[:_OPERANDS]):
         return False
     if "kernel" in site.details:  # The `lowbit` backend names the kernel that it chose for its packed weights.
@@ -179,14 +179,14 @@ def _runs_in_float(context: Context, site: Site) -> bool:
     return site.channels_last or not _takes_dequantized_values(context, site)
 
 
-def _takes_dequantized_values(context: Context, site: Site) -> bool:
+def _takes_dequantized_values(context: RuleContext, site: Site) -> bool:
     if site.kind != "kernel" or context.graph is None or not site.nodes:
         return False
     producers = context.graph.graph.producers
     return any(producers[name].is_quantization for name in site.nodes[0].inputs if name in producers)
 
 
-def _speeds(context: Context) -> dict[Site, _Speed]:
+def _speeds(context: RuleContext) -> dict[Site, _Speed]:
     measured = context.work
     times = measured.layer_times.at_its_quickest().typical
     speeds = {}

@@ -11,7 +11,7 @@ from etscope.inspector.memory.tied import tied_weights
 from etscope.inspector.memory.weight_uses import first_uses, weight_uses
 from etscope.inspector.time.run_sizes import largest_sizes
 from etscope.inspector.time.work import upper_bounds
-from etscope.inspector.triage.finding import Finding, FindingKind, Subject
+from etscope.inspector.triage.finding import Finding, FindingKind, FindingTopic
 from etscope.ops import kinds
 from etscope.support.wording import byte_size
 from etscope.tensors.data import TensorType
@@ -37,7 +37,7 @@ def find_weights_stored_twice(profile: Profile, runs: list[LayerTimes]) -> Itera
             module=second.module,
             source=None,
             share=0.0,
-            about=Subject.MEMORY,
+            about=FindingTopic.MEMORY,
             bytes=size,
             evidence=f"Its weight, in {second.stored_in}, is a second copy of the embedding "
             f"{table.module or 'table'} ({byte_size(table.bytes or 0)}): {tied.evidence}.",
@@ -93,7 +93,7 @@ def _blown_up(profile: Profile, model: MethodModel, bounds: Symbols, runs: list[
         module=worst.module,
         source=worst.source,
         share=0.0,
-        about=Subject.MEMORY,
+        about=FindingTopic.MEMORY,
         bytes=int(peak - least),
         evidence=f"The plan holds {byte_size(peak)} at its peak, for inputs of up to {at_bounds_text}. The {whose}, "
         f"{as_used_text}, needs {byte_size(least)}. The largest tensor is {worst.tensor.rstrip('*')}.",

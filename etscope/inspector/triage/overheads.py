@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from etscope.backends.events import HOST_CLOCK
-from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context, only_moves_data
+from etscope.inspector.triage.context import MIN_SPREAD_SHARE, RuleContext, only_moves_data
 from etscope.inspector.triage.finding import Finding, FindingKind
 from etscope.inspector.triage.reasons import fix_does_it
 from etscope.ops import kinds
@@ -11,7 +11,7 @@ from etscope.ops import kinds
 _MIN_CONSTANT_SHARE = 0.02  # Lower than the others, since the fix needs no change to the model.
 
 
-def find_constant_work(context: Context) -> Iterator[Finding]:
+def find_constant_work(context: RuleContext) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if context.is_constant(site)]
     if context.claim(sites, _MIN_CONSTANT_SHARE):
         advice = f"Compute them once, and keep the result in a buffer. {fix_does_it(context.layer_times.share(sites))}"
@@ -19,7 +19,7 @@ def find_constant_work(context: Context) -> Iterator[Finding]:
         yield context.finding_about(FindingKind.CONSTANT_WORK, sites, evidence=evidence, advice=advice)
 
 
-def find_conversions(context: Context) -> Iterator[Finding]:
+def find_conversions(context: RuleContext) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if site.role == "conversion" or site.operator in kinds.QUANTIZATION]
     if not context.claim(sites, MIN_SPREAD_SHARE):
         return
@@ -33,7 +33,7 @@ def find_conversions(context: Context) -> Iterator[Finding]:
     yield context.finding_about(FindingKind.CONVERSIONS, sites, evidence=evidence, advice=advice)
 
 
-def find_copies(context: Context) -> Iterator[Finding]:
+def find_copies(context: RuleContext) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if only_moves_data(site)]
     if not context.claim(sites, MIN_SPREAD_SHARE):
         return
@@ -51,7 +51,7 @@ def find_copies(context: Context) -> Iterator[Finding]:
     yield context.finding_about(FindingKind.COPIES, sites, evidence=evidence, advice=advice)
 
 
-def find_framework_overhead(context: Context) -> Iterator[Finding]:
+def find_framework_overhead(context: RuleContext) -> Iterator[Finding]:
     sites = [site for site in context.unclaimed() if site.kind == "framework"]
     if not context.claim(sites, MIN_SPREAD_SHARE):
         return

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.triage import attention, crossings, fallbacks, layers, overheads, runs
-from etscope.inspector.triage.context import Context
+from etscope.inspector.triage.context import RuleContext
 from etscope.inspector.triage.finding import Finding
 
-Rule = Callable[[Context], Iterator[Finding]]
+Rule = Callable[[RuleContext], Iterator[Finding]]
 
 # A site's time goes to one finding at most, so a rule comes before those that would explain the same time less well.
 ON_THE_HOST: list[Rule] = [
@@ -37,7 +37,7 @@ ON_A_DELEGATES_CLOCK: list[Rule] = [
 ]
 
 
-def apply_rules(context: Context) -> Iterator[Finding]:
+def apply_rules(context: RuleContext) -> Iterator[Finding]:
     rules = ON_THE_HOST if context.layer_times.clock == HOST_CLOCK else ON_A_DELEGATES_CLOCK
     for rule in rules:
         yield from rule(context)

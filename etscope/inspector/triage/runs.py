@@ -10,8 +10,8 @@ from etscope.inspector.attribution.phases import PREFILL
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.token_counts import UNKNOWN
 from etscope.inspector.time.growth import steady_growth
-from etscope.inspector.triage.context import Context
-from etscope.inspector.triage.finding import Finding, FindingKind, Subject
+from etscope.inspector.triage.context import RuleContext
+from etscope.inspector.triage.finding import Finding, FindingKind, FindingTopic
 from etscope.ops.names import short_op
 from etscope.support.caller import hint
 
@@ -26,7 +26,7 @@ _BY_CHANCE = 0.1  # It is blamed for outliers only if so many stalls in one site
 _BASELINE_RUNS = 200  # Bounds the cost of taking a median for every site.
 
 
-def find_slow_first_run(context: Context) -> Iterator[Finding]:
+def find_slow_first_run(context: RuleContext) -> Iterator[Finding]:
     median = _warm_median(context)
     cold = np.flatnonzero(context.is_cold)
     if median is None or not len(cold):
@@ -47,7 +47,7 @@ def find_slow_first_run(context: Context) -> Iterator[Finding]:
     )
 
 
-def find_unsteady_runs(context: Context) -> Iterator[Finding]:
+def find_unsteady_runs(context: RuleContext) -> Iterator[Finding]:
     """Find drift, or failing that outliers: the late runs of a drift could pass for outliers too."""
     median = _warm_median(context)
     if median is None:
@@ -59,7 +59,7 @@ def find_unsteady_runs(context: Context) -> Iterator[Finding]:
         yield finding
 
 
-def _drift(context: Context, series: np.ndarray) -> Finding | None:
+def _drift(context: RuleContext, series: np.ndarray) -> Finding | None:
     times = context.run_times
     early, _, late = np.array_split(series, 3)
     early_time = np.median(times[early])
@@ -78,7 +78,7 @@ def _drift(context: Context, series: np.ndarray) -> Finding | None:
     )
 
 
-def _outliers(context: Context, median: float) -> Finding | None:
+def _outliers(context: RuleContext, median: float) -> Finding | None:
     times = context.run_times
     warm = _warm_runs(context)
     slow = warm[times[warm] > _SLOW * median]
@@ -101,16 +101,16 @@ def _outliers(context: Context, median: float) -> Finding | None:
 
 
 def _finding(
-    context: Context, kind: FindingKind, site: Site | None, *, share: float, evidence: str, advice: str
+    context: RuleContext, kind: FindingKind, site: Site | None, *, share: float, evidence: str, advice: str
 ) -> Finding:
     if site is not None:
         evidence += f" Most of the extra time is in one event, {short_op(site.op or site.name)}."
     at = context.finding_at(kind, site or context.layer_times.sites[0], share=share, evidence=evidence, advice=advice)
-    finding = replace(at, about=Subject.MEASUREMENT)
+    finding = replace(at, about=FindingTopic.MEASUREMENT)
     return finding if site else replace(finding, module=None, source=None, instruction=None, op=None, sites=())
 
 
-def _is_struck_too_often(context: Context, site: Site, slow: np.ndarray) -> bool:
+def _is_struck_too_often(context: RuleContext, site: Site, slow: np.ndarray) -> bool:
     """A stall strikes whichever layer is running, so a long layer meets several by chance."""
     by_run = context.layer_times.by_run
     usual = np.median(by_run[_warm_runs(context)[:_BASELINE_RUNS]], axis=0)
@@ -121,12 +121,12 @@ def _is_struck_too_often(context: Context, site: Site, slow: np.ndarray) -> bool
     return math.log(math.comb(len(slow), repeats)) + (repeats - 1) * math.log(share) < math.log(_BY_CHANCE)
 
 
-def _warm_runs(context: Context) -> np.ndarray:
+def _warm_runs(context: RuleContext) -> np.ndarray:
     """Return the warm runs as positions in `context.layer_times.runs`, like every array of runs in this file."""
     return np.flatnonzero(~context.is_cold)
 
 
-def _warm_median(context: Context) -> float | None:
+def _warm_median(context: RuleContext) -> float | None:
     """Return None if there are too few runs, if they may not do the same work, or if the clock did not move."""
     if context.layer_times.phase == PREFILL:
         tokens = context.profile.phases.tokens[context.layer_times.runs]
@@ -139,14 +139,14 @@ def _warm_median(context: Context) -> float | None:
     return median if median > 0 else None
 
 
-def _longest_series(context: Context) -> np.ndarray:
+def _longest_series(context: RuleContext) -> np.ndarray:
     """Return the warm runs of the process that has the most."""
     warm = _warm_runs(context)
     process = context.profile.timings.process[context.layer_times.runs[warm]]
     return warm[process == np.bincount(process).argmax()]
 
 
-def _site_to_blame(context: Context, runs: np.ndarray, *, baseline: np.ndarray) -> Site | None:
+def _site_to_blame(context: RuleContext, runs: np.ndarray, *, baseline: np.ndarray) -> Site | None:
     """Return the site that has most of the extra time, if it also grew far more than the others did."""
     by_run = context.layer_times.by_run
     usual = np.median(by_run[baseline], axis=0)

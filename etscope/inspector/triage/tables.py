@@ -9,9 +9,9 @@ from etscope.inspector.attribution.layer_times import LayerTimes
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.units import CYCLES
 from etscope.inspector.triage import memory
-from etscope.inspector.triage.context import MIN_SPREAD_SHARE, Context
+from etscope.inspector.triage.context import MIN_SPREAD_SHARE, RuleContext
 from etscope.inspector.triage.delegation import DelegationRow, delegation_rows
-from etscope.inspector.triage.finding import Finding, Subject
+from etscope.inspector.triage.finding import Finding, FindingTopic
 from etscope.inspector.triage.rules import apply_rules
 from etscope.inspector.triage.untraced import NO_TRACE, untraced_triage
 from etscope.support.garbage import gc_paused
@@ -57,10 +57,10 @@ def triage(profile: Profile, selection: Selection) -> Triage:
         label = layer_times.label
         _log.debug("Applying triage's rules to %d runs of %s on %s", len(layer_times.runs), label, layer_times.clock)
         on_each_clock = {other.clock: other for other in runs if other.label == label}
-        weighed += _weighed_findings(Context(profile=profile, layer_times=layer_times, on_each_clock=on_each_clock))
+        weighed += _weighed_findings(RuleContext(profile=profile, layer_times=layer_times, on_each_clock=on_each_clock))
     for rule in (memory.find_weights_stored_twice, memory.find_blown_up_plans):
         weighed += [(finding.bytes or 0, finding) for finding in rule(profile, runs)]
-    weighed.sort(key=lambda pair: (list(Subject).index(pair[1].about), -pair[0]))
+    weighed.sort(key=lambda pair: (list(FindingTopic).index(pair[1].about), -pair[0]))
     unseen = [note for layer_times in runs for note in _unseen_time_notes(layer_times)]
     return Triage(
         rows=[finding for _, finding in weighed],
@@ -80,7 +80,7 @@ def delegation_table(profile: Profile, selection: Selection) -> Delegation:
     return Delegation(rows=delegation_rows(profile, runs), notes=profile.notes_on(selection))
 
 
-def _weighed_findings(context: Context) -> list[tuple[float, Finding]]:
+def _weighed_findings(context: RuleContext) -> list[tuple[float, Finding]]:
     """Pair each finding with its part of the host's run, by which findings on different clocks are ranked."""
     layer_times = context.layer_times
     if layer_times.clock == HOST_CLOCK:

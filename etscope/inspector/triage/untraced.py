@@ -22,7 +22,7 @@ NO_TRACE = "There is no trace, so ops are ranked by the bytes that they read, an
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Undelegated:
+class _UndelegatedOp:
     op: str
     instruction: int
     layer: Layer
@@ -42,7 +42,7 @@ def untraced_triage(profile: Profile, method: str | None) -> tuple[list[Finding]
     return [finding for _, finding in sorted(findings, key=lambda pair: -pair[0])], rows
 
 
-def _undelegated(profile: Profile, model: MethodModel) -> Iterator[_Undelegated]:
+def _undelegated(profile: Profile, model: MethodModel) -> Iterator[_UndelegatedOp]:
     assert model.method is not None
     backend = model.method.delegates[0].backend if model.method.delegates else None
     links = model.links({}).by_instruction
@@ -53,7 +53,7 @@ def _undelegated(profile: Profile, model: MethodModel) -> Iterator[_Undelegated]
         link = links.get(number)
         is_refused = backend is not None and call.operator not in kinds.OPTIMIZED_OUTSIDE_DELEGATES
         nodes = link.nodes if link else []
-        yield _Undelegated(
+        yield _UndelegatedOp(
             op=str(operator_name(call.operator)),
             instruction=number,
             layer=link.layer if link else Layer(),
@@ -62,7 +62,7 @@ def _undelegated(profile: Profile, model: MethodModel) -> Iterator[_Undelegated]
         )
 
 
-def _findings(model: MethodModel, calls: list[_Undelegated]) -> Iterator[tuple[int, Finding]]:
+def _findings(model: MethodModel, calls: list[_UndelegatedOp]) -> Iterator[tuple[int, Finding]]:
     """Yield each finding with the bytes that its ops read."""
     has_delegates = bool(model.method and model.method.delegates)
     groups = defaultdict(list)
@@ -90,7 +90,7 @@ def _findings(model: MethodModel, calls: list[_Undelegated]) -> Iterator[tuple[i
         yield size, finding
 
 
-def _rows(model: MethodModel, calls: list[_Undelegated]) -> Iterator[DelegationRow]:
+def _rows(model: MethodModel, calls: list[_UndelegatedOp]) -> Iterator[DelegationRow]:
     handles = tuple(handle for number in model.maps.delegates for handle in model.maps.handles.get(number, ()))
     outside = {call.op: call for call in sorted(calls, key=lambda call: call.bytes)}
     undelegated = Counter(call.op for call in calls)

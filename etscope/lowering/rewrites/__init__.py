@@ -59,7 +59,7 @@ REWRITES: Sequence[Rewrite] = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class RewrittenNode:
     """One node that a rewrite replaced."""
 
     rewrite: str
@@ -81,7 +81,7 @@ def rewrite(exported: Any, *, skip: Collection[str] = ()) -> Any:
     return programs if isinstance(exported, Mapping) else programs["forward"]
 
 
-def rewritten(programs: Programs, skip: Collection[str] = ()) -> tuple[dict[str, ExportedProgram], list[Change]]:
+def rewritten(programs: Programs, skip: Collection[str] = ()) -> tuple[dict[str, ExportedProgram], list[RewrittenNode]]:
     names = [rule.name for rule in REWRITES]
     if unknown := set(skip).difference(names):
         raise ValueError(f"There is no rewrite {min(unknown)!r}. Choose from {', '.join(names)}.")
@@ -95,11 +95,11 @@ def rewritten(programs: Programs, skip: Collection[str] = ()) -> tuple[dict[str,
         replaced = [(rule.name, origin) for rule in REWRITES if rule.name not in skip for origin in editor.apply(rule)]
         if replaced:
             results[method] = editor.finished()
-            changes += [Change(rewrite=name, method=method, origin=origin) for name, origin in replaced]
+            changes += [RewrittenNode(rewrite=name, method=method, origin=origin) for name, origin in replaced]
     return results, changes
 
 
-def prepared(program: ExportedProgram) -> tuple[ExportedProgram, list[Change]]:
+def prepared(program: ExportedProgram) -> tuple[ExportedProgram, list[RewrittenNode]]:
     """Rewrite a program for a quantizer. The result is functional even if no rewrite applies."""
     programs, changes = rewritten({"forward": program})
     return programs["forward"] if changes else functional(program), changes

@@ -24,7 +24,7 @@ _PARTING_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
-class Ended(Exception):
+class ShellEnded(Exception):
     """The shell is gone: a command failed, or the connection did."""
 
 
@@ -65,7 +65,7 @@ class Shell:
                 self._heard()
             self._input.flush()
         except (OSError, ValueError):
-            raise Ended from None
+            raise ShellEnded from None
 
     def read(self, size: int) -> bytes:
         data = bytearray()
@@ -77,7 +77,7 @@ class Shell:
     def read_line(self) -> bytes:
         line = self._output.readline()
         if not line:
-            raise Ended
+            raise ShellEnded
         self._heard()
         self.has_answered = True
         return line

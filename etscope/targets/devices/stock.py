@@ -14,11 +14,11 @@ from etscope.program.model import Method, Tensor
 from etscope.program.state import is_stateful
 from etscope.support import progress
 from etscope.support.caller import option
-from etscope.targets.devices.shell import Ended, Shell
+from etscope.targets.devices.shell import Shell, ShellEnded
 from etscope.targets.executorch.frames import NEXT_TOKEN
 from etscope.targets.executorch.replies import Stop
 from etscope.targets.executorch.script import Command, PathsOf, Script
-from etscope.targets.job import Call, CallResult, Instance, InstanceResult, Limits, Outcome
+from etscope.targets.job import Call, CallResult, Instance, InstanceResult, Outcome, RunLimits
 from etscope.targets.machine import Machine
 
 _Flags = dict[str, str | int]
@@ -35,7 +35,7 @@ _GUARDED = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Series:
+class _RepeatedCall:
     """Calls that one process makes."""
 
     commands: Sequence[Command]
@@ -44,7 +44,7 @@ class _Series:
 
 
 class StockJob:
-    def __init__(self, script: Script, paths_of: PathsOf, limits: Limits) -> None:
+    def __init__(self, script: Script, paths_of: PathsOf, limits: RunLimits) -> None:
         """Raises UsageError for a job that it cannot do."""
         self._script = script
         self._limits = limits
@@ -70,7 +70,7 @@ class StockJob:
                 )
         return Outcome(calls=calls, instances=instances, machine=replace(machine, threads=self._limits.threads))
 
-    def _plan(self, instance: Instance, paths: Sequence[str]) -> list[_Series]:
+    def _plan(self, instance: Instance, paths: Sequence[str]) -> list[_RepeatedCall]:
         if instance.tracing.captures_values:
             raise _cannot("captures no tensors")
         if len(paths) > 2:
@@ -89,7 +89,7 @@ class StockJob:
             flags["cpu_threads"] = self._limits.threads
         return [self._series_of(commands, flags) for commands in repeats.values()]
 
-    def _series_of(self, commands: list[Command], flags: _Flags) -> _Series:
+    def _series_of(self, commands: list[Command], flags: _Flags) -> _RepeatedCall:
         method = commands[0].method
         assert method is not None
         names = []
@@ -101,12 +101,12 @@ class StockJob:
             names.append(f"input{len(self.input_files)}")
             self.input_files[names[-1]] = Blob("an input", memoryview(data))
         flags = flags | {"method_name": method.name, "inputs": ",".join(names), "output_file": "output"}
-        return _Series(commands=commands, method=method, flags=flags)
+        return _RepeatedCall(commands=commands, method=method, flags=flags)
 
     def _has_state(self, instance: Instance) -> bool:
         return is_stateful(self._script.program_of(instance.program))
 
-    def _execute(self, shell: Shell, start: str, series: _Series, count: int) -> str:
+    def _execute(self, shell: Shell, start: str, series: _RepeatedCall, count: int) -> str:
         """Run the series' call `count` times, and return the runner's log."""
         flags = shlex.join(f"--{name}={value}" for name, value in (series.flags | {"num_executions": count}).items())
         status = int(shell.run("rm -f model.etdump output-*.bin; " + _GUARDED.format(start=f"{start} {flags}")))
@@ -117,7 +117,7 @@ class StockJob:
             raise Stop(command=series.commands[0], error=error, status=status, log=log or " ")
         return log
 
-    def _results(self, shell: Shell, start: str, series: _Series, log: str) -> dict[Call, CallResult]:
+    def _results(self, shell: Shell, start: str, series: _RepeatedCall, log: str) -> dict[Call, CallResult]:
         """Call this straight after the series has run."""
         count = len(series.commands)
         times = [float(milliseconds) / 1e3 for milliseconds in _RUN_TIME.findall(log)]
@@ -158,7 +158,7 @@ def _fetch(shell: Shell, name: str) -> bytes:
     shell.start(f"cat {name}")
     data = shell.read(size)
     if len(data) < size:
-        raise Ended
+        raise ShellEnded
     return data
 
 

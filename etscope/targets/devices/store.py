@@ -18,7 +18,7 @@ _JOB_PATTERN = "job-????????????????.links"
 
 
 @dataclass(frozen=True, order=True)
-class _Stored:
+class _StoredFile:
     last_used: int
     bytes: int
     checksum: str
@@ -62,7 +62,7 @@ class Store:
         if not needed:
             return
         listing = self._shell.run("stat -c '%Y %s %n' *.stored 2>/dev/null")
-        stored = [_Stored(int(time), int(size), checksum) for time, size, checksum in _STORED.findall(listing)]
+        stored = [_StoredFile(int(time), int(size), checksum) for time, size, checksum in _STORED.findall(listing)]
         others = sorted((file for file in stored if file.checksum not in wanted), reverse=True)
         room = _KEPT_BYTES
         if (free := self._free_bytes()) is not None:

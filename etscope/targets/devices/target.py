@@ -13,7 +13,7 @@ from etscope.files.blob import Blob
 from etscope.support.caller import hint
 from etscope.targets.devices.building import built_runner
 from etscope.targets.devices.runners import Runner, users_runner
-from etscope.targets.devices.shell import COMMAND_FAILED, Ended, Shell
+from etscope.targets.devices.shell import COMMAND_FAILED, Shell, ShellEnded
 from etscope.targets.devices.stock import StockJob
 from etscope.targets.devices.transports import transport_to
 from etscope.targets.executorch.frames import GREETING, LOST_TOUCH, VERSION, Tag
@@ -21,7 +21,7 @@ from etscope.targets.executorch.log import last_words
 from etscope.targets.executorch.process import KILL, ProcessTarget
 from etscope.targets.executorch.replies import Replies, Stop
 from etscope.targets.executorch.script import Script
-from etscope.targets.job import Instance, Job, Limits, Outcome
+from etscope.targets.job import Instance, Job, Outcome, RunLimits
 from etscope.targets.machine import Machine, Sensors
 
 _SIGNALLED = range(129, 160)  # A shell's status for a command that a signal ended.
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 class DeviceTarget(ProcessTarget):
-    def __init__(self, device: str | None, runner: str | None, limits: Limits) -> None:
+    def __init__(self, device: str | None, runner: str | None, limits: RunLimits) -> None:
         super().__init__(limits)
         self._transport = transport_to(device)
         self._transport.require_tools()
@@ -67,7 +67,7 @@ class DeviceTarget(ProcessTarget):
                 outcome = self._in_shell(shell, script, stock, files, Path(folder))
             except Stop as stop:
                 raise self._why_it_stopped(shell, job, stop) from None
-            except Ended:
+            except ShellEnded:
                 raise self._why_it_ended(shell, job) from None
         self._require_traces(outcome, script)
         self._warn_of_default_threads(outcome.machine)

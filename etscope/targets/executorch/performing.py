@@ -51,7 +51,7 @@ def _paths(frame: Frame) -> list[str]:
     return list(map(os.fsdecode, bytes(frame.data).split(b"\0")))
 
 
-class _Instance:
+class _WorkerInstance:
     def __init__(self, frame: Frame, parsed: Program) -> None:
         _, tracing, sharing, self._debug_bytes = frame.numbers
         self.parsed = parsed
@@ -85,7 +85,7 @@ class _Performer:
         self._tensors = tensors
         self._programs = programs
         self._replies = replies
-        self._instances: dict[int, _Instance] = {}
+        self._instances: dict[int, _WorkerInstance] = {}
 
     def say(self, frame: Frame) -> None:
         self._replies.writelines(frame.chunks())
@@ -113,7 +113,7 @@ class _Performer:
         self._done(resident=_peak_bytes(), threads=portable_lib._threadpool_get_thread_count())
 
     def _open(self, frame: Frame) -> None:
-        self._instances[frame.numbers[0]] = _Instance(frame, self._programs[_paths(frame)[0]])
+        self._instances[frame.numbers[0]] = _WorkerInstance(frame, self._programs[_paths(frame)[0]])
         self._done()
 
     def _load(self, frame: Frame) -> None:
@@ -146,7 +146,7 @@ class _Performer:
             instance.save(TraceFiles(Path(os.fsdecode(bytes(frame.data)))))
         self._done(resident=resident)
 
-    def _input(self, instance: _Instance, number: int, spec: Any) -> Any:
+    def _input(self, instance: _WorkerInstance, number: int, spec: Any) -> Any:
         if number == AS_EXPORTED:
             return spec
         assert isinstance(spec, Tensor)

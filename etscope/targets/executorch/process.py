@@ -56,7 +56,7 @@ class ProcessTarget(Target):
         method = stop.command.method
         instruction = stop.instruction
         if instruction is None and job.finds_crashes and stop.command.call and stop.signal not in (None, KILL):
-            instruction = _Search(self, job, stop.command.call, scratch).instruction()
+            instruction = _CrashSearch(self, job, stop.command.call, scratch).instruction()
         ending = _ending(stop)
         if method and instruction == len(method.instructions):
             ending += " after its last instruction"
@@ -69,7 +69,7 @@ class ProcessTarget(Target):
         return run_error(stop.command.instance.program.name, method, failure, _remedy(stop))
 
 
-class _Search:
+class _CrashSearch:
     """Find the instruction at which a call crashes, by making it again."""
 
     def __init__(self, target: ProcessTarget, job: Job, call: Call, scratch: Path) -> None:

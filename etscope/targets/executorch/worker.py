@@ -45,7 +45,7 @@ class Order:
         return Path(self.folder, "log")
 
 
-class Running:
+class RunningJob:
     """A job that the worker has. Reading gives its answers as they come."""
 
     def __init__(self, process: subprocess.Popen[bytes], replies: BinaryIO, timeout: float | None) -> None:
@@ -117,7 +117,7 @@ class Worker:
         process.wait()
 
     @contextmanager
-    def running(self, order: Order, timeout: float | None) -> Iterator[Running]:
+    def running(self, order: Order, timeout: float | None) -> Iterator[RunningJob]:
         order.log.touch()
         with self._lock, open(order.replies, "w+b") as replies:
             running = None
@@ -126,7 +126,7 @@ class Worker:
                 assert process.stdin is not None
                 process.stdin.write(json.dumps(asdict(order)).encode() + b"\n")
                 process.stdin.flush()
-                running = Running(process, replies, timeout)
+                running = RunningJob(process, replies, timeout)
                 yield running
                 running.wait()
             finally:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from etscope.etrecord.provenance import ancestors
-from etscope.visualization.converters.nodes import GraphNode, NodesByMethod
+from etscope.visualization.converters.nodes import NodesByMethod, ViewerNode
 from etscope.visualization.text import printable
 
 _OPENING = (
@@ -24,7 +24,7 @@ def dot_text(methods: NodesByMethod) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _boxes(method: str, method_number: int, nodes: Sequence[GraphNode]) -> Iterator[str]:
+def _boxes(method: str, method_number: int, nodes: Sequence[ViewerNode]) -> Iterator[str]:
     """The nodes go in the order of their modules, so that each module's cluster is opened once."""
     largest_share = max(map(_share, nodes)) or 1
     modules_of = [ancestors(node.module or "") for node in nodes]
@@ -44,7 +44,7 @@ def _boxes(method: str, method_number: int, nodes: Sequence[GraphNode]) -> Itera
         yield "}"
 
 
-def _edges(method_number: int, nodes: Sequence[GraphNode]) -> Iterator[str]:
+def _edges(method_number: int, nodes: Sequence[ViewerNode]) -> Iterator[str]:
     ids = {node.node: _node_id(method_number, position) for position, node in enumerate(nodes)}
     for position, node in enumerate(nodes):
         for feeder in node.inputs:
@@ -55,14 +55,14 @@ def _node_id(method_number: int, position: int) -> str:
     return f"n{method_number}_{position}"
 
 
-def _attributes(node: GraphNode, largest_share: float) -> str:
+def _attributes(node: ViewerNode, largest_share: float) -> str:
     label = [node.op, node.outputs, node.time_text] if node.time_text else [node.op, node.outputs]
     style = "filled" if node.delegate is None else "filled,rounded"
     shade = _PALEST + round((_DARKEST - _PALEST) * _share(node) / largest_share)
     return f'label={_quoted(*label)}, tooltip={_quoted(node.source or "")}, style="{style}", fillcolor={shade}'
 
 
-def _share(node: GraphNode) -> float:
+def _share(node: ViewerNode) -> float:
     return max(node.share or 0, 0) if node.is_comparable else 0
 
 

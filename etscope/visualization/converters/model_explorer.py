@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from etscope.visualization.converters.nodes import GraphNode, NodesByMethod
+from etscope.visualization.converters.nodes import NodesByMethod, ViewerNode
 
 _PALE_TO_RED = [{"stop": 0, "bgColor": "#fff7ec"}, {"stop": 1, "bgColor": "#d55e00"}]
 
@@ -22,7 +22,7 @@ def times_json(methods: NodesByMethod) -> str:
     return json.dumps(document)
 
 
-def _node(node: GraphNode) -> dict[str, Any]:
+def _node(node: ViewerNode) -> dict[str, Any]:
     facts = {
         "module": node.module,
         "source": node.source,

@@ -11,7 +11,7 @@ from etscope.visualization.text import clock_name
 
 
 @dataclass(frozen=True, kw_only=True)
-class GraphNode:
+class ViewerNode:
     """Each field but the last is a column of the graph's table."""
 
     node: str
@@ -36,15 +36,15 @@ class GraphNode:
         return f"{text} on {clock_name(self.clock)}" if self.clock else text
 
 
-_COLUMNS = [field.name for field in fields(GraphNode) if field.name != "is_comparable"]
-NodesByMethod = Mapping[str, Sequence[GraphNode]]
+_COLUMNS = [field.name for field in fields(ViewerNode) if field.name != "is_comparable"]
+NodesByMethod = Mapping[str, Sequence[ViewerNode]]
 
 
 def nodes_by_method(profile: Profile, selection: Selection) -> NodesByMethod:
     """A method with phases has a graph for each."""
-    methods: dict[str, list[GraphNode]] = {}
+    methods: dict[str, list[ViewerNode]] = {}
     for row in graph_table(profile, selection).rows:
-        node = GraphNode(
+        node = ViewerNode(
             **{name: getattr(row, name) for name in _COLUMNS},
             is_comparable=row.clock is None or row.clock == profile.clocks.leading(row.method),
         )

@@ -41,7 +41,7 @@ def plot_icicle(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax)
     own_shares = np.array([row_of[span.module]["typical_share"] for span in spans])
     shades = ScalarMappable(Normalize(0, own_shares.max(initial=0) or 1), _PALE_TO_ORANGE)
-    boxes = [style.Box(x=span.start, y=span.depth - 0.5, width=span.width, height=1) for span in spans]
+    boxes = [style.PlotBox(x=span.start, y=span.depth - 0.5, width=span.width, height=1) for span in spans]
     colours = [
         style.GREY if span.module == module_tree.NO_MODULE else shades.to_rgba(share)
         for span, share in zip(spans, own_shares, strict=True)

@@ -59,8 +59,8 @@ def plot_memory(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _box(tensor: Mapping[str, Any], unit: str) -> style.Box:
-    return style.Box(
+def _box(tensor: Mapping[str, Any], unit: str) -> style.PlotBox:
+    return style.PlotBox(
         x=tensor["first_instruction"],
         y=tensor["offset"] / _BYTES_IN[unit],
         width=tensor["last_instruction"] + 1 - tensor["first_instruction"],

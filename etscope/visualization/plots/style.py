@@ -39,7 +39,7 @@ _WIDE_LOG_RANGE = 500  # Over a range this wide, ticks between the powers of ten
 
 
 @dataclass(frozen=True, kw_only=True)
-class Box:
+class PlotBox:
     """A rectangle, in the units of the axes."""
 
     x: float
@@ -142,14 +142,14 @@ def plain_log_ticks(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def draw_boxes(ax: Axes, boxes: Sequence[Box], colours: Any, *, edges: bool = True) -> None:
+def draw_boxes(ax: Axes, boxes: Sequence[PlotBox], colours: Any, *, edges: bool = True) -> None:
     """Draw the boxes as one collection, so that thousands are quick."""
     corners = [box.corners for box in boxes]
     edge_colours = "white" if edges else colours
     ax.add_collection(PolyCollection(corners, facecolors=colours, edgecolors=edge_colours, linewidths=0.4))
 
 
-def label_box(ax: Axes, box: Box, texts: Sequence[str], *, axis_length: float, colour: str = "black") -> None:
+def label_box(ax: Axes, box: PlotBox, texts: Sequence[str], *, axis_length: float, colour: str = "black") -> None:
     """Write the first of `texts` that fits in the box, on an x axis that runs from 0 to `axis_length`."""
     inches = box.width / (axis_length or 1) * ax.bbox.width / ax.figure.dpi
     room = int(inches / _CHARACTER_INCHES) - 1

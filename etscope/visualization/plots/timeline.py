@@ -61,7 +61,7 @@ def _is_drawn(event: _Event) -> bool:
     return event["level"] == "instruction" and event["name"] != "OPERATOR_CALL"
 
 
-def _module_spans(events: Sequence[_Event], run_length: float) -> list[module_tree.Span]:
+def _module_spans(events: Sequence[_Event], run_length: float) -> list[module_tree.ModuleSpan]:
     work = [event for event in events if event["level"] != "instruction" or event["kind"] != "framework"]
     spans = module_tree.along_timeline(work)
     thinnest = run_length * _THINNEST_MODULE_SHARE
@@ -88,7 +88,7 @@ def _names(event: _Event) -> list[str]:
     return [event["op"] or event["backend"] or event["name"]]
 
 
-def _draw_modules(ax: Axes, spans: Sequence[module_tree.Span], run_length: float) -> None:
+def _draw_modules(ax: Axes, spans: Sequence[module_tree.ModuleSpan], run_length: float) -> None:
     boxes = [_box(len(_EVENT_LANES) + span.depth, span.start, span.width) for span in spans]
     style.draw_boxes(ax, boxes, _MODULE_COLOUR)
     for span, box in zip(spans, boxes, strict=True):
@@ -97,10 +97,10 @@ def _draw_modules(ax: Axes, spans: Sequence[module_tree.Span], run_length: float
         style.label_box(ax, box, names, axis_length=run_length * _ROOM_FOR_LEGEND)
 
 
-def _event_box(event: _Event) -> style.Box:
+def _event_box(event: _Event) -> style.PlotBox:
     lane = 1 if event["level"] == "kernel" else 0
     return _box(lane, event["start"], event["duration"])
 
 
-def _box(lane: int, start: float, width: float) -> style.Box:
-    return style.Box(x=start, y=lane - _BOX_HEIGHT / 2, width=width, height=_BOX_HEIGHT)
+def _box(lane: int, start: float, width: float) -> style.PlotBox:
+    return style.PlotBox(x=start, y=lane - _BOX_HEIGHT / 2, width=width, height=_BOX_HEIGHT)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from etscope import Inspector
-from etscope.backends.xnnpack.alignment import Step, align
+from etscope.backends.xnnpack.alignment import AlignmentStep, align
 from etscope.backends.xnnpack.payload import read_payload
 from etscope.backends.xnnpack.vocabulary import BATCH_NORM
 from etscope.program.reader import read_program
@@ -87,7 +87,7 @@ def test_a_quantized_block_with_a_skip_a_lookup_table_and_a_1d_convolution(tmp_p
 
 
 def steps(*families):
-    return tuple(Step(frozenset([family.rstrip("?")]), optional=family.endswith("?")) for family in families)
+    return tuple(AlignmentStep(frozenset([family.rstrip("?")]), optional=family.endswith("?")) for family in families)
 
 
 def test_unknown_names_take_the_only_place_that_fits():

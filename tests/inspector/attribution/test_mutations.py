@@ -9,7 +9,7 @@ from etscope.etrecord.graph import Constant, Graph, Node, Port, Ref
 from etscope.etrecord.layers import GraphIndex
 from etscope.etrecord.record import MethodMap
 from etscope.inspector.attribution.links import link
-from etscope.inspector.attribution.listing import Entry
+from etscope.inspector.attribution.listing import ListedInstruction
 from tests.stored import stored
 
 LLAMA = stored("llama")
@@ -56,7 +56,7 @@ def test_updates_that_could_run_in_either_order():
         links = link(dict(enumerate(entries)), MethodMap(), GraphIndex(graph), complete=True)
         return [links.by_instruction[number].layer.source for number in range(2)]
 
-    in_trace = Entry("OPERATOR_CALL", "update_cache")
+    in_trace = ListedInstruction("OPERATOR_CALL", "update_cache")
     assert sources(in_trace, in_trace) == ["net.py:5", "net.py:5"]
     in_program = [replace(in_trace, buffers=frozenset([buffer]), buffer_count=2) for buffer in (1, 0)]
     assert sources(*in_program) == ["cache.py:2", "cache.py:1"]

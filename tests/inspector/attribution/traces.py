@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from etscope.backends.events import EventReader, Kernel
-from etscope.etdump.trace import Blocks, Origin, ProfileEvents, Trace, from_rows
+from etscope.etdump.trace import Blocks, EventOrigin, ProfileEvents, Trace, from_rows
 from etscope.etdump.writer import encode_trace
 
 
@@ -12,11 +12,11 @@ class Event(NamedTuple):
     start: int
     end: int
     instruction: int = 0
-    origin: Origin = Origin.RUNTIME
+    origin: EventOrigin = EventOrigin.RUNTIME
 
 
 def kernel(name, start, end):
-    return Event(name, start, end, origin=Origin.DELEGATE_BY_NAME)
+    return Event(name, start, end, origin=EventOrigin.DELEGATE_BY_NAME)
 
 
 def operator_run(op="add", *, start=1000, time=600):

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 import etscope
-from etscope.inspector.regression.costs import Costs, bytes_change, load_change
+from etscope.inspector.regression.costs import ProgramCosts, bytes_change, load_change
 from etscope.inspector.regression.gate import Gate, Measure, gate_of
 from tests.retiming import retimed, slowing
 from tests.stored import stored
@@ -17,7 +17,8 @@ def test_limits_as_text_or_numbers(given):
 
 
 @pytest.mark.parametrize(
-    "given", [{"max_growth": each} for each in ("size", "size=-1%", "time=5%", "size=nan")] + [{"accept": "sizes"}]
+    "given",
+    [{"max_growth": each} for each in ("size", "size=-1%", "time=5%", "size=nan", "size=5")] + [{"accept": "sizes"}],
 )
 def test_a_bad_limit_is_refused(given):
     with pytest.raises(etscope.UsageError):
@@ -41,7 +42,7 @@ def test_size(base, new, limit, verdict):
 @pytest.mark.parametrize("factor, verdict", [(1, "unchanged"), (1.2, "unchanged"), (2, "regression")])
 def test_load_time_is_judged_without_the_order_of_loading(factor, verdict):
     base, new = [30, 10, 31, 11, 29, 10, 30], [factor * each for each in (10, 30, 10, 32, 10, 31, 10)]
-    change = load_change("forward", Costs(loads={"forward": base}), Costs(loads={"forward": new}), Gate())
+    change = load_change("forward", ProgramCosts(loads={"forward": base}), ProgramCosts(loads={"forward": new}), Gate())
     assert change.verdict == verdict and change.new / change.base == pytest.approx(factor, rel=0.03)
 
 

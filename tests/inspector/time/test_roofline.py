@@ -5,7 +5,7 @@ import pytest
 
 from etscope import Inspector
 from etscope.inspector.opening import open_profile
-from etscope.inspector.time.work import Work, measure_work
+from etscope.inspector.time.work import Workload, measure_work
 from tests.stored import RELEASE, stored
 
 
@@ -69,7 +69,7 @@ def test_a_layer_in_the_usual_branch_has_the_work_of_a_whole_call(monkeypatch):
 
     def with_work_for_exp(profile, layer_times):
         (exp,) = [site for site in layer_times.sites if site.op == "exp"]
-        work = Work(flops=1000.0, bytes=40.0, data=exp.inputs[0], weight_bytes=0)
+        work = Workload(flops=1000.0, bytes=40.0, data=exp.inputs[0], weight_bytes=0)
         return replace(measure_work(profile, layer_times), work={exp: work})
 
     monkeypatch.setattr("etscope.inspector.time.roofline.measure_work", with_work_for_exp)

@@ -176,8 +176,8 @@ std::string json_of(const EValue& value) {
   char text[32];
   if (value.isString()) {
     std::string quoted = "\"";
-    for (unsigned char each : value.toString()) {
-      snprintf(text, sizeof text, each < ' ' || each == '"' || each == '\\' ? "\\u%04x" : "%c", each);
+    for (unsigned char letter : value.toString()) {
+      snprintf(text, sizeof text, letter < ' ' || letter == '"' || letter == '\\' ? "\\u%04x" : "%c", letter);
       quoted += text;
     }
     return quoted + '"';

@@ -3,7 +3,7 @@
 from etscope.experiments.tune.result import Tuning
 from etscope.support.results import PassOrFail
 from etscope.support.wording import byte_size
-from etscope.visualization.junit import Case, junit
+from etscope.visualization.junit import JunitCase, junit
 from etscope.visualization.terminal import paragraph, table_text, with_notes
 
 
@@ -23,4 +23,6 @@ def tuning_text(result: Tuning, width: int | None) -> str:
 
 def tuning_junit(result: Tuning) -> str:
     outcome = "passed" if result.verdict is PassOrFail.PASSED else "failure"
-    return junit("etscope tune", [Case("tune", f"a program keeps {result.floor}", outcome, result.conclusion()[0])])
+    return junit(
+        "etscope tune", [JunitCase("tune", f"a program keeps {result.floor}", outcome, result.conclusion()[0])]
+    )

@@ -1,7 +1,7 @@
 """Render a fix as text or JUnit."""
 
 from etscope.experiments.fix.result import Fixing, FixVerdict
-from etscope.visualization.junit import Case, junit
+from etscope.visualization.junit import JunitCase, junit
 from etscope.visualization.terminal import paragraph, table_text, with_notes
 
 
@@ -17,4 +17,4 @@ def fixing_text(result: Fixing, width: int | None) -> str:
 
 def fixing_junit(result: Fixing) -> str:
     outcome = "failure" if result.verdict is FixVerdict.FAILED else "passed"
-    return junit("etscope fix", [Case("fix", "the best program is right", outcome, result.headline)])
+    return junit("etscope fix", [JunitCase("fix", "the best program is right", outcome, result.headline)])

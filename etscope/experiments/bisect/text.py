@@ -1,9 +1,9 @@
 """Render a bisection as text or JUnit."""
 
-from etscope.experiments.bisect.result import Bisection, Fault
-from etscope.inspector.numerics.result import Verdict
+from etscope.experiments.bisect.result import Bisection, KernelFault
+from etscope.inspector.numerics.result import NumericsVerdict
 from etscope.support.wording import listed
-from etscope.visualization.junit import Case, junit
+from etscope.visualization.junit import JunitCase, junit
 from etscope.visualization.terminal import paragraph, table_text, with_notes
 
 _GIVE_WAY = ["job", "threshold_db", "same_kernels", "first_step", "last_step", "method"]
@@ -22,12 +22,12 @@ def bisection_text(result: Bisection, width: int | None) -> str:
 
 
 def bisection_junit(result: Bisection) -> str:
-    outcome = "passed" if result.verdict is Verdict.MATCH else "failure"
+    outcome = "passed" if result.verdict is NumericsVerdict.MATCH else "failure"
     message = " ".join([result.conclusion()[0], *(fault.problem for fault in result.faults[:1])])
-    return junit("etscope bisect", [Case("bisect", "the target's kernels are right", outcome, message)])
+    return junit("etscope bisect", [JunitCase("bisect", "the target's kernels are right", outcome, message)])
 
 
-def _details(fault: Fault) -> list[str | None]:
+def _details(fault: KernelFault) -> list[str | None]:
     return [
         fault.kernel and f"Kernel: {fault.kernel}" + (f", in {fault.format}" if fault.format else ""),
         fault.inputs and f"Tensors: {fault.inputs} → {fault.outputs}",

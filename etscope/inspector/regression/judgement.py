@@ -9,7 +9,7 @@ from etscope.inspector.regression.result import Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
-class Total:
+class TotalChange:
     base_time: float
     new_time: float
     ratio: float
@@ -20,11 +20,11 @@ class Total:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judged:
+class TrackJudgement:
     """Arrays have an entry for each pair of layers."""
 
     verdict: Verdict
-    total: Total
+    total: TotalChange
     layer_verdicts: Sequence[Verdict]
     base_time: np.ndarray
     new_time: np.ndarray
