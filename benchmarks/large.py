@@ -16,20 +16,17 @@ TIME_LIMIT = 30
 GIGABYTE_LAYERS, GIGABYTE_WIDTH = 15, 4096
 
 
-class Scaled(nn.Module):
-    """One layer, with a power that XNNPACK takes only once `fix` has rewritten it."""
-
-    def __init__(self, width):
-        super().__init__()
-        self.linear = nn.Linear(width, width)
+class Cube(nn.Module):
+    """XNNPACK takes this power only once `fix` has rewritten it."""
 
     def forward(self, x):
-        return torch.tanh(self.linear(x) ** 3)
+        return torch.tanh(x**3)
 
 
 def chain(layers, seed=0):
     torch.manual_seed(seed)
-    return nn.Sequential(*(Scaled(64) for _ in range(layers))).eval(), (torch.randn(16, 64),)
+    modules = (Cube() if number % 50 == 1 else nn.Linear(64, 64) for number in range(layers))
+    return nn.Sequential(*modules).eval(), (torch.randn(16, 64),)
 
 
 def gigabyte():
@@ -38,11 +35,11 @@ def gigabyte():
     return nn.Sequential(*layers).eval(), (torch.randn(1, GIGABYTE_WIDTH),)
 
 
-def export_plainly(path):
+def export_plainly(path, make=gigabyte):
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
-    exported = torch.export.export(*gigabyte())
+    exported = torch.export.export(*make())
     with open(path, "wb") as file:
         to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()]).to_executorch().write_to_file(file)
 
@@ -51,13 +48,15 @@ def growth(name, small, large):
     print(f"{name}: {small:.1f} s, and {large:.1f} s at ten times the size: {large / small:.1f}x", flush=True)
 
 
-def layers(_):
+def layers(folder):
+    export_plainly(folder / "plain.pte", partial(chain, 3))  # The imports.
     seconds = {}
     for count in (100, 1000):
-        base = etscope.profile(*chain(count), threads=1)
-        program = Path(etscope.inspector.inspector.profile_of(base).capture.name, "model.pte")
+        base = etscope.profile(*chain(count), threads=1, folder=folder / str(count))
+        program = folder / str(count) / "model.pte"
         new = etscope.run(program.read_bytes() + bytes(16), etrecord=program.with_suffix(".etrecord"), threads=1)
         jobs = {
+            "the plain export": partial(export_plainly, folder / "plain.pte", partial(chain, count)),
             "compare": partial(etscope.compare, base, new, threads=1, time_limit=TIME_LIMIT),
             "report": base.report,
             "fix": partial(etscope.fix, *chain(count), threads=1, time_limit=TIME_LIMIT),

@@ -15,6 +15,7 @@ from etscope.cli.output import say
 from etscope.errors import EtscopeError
 from etscope.files.streams import set_encodings, to_stdout
 from etscope.support import progress
+from etscope.support.garbage import collect_rarely
 from etscope.support.termination import unwinding_on_sigterm
 
 _GROUPS = {
@@ -75,6 +76,8 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # The process is etscope's own.
+        collect_rarely()
     set_encodings()
     with unwinding_on_sigterm(), logging_to_stderr():
         try:

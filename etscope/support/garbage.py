@@ -1,5 +1,6 @@
 """Keep freeing memory from costing too much time, or leaving too much behind."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -19,6 +20,12 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def collect_rarely() -> None:
+    """Spare a command the scans of all that it imports, as it starts and as it exits: a fifth of a short one's time."""
+    gc.set_threshold(20_000, 2, 2)  # Full collections come about as often as by default.
+    atexit.register(gc.freeze)
 
 
 def return_free_memory() -> None:

@@ -1,5 +1,6 @@
 """The manual's examples run, and its API page is true."""
 
+import os
 import re
 import runpy
 import shlex
@@ -46,6 +47,7 @@ def captures(tmp_path_factory):
 def test_the_examples_run(cli, captures, tmp_path, monkeypatch, page):
     monkeypatch.chdir(shutil.copytree(captures, tmp_path / "work"))
     monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     names = {}
     for language, text in blocks(page):
         if language == "python":

@@ -104,14 +104,13 @@ class Timings:
 
     def per_run(self, runs: np.ndarray, group_of_site: np.ndarray, groups: int) -> np.ndarray:
         """Sum self time by [run, group] for the run numbers given. A site in group -1 is left out."""
-        row_of_run = np.full(len(self.runs) + 1, -1)
-        row_of_run[runs] = np.arange(len(runs))
-        row = row_of_run.take(self.runs.event_run)
-        group = np.append(group_of_site, -1).take(self.event_site)
-        left_out = len(runs) * groups  # One cell past the last.
-        cell = np.where((row >= 0) & (group >= 0), row * groups + group, left_out)
-        sums = np.bincount(cell, weights=self.event_self, minlength=left_out + 1)
-        return sums[:left_out].reshape(len(runs), groups)
+        # What is left out is summed in a spare last row and column.
+        rows, columns = len(runs) + 1, groups + 1
+        start_of_run = np.full(len(self.runs) + 1, len(runs) * columns)
+        start_of_run[runs] = np.arange(len(runs)) * columns
+        cell = start_of_run.take(self.runs.event_run)
+        cell += (np.append(group_of_site, -1) % columns).take(self.event_site)
+        return np.bincount(cell, weights=self.event_self, minlength=rows * columns).reshape(rows, columns)[:-1, :-1]
 
     def per_site(self, runs: np.ndarray, sites: Sequence[Site]) -> np.ndarray:
         """Sum self time by [run, site]."""
