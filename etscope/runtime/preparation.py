@@ -87,7 +87,7 @@ class PreparedMethod:
     def set_options(self, given: OptionValues) -> None:
         """All options are checked before any is changed."""
         backends = {key: backend for backend in self._required.backends.values() for key in (backend.id, backend.name)}
-        checked = {}
+        checked = []
         for name, values in given.items():
             if name not in backends:
                 cause = f"method {self.method.name} has no backend {name} to take options"
@@ -95,8 +95,8 @@ class PreparedMethod:
                 raise UsageError(self._resources.name, cause, remedy)
             backend = backends[name]
             check_options(backend.name, backend.options, values)
-            checked[backend.name] = values
-        for name, values in checked.items():
+            checked.append((backend.name, values))
+        for name, values in checked:
             self.options[name].update(values)
 
     def allocations(self) -> dict[str, int]:

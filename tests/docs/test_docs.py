@@ -23,7 +23,7 @@ pytestmark = pytest.mark.torch
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 API = (ROOT / "docs/api.md").read_text()
-API_ROWS = dict(re.findall(r"^\| `([^`]+)` \| `([^`]+)` \|$", API, re.MULTILINE))
+API_ROWS = dict(re.findall(r"^\| `([^`]+)` \| `([^`]+)` \|$", API.partition("| Table | `attrs`")[0], re.MULTILINE))
 
 
 def blocks(page):

@@ -139,7 +139,7 @@ def test_a_commit_with_a_hundred_times_the_ops_fails_on_time(job, exported, cli)
     flags = ["--method", "forward", "--threads", "1", "--accept", "size,memory,load", "--format", "json"]
     result = cli("compare", job / "captures/base", exported("slower"), *flags, status=1).json
     assert [method["verdict"] for method in result["methods"]] == ["regression"]
-    assert result["rows"][0]["verdict"] == "added"
+    assert {row["verdict"] for row in result["rows"] if row["op"] == "neg"} == {"added"}
 
 
 def test_a_method_that_the_inputs_leave_out_is_run_or_named(job, exported, tmp_path):

@@ -196,6 +196,7 @@ def overwrites(chance):
             written,
             new.index_copy(1, torch.arange(count), new * 2),
             x.index_copy(1, torch.arange(count).flip(0), new),
+            x.index_copy(1, torch.arange(0), new[:, :0]),
         )
 
     return Call(function), (with_specials(2, start + count + chance.randint(0, 2), 3), with_specials(2, count, 3))

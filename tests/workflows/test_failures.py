@@ -109,8 +109,8 @@ def test_bench_names_the_layer_and_keeps_the_files(cli, tmp_path, monkeypatch):
     options = "--runtime", "executorch", "--processes", 1
     said = cli("bench", f"{__name__}:cropping", *options, status=2).err
     assert f"failed in 1 ({line_of(Crop)}): " in said and "must be non-negative" in said
-    assert "--runtime reference" in said
-    assert (Path(re.search(r"kept in (.*)\.$", said)[1]) / "model.etrecord").exists()
+    kept = Path(re.search(r"kept in (.*)\.$", said, re.MULTILINE)[1])
+    assert (kept / "model.etrecord").exists() and (kept / "reproducer.py").exists()
 
 
 def test_missing_kernels_are_listed_together_each_with_its_layers(tmp_path):

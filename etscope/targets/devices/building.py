@@ -11,8 +11,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from importlib.metadata import PackageNotFoundError, distribution
-from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock
@@ -125,7 +125,7 @@ def _downloaded(architecture: str, version: str, folder: Path) -> Path:
 def _download_command(architecture: str, folder: Path) -> tuple[str, list[str]]:
     """Return an installer's name and command. The one that made this environment knows the index, so it is first."""
     download = ["download", "--platform", f"manylinux_2_28_{architecture}", "--dest", str(folder)]
-    if find_spec("pip"):
+    if PathFinder.find_spec("pip"):  # Asking every finder would turn off the distutils that torch.compile needs.
         return "pip", [sys.executable, "-m", "pip", *download]
     if uv := shutil.which("uv"):
         target = ["--python-platform", f"{architecture}-manylinux_2_28", "--target", str(folder)]

@@ -4,6 +4,7 @@ import platform
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -60,7 +61,7 @@ DOWNLOADERS = {
 
 @pytest.fixture
 def no_pip(tmp_path, monkeypatch):
-    monkeypatch.setattr(building, "find_spec", lambda name: None)
+    monkeypatch.setattr(building, "PathFinder", SimpleNamespace(find_spec=lambda name: None))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
 
 
