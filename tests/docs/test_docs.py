@@ -15,7 +15,7 @@ import etscope
 from etscope.bundled_program import MethodTestCase, MethodTestSuite, build, verify
 from etscope.cli.main import COMMANDS
 from etscope.demo.model import make
-from tests import oracle
+from tests import oracle, pretrained
 from tests.machines import needs_qemu
 from tests.stored import ROOT
 
@@ -48,6 +48,8 @@ def test_the_examples_run(cli, captures, tmp_path, monkeypatch, page):
     monkeypatch.chdir(shutil.copytree(captures, tmp_path / "work"))
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    if page.stem == "walk-through":
+        pretrained.minilm(8)  # It skips the test if the model cannot be downloaded.
     names = {}
     for language, text in blocks(page):
         if language == "python":

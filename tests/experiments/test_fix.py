@@ -66,6 +66,7 @@ def test_a_rewrite_that_slows_its_layers_is_dropped_and_the_code_gives_the_same_
     model, inputs = two_slow_layers()
     table = etscope.fix(model, inputs, folder=tmp_path / "fixed")
     assert kept(table) == {"attention": True, "powers": False}
+    assert table["layers"].tolist() == ["2", "1"]
     assert (table.attrs["verdict"], table.attrs["lowerings"]) == ("faster", 3) and table.attrs["speedup"] > 5
     names = {"etscope": etscope, "exported": torch.export.export(model, inputs)}
     exec(table.attrs["code"], names)

@@ -1,7 +1,7 @@
 """One program's fix: all the rewrites, and then once more without those that did harm."""
 
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -256,7 +256,7 @@ class Fixer:
                 kept=is_kept,
                 base_time=before,
                 new_time=after,
-                layers=listed(sorted(any_block(module) or "(root)" for _, module in changed), most=2),
+                layers=_in_words({module for _, module in changed}),
                 change=rewrite.summary,
                 reason=None if is_kept else reason,
             )
@@ -278,3 +278,10 @@ def _score(checks: Sequence[ProgramCheck]) -> float:
 
 def _bytes(exported: Exported) -> int:
     return sum(len(blob.data) for blob in (exported.files.program, *exported.files.data) if blob)
+
+
+def _in_words(modules: set[str]) -> str:
+    """Name the layers, with one pattern for those that repeat in several blocks."""
+    repeats = Counter(map(any_block, modules))
+    names = (any_block(module) if repeats[any_block(module)] > 1 else module for module in modules)
+    return listed(sorted(name or "(root)" for name in names), most=2)
