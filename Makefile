@@ -9,7 +9,7 @@ WITH_EXECUTORCH := release program etdump etrecord/test_record.py backends/xnnpa
 	backends/xnnpack/test_execution.py targets/test_targets.py targets/test_llm.py targets/devices/test_kernels.py \
 	workflows/test_default_runtime.py workflows/test_as_shipped.py workflows/test_failures.py \
 	inspector/numerics/test_causes.py inspector/numerics/test_culprits.py lowering/test_commands.py \
-	lowering/test_rewrites.py
+	lowering/test_rewrites.py lowering/test_streaming.py
 # The tests start many processes, and each would compile etscope again.
 unexport PYTHONDONTWRITEBYTECODE
 

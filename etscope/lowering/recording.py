@@ -16,6 +16,7 @@ from unittest.mock import patch
 from . import refusals
 from .failures import describe
 from .programs import Programs, copied
+from .streaming import streaming_weights
 
 PROGRAM = "model.pte"
 RECORD = "model.etrecord"
@@ -74,7 +75,7 @@ def _save_record(manager: Any, history: _ManagerHistory, path: Path) -> str:
         transformed = {f"edge_after_transform/{method}": graph for method, graph in history.transformed.items()}
         record = ETRecord(edge_dialect_program=dict(history.edge), graph_map=transformed)
         record.add_executorch_program(manager)
-        with refusals.in_metadata(history.refused):
+        with refusals.in_metadata(history.refused), streaming_weights():
             record.save(path)
     except Exception as error:
         path.unlink(missing_ok=True)
