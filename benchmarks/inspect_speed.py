@@ -15,9 +15,6 @@ OUR_READING = _TIMED.format("from etscope import Inspector", "Inspector.open(sys
 PEER_READING = _TIMED.format(
     "from executorch.devtools import Inspector", "Inspector(sys.argv[1], etrecord=sys.argv[2]).to_dataframe()"
 )
-PEER_COMMAND = (
-    "import sys; from executorch.devtools import Inspector; Inspector(sys.argv[1], etrecord=sys.argv[2]).to_dataframe()"
-)
 
 
 def first_reading(script, *arguments):
@@ -42,7 +39,7 @@ def whole_command():
     folder = workloads.captured("gpt2", 20)
     compileall.compile_dir(etscope.__path__[0], quiet=1)  # As pip does, and did for the peer.
     ours = measure.command("-m", "etscope", "inspect", folder, repeats=15)
-    theirs = measure.command("-c", PEER_COMMAND, folder / "trace.etdp", folder / "model.etrecord")
+    theirs = measure.command("-c", PEER_READING, folder / "trace.etdp", folder / "model.etrecord")
     print(
         f"distilgpt2, 20 runs, whole command: {ours.seconds:.2f} s, {ours.megabytes:.0f} MB against "
         f"{theirs.seconds:.1f} s, {theirs.megabytes:.0f} MB: {theirs.seconds / ours.seconds:.1f}x"

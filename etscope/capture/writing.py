@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from etscope.capture import names
@@ -122,10 +123,11 @@ class CaptureWriter:
         leaving = survey.leaving + self._in_the_way(list(new), survey)
 
         still_ours = {path.name: survey.owned[path.name] for path in survey.staying if path.name in survey.owned}
+        fingerprint_of = cache(fingerprint)  # The program is listed twice, and may be large.
         manifest = replace(
             manifest,
-            files=still_ours | {name: fingerprint(blob) for name, blob in new.items()},
-            program=manifest.program or (fingerprint(files.program) if files.program and manifest.runtime else ""),
+            files=still_ours | {name: fingerprint_of(blob) for name, blob in new.items()},
+            program=manifest.program or (fingerprint_of(files.program) if files.program and manifest.runtime else ""),
             trace_sizes=[len(trace.data) for trace in files.traces],
             bundle=names.BUNDLE if files.bundle else "",
         )
