@@ -124,9 +124,10 @@ class CaptureWriter:
 
         still_ours = {path.name: survey.owned[path.name] for path in survey.staying if path.name in survey.owned}
         fingerprint_of = cache(fingerprint)  # The program is listed twice, and may be large.
+        fingerprints = {name: fingerprint_of(blob) for name, blob in new.items()}
         manifest = replace(
             manifest,
-            files=still_ours | {name: fingerprint_of(blob) for name, blob in new.items()},
+            files=still_ours | fingerprints,
             program=manifest.program or (fingerprint_of(files.program) if files.program and manifest.runtime else ""),
             trace_sizes=[len(trace.data) for trace in files.traces],
             bundle=names.BUNDLE if files.bundle else "",
@@ -134,8 +135,9 @@ class CaptureWriter:
         manifest_file = Blob(names.MANIFEST, memoryview(manifest.to_json().encode()))
         check(read_capture(replace(files, manifest=manifest_file), ReadSettings()))
 
-        for name, blob in (new | {names.MANIFEST: manifest_file}).items():
-            self._stage(name, blob)
+        for name, blob in new.items():
+            self._stage(name, blob, fingerprints[name])
+        atomic.write(self._new / names.MANIFEST, [manifest_file.data])
         arriving = list(new)
         for destination, content in (beside or {}).items():
             path = Path(destination.path)
@@ -165,12 +167,12 @@ class CaptureWriter:
             self._require_replaceable(path, is_ours=False)
         return others
 
-    def _stage(self, name: str, blob: Blob) -> None:
+    def _stage(self, name: str, blob: Blob, its_fingerprint: str) -> None:
         blob.require_unchanged()
         if blob.stamp and Path(blob.stamp.path).is_relative_to(os.path.abspath(self.scratch)):
             with atomic.writing_to(self._folder):
                 os.replace(blob.stamp.path, self._new / name)
-        elif not _link(blob, self._new / name):
+        elif not _link(blob, its_fingerprint, self._new / name):
             atomic.write(self._new / name, [blob.data])
 
     def _swap(self, leaving: list[Path], arriving: list[str]) -> None:
@@ -191,11 +193,11 @@ class CaptureWriter:
                 raise
 
 
-def _link(blob: Blob, target: Path) -> bool:
+def _link(blob: Blob, its_fingerprint: str, target: Path) -> bool:
     """Share a large file with the capture that has it. A user's own file is not shared: an export may overwrite it."""
     path = blob.path()
     manifest = manifest_in(Path(path).parent) if path and len(blob.data) >= _SMALLEST_LINKED else None
-    if not (path and manifest and Path(path).name in (manifest.files or ())):
+    if not (path and manifest and (manifest.files or {}).get(Path(path).name) == its_fingerprint):
         return False
     with suppress(OSError):  # It may lie on another disk.
         os.link(path, target)

@@ -237,3 +237,11 @@ def test_a_large_file_is_shared_only_with_another_capture(ours, tmp_path, monkey
     own = shutil.copytree(ours, tmp_path / "own", ignore=shutil.ignore_patterns("capture.json"))
     Inspector.open(own).save(tmp_path / "copied")
     assert not (tmp_path / "copied/model.pte").samefile(own / "model.pte")
+
+
+def test_a_file_that_the_user_put_in_a_capture_is_copied(ours, tmp_path, monkeypatch):
+    monkeypatch.setattr("etscope.capture.writing._SMALLEST_LINKED", 1)
+    program = ours / "model.pte"
+    program.write_bytes(program.read_bytes() + bytes(16))
+    Inspector.open(ours).save(tmp_path / "copied")
+    assert not (tmp_path / "copied/model.pte").samefile(program)
