@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import measure
-from benchmarks.inspect_speed import PEER_COMMAND
+from benchmarks.inspect_speed import PEER_READING
 
 SPARE_MEGABYTES = 500  # Numerics may take this, besides twice the record's size.
 
@@ -13,7 +13,7 @@ SPARE_MEGABYTES = 500  # Numerics may take this, besides twice the record's size
 def main(folder):
     timed = folder / "timed"
     record = timed / "model.etrecord"
-    theirs = measure.command("-c", PEER_COMMAND, timed / "trace.etdp", record, repeats=1)
+    theirs = measure.command("-c", PEER_READING, timed / "trace.etdp", record, repeats=1)
     print(f"ExecuTorch's Inspector: {theirs.seconds:.0f} s, {theirs.megabytes:.0f} MB")
     with tempfile.TemporaryDirectory() as scratch:
         for name, *flags in (["inspect"], ["triage"], ["report", "-o", f"{scratch}/report.html"]):

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from etscope.backends.events import DelegateSite, Kernel
 from etscope.etrecord.graph import Node
 from etscope.etrecord.layers import Layer
 from etscope.ops import kinds
-from etscope.ops.names import OpName, op_of_node_name
+from etscope.ops.names import CACHED_NAMES, OpName, op_of_node_name
 
 
 def without_contradictions(kernels: Sequence[Kernel], site: DelegateSite) -> list[Kernel]:
@@ -55,5 +56,6 @@ def _may_run(op: str, nodes: list[Node], delegated: set[str | None]) -> bool:
     return any(family in kinds.PARTS_OF_FAMILY.get(whole or "", ()) for whole in linked)
 
 
+@lru_cache(CACHED_NAMES)
 def _family(op: OpName | str) -> str | None:
     return next((name for name, kind in kinds.FAMILIES.items() if op in kind), None)

@@ -43,29 +43,12 @@ class _GroupedCommands(TyperGroup):
                 formatter.write_dl([(name.ljust(width), summary) for name, summary in summaries.items()])
 
 
-app = typer.Typer(
-    cls=_GroupedCommands,
-    help="Profile and debug ExecuTorch models. Start with `etscope demo`.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _name in COMMANDS:
-    _command = getattr(import_module(f"etscope.cli.{_name}"), _name)
-    if isinstance(_command, typer.Typer):
-        app.add_typer(_command, name=_name)
-    else:
-        app.command(_name)(_command)
-
-
 def _print_version(wanted: bool) -> None:
     if wanted:
         to_stdout(f"etscope {__version__}\n")
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
@@ -73,6 +56,25 @@ def _options(
     debug: DebugOption = False,
 ) -> None:
     pass
+
+
+def application(names: Sequence[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        cls=_GroupedCommands,
+        callback=_options,
+        help="Profile and debug ExecuTorch models. Start with `etscope demo`.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in names:
+        command = getattr(import_module(f"etscope.cli.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -83,7 +85,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             with progress.working("Working"):
                 words, export_command = _split(list(sys.argv[1:] if arguments is None else arguments))
-                app(words, prog_name="etscope", obj=export_command)
+                named = [word for word in words[:1] if word in COMMANDS]  # Loading the others would only take time.
+                application(named or COMMANDS)(words, prog_name="etscope", obj=export_command)
         except Exception as error:
             _log.debug("The command failed", exc_info=True)
             first, *details = _message(error)

@@ -17,6 +17,7 @@ from etscope.files.kinds import FileKind, require
 from etscope.flatbuffer.columns import ColumnBuffer, Tables
 from etscope.flatbuffer.wire import IDENTIFIER_END, IDENTIFIER_START, require_identifier
 from etscope.support.caller import for_caller, hint
+from etscope.support.garbage import reuse_freed_memory
 
 _EVENTS_AT_ONCE = 1 << 15  # Keeps the temporary arrays in the CPU's cache.
 _SMALLEST_EVENT_BYTES = 12  # Its place in the list, its table, and what that points to.
@@ -30,6 +31,7 @@ def read_trace(source: Source) -> Trace:
     restored = _as_it_was_before_text_mode(blob.data)
     if restored is not None:
         blob = replace(blob, data=restored)
+    reuse_freed_memory(len(blob.data))
     try:
         trace = read_blocks(blob.name, block_tables(ColumnBuffer(blob.data)))
     except Damage as damage:

@@ -38,7 +38,7 @@ def decode(data: memoryview, root: TableLayout) -> Table:
     """Raises Damage. Layouts cannot refer to themselves, so neither depth nor loops need a limit."""
     decoder = TableDecoder(Document(data, root))
     try:
-        table = decoder.table(root, 0)
+        table = decoder.root()
     except struct.error:
         raise Damage(PAST_THE_END) from None
     return table | {UNKNOWN_INSIDE: True} if decoder.met_unknown_fields else table
@@ -52,6 +52,11 @@ class TableDecoder:
         self._budget = ReadBudget(len(document.data))
         self._tables_left = MAX_TABLES
         self._plans: dict[tuple[TableLayout, int], _Plan] = {}
+
+    def root(self) -> Table:
+        table = self.table(self._document.root, 0)
+        self._plans.clear()  # They refer to the decoder, which would leave them all to the cycle collector.
+        return table
 
     def table(self, layout: TableLayout, reference: int) -> Table:
         position = reference + _u32(self._data, reference)[0]

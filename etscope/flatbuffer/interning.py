@@ -4,7 +4,7 @@ import numpy as np
 
 from etscope.flatbuffer.columns import ColumnBuffer, Tables
 from etscope.flatbuffer.wire import LENGTH_BYTES
-from etscope.support.distinct import factorize
+from etscope.support.distinct import factorize, random_words
 
 # Looking for strings that share a position takes time. A writer that shares them shows it in the first few, and long
 # strings are worth the search in any case.
@@ -17,7 +17,7 @@ _FEW_STRINGS = 16
 _MAX_WORDS = 256
 _EXPECTED_DISTINCT = 64  # Only sizes a hash table, which would otherwise be made as large as the input.
 _MIXING_SHIFT = np.uint64(29)  # A product carries bits only upwards, so the high ones are folded down first.
-_ODD_MULTIPLIERS = np.random.default_rng(0).integers(0, 1 << 63, _MAX_WORDS, np.uint64) * np.uint64(2) + np.uint64(1)
+_ODD_MULTIPLIERS = random_words(_MAX_WORDS) | np.uint64(1)
 
 
 class Interner:

@@ -21,7 +21,7 @@ class ReferenceSurvey(TableDecoder):
         self._is_content = np.zeros(len(document.data), bool)
         self._is_vtable = np.zeros(len(document.data), bool)
         self._places: dict[tuple[TableLayout, int], list[int]] = defaultdict(list)
-        self.table(document.root, 0)
+        self.root()
         self._references = {field for field, places in self._places.items() if all(map(self._points_away, places))}
 
     def target(self, layout: TableLayout, slot: int, position: int) -> int | None:

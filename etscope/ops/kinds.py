@@ -1,7 +1,7 @@
 """Kinds of operator. A kind holds names in namespaces, so a user's `mylib::normal` is none of ATen's kinds."""
 
-import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from etscope.ops.names import CACHED_NAMES, OpName
@@ -13,8 +13,6 @@ class OpKind:
     def __init__(self, **names: str) -> None:
         """Each keyword is a namespace, and lists its names with spaces between them; `*` stands for any text."""
         self._listed = names
-        self._names: dict[str | None, re.Pattern[str]] = {key: _any_of(text) for key, text in names.items()}
-        self._names[None] = _any_of(" ".join(names.values()))
         self._has = lru_cache(CACHED_NAMES)(self._matches)
 
     def __or__(self, other: "OpKind") -> "OpKind":
@@ -29,11 +27,8 @@ class OpKind:
         if op is None:
             return False
         namespace, name = op if isinstance(op, OpName) else (None, op)
-        return namespace in self._names and self._names[namespace].fullmatch(name) is not None
-
-
-def _any_of(names: str) -> re.Pattern[str]:
-    return re.compile("|".join(dict.fromkeys(names.split())).replace("*", ".*"))
+        listed = " ".join(self._listed.values()) if namespace is None else self._listed.get(namespace, "")
+        return any(fnmatchcase(name, pattern) if "*" in pattern else name == pattern for pattern in listed.split())
 
 
 def _in_quantization_libraries(names: str) -> OpKind:

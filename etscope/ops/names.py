@@ -37,6 +37,7 @@ class OpName(NamedTuple):
         return self.name if self.namespace is None else f"{self.namespace}::{self.name}"
 
 
+@lru_cache(CACHED_NAMES)
 def op_of_node_name(name: str) -> str:
     """Return `linear` for `aten_linear_default_2`, `aten::linear` or `Linear #2`, as backends name their events."""
     match = _NODE_NAME.fullmatch(_SEPARATOR.sub("_", name).lower())

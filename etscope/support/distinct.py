@@ -1,6 +1,7 @@
 """Number the distinct values of an array."""
 
 import sys
+from random import Random
 
 import numpy as np
 
@@ -17,6 +18,11 @@ def factorize(values: np.ndarray, size_hint: int | None = None) -> tuple[np.ndar
 
         return pd.factorize(values, size_hint=size_hint)
     return by_sorting(values)
+
+
+def random_words(count: int) -> np.ndarray:
+    """The same 64-bit numbers at every call, to build hashes of. numpy's own generators are slow to import."""
+    return np.frombuffer(Random(0).randbytes(8 * count), np.uint64)
 
 
 def by_sorting(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import re
 import typer.main
 
 import etscope
-from etscope.cli.main import app
+from etscope.cli.main import application
 
 
 def signatures(names):
@@ -33,7 +33,7 @@ def documented_functions(api_page):
 
 def commands(group=None, prefix=""):
     """For each command, its arguments in order and each flag's default."""
-    group = group or typer.main.get_command(app)
+    group = group or typer.main.get_command(application())
     found = {}
     for name, command in group.commands.items():
         if hasattr(command, "commands"):

@@ -50,14 +50,14 @@ def test_apple_cpus_are_told_apart(tmp_path, monkeypatch):
 
 THREADS_WITH_NO_FORK = """
 import json, sys
-from etscope.cli.main import app
+from etscope.cli.main import application
 from etscope.targets.executorch import worker
 as_on_macos = "import etscope.targets.executorch.serving as serving, types; "
 as_on_macos += "serving.sys = types.SimpleNamespace(**vars(sys) | {'platform': 'darwin'}); serve()"
 worker._START = worker._START.removesuffix("serve()") + as_on_macos
 program, folder = sys.argv[1:]
 for flags in ([], ["--threads", "67"], []):
-    app(["run", program, "--runtime", "executorch", "--runs", "1", *flags, "-o", folder], standalone_mode=False)
+    application()(["run", program, "--runtime", "executorch", "--runs", "1", *flags, "-o", folder], standalone_mode=False)
     print("threads:", json.load(open(f"{folder}/capture.json"))["options"]["threads"])
 """
 

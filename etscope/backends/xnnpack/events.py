@@ -28,7 +28,6 @@ from etscope.backends.xnnpack.fit import payload_difference
 from etscope.backends.xnnpack.inner_values import inner_values
 from etscope.backends.xnnpack.origins import graph_node
 from etscope.backends.xnnpack.payload import XnnpackPayload, read_named_sizes, read_payload
-from etscope.backends.xnnpack.refusals import refusal
 from etscope.backends.xnnpack.vocabulary import (
     ADDED_ROLES,
     HEAVY,
@@ -76,6 +75,8 @@ class XnnpackEvents(EventReader):
     def refusal(
         self, op: OpName, inputs: Sequence[TensorType], node: Node | None, graph: Graph | None, release: str | None
     ) -> Refusal | None:
+        from etscope.backends.xnnpack.refusals import refusal  # Only triage needs it.
+
         return refusal(op, inputs, node, graph, release)
 
     def fallback_advice(self, op: str) -> str:

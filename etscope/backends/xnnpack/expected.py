@@ -45,17 +45,15 @@ def from_payload(payload: XnnpackPayload, site: DelegateSite) -> list[ExpectedKe
     for position, (node, kernel) in enumerate(zip(payload.nodes, node_kernels(payload, site), strict=True)):
         families = FAMILIES_OF_NODE.get(node.kind, frozenset())
         weight = payload.weight_of(node)
-        step = AlignmentStep(
-            families, optional=payload.quantizes_dynamically(node)
-        )  # That usually moves into its GEMM.
-        of_node = [ExpectedKernel(step=step, kernel=kernel, quantized=bool(weight.scheme) if weight else None)]
+        # Dynamic quantization usually moves into its GEMM.
+        step = AlignmentStep(families, optional=payload.quantizes_dynamically(node))
+        quantized = bool(weight.scheme) if weight else None
+        expected.append(ExpectedKernel(step=step, kernel=kernel, quantized=quantized, node=position))
         if node.kind.startswith("Concatenate"):  # It is logged once, or once per input.
-            of_node += [
-                ExpectedKernel(step=AlignmentStep(families, optional=True), kernel=kernel) for _ in node.inputs[1:]
-            ]
+            further = ExpectedKernel(step=AlignmentStep(families, optional=True), kernel=kernel, node=position)
+            expected += [further] * (len(node.inputs) - 1)
         if node.clamp and node.kind != "Clamp":
-            of_node.append(_split_activation(kernel, site.graph))
-        expected += [replace(expectation, node=position) for expectation in of_node]
+            expected.append(replace(_split_activation(kernel, site.graph), node=position))
     return expected
 
 

@@ -46,7 +46,7 @@ class PayloadValue:
     scheme: str | None  # How it is quantized: one of `_SCHEMES`, unless it is a later release's.
     quantization: dict[str, Any]  # The fields of that scheme's table.
 
-    @property
+    @cached_property
     def type(self) -> TensorType:
         return TensorType(_STORED_AS.get(self.dtype, "int8") if self.is_known else dtypes.UNKNOWN, self.shape)
 

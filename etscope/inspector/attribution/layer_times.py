@@ -11,7 +11,9 @@ from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.stalls import (
     levelled_across_blocks,
     levelled_across_phases,
-    without_stalls_in_quick_sites,
+    means_without_stalls,
+    medians,
+    calm_runs,
 )
 from etscope.inspector.attribution.timings import Timings
 
@@ -60,10 +62,10 @@ class LayerTimes:
 
 def typical_times(by_run: np.ndarray) -> np.ndarray:
     """Return each site's median, or its mean if that is 0, as in a rare branch or below the clock's step."""
-    median = np.median(np.ascontiguousarray(by_run.T), axis=1)  # Each site's times side by side, for speed.
-    if (median > 0).all():
-        return median
-    return np.where(median > 0, median, without_stalls_in_quick_sites(by_run).mean(axis=0)).clip(min=0)
+    typical = medians(by_run)
+    is_quick = typical <= 0
+    typical[is_quick] = means_without_stalls(by_run[:, is_quick], calm_runs(by_run)).clip(min=0)
+    return typical
 
 
 def quiet_times(by_run: np.ndarray, typical: np.ndarray) -> np.ndarray:

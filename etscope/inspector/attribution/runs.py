@@ -9,7 +9,7 @@ from etscope.errors import FormatError
 from etscope.etdump import trace as names
 from etscope.etdump.trace import EventOrigin, Trace, rows_of
 from etscope.files.kinds import NO_EVENTS_REMEDY
-from etscope.support.distinct import factorize
+from etscope.support.distinct import factorize, random_words
 from etscope.support.wording import counted
 
 WRAP = 1 << 32  # Some boards count in 32 bits.
@@ -62,7 +62,7 @@ class Runs:
             raise FormatError(trace.name, cause, NO_EVENTS_REMEDY)
         self.trace = trace
         self.keys, self.event_key = _number_keys(trace)
-        self.event_role = np.array([key.role for key in self.keys], np.int8)[self.event_key]
+        self.event_role = np.array([key.role for key in self.keys], np.int8).take(self.event_key)
 
         self.event_duration = profile.end - profile.start
         backwards = np.flatnonzero(self.event_duration < 0)
@@ -76,7 +76,7 @@ class Runs:
         self.block = profile.block[self.whole]
         run_of_block = np.full(len(trace.blocks.name), -1, np.int32)
         run_of_block[self.block] = np.arange(len(self.block))
-        self.event_run = run_of_block[profile.block]
+        self.event_run = run_of_block.take(profile.block)
 
         self.stood_still = self._stood_still()
         self.has_tensors = np.isin(self.block, trace.debug.block[trace.is_tensor() & ~trace.debug.is_output])
@@ -144,14 +144,13 @@ class Runs:
     def _digests(self) -> np.ndarray:
         """Hash each run as the sum of a random number for each event's key and for each result's shape."""
         trace = self.trace
-        random = np.random.default_rng(0)
-        hash_of_key = random.integers(0, 1 << 63, len(self.keys), dtype=np.uint64)
-        hash_of_shape = random.integers(0, 1 << 63, len(trace.shapes) + 1, dtype=np.uint64)  # The last is a scalar's.
+        hashes = random_words(len(self.keys) + len(trace.shapes) + 1)  # The last is a scalar's shape.
+        hash_of_key, hash_of_shape = np.split(hashes, [len(self.keys)])
 
         starts = np.searchsorted(trace.profile.block, self.block)
         ends = np.searchsorted(trace.profile.block, self.block, side="right")
         bounds = np.stack([starts, ends], axis=1).ravel()
-        hash_of_event = hash_of_key[np.append(self.event_key, np.int32(0))]  # So that the last end is an index.
+        hash_of_event = hash_of_key.take(np.append(self.event_key, 0))  # So that the last end is an index.
         of_events = np.add.reduceat(hash_of_event, bounds)[::2]  # Every other sum is of the gap between two runs.
 
         results = np.flatnonzero(trace.debug.is_output)

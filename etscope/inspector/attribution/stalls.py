@@ -14,21 +14,24 @@ _STALLED_LAYER = 4  # Times the same layer in the other blocks, which do the sam
 _NUMBER = re.compile(r"(?<![^.#])\d+(?![^.])")  # A block's in a module's name, or a kernel's after its #.
 
 
+def medians(by_run: np.ndarray) -> np.ndarray:
+    """Return the median over the runs. A plain sort is several times as fast as `np.median`."""
+    ordered = by_run.T.copy()
+    ordered.sort()
+    return (ordered[..., (len(by_run) - 1) // 2] + ordered[..., len(by_run) // 2]) / 2
+
+
 def calm_runs(by_run: np.ndarray) -> np.ndarray:
     """Mask the rows of [run, site] that took about as long as most."""
     totals = by_run.sum(axis=1)
-    return totals <= _STALLED_RUN * np.median(totals)
+    return totals <= _STALLED_RUN * medians(totals)
 
 
-def without_stalls_in_quick_sites(by_run: np.ndarray) -> np.ndarray:
-    """A site that is quicker than the clock's step has no median and is known by its mean, which one stall decides."""
-    calm = calm_runs(by_run)
+def means_without_stalls(times: np.ndarray, calm: np.ndarray) -> np.ndarray:
+    """One stall would decide a quick site's mean, so a run that is not calm counts as the calm ones' median."""
     if calm.all() or not calm.any():
-        return by_run
-    is_quick = np.median(by_run, axis=0) <= 0
-    cleaned = by_run.copy()
-    cleaned[np.ix_(~calm, is_quick)] = np.median(by_run[calm][:, is_quick], axis=0)
-    return cleaned
+        return times.mean(axis=0)
+    return np.where(calm[:, None], times, medians(times[calm])).mean(axis=0)
 
 
 def levelled_across_blocks(sites: Sequence[Site], times: np.ndarray) -> np.ndarray:
