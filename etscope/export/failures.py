@@ -15,16 +15,19 @@ from etscope.errors import ExportError
 from etscope.etrecord.layers import Layer
 from etscope.etrecord.provenance import source_of
 from etscope.files.streams import STDERR, captured, to_stderr
-from etscope.lowering.failures import ExportFailure, describe
+from etscope.lowering.failures import ExportFailure, NodeOrigin, describe
 
 _OURS = tuple(str(Path(__file__).parents[1] / folder) for folder in ("export", "lowering", "workflows"))
 
 
+def layer_of(origin: NodeOrigin) -> Layer:
+    paths = [path for path, _ in origin.modules.values()]
+    return Layer(module=paths[-1] if paths else None, source=source_of(origin.stack_trace))
+
+
 def early_failure(subject: str, doing: str, failure: ExportFailure) -> ExportError:
     if node := failure.node:
-        paths = [path for path, _ in node.modules.values()]
-        layer = Layer(module=paths[-1] if paths else None, source=source_of(node.stack_trace))
-        cause = f"{doing} failed at the {node.operator} in {layer.in_words() or 'the model'}: {failure.reason}"
+        cause = f"{doing} failed at the {node.operator} in {layer_of(node).in_words() or 'the model'}: {failure.reason}"
         return ExportError(subject, cause, "If a quantizer made that graph, leave that layer in float, or rewrite it.")
     place = place_in_model(failure.stack_trace)
     if place and failure.is_os_error:  # It is about a file of the model's, and not one that is being written.

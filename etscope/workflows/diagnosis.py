@@ -11,11 +11,10 @@ from pathlib import Path
 from etscope.errors import EtscopeError
 from etscope.etrecord.layers import Layer
 from etscope.etrecord.module_paths import ModulePaths
-from etscope.etrecord.provenance import source_of
+from etscope.export.failures import layer_of
 from etscope.lowering.channel import Unavailable
 from etscope.lowering.eager import EagerCall
 from etscope.lowering.export import Export, GraphCut, LoweringOutcome
-from etscope.lowering.failures import NodeOrigin
 from etscope.lowering.remedies import Remedy
 from etscope.lowering.reproducer import PLAIN_SETTINGS, Reproducer
 from etscope.support import progress
@@ -200,8 +199,3 @@ class _GuiltyNodeSearch:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def layer_of(origin: NodeOrigin) -> Layer:
-    paths = [path for path, _ in origin.modules.values()]
-    return Layer(module=paths[-1] if paths else None, source=source_of(origin.stack_trace))

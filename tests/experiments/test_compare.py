@@ -214,6 +214,24 @@ def test_all_else_that_differs_between_real_exports(real, cli, tmp_path, runtime
 
 
 @pytest.mark.torch
+def test_a_constant_method_that_gives_another_value(tmp_path):
+    import torch
+
+    from tests import oracle
+
+    methods = {"forward": (torch.nn.Linear(4, 4), (torch.ones(1, 4),))}
+    same = {"get_max_seq_len": 128, "get_scales": torch.ones(3), "get_limit": float("nan")}
+    for side, ids, mean in (("base", [2, 7], torch.ones(2)), ("new", [2], torch.zeros(2))):
+        oracle.export(tmp_path / side, methods, constant_methods=same | {"get_eos_ids": ids, "get_mean": mean})
+    sides, quickly = (tmp_path / "base", tmp_path / "new"), {"time_limit": 0.001, "accept": "time,load,inconclusive"}
+    result = etscope.compare(*sides, **quickly)
+    outputs = result.programs.query("what == 'outputs'")
+    verdicts = dict(zip(outputs["method"], outputs["verdict"], strict=True))
+    assert verdicts == {"forward": "unchanged", "get_eos_ids": "regression", "get_mean": "regression"}
+    assert not result.passed and etscope.compare(*sides, method="forward", **quickly).passed
+
+
+@pytest.mark.torch
 def test_each_phase_is_judged_apart(tmp_path):
     result = etscope.compare(stored("llama"), stored("llama"), time_limit=0.001)
     assert result.methods["phase"].tolist() == ["prefill", "decode"]

@@ -57,7 +57,8 @@ as_on_macos += "serving.sys = types.SimpleNamespace(**vars(sys) | {'platform': '
 worker._START = worker._START.removesuffix("serve()") + as_on_macos
 program, folder = sys.argv[1:]
 for flags in ([], ["--threads", "67"], []):
-    application()(["run", program, "--runtime", "executorch", "--runs", "1", *flags, "-o", folder], standalone_mode=False)
+    words = ["run", program, "--runtime", "executorch", "--runs", "1", *flags, "-o", folder]
+    application()(words, standalone_mode=False)
     print("threads:", json.load(open(f"{folder}/capture.json"))["options"]["threads"])
 """
 

@@ -18,7 +18,7 @@ from etscope.experiments.compare.steps import steps_of_both
 from etscope.experiments.pairs import Contender, PairedRuns
 from etscope.experiments.programs import model_files, with_manifest
 from etscope.files.atomic import PathLike, scratch_folder
-from etscope.files.ownership import fingerprint
+from etscope.files.blob import same_bytes
 from etscope.inspector.attribution.failures import name_layers
 from etscope.inspector.attribution.profile import Profile, Selection
 from etscope.inspector.attribution.timings import Timings
@@ -62,7 +62,7 @@ def run_comparison(programs: Sequence[Profile], target: Target, plan: ComparePla
         Contender(files=model_files(capture.files), steps=calls)
         for capture, calls in zip((base, new), steps, strict=True)
     ]
-    are_identical = _contents(base.files) == _contents(new.files)
+    are_identical = _are_identical(base.files, new.files)
     if are_identical:
         notes.append("The programs are identical, byte for byte, so one of them ran for both.")
         plan = replace(plan, methods=list(dict.fromkeys(step.method for step in steps[0])))
@@ -168,5 +168,6 @@ def _one_runs_phases(stated: str | Sequence[str] | None, steps: Sequence[Step]) 
     return first if not spare and first * turns == labels and not any("*" in label for label in first) else []
 
 
-def _contents(files: CaptureFiles) -> list[str]:
-    return sorted(fingerprint(blob) for blob in (files.program, *files.data) if blob)
+def _are_identical(base: CaptureFiles, new: CaptureFiles) -> bool:
+    first, second = ([blob.data for blob in (files.program, *files.data) if blob] for files in (base, new))
+    return list(map(len, first)) == list(map(len, second)) and all(map(same_bytes, first, second))

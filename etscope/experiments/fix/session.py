@@ -13,6 +13,7 @@ from etscope.etrecord.module_paths import ModulePaths
 from etscope.etrecord.provenance import any_block
 from etscope.experiments.compare.session import ComparePlan, run_comparison
 from etscope.experiments.fix.result import Fixing, FixVerdict, RewriteRow
+from etscope.export.failures import layer_of
 from etscope.inspector.attribution.profile import Profile, join
 from etscope.inspector.regression.gate import only_time
 from etscope.inspector.regression.limits import ChangeLimits
@@ -25,7 +26,6 @@ from etscope.targets.capturing import inputs_file
 from etscope.targets.executorch.imports import quietly
 from etscope.targets.job import Target
 from etscope.workflows.checking import Checker, ProgramCheck, are_alike
-from etscope.workflows.diagnosis import layer_of
 from etscope.workflows.export_capture import example_steps
 from etscope.workflows.exporting import Exported
 from etscope.workflows.lowered_files import files_in

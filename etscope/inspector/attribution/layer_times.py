@@ -9,11 +9,11 @@ from etscope.backends.events import HOST_CLOCK
 from etscope.inspector.attribution.phases import Part, part_label
 from etscope.inspector.attribution.sites import Site
 from etscope.inspector.attribution.stalls import (
+    calm_runs,
     levelled_across_blocks,
     levelled_across_phases,
     means_without_stalls,
     medians,
-    calm_runs,
 )
 from etscope.inspector.attribution.timings import Timings
 

@@ -7,13 +7,12 @@ import pandas as pd
 import torch
 
 from etscope.accuracy.levels import Thresholds
-from etscope.capture.manifest import SizeFault
 from etscope.errors import UsageError
 from etscope.inspector.attribution.profile import Profile
 from etscope.inspector.memory.state import separate_state_notes
 from etscope.inspector.numerics import notes as say
 from etscope.inspector.numerics.examining import facts_of_runs
-from etscope.inspector.numerics.outputs import OUTPUT
+from etscope.inspector.numerics.other_sizes import size_fault, wrong_size_rows
 from etscope.inspector.numerics.reference import ReferenceGraph, unread_buffers
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import (
@@ -117,12 +116,10 @@ def _result(
         coverage=sum(judged.covered_nodes for judged in detailed) / nodes if nodes else 1.0,
         unrun_methods=[name for name in references if is_all_asked and name not in ran and references[name].live_nodes],
         frozen_buffers=unread if any(references[name].has_folded_constants for name in ran) else (),
-        size_fault=_size_fault(profile, request),
+        size_fault=size_fault(profile.capture, request),
     )
     ruling = rule_on(findings)
-    rows = [row for judged in runs for row in _shown_rows(judged)]
-    if (fault := findings.size_fault) and fault.is_wrong:
-        rows.append(_row_of(fault))
+    rows = [row for judged in runs for row in _shown_rows(judged)] + wrong_size_rows(findings.size_fault)
     first = next((row for row in rows if row.status is Status.DIVERGED), None)
     not_finite = [row for kind in ("nan", "inf") for row in rows if row.non_finite == kind]
     next_step = say.next_step(first, ruling.cause, profile.capture, request)
@@ -149,28 +146,6 @@ def _result(
         first_non_finite=not_finite[0] if not_finite else None,
         explanation=explanation or None,
         metric_names=list(request.metrics),
-    )
-
-
-def _size_fault(profile: Profile, request: Request) -> SizeFault | None:
-    """Return the manifest's size fault, unless the caller asked about one run or gave inputs."""
-    capture = profile.capture
-    fault = capture.manifest.size_fault if capture.manifest and not capture.ran_another_program else None
-    is_asked = request.run is None and request.inputs is None
-    return fault if fault and is_asked and request.method in (None, fault.method) else None
-
-
-def _row_of(fault: SizeFault) -> NumericsRow:
-    return NumericsRow(
-        method=fault.method,
-        run=None,
-        module=fault.module,
-        op=OUTPUT,
-        source=fault.source,
-        output=None,
-        origin=TensorOrigin.DEVICE,
-        status=Status.DIVERGED,
-        problem="It is wrong at another size than the example's.",
     )
 
 

@@ -13,6 +13,7 @@ from etscope.capture.opening import STALE_OUTPUTS
 from etscope.errors import MismatchError, UsageError
 from etscope.inspector.attribution.precision import precision_of_method
 from etscope.inspector.attribution.profile import Profile
+from etscope.inspector.numerics.other_sizes import size_fault, wrong_size_rows
 from etscope.inspector.numerics.outputs import OUTPUT
 from etscope.inspector.numerics.request import Request
 from etscope.inspector.numerics.result import (
@@ -25,6 +26,8 @@ from etscope.inspector.numerics.result import (
     TensorOrigin,
 )
 from etscope.inspector.numerics.score import of_grade
+from etscope.inspector.numerics.verdict import Findings, Ruling, rule_on
+from etscope.program.model import Program
 from etscope.program.overlaps import overlaps
 from etscope.runtime.signature import flatten
 
@@ -35,30 +38,43 @@ _UNSETTLED = "Without the record's graph, an error of this size cannot be told f
 
 def against_eager(profile: Profile, request: Request) -> Numerics:
     capture = profile.capture
-    methods = capture.require_program("numerics with no record").methods
+    program = capture.require_program("numerics with no record")
     rows = list(_rows(profile, request))
     if not rows:
         capture.require_record("numerics of that run")
-    first = next((row for row in rows if row.status is Status.DIVERGED), None)
-    verdict, cause, explanation = NumericsVerdict.MATCH, None, None
-    if first:
-        verdict = NumericsVerdict.DIVERGED
-        if overlaps(methods[first.method]):
-            cause, explanation = Cause.MEMORY_PLAN, _OVERLAP
-    elif any(row.status is Status.UNCERTAIN for row in rows):
-        verdict, explanation = NumericsVerdict.INCOMPLETE, _UNSETTLED
+    ran = {row.method for row in rows}
+    is_all_asked = request.method is None and request.run is None
+    findings = Findings(
+        runs=(),
+        coverage=1.0,
+        unrun_methods=[name for name in program.working_methods if is_all_asked and name not in ran],
+        size_fault=size_fault(capture, request),
+    )
+    ruling = _ruling(rows, program, rule_on(findings))
+    rows += wrong_size_rows(findings.size_fault)
     return Numerics(
         rows=rows,
-        notes=[_NO_RECORD, *filter(None, [explanation]), *capture.notes],
-        verdict=verdict,
+        notes=list(dict.fromkeys(filter(None, [_NO_RECORD, ruling.explanation, *capture.notes]))),
+        verdict=ruling.verdict,
         evidence=Evidence.OUTPUTS,
-        cause=cause,
-        coverage=1.0,
-        first_divergence=first,
+        cause=ruling.cause,
+        coverage=findings.coverage,
+        first_divergence=next((row for row in rows if row.status is Status.DIVERGED), None),
         first_non_finite=next((row for row in rows if row.non_finite), None),
-        explanation=explanation,
+        explanation=ruling.explanation or None,
         metric_names=list(request.metrics),
     )
+
+
+def _ruling(rows: list[NumericsRow], program: Program, of_the_rest: Ruling) -> Ruling:
+    """`of_the_rest` is the ruling on what the outputs do not show."""
+    if first := next((row for row in rows if row.status is Status.DIVERGED), None):
+        if overlaps(program.methods[first.method]):
+            return Ruling(NumericsVerdict.DIVERGED, Cause.MEMORY_PLAN, _OVERLAP)
+        return Ruling(NumericsVerdict.DIVERGED)
+    if of_the_rest.verdict is NumericsVerdict.MATCH and any(row.status is Status.UNCERTAIN for row in rows):
+        return Ruling(NumericsVerdict.INCOMPLETE, None, _UNSETTLED)
+    return of_the_rest
 
 
 def _rows(profile: Profile, request: Request) -> Iterator[NumericsRow]:

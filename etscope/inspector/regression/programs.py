@@ -1,7 +1,9 @@
 """What differs between two programs that ran in pairs, besides their speed."""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from etscope.inspector.regression.costs import bytes_change, load_change
 from etscope.inspector.regression.gate import Gate, Measure
 from etscope.inspector.regression.result import ProgramChange, Verdict
 from etscope.inspector.regression.sample import ProgramFacts, SideSample
-from etscope.program.model import DelegateCall, KernelCall, Method
+from etscope.program.model import DelegateCall, KernelCall, Method, Tensor
 from etscope.support.caller import hint
 
 
@@ -25,8 +27,10 @@ def program_changes(base: SideSample, new: SideSample, gate: Gate) -> Iterator[P
     for name in after.asked_methods or before.program.methods:
         if name not in after.program.methods:
             yield _method(name, "it is gone", Verdict.REGRESSION)
-        elif name in before.program.working_methods or before.calls_of(name):
+        elif name in {*before.program.working_methods, *after.program.working_methods} or before.calls_of(name):
             yield from _method_changes(name, base, new, gate)
+        elif (was := _constants(before.program.methods[name])) != (now := _constants(after.program.methods[name])):
+            yield _outputs(name, f"different: it gave {was}, and now gives {now}", Verdict.REGRESSION)
 
 
 def _method_changes(name: str, base: SideSample, new: SideSample, gate: Gate) -> Iterator[ProgramChange]:
@@ -53,6 +57,23 @@ def _method(name: str, detail: str, verdict: Verdict) -> ProgramChange:
     return ProgramChange(method=name, what="method", detail=detail, verdict=verdict, measure=Measure.OUTPUTS)
 
 
+def _outputs(method: str, detail: str, verdict: Verdict, snr_db: float | None = None) -> ProgramChange:
+    return ProgramChange(
+        method=method, what="outputs", snr_db=snr_db, detail=detail, verdict=verdict, measure=Measure.OUTPUTS
+    )
+
+
+def _constants(method: Method) -> str:
+    """Return, as text, what a method with no instructions gives."""
+    values = (method.values[index] for index in method.outputs)
+    return ", ".join(
+        f"a {value.type} with the checksum {zlib.crc32(value.data or b''):08x}"
+        if isinstance(value, Tensor)
+        else repr(value)
+        for value in values
+    )
+
+
 def _delegate_calls(method: Method) -> int:
     return sum(isinstance(instruction, DelegateCall) for instruction in method.instructions)
 
@@ -63,12 +84,7 @@ def _operators(method: Method) -> list[str]:
 
 def outputs_change(method: str, base: ProgramFacts, new: ProgramFacts) -> ProgramChange:
     """Outputs may differ by what the base's own number format explains, so quantizing is a change."""
-
-    def change(detail: str, verdict: Verdict, snr_db: float | None = None) -> ProgramChange:
-        return ProgramChange(
-            method=method, what="outputs", snr_db=snr_db, detail=detail, verdict=verdict, measure=Measure.OUTPUTS
-        )
-
+    change = partial(_outputs, method)
     inputs, outputs = ([_arrays(side.calls_of(method), part) for side in (base, new)] for part in ("inputs", "outputs"))
     if len(inputs[0]) != len(inputs[1]) or not all(map(_are_equal, *inputs)):
         return change("not compared, since the inputs differ", Verdict.INCONCLUSIVE)

@@ -1,13 +1,17 @@
 """Each cause, planted or as ExecuTorch 1.5.1 really has it."""
 
 import copy
+import re
 
+import numpy as np
 import pytest
 import torch
 from executorch.exir.passes import MemoryPlanningPass
 from torch import nn
 
 import etscope
+from etscope.capture import names
+from etscope.capture.calls import read_calls
 from tests import faults, models, oracle
 from tests.inspector.numerics.cases import (
     Apply,
@@ -60,6 +64,17 @@ def test_a_batch_norm_is_folded_into_the_output_channels(tmp_path, make):
     found = beside_the_record_of(tmp_path, model, changed, inputs, xnnpack=True)
     assert found["cause"] == "weights"
     assert "suspect.0.bias" in said(found) and "suspect.0.weight" not in said(found)
+
+
+def test_each_batch_norm_of_a_delegate_is_folded_into_its_own_layer(tmp_path):
+    model = nn.Sequential(*(layer for _ in range(3) for layer in (nn.Conv2d(6, 6, 1), nn.BatchNorm2d(6)))).eval()
+    for norm in model[1::2]:
+        norm.running_var.uniform_(0.2, 3)
+    changed = copy.deepcopy(model)
+    changed[2].bias.data[2] += 0.3
+    found = beside_the_record_of(tmp_path, model, changed, (torch.randn(1, 6, 4, 4),), tensors=False, xnnpack=True)
+    assert verdict_of(found) == ("diverged", "weights", "2")
+    assert set(re.findall(r"\d\.(?:weight|bias)", said(found))) == {"2.bias"}
 
 
 def test_a_quantized_layers_weights_are_named_as_in_the_model(tmp_path):
@@ -151,6 +166,29 @@ def test_a_plan_that_overlaps_is_found_with_no_record():
 def test_a_sound_program_with_no_record_matches_eager():
     found = etscope.profile(models.Either(), (torch.rand(5),), runtime="executorch", runs=1).numerics().attrs
     assert (found["verdict"], found["evidence"]) == ("match", "outputs")
+
+
+def test_with_no_record_a_method_that_never_ran_is_a_gap(tmp_path):
+    methods, inputs = {"left": models.Either(), "right": models.Either()}, (torch.rand(5),)
+    both = etscope.profile(methods, dict.fromkeys(methods, inputs), runtime="executorch", runs=1, folder=tmp_path)
+    assert both.numerics().attrs["verdict"] == "match"
+    (tmp_path / "model.etrecord").unlink(missing_ok=True)
+    (first, _) = read_calls(tmp_path / names.CALLS).values()
+    np.savez(tmp_path.parent / "left.npz", **{"0/left/out0": first.outputs[0].numpy()})
+    assert facts(tmp_path, outputs=tmp_path.parent / "left.npz")["verdict"] == "incomplete"
+    assert facts(tmp_path, outputs=tmp_path.parent / "left.npz", method="left")["verdict"] == "match"
+
+
+def test_with_no_record_a_fault_at_another_size_still_counts(tmp_path):
+    def by_length(x):
+        return x * 2 if torch.compiler.is_exporting() or x.shape[0] == 5 else x * 3
+
+    shapes = (({0: torch.export.Dim("length", min=2, max=9)},),)
+    etscope.profile(Apply(by_length), (torch.rand(5),), dynamic_shapes=shapes, runs=1, folder=tmp_path)
+    assert facts(tmp_path)["verdict"] == "diverged"
+    (tmp_path / "model.etrecord").unlink()
+    assert facts(tmp_path)["verdict"] == "diverged"
+    assert facts(tmp_path, run=0)["verdict"] == "match"
 
 
 def test_with_no_record_integers_have_no_threshold(tmp_path):
