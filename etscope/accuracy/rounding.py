@@ -43,6 +43,10 @@ class Nudger:
         nudged = value * (1 + self.noise(value) * error)
         return value.where(stays, nudged.to(value.dtype))  # type: ignore[return-value]
 
+    def beside_one(self, value: torch.Tensor) -> torch.Tensor:
+        """Add the error of a 1 that the result was computed from. Kernels do that in float32, whatever they store."""
+        return value + (self.noise(value) * _RELATIVE_ERROR[torch.float32]).to(value.dtype)
+
     def before_quantizing(self, value: torch.Tensor, step: torch.Tensor | float, steps: float) -> torch.Tensor:
         """Nudge a quantizer's input. Zero stays: it is a whole step, and the commonest value after ReLU or padding."""
         return value + (self.noise(value) * step * steps).where(value != 0, 0).to(value.dtype)

@@ -214,6 +214,8 @@ SUMS_OF_SQUARES = OpKind(
 )
 # They add up their input, and divide.
 MEANS = OpKind(aten="mean avg_pool* _adaptive_avg_pool* adaptive_avg_pool*")
+# They add a small number to 1 on the way, so a result near zero errs as much as 1 does.
+ADD_TO_ONE = OpKind(aten="gelu _log_softmax log_softmax")
 # Their terms may cancel, so they err by the size of the terms and not of the result.
 SUMS = (
     OpKind(

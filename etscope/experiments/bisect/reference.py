@@ -136,12 +136,15 @@ class NudgedLoad:
             rounds = isinstance(call, model.KernelCall) and not call.is_primitive and call.operator not in kinds.COPIES
         if step is None or not rounds:
             return step
+        adds_to_one = isinstance(call, model.KernelCall) and call.operator in kinds.ADD_TO_ONE
 
         def nudged() -> None:
             step()
             for result in (prepared.memory.values[index] for index in prepared.accesses[number].writes):
                 if isinstance(result, torch.Tensor) and result.is_floating_point():
-                    result.copy_(self._nudger.result(result, _TERMS))
+                    result.copy_(
+                        self._nudger.result(self._nudger.beside_one(result) if adds_to_one else result, _TERMS)
+                    )
 
         return nudged
 
@@ -153,4 +156,6 @@ class NudgedLoad:
         if value.scheme == "dynamic":
             step = (result.amax(-1, keepdim=True) - result.amin(-1, keepdim=True)) / _DYNAMIC_STEPS
             return self._nudger.before_quantizing(result, step, ROUNDED_ANEW)
+        if node.kind.endswith("Gelu"):
+            result = self._nudger.beside_one(result)
         return self._nudger.result(result, _TERMS, _STORED_AS.get(value.dtype))

@@ -89,6 +89,8 @@ class _RoundingTrial:
             varying = [name for name in inputs if name not in reference.graph.constants]
             inputs |= {name: self._nudger.result(inputs[name]) for name in varying}
         results = reference.run_node(node, inputs)
+        if node.operator in kinds.ADD_TO_ONE:
+            results = [self._nudger.beside_one(results[0])]
         terms = _terms(node, inputs, results[0]) if results else 1
         return [self._nudger.result(result, terms) for result in results]
 

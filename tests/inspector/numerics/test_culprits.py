@@ -1,5 +1,6 @@
 """Faults of lowering and of exports, where the layer that first shows an error is not the one to blame."""
 
+import numpy as np
 import pytest
 import torch
 from executorch.exir.passes.constant_prop_pass import constant_prop_pass
@@ -75,3 +76,28 @@ def test_state_that_folding_froze(tmp_path):
     assert torch.equal(first[0], second[0])
     found = facts(tmp_path)
     assert found["verdict"] != "match" and "so_far" in said(found)
+
+
+@pytest.mark.parametrize("xnnpack", [False, True])
+@pytest.mark.parametrize("activation, bias", [(nn.GELU(), -4.5), (nn.LogSoftmax(-1), 15)], ids=["gelu", "log_softmax"])
+def test_a_channel_that_is_all_rounding_is_not_blamed_and_hides_no_fault(tmp_path, activation, bias, xnnpack):
+    torch.manual_seed(0)
+    model, _ = among_linears(activation)
+    model.before.weight[3] *= 0.05
+    model.before.bias[3] = bias
+    inputs = (torch.randn(32, 12),)
+    app_capture(tmp_path, model, inputs, xnnpack=xnnpack)
+    assert facts(tmp_path)["verdict"] == "match"
+
+    model.suspect = Apply(lambda x: activation(x) * 1.01)
+    np.savez(tmp_path / "calls.npz", **{"0/forward/in0": inputs[0].numpy(), "0/forward/out0": model(*inputs).numpy()})
+    assert facts(tmp_path)["verdict"] == "diverged"
+
+
+def test_bisect_blames_no_kernel_for_a_confident_log_softmax(tmp_path):
+    torch.manual_seed(0)
+    model = Sandwich(nn.Linear(16, 16), nn.LogSoftmax(-1), nn.Identity())
+    model.before.weight[3] *= 0.05
+    model.before.bias[3] = 14
+    app_capture(tmp_path, model, (torch.randn(32, 16),))
+    assert etscope.bisect(tmp_path).attrs["verdict"] == "match"
