@@ -142,9 +142,8 @@ class NudgedLoad:
             step()
             for result in (prepared.memory.values[index] for index in prepared.accesses[number].writes):
                 if isinstance(result, torch.Tensor) and result.is_floating_point():
-                    result.copy_(
-                        self._nudger.result(self._nudger.beside_one(result) if adds_to_one else result, _TERMS)
-                    )
+                    shifted = self._nudger.beside_one(result) if adds_to_one else result
+                    result.copy_(self._nudger.result(shifted, _TERMS))
 
         return nudged
 
