@@ -1,4 +1,4 @@
-"""100,000 damaged inputs per parser, each parser in its own process under a 1 GB memory cap."""
+"""Damaged inputs for each parser, in a process of its own under a 1 GB memory cap: `[COUNT]`."""
 
 import subprocess
 import sys
