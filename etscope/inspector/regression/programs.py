@@ -24,7 +24,8 @@ def program_changes(base: SideSample, new: SideSample, gate: Gate) -> Iterator[P
     if not (before and after and base.costs.file_bytes and new.costs.file_bytes):
         return
     yield bytes_change(Measure.SIZE, None, base.costs.file_bytes, new.costs.file_bytes, gate)
-    for name in after.asked_methods or before.program.methods:
+    asked = [name for name in before.program.methods if name in after.asked_methods or not after.asked_methods]
+    for name in asked:
         if name not in after.program.methods:
             yield _method(name, "it is gone", Verdict.REGRESSION)
         elif name in {*before.program.working_methods, *after.program.working_methods} or before.calls_of(name):
