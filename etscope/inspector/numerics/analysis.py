@@ -109,12 +109,12 @@ def _result(
     detailed = [judged for judged in runs if judged.is_detailed]
     nodes = sum(len(judged.run.reference.live_nodes) for judged in detailed)
     ran = {judged.run.reference.method for judged in runs}
-    is_all_asked = request.method is None and request.run is None
+    unrun = [name for name in references if name not in ran and references[name].live_nodes]
     unread = unread_buffers(references.values(), ran)
     findings = Findings(
         runs=runs,
         coverage=sum(judged.covered_nodes for judged in detailed) / nodes if nodes else 1.0,
-        unrun_methods=[name for name in references if is_all_asked and name not in ran and references[name].live_nodes],
+        unrun_methods=unrun if request.is_for_all_runs else (),
         frozen_buffers=unread if any(references[name].has_folded_constants for name in ran) else (),
         size_fault=size_fault(profile.capture, request),
     )

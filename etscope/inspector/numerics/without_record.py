@@ -43,11 +43,10 @@ def against_eager(profile: Profile, request: Request) -> Numerics:
     if not rows:
         capture.require_record("numerics of that run")
     ran = {row.method for row in rows}
-    is_all_asked = request.method is None and request.run is None
     findings = Findings(
         runs=(),
         coverage=1.0,
-        unrun_methods=[name for name in program.working_methods if is_all_asked and name not in ran],
+        unrun_methods=[name for name in program.working_methods if request.is_for_all_runs and name not in ran],
         size_fault=size_fault(capture, request),
     )
     ruling = _ruling(rows, program, rule_on(findings))

@@ -25,10 +25,11 @@ def program_changes(base: SideSample, new: SideSample, gate: Gate) -> Iterator[P
         return
     yield bytes_change(Measure.SIZE, None, base.costs.file_bytes, new.costs.file_bytes, gate)
     asked = [name for name in before.program.methods if name in after.asked_methods or not after.asked_methods]
+    working = {*before.program.working_methods, *after.program.working_methods}
     for name in asked:
         if name not in after.program.methods:
             yield _method(name, "it is gone", Verdict.REGRESSION)
-        elif name in {*before.program.working_methods, *after.program.working_methods} or before.calls_of(name):
+        elif name in working or before.calls_of(name):
             yield from _method_changes(name, base, new, gate)
         elif (was := _constants(before.program.methods[name])) != (now := _constants(after.program.methods[name])):
             yield _outputs(name, f"different: it gave {was}, and now gives {now}", Verdict.REGRESSION)

@@ -1,6 +1,5 @@
 """Faults of lowering and of exports, where the layer that first shows an error is not the one to blame."""
 
-import numpy as np
 import pytest
 import torch
 from executorch.exir.passes.constant_prop_pass import constant_prop_pass
@@ -17,6 +16,7 @@ from tests.inspector.numerics.cases import (
     app_run,
     facts,
     said,
+    save_calls,
 )
 
 pytestmark = pytest.mark.torch
@@ -90,7 +90,7 @@ def test_a_channel_that_is_all_rounding_is_not_blamed_and_hides_no_fault(tmp_pat
     assert facts(tmp_path)["verdict"] == "match"
 
     model.suspect = Apply(lambda x: activation(x) * 1.01)
-    np.savez(tmp_path / "calls.npz", **{"0/forward/in0": inputs[0].numpy(), "0/forward/out0": model(*inputs).numpy()})
+    save_calls(tmp_path / "calls.npz", [("forward", inputs)], [[model(*inputs)]])
     assert facts(tmp_path)["verdict"] == "diverged"
 
 
